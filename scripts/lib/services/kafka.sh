@@ -1,0 +1,19 @@
+# shellcheck shell=bash
+# Apache Kafka: one node that is both broker and controller.
+
+kafka_start() {
+  local config=$DATA/kafka.properties
+  require_free_ports "$KAFKA_PORT" "$CONTROLLER_PORT"
+  render kafka.properties >"$config"
+  if [[ ! -f $DATA/kafka/meta.properties ]]; then
+    # Any 16 bytes in URL-safe base64 make a cluster id.
+    quietly "${JAVA[@]}" kafka.tools.StorageTool format --config "$config" \
+      --cluster-id ZGVsdGFmYW4tc3RhY2stMQ || die "could not format Kafka's storage"
+  fi
+  process_start kafka "${JAVA[@]}" kafka.Kafka "$config"
+}
+
+# The port opens before the broker serves requests.
+kafka_ready() { grep -q 'Kafka Server started' "$(process_log kafka)"; }
+
+kafka_stop() { process_stop kafka; }

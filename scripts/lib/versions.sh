@@ -1,0 +1,6 @@
+# shellcheck shell=bash disable=SC2034
+# The versions that the stack runs. .ci/run checks that docker-compose.yml names the same.
+
+# The Kafka release that this Debezium is built against.
+KAFKA_VERSION=4.3.0
+DEBEZIUM_VERSION=3.6.3.Final
