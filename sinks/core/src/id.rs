@@ -1,0 +1,49 @@
+//! The identity of a change.
+
+use std::fmt;
+
+use sha2::{Digest, Sha256};
+
+use crate::{Change, Op};
+
+/// Names one change, however often it is delivered. It prints as 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ChangeId([u8; 16]);
+
+impl Change {
+    /// The id by which a receiver recognises this change after a retry, a restart, a replay or Debezium's re-send.
+    ///
+    /// Receivers store ids, so what goes into one must never change.
+    pub fn id(&self) -> ChangeId {
+        let mut hash = Sha256::new();
+        let mut field = |bytes: &[u8]| {
+            hash.update((bytes.len() as u64).to_be_bytes());
+            hash.update(bytes);
+        };
+        let (table, source) = (&self.table, &self.source);
+        for name in [&table.source_name, &table.id.database, &table.id.schema, &table.id.name] {
+            field(name.as_bytes());
+        }
+        field(self.op.as_str().as_bytes());
+        field(&source.committed_at.unix_micros().div_euclid(1_000).to_be_bytes());
+        field(&self.key_identity());
+        if let Some(position) = &source.position {
+            field(position.own().map(u64::to_be_bytes).as_flattened());
+        }
+        // Two changes must never share an id, even at the price of not recognising a re-send.
+        if source.position.is_none() || (self.key.is_empty() && self.op != Op::Truncate) {
+            field(self.origin.partition.topic.as_bytes());
+            field(&self.origin.partition.number.to_be_bytes());
+            field(&self.origin.offset.0.to_be_bytes());
+        }
+        let mut id = [0; 16];
+        id.copy_from_slice(&hash.finalize()[..16]);
+        ChangeId(id)
+    }
+}
+
+impl fmt::Display for ChangeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}

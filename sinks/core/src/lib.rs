@@ -1,0 +1,37 @@
+//! What deltafan's sinks share: the [`Change`] model, the [`Sink`] contracts and the [`Failure`] classes.
+//!
+//! This crate is a part of `deltafan`. Only what that crate re-exports is a stable interface.
+
+mod binary;
+mod change;
+mod decimal;
+mod failure;
+mod finding;
+mod id;
+mod kafka;
+mod position;
+mod replica;
+mod secret;
+mod sink;
+mod table;
+mod template;
+mod time;
+mod tls;
+mod value;
+
+pub use binary::BinaryMode;
+pub use change::{Change, Op, Row, Source};
+pub use decimal::Decimal;
+pub use failure::{Class, Failure, code};
+pub use finding::{Finding, Severity};
+pub use id::ChangeId;
+pub use kafka::{Checkpoint, Offset, Origin, Partition};
+pub use position::Position;
+pub use replica::{Advance, ApplyError, Batch, Claim, Replayed, ReplicaSink, Rewind, Step};
+pub use secret::Secret;
+pub use sink::{Destination, Message, Sink, StreamLimits, StreamSink};
+pub use table::{Column, Kind, SourceType, Table, TableId};
+pub use template::Template;
+pub use time::{Date, Time, Timestamp};
+pub use tls::{Pem, Tls};
+pub use value::Value;

@@ -1,0 +1,131 @@
+//! The contract of a sink that stores its own position, in the transaction that stores the rows.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Change, Checkpoint, Failure, Origin, Partition, Sink, Table};
+
+/// A sink that takes each change exactly once.
+#[async_trait]
+pub trait ReplicaSink: Sink {
+    /// The most steps in one batch.
+    fn batch_size(&self) -> NonZeroUsize;
+
+    /// Every checkpoint that this sink has stored. It only reads, and is empty before the first `prepare`.
+    async fn checkpoints(&self) -> Result<BTreeMap<Partition, Checkpoint>, Failure>;
+
+    /// Takes over partitions, so that no earlier claim on them can commit. A partition that has no checkpoint yet
+    /// gets the one given. Returns a claim for each.
+    async fn claim(&self, partitions: &BTreeMap<Partition, Checkpoint>) -> Result<BTreeMap<Partition, Claim>, Failure>;
+
+    /// Stores the given checkpoints for the partitions that have none, without disturbing any claim.
+    async fn seed(&self, partitions: &BTreeMap<Partition, Checkpoint>) -> Result<(), Failure>;
+
+    /// Applies all of a batch and moves its checkpoints, or does nothing. One call runs at a time.
+    ///
+    /// **Durability.** `Ok` means that the rows and the checkpoints are committed together.
+    ///
+    /// **Duplicates.** A batch reported as failed may have been committed. Submitting it again is then `Stale`.
+    ///
+    /// **Order.** The result is that of taking the steps one by one.
+    async fn apply(&self, batch: &Batch) -> Result<(), ApplyError>;
+
+    /// Applies a dead letter's change if the letter's note still exists, and removes the note in the same
+    /// transaction. It may run beside `apply`, in another process.
+    async fn replay(&self, change: &Change) -> Result<Replayed, Failure>;
+
+    /// Removes the note of a letter that will never be replayed.
+    async fn discard(&self, letter: &Origin) -> Result<(), Failure>;
+
+    /// Moves checkpoints deliberately, in one transaction that also ends every claim on them and removes the notes
+    /// of the records that will be read again.
+    async fn rewind(&self, rewind: &Rewind) -> Result<(), Failure>;
+}
+
+/// The right to move one partition's checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// Grows with each claim of the partition.
+    pub epoch: i64,
+    /// Where the partition stands.
+    pub checkpoint: Checkpoint,
+}
+
+/// The work of one transaction.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    /// In each partition's order, and across partitions in the source's order as far as that is known. It is empty
+    /// when only skipped records are passed.
+    pub steps: Vec<Step>,
+    /// One for each partition that the batch touches.
+    pub advances: Vec<Advance>,
+}
+
+/// One record of a batch.
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// A change to apply.
+    Apply(Arc<Change>),
+    /// A record whose dead letter is durable. The sink notes the letter, so that it can be replayed safely.
+    Dead {
+        /// Where the record was read.
+        origin: Origin,
+        /// Its change, unless it could not be decoded.
+        change: Option<Arc<Change>>,
+    },
+}
+
+/// The move of one partition's checkpoint, by compare-and-set.
+#[derive(Clone, Debug)]
+pub struct Advance {
+    /// The partition.
+    pub partition: Partition,
+    /// The epoch and offset that must still be stored.
+    pub from: Claim,
+    /// What to store.
+    pub to: Checkpoint,
+    /// How many partitions the topic has. On more than one, a truncate's place in the order is unknown.
+    pub topic_partitions: usize,
+}
+
+/// Why a batch was rolled back, or may have been.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ApplyError {
+    /// These steps, by index and at least one, cannot be applied. Each failure is about that change alone: it would
+    /// also fail if the steps were taken one by one, leaving out those listed before it. The list need not be
+    /// complete, but a longer one saves round trips.
+    Refused(Vec<(usize, Failure)>),
+    /// A checkpoint is not where the batch expects it. The caller claims again and reads on from there.
+    Stale,
+    /// The batch failed as a whole, through no fault of any one change.
+    Failed(Failure),
+}
+
+impl From<Failure> for ApplyError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+/// What became of a replayed dead letter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replayed {
+    /// The change was applied.
+    Applied,
+    /// A later change has made it pointless, or it was applied before.
+    Superseded,
+    /// The checkpoint has not passed the record yet, so the pipeline itself will try it again or note it.
+    Pending,
+}
+
+/// A deliberate move of a replica's position.
+#[derive(Clone, Debug, Default)]
+pub struct Rewind {
+    /// The new checkpoints.
+    pub to: BTreeMap<Partition, Checkpoint>,
+    /// Source tables whose targets are emptied, because reading them again would double their rows.
+    pub empty: Vec<Arc<Table>>,
+}

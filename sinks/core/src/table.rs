@@ -1,0 +1,152 @@
+//! The shape of a source table, as one record describes it.
+
+use std::fmt;
+
+use crate::BinaryMode;
+
+/// A source table's name, shown as `schema.table`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableId {
+    /// The database that holds the table.
+    pub database: String,
+    /// The table's schema, or the database's name where the source has no schemas.
+    pub schema: String,
+    /// The table's own name.
+    pub name: String,
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+/// One shape of a source table. Altering the source gives a new shape, and old and new may interleave.
+///
+/// Changes of one shape usually share one allocation, so `Arc::ptr_eq` is a quick first test of equality.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Table {
+    /// The connector's logical name: its `topic.prefix`.
+    pub source_name: String,
+    /// The table's name.
+    pub id: TableId,
+    /// The columns, in the order of a [`Row`](crate::Row)'s values. Names are distinct.
+    pub columns: Vec<Column>,
+    /// Indexes into `columns` of the record key's columns, in key order. Empty for a table without a key, and for
+    /// a truncate, whose record has none.
+    pub key: Vec<usize>,
+    /// How the connector sends binary columns. In all modes but the default they look like any other `Text`, and
+    /// only a sink that knows a column to be binary can decode it, with [`BinaryMode::decode`].
+    pub binary_mode: BinaryMode,
+}
+
+impl Table {
+    /// The key's columns, in key order.
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().filter_map(|&index| self.columns.get(index))
+    }
+
+    /// The index of the column with this name.
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+}
+
+/// One column of a source table.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Column {
+    /// The name, exactly as the source spells it.
+    pub name: String,
+    /// The type, as far as the record tells.
+    pub kind: Kind,
+    /// Whether the source allows NULL.
+    pub nullable: bool,
+    /// Whether the source declares a default.
+    pub has_default: bool,
+    /// The source's own type, when the connector propagates it.
+    pub source_type: Option<SourceType>,
+}
+
+impl Column {
+    /// A nullable column without a default.
+    pub fn new(name: impl Into<String>, kind: Kind) -> Self {
+        Self { name: name.into(), kind, nullable: true, has_default: false, source_type: None }
+    }
+}
+
+/// Debezium's `__debezium.source.column.*` parameters, as it sends them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SourceType {
+    /// The type's name in upper case, such as `VARCHAR` or `_INT4`. It is text from a record: never put it in SQL.
+    pub name: String,
+    /// The declared length or precision.
+    pub length: Option<i64>,
+    /// The declared scale.
+    pub scale: Option<i32>,
+}
+
+/// A column's type, and with it the [`Value`](crate::Value) variant that the column holds besides `Null` and
+/// `Unchanged`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// `Bool`.
+    Bool,
+    /// `Int`, within 16 bits.
+    Int16,
+    /// `Int`, within 32 bits.
+    Int32,
+    /// `Int`.
+    Int64,
+    /// `Float32`.
+    Float32,
+    /// `Float64`.
+    Float64,
+    /// `Decimal`. Without a scale, each value has its own.
+    Decimal {
+        /// The most digits that a value has.
+        precision: Option<u32>,
+        /// The digits after the point.
+        scale: Option<i32>,
+    },
+    /// `Text`: strings, and all that Debezium sends as a plain string, such as enums, ranges and networks.
+    Text,
+    /// `Bytes`.
+    Bytes,
+    /// `Text`, a UUID.
+    Uuid,
+    /// `Json`. An `hstore` is a JSON object of strings and nulls, in either of the connector's modes.
+    Json,
+    /// `Text`, an XML document.
+    Xml,
+    /// `Date`.
+    Date,
+    /// `Time`.
+    Time,
+    /// `Text`, an ISO 8601 time with an offset, such as `10:00:00.5Z`.
+    TimeTz,
+    /// `Timestamp`.
+    Timestamp,
+    /// `TimestampTz`.
+    TimestampTz,
+    /// `Text`, an ISO 8601 duration whose parts may each be negative, such as `P1Y2M3DT4H5M-6.789S`.
+    Interval,
+    /// `Text`, of `0` and `1` with the most significant first. Debezium does not say how many zeros lead, and does
+    /// not tell `bit(n)` from `varbit(n)`: the text has no leading zeros, and is `0` when no bit is set.
+    Bits {
+        /// The declared length, if there is one.
+        length: Option<u32>,
+    },
+    /// `Text`, a point written `(x,y)`.
+    Point,
+    /// `Text`, a PostGIS geometry as hexadecimal extended well-known binary.
+    Geometry,
+    /// `Text`, a PostGIS geography as hexadecimal extended well-known binary.
+    Geography,
+    /// `Text`, a pgvector `vector` or `halfvec` written `[1,2.5]`.
+    Vector,
+    /// `Text`, a pgvector `sparsevec` written `{1:0.5,3:2}/5`.
+    SparseVector,
+    /// `Array` of the given kind.
+    Array(Box<Kind>),
+}

@@ -1,0 +1,1 @@
+//! The PostgreSQL replica sink of deltafan.

@@ -1,0 +1,1 @@
+//! The RabbitMQ sink of deltafan.
