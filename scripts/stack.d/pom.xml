@@ -45,10 +45,14 @@
           <groupId>io.debezium</groupId>
           <artifactId>debezium-connector-postgres</artifactId>
           <version>${debezium.version}</version>
-          <!-- Connect supplies these to its plugins. -->
+          <!-- Connect supplies these. With a second Jackson, a Debezium converter fails to load. -->
           <exclusions>
             <exclusion>
               <groupId>org.apache.kafka</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+            <exclusion>
+              <groupId>com.fasterxml.jackson.core</groupId>
               <artifactId>*</artifactId>
             </exclusion>
             <exclusion>
