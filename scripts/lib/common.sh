@@ -3,6 +3,8 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 STACK=$ROOT/.stack
+# shellcheck disable=SC2034 # Used by the files that are sourced after this one.
+DATA=$STACK/data
 
 # The stack's own commands come first, so that psql matches the server. Tools fetched from
 # conda-forge come last, so that they never hide the user's.

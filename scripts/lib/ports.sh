@@ -12,6 +12,7 @@ set_ports() {
   AMQP_PORT=$(($1 + 4))
   ERLANG_PORT=$(($1 + 5))
   EPMD_PORT=$(($1 + 6))
+  DEMO_WEBHOOK_PORT=$(($1 + 7))
 }
 
 # Asks the kernel, since a trial connection would disturb whoever listens there.
@@ -30,7 +31,7 @@ require_free_ports() {
 
 block_is_free() {
   local port
-  for ((port = $1; port <= $1 + 6; port++)); do
+  for ((port = $1; port <= $1 + 7; port++)); do
     if port_is_taken "$port"; then return 1; fi
   done
 }
@@ -46,11 +47,11 @@ choose_ports() {
     [[ -z $base || $base == "$(<"$DATA/port")" ]] ||
       die "the stack has its ports from $(<"$DATA/port"); run scripts/stack down to move it"
   elif [[ -n $base ]]; then
-    if [[ ! $base =~ ^[1-9][0-9]{3,4}$ ]] || ((base < 1024 || base > 65529)); then
-      die "DELTAFAN_STACK_PORT must be a number from 1024 to 65529"
+    if [[ ! $base =~ ^[1-9][0-9]{3,4}$ ]] || ((base < 1024 || base > 65528)); then
+      die "DELTAFAN_STACK_PORT must be a number from 1024 to 65528"
     fi
     block_is_free "$base" ||
-      die "a port from $base to $((base + 6)) is in use; choose another DELTAFAN_STACK_PORT"
+      die "a port from $base to $((base + 7)) is in use; choose another DELTAFAN_STACK_PORT"
     echo "$base" >"$DATA/port"
   else
     # Moving on to the next block lets several checkouts run a stack each.

@@ -8,6 +8,8 @@ install_toolchain() {
   done
   { have cc && have c++; } || missing+=(build-essential)
   pkg-config --exists openssl 2>/dev/null || missing+=(libssl-dev)
+  # PostgreSQL reads time zones from there, also when it was only unpacked.
+  [[ -d /usr/share/zoneinfo ]] || missing+=(tzdata)
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
 
   have cargo || conda_install rust "install it with rustup"
