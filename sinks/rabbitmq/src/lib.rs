@@ -1,1 +1,16 @@
-//! The RabbitMQ sink of deltafan.
+//! The RabbitMQ sink of deltafan: persistent messages to one exchange, with pipelined publisher confirms.
+//!
+//! This crate is a part of `deltafan`. Only what that crate re-exports is a stable interface.
+
+mod broker;
+mod classify;
+mod config;
+mod envelope;
+mod publisher;
+mod sink;
+mod tls;
+mod topology;
+mod unroutable;
+
+pub use config::{Argument, Config, OnUnroutable, Queue, QueueType};
+pub use sink::RabbitSink;

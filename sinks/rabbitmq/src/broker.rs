@@ -1,0 +1,124 @@
+//! Connections to the broker that end for certain when they are dropped.
+
+use std::net::Shutdown;
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{fmt, io};
+
+use async_compat::Compat;
+use deltafan_core::{Failure, Tls};
+use lapin::protocol::constants::REPLY_SUCCESS;
+use lapin::tcp::RustlsConnector;
+use lapin::uri::{AMQPScheme, AMQPUri};
+use lapin::{AsyncTcpStream, Connection, ConnectionProperties};
+use socket2::{SockRef, Socket};
+use tokio::net::TcpStream;
+
+use crate::config::invalid;
+use crate::{Config, classify, tls};
+
+/// Where the broker is, and how long to wait for it. It prints without the credentials.
+pub(crate) struct Broker {
+    uri: AMQPUri,
+    tls: Option<RustlsConnector>,
+    timeout: Duration,
+}
+
+impl Broker {
+    pub fn new(config: &Config) -> Result<Self, Failure> {
+        let uri = parse_url(config.url.expose()).map_err(|problem| {
+            invalid(
+                format!("url is not an AMQP URL: {problem}"),
+                "write it as amqp://user:password@host:5672/%2f, with special characters percent-encoded",
+            )
+        })?;
+        let tls = match uri.scheme {
+            AMQPScheme::AMQPS => Some(tls::connector(&config.tls)?),
+            AMQPScheme::AMQP if config.tls == Tls::default() => None,
+            AMQPScheme::AMQP => return Err(invalid("tls is set, but url is not encrypted", "begin url with amqps://")),
+        };
+        if config.timeout.is_zero() {
+            return Err(invalid("timeout is zero", "set it to a duration such as \"30s\""));
+        }
+        Ok(Self { uri, tls, timeout: config.timeout })
+    }
+
+    pub async fn connect(&self) -> Result<Link, Failure> {
+        self.within("connect", self.dial()).await
+    }
+
+    /// Gives `work` the timeout, and classifies its error. `action` completes the words "cannot …".
+    pub async fn within<T>(&self, action: &str, work: impl Future<Output = lapin::Result<T>>) -> Result<T, Failure> {
+        let context = || format!("cannot {action} at {self}");
+        match tokio::time::timeout(self.timeout, work).await {
+            Ok(outcome) => outcome.map_err(|error| classify::failure(&context(), &error)),
+            Err(_) => Err(Failure::outage("timeout", format!("{}: no answer in {:?}", context(), self.timeout))
+                .with_fix("check the broker and the network, or raise timeout")),
+        }
+    }
+
+    async fn dial(&self) -> lapin::Result<Link> {
+        let host = self.uri.authority.host.as_str();
+        let tcp = TcpStream::connect((host, self.uri.authority.port)).await?;
+        tcp.set_nodelay(true)?;
+        let cord = Cord(SockRef::from(&tcp).try_clone()?);
+
+        let mut stream = AsyncTcpStream::Plain(Compat::new(tcp));
+        if let Some(connector) = &self.tls {
+            stream = stream.into_rustls(connector, host).await?;
+        }
+        // lapin asks again only in order to recover, which is off.
+        let stream = Mutex::new(Some(stream));
+        let hand_over = async move |_, _| {
+            let stream = stream.lock().ok().and_then(|mut stream| stream.take());
+            stream.ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected).into())
+        };
+        let properties = ConnectionProperties::default().with_connection_name("deltafan".into());
+        let runtime = lapin::runtime::default_runtime()?;
+        let connection = Connection::connector(self.uri.clone(), runtime, hand_over, properties).await?;
+        Ok(Link { connection, _cord: cord })
+    }
+
+    /// Says goodbye, which spares the broker's log a warning.
+    pub async fn close(&self, link: Link) {
+        // If that fails, dropping the link ends the connection all the same.
+        let _ = self.within("close", link.connection.close(REPLY_SUCCESS, "OK".into())).await;
+    }
+}
+
+impl fmt::Display for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let AMQPUri { scheme, authority, .. } = &self.uri;
+        write!(f, "{scheme}://{}:{}", authority.host, authority.port)
+    }
+}
+
+fn parse_url(url: &str) -> Result<AMQPUri, String> {
+    // A bare `/` or `?` in a password turns its parts into a port and a virtual host, which messages would show.
+    let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
+    if after_scheme.split_once(['/', '?']).is_some_and(|(_, after_host)| after_host.contains('@')) {
+        return Err("it has an \"@\" after its host".to_owned());
+    }
+    url.parse()
+}
+
+/// An open connection.
+pub(crate) struct Link {
+    pub connection: Connection,
+    _cord: Cord,
+}
+
+/// A second handle on a connection's socket, which cuts it when dropped.
+///
+/// A dropped lapin connection waits for the broker to agree to the close. With a blocked or hanging broker, it would
+/// keep its thread, its socket and its unsent messages, and might publish those much later.
+struct Cord(Socket);
+
+impl Drop for Cord {
+    fn drop(&mut self) {
+        // Without lingering the kernel discards unsent bytes and resets the connection, which even a broker that
+        // has stopped reading notices. Either call fails only if the connection is gone already.
+        let _ = self.0.set_linger(Some(Duration::ZERO));
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}

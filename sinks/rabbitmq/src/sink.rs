@@ -1,0 +1,142 @@
+//! The sink: a batch in, a result for each message out.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use deltafan_core::{Class, Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table, Template};
+use tokio::sync::Mutex;
+
+use crate::broker::Broker;
+use crate::envelope::Envelope;
+use crate::publisher::{Fate, Publisher};
+use crate::topology::Topology;
+use crate::unroutable::Unroutable;
+use crate::{Config, OnUnroutable, classify};
+
+/// Publishes each change to one exchange.
+pub struct RabbitSink {
+    broker: Broker,
+    topology: Topology,
+    routing_key: Template,
+    batch_size: NonZeroUsize,
+    /// Whether changes vanish unless somebody else has bound a queue.
+    may_drop_everything: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Taken out while in use and put back only on success, so that a failed or cancelled call closes it.
+    publisher: Option<Publisher>,
+    unroutable: Unroutable,
+}
+
+impl RabbitSink {
+    /// Validates the settings and reads the certificate files, without touching the network.
+    pub fn new(config: Config) -> Result<Self, Failure> {
+        Ok(Self {
+            broker: Broker::new(&config)?,
+            topology: Topology::new(&config)?,
+            routing_key: config.routing_key,
+            batch_size: config.batch_size,
+            may_drop_everything: config.on_unroutable == OnUnroutable::Drop && config.queues.is_empty(),
+            state: Mutex::new(State {
+                publisher: None,
+                unroutable: Unroutable::new(config.on_unroutable, config.exchange),
+            }),
+        })
+    }
+
+    /// One result for each envelope. A failure that is no one message's fault goes to all that are left.
+    async fn publish(&self, envelopes: &[Envelope<'_>]) -> Vec<Result<(), Failure>> {
+        let mut state = self.state.lock().await;
+        let mut results = Vec::with_capacity(envelopes.len());
+        while results.len() < envelopes.len() {
+            match self.publish_run(&mut state, &envelopes[results.len()..]).await {
+                Ok(run) => results.extend(run),
+                Err(failure) => results.resize(envelopes.len(), Err(self.for_whole_batch(failure))),
+            }
+        }
+        results
+    }
+
+    /// Settles at least the first envelope.
+    async fn publish_run(&self, state: &mut State, rest: &[Envelope<'_>]) -> Result<Vec<Result<(), Failure>>, Failure> {
+        let mut publisher = match state.publisher.take().filter(Publisher::is_open) {
+            Some(publisher) => publisher,
+            None => Publisher::open(&self.broker, &self.topology).await?,
+        };
+        let run = &rest[..publisher.run_length(rest)];
+        let fates = match publisher.publish(&self.broker, run).await {
+            Err(failure) if failure.code == classify::TOO_LARGE && run.len() == 1 => return Ok(vec![Err(failure)]),
+            outcome => outcome?,
+        };
+        state.publisher = Some(publisher);
+
+        let settle = |(envelope, fate): (&Envelope<'_>, Fate)| match fate {
+            Fate::Queued => Ok(()),
+            Fate::Unroutable => state.unroutable.settle(envelope.routing_key.as_str()),
+            Fate::Nacked => Err(Failure::outage(
+                "nacked",
+                format!("a queue at {} did not take a message for \"{}\"", self.broker, envelope.routing_key),
+            )
+            .with_fix("look for a queue that is full or has lost its quorum")),
+        };
+        Ok(run.iter().zip(fates).map(settle).collect())
+    }
+
+    /// Softens what the next connection mends by itself: it declares a deleted exchange again, and sends a message
+    /// of unproven size alone.
+    fn for_whole_batch(&self, failure: Failure) -> Failure {
+        let mends =
+            failure.class == Class::Rejected || (failure.code == classify::NO_EXCHANGE && self.topology.declares);
+        if mends { Failure::outage(failure.code, failure.message) } else { failure }
+    }
+}
+
+#[async_trait]
+impl Sink for RabbitSink {
+    async fn check(&self, _tables: &[Arc<Table>]) -> Vec<Finding> {
+        let link = match self.broker.connect().await {
+            Ok(link) => link,
+            Err(failure) => return vec![failure.into()],
+        };
+        let mut findings = vec![Finding::ok(format!("logged in to {}", self.broker))];
+        findings.extend(self.topology.inspect(&self.broker, &link.connection).await);
+        self.broker.close(link).await;
+        if self.may_drop_everything {
+            findings.push(Finding::warning(
+                "changes are dropped for as long as no queue is bound",
+                "bind the consumers' queues before the first run, or list them in queues",
+            ));
+        }
+        findings
+    }
+
+    async fn prepare(&self) -> Result<(), Failure> {
+        let mut state = self.state.lock().await;
+        // Always anew: an open connection says nothing of a queue that was deleted since.
+        state.publisher = Some(Publisher::open(&self.broker, &self.topology).await?);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl StreamSink for RabbitSink {
+    fn limits(&self) -> StreamLimits {
+        StreamLimits { batch: self.batch_size, in_flight: NonZeroUsize::MIN, per_second: None }
+    }
+
+    async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>> {
+        let mut envelopes = Vec::with_capacity(messages.len());
+        let mut results = Vec::with_capacity(messages.len());
+        for message in messages {
+            results.push(Envelope::new(message, &self.routing_key).map(|envelope| envelopes.push(envelope)));
+        }
+        let published = self.publish(&envelopes).await;
+        for (result, outcome) in results.iter_mut().filter(|result| result.is_ok()).zip(published) {
+            *result = outcome;
+        }
+        results
+    }
+}

@@ -1,0 +1,129 @@
+//! Which class of failure a status or a transport error is.
+
+use std::error::Error;
+use std::{io, iter};
+
+use deltafan_core::{Class, Failure, code};
+use reqwest::StatusCode;
+
+use crate::Verdict;
+
+/// What the status from `origin` means for a change. `reclassed` is the user's own reading of it.
+pub(crate) fn status(origin: &str, status: StatusCode, reclassed: Option<Verdict>) -> Result<(), Failure> {
+    const RECLASS: &str = "look at the receiver's log, or say in statuses what this answer means";
+    const ADDRESS: &str = "check that url is the address that takes POSTs";
+
+    let (usual, code, fix) = match status.as_u16() {
+        200..=299 => (Verdict::Delivered, "http_2xx", None),
+        429 => (Verdict::Outage, "http_429", Some("if this persists, lower rate_limit or max_in_flight")),
+        502 => (Verdict::Outage, "http_502", None),
+        503 => (Verdict::Outage, "http_503", None),
+        504 => (Verdict::Outage, "http_504", None),
+        408 => (Verdict::Transient, "http_408", None),
+        500 => (Verdict::Transient, "http_500", None),
+        400 => (Verdict::Rejected, "http_400", None),
+        409 => {
+            (Verdict::Rejected, "http_409", Some("if it means \"already have it\", set statuses.409 = \"delivered\""))
+        }
+        413 => (Verdict::Rejected, "http_413", Some("raise the receiver's limit on the size of a request")),
+        422 => (Verdict::Rejected, "http_422", None),
+        300..=399 => (Verdict::Blocked, "http_3xx", Some("redirects are not followed: set url to the final address")),
+        401 | 403 => (Verdict::Blocked, code::CREDENTIALS, Some("check secret, headers and oauth2")),
+        407 => (Verdict::Blocked, code::CREDENTIALS, Some(PROXY_LOGIN)),
+        404 => (Verdict::Blocked, "http_404", Some(ADDRESS)),
+        405 => (Verdict::Blocked, "http_405", Some(ADDRESS)),
+        410 => (Verdict::Blocked, "http_410", Some(ADDRESS)),
+        _ => (Verdict::Blocked, if status.is_client_error() { "http_4xx" } else { "http_5xx" }, Some(RECLASS)),
+    };
+    let class = match reclassed.unwrap_or(usual) {
+        Verdict::Delivered => return Ok(()),
+        Verdict::Outage => Class::Outage,
+        Verdict::Transient => Class::Transient,
+        Verdict::Rejected => Class::Rejected,
+        Verdict::Blocked => Class::Blocked,
+    };
+    let fix = fix.filter(|_| reclassed.is_none()).map(str::to_owned);
+    Err(Failure { fix, ..Failure::new(class, code, format!("{origin} answered {status}")) })
+}
+
+const PROXY_LOGIN: &str = "check the user name and password in proxy";
+
+/// Why a request to `peer` got no response. The message never shows the request's URL.
+pub fn request_failure(peer: &str, error: reqwest::Error) -> Failure {
+    let error = error.without_url();
+    let cause = root_cause(&error);
+    let is_broken = |cause: &(dyn Error + 'static)| match cause.downcast_ref::<hyper::Error>() {
+        Some(error) => !error.is_parse() && !error.is_user(),
+        None => cause.is::<io::Error>(),
+    };
+
+    if causes(&error).any(|cause| cause.is::<rustls::Error>()) {
+        Failure::blocked(code::TLS, format!("TLS with {peer} failed: {cause}"))
+            .with_fix("check the URL's host and port, tls.ca_file, and tls.cert_file if the server asks for one")
+    } else if cause.ends_with("proxy authorization required") {
+        // hyper-util does not export the type of this error.
+        Failure::blocked(code::CREDENTIALS, format!("the proxy refused to connect to {peer}")).with_fix(PROXY_LOGIN)
+    } else if error.is_connect() {
+        Failure::outage("unreachable", format!("cannot connect to {peer}: {cause}"))
+            .with_fix("check that it runs, and that the URL and any proxy are right")
+    } else if error.is_timeout() {
+        Failure::new(Class::Timeout, "timeout", format!("{peer} did not answer in time"))
+            .with_fix("if it is only slow, raise timeout")
+    } else if causes(&error).any(is_broken) {
+        Failure::outage("disconnected", format!("the connection to {peer} broke: {cause}"))
+    } else {
+        Failure::blocked("protocol", format!("the request to {peer} failed: {cause}"))
+            .with_fix("check that the URL's scheme and port are those of an HTTP server")
+    }
+}
+
+/// The innermost error's text. The outer ones only say that a request failed.
+pub(crate) fn root_cause(error: &reqwest::Error) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    // The `source` of an `io::Error` skips the error that it wraps.
+    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn class(number: u16, reclassed: Option<Verdict>) -> Option<Class> {
+        let outcome = status("https://erp", StatusCode::from_u16(number).unwrap(), reclassed);
+        outcome.err().map(|failure| failure.class)
+    }
+
+    #[test]
+    fn each_status_has_its_class_and_an_unknown_one_blocks() {
+        let table: [(&[u16], _); 6] = [
+            (&[200, 201, 202, 204, 299], None),
+            (&[429, 502, 503, 504], Some(Class::Outage)),
+            (&[408, 500], Some(Class::Transient)),
+            (&[400, 409, 413, 422], Some(Class::Rejected)),
+            (&[301, 302, 304, 307, 308, 401, 403, 404, 405, 407, 410], Some(Class::Blocked)),
+            (&[101, 402, 415, 418, 501, 520, 999], Some(Class::Blocked)),
+        ];
+        for (numbers, expected) in table {
+            numbers.iter().for_each(|&number| assert_eq!(class(number, None), expected, "{number}"));
+        }
+    }
+
+    #[test]
+    fn the_users_reading_of_a_status_wins() {
+        for (number, verdict, expected) in [
+            (409, Verdict::Delivered, None),
+            (520, Verdict::Outage, Some(Class::Outage)),
+            (202, Verdict::Transient, Some(Class::Transient)),
+            (404, Verdict::Rejected, Some(Class::Rejected)),
+            (400, Verdict::Blocked, Some(Class::Blocked)),
+        ] {
+            assert_eq!(class(number, Some(verdict)), expected, "{number}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The keys of a sink with `type = "webhook"`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::time::Duration;
+
+use deltafan_core::{Failure, Secret, Tls};
+use reqwest::StatusCode;
+use serde::Deserialize;
+use serde::de::{self, Deserializer, SeqAccess, Visitor, value::SeqAccessDeserializer};
+
+use crate::Timeouts;
+
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A webhook sink's settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// Where changes are POSTed.
+    pub url: Secret,
+    /// The `whsec_` keys that sign each request: one, or several during a rotation. With none, nothing is signed.
+    #[serde(default, deserialize_with = "one_or_more")]
+    pub secret: Vec<Secret>,
+    /// Headers to add to each request.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    /// How long a request may take, connecting included.
+    #[serde(default = "default_timeout", with = "humantime_serde")]
+    pub timeout: Duration,
+    /// How long connecting may take. By default 5 seconds, or half of `timeout` if that is less.
+    #[serde(default, with = "humantime_serde")]
+    pub connect_timeout: Option<Duration>,
+    /// The most requests at one time.
+    #[serde(default = "default_max_in_flight")]
+    pub max_in_flight: NonZeroUsize,
+    /// The most requests in one second.
+    pub rate_limit: Option<NonZeroU32>,
+    /// Statuses that this receiver means in a way of its own.
+    #[serde(default)]
+    pub statuses: BTreeMap<String, Verdict>,
+    /// Where to get a bearer token.
+    pub oauth2: Option<OAuth2>,
+    /// The URL of an HTTP proxy.
+    pub proxy: Option<Secret>,
+    /// A private certificate authority and a client certificate.
+    #[serde(default)]
+    pub tls: Tls,
+}
+
+/// What a status means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The receiver has the change.
+    Delivered,
+    /// The receiver is away.
+    Outage,
+    /// The change may succeed later.
+    Transient,
+    /// The change can never succeed.
+    Rejected,
+    /// An operator has to act.
+    Blocked,
+}
+
+/// An OAuth 2.0 client-credentials grant.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OAuth2 {
+    /// The authorization server's token endpoint.
+    pub token_url: Secret,
+    /// The client's name there.
+    pub client_id: String,
+    /// The client's password there.
+    pub client_secret: Secret,
+    /// The scopes to ask for.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    /// The `audience` parameter, which some servers need.
+    pub audience: Option<String>,
+    /// Where the id and the secret go.
+    #[serde(default)]
+    pub client_auth: ClientAuth,
+}
+
+/// How a client proves itself to a token endpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientAuth {
+    /// In an `Authorization: Basic` header.
+    #[default]
+    Basic,
+    /// In the form that is POSTed.
+    Body,
+}
+
+impl Config {
+    pub(crate) fn timeouts(&self) -> Result<Timeouts, Failure> {
+        if self.timeout.is_zero() {
+            return Err(invalid("timeout is zero", "set it to a duration such as \"30s\""));
+        }
+        let connect = self.connect_timeout.unwrap_or(DEFAULT_CONNECT_TIMEOUT.min(self.timeout / 2));
+        // Were the whole request to run out of time first, an unreachable host would look like a slow change.
+        if connect.is_zero() || connect >= self.timeout {
+            return Err(invalid("connect_timeout is not between zero and timeout", "change it, or leave it out"));
+        }
+        Ok(Timeouts { connect, request: self.timeout })
+    }
+
+    pub(crate) fn verdicts(&self) -> Result<BTreeMap<StatusCode, Verdict>, Failure> {
+        let parse = |(key, &verdict): (&String, &Verdict)| match key.parse::<StatusCode>() {
+            Ok(status) if (200..600).contains(&status.as_u16()) => Ok((status, verdict)),
+            _ => Err(invalid(
+                format!("statuses.{key} is not an HTTP status"),
+                "use a number from 200 to 599, as in 409 = \"delivered\"",
+            )),
+        };
+        self.statuses.iter().map(parse).collect()
+    }
+}
+
+/// A setting that cannot work.
+pub(crate) fn invalid(problem: impl Into<String>, fix: impl Into<String>) -> Failure {
+    Failure::blocked("config", problem).with_fix(fix)
+}
+
+fn default_timeout() -> Duration {
+    Duration::from_secs(30)
+}
+
+fn default_max_in_flight() -> NonZeroUsize {
+    const { NonZeroUsize::new(16).unwrap() }
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Secret>, D::Error> {
+    struct Secrets;
+
+    impl<'de> Visitor<'de> for Secrets {
+        type Value = Vec<Secret>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a secret, or a list of at least one")
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+            Ok(vec![text.into()])
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+            let secrets = Vec::deserialize(SeqAccessDeserializer::new(list))?;
+            if secrets.is_empty() { Err(de::Error::invalid_length(0, &self)) } else { Ok(secrets) }
+        }
+    }
+
+    deserializer.deserialize_any(Secrets)
+}
