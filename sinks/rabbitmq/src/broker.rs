@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use async_compat::Compat;
-use deltafan_core::{Failure, Tls};
+use deltafan_core::{Failure, Tls, code};
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::tcp::RustlsConnector;
 use lapin::uri::{AMQPScheme, AMQPUri};
@@ -16,6 +16,8 @@ use tokio::net::TcpStream;
 
 use crate::config::invalid;
 use crate::{Config, classify, tls};
+
+type Stream = AsyncTcpStream<Compat<TcpStream>>;
 
 /// Where the broker is, and how long to wait for it. It prints without the credentials.
 pub(crate) struct Broker {
@@ -44,7 +46,17 @@ impl Broker {
     }
 
     pub async fn connect(&self) -> Result<Link, Failure> {
-        self.within("connect", self.dial()).await
+        let (stream, cord) = self.within("connect", self.dial()).await?;
+        match self.within("log in", self.log_in(stream)).await {
+            Ok(connection) => Ok(Link { connection, _cord: cord }),
+            // TLS 1.3 refuses a client's certificate only after the handshake, and the reset that follows can
+            // overtake the alert. A load balancer without a broker behind it looks the same, so this stays an outage.
+            Err(failure) if failure.code == classify::UNREACHABLE && self.tls.is_some() => Err(Failure {
+                code: code::TLS,
+                ..failure.with_fix("check that the broker runs, and that it accepts tls.cert_file if it asks for one")
+            }),
+            Err(failure) => Err(failure),
+        }
     }
 
     /// Gives `work` the timeout, and classifies its error. `action` completes the words "cannot …".
@@ -57,7 +69,7 @@ impl Broker {
         }
     }
 
-    async fn dial(&self) -> lapin::Result<Link> {
+    async fn dial(&self) -> lapin::Result<(Stream, Cord)> {
         let host = self.uri.authority.host.as_str();
         let tcp = TcpStream::connect((host, self.uri.authority.port)).await?;
         tcp.set_nodelay(true)?;
@@ -67,6 +79,10 @@ impl Broker {
         if let Some(connector) = &self.tls {
             stream = stream.into_rustls(connector, host).await?;
         }
+        Ok((stream, cord))
+    }
+
+    async fn log_in(&self, stream: Stream) -> lapin::Result<Connection> {
         // lapin asks again only in order to recover, which is off.
         let stream = Mutex::new(Some(stream));
         let hand_over = async move |_, _| {
@@ -75,8 +91,7 @@ impl Broker {
         };
         let properties = ConnectionProperties::default().with_connection_name("deltafan".into());
         let runtime = lapin::runtime::default_runtime()?;
-        let connection = Connection::connector(self.uri.clone(), runtime, hand_over, properties).await?;
-        Ok(Link { connection, _cord: cord })
+        Connection::connector(self.uri.clone(), runtime, hand_over, properties).await
     }
 
     /// Says goodbye, which spares the broker's log a warning.

@@ -4,6 +4,8 @@ use deltafan_core::{Class, Failure, code};
 use lapin::protocol::{AMQPError, AMQPErrorKind, AMQPHardError as Hard, AMQPSoftError as Soft};
 use lapin::{Error, ErrorKind};
 
+/// The connection was refused, or broke.
+pub(crate) const UNREACHABLE: &str = "unreachable";
 /// The broker's limit on a message's size was exceeded.
 pub(crate) const TOO_LARGE: &str = "too_large";
 /// The exchange does not exist.
@@ -31,7 +33,7 @@ pub(crate) fn failure(context: &str, error: &Error) -> Failure {
         | ErrorKind::InvalidChannel(_)
         | ErrorKind::InvalidChannelState(..)
         | ErrorKind::InvalidConnectionState(_) => {
-            (Class::Outage, "unreachable", Some("check that the broker runs, and that url is right"))
+            (Class::Outage, UNREACHABLE, Some("check that the broker runs, and that url is right"))
         }
         _ => UNKNOWN,
     };

@@ -1,0 +1,11 @@
+//! The webhook sink against real HTTP servers on loopback.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod answers;
+mod check;
+mod config;
+mod oauth2;
+mod requests;
+mod support;
+mod tls;
