@@ -1,0 +1,173 @@
+//! `deltafan check`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use deltafan_core::{Change, Destination, Failure, Finding, Offset, Severity};
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::{Error, Global, say, say_json};
+use crate::config::{Config, SinkConfig};
+use crate::dead_letter::{Journal, letter_topic};
+use crate::debezium::{Decoded, Decoder};
+use crate::delivery::ports::Topics;
+use crate::kafka::{Cluster, Member};
+
+/// How many of each partition's newest records are decoded.
+const SAMPLE: i64 = 5;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Check only this sink; may be repeated
+    #[arg(long = "sink", value_name = "NAME")]
+    sinks: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    kafka: Vec<Finding>,
+    sinks: BTreeMap<String, Vec<Finding>>,
+    acls: Vec<Acl>,
+}
+
+#[derive(Serialize)]
+struct Acl {
+    resource: &'static str,
+    name: String,
+    operations: &'static str,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    let (_, config) = global.load()?;
+    let sinks = config.select(&args.sinks)?;
+    let destinations = sinks.iter().map(|sink| sink.destination()).collect::<Result<Vec<_>, _>>()?;
+
+    let (mut kafka, mut changes) = (Vec::new(), Vec::new());
+    if let Err(failure) = check_kafka(&config, &sinks, &mut kafka, &mut changes).await {
+        kafka.push(failure.into());
+    }
+    let checks = sinks.iter().zip(&destinations).map(|(sink, destination)| check_sink(sink, destination, &changes));
+    let by_sink: BTreeMap<_, _> = sinks.iter().map(|sink| sink.name.clone()).zip(join_all(checks).await).collect();
+
+    let errors =
+        kafka.iter().chain(by_sink.values().flatten()).filter(|finding| finding.severity == Severity::Error).count();
+    let report = Report { ok: errors == 0, kafka, sinks: by_sink, acls: acls(&config, &sinks) };
+    let printed = if global.json { say_json(&report) } else { print(&report) };
+    match errors {
+        0 => printed,
+        1 => Err(Error::Failed("1 problem would keep changes from flowing".into())),
+        _ => Err(Error::Failed(format!("{errors} problems would keep changes from flowing"))),
+    }
+}
+
+/// It stops at a failure that makes the later checks pointless.
+async fn check_kafka(
+    config: &Config,
+    sinks: &[&SinkConfig],
+    findings: &mut Vec<Finding>,
+    changes: &mut Vec<Change>,
+) -> Result<(), Failure> {
+    let cluster = Cluster::new(&config.kafka)?;
+    let all_names = cluster.topic_names().await?;
+    findings.push(Finding::ok(format!("connected to {}", config.kafka.brokers.join(", "))));
+
+    let topics = config.subscription.resolve(&cluster).await?;
+    // While it runs, the pipeline waits for a missing topic. Here someone is asking whether all is in place.
+    let unmatched = config.subscription.unmatched(&topics, &all_names);
+    findings.extend(unmatched.into_iter().map(|finding| Finding { severity: Severity::Error, ..finding }));
+
+    for name in sinks.iter().map(|sink| &sink.letter_topic).collect::<BTreeSet<_>>() {
+        let journal = Journal::name_beside(name);
+        for (topic, severity) in [(letter_topic(name), Severity::Error), (Journal::topic(&journal), Severity::Warning)]
+        {
+            findings.push(match cluster.ensure(&topic, true).await {
+                Ok(true) => Finding::ok(format!("the topic {} exists", topic.name)),
+                Ok(false) => Finding::ok(format!("the topic {} will be created", topic.name)),
+                Err(failure) => Finding { severity, ..failure.into() },
+            });
+        }
+    }
+    for sink in sinks {
+        if let Err(failure) = Member::new(&cluster, &sink.group)?.committed(&topics.partitions()).await {
+            findings.push(Finding { message: format!("group {}: {}", sink.group, failure.message), ..failure.into() });
+        }
+    }
+    let group = sinks.first().map_or(config.name.as_str(), |sink| &sink.group);
+    sample(config, (&cluster, group), &topics, findings, changes).await
+}
+
+/// Decodes each partition's newest records, and keeps a change of each table shape.
+async fn sample(
+    config: &Config,
+    (cluster, group): (&Cluster, &str),
+    topics: &Topics,
+    findings: &mut Vec<Finding>,
+    changes: &mut Vec<Change>,
+) -> Result<(), Failure> {
+    let mut extents = cluster.extents(&topics.partitions()).await?;
+    extents.values_mut().for_each(|extent| extent.start = extent.start.max(Offset(extent.end.0 - SAMPLE)));
+    let (mut decoder, mut undecodable) = (Decoder::new(&config.connector), BTreeMap::new());
+    let visit = |record| match decoder.decode(&record) {
+        Ok(Decoded::Change(change)) if changes.iter().all(|known| known.table != change.table) => changes.push(change),
+        Ok(_) => {}
+        Err(failure) => drop(undecodable.insert(record.origin.partition.topic.clone(), (record.origin, failure))),
+    };
+    cluster.scan(group, extents, visit).await?;
+    findings.extend(topics.0.iter().map(|(name, topic)| match undecodable.remove(name) {
+        None => Finding::ok(format!("the topic {name} can be read (partitions: {})", topic.partitions)),
+        Some((at, failure)) => {
+            Finding { severity: Severity::Warning, message: format!("{at}: {}", failure.message), fix: failure.fix }
+        }
+    }));
+    Ok(())
+}
+
+async fn check_sink(sink: &SinkConfig, destination: &Destination, changes: &[Change]) -> Vec<Finding> {
+    let wanted =
+        changes.iter().filter(|change| change.op != deltafan_core::Op::Truncate && sink.selection.wants(change));
+    let tables: Vec<_> = wanted.map(|change| Arc::clone(&change.table)).collect();
+    let mut findings = destination.sink().check(&tables).await;
+    let patterns = sink.selection.tables.iter().flat_map(|patterns| patterns.iter()).filter(|_| !changes.is_empty());
+    for pattern in
+        patterns.filter(|pattern| !changes.iter().any(|change| pattern.matches(&change.table.id.to_string())))
+    {
+        findings.push(Finding::warning(
+            format!("no table seen in the topics matches {pattern}"),
+            format!("check sinks.{}.tables, whose names are written schema.table", sink.name),
+        ));
+    }
+    findings
+}
+
+fn acls(config: &Config, sinks: &[&SinkConfig]) -> Vec<Acl> {
+    let topic = |name: String, operations| Acl { resource: "topic", name, operations };
+    let sources = config.subscription.patterns.iter().map(|pattern| topic(pattern.to_string(), "Describe, Read"));
+    let own = sinks.iter().flat_map(|sink| [sink.letter_topic.clone(), Journal::name_beside(&sink.letter_topic)]);
+    let own = own
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .map(|name| topic(name, "Describe, Read, Write; Create unless it exists"));
+    let groups =
+        sinks.iter().map(|sink| Acl { resource: "group", name: sink.group.clone(), operations: "Describe, Read" });
+    sources.chain(own).chain(groups).collect()
+}
+
+fn print(report: &Report) -> Result<(), Error> {
+    let sinks = report.sinks.iter().map(|(name, findings)| (format!("Sink {name}"), findings));
+    for (title, findings) in [("Kafka".to_owned(), &report.kafka)].into_iter().chain(sinks) {
+        say(title)?;
+        for finding in findings {
+            let label = match finding.severity {
+                Severity::Ok => "ok",
+                Severity::Warning => "warning",
+                Severity::Error => "error",
+            };
+            say(format_args!("  {label:<8}{}", finding.message))?;
+            finding.fix.iter().try_for_each(|fix| say(format_args!("  {:<8}fix: {fix}", "")))?;
+        }
+    }
+    say("ACLs that the pipeline needs, if the cluster has an authorizer")?;
+    report.acls.iter().try_for_each(|acl| say(format_args!("  {} {}: {}", acl.resource, acl.name, acl.operations)))
+}

@@ -1,0 +1,76 @@
+//! The configuration file, parsed and overlaid with the environment.
+
+use std::path::{Path, PathBuf};
+
+use figment::providers::{Format, Toml};
+use figment::value::Dict;
+
+use super::error::{ConfigError, Problem};
+use super::{Config, Environment};
+
+/// It is read once. The files that its strings refer to are read at each [`load`](Self::load).
+pub struct Document {
+    path: PathBuf,
+    text: String,
+    pub(super) table: Dict,
+    pub(super) environment: Environment,
+}
+
+impl Document {
+    pub fn open(path: &Path) -> Result<Self, ConfigError> {
+        let refuse = |why: String| ConfigError::new(format!("cannot read {}: {why}", path.display()));
+        let bytes = std::fs::read(path).map_err(|error| refuse(format!("{error}; name the file with --config")))?;
+        // UTF-16 without a byte-order mark is valid UTF-8 too, but full of NULs.
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or_else(|| refuse("it is not UTF-8; save it with that encoding".into()))?;
+        Self::parse(path, &text, Environment::of_process())
+    }
+
+    pub(super) fn parse(path: &Path, text: &str, environment: Environment) -> Result<Self, ConfigError> {
+        let text = text.trim_start_matches('\u{feff}');
+        // The parser's own rendering quotes the line, which may hold a secret.
+        let mut table: Dict = Toml::from_str(text).map_err(|error| {
+            let line = error.span().map_or(1, |span| line_at(text, span.start));
+            let why = error.message().trim().replace('\n', "; ");
+            let why = if why.is_empty() { "an unexpected character or line ending" } else { &why };
+            ConfigError::new(format!("{}:{line}: not valid TOML: {why}", path.display()))
+        })?;
+        environment.overlay(&mut table);
+        Ok(Self { path: path.into(), text: text.into(), table, environment })
+    }
+
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        Config::read(self).map_err(|problem| self.place(&problem))
+    }
+
+    /// Says where the key in question was set.
+    pub(super) fn place(&self, problem: &Problem) -> ConfigError {
+        let path = problem.key.parts();
+        let place = match (self.environment.variable_for(path), self.line_of(path)) {
+            (Some(variable), _) => format!("the variable {variable}"),
+            (None, Some(line)) => format!("{}:{line}", self.path.display()),
+            (None, None) => self.path.display().to_string(),
+        };
+        ConfigError::new(format!("{place}: {problem}"))
+    }
+
+    /// The line of a key, or of the innermost table around it that the file has.
+    fn line_of(&self, path: &[String]) -> Option<usize> {
+        let document = toml_edit::ImDocument::parse(self.text.as_str()).ok()?;
+        let (mut item, mut start) = (document.as_item(), None);
+        for part in path {
+            let member = item.as_table_like().and_then(|table| table.get_key_value(part));
+            let element = || part.parse::<usize>().ok().and_then(|index| item.get(index));
+            (item, start) = match (member, element()) {
+                (Some((key, inner)), _) => (inner, key.span().map(|span| span.start).or(start)),
+                (None, Some(inner)) => (inner, inner.span().map(|span| span.start).or(start)),
+                (None, None) => break,
+            };
+        }
+        start.map(|start| line_at(&self.text, start))
+    }
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}

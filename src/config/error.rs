@@ -1,0 +1,156 @@
+//! Mistakes in the configuration. No message repeats a value, since any may be a secret.
+
+use std::fmt;
+
+use figment::Figment;
+use figment::error::Kind;
+use figment::providers::Serialized;
+use figment::value::Value;
+use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// The path to a value.
+#[derive(Clone, Debug, Default)]
+pub struct Key(Vec<String>);
+
+impl Key {
+    pub fn child(&self, name: &str) -> Self {
+        Self(self.0.iter().cloned().chain([name.to_owned()]).collect())
+    }
+
+    pub fn parts(&self) -> &[String] {
+        &self.0
+    }
+
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        Problem { key: self.clone(), message: message.into(), about_a_name: false }
+    }
+
+    /// A problem that no variable's value could mend.
+    pub fn misnamed(&self, message: impl Into<String>) -> Problem {
+        Problem { about_a_name: true, ..self.problem(message) }
+    }
+}
+
+/// What is wrong with one key, not yet placed in a file or a variable.
+#[derive(Debug)]
+pub struct Problem {
+    pub key: Key,
+    message: String,
+    about_a_name: bool,
+}
+
+impl Problem {
+    pub fn is_about_a_name(&self) -> bool {
+        self.about_a_name
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bare = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+        let parts: Vec<_> =
+            self.key.0.iter().map(|part| if bare(part) { part.clone() } else { format!("{part:?}") }).collect();
+        write!(f, "{}: {}", parts.join("."), self.message)
+    }
+}
+
+/// Reads the table at `key`. Strings pass for numbers and booleans, as a variable can give nothing else. `siblings`
+/// are the table's further keys, which were taken out beforehand.
+pub fn extract<T: DeserializeOwned>(value: Value, key: &Key, siblings: &[&str]) -> Result<T, Problem> {
+    if value.as_dict().is_none() {
+        return Err(key.problem("expected a table"));
+    }
+    Figment::from(Serialized::defaults(value)).extract_lossy().map_err(|error| {
+        let at = error.path.iter().fold(key.clone(), |key, part| key.child(part));
+        match error.kind {
+            Kind::UnknownField(name, known) => {
+                let at = if at.0.last() == Some(&name) { at } else { at.child(&name) };
+                let siblings = if at.0.len() == key.0.len() + 1 { siblings } else { &[] };
+                let known = [known, siblings].concat();
+                at.misnamed(match nearest(&name, known.iter().copied()) {
+                    Some(name) => format!("unknown key; did you mean \"{name}\"?"),
+                    None => format!("unknown key; the keys here are {}", known.join(", ")),
+                })
+            }
+            Kind::MissingField(name) => at.child(&name).problem("this key is required"),
+            Kind::UnknownVariant(given, known) => at.problem(one_of(&given, known)),
+            Kind::InvalidType(_, expected) | Kind::InvalidValue(_, expected) => {
+                at.problem(format!("expected {}", plain(&expected)))
+            }
+            Kind::Message(message) => at.problem(message),
+            _ => at.problem("this value is not valid here"),
+        }
+    })
+}
+
+/// serde's descriptions, in the words of someone who edits a file.
+fn plain(expected: &str) -> &str {
+    match expected {
+        "a duration" => "a duration with its unit, such as \"500ms\" or \"5s\"",
+        "a string" => "a string, in quotes",
+        "a boolean" => "true or false",
+        "a map" => "a table",
+        "a sequence" => "a list",
+        "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number in range",
+        _ if expected.starts_with("a nonzero") => "a whole number above 0",
+        _ if expected.starts_with("struct ") => "a table",
+        _ => expected,
+    }
+}
+
+pub fn one_of(given: &str, known: &[&str]) -> String {
+    let choices = known.iter().map(|name| format!("\"{name}\"")).collect::<Vec<_>>().join(", ");
+    match nearest(given, known.iter().copied()) {
+        Some(name) => format!("expected one of {choices}; did you mean \"{name}\"?"),
+        None => format!("expected one of {choices}"),
+    }
+}
+
+/// The name that was most likely meant, if any is close.
+pub fn nearest<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let given = given.to_lowercase();
+    let scored = known.map(|name| (strsim::jaro_winkler(&given, name).max(strsim::sorensen_dice(&given, name)), name));
+    scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+/// The keys of a struct, which serde tells only to a deserializer.
+pub fn field_names<T: DeserializeOwned>() -> &'static [&'static str] {
+    struct Asker<'a>(&'a mut &'static [&'static str]);
+
+    impl<'de> Deserializer<'de> for Asker<'_> {
+        type Error = de::value::Error;
+
+        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
+            Err(de::Error::custom("only asking"))
+        }
+
+        fn deserialize_struct<V: Visitor<'de>>(
+            self,
+            _: &str,
+            names: &'static [&'static str],
+            visitor: V,
+        ) -> Result<V::Value, Self::Error> {
+            *self.0 = names;
+            self.deserialize_any(visitor)
+        }
+
+        serde::forward_to_deserialize_any! {
+            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+            newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+        }
+    }
+
+    let mut names: &[&str] = &[];
+    T::deserialize(Asker(&mut names)).ok();
+    names
+}

@@ -1,0 +1,197 @@
+//! The configuration: a TOML file, then the environment, then `${…}` in strings, then validation.
+
+mod document;
+mod environment;
+mod error;
+mod expand;
+mod forms;
+mod sink;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use deltafan_core::Secret;
+use figment::value::{Dict, Value};
+use serde::Deserialize;
+
+pub use self::document::Document;
+pub use self::environment::Environment;
+pub use self::error::{ConfigError, nearest};
+use self::error::{Key, Problem, extract};
+use self::expand::Expander;
+pub use self::forms::List;
+use self::forms::dotted;
+pub use self::sink::SinkConfig;
+use crate::dead_letter::Journal;
+use crate::kafka::{self, Subscription};
+use crate::pattern::Patterns;
+use crate::{debezium, logging};
+
+pub struct Config {
+    pub name: String,
+    pub kafka: kafka::Settings,
+    pub subscription: Subscription,
+    pub connector: debezium::Settings,
+    pub log: logging::Settings,
+    pub sinks: Vec<SinkConfig>,
+    /// The secrets and certificates that were read from files.
+    pub files: BTreeSet<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Root {
+    name: String,
+    kafka: Kafka,
+    source: Source,
+    #[serde(default)]
+    dead_letter: DeadLetter,
+    #[serde(default)]
+    log: logging::Settings,
+    #[serde(default = "ten_seconds", with = "humantime_serde")]
+    shutdown_timeout: Duration,
+    /// Each is read on its own, since only the sinks in use need their variables.
+    #[serde(default, rename = "sinks")]
+    _sinks: serde::de::IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Kafka {
+    brokers: List,
+    #[serde(default)]
+    properties: Dict,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Source {
+    topics: Patterns,
+    #[serde(default)]
+    connector: Dict,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeadLetter {
+    topic: Option<String>,
+    max_in_a_row: Option<NonZeroUsize>,
+}
+
+fn ten_seconds() -> Duration {
+    Duration::from_secs(10)
+}
+
+impl Config {
+    fn read(document: &Document) -> Result<Self, Problem> {
+        let top = Key::default();
+        let mut table = document.table.clone();
+        let mut expander = Expander::new(&document.environment);
+        let sinks = table.remove("sinks").unwrap_or_else(|| Dict::new().into());
+        let root: Root = extract(expander.expand(table.into(), &top)?, &top, &[])?;
+        check_name(&root.name, &top.child("name"))?;
+        if root.shutdown_timeout > Duration::from_secs(240) {
+            return Err(top.child("shutdown_timeout").problem("give at most \"4m\": the group does not wait longer"));
+        }
+
+        let sinks: BTreeMap<String, Dict> = extract(sinks, &top.child("sinks"), &[])?;
+        let sinks =
+            sinks.into_iter().map(|(name, table)| SinkConfig::read(name, table, &root, &mut expander, document));
+        let sinks: Vec<_> = sinks.collect::<Result<_, _>>()?;
+        for (index, sink) in sinks.iter().enumerate() {
+            if let Some(other) = sinks[..index].iter().find(|other| other.group == sink.group) {
+                let message =
+                    format!("sink \"{}\" has this group too, and each would get only part of the changes", other.name);
+                return Err(top.child("sinks").child(&sink.name).child("group_id").problem(message));
+            }
+        }
+
+        let connector = dotted(root.source.connector).into_iter().map(|(name, text)| (name, Value::from(text)));
+        Ok(Self {
+            kafka: root.kafka.settings(&top.child("kafka"))?,
+            subscription: subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?,
+            connector: extract(connector.collect::<Dict>().into(), &top.child("source").child("connector"), &[])?,
+            name: root.name,
+            log: root.log,
+            sinks,
+            files: expander.into_files(),
+        })
+    }
+
+    /// The named sinks, or all that are enabled.
+    pub fn select(&self, names: &[String]) -> Result<Vec<&SinkConfig>, ConfigError> {
+        for name in names {
+            if !self.sink(name)?.enabled {
+                return Err(ConfigError::new(format!(
+                    "sink \"{name}\" is parked; remove sinks.{name}.enabled = false"
+                )));
+            }
+        }
+        let sinks: Vec<_> =
+            self.sinks.iter().filter(|sink| sink.enabled && (names.is_empty() || names.contains(&sink.name))).collect();
+        if sinks.is_empty() {
+            return Err(ConfigError::new(
+                "no sink is enabled; add a table such as [sinks.replica] with a type and a url",
+            ));
+        }
+        Ok(sinks)
+    }
+
+    pub fn sink(&self, name: &str) -> Result<&SinkConfig, ConfigError> {
+        self.sinks.iter().find(|sink| sink.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.sinks.iter().map(|sink| sink.name.as_str()).collect();
+            ConfigError::new(format!("there is no sink {name:?}; the sinks are: {}", names.join(", ")))
+        })
+    }
+}
+
+impl Kafka {
+    fn settings(self, key: &Key) -> Result<kafka::Settings, Problem> {
+        if self.brokers.0.is_empty() {
+            return Err(key.child("brokers").problem("name at least one broker, as host:port"));
+        }
+        let properties: BTreeMap<_, _> =
+            dotted(self.properties).into_iter().map(|(name, text)| (name, Secret::from(text))).collect();
+        for (name, value) in &properties {
+            kafka::check_property(name, value)
+                .map_err(|message| key.child("properties").child(name).problem(message))?;
+        }
+        Ok(kafka::Settings { brokers: self.brokers.0, properties })
+    }
+}
+
+fn subscription(patterns: Patterns, sinks: &[SinkConfig], key: &Key) -> Result<Subscription, Problem> {
+    let own = sinks.iter().flat_map(|sink| [sink.letter_topic.clone(), Journal::name_beside(&sink.letter_topic)]);
+    let own: BTreeSet<_> = own.collect();
+    if patterns.is_empty() {
+        return Err(key.problem("name at least one topic, such as \"dbserver1.public.*\""));
+    }
+    for pattern in patterns.iter() {
+        if !is_topic_name(&pattern.as_str().replace('*', "x")) {
+            return Err(key.problem(format!(
+                "{:?} is no topic name; use letters, digits, \".\", \"_\", \"-\", and \"*\" as a wildcard (it is not a regular expression)",
+                pattern.as_str()
+            )));
+        }
+        if own.contains(pattern.as_str()) {
+            return Err(key.problem(format!("the pipeline itself writes to {pattern}, so it must not read it")));
+        }
+    }
+    Ok(Subscription { patterns, own })
+}
+
+/// For names that become part of a topic's.
+fn check_name(name: &str, key: &Key) -> Result<(), Problem> {
+    if is_topic_name(name) && name.len() <= 200 {
+        return Ok(());
+    }
+    Err(key.problem("use from 1 to 200 letters, digits, \".\", \"_\" and \"-\""))
+}
+
+fn is_topic_name(name: &str) -> bool {
+    (1..250).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}

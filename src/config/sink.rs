@@ -1,0 +1,159 @@
+//! One `[sinks.NAME]` table.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use deltafan_core::{Destination, Failure};
+use deltafan_postgres::PostgresSink;
+use deltafan_rabbitmq::RabbitSink;
+use deltafan_webhook::WebhookSink;
+use figment::value::Dict;
+use serde::Deserialize;
+
+use super::error::{ConfigError, Key, Problem, extract, field_names, one_of};
+use super::expand::Expander;
+use super::{DeadLetter, Document, Root, check_name};
+use crate::delivery::{OnBadRecord, Policy, Retry, Selection, Start};
+use crate::message::{Bigints, Encoder};
+use crate::pattern::Patterns;
+
+const DEFAULT_BUFFER: ByteSize = ByteSize::mib(32);
+const DEFAULT_MAX_IN_A_ROW: NonZeroUsize = NonZeroUsize::new(100).unwrap();
+
+pub struct SinkConfig {
+    pub name: String,
+    pub enabled: bool,
+    pub group: String,
+    pub letter_topic: String,
+    pub policy: Policy,
+    pub selection: Selection,
+    pub encoder: Encoder,
+    /// A variable or a file that is missing matters only to a command that uses this sink.
+    destination: Result<Destination, ConfigError>,
+}
+
+/// The keys that every sink has.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Common {
+    r#type: String,
+    enabled: Option<bool>,
+    group_id: Option<String>,
+    #[serde(default)]
+    start: Start,
+    tables: Option<Patterns>,
+    #[serde(default)]
+    exclude_tables: Patterns,
+    #[serde(default)]
+    retry: Retry,
+    #[serde(default)]
+    on_bad_record: OnBadRecord,
+    #[serde(default)]
+    dead_letter: DeadLetter,
+    buffer: Option<ByteSize>,
+    #[serde(default)]
+    bigints: Bigints,
+}
+
+impl SinkConfig {
+    pub(super) fn read(
+        name: String,
+        table: Dict,
+        root: &Root,
+        expander: &mut Expander<'_>,
+        document: &Document,
+    ) -> Result<Self, Problem> {
+        let key = Key::default().child("sinks").child(&name);
+        if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
+            return Err(key.problem("a sink's name may have only lower-case letters, digits and \"_\""));
+        }
+        let common_keys = field_names::<Common>();
+        let (common, own): (Dict, Dict) = table.into_iter().partition(|(name, _)| common_keys.contains(&name.as_str()));
+        let common: Common = extract(expander.expand(common.into(), &key)?, &key, &[])?;
+
+        let kind = common.r#type.to_lowercase();
+        let build = |own| build(&kind, (&root.name, &name), Section { own, key: &key });
+        let destination = match expander.expand(own.clone().into(), &key) {
+            Ok(own) => build(own)?.map_err(|failure| key.problem(failure.to_string())),
+            Err(missing) => match build(own.into()) {
+                Err(problem) if problem.is_about_a_name() => return Err(problem),
+                _ => Err(missing),
+            },
+        };
+
+        let letter_topic = common.dead_letter.topic.clone().or_else(|| root.dead_letter.topic.clone());
+        let owner = if common.dead_letter.topic.is_some() { key.clone() } else { Key::default() };
+        letter_topic.iter().try_for_each(|topic| check_name(topic, &owner.child("dead_letter").child("topic")))?;
+        Ok(Self {
+            enabled: common.enabled.unwrap_or(true),
+            group: common.group_id.clone().unwrap_or_else(|| format!("{}.{name}", root.name)),
+            letter_topic: letter_topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
+            policy: common.policy(root, &key)?,
+            selection: Selection { tables: common.tables, exclude_tables: common.exclude_tables },
+            encoder: Encoder { bigints: common.bigints },
+            destination: destination.map_err(|problem| document.place(&problem)),
+            name,
+        })
+    }
+
+    /// The sink itself. It has not connected yet.
+    pub fn destination(&self) -> Result<Destination, ConfigError> {
+        self.destination.clone()
+    }
+}
+
+impl Common {
+    fn policy(&self, root: &Root, key: &Key) -> Result<Policy, Problem> {
+        let buffer = self.buffer.unwrap_or(DEFAULT_BUFFER);
+        if buffer < ByteSize::kib(64) {
+            return Err(key.child("buffer").problem("give at least \"64KiB\", with its unit"));
+        }
+        if self.retry.initial_delay.is_zero() || self.retry.max_delay.is_zero() {
+            return Err(key.child("retry").problem("a delay of 0 would retry without pause; give at least \"1ms\""));
+        }
+        if self.group_id.as_ref().is_some_and(String::is_empty) {
+            return Err(key.child("group_id").problem("it is empty; name a group, or remove the key"));
+        }
+        Ok(Policy {
+            start: self.start,
+            retry: self.retry,
+            on_bad_record: self.on_bad_record,
+            max_in_a_row: self
+                .dead_letter
+                .max_in_a_row
+                .or(root.dead_letter.max_in_a_row)
+                .unwrap_or(DEFAULT_MAX_IN_A_ROW),
+            buffer_bytes: usize::try_from(buffer.as_u64()).unwrap_or(usize::MAX),
+            drain_timeout: root.shutdown_timeout,
+        })
+    }
+}
+
+/// The keys that belong to a sink's type.
+struct Section<'a> {
+    own: figment::value::Value,
+    key: &'a Key,
+}
+
+impl Section<'_> {
+    fn read<T: serde::de::DeserializeOwned>(self) -> Result<T, Problem> {
+        extract(self.own, self.key, field_names::<Common>())
+    }
+}
+
+/// A new kind of sink needs only an arm here.
+fn build(
+    kind: &str,
+    (pipeline, name): (&str, &str),
+    section: Section<'_>,
+) -> Result<Result<Destination, Failure>, Problem> {
+    Ok(match kind {
+        "postgres" => {
+            PostgresSink::new(pipeline, name, section.read()?).map(|sink| Destination::Replica(Arc::new(sink)))
+        }
+        "rabbitmq" => RabbitSink::new(section.read()?).map(|sink| Destination::Stream(Arc::new(sink))),
+        "webhook" => WebhookSink::new(section.read()?).map(|sink| Destination::Stream(Arc::new(sink))),
+        _ => return Err(section.key.child("type").misnamed(one_of(kind, &["postgres", "rabbitmq", "webhook"]))),
+    })
+}

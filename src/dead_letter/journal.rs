@@ -1,0 +1,79 @@
+//! The compacted topic beside a dead-letter topic: small facts that must outlive a process, each under its own key.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use deltafan_core::Failure;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::kafka::{Cluster, NewTopic, Producer};
+use crate::record::{Headers, Record};
+
+const FORMAT: u32 = 1;
+
+pub struct Journal {
+    cluster: Arc<Cluster>,
+    producer: Producer,
+    topic: String,
+    group: String,
+}
+
+/// A value is a JSON object that names its format.
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    fact: T,
+}
+
+impl Journal {
+    /// `group` is named to the brokers while reading, but not joined.
+    pub fn new(cluster: Arc<Cluster>, letter_topic: &str, group: &str) -> Self {
+        Self { producer: Producer::new(&cluster), cluster, topic: Self::name_beside(letter_topic), group: group.into() }
+    }
+
+    pub fn name_beside(letter_topic: &str) -> String {
+        format!("{letter_topic}.resolved")
+    }
+
+    pub fn topic(name: &str) -> NewTopic<'_> {
+        NewTopic { name, properties: &[("cleanup.policy", "compact")] }
+    }
+
+    /// The latest fact under each key that begins with `prefix`, by the rest of its key.
+    pub async fn read<T: DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>, Failure> {
+        let partitions = self.cluster.describe(vec![self.topic.clone()]).await?.partitions();
+        let (mut facts, mut unreadable) = (BTreeMap::new(), None);
+        let visit = |record: Record| {
+            let key = record.key.as_deref().and_then(|key| std::str::from_utf8(key).ok());
+            let Some(name) = key.and_then(|key| key.strip_prefix(prefix)) else { return };
+            match record.value.as_deref().map(serde_json::from_slice) {
+                Some(Ok(Versioned { version: FORMAT, fact })) => drop(facts.insert(name.to_owned(), fact)),
+                Some(_) => unreadable = Some(record.origin),
+                None => drop(facts.remove(name)),
+            }
+        };
+        self.cluster.scan(&self.group, self.cluster.extents(&partitions).await?, visit).await?;
+        match unreadable {
+            None => Ok(facts),
+            Some(at) => Err(Failure::blocked("stored_format", format!("the record at {at} is not in format {FORMAT}"))
+                .with_fix("run the newer deltafan that wrote it")),
+        }
+    }
+
+    /// Stores facts under `prefix` and their names, creating the topic if need be.
+    pub async fn write<T: Serialize>(&self, prefix: &str, facts: &BTreeMap<String, T>) -> Result<(), Failure> {
+        if facts.is_empty() {
+            return Ok(());
+        }
+        self.cluster.ensure(&Self::topic(&self.topic), false).await?;
+        let send = async |(name, fact)| {
+            let value = serde_json::to_vec(&Versioned { version: FORMAT, fact })
+                .map_err(|error| Failure::blocked("internal", format!("cannot encode a fact: {error}")))?;
+            let key = format!("{prefix}{name}");
+            self.producer.send(&self.topic, Some(key.as_bytes()), Some(&value), &Headers::default()).await
+        };
+        futures_util::future::try_join_all(facts.iter().map(send)).await.map(drop)
+    }
+}

@@ -1,0 +1,84 @@
+//! A dead-letter topic.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use deltafan_core::Failure;
+use tokio::sync::Mutex;
+use tracing::warn;
+
+use super::Letter;
+use crate::delivery::ports::Postbox;
+use crate::kafka::{Cluster, NewTopic, Producer};
+use crate::record::Record;
+
+/// A letter is the only copy that is sure to remain, so it is kept for good.
+pub fn letter_topic(name: &str) -> NewTopic<'_> {
+    NewTopic { name, properties: &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")] }
+}
+
+/// Writes one sink's letters.
+pub struct TopicPostbox {
+    cluster: Arc<Cluster>,
+    producer: Producer,
+    topic: String,
+    pipeline: String,
+    sink: String,
+    /// How the last try at creating the topic went. It is forgotten when a write fails.
+    creation: Mutex<Option<Result<(), Failure>>>,
+}
+
+impl TopicPostbox {
+    pub fn new(cluster: Arc<Cluster>, topic: &str, pipeline: &str, sink: &str) -> Self {
+        Self {
+            producer: Producer::new(&cluster),
+            cluster,
+            topic: topic.into(),
+            pipeline: pipeline.into(),
+            sink: sink.into(),
+            creation: Mutex::new(None),
+        }
+    }
+
+    /// Creates the topic if it is missing.
+    pub async fn ensure_topic(&self) -> Result<(), Failure> {
+        let mut creation = self.creation.lock().await;
+        match &*creation {
+            Some(result) => result.clone(),
+            None => creation.insert(self.cluster.ensure(&letter_topic(&self.topic), false).await.map(drop)).clone(),
+        }
+    }
+}
+
+#[async_trait]
+impl Postbox for TopicPostbox {
+    async fn post(&self, record: &Record, failure: &Failure, attempts: u32) -> Result<(), Failure> {
+        // Where we may not create the topic, the broker may still do so on the first write.
+        let created = self.ensure_topic().await;
+        let letter = Letter::new(record.clone(), (&self.pipeline, &self.sink), failure, attempts);
+        let sent =
+            self.producer.send(&self.topic, record.key.as_deref(), record.value.as_deref(), &letter.headers()).await;
+        let Err(unsent) = sent else { return Ok(()) };
+        self.creation.lock().await.take();
+        let why = created.err().unwrap_or(unsent);
+        Err(Failure { message: format!("a dead letter cannot be written: {}", why.message), ..why })
+    }
+}
+
+/// Shows `visit` every letter that the topic holds now, repeats included.
+pub async fn read_letters(
+    cluster: &Cluster,
+    group: &str,
+    topic: &str,
+    mut visit: impl FnMut(Letter),
+) -> Result<(), Failure> {
+    let extents = cluster.extents(&cluster.describe(vec![topic.to_owned()]).await?.partitions()).await?;
+    let open = |record: Record| {
+        let at = record.origin.clone();
+        match Letter::open(record) {
+            Ok(letter) => visit(letter),
+            Err(why) => warn!(%at, "passing over a record that is no dead letter of ours: {why}"),
+        }
+    };
+    cluster.scan(group, extents, open).await
+}

@@ -1,0 +1,155 @@
+//! A value as the converter wrote it, borrowed from the record and not yet given a type.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::error::DecodeError;
+
+/// Containers stay text until they are opened, so that only the schema decides how deep decoding goes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Datum<'a> {
+    Null,
+    Bool(bool),
+    /// As written, since a parsed number may be rounded.
+    Number(&'a str),
+    Text(Cow<'a, str>),
+    Object(&'a str),
+    List(&'a str),
+}
+
+impl<'a> Datum<'a> {
+    /// Checks that the text is one JSON value.
+    pub fn parse(json: &'a str) -> Result<Self, DecodeError> {
+        Self::from_json(serde_json::from_str(json).map_err(|error| DecodeError::not_json(&error))?)
+    }
+
+    pub fn from_json(raw: &'a RawValue) -> Result<Self, DecodeError> {
+        let json = raw.get();
+        Ok(match json.as_bytes().first() {
+            Some(b'n') => Self::Null,
+            Some(b't') => Self::Bool(true),
+            Some(b'f') => Self::Bool(false),
+            Some(b'{') => Self::Object(json),
+            Some(b'[') => Self::List(json),
+            Some(b'"') => Self::Text(match json.get(1..json.len() - 1) {
+                Some(plain) if !plain.contains('\\') => plain.into(),
+                _ => Cow::Owned(serde_json::from_str(json).map_err(|_| DecodeError::expected("valid Unicode"))?),
+            }),
+            _ => Self::Number(json),
+        })
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    pub fn bool(&self) -> Result<bool, DecodeError> {
+        match self {
+            Self::Bool(flag) => Ok(*flag),
+            _ => Err(DecodeError::expected("true or false")),
+        }
+    }
+
+    pub fn int<T: TryFrom<i64>>(&self) -> Result<T, DecodeError> {
+        let number = match self {
+            Self::Number(text) => text.parse::<i64>().ok(),
+            _ => None,
+        };
+        number.and_then(|number| T::try_from(number).ok()).ok_or_else(|| DecodeError::expected("an integer in range"))
+    }
+
+    pub fn text(&self) -> Result<&str, DecodeError> {
+        match self {
+            Self::Text(text) => Ok(text),
+            _ => Err(DecodeError::expected("a string")),
+        }
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>, DecodeError> {
+        self.text().ok().and_then(|text| STANDARD.decode(text).ok()).ok_or_else(|| DecodeError::expected("base64"))
+    }
+
+    pub fn fields(&self) -> Result<Fields<'a>, DecodeError> {
+        match self {
+            Self::Object(json) => Fields::parse(json),
+            _ => Err(DecodeError::expected("an object")),
+        }
+    }
+
+    pub fn items(&self) -> Result<Vec<Self>, DecodeError> {
+        let Self::List(json) = self else { return Err(DecodeError::expected("an array")) };
+        let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|error| DecodeError::not_json(&error))?;
+        items.into_iter().map(Self::from_json).collect()
+    }
+
+    /// A map's entries. The JSON converter writes an object if the keys are strings, and else a list of pairs.
+    pub fn entries(&self) -> Result<Vec<(Self, Self)>, DecodeError> {
+        if let Self::Object(_) = self {
+            return Ok(self.fields()?.0.into_iter().map(|(name, value)| (Self::Text(name), value)).collect());
+        }
+        let pair = |item: &Self| <[Self; 2]>::try_from(item.items()?).map_err(|_| DecodeError::expected("a pair"));
+        self.items()?.iter().map(|item| pair(item).map(Into::into)).collect()
+    }
+}
+
+/// An object's members, in the order written.
+#[derive(Debug, Default)]
+pub struct Fields<'a>(pub Vec<(Cow<'a, str>, Datum<'a>)>);
+
+impl<'a> Fields<'a> {
+    /// Checks that the text is one JSON object.
+    pub fn parse(json: &'a str) -> Result<Self, DecodeError> {
+        serde_json::from_str(json).map_err(|error| DecodeError::not_json(&error))
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Datum<'a>> {
+        self.0.iter().find(|(other, _)| other == name).map(|(_, value)| value)
+    }
+
+    /// The member of this name, or null.
+    pub fn get(&self, name: &str) -> &Datum<'a> {
+        self.find(name).unwrap_or(&Datum::Null)
+    }
+
+    /// Reads a member, naming it in the error.
+    pub fn read<'s, T>(
+        &'s self,
+        name: &str,
+        read: impl FnOnce(&'s Datum<'a>) -> Result<T, DecodeError>,
+    ) -> Result<T, DecodeError> {
+        read(self.get(name)).map_err(|error| error.within(name))
+    }
+}
+
+impl<'de> Deserialize<'de> for Fields<'de> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        struct Members;
+
+        impl<'de> Visitor<'de> for Members {
+            type Value = Fields<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+                let mut members = Vec::with_capacity(16);
+                while let Some((Name(name), raw)) = map.next_entry()? {
+                    members.push((name, Datum::from_json(raw).map_err(|_| serde::de::Error::custom("bad text"))?));
+                }
+                Ok(Fields(members))
+            }
+        }
+
+        input.deserialize_map(Members)
+    }
+}

@@ -1,0 +1,139 @@
+//! Reads a change event: `before`, `after`, `source` and `op`.
+
+use deltafan_core::{Change, Op, Row, Table, Value};
+
+use super::codec::Budget;
+use super::datum::{Datum, Fields};
+use super::error::DecodeError;
+use super::frame::Frame;
+use super::layout::RowLayout;
+use super::placeholder::Placeholder;
+use super::source::SourceBlock;
+use super::tables::{Tables, key_column};
+use super::{RUN_ID_HEADER, Settings, padding};
+use crate::record::Record;
+
+pub struct Envelopes {
+    placeholder: Placeholder,
+    tables: Tables,
+}
+
+impl Envelopes {
+    pub fn new(settings: &Settings) -> Self {
+        Self { placeholder: Placeholder::new(settings), tables: Tables::new(settings.binary_mode) }
+    }
+
+    pub fn read(
+        &mut self,
+        record: &Record,
+        (schema_id, layout): (u64, &RowLayout),
+        envelope: &Fields<'_>,
+        key: Option<Frame<'_>>,
+    ) -> Result<Change, DecodeError> {
+        let op = envelope.read("op", operation)?;
+        let block = SourceBlock(envelope.read("source", Datum::fields)?);
+        let (names, source) =
+            block.names().and_then(|names| Ok((names, block.source(op)?))).map_err(|e| e.within("source"))?;
+        let key = key.filter(|_| op != Op::Truncate);
+        let table = self.tables.get(names, (schema_id, layout), key.as_ref())?;
+
+        let mut rows =
+            Rows { layout, table: &table, placeholder: &self.placeholder, key: Vec::new(), budget: Budget::default() };
+        rows.read_key(key.as_ref()).map_err(|error| error.within("the key"))?;
+        let rekeyed = match op {
+            Op::Insert => record.headers.get("__debezium.oldkey").is_some(),
+            Op::Delete => record.headers.get("__debezium.newkey").is_some(),
+            _ => false,
+        };
+        let before = match op {
+            Op::Update | Op::Delete => envelope.read("before", |row| rows.before(row, op, block.is_postgres()))?,
+            _ => None,
+        };
+        let after = match op {
+            Op::Delete | Op::Truncate => None,
+            _ => {
+                // A plain insert has every value, so there the placeholder's text is the user's own data. Without
+                // Debezium's headers, though, an insert cannot be told from the second half of a key change.
+                let whole =
+                    op == Op::Snapshot || (op == Op::Insert && !rekeyed && record.headers.get(RUN_ID_HEADER).is_some());
+                Some(envelope.read("after", |row| rows.after(row, whole, before.as_ref()))?)
+            }
+        };
+        let key = rows.key;
+        Ok(Change { op, table, key, before, after, rekeyed, source, origin: record.origin.clone() })
+    }
+}
+
+fn operation(datum: &Datum<'_>) -> Result<Op, DecodeError> {
+    match datum.text()? {
+        "c" => Ok(Op::Insert),
+        "u" => Ok(Op::Update),
+        "d" => Ok(Op::Delete),
+        "r" => Ok(Op::Snapshot),
+        "t" => Ok(Op::Truncate),
+        _ => Err(DecodeError::expected("one of c, u, d, r and t")),
+    }
+}
+
+/// Reads the key and the rows of one record.
+struct Rows<'a> {
+    layout: &'a RowLayout,
+    table: &'a Table,
+    placeholder: &'a Placeholder,
+    key: Vec<Value>,
+    budget: Budget,
+}
+
+impl Rows<'_> {
+    fn read_key(&mut self, frame: Option<&Frame<'_>>) -> Result<(), DecodeError> {
+        for (name, datum) in frame.iter().flat_map(|frame| &frame.payload.0) {
+            self.key.push(key_column(name, self.layout, frame)?.decode(datum, &mut self.budget)?);
+        }
+        Ok(())
+    }
+
+    /// The old row, if it is a real one.
+    fn before(&mut self, row: &Datum<'_>, op: Op, may_be_padded: bool) -> Result<Option<Row>, DecodeError> {
+        if row.is_null() {
+            return Ok(None);
+        }
+        let members = self.layout.align(row)?;
+        let may_be_padded = may_be_padded && !self.key.is_empty();
+        if may_be_padded && op == Op::Delete && padding::is_padded(self.layout, &self.table.key, &members) {
+            return Ok(None);
+        }
+        let row = self.decode(&members, false);
+        if may_be_padded && op == Op::Update {
+            // Under REPLICA IDENTITY USING INDEX an update may log that index's columns, and even the key is padding.
+            let has_key = |row: &Row| self.table.key.iter().map(|&index| row.get(index)).eq(self.key.iter().map(Some));
+            return Ok(row.ok().filter(has_key));
+        }
+        row.map(Some)
+    }
+
+    fn after(&mut self, row: &Datum<'_>, whole: bool, before: Option<&Row>) -> Result<Row, DecodeError> {
+        let mut row = self.decode(&self.layout.align(row)?, whole)?;
+        for (value, old) in row.iter_mut().zip(before.into_iter().flatten()) {
+            if matches!(value, Value::Unchanged) {
+                value.clone_from(old);
+            }
+        }
+        Ok(row)
+    }
+
+    fn decode(&mut self, members: &Fields<'_>, whole: bool) -> Result<Row, DecodeError> {
+        let mut row = Vec::with_capacity(self.table.columns.len());
+        for (column, (_, datum)) in self.layout.columns.iter().zip(&members.0) {
+            let unchanged = !whole && self.placeholder.matches(&column.codec, datum);
+            row.push(if unchanged { Value::Unchanged } else { column.decode(datum, &mut self.budget)? });
+        }
+        // The key supplies its columns where the row lacks them.
+        row.resize(self.table.columns.len(), Value::Unchanged);
+        for (&index, value) in self.table.key.iter().zip(&self.key) {
+            if let Some(cell @ Value::Unchanged) = row.get_mut(index) {
+                cell.clone_from(value);
+            }
+        }
+        Ok(row)
+    }
+}

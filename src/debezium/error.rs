@@ -1,0 +1,47 @@
+//! Why a record cannot be decoded.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use deltafan_core::Failure;
+
+/// Names the place and the problem. It never quotes a value, because it is logged.
+#[derive(Clone, Debug)]
+pub struct DecodeError {
+    problem: Cow<'static, str>,
+    fix: Option<&'static str>,
+}
+
+impl DecodeError {
+    pub fn new(problem: impl Into<Cow<'static, str>>) -> Self {
+        Self { problem: problem.into(), fix: None }
+    }
+
+    pub fn expected(what: &str) -> Self {
+        Self::new(format!("expected {what}"))
+    }
+
+    /// serde_json's own text may quote the input, so only the place is kept.
+    pub fn not_json(error: &serde_json::Error) -> Self {
+        Self::new(format!("not valid JSON (line {}, column {})", error.line(), error.column()))
+    }
+
+    pub fn with_fix(self, fix: &'static str) -> Self {
+        Self { fix: Some(fix), ..self }
+    }
+
+    pub fn within(self, place: impl Display) -> Self {
+        Self { problem: format!("{place}: {}", self.problem).into(), ..self }
+    }
+
+    pub fn in_column(self, name: &str) -> Self {
+        self.within(format_args!("column {name:?}"))
+    }
+}
+
+impl From<DecodeError> for Failure {
+    fn from(error: DecodeError) -> Self {
+        Self::rejected("undecodable", format!("cannot decode the record: {}", error.problem))
+            .with_fix(error.fix.unwrap_or("check what writes to this topic, and with which converter"))
+    }
+}

@@ -1,0 +1,111 @@
+//! What the records of one schema are, and how their rows are read.
+
+use std::collections::HashMap;
+
+use deltafan_core::{Column, SourceType, Value};
+
+use super::Skip;
+use super::codec::{Budget, Codec};
+use super::datum::{Datum, Fields};
+use super::error::DecodeError;
+use super::schema::{Schema, Type};
+
+/// MySQL's limit. PostgreSQL's is 1,600.
+const MAX_COLUMNS: usize = 4096;
+
+pub enum Layout {
+    /// A change event, with rows of this layout as `before` and `after`.
+    Envelope(RowLayout),
+    /// One of Debezium's records that is not a change.
+    Notice(Skip),
+    /// A plain row, such as a key.
+    Row(RowLayout),
+    Other,
+}
+
+impl Layout {
+    pub fn of(schema: &Schema) -> Result<Self, DecodeError> {
+        let name = schema.name.as_deref().unwrap_or_default();
+        let own_name = name.strip_prefix("io.debezium.connector.").and_then(|name| name.rsplit('.').next());
+        let is_struct = |name| schema.member(name).filter(|member| member.r#type == Type::Struct);
+        Ok(match (own_name, is_struct("source"), is_struct("after")) {
+            (Some("Heartbeat"), ..) => Self::Notice(Skip::Heartbeat),
+            (Some("SchemaChangeValue"), ..) => Self::Notice(Skip::SchemaChange),
+            (Some("TransactionMetadataValue"), ..) => Self::Notice(Skip::Transaction),
+            (Some("MessageValue"), ..) => Self::Notice(Skip::LogicalMessage),
+            (_, Some(_), Some(row)) if schema.member("op").is_some() => Self::Envelope(RowLayout::of(row)?),
+            _ if schema.r#type == Type::Struct => Self::Row(RowLayout::of(schema)?),
+            _ => Self::Other,
+        })
+    }
+}
+
+pub struct RowLayout {
+    pub columns: Vec<ColumnLayout>,
+    index_by_name: HashMap<String, usize>,
+}
+
+pub struct ColumnLayout {
+    pub column: Column,
+    pub codec: Codec,
+    pub default: Option<Value>,
+}
+
+impl RowLayout {
+    fn of(schema: &Schema) -> Result<Self, DecodeError> {
+        if schema.fields.len() > MAX_COLUMNS {
+            return Err(DecodeError::new(format!("it has more columns than the limit of {MAX_COLUMNS}"))
+                .with_fix("leave columns out with the connector's column.exclude.list"));
+        }
+        let index_by_name: HashMap<_, _> = schema.fields.iter().map(|member| member.field.clone()).zip(0..).collect();
+        if index_by_name.len() < schema.fields.len() {
+            return Err(DecodeError::new("its schema names a column twice"));
+        }
+        let mut budget = Budget::default();
+        let column = |member: &Schema| ColumnLayout::of(member, &mut budget).map_err(|e| e.in_column(&member.field));
+        Ok(Self { columns: schema.fields.iter().map(column).collect::<Result<_, _>>()?, index_by_name })
+    }
+
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.index_by_name.get(name).copied()
+    }
+
+    /// A row's members, one for each column and in their order.
+    pub fn align<'a>(&self, row: &Datum<'a>) -> Result<Fields<'a>, DecodeError> {
+        let mut row = row.fields()?;
+        let names = || self.columns.iter().map(|layout| layout.column.name.as_str());
+        if !row.0.iter().map(|(name, _)| name).eq(names()) {
+            row.0.sort_by_cached_key(|(name, _)| self.index_of(name));
+            // Taking a missing member for NULL, or dropping an extra one, would be a guess.
+            if !row.0.iter().map(|(name, _)| name).eq(names()) {
+                return Err(DecodeError::new("its columns are not those of its schema"));
+            }
+        }
+        Ok(row)
+    }
+}
+
+impl ColumnLayout {
+    fn of(schema: &Schema, budget: &mut Budget) -> Result<Self, DecodeError> {
+        let codec = Codec::of(schema)?;
+        let source_type = schema.parameter("__debezium.source.column.type").map(|name| SourceType {
+            name,
+            length: schema.parameter("__debezium.source.column.length"),
+            scale: schema.parameter("__debezium.source.column.scale"),
+        });
+        let column = Column {
+            name: schema.field.clone(),
+            kind: codec.kind(),
+            nullable: schema.optional,
+            has_default: schema.default.is_some(),
+            source_type,
+        };
+        // For a default that is an expression Debezium makes one up, which need not be a valid value.
+        let default = schema.default.as_ref().and_then(|raw| codec.decode(&Datum::from_json(raw).ok()?, budget).ok());
+        Ok(Self { column, codec, default })
+    }
+
+    pub fn decode(&self, datum: &Datum<'_>, budget: &mut Budget) -> Result<Value, DecodeError> {
+        self.codec.decode(datum, budget).map_err(|error| error.in_column(&self.column.name))
+    }
+}

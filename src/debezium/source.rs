@@ -1,0 +1,67 @@
+//! The envelope's `source` block.
+
+use compact_str::{CompactString, ToCompactString};
+use deltafan_core::{Op, Position, Source, Timestamp};
+
+use super::datum::{Datum, Fields};
+use super::error::DecodeError;
+
+/// Which table a change belongs to.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub source: &'a str,
+    pub database: &'a str,
+    pub schema: &'a str,
+    pub table: &'a str,
+}
+
+pub struct SourceBlock<'a>(pub Fields<'a>);
+
+impl SourceBlock<'_> {
+    pub fn names(&self) -> Result<Names<'_>, DecodeError> {
+        let database = self.0.read("db", Datum::text)?;
+        Ok(Names {
+            source: self.0.read("name", Datum::text)?,
+            database,
+            schema: self.0.get("schema").text().unwrap_or(database),
+            table: self.0.read("table", Datum::text)?,
+        })
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        matches!(self.0.get("connector"), Datum::Text(name) if name == "postgresql")
+    }
+
+    pub fn source(&self, op: Op) -> Result<Source, DecodeError> {
+        let micros = self.0.get("ts_us").int();
+        let micros =
+            micros.or_else(|_| self.0.read("ts_ms", Datum::int).map(|millis: i64| millis.saturating_mul(1_000)))?;
+        Ok(Source {
+            committed_at: Timestamp::from_unix_micros(micros),
+            transaction_id: self.transaction_id(),
+            position: if self.is_postgres() { self.wal_position(op) } else { None },
+        })
+    }
+
+    fn transaction_id(&self) -> Option<CompactString> {
+        let id = self.0.get("txId");
+        id.int::<i64>().map(|number| number.to_compact_string()).or_else(|_| id.text().map(Into::into)).ok()
+    }
+
+    fn wal_position(&self, op: Op) -> Option<Position> {
+        let lsn = self.0.get("lsn").int().ok()?;
+        if op != Op::Snapshot {
+            return Some(Position::Wal { lsn, previous_commit: self.previous_commit() });
+        }
+        // An incremental snapshot runs beside the stream, and any LSN on its rows is that of some other change.
+        let incremental = matches!(self.0.get("snapshot"), Datum::Text(kind) if kind == "incremental");
+        (!incremental).then_some(Position::WalSnapshot { lsn })
+    }
+
+    /// `sequence` is a JSON array inside a string: `["123621496","123621640"]`, or `[null,"123621048"]`.
+    fn previous_commit(&self) -> Option<u64> {
+        let (previous, _): (Option<&str>, Option<&str>) =
+            serde_json::from_str(self.0.get("sequence").text().ok()?).ok()?;
+        previous.map_or(Some(0), |lsn| lsn.parse().ok())
+    }
+}

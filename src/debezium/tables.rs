@@ -1,0 +1,96 @@
+//! Gives all changes of one table shape the same [`Table`].
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use deltafan_core::{BinaryMode, Table, TableId};
+
+use super::error::DecodeError;
+use super::frame::Frame;
+use super::layout::{ColumnLayout, Layout, RowLayout};
+use super::source::Names;
+
+/// The most columns that are remembered, over all shapes. Past it the cache starts afresh, which costs only time.
+const MAX_CACHED_COLUMNS: usize = 100_000;
+
+pub struct Tables {
+    binary_mode: BinaryMode,
+    known: HashMap<Vec<u8>, Arc<Table>>,
+    cached_columns: usize,
+    /// Reused, so that finding a known table allocates nothing.
+    lookup: Vec<u8>,
+}
+
+impl Tables {
+    pub fn new(binary_mode: BinaryMode) -> Self {
+        Self { binary_mode, known: HashMap::new(), cached_columns: 0, lookup: Vec::new() }
+    }
+
+    /// The table of a row with this schema and this key. Key columns that the row lacks come after the row's own.
+    pub fn get(
+        &mut self,
+        names: Names<'_>,
+        (schema_id, row): (u64, &RowLayout),
+        key: Option<&Frame<'_>>,
+    ) -> Result<Arc<Table>, DecodeError> {
+        let key_names = || key.iter().flat_map(|key| &key.payload.0).map(|(name, _)| &**name);
+        let key_schema_id = key.and_then(|key| key.schema.as_ref()).map_or(0, |schema| schema.id);
+        self.lookup.clear();
+        self.lookup.extend_from_slice([schema_id, key_schema_id].map(u64::to_ne_bytes).as_flattened());
+        for name in [names.source, names.database, names.schema, names.table].into_iter().chain(key_names()) {
+            self.lookup.extend_from_slice(name.as_bytes());
+            self.lookup.push(0xff); // No UTF-8 text holds this byte.
+        }
+        if let Some(table) = self.known.get(&self.lookup) {
+            return Ok(table.clone());
+        }
+
+        let mut table = Table {
+            source_name: names.source.into(),
+            id: TableId { database: names.database.into(), schema: names.schema.into(), name: names.table.into() },
+            columns: row.columns.iter().map(|layout| layout.column.clone()).collect(),
+            key: Vec::new(),
+            binary_mode: self.binary_mode,
+        };
+        for name in key_names() {
+            let layout = key_column(name, row, key)?;
+            let index = table.index_of(name).unwrap_or_else(|| {
+                table.columns.push(layout.column.clone());
+                table.columns.len() - 1
+            });
+            if table.key.contains(&index) {
+                return Err(DecodeError::new("the key names a column twice"));
+            }
+            table.key.push(index);
+        }
+        Ok(self.remember(table))
+    }
+
+    fn remember(&mut self, table: Table) -> Arc<Table> {
+        if self.cached_columns > MAX_CACHED_COLUMNS {
+            self.known.clear();
+            self.cached_columns = 0;
+        }
+        self.cached_columns += table.columns.len() + 1;
+        let table = Arc::new(table);
+        self.known.insert(self.lookup.clone(), table.clone());
+        table
+    }
+}
+
+/// How a key's member is read. The key's own schema says so; without one, the row's column of that name does.
+pub fn key_column<'a>(
+    name: &str,
+    row: &'a RowLayout,
+    key: Option<&'a Frame<'_>>,
+) -> Result<&'a ColumnLayout, DecodeError> {
+    let own = key.and_then(|key| match &key.schema.as_ref()?.layout {
+        Layout::Row(layout) => Some(layout),
+        _ => None,
+    });
+    let layout = own.unwrap_or(row);
+    layout.index_of(name).and_then(|index| layout.columns.get(index)).ok_or_else(|| {
+        DecodeError::new("the key has a member that no schema describes")
+            .with_fix("set key.converter.schemas.enable=true")
+    })
+}

@@ -1,0 +1,28 @@
+//! One worker for each sink: it selects, batches, orders and retries changes, and tracks what is settled.
+//!
+//! A `worker` lives as long as the process. Each time the group gives it partitions it finds out where they stand
+//! (`opening`) and runs a `session`, which owns all that is in flight and is thrown away when the partitions go. The
+//! session reads records into a `window`, lets a schedule (`lanes` or `sequence`) choose what to write next, and
+//! lets `triage` decide what a failure means. Kafka is seen only through `ports`.
+
+mod intake;
+mod lanes;
+mod monitor;
+mod opening;
+mod policy;
+pub mod ports;
+mod progress;
+mod resend;
+mod schedule;
+mod selection;
+mod sequence;
+mod session;
+mod triage;
+mod window;
+mod worker;
+
+pub use self::intake::Intake;
+pub use self::monitor::{Monitor, State};
+pub use self::policy::{OnBadRecord, Policy, Retry, Start};
+pub use self::selection::Selection;
+pub use self::worker::Worker;

@@ -1,0 +1,140 @@
+//! Finds out where a sink stands in the partitions that it was given, and whether it can go on from there.
+
+use std::collections::BTreeMap;
+
+use deltafan_core::{Claim, Destination, Failure, Partition, ReplicaSink};
+use tracing::warn;
+
+use super::lanes::Lanes;
+use super::policy::Start;
+use super::ports::{Checkpoints, Extent, Topic, Topics};
+use super::progress::Progress;
+use super::schedule::Schedule;
+use super::sequence::Sequence;
+use super::worker::Worker;
+
+type Extents = BTreeMap<Partition, Extent>;
+
+pub struct Opening {
+    pub start: BTreeMap<Partition, Progress>,
+    pub schedule: Box<dyn Schedule>,
+}
+
+impl Worker {
+    /// Under `start = "latest"`, makes the topics' present ends the group's position, unless it has run before. It
+    /// comes before all else, so that a sink that is down at first still gets what happens from now on.
+    pub(super) async fn pin_start(&self, topics: &Topics) -> Result<(), Failure> {
+        let partitions = topics.partitions();
+        if self.policy.start == Start::Earliest
+            || partitions.is_empty()
+            || !self.group.committed(&partitions).await?.is_empty()
+        {
+            return Ok(());
+        }
+        let extents = self.log.extents(&partitions).await?;
+        let end =
+            |(partition, extent): (Partition, Extent)| (partition, Progress::at(extent.end, extent.topic).checkpoint());
+        // Offsets expire, and go with a deleted topic. A group that has read these topics before must not skip ahead.
+        if self.group.first_ids(&Topics::default()).await?.is_empty() {
+            self.group.commit(extents.into_iter().map(end).collect()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn open(&self, partitions: &[Partition]) -> Result<Opening, Failure> {
+        let extents = self.log.extents(partitions).await?;
+        let (stored, schedule): (_, Box<dyn Schedule>) = match &self.destination {
+            Destination::Stream(sink) => {
+                (self.open_stream(&extents).await?, Box::new(Lanes::new(sink.clone(), self.encoder)))
+            }
+            Destination::Replica(sink) => {
+                let claims = self.claim(sink.as_ref(), &extents).await?;
+                let stored =
+                    claims.iter().map(|(partition, claim)| (partition.clone(), claim.checkpoint.clone())).collect();
+                (stored, Box::new(Sequence::new(sink.clone(), claims.into_values().collect())))
+            }
+        };
+        // Another process may have moved the position past the ends that were read before it.
+        let extents = self.log.extents(partitions).await?;
+        let mut start = BTreeMap::new();
+        for (partition, extent) in extents {
+            let unknown = || Failure::blocked("internal", format!("the sink gave no position for {partition}"));
+            let progress = Progress::open(&partition, stored.get(&partition).ok_or_else(unknown)?, &extent.topic)?;
+            self.check_continuity(&partition, &progress, &extent)?;
+            start.insert(partition, Progress { topic: extent.topic, ..progress });
+        }
+        Ok(Opening { start, schedule })
+    }
+
+    async fn open_stream(&self, extents: &Extents) -> Result<Checkpoints, Failure> {
+        let mut stored = self.group.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
+        let topics = extents.iter().map(|(partition, extent)| (partition.topic.clone(), extent.topic.clone()));
+        let first_ids = self.group.first_ids(&Topics(topics.collect())).await?;
+        for (partition, extent) in extents {
+            stored.entry(partition.clone()).or_insert_with(|| {
+                let id = first_ids.get(&partition.topic).or(extent.topic.id.as_ref()).cloned();
+                Progress::at(extent.start, Topic { id, ..extent.topic }).checkpoint()
+            });
+        }
+        Ok(stored)
+    }
+
+    async fn claim(&self, sink: &dyn ReplicaSink, extents: &Extents) -> Result<BTreeMap<Partition, Claim>, Failure> {
+        let mut known = sink.checkpoints().await?;
+        if known.is_empty() && self.policy.start == Start::Latest {
+            let partitions = self.log.topics().borrow().partitions();
+            known = self.group.committed(&partitions).await?;
+            sink.seed(&known).await?;
+        }
+        for (partition, extent) in extents {
+            if extent.start.0 > 0 && !known.contains_key(partition) {
+                warn!(
+                    "{partition} begins at offset {}, and this replica has not read what came before; if the rows \
+                     that it lacks matter, have Debezium snapshot the table again",
+                    extent.start
+                );
+            }
+        }
+        let beginning = |(partition, extent): (&Partition, &Extent)| {
+            (partition.clone(), Progress::at(extent.start, extent.topic.clone()).checkpoint())
+        };
+        sink.claim(&extents.iter().map(beginning).collect()).await
+    }
+
+    fn check_continuity(&self, partition: &Partition, progress: &Progress, extent: &Extent) -> Result<(), Failure> {
+        let (at, Extent { start, end, topic }) = (progress.offset, extent);
+        let gap = |message: String| {
+            Err(Failure::blocked("gap", message).with_fix(format!(
+                "stop the sink and run `deltafan rewind --sink {} --to earliest` to go on with what is there; \
+                 have Debezium snapshot the table again to make up for what is gone",
+                self.name
+            )))
+        };
+        if progress.topic.id.as_ref().zip(topic.id.as_ref()).is_some_and(|(then, now)| then != now) {
+            return gap(format!(
+                "the topic of {partition} was deleted and made again, with whatever the sink had not read; \
+                 the new partition holds offsets {start} to {end}"
+            ));
+        }
+        if at < *start {
+            return gap(format!(
+                "offsets {at} to {} of {partition} were deleted before the sink read them",
+                start.0 - 1
+            ));
+        }
+        if at > *end {
+            return gap(format!(
+                "the sink is at offset {at} of {partition}, which holds only offsets {start} to {end}: the topic was \
+                 made again or has lost records"
+            ));
+        }
+        if partition.number == 0 && topic.partitions > progress.topic.partitions {
+            warn!(
+                "{} has grown from {} to {} partitions, which moves keys: a row's changes from before and after may \
+                 arrive out of order unless the sink was caught up; if it was not, have Debezium snapshot the table again",
+                partition.topic, progress.topic.partitions, topic.partitions
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! How far a partition has come, and the stored form of that.
+
+use deltafan_core::{Checkpoint, Failure, Offset, Partition};
+use serde::{Deserialize, Serialize};
+
+use super::ports::Topic;
+use super::resend::Mark;
+
+const VERSION: u32 = 1;
+/// As many as surely fit the 4,096 bytes of an offset commit's metadata.
+const MAX_MARKS: usize = 8;
+
+/// A partition's position, with what was known at that position and no later.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// The next record to read.
+    pub offset: Offset,
+    pub topic: Topic,
+    /// One for each source that writes to the partition, the most recent last.
+    pub marks: Vec<Mark>,
+}
+
+/// [`Checkpoint::state`].
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    deltafan: u32,
+    topic_id: Option<String>,
+    partitions: usize,
+    marks: Vec<Mark>,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    deltafan: u32,
+}
+
+impl Progress {
+    /// A position about which nothing more is known.
+    pub fn at(offset: Offset, topic: Topic) -> Self {
+        Self { offset, topic, marks: Vec::new() }
+    }
+
+    /// Reads a checkpoint. One that another program committed has only its offset, and belongs to `topic`.
+    pub fn open(partition: &Partition, checkpoint: &Checkpoint, topic: &Topic) -> Result<Self, Failure> {
+        let unreadable = |why: String, fix| {
+            Failure::blocked("stored_format", format!("the position stored for {partition} {why}")).with_fix(fix)
+        };
+        match serde_json::from_str(&checkpoint.state) {
+            Ok(Versioned { deltafan: VERSION }) => {}
+            Ok(Versioned { deltafan: other }) => {
+                return Err(unreadable(format!("has format {other}"), "run the newer deltafan that wrote it"));
+            }
+            Err(_) => return Ok(Self::at(checkpoint.offset, topic.clone())),
+        }
+        let stored: Stored = serde_json::from_str(&checkpoint.state)
+            .map_err(|_| unreadable("is damaged".into(), "set it anew with `deltafan rewind`"))?;
+        let topic = Topic { id: stored.topic_id, partitions: stored.partitions };
+        Ok(Self { offset: checkpoint.offset, topic, marks: stored.marks })
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        let Topic { id: topic_id, partitions } = self.topic.clone();
+        let stored = Stored { deltafan: VERSION, topic_id, partitions, marks: self.marks.clone() };
+        // Numbers and strings always serialize.
+        Checkpoint { offset: self.offset, state: serde_json::to_string(&stored).unwrap_or_default() }
+    }
+
+    /// Moves past a record, which may have changed a mark.
+    pub fn pass(&mut self, offset: Offset, mark: Option<Mark>) {
+        self.offset = offset.next();
+        if let Some(mark) = mark {
+            self.marks.retain(|other| other.source != mark.source);
+            if self.marks.len() >= MAX_MARKS {
+                self.marks.remove(0);
+            }
+            self.marks.push(mark);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT_1: &str = concat!(
+        r#"{"deltafan":1,"topic_id":"q1Sh-9_ISia_zwGINzRvyQ","partitions":3,"marks":[{"source":7,"#,
+        r#""place":{"order":[100,120],"transaction":569},"latest_commit":1583931065480000,"furthest":[0,120,0],"#,
+        r#""run":9,"rows":2,"first_row":5,"to_drop":1,"rewound":false}]}"#
+    );
+
+    fn open(state: &str) -> Result<Progress, Failure> {
+        let checkpoint = Checkpoint { offset: Offset(42), state: state.into() };
+        Progress::open(&Partition::new("t", 0), &checkpoint, &Topic { id: None, partitions: 1 })
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        assert_eq!(open(FORMAT_1).unwrap().checkpoint(), Checkpoint { offset: Offset(42), state: FORMAT_1.into() });
+    }
+
+    #[test]
+    fn another_programs_metadata_gives_just_the_offset() {
+        for state in ["", "host-7", r#"{"version":3}"#] {
+            assert_eq!(open(state).unwrap(), Progress::at(Offset(42), Topic { id: None, partitions: 1 }));
+        }
+    }
+
+    #[test]
+    fn a_newer_format_blocks() {
+        assert!(open(r#"{"deltafan":2}"#).unwrap_err().message.contains("has format 2"));
+    }
+
+    #[test]
+    fn the_state_fits_a_commit_however_many_sources_write() {
+        let widest = FORMAT_1
+            .replace(":[100,120]", &format!(":[{0},{0}]", u64::MAX))
+            .replace("[0,120,0]", &format!("[{0},{0},{0}]", u64::MAX));
+        let mut progress = open(&widest).unwrap();
+        let mut mark = progress.marks[0];
+        for source in 0..100 {
+            mark.source = u64::MAX - source;
+            progress.pass(Offset(50), Some(mark));
+        }
+        // The five counters and digests that are short here can add 20 digits each.
+        assert!(progress.checkpoint().state.len() + MAX_MARKS * 6 * 20 < 4096);
+    }
+}

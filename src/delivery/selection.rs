@@ -1,0 +1,22 @@
+//! Which changes a sink is to see.
+
+use deltafan_core::Change;
+
+use crate::pattern::Patterns;
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// All tables, unless given.
+    pub tables: Option<Patterns>,
+    pub exclude_tables: Patterns,
+}
+
+impl Selection {
+    pub fn wants(&self, change: &Change) -> bool {
+        if self.tables.is_none() && self.exclude_tables.is_empty() {
+            return true;
+        }
+        let name = change.table.id.to_string();
+        self.tables.as_ref().is_none_or(|tables| tables.matches(&name)) && !self.exclude_tables.matches(&name)
+    }
+}

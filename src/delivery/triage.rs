@@ -1,0 +1,296 @@
+//! What follows from a failure: a retry, a wait, a dead letter or a stop.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use deltafan_core::{Class, Failure, Timestamp, code};
+use tokio::time::Instant;
+use tracing::{debug, warn};
+
+use super::policy::{OnBadRecord, OnOutage, Policy};
+use super::window::{Arrival, Slot, Window};
+
+/// Counts a session's writes in the order in which they began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WriteNumber(u64);
+
+/// The dead letters written since the last success. It outlives a session, so that a rebalance does not reset it.
+#[derive(Debug, Default)]
+pub struct Streak {
+    letters: BTreeSet<Arrival>,
+    latest_success: Arrival,
+}
+
+pub struct Triage<'a> {
+    policy: &'a Policy,
+    streak: &'a mut Streak,
+    /// Every unsettled entry that has failed.
+    troubled: BTreeMap<Slot, Trouble>,
+    retries: BTreeSet<(Instant, Slot)>,
+    /// Entries that nothing may overtake: they need a dead letter or an operator.
+    stuck: BTreeSet<Slot>,
+    outage: Option<Outage>,
+    latest_write: WriteNumber,
+    latest_successful_write: WriteNumber,
+}
+
+struct Trouble {
+    failure: Failure,
+    next: Step,
+    /// The failures that count toward `max_attempts`.
+    attempts: u32,
+    /// All failures, for the backoff.
+    failures: u32,
+    first_write: WriteNumber,
+    /// Why the dead letter could not be written.
+    undeliverable: Option<Failure>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    NeedsLetter,
+    NeedsOperator,
+    /// A timer, a write or a letter is under way.
+    Underway,
+}
+
+/// While it lasts, one write at a time looks whether it is over.
+struct Outage {
+    failure: Failure,
+    failures: u32,
+    probe_at: Instant,
+    /// Writes up to this one began before the last failure was known, so their results are no news.
+    known_at: WriteNumber,
+}
+
+/// An entry whose dead letter is to be written.
+pub struct Letter {
+    pub slot: Slot,
+    pub failure: Failure,
+    pub attempts: u32,
+}
+
+impl<'a> Triage<'a> {
+    pub fn new(policy: &'a Policy, streak: &'a mut Streak) -> Self {
+        Self {
+            policy,
+            streak,
+            troubled: BTreeMap::new(),
+            retries: BTreeSet::new(),
+            stuck: BTreeSet::new(),
+            outage: None,
+            latest_write: WriteNumber::default(),
+            latest_successful_write: WriteNumber::default(),
+        }
+    }
+
+    pub fn begin_write(&mut self) -> WriteNumber {
+        self.latest_write.0 += 1;
+        self.latest_write
+    }
+
+    /// When the sink may next be tried, if it is away.
+    pub fn probe_at(&self) -> Option<Instant> {
+        self.outage.as_ref().map(|outage| outage.probe_at)
+    }
+
+    /// The latest arrival that may be written.
+    pub fn gate(&self) -> Arrival {
+        self.stuck.first().map_or(Arrival(u64::MAX), |slot| slot.arrival)
+    }
+
+    pub fn next_retry(&self) -> Option<Instant> {
+        self.retries.first().map(|(at, _)| *at)
+    }
+
+    /// The destination has answered, if only with a refusal.
+    pub fn answered(&mut self, write: WriteNumber) {
+        self.outage.take_if(|outage| write > outage.known_at);
+    }
+
+    pub fn delivered(&mut self, slot: Slot, write: WriteNumber) {
+        self.latest_successful_write = self.latest_successful_write.max(write);
+        if slot.arrival > self.streak.latest_success {
+            self.streak.latest_success = slot.arrival;
+            self.streak.letters.retain(|letter| *letter > slot.arrival);
+        }
+        if self.troubled.remove(&slot).is_some() && self.stuck.remove(&slot) {
+            // Whatever stopped this entry has probably stopped those behind it too.
+            let waiting: Vec<_> =
+                self.stuck.iter().copied().filter(|other| self.step(*other) == Step::NeedsOperator).collect();
+            for other in waiting {
+                self.stuck.remove(&other);
+                self.retry_at(other, Instant::now());
+            }
+        }
+    }
+
+    /// Gives their attempts back to entries that may have been waiting for a change as old as this one. It is how a
+    /// replica's conflict across partitions outlasts any lag between them.
+    pub fn applied_back_to(&mut self, committed_at: Timestamp, window: &Window) {
+        for (&slot, trouble) in &mut self.troubled {
+            let waited = window[slot].change.as_ref().is_some_and(|change| change.source.committed_at >= committed_at);
+            if waited && trouble.failure.class == Class::Transient && !self.stuck.contains(&slot) {
+                (trouble.attempts, trouble.failures) = (0, 0);
+            }
+        }
+    }
+
+    /// Whether a failure of a whole write is to be charged to each of its entries.
+    pub fn charges_entries(&self, failure: &Failure) -> bool {
+        failure.class != Class::Blocked && self.policy.retry.on_outage == OnOutage::DeadLetter
+    }
+
+    /// The sink as a whole cannot be written to.
+    pub fn unavailable(&mut self, failure: Failure, write: WriteNumber) {
+        let (now, retry) = (Instant::now(), &self.policy.retry);
+        match &mut self.outage {
+            Some(outage) if write <= outage.known_at => {
+                if failure.retry_after.is_some() {
+                    outage.probe_at = outage.probe_at.max(now + retry.delay(1, &failure));
+                }
+            }
+            outage => {
+                let failures = outage.as_ref().map_or(1, |outage| outage.failures.saturating_add(1));
+                let probe_at = now + retry.delay(failures, &failure);
+                *outage = Some(Outage { failure, failures, probe_at, known_at: self.latest_write });
+            }
+        }
+    }
+
+    /// One entry has failed, in a write or before any.
+    pub fn failed(&mut self, slot: Slot, mut failure: Failure, write: WriteNumber, window: &Window) {
+        let earlier = self.troubled.remove(&slot);
+        let (mut attempts, failures, first_write) =
+            earlier.map_or((0, 1, write), |old| (old.attempts, old.failures.saturating_add(1), old.first_write));
+        let others_succeed = self.outage.is_none() && self.latest_successful_write > first_write;
+        failure.class = match failure.class {
+            Class::Outage | Class::Timeout if self.charges_entries(&failure) => Class::Transient,
+            Class::Timeout if others_succeed => Class::Transient,
+            Class::Timeout => Class::Outage,
+            class => class,
+        };
+        if matches!(failure.class, Class::Transient | Class::Rejected) {
+            attempts = attempts.saturating_add(1);
+        }
+        let next = match failure.class {
+            Class::Blocked => Step::NeedsOperator,
+            Class::Rejected => Step::NeedsLetter,
+            Class::Transient if attempts >= self.policy.retry.max_attempts.get() => Step::NeedsLetter,
+            _ => Step::Underway,
+        };
+        if next == Step::Underway {
+            self.stuck.remove(&slot);
+            self.retries.insert((Instant::now() + self.policy.retry.delay(failures, &failure), slot));
+            let (at, code) = (window.origin(slot), failure.code);
+            match failure.class {
+                Class::Outage => self.unavailable(failure.clone(), write),
+                _ if failures == 1 => warn!(%at, code, "will retry: {}", failure.message),
+                _ => debug!(%at, code, attempts, "will retry: {}", failure.message),
+            }
+        } else {
+            self.stuck.insert(slot);
+        }
+        self.troubled.insert(slot, Trouble { failure, next, attempts, failures, first_write, undeliverable: None });
+    }
+
+    /// The next entry whose wait is over. One without a change cannot be written, and only needs its letter again.
+    pub fn due(&mut self, now: Instant, window: &Window) -> Option<Slot> {
+        while let Some(&(_, slot)) = self.retries.first().filter(|(at, _)| *at <= now) {
+            self.retries.pop_first();
+            match self.troubled.get_mut(&slot) {
+                Some(trouble) if trouble.undeliverable.is_some() || window[slot].change.is_none() => {
+                    trouble.next = Step::NeedsLetter;
+                }
+                _ => return Some(slot),
+            }
+        }
+        None
+    }
+
+    /// The next dead letter that may be written. They go in order, so that a stop falls on the right entry.
+    pub fn letter(&mut self) -> Option<Letter> {
+        let slot = *self.stuck.first()?;
+        let trouble = self.troubled.get_mut(&slot).filter(|trouble| trouble.next == Step::NeedsLetter)?;
+        let counts = trouble.failure.code != code::BEHIND_DEAD_LETTER && slot.arrival > self.streak.latest_success;
+        if self.policy.on_bad_record == OnBadRecord::Block || (counts && !self.streak.admit(slot.arrival, self.policy))
+        {
+            return None;
+        }
+        trouble.next = Step::Underway;
+        if trouble.undeliverable.is_none() {
+            self.stuck.remove(&slot);
+        }
+        Some(Letter { slot, failure: trouble.failure.clone(), attempts: trouble.attempts })
+    }
+
+    /// A dead letter is durable.
+    pub fn posted(&mut self, slot: Slot) {
+        self.troubled.remove(&slot);
+        self.stuck.remove(&slot);
+    }
+
+    pub fn not_posted(&mut self, slot: Slot, why: Failure) {
+        let Some(trouble) = self.troubled.get_mut(&slot) else { return };
+        trouble.failures = trouble.failures.saturating_add(1);
+        let at = Instant::now() + self.policy.retry.delay(trouble.failures, &why);
+        trouble.undeliverable = Some(why);
+        self.stuck.insert(slot);
+        self.retries.insert((at, slot));
+    }
+
+    /// Says why nothing flows, if something is in the way, and arranges to look again. It is for when no write and
+    /// no letter is under way, since the success of an earlier entry may yet clear the way.
+    pub fn obstacle(&mut self) -> Option<(Failure, Option<Slot>)> {
+        if let Some(outage) = &self.outage {
+            return Some((outage.failure.clone(), None));
+        }
+        let slot = *self.stuck.first()?;
+        let trouble = self.troubled.get(&slot)?;
+        let why = trouble.undeliverable.clone().unwrap_or_else(|| self.reason_to_stop(&trouble.failure));
+        if trouble.next != Step::Underway {
+            self.retry_at(slot, Instant::now() + self.policy.retry.delay(trouble.failures, &why));
+        }
+        Some((why, Some(slot)))
+    }
+
+    /// Whether neither an outage nor a stuck entry is in the way.
+    pub fn is_clear(&self) -> bool {
+        self.outage.is_none() && self.stuck.is_empty()
+    }
+
+    fn reason_to_stop(&self, failure: &Failure) -> Failure {
+        let cause = failure.fix.as_deref().unwrap_or("mend the cause");
+        match (failure.class, self.policy.on_bad_record) {
+            (Class::Blocked, _) => failure.clone(),
+            (_, OnBadRecord::Block) => Failure::blocked(failure.code, &failure.message)
+                .with_fix(format!("{cause}; or pass the record by setting on_bad_record = \"dead_letter\"")),
+            (_, OnBadRecord::DeadLetter) => Failure::blocked(
+                "too_many_dead_letters",
+                format!(
+                    "{} dead letters in a row, and the next fails too: {}",
+                    self.policy.max_in_a_row, failure.message
+                ),
+            )
+            .with_fix(format!("{cause}; or restart to allow as many again, or raise dead_letter.max_in_a_row")),
+        }
+    }
+
+    fn step(&self, slot: Slot) -> Step {
+        self.troubled.get(&slot).map_or(Step::Underway, |trouble| trouble.next)
+    }
+
+    fn retry_at(&mut self, slot: Slot, at: Instant) {
+        if let Some(trouble) = self.troubled.get_mut(&slot) {
+            trouble.next = Step::Underway;
+            self.retries.insert((at, slot));
+        }
+    }
+}
+
+impl Streak {
+    /// Counts a letter, unless it would be one too many.
+    fn admit(&mut self, letter: Arrival, policy: &Policy) -> bool {
+        self.letters.contains(&letter)
+            || (self.letters.len() < policy.max_in_a_row.get() && self.letters.insert(letter))
+    }
+}

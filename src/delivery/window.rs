@@ -1,0 +1,189 @@
+//! The records that are read but not yet passed, in each partition's order.
+//!
+//! A partition's position moves only when its oldest entry leaves, and only a settled entry can leave. That is the
+//! whole of the promise that nothing is lost.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use deltafan_core::{Change, Offset, Origin, Partition};
+
+use super::monitor::{Monitor, Outcome};
+use super::ports::Offsets;
+use super::progress::Progress;
+use super::resend::Mark;
+use crate::record::Record;
+
+/// Counts the entries in the order in which a worker read them, across partitions and sessions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arrival(pub u64);
+
+/// Names an entry until it leaves the window. Slots sort by arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub arrival: Arrival,
+    pub track: usize,
+    number: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// May be written when its turn comes.
+    Ready,
+    /// Being written, waiting for a retry or on its way to the dead-letter topic.
+    Pending,
+    Settled(Outcome),
+    /// Offsets that hold no record.
+    Hole,
+}
+
+pub struct Entry {
+    pub arrival: Arrival,
+    pub offset: Offset,
+    pub mark: Option<Mark>,
+    pub stage: Stage,
+    /// Kept until the entry is settled, in case it becomes a dead letter.
+    pub record: Option<Arc<Record>>,
+    pub change: Option<Arc<Change>>,
+    bytes: usize,
+}
+
+impl Entry {
+    pub fn is_settled(&self) -> bool {
+        matches!(self.stage, Stage::Settled(_) | Stage::Hole)
+    }
+}
+
+/// One partition's entries.
+pub struct Track {
+    pub partition: Partition,
+    /// As of the newest entry.
+    pub read: Progress,
+    /// As of the last entry that left.
+    pub passed: Progress,
+    entries: VecDeque<Entry>,
+    departed: usize,
+}
+
+pub struct Window {
+    tracks: Vec<Track>,
+    track_by_partition: HashMap<Partition, usize>,
+    newest: Arrival,
+    bytes: usize,
+    monitor: Arc<Monitor>,
+}
+
+impl Window {
+    /// An empty window whose entries will all arrive after `newest`.
+    pub fn new(start: BTreeMap<Partition, Progress>, newest: Arrival, monitor: Arc<Monitor>) -> Self {
+        let track_by_partition = start.keys().cloned().zip(0..).collect();
+        let track = |(partition, passed): (Partition, Progress)| Track {
+            partition,
+            read: passed.clone(),
+            passed,
+            entries: VecDeque::new(),
+            departed: 0,
+        };
+        Self { tracks: start.into_iter().map(track).collect(), track_by_partition, newest, bytes: 0, monitor }
+    }
+
+    pub fn tracks(&self) -> &[Track] {
+        &self.tracks
+    }
+
+    /// The track that has yet to read this offset.
+    pub fn track_awaiting(&self, partition: &Partition, offset: Offset) -> Option<usize> {
+        self.track_by_partition.get(partition).copied().filter(|&track| self.tracks[track].read.offset <= offset)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn newest(&self) -> Arrival {
+        self.newest
+    }
+
+    /// The first offset of each partition that is not passed.
+    pub fn offsets(&self) -> Offsets {
+        self.tracks.iter().map(|track| (track.partition.clone(), track.passed.offset)).collect()
+    }
+
+    pub fn origin(&self, slot: Slot) -> Origin {
+        self.tracks[slot.track].partition.at(self[slot].offset)
+    }
+
+    /// A track's entry, counting from its oldest.
+    pub fn nth(&self, track: usize, index: usize) -> Option<(Slot, &Entry)> {
+        let Track { entries, departed, .. } = &self.tracks[track];
+        let entry = entries.get(index)?;
+        Some((Slot { arrival: entry.arrival, track, number: departed + index }, entry))
+    }
+
+    /// The oldest entry of each track that has one.
+    pub fn fronts(&self) -> impl Iterator<Item = (Slot, &Entry)> {
+        (0..self.tracks.len()).filter_map(|track| self.nth(track, 0))
+    }
+
+    /// Adds an entry that needs nothing more than to be passed.
+    pub fn push_settled(&mut self, track: usize, offset: Offset, mark: Option<Mark>, stage: Stage) -> Slot {
+        self.newest.0 += 1;
+        let (arrival, bytes) = (self.newest, size_of::<Entry>());
+        self.bytes += bytes;
+        let Track { entries, departed, read, .. } = &mut self.tracks[track];
+        read.pass(offset, mark);
+        entries.push_back(Entry { arrival, offset, mark, stage, record: None, change: None, bytes });
+        Slot { arrival, track, number: *departed + entries.len() - 1 }
+    }
+
+    /// Adds a record to be delivered or, if it has no change, to be dead-lettered.
+    pub fn push(&mut self, track: usize, record: Record, mark: Option<Mark>, change: Option<Change>) -> Slot {
+        let stage = if change.is_some() { Stage::Ready } else { Stage::Pending };
+        let slot = self.push_settled(track, record.origin.offset, mark, stage);
+        let bytes = size_of::<Record>() + record.size() + change.as_ref().map_or(0, Change::size);
+        self.bytes += bytes;
+        let entry = &mut self[slot];
+        entry.bytes += bytes;
+        entry.record = Some(Arc::new(record));
+        entry.change = change.map(Arc::new);
+        slot
+    }
+
+    /// Frees a settled entry's data, which leaves room for others while an older entry holds the position back.
+    pub fn release(&mut self, slot: Slot) {
+        let entry = &mut self[slot];
+        (entry.record, entry.change) = (None, None);
+        self.bytes -= std::mem::replace(&mut entry.bytes, size_of::<Entry>()) - size_of::<Entry>();
+    }
+
+    /// Moves a track's position past up to `most` entries, stopping at the first that is not settled.
+    pub fn pass(&mut self, track: usize, most: usize) {
+        let track = &mut self.tracks[track];
+        for _ in 0..most {
+            let Some(entry) = track.entries.pop_front_if(|entry| entry.is_settled()) else { break };
+            track.departed += 1;
+            track.passed.pass(entry.offset, entry.mark);
+            self.bytes -= entry.bytes;
+            if let Stage::Settled(outcome) = entry.stage {
+                self.monitor.count(outcome);
+            }
+        }
+    }
+}
+
+impl Index<Slot> for Window {
+    type Output = Entry;
+
+    fn index(&self, slot: Slot) -> &Entry {
+        let track = &self.tracks[slot.track];
+        &track.entries[slot.number - track.departed]
+    }
+}
+
+impl IndexMut<Slot> for Window {
+    fn index_mut(&mut self, slot: Slot) -> &mut Entry {
+        let track = &mut self.tracks[slot.track];
+        &mut track.entries[slot.number - track.departed]
+    }
+}

@@ -1,0 +1,118 @@
+//! What all of rdkafka's clients need: a context that keeps their complaints, and distance from the async threads.
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use deltafan_core::{Class, Failure, Offset, Partition};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientContext, TopicPartitionList};
+use tracing::debug;
+
+use super::failure::{classify, from_error};
+
+/// For one request to the cluster.
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// librdkafka reports a failed login or handshake on the side, and lets the request itself time out.
+#[derive(Default)]
+pub struct Complaints(Mutex<Option<(RDKafkaErrorCode, String)>>);
+
+impl Complaints {
+    /// The failure of a request, explained by the latest complaint if it has no better reason itself.
+    pub fn explain(&self, error: &KafkaError, doing: &str) -> Failure {
+        let failure = from_error(error, doing);
+        match &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some((code, reason)) if failure.code == "kafka_unavailable" => classify(*code, doing, Some(reason)),
+            _ => failure,
+        }
+    }
+
+    pub fn forget(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
+
+impl ClientContext for Complaints {
+    fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
+        debug!(facility, "librdkafka: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        debug!("librdkafka: {reason}");
+        let Some(code) = error.rdkafka_error_code().filter(|code| *code != RDKafkaErrorCode::AllBrokersDown) else {
+            return;
+        };
+        let blocks = |code| classify(code, "", None).class == Class::Blocked;
+        let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // A refused login is followed by a disconnect, which explains less.
+        if blocks(code) || !latest.as_ref().is_some_and(|(earlier, _)| blocks(*earlier)) {
+            // The duration would make the same complaint look new each time.
+            *latest = Some((code, reason.split(" (after ").next().unwrap_or(reason).to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Complaints {}
+
+/// A shared client that is dropped on a thread of its own, since closing one waits for the brokers.
+pub struct Handle<T: Send + Sync + 'static> {
+    client: Arc<T>,
+    /// Its drop lets the keeper go on.
+    _alive: std::sync::mpsc::Sender<()>,
+}
+
+impl<T: Send + Sync + 'static> Handle<T> {
+    pub fn new(client: T) -> Self {
+        let client = Arc::new(client);
+        let (alive, dropped) = std::sync::mpsc::channel::<()>();
+        let kept = client.clone();
+        std::thread::spawn(move || {
+            dropped.iter().for_each(drop);
+            drop(kept);
+        });
+        Self { client, _alive: alive }
+    }
+
+    pub fn share(&self) -> Arc<T> {
+        self.client.clone()
+    }
+
+    /// Makes one of librdkafka's blocking calls.
+    pub async fn call<R: Send + 'static>(
+        &self,
+        call: impl FnOnce(&T) -> Result<R, Failure> + Send + 'static,
+    ) -> Result<R, Failure> {
+        let client = self.share();
+        let result = tokio::task::spawn_blocking(move || call(&client)).await;
+        result.unwrap_or_else(|_| Err(Failure::blocked("internal", "a call to Kafka panicked")))
+    }
+}
+
+impl<T: Send + Sync + 'static> Deref for Handle<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.client
+    }
+}
+
+pub fn list_of<'a>(
+    partitions: impl IntoIterator<Item = (&'a Partition, rdkafka::Offset)>,
+) -> Result<TopicPartitionList, KafkaError> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in partitions {
+        list.add_partition(&partition.topic, partition.number).set_offset(offset)?;
+    }
+    Ok(list)
+}
+
+/// The list's partitions that have a real offset.
+pub fn offsets_of(list: &TopicPartitionList) -> impl Iterator<Item = (Partition, Offset)> {
+    list.elements().into_iter().filter_map(|element| match element.offset() {
+        rdkafka::Offset::Offset(offset) => Some((Partition::new(element.topic(), element.partition()), Offset(offset))),
+        _ => None,
+    })
+}

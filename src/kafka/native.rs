@@ -1,0 +1,116 @@
+//! The two things that librdkafka can do and the `rdkafka` crate cannot. It is the project's only unsafe code.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString};
+use std::ptr::{null, null_mut};
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::bindings as c;
+use rdkafka::client::Client;
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::BorrowedMessage;
+use rdkafka::types::{RDKafkaAdminOp, RDKafkaRespErr};
+
+use crate::delivery::ports::Topic;
+use crate::record::Headers;
+
+const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+/// Copies a message's headers. The crate's own accessor panics on a name that is not UTF-8.
+pub fn headers(message: &BorrowedMessage<'_>) -> Headers {
+    let (mut headers, mut native) = (Headers::default(), null_mut());
+    // SAFETY: the borrow keeps the message alive, and with it the headers that it owns. librdkafka gives each name
+    // as a C string, and each value as null or as `size` readable bytes.
+    unsafe {
+        if c::rd_kafka_message_headers(message.ptr(), &mut native) != NO_ERROR {
+            return headers;
+        }
+        for index in 0.. {
+            let (mut name, mut value, mut size) = (null(), null(), 0);
+            if c::rd_kafka_header_get_all(native, index, &mut name, &mut value, &mut size) != NO_ERROR {
+                break;
+            }
+            let value = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
+            headers.push(CStr::from_ptr(name).to_bytes(), value);
+        }
+    }
+    headers
+}
+
+/// A topic's name, and what the cluster says of it.
+pub type Description = (String, Result<Topic, RDKafkaErrorCode>);
+
+/// Describes topics with their ids, which the crate's metadata leaves out.
+pub fn describe_topics<C: ClientContext>(
+    client: &Client<C>,
+    names: &[String],
+    timeout: Duration,
+) -> Result<Vec<Description>, RDKafkaErrorCode> {
+    let names: Vec<_> = names.iter().filter_map(|name| CString::new(name.as_str()).ok()).collect();
+    let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+    let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
+    let client = client.native_ptr();
+    // SAFETY: the client and the names outlive the block. Each object is made by librdkafka, checked by `Owned` not
+    // to be null, and freed once by its own destructor. The descriptions belong to the event and are copied before
+    // that is freed. A queue may be freed while a request is still out.
+    unsafe {
+        let queue = Owned::new(c::rd_kafka_queue_new(client), c::rd_kafka_queue_destroy)?;
+        let topics = c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+        let topics = Owned::new(topics, c::rd_kafka_TopicCollection_destroy)?;
+        let options = c::rd_kafka_AdminOptions_new(client, RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+        let options = Owned::new(options, c::rd_kafka_AdminOptions_destroy)?;
+        c::rd_kafka_AdminOptions_set_request_timeout(options.0, millis, null_mut(), 0);
+        c::rd_kafka_DescribeTopics(client, topics.0, options.0, queue.0);
+
+        let event = Owned::new(c::rd_kafka_queue_poll(queue.0, millis.saturating_mul(2)), c::rd_kafka_event_destroy)?;
+        let (error, result) = (c::rd_kafka_event_error(event.0), c::rd_kafka_event_DescribeTopics_result(event.0));
+        if error != NO_ERROR || result.is_null() {
+            return Err(error.into());
+        }
+        let mut count = 0;
+        let descriptions = c::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+        Ok((0..count).map(|index| copy_description(*descriptions.add(index))).collect())
+    }
+}
+
+/// # Safety
+///
+/// The description must belong to an event that is still alive.
+unsafe fn copy_description(description: *const c::rd_kafka_TopicDescription_t) -> Description {
+    // SAFETY: the accessors return data that the description owns, and the two that may be null are checked.
+    unsafe {
+        let name = CStr::from_ptr(c::rd_kafka_TopicDescription_name(description)).to_string_lossy().into_owned();
+        let error = c::rd_kafka_TopicDescription_error(description);
+        if !error.is_null() && c::rd_kafka_error_code(error) != NO_ERROR {
+            return (name, Err(c::rd_kafka_error_code(error).into()));
+        }
+        let mut partitions = 0;
+        c::rd_kafka_TopicDescription_partitions(description, &mut partitions);
+        let id = c::rd_kafka_TopicDescription_topic_id(description);
+        let halves = (!id.is_null())
+            .then(|| (c::rd_kafka_Uuid_most_significant_bits(id), c::rd_kafka_Uuid_least_significant_bits(id)));
+        let id = halves.filter(|halves| *halves != (0, 0)).map(|(high, low)| format!("{high:016x}{low:016x}"));
+        (name, Ok(Topic { id, partitions }))
+    }
+}
+
+/// A pointer that is not null, and its destructor.
+struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+
+impl<T> Owned<T> {
+    /// # Safety
+    ///
+    /// The pointer must be null, or be one that `destroy` may free and that nothing else frees.
+    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Result<Self, RDKafkaErrorCode> {
+        // Only a poll that timed out gives null.
+        if pointer.is_null() { Err(RDKafkaErrorCode::OperationTimedOut) } else { Ok(Self(pointer, destroy)) }
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: promised by the caller of `new`.
+        unsafe { (self.1)(self.0) }
+    }
+}

@@ -1,0 +1,81 @@
+//! Structured logs on standard error.
+
+use std::fmt::{self, Write};
+use std::io::IsTerminal;
+
+use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::prelude::*;
+
+/// `[log]`.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    format: Format,
+    level: Level,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Level {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+/// Only our own events are logged: those of the clients' libraries may quote statements, URLs and rows.
+pub fn start(settings: Settings) {
+    let level = match settings.level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+    };
+    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let layer = match settings.format {
+        Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
+        Format::Text => {
+            let fields = debug_fn(|out, field, value| match field.name() {
+                "message" => write!(out, "{}", Printable(format_args!("{value:?}"))),
+                name => write!(out, "{name}={}", Printable(format_args!("{value:?}"))),
+            });
+            layer.with_ansi(std::io::stderr().is_terminal()).fmt_fields(fields.delimited(" ")).boxed()
+        }
+    };
+    // A program that embeds us may have a subscriber of its own.
+    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("deltafan", level)).try_init().ok();
+}
+
+/// Shows control characters as escapes, so that text from a record cannot steer a terminal or forge a line.
+pub struct Printable<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        let text = self.0.to_string();
+        text.chars().try_for_each(|c| if is_unsafe(c) { write!(f, "{}", c.escape_default()) } else { f.write_char(c) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_shown_and_not_obeyed() {
+        assert_eq!(Printable("Größe\u{1b}[2J\nINFO").to_string(), "Größe\\u{1b}[2J\\nINFO");
+    }
+}

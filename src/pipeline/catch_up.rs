@@ -1,0 +1,70 @@
+//! `--until-caught-up`: ending once all is settled that the topics held at the start.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use deltafan_core::{Failure, Offset, Partition};
+
+use super::{Crew, Ending, Pipeline};
+use crate::delivery::State;
+use crate::delivery::ports::{Offsets, Topics};
+use crate::kafka::Cluster;
+
+const LOOK: Duration = Duration::from_millis(50);
+
+/// The partitions' ends when Kafka was first reached.
+#[derive(Default)]
+pub struct Goal(OnceLock<Offsets>);
+
+impl Goal {
+    pub(super) async fn set(&self, cluster: &Cluster, topics: &Topics) -> Result<(), Failure> {
+        let extents = cluster.extents(&topics.partitions()).await?;
+        self.0.get_or_init(|| extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect());
+        Ok(())
+    }
+}
+
+impl Pipeline {
+    /// Never ends without a goal. A blocked sink ends it only when no other is still making its way.
+    pub(super) async fn catch_up(&self, crews: &[Crew]) -> Ending {
+        let Some(ends) = self.goal.as_ref().and_then(|goal| goal.0.get()) else { return std::future::pending().await };
+        let mut behind: Vec<_> = crews.iter().collect();
+        loop {
+            tokio::time::sleep(LOOK).await;
+            for crew in std::mem::take(&mut behind) {
+                if !crew.has_reached(ends).await {
+                    behind.push(crew);
+                }
+            }
+            let states: Vec<_> = behind.iter().map(|crew| crew.worker.monitor.watch().borrow().state).collect();
+            if states.is_empty() {
+                return Ending::CaughtUp;
+            }
+            if states.contains(&State::Blocked)
+                && states.iter().all(|state| matches!(state, State::Blocked | State::Waiting))
+            {
+                return Ending::Blocked;
+            }
+        }
+    }
+}
+
+impl Crew {
+    /// Our own partitions are judged by the worker, since a restored replica may be behind its group's offsets.
+    /// Those of other processes are judged by what they have committed.
+    async fn has_reached(&self, ends: &Offsets) -> bool {
+        let Some(settled) = self.worker.monitor.watch().borrow().settled.clone() else { return false };
+        let topics = self.worker.log.topics().borrow().clone();
+        let still_there = ends.iter().filter(|(partition, _)| topics.0.contains_key(&partition.topic));
+        let (ours, theirs): (Vec<(&Partition, &Offset)>, Vec<_>) =
+            still_there.partition(|(partition, _)| settled.contains_key(partition));
+        if ours.iter().any(|(partition, end)| settled.get(partition) < Some(end)) {
+            return false;
+        }
+        let partitions: Vec<_> = theirs.iter().map(|(partition, _)| (*partition).clone()).collect();
+        let Ok(committed) = self.group.member.committed(&partitions).await else { return false };
+        theirs
+            .iter()
+            .all(|(partition, end)| committed.get(partition).is_some_and(|checkpoint| checkpoint.offset >= **end))
+    }
+}
