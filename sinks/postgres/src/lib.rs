@@ -1,1 +1,24 @@
 //! The PostgreSQL replica sink of deltafan.
+//!
+//! A batch takes one transaction. `schema` maps each shape of a source table onto its target, and alters the target
+//! if need be. `render` turns values into text that the target's columns hold exactly. `write` folds the changes per
+//! key and writes them set-wise. `ledger` keeps the checkpoints and the notes of dead letters beside the rows.
+//!
+//! This crate is a part of `deltafan`. Only what that crate re-exports is a stable interface.
+
+mod check;
+mod classify;
+mod code;
+mod config;
+mod connection;
+mod ledger;
+mod names;
+mod render;
+mod replica;
+mod schema;
+mod sink;
+mod warnings;
+mod write;
+
+pub use config::{Config, Deletes, SchemaChanges, TargetTable, Truncates};
+pub use sink::PostgresSink;

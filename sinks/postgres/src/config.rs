@@ -1,0 +1,155 @@
+//! The settings of a `type = "postgres"` sink.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use deltafan_core::{Secret, Template, Tls};
+use serde::Deserialize;
+
+/// The settings of a PostgreSQL sink.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// The replica, as `postgres://user:password@host:port/database`.
+    pub url: Secret,
+    /// A private CA and a client certificate.
+    #[serde(default)]
+    pub tls: Tls,
+    /// Where a source table's rows go.
+    #[serde(default)]
+    pub target_table: TargetTable,
+    /// Exceptions to `target_table`, by the source's `schema.table`.
+    #[serde(default)]
+    pub rename: BTreeMap<String, TargetTable>,
+    /// Whether schemas, tables and columns get lower-case names, as PostgreSQL gives to unquoted ones.
+    #[serde(default)]
+    pub fold_case: bool,
+    /// Whether several source tables may write to one table.
+    #[serde(default)]
+    pub merge_tables: bool,
+    /// What happens when a target lacks something that the source has.
+    #[serde(default)]
+    pub schema_changes: SchemaChanges,
+    /// What a truncate does.
+    #[serde(default)]
+    pub truncates: Truncates,
+    /// What a delete does.
+    #[serde(default)]
+    pub deletes: Deletes,
+    /// The column in which a soft delete stores the source's commit time.
+    #[serde(default = "default_soft_delete_column")]
+    pub soft_delete_column: String,
+    /// Whether NUL characters, which PostgreSQL cannot store, are removed from text instead of refused.
+    #[serde(default)]
+    pub strip_nul: bool,
+    /// The most records in one transaction.
+    #[serde(default = "default_batch_size")]
+    pub batch_size: NonZeroUsize,
+    /// How long connecting may take.
+    #[serde(default = "seconds::<10>", with = "humantime_serde")]
+    pub connect_timeout: Duration,
+    /// How long a statement may take, and how long the server lets a transaction stand idle.
+    #[serde(default = "seconds::<30>", with = "humantime_serde")]
+    pub statement_timeout: Duration,
+    /// How long a write waits for a lock.
+    #[serde(default = "seconds::<5>", with = "humantime_serde")]
+    pub lock_timeout: Duration,
+    /// How long altering a table may take. Widening an integer rewrites the whole table.
+    #[serde(default = "seconds::<900>", with = "humantime_serde")]
+    pub schema_change_timeout: Duration,
+    /// How long the values that a key change's delete removed are kept for its insert.
+    #[serde(default = "seconds::<604_800>", with = "humantime_serde")]
+    pub key_change_retention: Duration,
+}
+
+fn default_soft_delete_column() -> String {
+    "deleted_at".to_owned()
+}
+
+fn default_batch_size() -> NonZeroUsize {
+    const { NonZeroUsize::new(5_000).unwrap() }
+}
+
+fn seconds<const N: u64>() -> Duration {
+    Duration::from_secs(N)
+}
+
+/// What happens when a target lacks something that the source has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SchemaChanges {
+    /// Create schemas and tables, add columns, widen types and relax NOT NULL.
+    #[default]
+    Evolve,
+    /// Change nothing, and block with the statements to run.
+    Block,
+}
+
+/// What a truncate does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Truncates {
+    /// Empty the table.
+    #[default]
+    Apply,
+    /// Nothing.
+    Ignore,
+}
+
+/// What a delete does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Deletes {
+    /// Remove the row.
+    #[default]
+    Apply,
+    /// Keep the row, with the time of its deletion.
+    Soft,
+    /// Nothing.
+    Ignore,
+}
+
+/// A template for `schema.table`. Its halves are filled in apart, so a dot in a source's name stays in that name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TargetTable {
+    /// `None` keeps the source's names.
+    pub(crate) schema_and_table: Option<(Template, Template)>,
+}
+
+impl TryFrom<String> for TargetTable {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.contains("{op}") {
+            return Err("a table's name cannot depend on {op}".to_owned());
+        }
+        let (schema, table) = text.split_once('.').unwrap_or(("public", &text));
+        if schema.is_empty() || table.is_empty() || table.contains('.') {
+            return Err("write it as schema.table, such as \"{schema}.{table}\"".to_owned());
+        }
+        Ok(Self { schema_and_table: Some((schema.to_owned().try_into()?, table.to_owned().try_into()?)) })
+    }
+}
+
+#[cfg(test)]
+impl Config {
+    /// The defaults, with the keys of a JSON object on top.
+    pub(crate) fn with(mut settings: serde_json::Value) -> Self {
+        settings.as_object_mut().unwrap().entry("url").or_insert("postgres://localhost/replica".into());
+        serde_json::from_value(settings).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_malformed_target_is_refused() {
+        for text in ["", ".t", "s.", "a.b.c", "{schema}.{tabel}", "{schema}.{table}_{op}"] {
+            assert!(TargetTable::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Where the replica is, and how far it is trusted.
+
+use std::net::IpAddr;
+
+use deltafan_core::{Failure, Secret, Tls};
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use sqlx::{ConnectOptions, PgConnection};
+use url::Url;
+
+use crate::classify::classify;
+use crate::code;
+use crate::warnings::Warnings;
+
+/// The driver would log any other parameter with its value, and then ignore it.
+const PARAMETERS: [&str; 12] = [
+    "application_name",
+    "dbname",
+    "host",
+    "hostaddr",
+    "options",
+    "password",
+    "port",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslrootcert",
+    "user",
+];
+
+/// A checked URL. It has no `Debug`, as the URL may hold a password.
+pub struct Endpoint {
+    url: Url,
+    tls: Tls,
+    security: Security,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Security {
+    Mode(PgSslMode),
+    /// Nothing was asked for: a server that offers TLS is verified, and one that does not is warned of.
+    VerifyIfOffered,
+}
+
+impl Endpoint {
+    pub fn new(url: &Secret, tls: &Tls) -> Result<Self, Failure> {
+        let url = Url::parse(url.expose()).map_err(|_| malformed())?;
+        if !matches!(url.scheme(), "postgres" | "postgresql") || url.cannot_be_a_base() || url.fragment().is_some() {
+            return Err(malformed());
+        }
+        if url.query_pairs().any(|(key, _)| !PARAMETERS.contains(&&*key)) {
+            return Err(Failure::blocked(code::CONFIG, "the url has a parameter that is not supported")
+                .with_fix(format!("use only {}", PARAMETERS.join(", "))));
+        }
+        let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
+        let has = |name: &str| url.query_pairs().any(|(key, _)| key == name);
+        let has_certificates = *tls != Tls::default() || has("sslrootcert") || has("sslcert");
+        let security = match options.get_ssl_mode() {
+            PgSslMode::Disable if has_certificates => {
+                return Err(Failure::blocked(code::CONFIG, "certificates are set, but the url says sslmode=disable")
+                    .with_fix("remove one or the other"));
+            }
+            mode @ PgSslMode::VerifyCa => Security::Mode(mode),
+            // The driver would verify nothing under `require`.
+            PgSslMode::Require => Security::Mode(PgSslMode::VerifyFull),
+            _ if has_certificates => Security::Mode(PgSslMode::VerifyFull),
+            PgSslMode::Prefer if !has("sslmode") && (has("hostaddr") || !is_local(&options)) => {
+                Security::VerifyIfOffered
+            }
+            mode => Security::Mode(mode),
+        };
+        Ok(Self { url, tls: tls.clone(), security })
+    }
+
+    pub async fn connect(&self, warnings: &Warnings) -> Result<PgConnection, Failure> {
+        let options = self.options()?;
+        let connected = match self.security {
+            Security::Mode(mode) => options.ssl_mode(mode).connect().await,
+            Security::VerifyIfOffered => match options.clone().ssl_mode(PgSslMode::VerifyFull).connect().await {
+                Err(sqlx::Error::Tls(cause)) if cause.to_string() == "server does not support TLS" => {
+                    warnings.once("PostgreSQL offers no TLS, so rows travel unencrypted; set sslmode in the url");
+                    options.ssl_mode(PgSslMode::Disable).connect().await
+                }
+                connected => connected,
+            },
+        };
+        connected.map_err(classify)
+    }
+
+    /// Made anew for each connection, so that rotated certificates are picked up.
+    fn options(&self) -> Result<PgConnectOptions, Failure> {
+        // PgBouncer loses named statements between transactions, and refuses `extra_float_digits` at startup.
+        let mut options = PgConnectOptions::from_url(&self.url)
+            .map_err(|_| malformed())?
+            .statement_cache_capacity(0)
+            .extra_float_digits(None)
+            .disable_statement_logging();
+        if options.get_application_name().is_none() {
+            options = options.application_name("deltafan");
+        }
+        let pem = self.tls.load()?;
+        if let Some(ca) = pem.ca {
+            options = options.ssl_root_cert_from_pem(ca.into_bytes());
+        }
+        if let Some((certificate, key)) = pem.identity {
+            options = options.ssl_client_cert_from_pem(certificate).ssl_client_key_from_pem(key);
+        }
+        Ok(options)
+    }
+}
+
+fn is_local(options: &PgConnectOptions) -> bool {
+    let host = options.get_host().trim_matches(['[', ']']);
+    options.get_socket().is_some()
+        || host.starts_with('/')
+        || host == "localhost"
+        || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+fn malformed() -> Failure {
+    Failure::blocked(code::CONFIG, "the url is not a PostgreSQL URL")
+        .with_fix("write postgres://user:password@host:port/database, with special characters percent-encoded")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_are_verified_unless_local_or_the_url_says_less() {
+        let private = Tls { ca_file: Some("ca.pem".into()), ..Tls::default() };
+        for (url, tls, security) in [
+            ("postgres://db.example/x", &Tls::default(), "VerifyIfOffered"),
+            ("postgres://127.0.0.1/x", &Tls::default(), "Mode(Prefer)"),
+            ("postgres://127.0.0.1/x?sslmode=require", &Tls::default(), "Mode(VerifyFull)"),
+            ("postgres://db.example/x?sslmode=prefer", &Tls::default(), "Mode(Prefer)"),
+            ("postgres://db.example/x?sslmode=disable", &Tls::default(), "Mode(Disable)"),
+            ("postgres://localhost/x?sslmode=prefer", &private, "Mode(VerifyFull)"),
+            ("postgres://localhost/x?sslmode=verify-ca", &private, "Mode(VerifyCa)"),
+        ] {
+            assert_eq!(format!("{:?}", Endpoint::new(&url.into(), tls).unwrap().security), security, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_being_shown() {
+        for url in [
+            "hunter2",
+            "mysql://u:hunter2@h/d",
+            "postgres://u:hunter2@h:port/d",
+            "postgres://u@h/d?sslmode=hunter2",
+            "postgres://u@h/d?sslpassword=hunter2",
+        ] {
+            let failure = Endpoint::new(&url.into(), &Tls::default()).err().unwrap();
+            assert!(!failure.to_string().contains("hunter2") && failure.detail.is_none(), "{url}");
+        }
+    }
+}

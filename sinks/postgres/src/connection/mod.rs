@@ -1,0 +1,97 @@
+//! Connections to the replica. All work happens inside a [`Transaction`], and none leaves state in the session.
+
+mod endpoint;
+mod transaction;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use deltafan_core::Failure;
+use sqlx::PgConnection;
+
+use self::endpoint::Endpoint;
+pub use self::transaction::{Lock, Query, Transaction};
+use crate::warnings::Warnings;
+use crate::{Config, code};
+
+/// Fixes every setting that bears on how a statement or a value is read.
+const SETTINGS: &str = "
+    SET LOCAL search_path = pg_catalog, pg_temp;
+    SET LOCAL DateStyle = 'ISO, MDY';
+    SET LOCAL IntervalStyle = postgres;
+    SET LOCAL TimeZone = 'UTC';
+    SET LOCAL lc_monetary = 'C';
+    SET LOCAL extra_float_digits = 3;
+    SET LOCAL array_nulls = on;
+    SET LOCAL xmloption = content;
+    -- A policy would hide rows from updates and deletes. This makes it an error instead.
+    SET LOCAL row_security = off;
+    -- Notices may quote values, and the driver logs them.
+    SET LOCAL client_min_messages = error;
+    SET LOCAL jit = off;
+    -- A violation must surface at its statement, where it can be traced to a row, and not at the commit.
+    SET CONSTRAINTS ALL IMMEDIATE;
+    -- Trying is the only test that also holds on hosted servers, which hand out this right in ways of their own.
+    DO 'BEGIN
+        SET LOCAL session_replication_role = replica;
+    EXCEPTION WHEN insufficient_privilege THEN
+    END';";
+
+/// The replica's database.
+pub struct Database {
+    endpoint: Endpoint,
+    warnings: Arc<Warnings>,
+    connect_timeout: Duration,
+    statement_timeout: Duration,
+    begin: String,
+    /// A connection gets here only by ending its transaction cleanly. Any other is closed.
+    idle: Mutex<Option<PgConnection>>,
+}
+
+impl Database {
+    pub fn new(config: &Config, warnings: Arc<Warnings>) -> Result<Self, Failure> {
+        let (statement, lock) = (milliseconds(config.statement_timeout), milliseconds(config.lock_timeout));
+        Ok(Self {
+            endpoint: Endpoint::new(&config.url, &config.tls)?,
+            warnings,
+            connect_timeout: config.connect_timeout,
+            statement_timeout: config.statement_timeout,
+            begin: format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED;
+                 SET LOCAL statement_timeout = {statement};
+                 SET LOCAL idle_in_transaction_session_timeout = {statement};
+                 SET LOCAL lock_timeout = {lock};{SETTINGS}"
+            ),
+            idle: Mutex::default(),
+        })
+    }
+
+    /// Begins a transaction that holds `lock`, in one round trip.
+    pub async fn begin(&self, lock: Option<Lock>) -> Result<Transaction<'_>, Failure> {
+        let idle = self.idle().take();
+        if let Some(connection) = idle {
+            match Transaction::begin(self, connection, lock).await {
+                // Firewalls and poolers close idle connections. That is no outage if a new one works.
+                Err(failure) if failure.code == code::CONNECTION => {}
+                begun => return begun,
+            }
+        }
+        let connection = tokio::time::timeout(self.connect_timeout, self.endpoint.connect(&self.warnings))
+            .await
+            .map_err(|_| no_answer(self.connect_timeout))??;
+        Transaction::begin(self, connection, lock).await
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Option<PgConnection>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A timeout within the range that PostgreSQL takes, where 0 would mean none.
+fn milliseconds(timeout: Duration) -> u128 {
+    timeout.as_millis().clamp(1, i32::MAX as u128)
+}
+
+fn no_answer(waited: Duration) -> Failure {
+    Failure::outage(code::TIMEOUT, format!("PostgreSQL did not answer within {waited:?}"))
+}

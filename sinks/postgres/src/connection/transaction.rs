@@ -1,0 +1,134 @@
+//! One transaction, which owns its connection.
+
+use std::time::Duration;
+
+use deltafan_core::{Class, Failure};
+use sha2::{Digest, Sha256};
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, Postgres, Row};
+
+use super::{Database, milliseconds, no_answer};
+use crate::classify::classify;
+
+/// How much longer than the server the client waits, so that the server's own timeout is the one reported.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// A statement with its parameters.
+pub type Query<'a> = sqlx::query::Query<'a, Postgres, PgArguments>;
+
+/// An advisory lock that ends with its transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct Lock {
+    key: i64,
+    shared: bool,
+}
+
+impl Lock {
+    pub fn exclusive(name: &[&str]) -> Self {
+        let digest = name
+            .iter()
+            .fold(Sha256::new_with_prefix("deltafan"), |digest, part| digest.chain_update([0]).chain_update(part));
+        let key = digest.finalize().iter().take(8).fold(0, |key, &byte| key << 8 | i64::from(byte));
+        Self { key, shared: false }
+    }
+
+    pub fn shared(self) -> Self {
+        Self { shared: true, ..self }
+    }
+
+    pub fn statement(self) -> String {
+        format!("SELECT pg_advisory_xact_lock{}({});", if self.shared { "_shared" } else { "" }, self.key)
+    }
+}
+
+/// An open transaction. Dropping it closes the connection, which makes the server roll back: so a call that is
+/// cancelled, times out or returns early leaves nothing half-used behind.
+pub struct Transaction<'a> {
+    database: &'a Database,
+    connection: PgConnection,
+    timeout: Duration,
+    replica_role: bool,
+}
+
+impl<'a> Transaction<'a> {
+    pub(super) async fn begin(
+        database: &'a Database,
+        mut connection: PgConnection,
+        lock: Option<Lock>,
+    ) -> Result<Self, Failure> {
+        let (timeout, lock) = (database.statement_timeout, lock.map(Lock::statement).unwrap_or_default());
+        let script = format!("{}{lock} SELECT current_setting('session_replication_role') = 'replica'", database.begin);
+        let rows = within(timeout, connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(script)))).await?;
+        let replica_role = rows.last().map_or(Ok(false), |row| row.try_get(0)).map_err(classify)?;
+        Ok(Self { database, connection, timeout, replica_role })
+    }
+
+    /// Whether foreign keys and triggers are kept from firing.
+    pub fn has_replica_role(&self) -> bool {
+        self.replica_role
+    }
+
+    /// Replaces the timeouts for the rest of the transaction.
+    pub async fn set_timeouts(&mut self, statement: Duration, lock: Duration) -> Result<(), Failure> {
+        let (statement_ms, lock_ms) = (milliseconds(statement), milliseconds(lock));
+        self.script(&format!("SET LOCAL statement_timeout = {statement_ms}; SET LOCAL lock_timeout = {lock_ms}"))
+            .await?;
+        self.timeout = statement;
+        Ok(())
+    }
+
+    /// Runs statements that have no parameters, in one round trip.
+    pub async fn script(&mut self, sql: &str) -> Result<(), Failure> {
+        within(self.timeout, self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql)))).await.map(drop)
+    }
+
+    /// Runs a statement, and returns how many rows it changed or selected.
+    pub async fn execute(&mut self, query: Query<'_>) -> Result<usize, Failure> {
+        let done = within(self.timeout, self.connection.execute(query)).await?;
+        Ok(usize::try_from(done.rows_affected()).unwrap_or(usize::MAX))
+    }
+
+    pub async fn fetch<T: for<'r> FromRow<'r, PgRow>>(&mut self, query: Query<'_>) -> Result<Vec<T>, Failure> {
+        let rows = within(self.timeout, self.connection.fetch_all(query)).await?;
+        rows.iter().map(T::from_row).collect::<Result<_, _>>().map_err(classify)
+    }
+
+    /// The only row of a query that always has one.
+    pub async fn fetch_one<T: for<'r> FromRow<'r, PgRow>>(&mut self, query: Query<'_>) -> Result<T, Failure> {
+        self.fetch(query).await?.pop().ok_or_else(|| classify(sqlx::Error::RowNotFound))
+    }
+
+    /// Sets the point to which [`settle`](Self::settle) goes back.
+    pub async fn savepoint(&mut self) -> Result<(), Failure> {
+        self.script("SAVEPOINT attempt").await
+    }
+
+    /// Keeps the work since the savepoint and moves the savepoint past it, or undoes it and returns its failure.
+    /// An outage is an error, since nothing more can be done on this connection.
+    pub async fn settle(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
+        match outcome {
+            Ok(()) => self.script("RELEASE attempt; SAVEPOINT attempt").await.map(|()| None),
+            Err(failure) if failure.class == Class::Outage => Err(failure),
+            Err(failure) => self.script("ROLLBACK TO attempt").await.map(|()| Some(failure)),
+        }
+    }
+
+    pub async fn commit(self) -> Result<(), Failure> {
+        // After a failed statement a bare COMMIT rolls back and reports no error. Any other statement fails.
+        self.end("SELECT; COMMIT").await
+    }
+
+    pub async fn rollback(self) -> Result<(), Failure> {
+        self.end("ROLLBACK").await
+    }
+
+    async fn end(mut self, sql: &str) -> Result<(), Failure> {
+        self.script(sql).await?;
+        *self.database.idle() = Some(self.connection);
+        Ok(())
+    }
+}
+
+async fn within<T>(timeout: Duration, work: impl Future<Output = sqlx::Result<T>>) -> Result<T, Failure> {
+    tokio::time::timeout(timeout.saturating_add(GRACE), work).await.map_err(|_| no_answer(timeout))?.map_err(classify)
+}

@@ -1,0 +1,195 @@
+//! Notes of dead letters. A letter may be replayed only while its note exists, and whatever makes the letter
+//! obsolete removes the note.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use deltafan_core::{Change, Checkpoint, Failure, Origin, Partition};
+use sha2::{Digest, Sha256};
+
+use super::Owner;
+use crate::connection::{Query, Transaction};
+use crate::names::SourceId;
+
+type KeyDigest = [u8; 32];
+
+fn key_digest(change: &Change) -> Option<KeyDigest> {
+    (!change.key.is_empty()).then(|| Sha256::digest(change.key_identity()).into())
+}
+
+/// A note's place among the others.
+#[derive(Clone, Copy, Debug)]
+pub struct Sequence(i64);
+
+impl Sequence {
+    /// After every note, where the pipeline's own changes stand.
+    pub const END: Self = Self(i64::MAX);
+}
+
+/// The notes of one source table, as a batch finds and changes them.
+#[derive(Debug, Default)]
+pub struct TableNotes<'a> {
+    noted: HashSet<KeyDigest>,
+    superseded: Vec<KeyDigest>,
+    added: Vec<(&'a Origin, Option<KeyDigest>)>,
+    /// For each superseded key, how many of `added` had come by then.
+    superseded_at: HashMap<KeyDigest, usize>,
+    truncate: Option<&'a Origin>,
+}
+
+impl<'a> TableNotes<'a> {
+    /// Finds which of the changes' keys have a note before `horizon`.
+    pub async fn load(
+        tx: &mut Transaction<'_>,
+        owner: &Owner,
+        source: &SourceId,
+        changes: &[&Change],
+        horizon: Sequence,
+    ) -> Result<Self, Failure> {
+        let digests: Vec<_> = changes.iter().copied().filter_map(key_digest).collect();
+        let query = owner.query(
+            "SELECT key_digest FROM deltafan.letter_notes
+             WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND key_digest IN (SELECT unnest($4))
+               AND sequence < $5",
+        );
+        let found = tx.fetch(query.bind(source.as_str()).bind(digests).bind(horizon.0)).await?;
+        Ok(Self { noted: found.into_iter().map(|(digest,)| digest).collect(), ..Self::default() })
+    }
+
+    /// Whether an earlier change of this key is a dead letter.
+    pub fn is_behind(&self, change: &Change) -> bool {
+        !self.noted.is_empty() && key_digest(change).is_some_and(|digest| self.noted.contains(&digest))
+    }
+
+    pub fn add(&mut self, origin: &'a Origin, change: &Change) {
+        let digest = key_digest(change);
+        self.noted.extend(digest);
+        self.added.push((origin, digest));
+    }
+
+    /// Records that this change makes the earlier letters of its key obsolete.
+    pub fn supersede(&mut self, change: &Change) {
+        if !self.noted.is_empty()
+            && let Some(digest) = key_digest(change)
+            && self.noted.remove(&digest)
+        {
+            self.superseded.push(digest);
+            self.superseded_at.insert(digest, self.added.len());
+        }
+    }
+
+    /// Records that a truncate makes all the earlier letters obsolete.
+    pub fn supersede_all(&mut self, truncate: &'a Origin) {
+        *self = Self { truncate: Some(truncate), ..Self::default() };
+    }
+
+    /// Stores the changes. Notes from `horizon` on are newer than the changes, and stay.
+    pub async fn save(
+        &self,
+        tx: &mut Transaction<'_>,
+        owner: &Owner,
+        source: &SourceId,
+        horizon: Sequence,
+    ) -> Result<(), Failure> {
+        if let Some(truncate) = self.truncate {
+            remove_table(tx, owner, source).await?;
+            let query = owner.query(
+                "UPDATE deltafan.letter_notes SET truncated_since = truncated_since || $6
+                 WHERE (pipeline, sink, topic, partition) = ($1, $2, $3, $4) AND record_offset < $5
+                   AND source_table IS NULL AND $6 <> ALL (truncated_since)",
+            );
+            tx.execute(bind_origin(query, truncate).bind(source.as_str())).await?;
+        }
+        if !self.superseded.is_empty() {
+            let query = owner.query(
+                "DELETE FROM deltafan.letter_notes
+                 WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND key_digest = ANY ($4) AND sequence < $5",
+            );
+            tx.execute(query.bind(source.as_str()).bind(&self.superseded).bind(horizon.0)).await?;
+        }
+        insert(tx, owner, Some(source), &self.standing()).await
+    }
+
+    /// The added notes that nothing later in the batch has superseded.
+    fn standing(&self) -> Vec<(&'a Origin, Option<KeyDigest>)> {
+        let stands = |index: usize, digest: Option<KeyDigest>| {
+            digest.and_then(|digest| self.superseded_at.get(&digest)).is_none_or(|&at| index >= at)
+        };
+        self.added.iter().enumerate().filter(|&(index, note)| stands(index, note.1)).map(|(_, note)| *note).collect()
+    }
+}
+
+/// Those of the source tables that have any note. Usually there is none, and then no key has to be looked up.
+pub async fn noted_tables(tx: &mut Transaction<'_>, owner: &Owner, sources: &[&str]) -> Result<Vec<String>, Failure> {
+    let query = owner.query(
+        "SELECT source FROM unnest($3) AS source, LATERAL (
+            SELECT FROM deltafan.letter_notes WHERE (pipeline, sink, source_table) = ($1, $2, source) LIMIT 1) AS note",
+    );
+    Ok(tx.fetch(query.bind(sources)).await?.into_iter().map(|(source,)| source).collect())
+}
+
+/// Notes records that could not be decoded, whose table and key are unknown.
+pub async fn add_undecoded(tx: &mut Transaction<'_>, owner: &Owner, origins: &[&Origin]) -> Result<(), Failure> {
+    let notes: Vec<_> = origins.iter().map(|&origin| (origin, None)).collect();
+    insert(tx, owner, None, &notes).await
+}
+
+async fn insert(
+    tx: &mut Transaction<'_>,
+    owner: &Owner,
+    source: Option<&SourceId>,
+    notes: &[(&Origin, Option<KeyDigest>)],
+) -> Result<(), Failure> {
+    if notes.is_empty() {
+        return Ok(());
+    }
+    let query = owner.query(
+        "INSERT INTO deltafan.letter_notes (pipeline, sink, source_table, topic, partition, record_offset, key_digest)
+         SELECT $1, $2, $3, * FROM unnest($4, $5, $6, $7) ON CONFLICT DO NOTHING",
+    );
+    let (topics, numbers, offsets, digests): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        notes.iter().map(|(at, digest)| (&*at.partition.topic, at.partition.number, at.offset.0, *digest)).collect();
+    let query = query.bind(source.map(SourceId::as_str)).bind(topics).bind(numbers).bind(offsets).bind(digests);
+    tx.execute(query).await.map(drop)
+}
+
+/// A note that was removed.
+pub struct Removed {
+    pub sequence: Sequence,
+    pub truncated_since: Vec<String>,
+}
+
+pub async fn remove(tx: &mut Transaction<'_>, owner: &Owner, letter: &Origin) -> Result<Option<Removed>, Failure> {
+    let query = owner.query(
+        "DELETE FROM deltafan.letter_notes
+         WHERE (pipeline, sink, topic, partition, record_offset) = ($1, $2, $3, $4, $5)
+         RETURNING sequence, truncated_since",
+    );
+    let removed = tx.fetch(bind_origin(query, letter)).await?.pop();
+    Ok(removed.map(|(sequence, truncated_since)| Removed { sequence: Sequence(sequence), truncated_since }))
+}
+
+pub async fn remove_table(tx: &mut Transaction<'_>, owner: &Owner, source: &SourceId) -> Result<(), Failure> {
+    let query = owner.query("DELETE FROM deltafan.letter_notes WHERE (pipeline, sink, source_table) = ($1, $2, $3)");
+    tx.execute(query.bind(source.as_str())).await.map(drop)
+}
+
+/// Removes the notes of the records that will be read again from these checkpoints.
+pub async fn remove_from(
+    tx: &mut Transaction<'_>,
+    owner: &Owner,
+    checkpoints: &BTreeMap<Partition, Checkpoint>,
+) -> Result<(), Failure> {
+    let query = owner.query(
+        "DELETE FROM deltafan.letter_notes AS note USING unnest($3, $4, $5) AS start (topic, partition, next_offset)
+         WHERE (pipeline, sink, note.topic, note.partition) = ($1, $2, start.topic, start.partition)
+           AND record_offset >= next_offset",
+    );
+    let (topics, numbers, offsets): (Vec<_>, Vec<_>, Vec<_>) =
+        checkpoints.iter().map(|(partition, at)| (&*partition.topic, partition.number, at.offset.0)).collect();
+    tx.execute(query.bind(topics).bind(numbers).bind(offsets)).await.map(drop)
+}
+
+/// Binds `$3` to `$5`.
+fn bind_origin<'q>(query: Query<'q>, origin: &Origin) -> Query<'q> {
+    query.bind(&*origin.partition.topic).bind(origin.partition.number).bind(origin.offset.0)
+}

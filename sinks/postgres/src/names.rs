@@ -1,0 +1,143 @@
+//! Names from records, and how they reach SQL without becoming a part of it.
+
+use std::fmt;
+
+use deltafan_core::{Failure, Op, Table};
+
+use crate::{Config, Deletes, code};
+
+/// PostgreSQL cuts a longer name short, which could make two names one.
+pub const MAX_NAME_BYTES: usize = 63;
+
+/// The name of a schema, table or column. It always prints quoted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ident(String);
+
+impl Ident {
+    /// A name that was read from the replica's catalog.
+    pub fn existing(name: String) -> Self {
+        Self(name)
+    }
+
+    /// The replica's name for something of the source's.
+    pub fn for_source(name: &str, config: &Config) -> Result<Self, Failure> {
+        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains('\0') {
+            let message = format!("{name:?} cannot be a name in PostgreSQL, which takes 1 to {MAX_NAME_BYTES} bytes");
+            return Err(Failure::blocked(code::NAME, message)
+                .with_fix("give a table another name under `rename`; rename a column at the source or leave it out"));
+        }
+        Ok(Self(if config.fold_case { name.to_ascii_lowercase() } else { name.to_owned() }))
+    }
+
+    /// The column that soft deletes write to, if deletes are soft.
+    pub fn soft_delete_column(config: &Config) -> Result<Option<Self>, Failure> {
+        (config.deletes == Deletes::Soft).then(|| Self::for_source(&config.soft_delete_column, config)).transpose()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Ident {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", self.0.replace('"', "\"\""))
+    }
+}
+
+/// A table in the replica. It prints as SQL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    pub schema: Ident,
+    pub table: Ident,
+}
+
+impl TableName {
+    /// Where the rows of a source table go.
+    pub fn for_source(source: &Table, config: &Config) -> Result<Self, Failure> {
+        let target = config.rename.get(&source.id.to_string()).unwrap_or(&config.target_table);
+        let (schema, table) = match &target.schema_and_table {
+            Some((schema, table)) => (schema.render(source, Op::Insert), table.render(source, Op::Insert)),
+            None => (source.id.schema.clone(), source.id.name.clone()),
+        };
+        let name = Self { schema: Ident::for_source(&schema, config)?, table: Ident::for_source(&table, config)? };
+        if matches!(name.schema.as_str(), "deltafan" | "information_schema") || name.schema.0.starts_with("pg_") {
+            let message = format!("{} would be written to the reserved schema {}", source.id, name.schema);
+            return Err(Failure::blocked(code::NAME, message)
+                .with_fix("give it another schema under `rename`, or leave it out of `tables`"));
+        }
+        Ok(name)
+    }
+
+    /// The name without quotes, for messages.
+    pub fn plain(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| write!(f, "{}.{}", self.schema.0, self.table.0))
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.table)
+    }
+}
+
+/// Tells a source table from every other, in whatever shape. It is stored, so its form must never change.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SourceId(String);
+
+impl SourceId {
+    pub fn of(table: &Table) -> Self {
+        let parts = [&table.source_name, &table.id.database, &table.id.schema, &table.id.name];
+        let escape = |part: &String| part.replace('%', "%25").replace('/', "%2F").replace('\0', "%00");
+        Self(parts.map(escape).join("/"))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Joins pieces of SQL or of a message.
+pub fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+#[cfg(test)]
+mod tests {
+    use deltafan_core::{BinaryMode, TableId};
+    use serde_json::json;
+
+    use super::*;
+
+    fn table(schema: &str, name: &str) -> Table {
+        let id = TableId { database: "shop".into(), schema: schema.into(), name: name.into() };
+        Table { source_name: "db1".into(), id, columns: vec![], key: vec![], binary_mode: BinaryMode::Bytes }
+    }
+
+    #[test]
+    fn targets_follow_the_settings() {
+        for (settings, sql) in [
+            (json!({}), r#""Sa.les"."Or""der""#),
+            (json!({"fold_case": true}), r#""sa.les"."or""der""#),
+            (json!({"target_table": "{source}_{table}"}), r#""public"."db1_Or""der""#),
+            (json!({"rename": {"Sa.les.Or\"der": "{database}.orders"}}), r#""shop"."orders""#),
+        ] {
+            let name = TableName::for_source(&table("Sa.les", "Or\"der"), &Config::with(settings));
+            assert_eq!(name.unwrap().to_string(), sql);
+        }
+    }
+
+    #[test]
+    fn names_that_postgres_would_change_or_reserves_are_refused() {
+        let long = "ü".repeat(32);
+        for (schema, name) in [("s", &*long), ("s", "a\0b"), ("", "t"), ("deltafan", "t"), ("pg_temp", "t")] {
+            let failure = TableName::for_source(&table(schema, name), &Config::with(json!({}))).unwrap_err();
+            assert_eq!(failure.code, code::NAME);
+        }
+    }
+
+    #[test]
+    fn different_sources_never_share_an_id() {
+        assert_ne!(SourceId::of(&table("a/b", "c")), SourceId::of(&table("a", "b/c")));
+    }
+}

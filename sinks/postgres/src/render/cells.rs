@@ -1,0 +1,98 @@
+//! One row, rendered for its target.
+
+use std::ops::Range;
+
+use deltafan_core::{Change, Failure, Value};
+
+use super::{Misfit, Reading, render};
+use crate::schema::mapping::{MappedColumn, Mapping};
+use crate::{Config, code};
+
+/// One column of a rendered row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell<'a> {
+    Null,
+    /// The change does not say. The stored value stays.
+    Unknown,
+    Text(&'a str),
+}
+
+impl<'a> Cell<'a> {
+    pub fn text(self) -> Option<&'a str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+}
+
+/// A cell for each column of a [`Mapping`], all in one buffer.
+#[derive(Debug)]
+pub struct Cells {
+    text: String,
+    spans: Vec<Span>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Span {
+    Null,
+    Unknown,
+    Text(Range<usize>),
+}
+
+impl Cells {
+    /// Renders one of a change's rows, or without a row only its key.
+    pub fn new(mapping: &Mapping, change: &Change, row: Option<&[Value]>, config: &Config) -> Result<Self, Failure> {
+        let count = mapping.columns.len();
+        let mut cells = Self { text: String::with_capacity(count * 24), spans: Vec::with_capacity(count) };
+        for column in &mapping.columns {
+            let value = match &column.key {
+                Some(part) => Some(change.key.get(part.position).unwrap_or(&Value::Null)),
+                None => row.and_then(|row| row.get(column.source)),
+            };
+            let reading =
+                Reading { kind: &column.kind, binary_mode: change.table.binary_mode, strip_nul: config.strip_nul };
+            cells.push(value, column, reading).map_err(|misfit| refusal(mapping, column, misfit))?;
+        }
+        Ok(cells)
+    }
+
+    fn push(&mut self, value: Option<&Value>, column: &MappedColumn, reading: Reading<'_>) -> Result<(), Misfit> {
+        let span = match value {
+            None | Some(Value::Unchanged) => Span::Unknown,
+            // A key with a NULL in it equals no other, so each change of it would add a row.
+            Some(Value::Null) if column.target.not_null || column.key.is_some() => return Err(Misfit::Null),
+            Some(Value::Null) => Span::Null,
+            Some(value) => {
+                let start = self.text.len();
+                render(value, &column.target.ty, reading, &mut self.text)?;
+                Span::Text(start..self.text.len())
+            }
+        };
+        self.spans.push(span);
+        Ok(())
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.spans.contains(&Span::Unknown)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.spans.iter().map(|span| match span {
+            Span::Null => Cell::Null,
+            Span::Unknown => Cell::Unknown,
+            Span::Text(range) => Cell::Text(&self.text[range.clone()]),
+        })
+    }
+}
+
+fn refusal(mapping: &Mapping, column: &MappedColumn, misfit: Misfit) -> Failure {
+    let (code, fix) = match (misfit, &column.too_narrow) {
+        (Misfit::Nul, _) => (code::INVALID_VALUE, "set strip_nul = true and replay the letter"),
+        (Misfit::WrongType, _) => (code::INVALID_VALUE, "give the column the source's type and replay the letter"),
+        (_, Some(blocked)) => return blocked.clone(),
+        (Misfit::Null, None) if column.key.is_some() => (code::CONSTRAINT, "choose key columns that are never NULL"),
+        (Misfit::Null, None) => (code::CONSTRAINT, "drop the column's NOT NULL and replay the letter"),
+        (_, None) => (code::INVALID_VALUE, "widen the column and replay the letter"),
+    };
+    let (table, declared) = (mapping.target.name.plain(), &column.target.declared);
+    Failure::rejected(code, format!("{table}: the value for column {} ({declared}) {misfit}", column.name()))
+        .with_fix(fix)
+}

@@ -1,0 +1,74 @@
+use deltafan_core::{Date, Decimal, Time};
+
+use super::*;
+use crate::schema::types::{Digits, Resolution};
+
+fn rendered(value: &Value, scalar: Scalar, strip_nul: bool) -> Result<String, Misfit> {
+    let reading = Reading { kind: &Kind::Text, binary_mode: BinaryMode::Hex, strip_nul };
+    let mut out = String::new();
+    render(value, &Type { scalar, array: false }, reading, &mut out).map(|()| out)
+}
+
+fn assert_all<const N: usize>(cases: [(Value, Scalar, Result<&str, Misfit>); N]) {
+    for (value, scalar, expected) in cases {
+        let label = format!("{value:?} as {scalar}");
+        assert_eq!(rendered(&value, scalar, false), expected.map(str::to_owned), "{label}");
+    }
+}
+
+#[test]
+fn numbers_fit_exactly_or_not_at_all() {
+    let decimal = |text| Value::Decimal(Decimal::parse(text).unwrap());
+    let numeric = |precision, scale| Scalar::Numeric(Some(Digits { precision, scale }));
+    assert_all([
+        (Value::Int(-32_768), Scalar::Int { bits: 16 }, Ok("-32768")),
+        (Value::Int(32_768), Scalar::Int { bits: 16 }, Err(Misfit::OutOfRange)),
+        (decimal("7.00"), Scalar::Int { bits: 32 }, Ok("7")),
+        (Value::Float64(7.5), Scalar::Int { bits: 32 }, Err(Misfit::TooPrecise)),
+        (decimal("-999.990"), numeric(5, 2), Ok("-999.990")),
+        (decimal("1000"), numeric(5, 2), Err(Misfit::OutOfRange)),
+        (decimal("1200"), numeric(2, -2), Ok("1200")),
+        (decimal("1210"), numeric(2, -2), Err(Misfit::TooPrecise)),
+        (decimal("0.0012"), numeric(2, 4), Ok("0.0012")),
+        (decimal("0.012"), numeric(2, 4), Err(Misfit::OutOfRange)),
+        (Value::Float64(f64::NEG_INFINITY), Scalar::Numeric(None), Ok("-Infinity")),
+        (Value::Int(i64::MAX), Scalar::Double, Err(Misfit::TooPrecise)),
+        (Value::Int(1 << 24), Scalar::Real, Ok("1.6777216e7")),
+        (Value::Float64(1e300), Scalar::Real, Err(Misfit::TooPrecise)),
+        (Value::text("0.1"), Scalar::Double, Ok("1e-1")),
+        (Value::text("0.12345678901234567890"), Scalar::Double, Err(Misfit::TooPrecise)),
+    ]);
+}
+
+#[test]
+fn times_keep_every_digit_and_their_era() {
+    let seconds = |precision| Scalar::Interval(Resolution::Second(precision));
+    assert_all([
+        (Value::Date(Date(-719_163)), Scalar::Timestamp(0), Ok("0001-12-31 00:00:00 BC")),
+        (Value::Time(Time(1)), Scalar::Time(6), Err(Misfit::TooPrecise)),
+        (Value::Time(Time(-1_000)), Scalar::Time(6), Err(Misfit::OutOfRange)),
+        (Value::text("10:00:00.50-03:30"), Scalar::TimeTz(1), Ok("10:00:00.50-03:30")),
+        (Value::text("today"), Scalar::Date, Err(Misfit::WrongType)),
+        (Value::text("P1Y-1MT-0.5S"), seconds(1), Ok("11 months 0 days 0 hours 0 seconds -500000 microseconds")),
+        (Value::text("PT0.05S"), seconds(1), Err(Misfit::TooPrecise)),
+        (Value::text("P1.5Dé"), seconds(6), Err(Misfit::WrongType)),
+    ]);
+}
+
+#[test]
+fn lengths_count_characters_and_bits() {
+    assert_all([
+        (Value::text("äöü"), Scalar::Varchar(Some(3)), Ok("äöü")),
+        (Value::text("abc "), Scalar::Varchar(Some(3)), Err(Misfit::TooLong)),
+        (Value::text("101"), Scalar::Bit(5), Ok("00101")),
+        (Value::text("101"), Scalar::Varbit(Some(2)), Err(Misfit::TooLong)),
+        (Value::text("00FF"), Scalar::Bytea, Ok("\\x00ff")),
+    ]);
+}
+
+#[test]
+fn only_a_real_nul_escape_is_stripped_from_jsonb() {
+    let document = Value::Json(r#"["a\u0000b", "\\u0000", "\\\u0000"]"#.into());
+    assert_eq!(rendered(&document, Scalar::Jsonb, false), Err(Misfit::Nul));
+    assert_eq!(rendered(&document, Scalar::Jsonb, true).unwrap(), r#"["ab", "\\u0000", "\\"]"#);
+}

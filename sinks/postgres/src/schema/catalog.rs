@@ -1,0 +1,159 @@
+//! What the replica's catalog says about a table.
+
+use deltafan_core::Failure;
+use sqlx::postgres::PgRow;
+use sqlx::{FromRow, Row};
+
+use super::declared::ExtensionTypes;
+use super::types::{Scalar, Type};
+use crate::code;
+use crate::connection::Transaction;
+use crate::names::{Ident, TableName};
+
+pub const REPLICA_ROLE_FIX: &str = "as a superuser, run: GRANT SET ON PARAMETER session_replication_role TO <role>;";
+
+/// A table of the replica.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub name: TableName,
+    pub fingerprint: Fingerprint,
+    pub columns: Vec<TargetColumn>,
+    pub unique_indexes: Vec<UniqueIndex>,
+    /// Whether it refers to a table, or is referred to.
+    pub has_foreign_keys: bool,
+}
+
+/// Changes whenever anything changes that a [`Target`] was read from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fingerprint(String);
+
+#[derive(Clone, Debug)]
+pub struct TargetColumn {
+    pub name: Ident,
+    pub ty: Type,
+    /// The type as it was declared, with its domain and limits.
+    pub declared: String,
+    /// The type that text is cast to. It has no limit, because a cast cuts a value short where an assignment fails.
+    pub cast: String,
+    pub is_domain: bool,
+    pub not_null: bool,
+    /// Whether an insert may leave it out although it is NOT NULL.
+    pub has_default: bool,
+    pub is_generated: bool,
+    /// An insert can override such a column, but an update cannot.
+    pub is_always_identity: bool,
+}
+
+/// A unique index or an exclusion constraint.
+#[derive(Clone, Debug)]
+pub struct UniqueIndex {
+    pub name: Ident,
+    /// Whether `ON CONFLICT` can use it.
+    pub is_arbiter: bool,
+    /// Each column with the operator by which the index compares it, which may be an extension's.
+    pub columns: Vec<(Ident, String)>,
+}
+
+impl Target {
+    /// Reads a table's description, if the table exists.
+    pub async fn describe(tx: &mut Transaction<'_>, name: &TableName) -> Result<Option<Self>, Failure> {
+        // Read first, so that a change during the other reads makes the description count as outdated.
+        let Some(fingerprint) = fingerprints(tx, &[name]).await?.pop().flatten() else { return Ok(None) };
+        let about = |sql: &'static str| sqlx::query(sql).bind(name.to_string());
+        let foreign_keys = "SELECT EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND to_regclass($1) IN (conrelid, confrelid))";
+        Ok(Some(Self {
+            name: name.clone(),
+            fingerprint,
+            columns: tx.fetch(about(include_str!("columns.sql"))).await?,
+            unique_indexes: tx.fetch(about(include_str!("unique_indexes.sql"))).await?,
+            has_foreign_keys: tx.fetch_one::<(bool,)>(about(foreign_keys)).await?.0,
+        }))
+    }
+
+    pub fn column(&self, name: &Ident) -> Option<&TargetColumn> {
+        self.columns.iter().find(|column| column.name == *name)
+    }
+
+    /// Refuses a table whose foreign keys would fire. Tables arrive independently, so they would refuse good rows.
+    pub fn ensure_writable(&self, has_replica_role: bool) -> Result<(), Failure> {
+        if self.has_foreign_keys && !has_replica_role {
+            let message = format!("{} has foreign keys, and the role may not suspend them", self.name.plain());
+            return Err(Failure::blocked(code::FOREIGN_KEYS, message).with_fix(REPLICA_ROLE_FIX));
+        }
+        Ok(())
+    }
+}
+
+impl TargetColumn {
+    /// Whether the type may refuse a value that has been rendered for it.
+    pub fn server_may_refuse(&self) -> bool {
+        use Scalar::{Bool, Bytea, Double, Int, Numeric, Real, Text, Varchar};
+        self.is_domain
+            || !matches!(self.ty.scalar, Bool | Int { .. } | Real | Double | Numeric(_) | Text | Varchar(_) | Bytea)
+    }
+}
+
+impl UniqueIndex {
+    pub fn includes(&self, columns: &[&Ident]) -> bool {
+        columns.iter().all(|name| self.operator(name).is_some())
+    }
+
+    pub fn operator(&self, name: &Ident) -> Option<&str> {
+        self.columns.iter().find(|(column, _)| column == name).map(|(_, operator)| operator.as_str())
+    }
+}
+
+/// One fingerprint for each name, or `None` where there is no such table.
+pub async fn fingerprints(tx: &mut Transaction<'_>, names: &[&TableName]) -> Result<Vec<Option<Fingerprint>>, Failure> {
+    let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+    let rows: Vec<(Option<String>,)> = tx.fetch(sqlx::query(include_str!("fingerprints.sql")).bind(names)).await?;
+    Ok(rows.into_iter().map(|(text,)| text.map(Fingerprint)).collect())
+}
+
+pub async fn schema_exists(tx: &mut Transaction<'_>, schema: &Ident) -> Result<bool, Failure> {
+    Ok(tx.execute(sqlx::query("SELECT FROM pg_namespace WHERE nspname = $1").bind(schema.as_str())).await? > 0)
+}
+
+pub async fn extension_types(tx: &mut Transaction<'_>) -> Result<ExtensionTypes, Failure> {
+    let query = sqlx::query(
+        "SELECT typname::text, format_type(type.oid, NULL)
+         FROM pg_type AS type JOIN pg_depend ON (classid, objid, deptype) = ('pg_type'::regclass, type.oid, 'e')
+         WHERE typtype = 'b'",
+    );
+    Ok(tx.fetch(query).await?.into_iter().collect())
+}
+
+impl FromRow<'_, PgRow> for TargetColumn {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        let (base_name, base): (&str, String) = (row.try_get("base_name")?, row.try_get("base")?);
+        let array = row.try_get("is_array")?;
+        let cast = if array { format!("{base}[]") } else { base.clone() };
+        let scalar = match Scalar::builtin(base_name, row.try_get("modifier")?) {
+            Some(scalar) if row.try_get("is_builtin")? => scalar,
+            _ if base_name == "hstore" => Scalar::Hstore(base),
+            _ => Scalar::Other(base),
+        };
+        Ok(Self {
+            name: Ident::existing(row.try_get("name")?),
+            ty: Type { scalar, array },
+            declared: row.try_get("declared")?,
+            cast,
+            is_domain: row.try_get("is_domain")?,
+            not_null: row.try_get("not_null")?,
+            has_default: row.try_get("has_default")?,
+            is_generated: row.try_get("is_generated")?,
+            is_always_identity: row.try_get("is_always_identity")?,
+        })
+    }
+}
+
+impl FromRow<'_, PgRow> for UniqueIndex {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        let (columns, operators): (Vec<String>, Vec<String>) = (row.try_get("columns")?, row.try_get("operators")?);
+        Ok(Self {
+            name: Ident::existing(row.try_get("name")?),
+            is_arbiter: row.try_get("is_arbiter")?,
+            columns: columns.into_iter().map(Ident::existing).zip(operators).collect(),
+        })
+    }
+}

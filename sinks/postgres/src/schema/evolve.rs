@@ -1,0 +1,100 @@
+//! Brings a target up to a source table's shape, in a transaction of its own.
+
+use std::time::Duration;
+
+use deltafan_core::{Class, Failure, Table};
+
+use super::catalog::{self, Target};
+use super::mapping::Mapping;
+use super::plan::{self, Alteration, Shape};
+use crate::connection::{Lock, Transaction};
+use crate::ledger::sources;
+use crate::names::{SourceId, join};
+use crate::replica::Replica;
+use crate::{SchemaChanges, code};
+
+/// Readers queue behind an `ALTER TABLE` that waits for its lock, so it waits only this long and tries again later.
+const ALTER_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Reads the target as it is now, and finds what it lacks.
+pub async fn survey(tx: &mut Transaction<'_>, shape: &Shape<'_>) -> Result<(Option<Target>, Vec<Alteration>), Failure> {
+    let extensions = catalog::extension_types(tx).await?;
+    let target = Target::describe(tx, &shape.target).await?;
+    let alterations = match &target {
+        Some(target) => shape.alterations(target, &extensions),
+        None => vec![shape.creation(catalog::schema_exists(tx, &shape.target.schema).await?, &extensions)],
+    };
+    Ok((target, alterations))
+}
+
+pub async fn map(replica: &Replica, table: &Table) -> Result<Mapping, Failure> {
+    let (shape, source) = (Shape::new(table, &replica.config)?, SourceId::of(table));
+    let name = &shape.target;
+    let mut tx = replica.database.begin(Some(Lock::exclusive(&["table", &name.to_string()]))).await?;
+    if !catalog::schema_exists(&mut tx, &name.schema).await? {
+        tx.script(&Lock::exclusive(&["schema", name.schema.as_str()]).statement()).await?;
+    }
+    let (mut target, mut pending) = survey(&mut tx, &shape).await?;
+
+    if target.is_none() {
+        sources::forget(&mut tx, name).await?;
+    } else if !replica.config.merge_tables
+        && let Some(other) = sources::other(&mut tx, name, &source).await?
+    {
+        return Err(sources::unwanted_merge(name, &source, &other));
+    }
+    sources::register(&mut tx, name, &source).await?;
+
+    let mut made = Vec::new();
+    if replica.config.schema_changes == SchemaChanges::Evolve && !pending.is_empty() {
+        made = std::mem::take(&mut pending);
+        alter(&mut tx, replica, target.as_ref(), &made).await.map_err(|failure| explain(failure, &made))?;
+        target = Target::describe(&mut tx, name).await?;
+    }
+    let Some(target) = target else {
+        let vanished = || Failure::outage(code::CONTENTION, format!("{} vanished as it was made", name.plain()));
+        return Err(plan::refuse(&pending).unwrap_or_else(vanished));
+    };
+    let mapping = Mapping::new(&shape, target, &pending)?;
+    tx.commit().await?;
+
+    for alteration in &made {
+        tracing::info!(sink = replica.owner.sink, "ran {}", alteration.statement);
+        alteration.caveat.iter().for_each(|caveat| replica.warnings.once(caveat));
+    }
+    for column in shape.unsent(&mapping.target) {
+        replica.warnings.once(&format!(
+            "{} has the column {}, which the source does not send: if it was dropped or renamed there, its values \
+             stay here and are no longer updated",
+            name.plain(),
+            column.name
+        ));
+    }
+    Ok(mapping)
+}
+
+async fn alter(
+    tx: &mut Transaction<'_>,
+    replica: &Replica,
+    existing: Option<&Target>,
+    alterations: &[Alteration],
+) -> Result<(), Failure> {
+    if let Some(target) = existing {
+        // Waiting for this lock holds up no reader. It outlasts other writers and makes autovacuum give way, which
+        // the short wait that follows would not.
+        tx.script(&format!("LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE", target.name)).await?;
+        tx.set_timeouts(replica.config.schema_change_timeout, ALTER_LOCK_TIMEOUT).await?;
+    }
+    tx.script(&statements(alterations)).await
+}
+
+fn statements(alterations: &[Alteration]) -> String {
+    join(alterations.iter().map(|alteration| &alteration.statement), " ")
+}
+
+fn explain(failure: Failure, alterations: &[Alteration]) -> Failure {
+    let problems = join(alterations.iter().map(|alteration| &alteration.problem), "; ");
+    let class = if failure.class == Class::Outage { Class::Outage } else { Class::Blocked };
+    Failure { class, message: format!("{problems}, and mending that failed: {}", failure.message), ..failure }
+        .with_fix(format!("if this lasts, run as the owner: {}", statements(alterations)))
+}

@@ -1,0 +1,109 @@
+//! How one shape of a source table is written to its target.
+
+use deltafan_core::{Failure, Kind};
+
+use super::catalog::{Target, TargetColumn, UniqueIndex};
+use super::plan::{Alteration, Shape, refuse};
+use crate::code;
+use crate::names::{Ident, join};
+
+#[derive(Debug)]
+pub struct Mapping {
+    pub target: Target,
+    /// The source's columns, but for those that the replica computes itself and does not need for the key.
+    pub columns: Vec<MappedColumn>,
+    pub deleted_at: Option<Ident>,
+}
+
+#[derive(Debug)]
+pub struct MappedColumn {
+    /// The index into a change's row.
+    pub source: usize,
+    pub kind: Kind,
+    pub target: TargetColumn,
+    pub key: Option<KeyPart>,
+    /// What to block with when a value does not fit, because `schema_changes = "block"` kept the column as it is.
+    pub too_narrow: Option<Failure>,
+}
+
+#[derive(Debug)]
+pub struct KeyPart {
+    /// The index into a change's key.
+    pub position: usize,
+    /// The equality operator of the key's index.
+    pub equals: String,
+}
+
+impl Mapping {
+    /// Maps a shape onto a target for which the `pending` alterations were not made.
+    pub fn new(shape: &Shape<'_>, target: Target, pending: &[Alteration]) -> Result<Self, Failure> {
+        if pending.iter().any(|alteration| alteration.for_values_of.is_none())
+            && let Some(failure) = refuse(pending)
+        {
+            return Err(failure);
+        }
+        let index = key_index(shape, &target)?;
+        let mut columns = Vec::new();
+        for (source, (name, column)) in shape.names.iter().zip(&shape.source.columns).enumerate() {
+            let Some(existing) = target.column(name) else {
+                let message = format!("{} lost the column {name} while it was being altered", target.name.plain());
+                return Err(Failure::outage(code::CONTENTION, message));
+            };
+            let position = shape.source.key.iter().position(|&part| part == source);
+            let key = position.zip(index.and_then(|index| index.operator(name)));
+            if key.is_some() || !existing.is_generated {
+                columns.push(MappedColumn {
+                    source,
+                    kind: column.kind.clone(),
+                    target: existing.clone(),
+                    key: key.map(|(position, equals)| KeyPart { position, equals: equals.to_owned() }),
+                    too_narrow: refuse(pending.iter().filter(|each| each.for_values_of.as_ref() == Some(name))),
+                });
+            }
+        }
+        Ok(Self { target, columns, deleted_at: shape.deleted_at.clone() })
+    }
+
+    /// The columns that pass a test, each with its index into a rendered row.
+    pub fn select(&self, test: impl Fn(usize, &MappedColumn) -> bool) -> Vec<(usize, &MappedColumn)> {
+        self.columns.iter().enumerate().filter(|&(index, column)| test(index, column)).collect()
+    }
+
+    pub fn key(&self) -> Vec<(usize, &MappedColumn)> {
+        self.select(|_, column| column.key.is_some())
+    }
+}
+
+impl MappedColumn {
+    pub fn name(&self) -> &Ident {
+        &self.target.name
+    }
+
+    pub fn is_updatable(&self) -> bool {
+        self.key.is_none() && !self.target.is_always_identity
+    }
+
+    /// Whether the source may store the value out of line, so that Debezium leaves it out when it is unchanged.
+    pub fn may_be_left_out(&self) -> bool {
+        use Kind::{Bool, Date, Float32, Int16, Int32, Int64, Interval, Time, TimeTz, Timestamp, TimestampTz, Uuid};
+        let has_fixed_size = matches!(
+            self.kind,
+            Bool | Int16 | Int32 | Int64 | Float32 | Uuid | Date | Time | TimeTz | Timestamp | TimestampTz | Interval
+        );
+        self.key.is_none() && !has_fixed_size
+    }
+}
+
+/// The index by which the target finds a row, unless the source has no key.
+pub fn key_index<'a>(shape: &Shape<'_>, target: &'a Target) -> Result<Option<&'a UniqueIndex>, Failure> {
+    let key = shape.key();
+    let is_on_key = |index: &&UniqueIndex| index.is_arbiter && index.columns.len() == key.len() && index.includes(&key);
+    let index = target.unique_indexes.iter().find(is_on_key);
+    if index.is_some() || key.is_empty() {
+        return Ok(index);
+    }
+    let (table, key) = (&shape.target, join(key, ", "));
+    let message = format!("{} has no unique index on ({key}) that is neither partial nor deferrable", table.plain());
+    Err(Failure::blocked(code::NO_UNIQUE_INDEX, message)
+        .with_fix(format!("run: CREATE UNIQUE INDEX ON {table} ({key});")))
+}

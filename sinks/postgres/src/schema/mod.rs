@@ -1,0 +1,67 @@
+//! The replica's tables: what they are, what they lack, and how a source table maps onto one.
+
+pub mod catalog;
+mod declared;
+pub mod evolve;
+pub mod mapping;
+pub mod plan;
+pub mod types;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use deltafan_core::{Failure, Table};
+
+use self::mapping::Mapping;
+use crate::connection::Transaction;
+use crate::replica::Replica;
+
+/// A source that alters its tables for ever must not fill our memory.
+const MAX_CACHED_SHAPES: usize = 8_192;
+
+/// The mappings made so far. A table may be altered by hand at any time, so whatever was done with one counts only
+/// once [`confirm`](Self::confirm) has passed it.
+#[derive(Debug, Default)]
+pub struct Mappings(Mutex<HashMap<Arc<Table>, Arc<Mapping>>>);
+
+impl Mappings {
+    /// The mapping for a shape. Making one may create or alter its target.
+    pub async fn get(&self, replica: &Replica, table: &Arc<Table>) -> Result<Arc<Mapping>, Failure> {
+        if let Some(mapping) = self.cache().get(table) {
+            return Ok(Arc::clone(mapping));
+        }
+        let mapping = Arc::new(evolve::map(replica, table).await?);
+        let mut cache = self.cache();
+        // The target may just have been altered, and older shapes have to see that.
+        cache.retain(|_, older| {
+            older.target.name != mapping.target.name || older.target.fingerprint == mapping.target.fingerprint
+        });
+        if cache.len() >= MAX_CACHED_SHAPES {
+            cache.clear();
+        }
+        cache.insert(Arc::clone(table), Arc::clone(&mapping));
+        Ok(mapping)
+    }
+
+    /// Whether the tables are still as these mappings found them. Those that are not are forgotten.
+    ///
+    /// It is asked after the writes, whose locks keep the answer true until the commit.
+    pub async fn confirm(&self, tx: &mut Transaction<'_>, used: &[&Mapping]) -> Result<bool, Failure> {
+        if used.is_empty() {
+            return Ok(true);
+        }
+        let names: Vec<_> = used.iter().map(|mapping| &mapping.target.name).collect();
+        let mut confirmed = true;
+        for (mapping, now) in used.iter().zip(catalog::fingerprints(tx, &names).await?) {
+            if now.as_ref() != Some(&mapping.target.fingerprint) {
+                self.cache().retain(|_, cached| !std::ptr::eq(&**cached, *mapping));
+                confirmed = false;
+            }
+        }
+        Ok(confirmed)
+    }
+
+    fn cache(&self) -> MutexGuard<'_, HashMap<Arc<Table>, Arc<Mapping>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

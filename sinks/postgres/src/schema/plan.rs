@@ -1,0 +1,144 @@
+//! What a target lacks to take one shape of a source table, and the statements that would mend it.
+
+use std::collections::HashSet;
+
+use deltafan_core::{Column, Failure, Table};
+
+use super::catalog::{Target, TargetColumn};
+use super::declared::{ExtensionTypes, declared_type, widened};
+use crate::names::{Ident, TableName, join};
+use crate::{Config, code};
+
+/// One shape of a source table, under the names that it has in the replica.
+pub struct Shape<'a> {
+    pub source: &'a Table,
+    pub target: TableName,
+    /// One for each of the source's columns.
+    pub names: Vec<Ident>,
+    pub deleted_at: Option<Ident>,
+}
+
+/// One difference between a shape and its target.
+#[derive(Debug)]
+pub struct Alteration {
+    /// What is wrong, as a sentence about the table.
+    pub problem: String,
+    pub statement: String,
+    /// The column, if only some of its values need this. Otherwise no row can be written without it.
+    pub for_values_of: Option<Ident>,
+    /// What the operator should know once the statement has run.
+    pub caveat: Option<String>,
+}
+
+impl<'a> Shape<'a> {
+    pub fn new(source: &'a Table, config: &Config) -> Result<Self, Failure> {
+        let target = TableName::for_source(source, config)?;
+        let names: Vec<_> =
+            source.columns.iter().map(|column| Ident::for_source(&column.name, config)).collect::<Result<_, _>>()?;
+        let deleted_at = Ident::soft_delete_column(config)?;
+        let mut seen = HashSet::new();
+        if let Some(twice) = names.iter().chain(&deleted_at).find(|&name| !seen.insert(name)) {
+            let message = format!("two columns of {} would be named {twice}", target.plain());
+            return Err(Failure::blocked(code::NAME, message)
+                .with_fix("turn off fold_case, choose another soft_delete_column, or leave one of them out"));
+        }
+        Ok(Self { source, target, names, deleted_at })
+    }
+
+    pub fn key(&self) -> Vec<&Ident> {
+        self.source.key.iter().filter_map(|&index| self.names.get(index)).collect()
+    }
+
+    fn columns(&self) -> impl Iterator<Item = (&Ident, &Column)> {
+        self.names.iter().zip(&self.source.columns)
+    }
+
+    /// What it takes to create the target.
+    pub fn creation(&self, schema_exists: bool, extensions: &ExtensionTypes) -> Alteration {
+        let columns = self.columns().map(|(name, column)| {
+            format!("{name} {}{}", declared_type(column, extensions), if column.nullable { "" } else { " NOT NULL" })
+        });
+        let deleted_at = self.deleted_at.iter().map(|name| format!("{name} timestamptz"));
+        let key =
+            Some(self.key()).filter(|key| !key.is_empty()).map(|key| format!("PRIMARY KEY ({})", join(key, ", ")));
+        let schema = if schema_exists { String::new() } else { format!("CREATE SCHEMA {}; ", self.target.schema) };
+        let parts = join(columns.chain(deleted_at).chain(key), ", ");
+        Alteration {
+            problem: format!("{} does not exist", self.target.plain()),
+            statement: format!("{schema}CREATE TABLE {} ({parts});", self.target),
+            for_values_of: None,
+            caveat: None,
+        }
+    }
+
+    /// What it takes to make the existing target fit. Nothing is ever dropped or narrowed.
+    pub fn alterations(&self, target: &Target, extensions: &ExtensionTypes) -> Vec<Alteration> {
+        let mut alterations = Vec::new();
+        let key = self.key();
+        for (name, column) in self.columns() {
+            let Some(existing) = target.column(name) else {
+                let caveat = (column.has_default || !column.nullable).then(|| self.unfilled(name));
+                alterations.push(Alteration { caveat, ..self.add(name, &declared_type(column, extensions)) });
+                continue;
+            };
+            let for_values = |alteration| Alteration { for_values_of: Some(name.clone()), ..alteration };
+            // A domain is somebody's deliberate choice, and another type would lose its checks.
+            if let Some(wider) = widened(&existing.ty, column).filter(|_| !existing.is_domain) {
+                let problem = format!("has the column {name} as {}, narrower than the source's", existing.declared);
+                alterations.push(for_values(self.alter(&problem, &format!("ALTER COLUMN {name} TYPE {wider}"))));
+            }
+            let filled_here = existing.is_generated || existing.is_always_identity;
+            if existing.not_null && column.nullable && !key.contains(&name) && !filled_here {
+                alterations.push(for_values(self.relax(name, "which may be NULL at the source")));
+            }
+        }
+        if let Some(name) = self.deleted_at.as_ref().filter(|name| target.column(name).is_none()) {
+            alterations.push(self.add(name, &"timestamptz"));
+        }
+        let unfillable = self.unsent(target).filter(|column| column.not_null && !column.has_default);
+        alterations.extend(unfillable.map(|column| self.relax(&column.name, "which the source does not send")));
+        alterations
+    }
+
+    /// The target's columns that get no value from this shape.
+    pub fn unsent<'t>(&self, target: &'t Target) -> impl Iterator<Item = &'t TargetColumn> {
+        target.columns.iter().filter(|column| {
+            !column.is_generated && !self.names.contains(&column.name) && self.deleted_at.as_ref() != Some(&column.name)
+        })
+    }
+
+    fn add(&self, name: &Ident, ty: &dyn std::fmt::Display) -> Alteration {
+        self.alter(&format!("has no column {name}"), &format!("ADD COLUMN {name} {ty}"))
+    }
+
+    fn relax(&self, name: &Ident, reason: &str) -> Alteration {
+        self.alter(&format!("requires the column {name}, {reason}"), &format!("ALTER COLUMN {name} DROP NOT NULL"))
+    }
+
+    fn alter(&self, problem: &str, action: &str) -> Alteration {
+        Alteration {
+            problem: format!("{} {problem}", self.target.plain()),
+            statement: format!("ALTER TABLE {} {action};", self.target),
+            for_values_of: None,
+            caveat: None,
+        }
+    }
+
+    fn unfilled(&self, name: &Ident) -> String {
+        format!(
+            "{} got the column {name}, which has a value in the source's older rows, but Debezium sends nothing for \
+             them: they stay NULL here until you fill them in or take a new snapshot",
+            self.target.plain()
+        )
+    }
+}
+
+/// The failure of `schema_changes = "block"`, if there is anything to block on.
+pub fn refuse<'a>(alterations: impl IntoIterator<Item = &'a Alteration>) -> Option<Failure> {
+    let (problems, statements): (Vec<_>, Vec<_>) =
+        alterations.into_iter().map(|alteration| (&*alteration.problem, &*alteration.statement)).unzip();
+    (!problems.is_empty()).then(|| {
+        Failure::blocked(code::SCHEMA, problems.join("; "))
+            .with_fix(format!("set schema_changes = \"evolve\", or run: {}", statements.join(" ")))
+    })
+}

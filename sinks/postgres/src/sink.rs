@@ -1,0 +1,99 @@
+//! The sink as the delivery loop sees it.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use deltafan_core::{
+    ApplyError, Batch, Change, Checkpoint, Claim, Failure, Finding, Origin, Partition, Replayed, ReplicaSink, Rewind,
+    Sink, Table,
+};
+
+use crate::ledger::checkpoint::{self, Existing};
+use crate::ledger::migrate::{self, Installed};
+use crate::ledger::{Owner, moved, notes};
+use crate::replica::Replica;
+use crate::{Config, check};
+
+/// Keeps a PostgreSQL replica equal to its source.
+pub struct PostgresSink(Replica);
+
+impl PostgresSink {
+    /// Makes the sink without touching the network. Its checkpoints are stored under the two names.
+    ///
+    /// # Errors
+    ///
+    /// If the URL cannot be used. The failure does not show it.
+    pub fn new(pipeline: &str, sink: &str, config: Config) -> Result<Self, Failure> {
+        Replica::new(Owner { pipeline: pipeline.to_owned(), sink: sink.to_owned() }, config).map(Self)
+    }
+
+    async fn store(
+        &self,
+        checkpoints: &BTreeMap<Partition, Checkpoint>,
+        existing: Existing,
+    ) -> Result<BTreeMap<Partition, Claim>, Failure> {
+        let mut tx = self.0.database.begin(None).await?;
+        let claims = checkpoint::store(&mut tx, &self.0.owner, checkpoints, existing).await?;
+        tx.commit().await.map(|()| claims)
+    }
+}
+
+#[async_trait]
+impl Sink for PostgresSink {
+    async fn check(&self, tables: &[Arc<Table>]) -> Vec<Finding> {
+        check::run(&self.0, tables).await
+    }
+
+    async fn prepare(&self) -> Result<(), Failure> {
+        let Replica { database, owner, config, .. } = &self.0;
+        migrate::run(database).await?;
+        let mut tx = database.begin(None).await?;
+        moved::expire(&mut tx, owner, config.key_change_retention).await?;
+        tx.commit().await
+    }
+}
+
+#[async_trait]
+impl ReplicaSink for PostgresSink {
+    fn batch_size(&self) -> NonZeroUsize {
+        self.0.config.batch_size
+    }
+
+    async fn checkpoints(&self) -> Result<BTreeMap<Partition, Checkpoint>, Failure> {
+        let mut tx = self.0.database.begin(None).await?;
+        let claims = match migrate::installed(&mut tx).await? {
+            Installed::Version(1..) => checkpoint::load(&mut tx, &self.0.owner).await?,
+            _ => BTreeMap::new(),
+        };
+        tx.rollback().await?;
+        Ok(claims.into_iter().map(|(partition, claim)| (partition, claim.checkpoint)).collect())
+    }
+
+    async fn claim(&self, partitions: &BTreeMap<Partition, Checkpoint>) -> Result<BTreeMap<Partition, Claim>, Failure> {
+        self.store(partitions, Existing::Claim).await
+    }
+
+    async fn seed(&self, partitions: &BTreeMap<Partition, Checkpoint>) -> Result<(), Failure> {
+        self.store(partitions, Existing::Leave).await.map(drop)
+    }
+
+    async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
+        self.0.apply(batch).await
+    }
+
+    async fn replay(&self, change: &Change) -> Result<Replayed, Failure> {
+        self.0.replay(change).await
+    }
+
+    async fn discard(&self, letter: &Origin) -> Result<(), Failure> {
+        let mut tx = self.0.database.begin(Some(self.0.owner.lock())).await?;
+        notes::remove(&mut tx, &self.0.owner, letter).await?;
+        tx.commit().await
+    }
+
+    async fn rewind(&self, rewind: &Rewind) -> Result<(), Failure> {
+        self.0.rewind(rewind).await
+    }
+}

@@ -1,0 +1,166 @@
+//! Decides what each change does to its table, and refuses all that can be refused without asking the server.
+
+use deltafan_core::{Change, Class, Failure, Op};
+
+use super::Refusals;
+use super::lane::{Entry, Lane};
+use crate::ledger::notes::TableNotes;
+use crate::names::join;
+use crate::render::Cells;
+use crate::schema::mapping::Mapping;
+use crate::{Config, Deletes, Truncates, code};
+
+pub const RECOVERY: &str = "update the row at the source so that its large values are written again, or take an \
+    incremental snapshot of it; REPLICA IDENTITY FULL on the source table prevents this";
+
+pub struct Edit<'a> {
+    pub entry: Entry<'a>,
+    pub action: Action<'a>,
+}
+
+pub enum Action<'a> {
+    Truncate,
+    /// With the new row, or for a delete what identifies the old one.
+    Row(&'a Mapping, Cells, RowAction),
+}
+
+pub enum RowAction {
+    /// Inserts or replaces a whole row.
+    Put,
+    /// Updates the known cells of a row that must exist.
+    Patch,
+    /// Inserts the new half of a key change, with the unknown cells taken from the old half.
+    MoveIn,
+    /// Deletes the old half of a key change, and keeps its values.
+    MoveOut,
+    Delete,
+    SoftDelete,
+    /// Updates one row of a table without a key that equals `old`.
+    ReplaceOne {
+        old: Cells,
+    },
+    /// Deletes, or soft-deletes, one equal row of a table without a key.
+    DeleteOne,
+}
+
+impl Edit<'_> {
+    pub fn is_patch(&self) -> bool {
+        matches!(self.action, Action::Row(_, _, RowAction::Patch))
+    }
+}
+
+/// Turns a lane into edits, and brings `notes` up to date as if all of them succeeded.
+pub fn edits<'a>(
+    lane: &'a Lane<'a>,
+    notes: &mut TableNotes<'a>,
+    config: &Config,
+    has_replica_role: bool,
+) -> Result<Vec<Edit<'a>>, Refusals> {
+    let (mut edits, mut refusals) = (Vec::with_capacity(lane.entries.len()), Refusals::new());
+    for &entry in &lane.entries {
+        let change = entry.change;
+        if let Some(origin) = entry.letter {
+            notes.add(origin, change);
+            continue;
+        }
+        let action = match lane.mapping(&change.table).filter(|_| change.op != Op::Truncate) {
+            Some(mapping) => (mapping.target.ensure_writable(has_replica_role))
+                .and_then(|()| row_action(mapping, change, notes, config)),
+            None => truncate(entry, config),
+        };
+        match action {
+            Ok(None) => {}
+            Ok(Some(action)) => {
+                match action {
+                    Action::Truncate => notes.supersede_all(&change.origin),
+                    Action::Row(..) => notes.supersede(change),
+                }
+                edits.push(Edit { entry, action });
+            }
+            Err(failure) => {
+                let is_final = failure.class == Class::Rejected;
+                refusals.push((entry.step, failure));
+                if !is_final {
+                    return Err(refusals);
+                }
+                notes.add(&change.origin, change);
+            }
+        }
+    }
+    refusals.extend(lane.unmapped.clone());
+    if refusals.is_empty() { Ok(edits) } else { Err(refusals) }
+}
+
+fn truncate<'a>(entry: Entry<'_>, config: &Config) -> Result<Option<Action<'a>>, Failure> {
+    if config.truncates == Truncates::Ignore {
+        return Ok(None);
+    }
+    if entry.has_siblings {
+        let table = &entry.change.table.id;
+        let message = format!(
+            "{table} was truncated, but its topic has several partitions, so which rows came before that is unknown"
+        );
+        return Err(Failure::blocked(code::TRUNCATE, message).with_fix(
+            "set truncates = \"ignore\", then empty the target and take a new snapshot of the table, or leave the old \
+             rows in place; on a topic with one partition truncates are exact",
+        ));
+    }
+    Ok(Some(Action::Truncate))
+}
+
+fn row_action<'a>(
+    mapping: &'a Mapping,
+    change: &Change,
+    notes: &TableNotes<'_>,
+    config: &Config,
+) -> Result<Option<Action<'a>>, Failure> {
+    // A key change moves a row and deletes nothing, so its old half goes whatever `deletes` says.
+    if change.op == Op::Delete && config.deletes == Deletes::Ignore && !change.rekeyed {
+        return Ok(None);
+    }
+    let new = Cells::new(mapping, change, change.after.as_deref(), config)?;
+    if change.table.key.is_empty() && matches!(change.op, Op::Update | Op::Delete) {
+        let old = Cells::new(mapping, change, change.before.as_deref(), config)?;
+        return match change.op {
+            _ if old.is_partial() => Err(no_old_row(change)),
+            Op::Delete => Ok(Some(Action::Row(mapping, old, RowAction::DeleteOne))),
+            _ => Ok(Some(Action::Row(mapping, new, RowAction::ReplaceOne { old }))),
+        };
+    }
+    let action = match change.op {
+        // Behind a dead letter the stored values may be outdated, and must not be passed on.
+        Op::Delete if change.rekeyed && !notes.is_behind(change) => RowAction::MoveOut,
+        Op::Delete if change.rekeyed || config.deletes == Deletes::Apply => RowAction::Delete,
+        Op::Delete => RowAction::SoftDelete,
+        _ if !new.is_partial() => RowAction::Put,
+        Op::Insert if change.rekeyed => RowAction::MoveIn,
+        Op::Update if notes.is_behind(change) => return Err(behind_dead_letter(mapping, change)),
+        Op::Update => RowAction::Patch,
+        _ => return Err(missing_row(mapping, change)),
+    };
+    Ok(Some(Action::Row(mapping, new, action)))
+}
+
+/// Says which columns a change leaves out.
+pub fn leaves_out(mapping: &Mapping, change: &Change) -> String {
+    let columns = join(change.unchanged().map(|column| format!("{:?}", column.name)), ", ");
+    format!("{}: the change leaves out {columns} as unchanged", mapping.target.name.plain())
+}
+
+pub fn missing_row(mapping: &Mapping, change: &Change) -> Failure {
+    Failure::rejected(code::MISSING_ROW, format!("{}, and no stored row has it", leaves_out(mapping, change)))
+        .with_fix(RECOVERY)
+}
+
+pub fn behind_dead_letter(mapping: &Mapping, change: &Change) -> Failure {
+    let message = format!("{}, and an earlier change of this row is a dead letter", leaves_out(mapping, change));
+    Failure::rejected(code::BEHIND_DEAD_LETTER, message).with_fix("replay the row's letters in order")
+}
+
+fn no_old_row(change: &Change) -> Failure {
+    let table = &change.table.id;
+    let message = format!("{table} has no key and the {} has no old row, so the row cannot be found", change.op);
+    Failure::rejected(code::NO_OLD_ROW, message).with_fix(format!(
+        "give {table} a primary key or REPLICA IDENTITY FULL at the source, then take a new snapshot into an empty table"
+    ))
+}

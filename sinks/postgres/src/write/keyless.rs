@@ -1,0 +1,92 @@
+//! Updates and deletes in a table without a key, each of which changes exactly one of the equal rows.
+
+use deltafan_core::{Change, Failure};
+use sqlx::AssertSqlSafe;
+
+use crate::code;
+use crate::connection::Transaction;
+use crate::render::{Cell, Cells};
+use crate::schema::catalog::TargetColumn;
+use crate::schema::mapping::Mapping;
+use crate::schema::types::Scalar;
+
+/// The text parameters of a statement that is being written.
+#[derive(Default)]
+struct Parameters<'a>(Vec<Option<&'a str>>);
+
+impl<'a> Parameters<'a> {
+    fn add(&mut self, text: Option<&'a str>, cast: &str) -> String {
+        self.0.push(text);
+        format!("${}::{cast}", self.0.len())
+    }
+}
+
+pub async fn replace(tx: &mut Transaction<'_>, mapping: &Mapping, old: &Cells, new: &Cells) -> Result<(), Failure> {
+    let mut parameters = Parameters::default();
+    let assignments: Vec<_> = (mapping.columns.iter().zip(old.iter().zip(new.iter())))
+        .filter(|(_, (old, new))| old != new && *new != Cell::Unknown)
+        .map(|(column, (_, new))| format!("{} = {}", column.name(), parameters.add(new.text(), &column.target.cast)))
+        .collect();
+    if assignments.is_empty() {
+        return Ok(());
+    }
+    let statement = format!("UPDATE {} SET {}", mapping.target.name, assignments.join(", "));
+    change_one(tx, mapping, &statement, parameters, old).await
+}
+
+pub async fn delete(tx: &mut Transaction<'_>, mapping: &Mapping, change: &Change, old: &Cells) -> Result<(), Failure> {
+    let (table, committed_at) = (&mapping.target.name, change.source.committed_at.utc().to_string());
+    let mut parameters = Parameters::default();
+    let statement = match &mapping.deleted_at {
+        Some(name) => format!("UPDATE {table} SET {name} = {}", parameters.add(Some(&committed_at), "timestamptz")),
+        None => format!("DELETE FROM {table}"),
+    };
+    change_one(tx, mapping, &statement, parameters, old).await
+}
+
+async fn change_one<'a>(
+    tx: &mut Transaction<'_>,
+    mapping: &Mapping,
+    statement: &str,
+    mut parameters: Parameters<'a>,
+    old: &'a Cells,
+) -> Result<(), Failure> {
+    let table = &mapping.target.name;
+    let equal =
+        mapping.columns.iter().zip(old.iter()).map(|(column, cell)| holds(&column.target, cell, &mut parameters));
+    let conditions: Vec<_> = equal.chain(mapping.deleted_at.iter().map(|name| format!("{name} IS NULL"))).collect();
+    // Each partition of a table numbers its rows anew.
+    let sql = format!(
+        "{statement} WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM {table} WHERE {} LIMIT 1 FOR UPDATE)",
+        conditions.join(" AND ")
+    );
+    let query = parameters.0.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, text| query.bind(text));
+    if tx.execute(query).await? == 0 {
+        let message = format!("{}: no row equals the old row of the change", table.plain());
+        return Err(Failure::rejected(code::NO_MATCHING_ROW, message)
+            .with_fix("replay the table's letters in order, or take a new snapshot into an empty table"));
+    }
+    Ok(())
+}
+
+/// The condition that a column holds a value.
+fn holds<'a>(column: &TargetColumn, cell: Cell<'a>, parameters: &mut Parameters<'a>) -> String {
+    let name = &column.name;
+    let Cell::Text(text) = cell else { return format!("{name} IS NULL") };
+    match &column.ty.scalar {
+        Scalar::Other(ty) if ty == "uuid" && !column.is_domain => {
+            format!("{name} = {}", parameters.add(Some(text), &column.cast))
+        }
+        // These have no equality, or one under which different values are equal: 0 and -0, a day and 24 hours.
+        Scalar::Json
+        | Scalar::Jsonb
+        | Scalar::Hstore(_)
+        | Scalar::Other(_)
+        | Scalar::Real
+        | Scalar::Double
+        | Scalar::Interval(_) => format!("{name}::text = {}::text", parameters.add(Some(text), &column.cast)),
+        // The rest can use an index. The cast takes the domains off an array's elements.
+        _ if column.is_domain => format!("{name}::{} = {}", column.cast, parameters.add(Some(text), &column.cast)),
+        _ => format!("{name} = {}", parameters.add(Some(text), &column.cast)),
+    }
+}

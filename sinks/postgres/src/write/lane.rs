@@ -1,0 +1,73 @@
+//! A batch, sorted by source table. Foreign keys do not fire, so each table can be written by itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use deltafan_core::{Change, Class, Failure, Op, Origin, Table};
+
+use crate::names::SourceId;
+use crate::replica::Replica;
+use crate::schema::mapping::Mapping;
+
+/// One decoded record of a batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    /// The index among the batch's steps.
+    pub step: usize,
+    pub change: &'a Change,
+    /// Where the record was read, if it is a dead letter.
+    pub letter: Option<&'a Origin>,
+    /// Whether its topic has other partitions, with which it has no order.
+    pub has_siblings: bool,
+}
+
+/// The entries of one source table, in order.
+pub struct Lane<'a> {
+    pub source: SourceId,
+    /// They end before the first change whose shape cannot be mapped.
+    pub entries: Vec<Entry<'a>>,
+    /// That change, and the reason.
+    pub unmapped: Option<(usize, Failure)>,
+    shapes: Vec<(&'a Arc<Table>, Arc<Mapping>)>,
+}
+
+impl<'a> Lane<'a> {
+    /// Sorts entries into lanes and maps their shapes. The order is the same in every process, so that workers take
+    /// their locks alike.
+    pub async fn all(replica: &Replica, entries: &[Entry<'a>]) -> Result<Vec<Self>, Failure> {
+        let mut lanes = BTreeMap::new();
+        for &entry in entries {
+            let table = &entry.change.table;
+            let lane = lanes.entry((&table.id, &table.source_name)).or_insert_with(|| Self::new(table));
+            if lane.unmapped.is_some() {
+                continue;
+            }
+            // A truncate's record has no key, so a table made from it would be wrong.
+            if entry.letter.is_none() && entry.change.op != Op::Truncate && lane.mapping(table).is_none() {
+                match replica.mappings.get(replica, table).await {
+                    Ok(mapping) => lane.shapes.push((table, mapping)),
+                    Err(failure) if failure.class == Class::Outage => return Err(failure),
+                    Err(failure) => {
+                        lane.unmapped = Some((entry.step, failure));
+                        continue;
+                    }
+                }
+            }
+            lane.entries.push(entry);
+        }
+        Ok(lanes.into_values().collect())
+    }
+
+    fn new(table: &Table) -> Self {
+        Self { source: SourceId::of(table), entries: Vec::new(), unmapped: None, shapes: Vec::new() }
+    }
+
+    pub fn mapping(&self, table: &Arc<Table>) -> Option<&Mapping> {
+        let is_same = |known: &Arc<Table>| Arc::ptr_eq(known, table) || known == table;
+        self.shapes.iter().rfind(|(known, _)| is_same(known)).map(|(_, mapping)| &**mapping)
+    }
+
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.shapes.iter().map(|(_, mapping)| &**mapping)
+    }
+}

@@ -1,0 +1,65 @@
+//! Many rows as the parameters of one statement: an array of text for each column.
+//!
+//! That needs no staging table, so it works through a pooler and leaves nothing in the catalog.
+
+use std::fmt;
+
+use sqlx::AssertSqlSafe;
+
+use crate::connection::Query;
+use crate::names::join;
+use crate::render::Cell;
+use crate::schema::mapping::MappedColumn;
+
+/// Columns of a mapping, each with its index into a rendered row.
+pub type Columns<'a> = [(usize, &'a MappedColumn)];
+
+/// Prints as the subquery `s`, in which the cell with index 2 is `c2`.
+pub struct Rows<'a> {
+    selects: Vec<String>,
+    arrays: Vec<Vec<Option<&'a str>>>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(columns: &Columns<'_>, rows: &[&[Cell<'a>]]) -> Self {
+        let mut all = Self { selects: Vec::new(), arrays: Vec::new() };
+        for &(index, column) in columns {
+            all.add(&format!("c{index}"), &column.target.cast, rows.iter().map(|row| row[index].text()).collect());
+        }
+        all
+    }
+
+    /// Adds a column that is not one of the table's.
+    pub fn add(&mut self, alias: &str, cast: &str, values: Vec<Option<&'a str>>) {
+        // In the select list `unnest` streams, where in `FROM` it would first store each array.
+        self.selects.push(format!("unnest(${})::{cast} AS {alias}", self.next_parameter()));
+        self.arrays.push(values);
+    }
+
+    /// The number of the first parameter that a statement may use for itself.
+    pub fn next_parameter(&self) -> usize {
+        self.arrays.len() + 1
+    }
+
+    pub fn query(&self, sql: String) -> Query<'static> {
+        self.arrays.iter().fold(sqlx::query(AssertSqlSafe(sql)), Query::bind)
+    }
+}
+
+impl fmt::Display for Rows<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "(SELECT {}) AS s", self.selects.join(", "))
+    }
+}
+
+/// The condition that a row of the table `t` and one of `s` have the same key.
+pub fn same_key(columns: &Columns<'_>) -> String {
+    let equal = |&(index, column): &(usize, &MappedColumn)| {
+        column.key.as_ref().map(|part| format!("t.{} {} s.c{index}", column.name(), part.equals))
+    };
+    join(columns.iter().filter_map(equal), " AND ")
+}
+
+pub fn names(columns: &Columns<'_>) -> String {
+    join(columns.iter().map(|(_, column)| column.name()), ", ")
+}

@@ -1,0 +1,42 @@
+//! Empties a source table's target.
+
+use deltafan_core::{Failure, Table, Timestamp};
+use sqlx::AssertSqlSafe;
+
+use crate::code;
+use crate::connection::Transaction;
+use crate::ledger::sources;
+use crate::names::{Ident, SourceId, TableName};
+use crate::replica::Replica;
+use crate::schema::catalog::Target;
+
+/// Deletes every row. With a time, and if deletes are soft, it marks them instead.
+///
+/// `TRUNCATE` would lock readers out until the commit, and fails on a table that a foreign key refers to.
+pub async fn empty(
+    tx: &mut Transaction<'_>,
+    replica: &Replica,
+    source: &Table,
+    at: Option<Timestamp>,
+) -> Result<(), Failure> {
+    let name = TableName::for_source(source, &replica.config)?;
+    let Some(target) = Target::describe(tx, &name).await? else { return Ok(()) };
+    target.ensure_writable(tx.has_replica_role())?;
+    if let Some(other) = sources::other(tx, &name, &SourceId::of(source)).await? {
+        let message = format!("{} cannot be emptied for {}: it also holds rows of {other}", name.plain(), source.id);
+        return Err(Failure::blocked(code::TRUNCATE, message)
+            .with_fix("delete that source's rows by hand, and set truncates = \"ignore\""));
+    }
+    let query = match Ident::soft_delete_column(&replica.config)?.zip(at) {
+        Some((column, _)) if target.column(&column).is_none() => {
+            return Err(Failure::blocked(code::SCHEMA, format!("{} has no column {column}", name.plain()))
+                .with_fix(format!("run: ALTER TABLE {name} ADD COLUMN {column} timestamptz;")));
+        }
+        Some((column, at)) => {
+            let sql = format!("UPDATE {name} SET {column} = $1::timestamptz WHERE {column} IS NULL");
+            sqlx::query(AssertSqlSafe(sql)).bind(at.utc().to_string())
+        }
+        None => sqlx::query(AssertSqlSafe(format!("DELETE FROM {name}"))),
+    };
+    tx.execute(query).await.map(drop)
+}
