@@ -24,5 +24,6 @@ mod worker;
 pub use self::intake::Intake;
 pub use self::monitor::{Monitor, State};
 pub use self::policy::{OnBadRecord, Policy, Retry, Start};
+pub use self::progress::Progress;
 pub use self::selection::Selection;
 pub use self::worker::Worker;

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span, warn};
 
 pub use self::catch_up::Goal;
-use self::group::SinkGroup;
+pub use self::group::SinkGroup;
 use self::rotation::Fingerprint;
 use crate::config::{Config, ConfigError, Document, SinkConfig};
 use crate::dead_letter::TopicPostbox;
@@ -152,7 +152,7 @@ impl Crew {
     /// Works until `finish`, and says whether all went without a panic. A panic finishes the other sinks too, so
     /// that the process ends and is restarted instead of running on with one sink dead.
     async fn work(&self, intake: Intake, finish: &CancellationToken) -> bool {
-        let span = error_span!("sink", name = self.worker.name);
+        let span = error_span!("worker", sink = self.worker.name);
         let (worker, stop) = (self.worker.clone(), finish.clone());
         let delivery = tokio::spawn(async move { worker.run(intake, &stop).await }.instrument(span.clone()));
         let topic = async {

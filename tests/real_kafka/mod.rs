@@ -1,0 +1,10 @@
+//! Tests that need what only Kafka itself has.
+
+mod check;
+mod dead_letters;
+mod limits;
+mod processes;
+mod retries;
+mod rewind;
+mod security;
+mod topics;
