@@ -49,7 +49,8 @@ impl Check<'_> {
 
     async fn server(&mut self, tx: &mut Transaction<'_>) -> Result<(), Failure> {
         let about = sqlx::query(
-            "SELECT current_setting('server_version'), current_user::text, current_setting('transaction_read_only')::bool",
+            "SELECT current_setting('server_version'), current_user::text,
+                    current_setting('transaction_read_only')::bool",
         );
         let (version, role, is_read_only): (String, String, bool) = tx.fetch_one(about).await?;
         self.findings.push(Finding::ok(format!("connected to PostgreSQL {version} as {role}")));

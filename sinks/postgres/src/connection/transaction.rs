@@ -108,8 +108,15 @@ impl<'a> Transaction<'a> {
     pub async fn settle(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
         match outcome {
             Ok(()) => self.script("RELEASE attempt; SAVEPOINT attempt").await.map(|()| None),
+            failed => self.undo(failed).await,
+        }
+    }
+
+    /// Like [`settle`](Self::settle), but keeps nothing in either case.
+    pub async fn undo(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
+        match outcome {
             Err(failure) if failure.class == Class::Outage => Err(failure),
-            Err(failure) => self.script("ROLLBACK TO attempt").await.map(|()| Some(failure)),
+            outcome => self.script("ROLLBACK TO attempt").await.map(|()| outcome.err()),
         }
     }
 

@@ -92,10 +92,15 @@ fn decimal(value: &Value) -> Result<Cow<'_, Decimal>, Misfit> {
         Value::Int(number) => Decimal::parse(&number.to_string()),
         Value::Float32(number) => shortest(number),
         Value::Float64(number) => shortest(number),
-        Value::Text(text) => Decimal::parse(text),
+        Value::Text(text) if !is_padded(text) => Decimal::parse(text),
         _ => None,
     };
     parsed.map(Cow::Owned).ok_or(Misfit::WrongType)
+}
+
+/// No connector writes a number as `007` or `+7`. Such a text comes from a text column, and would lose a part.
+fn is_padded(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..])
 }
 
 /// The shortest decimal that reads back as this float.

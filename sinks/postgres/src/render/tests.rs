@@ -24,6 +24,7 @@ fn numbers_fit_exactly_or_not_at_all() {
         (Value::Int(-32_768), Scalar::Int { bits: 16 }, Ok("-32768")),
         (Value::Int(32_768), Scalar::Int { bits: 16 }, Err(Misfit::OutOfRange)),
         (decimal("7.00"), Scalar::Int { bits: 32 }, Ok("7")),
+        (Value::text("007"), Scalar::Int { bits: 32 }, Err(Misfit::WrongType)),
         (Value::Float64(7.5), Scalar::Int { bits: 32 }, Err(Misfit::TooPrecise)),
         (decimal("-999.990"), numeric(5, 2), Ok("-999.990")),
         (decimal("1000"), numeric(5, 2), Err(Misfit::OutOfRange)),

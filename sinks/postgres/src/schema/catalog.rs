@@ -37,6 +37,8 @@ pub struct TargetColumn {
     pub cast: String,
     pub is_domain: bool,
     pub not_null: bool,
+    /// Whether it is an identity or in the primary key, and so has to stay NOT NULL.
+    pub is_identifying: bool,
     /// Whether an insert may leave it out although it is NOT NULL.
     pub has_default: bool,
     pub is_generated: bool,
@@ -60,7 +62,8 @@ impl Target {
         // Read first, so that a change during the other reads makes the description count as outdated.
         let Some(fingerprint) = fingerprints(tx, &[name]).await?.pop().flatten() else { return Ok(None) };
         let about = |sql: &'static str| sqlx::query(sql).bind(name.to_string());
-        let foreign_keys = "SELECT EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND to_regclass($1) IN (conrelid, confrelid))";
+        let foreign_keys = "SELECT EXISTS (SELECT FROM pg_constraint
+            WHERE contype = 'f' AND to_regclass($1) IN (conrelid, confrelid))";
         Ok(Some(Self {
             name: name.clone(),
             fingerprint,
@@ -140,6 +143,7 @@ impl FromRow<'_, PgRow> for TargetColumn {
             cast,
             is_domain: row.try_get("is_domain")?,
             not_null: row.try_get("not_null")?,
+            is_identifying: row.try_get("is_identifying")?,
             has_default: row.try_get("has_default")?,
             is_generated: row.try_get("is_generated")?,
             is_always_identity: row.try_get("is_always_identity")?,

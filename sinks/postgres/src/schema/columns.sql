@@ -20,6 +20,9 @@ SELECT DISTINCT ON (attnum)
        base.typnamespace = 'pg_catalog'::regnamespace AS is_builtin,
        modifier, is_array, is_domain,
        attnotnull AS not_null,
+       attidentity <> '' OR EXISTS (
+           SELECT FROM pg_index WHERE indrelid = attrelid AND (indisprimary OR indisreplident) AND attnum = ANY (indkey)
+       ) AS is_identifying,
        atthasdef OR attidentity <> '' OR own.typdefault IS NOT NULL AS has_default,
        attgenerated <> '' AS is_generated,
        attidentity = 'a' AS is_always_identity

@@ -87,8 +87,8 @@ impl<'a> Shape<'a> {
                 let problem = format!("has the column {name} as {}, narrower than the source's", existing.declared);
                 alterations.push(for_values(self.alter(&problem, &format!("ALTER COLUMN {name} TYPE {wider}"))));
             }
-            let filled_here = existing.is_generated || existing.is_always_identity;
-            if existing.not_null && column.nullable && !key.contains(&name) && !filled_here {
+            let stays_required = existing.is_generated || existing.is_identifying || key.contains(&name);
+            if existing.not_null && column.nullable && !stays_required {
                 alterations.push(for_values(self.relax(name, "which may be NULL at the source")));
             }
         }

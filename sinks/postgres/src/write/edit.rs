@@ -161,6 +161,7 @@ fn no_old_row(change: &Change) -> Failure {
     let table = &change.table.id;
     let message = format!("{table} has no key and the {} has no old row, so the row cannot be found", change.op);
     Failure::rejected(code::NO_OLD_ROW, message).with_fix(format!(
-        "give {table} a primary key or REPLICA IDENTITY FULL at the source, then take a new snapshot into an empty table"
+        "give {table} a primary key or REPLICA IDENTITY FULL at the source, then take a new snapshot into an empty \
+         table"
     ))
 }

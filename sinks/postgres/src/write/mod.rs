@@ -6,6 +6,7 @@ mod keyless;
 pub mod lane;
 mod narrow;
 mod rows;
+mod screen;
 mod setwise;
 pub mod truncate;
 
@@ -41,6 +42,13 @@ pub enum Outcome {
     Altered,
 }
 
+/// A lane that is ready for the server.
+struct Work<'a> {
+    lane: &'a Lane<'a>,
+    edits: Vec<Edit<'a>>,
+    notes: TableNotes<'a>,
+}
+
 /// Writes the lanes and their notes. Only the notes before `horizon` are older than these changes.
 pub async fn write(
     tx: &mut Transaction<'_>,
@@ -52,24 +60,22 @@ pub async fn write(
     let (mut work, mut refusals) = (Vec::new(), Refusals::new());
     for (lane, mut notes) in lanes.iter().zip(load_notes(tx, replica, lanes, horizon).await?) {
         match edit::edits(lane, &mut notes, &replica.config, tx.has_replica_role()) {
-            Ok(edits) => work.push((lane, edits, notes)),
+            Ok(edits) => work.push(Work { lane, edits, notes }),
             Err(refused) => refusals.extend(refused),
         }
     }
 
     // With a refusal in hand the batch will be rolled back, so writing it would be wasted.
-    if refusals.is_empty() {
-        if pace == Pace::Piecewise {
-            tx.savepoint().await?;
-        }
-        for (_, edits, _) in &work {
-            match pace {
-                Pace::Piecewise => refusals.extend(narrow::write(tx, replica, edits).await?),
-                Pace::AtOnce => match write_edits(tx, replica, edits).await {
+    match pace {
+        _ if !refusals.is_empty() => {}
+        Pace::Piecewise => refusals = write_piecewise(tx, replica, &work).await?,
+        Pace::AtOnce => {
+            for Work { edits, .. } in &work {
+                match write_edits(tx, replica, edits).await {
                     Ok(()) => {}
                     Err(failure) if failure.class == Class::Outage => return Err(failure),
                     Err(_) => return Ok(Outcome::Untraced),
-                },
+                }
             }
         }
     }
@@ -82,10 +88,27 @@ pub async fn write(
         refusals.sort_by_key(|(step, _)| *step);
         return Ok(Outcome::Refused(refusals));
     }
-    for (lane, _, notes) in &work {
+    for Work { lane, notes, .. } in &work {
         notes.save(tx, &replica.owner, &lane.source, horizon).await?;
     }
     Ok(Outcome::Written)
+}
+
+/// Writes all the work, unless it returns refusals.
+async fn write_piecewise(tx: &mut Transaction<'_>, replica: &Replica, work: &[Work<'_>]) -> Result<Refusals, Failure> {
+    tx.savepoint().await?;
+    let mut refusals = Refusals::new();
+    for Work { lane, edits, .. } in work {
+        for mapping in lane.mappings() {
+            refusals.extend(screen::violations(tx, replica, mapping, edits).await?);
+        }
+    }
+    if refusals.is_empty() {
+        for Work { edits, .. } in work {
+            refusals.extend(narrow::write(tx, replica, edits).await?);
+        }
+    }
+    Ok(refusals)
 }
 
 async fn load_notes<'a>(

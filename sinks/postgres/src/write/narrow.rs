@@ -60,7 +60,7 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, edits: &[Edit<'_
 }
 
 /// Completes the failure of one edit with its table, its column and its final class.
-async fn blame(tx: &mut Transaction<'_>, edit: &Edit<'_>, mut failure: Failure) -> Result<Failure, Failure> {
+pub async fn blame(tx: &mut Transaction<'_>, edit: &Edit<'_>, mut failure: Failure) -> Result<Failure, Failure> {
     if edit.entry.has_siblings && code::DEPEND_ON_ORDER.contains(&failure.code) {
         failure.class = Class::Transient;
     }
@@ -98,7 +98,7 @@ async fn find_bad_value(
         let (name, declared) = (column.name(), &column.target.declared);
         let cast = sqlx::query(AssertSqlSafe(format!("SELECT $1::{declared} IS NULL"))).bind(text);
         let Err(failure) = tx.execute(cast).await else { continue };
-        if let Some(failure) = tx.settle(Err(failure)).await?.filter(may_be_a_bad_value) {
+        if let Some(failure) = tx.undo(Err(failure)).await?.filter(may_be_a_bad_value) {
             let message = format!("the value for column {name} ({declared}) is not valid for that type");
             let refusal = Failure::rejected(code::INVALID_VALUE, message)
                 .with_fix("extend or change the column's type, and replay the letter");

@@ -15,6 +15,7 @@ use crate::schema::mapping::MappedColumn;
 pub type Columns<'a> = [(usize, &'a MappedColumn)];
 
 /// Prints as the subquery `s`, in which the cell with index 2 is `c2`.
+#[derive(Default)]
 pub struct Rows<'a> {
     selects: Vec<String>,
     arrays: Vec<Vec<Option<&'a str>>>,
@@ -22,7 +23,7 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub fn new(columns: &Columns<'_>, rows: &[&[Cell<'a>]]) -> Self {
-        let mut all = Self { selects: Vec::new(), arrays: Vec::new() };
+        let mut all = Self::default();
         for &(index, column) in columns {
             all.add(&format!("c{index}"), &column.target.cast, rows.iter().map(|row| row[index].text()).collect());
         }
