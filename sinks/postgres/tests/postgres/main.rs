@@ -1,0 +1,17 @@
+//! Drives the sink against the server at `POSTGRES_URL`, each test in a database of its own.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod batching;
+mod checkpoints;
+mod connections;
+mod keys;
+mod large_values;
+mod letters;
+mod options;
+mod privileges;
+mod refusals;
+mod schema;
+mod support;
+mod tls;
+mod types;
