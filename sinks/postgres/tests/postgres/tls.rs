@@ -39,7 +39,10 @@ async fn both_sides_are_verified() {
         path
     };
     let (ca, wrong_ca) = (file("ca", &ours.0.pem()), file("wrong_ca", &theirs.0.pem()));
-    let identity = |name: &str, (certificate, key): (String, String)| json!({"ca_file": ca, "cert_file": file(name, &certificate), "key_file": file(&format!("{name}.key"), &key)});
+    let identity = |name: &str, (certificate, key): (String, String)| {
+        let (cert_file, key_file) = (file(name, &certificate), file(&format!("{name}.key"), &key));
+        json!({"ca_file": ca, "cert_file": cert_file, "key_file": key_file})
+    };
     let stranger = identity("stranger", theirs.issue("postgres"));
     let port = server.url.port().unwrap();
 
