@@ -12,6 +12,7 @@ use crate::config::{Config, SinkConfig};
 use crate::dead_letter::{Journal, letter_topic};
 use crate::debezium::{Decoded, Decoder};
 use crate::delivery::ports::Topics;
+use crate::delivery::scattered;
 use crate::kafka::{Cluster, Member};
 
 /// How many of each partition's newest records are decoded.
@@ -121,6 +122,8 @@ async fn sample(
             Finding { severity: Severity::Warning, message: format!("{at}: {}", failure.message), fix: failure.fix }
         }
     }));
+    let hazard = |change: &Change| scattered(change, topics.0.get(&change.origin.partition.topic)?);
+    findings.extend(changes.iter().filter_map(hazard));
     Ok(())
 }
 

@@ -1,1 +1,170 @@
+use std::path::Path;
 
+use super::*;
+
+const BASE: &str = "name = 'payments'\n[kafka]\nbrokers = 'a:9092'\n[source]\ntopics = ['db.public.*']\n";
+const ERP: &str = "[sinks.erp]\ntype = 'webhook'\nurl = 'https://erp.example.com/hook'\n";
+
+fn load(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
+    let environment = Environment(variables.iter().map(|&(name, value)| (name.into(), value.into())).collect());
+    Document::parse(Path::new("f.toml"), text, environment)
+        .and_then(|document| document.load())
+        .map_err(|error| error.to_string())
+}
+
+/// The error for more lines after those of a sound configuration, which end in `[sinks.erp]` at line 8.
+fn refusal(more: &str) -> String {
+    let config = load(&format!("{BASE}{ERP}{more}"), &[]);
+    config
+        .and_then(|config| {
+            config.sinks.iter().try_for_each(|sink| sink.destination().map(drop)).map_err(|error| error.to_string())
+        })
+        .unwrap_err()
+}
+
+#[test]
+fn names_are_derived_from_the_pipelines() {
+    let config = load(&format!("{BASE}{ERP}"), &[]).unwrap();
+    assert_eq!((&*config.sinks[0].group, &*config.sinks[0].letter_topic), ("payments.erp", "payments.dead-letter"));
+    assert!(config.subscription.own.iter().eq(["payments.dead-letter", "payments.dead-letter.resolved"]));
+}
+
+#[test]
+fn each_mistake_is_named_with_its_place_and_its_fix() {
+    for (more, expected) in [
+        ("tabels = []", "f.toml:9: sinks.erp.tabels: unknown key; did you mean \"tables\"?"),
+        (
+            "[sinks.erp.retry]\nmax_attemps = 3",
+            "f.toml:10: sinks.erp.retry.max_attemps: unknown key; did you mean \"max_attempts\"?",
+        ),
+        ("[deadletter]", "f.toml:9: deadletter: unknown key; did you mean \"dead_letter\"?"),
+        ("retry.max_attempts = 0", "f.toml:9: sinks.erp.retry.max_attempts: expected a whole number above 0"),
+        ("retry.max_delay = 5", "f.toml:9: sinks.erp.retry.max_delay: expected a duration with its unit"),
+        (
+            "start = 'Latest'",
+            "f.toml:9: sinks.erp.start: expected one of \"earliest\", \"latest\"; did you mean \"latest\"?",
+        ),
+        (
+            "[sinks.db]\ntype = 'postgresql'",
+            "f.toml:10: sinks.db.type: expected one of \"postgres\", \"rabbitmq\", \"webhook\"; did",
+        ),
+        ("[sinks.db]\ntype = 'postgres'", "f.toml:9: sinks.db.url: this key is required"),
+        ("[sinks.Erp-2]", "f.toml:9: sinks.Erp-2: a sink's name may have only"),
+        (
+            "[sinks.q]\ntype = 'rabbitmq'\nurl = '${NONE}'\nexchang = 'x'",
+            "f.toml:12: sinks.q.exchang: unknown key; did you mean \"exchange\"?",
+        ),
+        (
+            "[sinks.q]\ntype = 'rabbitmq'\n[[sinks.q.queues]]\nnam = 'x'",
+            "f.toml:12: sinks.q.queues.0.nam: unknown key; did you mean \"name\"?",
+        ),
+        ("secret = '${ERP_SECRET}'", "f.toml:9: sinks.erp.secret: the variable ERP_SECRET is not set"),
+        (
+            "[sinks.two]\ntype = 'webhook'\nurl = 'http://a'\ngroup_id = 'payments.erp'",
+            "f.toml:12: sinks.two.group_id: sink \"erp\" has this group",
+        ),
+        (
+            "[kafka.properties]\n'enable.auto.commit' = true",
+            "f.toml:10: kafka.properties.\"enable.auto.commit\": remove it: an offset",
+        ),
+        (
+            "[kafka.properties]\n'sasl.usename' = 'x'",
+            "f.toml:10: kafka.properties.\"sasl.usename\": librdkafka has no such property; did you mean \"sasl.username\"?",
+        ),
+        ("url = 'again'", "f.toml:9: not valid TOML: duplicate key"),
+    ] {
+        assert!(refusal(more).starts_with(expected), "{more}\ngave {}", refusal(more));
+    }
+}
+
+#[test]
+fn no_error_repeats_a_value() {
+    for more in [
+        "secret = 'hunter2'",
+        "secret = \"hunter2",
+        "secret = '${hunter2!}'",
+        "max_in_flight = 'hunter2'",
+        "timeout = 'hunter2'",
+        "buffer = 'hunter2'",
+        "start = 'hunter2'",
+        "headers = 'hunter2'",
+        "[sinks.db]\ntype = 'postgres'\nurl = 'hunter2'",
+        "[kafka.properties]\n'security.protocol' = 'hunter2'",
+    ] {
+        assert!(!refusal(more).contains("hunter2"), "{}", refusal(more));
+    }
+}
+
+#[test]
+fn variables_override_keys_and_stay_text() {
+    let variables = [
+        ("DELTAFAN_KAFKA__BROKERS", "b:1, c:2"),
+        ("DELTAFAN_KAFKA__PROPERTIES__SASL_PASSWORD", "007"),
+        ("DELTAFAN_SINKS__ERP__RETRY__MAX_ATTEMPTS", "3"),
+        ("DELTAFAN_SINKS__ERP__ENABLED", "false"),
+        ("DELTAFAN_PORT", "tcp://10.0.0.1:9464"),
+    ];
+    let config = load(&format!("{BASE}{ERP}[kafka.properties]\nsasl.password = 'old'"), &variables).unwrap();
+    assert_eq!(config.kafka.brokers, ["b:1", "c:2"]);
+    assert_eq!(config.kafka.properties["sasl.password"].expose(), "007");
+    assert_eq!((config.sinks[0].policy.retry.max_attempts.get(), config.sinks[0].enabled), (3, false));
+
+    let error = load(&format!("{BASE}{ERP}"), &[("DELTAFAN_SINKS__ERP__ULR", "x")]).err().unwrap();
+    assert_eq!(error, "the variable DELTAFAN_SINKS__ERP__ULR: sinks.erp.ulr: unknown key; did you mean \"url\"?");
+}
+
+#[test]
+fn strings_expand_once_after_parsing() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "from a file\r\n").unwrap();
+    let value = format!("${{A}}|${{B:-default}}|${{file:{}}}|$${{A}}|$5", file.path().display());
+    let config = load(&format!("{BASE}[kafka.properties]\n'sasl.password' = '{value}'"), &[("A", "'\n${B}")]).unwrap();
+    assert_eq!(config.kafka.properties["sasl.password"].expose(), "'\n${B}|default|from a file|${A}|$5");
+    assert!(config.files.contains(file.path()));
+}
+
+#[test]
+fn only_a_sink_in_use_needs_its_variables() {
+    let config =
+        load(&format!("{BASE}{ERP}[sinks.db]\ntype = 'postgres'\nurl = '${{NONE}}'\nenabled = false"), &[]).unwrap();
+    assert!(config.select(&[]).unwrap().iter().all(|sink| sink.name == "erp" && sink.destination().is_ok()));
+}
+
+#[test]
+fn a_pasted_connector_definition_is_taken_as_it_is() {
+    let connector =
+        "[source.connector]\n'database.password' = '${vault:db}'\n'tasks.max' = 1\nbinary.handling.mode = 'hex'";
+    assert_eq!(load(&format!("{BASE}{connector}"), &[]).unwrap().connector.binary_mode, deltafan_core::BinaryMode::Hex);
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let text = format!("\u{feff}{BASE}{ERP}")
+        .replace('\n', "\r\n")
+        .replace("'webhook'", "'Webhook'")
+        .replace("'a:9092'", "['a:9092']");
+    let config = load(&text, &[]).unwrap();
+    assert!(config.kafka.brokers == ["a:9092"] && config.sinks[0].destination().is_ok());
+}
+
+#[test]
+fn every_example_loads() {
+    let variables = [
+        ("KAFKA_BROKERS", "kafka:9092"),
+        ("REPLICA_URL", "postgres://app@replica/shop"),
+        ("AMQP_URL", "amqp://app:secret@rabbitmq"),
+        ("WEBHOOK_URL", "https://erp.example.com/hook"),
+        ("WEBHOOK_SECRET", "whsec_YSBrZXkgb2YgdHdlbnR5LWZvdXIgYnl0ZXMgb3IgbW9yZQ=="),
+    ];
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let files = std::fs::read_dir(root.join("config")).unwrap().map(|entry| entry.unwrap().path());
+    let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "toml"));
+    let mut examples: Vec<_> = files.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    let readme = std::fs::read_to_string(root.join("README.md")).unwrap();
+    examples.extend(readme.split("```toml\n").skip(1).map(|block| block.split("```").next().unwrap().to_owned()));
+    assert!(examples.len() > 1);
+    for text in examples {
+        let config = load(&text, &variables).unwrap();
+        config.select(&[]).unwrap().iter().for_each(|sink| drop(sink.destination().unwrap()));
+    }
+}

@@ -1,9 +1,13 @@
 //! Decides what a freshly read record is to this sink.
 
-use deltafan_core::{Change, Failure};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use deltafan_core::{Change, Failure, Finding, Op};
 use tracing::warn;
 
 use super::monitor::Outcome;
+use super::ports::Topic;
 use super::resend::{self, Mark};
 use super::selection::Selection;
 use crate::debezium::{Decoded, Decoder, RUN_ID_HEADER, Skip};
@@ -12,6 +16,7 @@ use crate::record::Record;
 pub struct Intake {
     pub decoder: Decoder,
     pub selection: Selection,
+    scattered: HashSet<Arc<str>>,
 }
 
 pub enum Admission {
@@ -21,6 +26,22 @@ pub enum Admission {
 }
 
 impl Intake {
+    pub fn new(decoder: Decoder, selection: Selection) -> Self {
+        Self { decoder, selection, scattered: HashSet::new() }
+    }
+
+    /// Warns once for each topic.
+    pub(super) fn warn_if_scattered(&mut self, change: &Change, topic: &Topic) {
+        let name = &change.origin.partition.topic;
+        if change.key.is_empty()
+            && !self.scattered.contains(name)
+            && let Some(finding) = scattered(change, topic)
+        {
+            self.scattered.insert(name.clone());
+            warn!(fix = finding.fix, "{}", finding.message);
+        }
+    }
+
     /// Also returns the partition's mark after this record, if it has one.
     pub(super) fn admit(&mut self, record: &Record, marks: &[Mark]) -> (Admission, Option<Mark>) {
         let change = match self.decoder.decode(record) {
@@ -43,6 +64,20 @@ impl Intake {
         };
         (admission, verdict.map(|verdict| verdict.mark))
     }
+}
+
+/// Records without a key go to any partition. Their order is then lost, and a re-send may land behind another mark.
+pub fn scattered(change: &Change, topic: &Topic) -> Option<Finding> {
+    (change.key.is_empty() && change.op != Op::Truncate && topic.partitions > 1).then(|| {
+        Finding::warning(
+            format!(
+                "{} has no key and its topic has {} partitions, so its rows have no order, and a crash of Debezium \
+                 can double or drop some",
+                change.table.id, topic.partitions
+            ),
+            "give the table a key, or its topic one partition",
+        )
+    })
 }
 
 fn outcome_of(skip: Skip) -> Outcome {

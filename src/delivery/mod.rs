@@ -5,6 +5,8 @@
 //! session reads records into a `window`, lets a schedule (`lanes` or `sequence`) choose what to write next, and
 //! lets `triage` decide what a failure means. Kafka is seen only through `ports`.
 
+mod commits;
+mod feed;
 mod intake;
 mod lanes;
 mod monitor;
@@ -17,11 +19,13 @@ mod schedule;
 mod selection;
 mod sequence;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod triage;
 mod window;
 mod worker;
 
-pub use self::intake::Intake;
+pub use self::intake::{Intake, scattered};
 pub use self::monitor::{Monitor, State};
 pub use self::policy::{OnBadRecord, Policy, Retry, Start};
 pub use self::progress::Progress;

@@ -3,27 +3,25 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use deltafan_core::{Failure, Offset};
+use deltafan_core::{Class, Failure};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout_at};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, debug, warn};
+use tracing::{Instrument, warn};
 
+use super::commits::Commits;
+use super::feed::Feed;
 use super::intake::{Admission, Intake};
 use super::monitor::Outcome;
-use super::ports::{Assignment, Checkpoints, Offsets, Reader, Topics};
+use super::ports::{Assignment, Topics};
 use super::schedule::{Next, Permit, Report, Schedule};
 use super::triage::{Letter, Streak, Triage, WriteNumber};
-use super::window::{Arrival, Slot, Stage, Window};
+use super::window::{Arrival, Slot, Stage, Track, Window};
 use super::worker::Worker;
 use crate::record::Record;
 
 /// How often positions are published and committed.
 const TICK: Duration = Duration::from_millis(250);
-/// Small enough that decoding it does not keep finished writes waiting.
-const READ_BYTES: usize = 1 << 20;
-/// The time left for the last commit, even when draining has used up its own.
-const LAST_COMMIT: Duration = Duration::from_secs(3);
 
 /// Why a session ended.
 pub enum End {
@@ -37,7 +35,6 @@ pub enum End {
 enum Done {
     Write(WriteNumber, Vec<Slot>, Report),
     Letter(Letter, Result<(), Failure>),
-    Commit(Offsets, Result<(), Failure>),
 }
 
 /// The last stretch, in which nothing more is read.
@@ -54,13 +51,11 @@ pub struct Session<'a> {
     triage: Triage<'a>,
     window: Window,
     schedule: Box<dyn Schedule>,
-    reader: Box<dyn Reader>,
-    paused: BTreeSet<usize>,
+    feed: Feed,
+    commits: Commits,
     tasks: JoinSet<Done>,
     writes: usize,
     letters: usize,
-    committing: bool,
-    committed: Offsets,
     newest_written: Arrival,
     ending: Option<Ending>,
 }
@@ -76,15 +71,13 @@ impl<'a> Session<'a> {
             worker,
             intake,
             triage: Triage::new(&worker.policy, streak),
-            reader: worker.log.read(&window.offsets())?,
+            feed: Feed::new(worker.log.read(&window.offsets())?, worker.policy.buffer_bytes),
+            commits: Commits::new(worker.group.clone()),
             window,
             schedule,
-            paused: BTreeSet::new(),
             tasks: JoinSet::new(),
             writes: 0,
             letters: 0,
-            committing: false,
-            committed: Offsets::new(),
             newest_written: Arrival::default(),
             ending: None,
         })
@@ -95,13 +88,13 @@ impl<'a> Session<'a> {
         let mut topics = self.worker.log.topics();
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut interrupted, mut quiet) = (false, true);
+        let mut interrupted = false;
         loop {
             let wake = self.dispatch();
-            if self.has_ended(wake) {
+            if self.ending.is_some() && wake.is_none() {
                 break;
             }
-            let reading = self.ending.is_none() && self.has_room();
+            let reading = self.ending.is_none() && self.feed.has_room(&self.window);
             tokio::select! {
                 biased;
                 () = assignment.lost.cancelled() => return (End::Interrupted, self.window.newest()),
@@ -114,10 +107,9 @@ impl<'a> Session<'a> {
                     Err(_) => self.abandon(End::Failed(Failure::blocked("internal", "a sink's task panicked"))),
                 },
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
-                _ = tick.tick() => self.tick(std::mem::replace(&mut quiet, true)),
+                _ = tick.tick() => self.tick(),
                 Ok(()) = topics.changed() => self.compare(&topics.borrow_and_update()),
-                read = self.reader.read(READ_BYTES), if reading => {
-                    quiet = false;
+                read = self.feed.read(), if reading => {
                     match read {
                         Ok(records) => records.into_iter().for_each(|record| self.admit(record)),
                         // What is read may be gone from the topic by now, so all of it is still delivered.
@@ -128,7 +120,9 @@ impl<'a> Session<'a> {
                 }
             }
         }
-        self.commit_last().await;
+        self.tasks.abort_all();
+        self.worker.monitor.settled(Some(self.window.offsets()));
+        self.commits.finish(&self.window).await;
         (self.ending.map_or(End::Outdated, |ending| ending.end), self.window.newest())
     }
 
@@ -137,6 +131,7 @@ impl<'a> Session<'a> {
         let Some(track) = self.window.track_awaiting(&record.origin.partition, offset) else { return };
         match self.intake.admit(&record, &self.window.tracks()[track].read.marks) {
             (Admission::Deliver(change), mark) => {
+                self.intake.warn_if_scattered(&change, &self.window.tracks()[track].read.topic);
                 let slot = self.window.push(track, record, mark, Some(change));
                 self.schedule.admit(slot, &self.window);
             }
@@ -166,16 +161,14 @@ impl<'a> Session<'a> {
         let next_write = self.write(now);
         if self.triage.is_clear() {
             self.worker.monitor.flowing();
-        } else if self.writes + self.letters == 0
+        } else if self.tasks.is_empty()
             && let Some((why, slot)) = self.triage.obstacle()
         {
             self.worker.monitor.halted(&why, slot.map(|slot| self.window.origin(slot)).as_ref());
         }
         // A wait for a retry or for the end of an outage is not worth holding up a shutdown or the whole group.
         match &self.ending {
-            Some(ending) if self.writes + self.letters > 0 => {
-                Some(next_write.unwrap_or(ending.deadline).min(ending.deadline))
-            }
+            Some(ending) if !self.tasks.is_empty() => Some(next_write.unwrap_or(ending.deadline).min(ending.deadline)),
             Some(_) => next_write.filter(|_| self.triage.is_clear()),
             None => next_write.into_iter().chain(self.triage.next_retry()).min(),
         }
@@ -232,13 +225,6 @@ impl<'a> Session<'a> {
                 self.letters -= 1;
                 self.triage.not_posted(letter.slot, why);
             }
-            Done::Commit(offsets, result) => {
-                self.committing = false;
-                match result {
-                    Ok(()) => self.committed.extend(offsets),
-                    Err(failure) => debug!("will commit again: {failure}"),
-                }
-            }
         }
     }
 
@@ -291,73 +277,27 @@ impl<'a> Session<'a> {
         self.schedule.settle(slot, &mut self.window);
     }
 
-    /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was
-    /// crowded out. The waiting partitions are then paused, and the others get as much room again.
-    fn has_room(&self) -> bool {
-        let share = if self.paused.is_empty() { 1 } else { 2 };
-        self.window.bytes() < self.worker.policy.buffer_bytes.saturating_mul(share)
-    }
-
-    fn pause_waiting_partitions(&mut self) -> Result<(), Failure> {
-        let stalled = self.writes + self.letters == 0 && self.triage.is_clear();
-        let crowded = stalled && self.window.bytes() >= self.worker.policy.buffer_bytes;
-        let waiting =
-            self.window.fronts().filter(|(_, entry)| entry.stage == Stage::Pending).map(|(slot, _)| slot.track);
-        let paused: BTreeSet<_> = waiting.filter(|track| crowded || self.paused.contains(track)).collect();
-        for track in paused.symmetric_difference(&self.paused) {
-            self.reader.set_paused(&self.window.tracks()[*track].partition, paused.contains(track))?;
-        }
-        self.paused = paused;
-        Ok(())
-    }
-
-    fn tick(&mut self, quiet: bool) {
+    fn tick(&mut self) {
         if self.ending.is_none() {
-            if quiet {
-                self.pass_holes();
+            for (track, offset) in self.feed.holes(&self.window) {
+                let slot = self.window.push_settled(track, offset, None, Stage::Hole);
+                self.schedule.settle(slot, &mut self.window);
             }
-            if let Err(failure) = self.pause_waiting_partitions() {
+            let stalled = self.tasks.is_empty() && self.triage.is_clear();
+            if let Err(failure) = self.feed.make_way(&self.window, stalled) {
                 self.end(End::Failed(failure), self.newest_written);
             }
         }
         self.worker.monitor.settled(Some(self.window.offsets()));
-        let checkpoints = self.uncommitted();
-        if !self.committing && !checkpoints.is_empty() {
-            self.committing = true;
-            let offsets = checkpoints.iter().map(|(partition, at)| (partition.clone(), at.offset)).collect();
-            let group = self.worker.group.clone();
-            self.tasks.spawn(async move { Done::Commit(offsets, group.commit(checkpoints).await) });
-        }
-    }
-
-    /// A partition may end in offsets that hold no record, and would otherwise never count as caught up.
-    fn pass_holes(&mut self) {
-        for (partition, position) in self.reader.positions() {
-            let last = Offset(position.0 - 1);
-            if let Some(track) = self.window.track_awaiting(&partition, last) {
-                let slot = self.window.push_settled(track, last, None, Stage::Hole);
-                self.schedule.settle(slot, &mut self.window);
-            }
-        }
+        self.commits.advance(&self.window);
     }
 
     /// Ends the session if one of its topics was made again or has gained partitions.
     fn compare(&mut self, topics: &Topics) {
-        let differs = |track: &super::window::Track| {
-            topics.0.get(&track.partition.topic).is_some_and(|now| *now != track.read.topic)
-        };
+        let differs = |track: &Track| topics.0.get(&track.partition.topic).is_some_and(|now| *now != track.read.topic);
         if self.window.tracks().iter().any(differs) {
             self.end(End::Outdated, self.window.newest());
         }
-    }
-
-    fn uncommitted(&self) -> Checkpoints {
-        let moved = self
-            .window
-            .tracks()
-            .iter()
-            .filter(|track| self.committed.get(&track.partition) != Some(&track.passed.offset));
-        moved.map(|track| (track.partition.clone(), track.passed.checkpoint())).collect()
     }
 
     /// Stops reading. A second reason to end can only shorten what is left.
@@ -371,34 +311,11 @@ impl<'a> Session<'a> {
     fn abandon(&mut self, end: End) {
         self.ending = Some(Ending { end, up_to: Arrival::default(), deadline: Instant::now() });
     }
-
-    fn has_ended(&self, wake: Option<Instant>) -> bool {
-        self.ending.is_some() && wake.is_none()
-    }
-
-    async fn commit_last(&mut self) {
-        self.worker.monitor.settled(Some(self.window.offsets()));
-        let commit = async {
-            if self.writes + self.letters > 0 {
-                self.tasks.shutdown().await;
-            }
-            // An earlier commit must not land after the last one.
-            while let Some(Ok(done)) = self.tasks.join_next().await {
-                self.complete(done);
-            }
-            let checkpoints = self.uncommitted();
-            if checkpoints.is_empty() { Ok(()) } else { self.worker.group.commit(checkpoints).await }
-        };
-        let late = || Failure::outage("kafka_unavailable", "Kafka did not answer in time");
-        if let Err(failure) = timeout_at(Instant::now() + LAST_COMMIT, commit).await.unwrap_or_else(|_| Err(late())) {
-            warn!("the last offsets were not committed, so a webhook or a queue may see changes again: {failure}");
-        }
-    }
 }
 
 /// Whether the failure shows that the destination is there.
 fn is_answer(failure: &Failure) -> bool {
-    !matches!(failure.class, deltafan_core::Class::Outage | deltafan_core::Class::Timeout)
+    !matches!(failure.class, Class::Outage | Class::Timeout)
 }
 
 pub async fn interruption(assignment: &Assignment, stop: &CancellationToken) {

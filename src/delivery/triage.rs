@@ -113,10 +113,12 @@ impl<'a> Triage<'a> {
             self.streak.latest_success = slot.arrival;
             self.streak.letters.retain(|letter| *letter > slot.arrival);
         }
-        if self.troubled.remove(&slot).is_some() && self.stuck.remove(&slot) {
-            // Whatever stopped this entry has probably stopped those behind it too.
-            let waiting: Vec<_> =
-                self.stuck.iter().copied().filter(|other| self.step(*other) == Step::NeedsOperator).collect();
+        if let Some(trouble) = self.troubled.remove(&slot)
+            && self.stuck.remove(&slot)
+        {
+            // Whatever stopped this entry has probably stopped its like behind it too, so they get another try.
+            let alike = if trouble.failure.class == Class::Blocked { Step::NeedsOperator } else { Step::NeedsLetter };
+            let waiting: Vec<_> = self.stuck.iter().copied().filter(|other| self.step(*other) == alike).collect();
             for other in waiting {
                 self.stuck.remove(&other);
                 self.retry_at(other, Instant::now());
@@ -241,9 +243,12 @@ impl<'a> Triage<'a> {
     /// Says why nothing flows, if something is in the way, and arranges to look again. It is for when no write and
     /// no letter is under way, since the success of an earlier entry may yet clear the way.
     pub fn obstacle(&mut self) -> Option<(Failure, Option<Slot>)> {
-        if let Some(outage) = &self.outage {
-            return Some((outage.failure.clone(), None));
-        }
+        // During an outage too, as the stuck entry may be the only one that could be tried.
+        let stuck = self.look_again_at_stuck();
+        self.outage.as_ref().map(|outage| (outage.failure.clone(), None)).or(stuck)
+    }
+
+    fn look_again_at_stuck(&mut self) -> Option<(Failure, Option<Slot>)> {
         let slot = *self.stuck.first()?;
         let trouble = self.troubled.get(&slot)?;
         let why = trouble.undeliverable.clone().unwrap_or_else(|| self.reason_to_stop(&trouble.failure));

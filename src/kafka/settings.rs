@@ -79,7 +79,10 @@ pub struct Settings {
 impl Settings {
     /// For metadata and for creating topics.
     pub(super) fn plain(&self) -> ClientConfig {
-        self.with(&[], &[("allow.auto.create.topics", "false")])
+        let mut config = self.with(&[], &[("allow.auto.create.topics", "false")]);
+        // It joins no group, yet librdkafka would hold this against the default session timeout.
+        config.remove("max.poll.interval.ms");
+        config
     }
 
     pub(super) fn member(&self, group: &str) -> ClientConfig {

@@ -99,7 +99,7 @@ impl Pipeline {
                 postbox: postbox.clone(),
                 monitor: monitor.clone(),
             });
-            let intake = Intake { decoder: Decoder::new(&config.connector), selection: sink.selection.clone() };
+            let intake = Intake::new(Decoder::new(&config.connector), sink.selection.clone());
             crews.push((Crew { worker, group, postbox }, intake));
         }
 

@@ -1,0 +1,96 @@
+//! Notes what reaches one sink and its dead-letter topic, and checks each event against the promises.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use deltafan_core::{Change, ChangeId, Offset, Origin, Partition};
+
+use super::MAX_ATTEMPTS;
+use super::workload::{Fact, Nature, Serial, Workload};
+
+pub struct Ledger {
+    pub workload: Arc<Workload>,
+    pub violations: Vec<String>,
+    exactly_once: bool,
+    delivered: BTreeMap<Serial, ChangeId>,
+    /// Each row's newest change that has arrived.
+    newest: BTreeMap<i32, Serial>,
+    letters: BTreeSet<Origin>,
+    lettered: BTreeSet<Serial>,
+    hiccups: BTreeMap<Serial, u32>,
+}
+
+impl Ledger {
+    pub fn new(workload: Arc<Workload>, exactly_once: bool) -> Self {
+        Self {
+            workload,
+            violations: Vec::new(),
+            exactly_once,
+            delivered: BTreeMap::new(),
+            newest: BTreeMap::new(),
+            letters: BTreeSet::new(),
+            lettered: BTreeSet::new(),
+            hiccups: BTreeMap::new(),
+        }
+    }
+
+    pub fn violate(&mut self, what: String) {
+        self.violations.push(format!("{}: {what}", if self.exactly_once { "replica" } else { "stream" }));
+    }
+
+    /// Whether a good change may fail once more without running out of attempts.
+    pub fn may_hiccup(&mut self, serial: Serial) -> bool {
+        let hiccups = self.hiccups.entry(serial).or_default();
+        *hiccups += 1;
+        *hiccups < MAX_ATTEMPTS
+    }
+
+    pub fn deliver(&mut self, change: &Change) {
+        let Fact { serial, key, .. } = self.workload.fact_of(change);
+        let newest = key.and_then(|key| self.newest.get(&key).copied());
+        match self.delivered.insert(serial, change.id()) {
+            None if newest > Some(serial) => {
+                self.violate(format!("change {serial} arrived after change {newest:?} of its row"))
+            }
+            Some(id) if id != change.id() => self.violate(format!("change {serial} arrived with two ids")),
+            // A re-send of a row's newest change is let through, and alters nothing.
+            Some(_) if self.exactly_once && newest != Some(serial) => {
+                self.violate(format!("change {serial} was applied twice"))
+            }
+            _ => {}
+        }
+        self.newest.extend(key.map(|key| (key, serial.max(newest.unwrap_or(serial)))));
+    }
+
+    pub fn post(&mut self, origin: &Origin, attempts: u32) {
+        let log = &self.workload.logs[&origin.partition];
+        let fact = log.iter().find(|appended| appended.record.origin == *origin).unwrap().fact;
+        match fact.nature {
+            Nature::Good | Nature::Tombstone => self.violate(format!("{origin} is sound, but became a dead letter")),
+            Nature::Failing if attempts != MAX_ATTEMPTS => self.violate(format!("{origin} got {attempts} attempts")),
+            _ => {}
+        }
+        self.letters.insert(origin.clone());
+        self.lettered.insert(fact.serial);
+    }
+
+    pub fn note_dead(&mut self, origin: &Origin) {
+        if !self.letters.contains(origin) {
+            self.violate(format!("{origin} was noted as dead before its letter was durable"));
+        }
+    }
+
+    /// A position was stored.
+    pub fn pass(&mut self, partition: &Partition, offset: Offset) {
+        let settled = |fact: &Fact| {
+            fact.nature == Nature::Tombstone
+                || self.delivered.contains_key(&fact.serial)
+                || self.lettered.contains(&fact.serial)
+        };
+        let mut passed =
+            self.workload.logs[partition].iter().take_while(|appended| appended.record.origin.offset < offset);
+        if let Some(lost) = passed.find(|appended| !settled(&appended.fact)) {
+            self.violate(format!("offset {offset} passed a record that is not settled, {}", lost.record.origin));
+        }
+    }
+}

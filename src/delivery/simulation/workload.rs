@@ -1,0 +1,120 @@
+//! What the topics hold: changes to a keyed and a keyless table, bad records, tombstones, holes and re-sends.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use deltafan_core::{Change, Offset, Partition, Value};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::delivery::ports::Offsets;
+use crate::record::{Headers, Record};
+
+const TOPICS: [(&str, i32); 2] = [("keyed", 3), ("keyless", 1)];
+const KEYS: i32 = 9;
+
+/// Numbers the source's changes in the order in which they were made.
+pub type Serial = i64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    Good,
+    /// The sinks refuse it outright.
+    Refused,
+    /// The sinks fail on it at every attempt.
+    Failing,
+    Undecodable,
+    Tombstone,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fact {
+    pub serial: Serial,
+    pub key: Option<i32>,
+    pub nature: Nature,
+}
+
+pub struct Appended {
+    pub record: Record,
+    pub fact: Fact,
+    pub at: Instant,
+}
+
+pub struct Workload {
+    pub facts: Vec<Fact>,
+    pub logs: BTreeMap<Partition, Vec<Appended>>,
+}
+
+impl Workload {
+    pub fn generate() -> Self {
+        let partitions =
+            TOPICS.iter().flat_map(|&(topic, count)| (0..count).map(move |number| Partition::new(topic, number)));
+        let mut workload =
+            Self { facts: Vec::new(), logs: partitions.map(|partition| (partition, Vec::new())).collect() };
+        let (mut at, mut run) = (Instant::now(), 0);
+        for serial in 0..120 {
+            let nature = match fastrand::u32(..40) {
+                0 => Nature::Refused,
+                1 => Nature::Failing,
+                2 => Nature::Undecodable,
+                3 | 4 => Nature::Tombstone,
+                _ => Nature::Good,
+            };
+            let fact = Fact { serial, key: (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..KEYS)), nature };
+            workload.facts.push(fact);
+            workload.append(fact, run, at);
+            if fastrand::u32(..30) == 0 {
+                run += 1;
+                let repeated = workload.facts[workload.facts.len().saturating_sub(fastrand::usize(1..15))..].to_vec();
+                repeated.into_iter().for_each(|fact| workload.append(fact, run, at));
+            }
+            at += Duration::from_millis(if fastrand::u32(..10) == 0 { 800 } else { 0 });
+        }
+        workload
+    }
+
+    fn append(&mut self, fact: Fact, run: u8, at: Instant) {
+        let partition = fact.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
+        let log = self.logs.get_mut(&partition).unwrap();
+        let offset = log.last().map_or(0, |last| last.record.origin.offset.0 + 1) + i64::from(fastrand::u32(..20) == 0);
+        let value = match fact.nature {
+            Nature::Undecodable => Some(b"?".to_vec()),
+            Nature::Tombstone => None,
+            _ => Some(envelope(fact, &partition.topic)),
+        };
+        let mut headers = Headers::default();
+        headers.push(crate::debezium::RUN_ID_HEADER.as_bytes(), Some(&[run]));
+        let key = fact.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
+        log.push(Appended { record: Record { origin: partition.at(Offset(offset)), key, value, headers }, fact, at });
+    }
+
+    pub fn partitions(&self) -> Vec<Partition> {
+        self.logs.keys().cloned().collect()
+    }
+
+    /// Each partition ends in a hole, as after a transaction's marker.
+    pub fn ends(&self) -> Offsets {
+        let end = |log: &Vec<Appended>| Offset(log.last().map_or(0, |last| last.record.origin.offset.0 + 2));
+        self.logs.iter().map(|(partition, log)| (partition.clone(), end(log))).collect()
+    }
+
+    pub fn fact_of(&self, change: &Change) -> Fact {
+        let Some([_, Value::Int(serial)]) = change.after.as_deref() else { panic!("a change lost its row") };
+        self.facts[usize::try_from(*serial).unwrap()]
+    }
+}
+
+fn envelope(fact: Fact, table: &str) -> Vec<u8> {
+    const SCHEMA: &str = concat!(
+        r#"{"type":"struct","fields":[{"type":"struct","field":"source"},{"type":"string","field":"op"},"#,
+        r#"{"type":"struct","field":"after","fields":[{"type":"int32","field":"id"},{"type":"int64","field":"serial"}]}]}"#
+    );
+    let lsn = 10 * fact.serial + 10;
+    let source = json!({
+        "connector": "postgresql", "name": "s", "db": "d", "table": table,
+        "ts_ms": lsn, "txId": lsn, "lsn": lsn, "sequence": format!(r#"["{}","{lsn}"]"#, lsn - 5),
+    });
+    let op = if fact.key.is_some() { "u" } else { "c" };
+    let payload = json!({"source": source, "op": op, "after": {"id": fact.key, "serial": fact.serial}});
+    format!(r#"{{"schema":{SCHEMA},"payload":{payload}}}"#).into_bytes()
+}
