@@ -13,5 +13,6 @@ mod message;
 mod pattern;
 mod pipeline;
 mod record;
+mod selection;
 
 pub use crate::cli::main;

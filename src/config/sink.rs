@@ -14,9 +14,10 @@ use serde::Deserialize;
 use super::error::{ConfigError, Key, Problem, extract, field_names, one_of};
 use super::expand::Expander;
 use super::{DeadLetter, Document, Root, check_name};
-use crate::delivery::{OnBadRecord, Policy, Retry, Selection, Start};
+use crate::delivery::{OnBadRecord, Policy, Retry, Start};
 use crate::message::{Bigints, Encoder};
 use crate::pattern::Patterns;
+use crate::selection::Selection;
 
 const DEFAULT_BUFFER: ByteSize = ByteSize::mib(32);
 const DEFAULT_MAX_IN_A_ROW: NonZeroUsize = NonZeroUsize::new(100).unwrap();

@@ -9,9 +9,9 @@ use tracing::warn;
 use super::monitor::Outcome;
 use super::ports::Topic;
 use super::resend::{self, Mark};
-use super::selection::Selection;
 use crate::debezium::{Decoded, Decoder, RUN_ID_HEADER, Skip};
 use crate::record::Record;
+use crate::selection::Selection;
 
 pub struct Intake {
     pub decoder: Decoder,
@@ -59,8 +59,11 @@ impl Intake {
         }
         let admission = match &verdict {
             Some(verdict) if verdict.resent => Admission::Skip(Outcome::Resent),
-            _ if !self.selection.wants(&change) => Admission::Skip(Outcome::Filtered),
-            _ => Admission::Deliver(change),
+            _ => match self.selection.apply(change) {
+                Ok(Some(change)) => Admission::Deliver(change),
+                Ok(None) => Admission::Skip(Outcome::Filtered),
+                Err(failure) => Admission::Refuse(failure),
+            },
         };
         (admission, verdict.map(|verdict| verdict.mark))
     }

@@ -16,7 +16,6 @@ pub mod ports;
 mod progress;
 mod resend;
 mod schedule;
-mod selection;
 mod sequence;
 mod session;
 #[cfg(test)]
@@ -29,5 +28,4 @@ pub use self::intake::{Intake, scattered};
 pub use self::monitor::{Monitor, State};
 pub use self::policy::{OnBadRecord, Policy, Retry, Start};
 pub use self::progress::Progress;
-pub use self::selection::Selection;
 pub use self::worker::Worker;

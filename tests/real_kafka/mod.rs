@@ -2,9 +2,13 @@
 
 mod check;
 mod dead_letters;
+mod formats;
+mod library;
 mod limits;
 mod processes;
 mod retries;
 mod rewind;
 mod security;
+mod selection;
+mod tail;
 mod topics;

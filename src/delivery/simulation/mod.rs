@@ -26,9 +26,10 @@ use self::ledger::Ledger;
 use self::log::SimulatedLog;
 use self::sinks::{Letters, Replica, Stream};
 use self::workload::Workload;
-use super::{Intake, OnBadRecord, Policy, Retry, Selection, Start, Worker};
+use super::{Intake, OnBadRecord, Policy, Retry, Start, Worker};
 use crate::debezium::Decoder;
 use crate::message::Encoder;
+use crate::selection::Selection;
 
 const MAX_ATTEMPTS: u32 = 4;
 

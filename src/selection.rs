@@ -1,6 +1,6 @@
 //! Which changes a sink is to see.
 
-use deltafan_core::Change;
+use deltafan_core::{Change, Failure};
 
 use crate::pattern::Patterns;
 
@@ -12,6 +12,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// The change as the sink is to see it, if at all.
+    pub fn apply(&mut self, change: Change) -> Result<Option<Change>, Failure> {
+        Ok(self.wants(&change).then_some(change))
+    }
+
     pub fn wants(&self, change: &Change) -> bool {
         if self.tables.is_none() && self.exclude_tables.is_empty() {
             return true;
