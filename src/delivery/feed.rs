@@ -1,43 +1,103 @@
 //! Fills the window, as far as it has room.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
-use deltafan_core::{Failure, Offset};
+use deltafan_core::{Class, Failure, Offset, Origin};
+use futures_util::future::BoxFuture;
 
+use super::intake::{Admission, Intake};
+use super::policy::Policy;
 use super::ports::Reader;
-use super::window::{Stage, Window};
+use super::window::{Slot, Stage, Window};
 use crate::record::Record;
 
 /// Small enough that decoding it does not keep finished writes waiting.
 const READ_BYTES: usize = 1 << 20;
 
-pub struct Feed {
+pub struct Feed<'a> {
     reader: Box<dyn Reader>,
-    buffer_bytes: usize,
+    intake: &'a mut Intake,
+    policy: &'a Policy,
+    /// Read, but not yet in the window.
+    inbox: VecDeque<Record>,
+    /// What has to happen before the first of those can be looked at again.
+    delay: Option<BoxFuture<'static, ()>>,
+    /// Why that record cannot be admitted through no fault of its own, and how often that was found.
+    halt: Option<(Failure, u32)>,
     paused: BTreeSet<usize>,
     read_since_last_look: bool,
 }
 
-impl Feed {
-    pub fn new(reader: Box<dyn Reader>, buffer_bytes: usize) -> Self {
-        Self { reader, buffer_bytes, paused: BTreeSet::new(), read_since_last_look: false }
+/// A new entry of the window.
+pub enum Added {
+    Change(Slot),
+    Skipped(Slot),
+    Refused(Slot, Failure),
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(reader: Box<dyn Reader>, intake: &'a mut Intake, policy: &'a Policy) -> Self {
+        let (inbox, paused) = Default::default();
+        Self { reader, intake, policy, inbox, delay: None, halt: None, paused, read_since_last_look: false }
     }
 
     pub fn has_room(&self, window: &Window) -> bool {
-        window.bytes() < self.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
+        window.bytes() < self.policy.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
     }
 
-    /// Dropping the call loses nothing.
-    pub async fn read(&mut self) -> Result<Vec<Record>, Failure> {
-        let records = self.reader.read(READ_BYTES.min(self.buffer_bytes)).await?;
-        self.read_since_last_look = true;
-        Ok(records)
+    /// Waits until there may be something to add. Dropping the call loses nothing.
+    pub async fn ready(&mut self) -> Result<(), Failure> {
+        if let Some(delay) = &mut self.delay {
+            delay.await;
+            self.delay = None;
+        } else if self.inbox.is_empty() {
+            self.inbox = self.reader.read(READ_BYTES.min(self.policy.buffer_bytes)).await?.into();
+            self.read_since_last_look = true;
+        }
+        Ok(())
+    }
+
+    /// Adds the next record to the window, if there is one and there is room.
+    pub fn add(&mut self, window: &mut Window) -> Option<Added> {
+        while self.delay.is_none() && self.has_room(window) {
+            let record = self.inbox.pop_front()?;
+            let Some(track) = window.track_awaiting(&record.origin.partition, record.origin.offset) else { continue };
+            let (admission, mark) = self.intake.admit(&record, &window.tracks()[track].read);
+            let added = match admission {
+                Admission::Deliver(change) => Added::Change(window.push(track, record, mark, Some(change))),
+                Admission::Skip(outcome) => {
+                    Added::Skipped(window.push_settled(track, record.origin.offset, mark, Stage::Settled(outcome)))
+                }
+                Admission::Refuse(failure) if failure.class == Class::Rejected => {
+                    Added::Refused(window.push(track, record, mark, None), failure)
+                }
+                Admission::Refuse(failure) => {
+                    self.inbox.push_front(record);
+                    self.halt(failure);
+                    return None;
+                }
+            };
+            self.halt = None;
+            return Some(added);
+        }
+        None
+    }
+
+    /// Why no more is added, and at which record.
+    pub fn obstacle(&self) -> Option<(&Failure, &Origin)> {
+        Some((&self.halt.as_ref()?.0, &self.inbox.front()?.origin))
+    }
+
+    fn halt(&mut self, failure: Failure) {
+        let failures = self.halt.as_ref().map_or(1, |(_, failures)| failures.saturating_add(1));
+        self.delay = Some(Box::pin(tokio::time::sleep(self.policy.retry.delay(failures, &failure))));
+        self.halt = Some((failure, failures));
     }
 
     /// The tracks that have gone quiet before offsets that hold no record, each with the last such offset. Such a
     /// partition would otherwise never count as caught up.
     pub fn holes(&mut self, window: &Window) -> Vec<(usize, Offset)> {
-        if std::mem::take(&mut self.read_since_last_look) {
+        if std::mem::take(&mut self.read_since_last_look) || !self.inbox.is_empty() {
             return Vec::new();
         }
         let hole = |(partition, position): (_, Offset)| {
@@ -50,7 +110,7 @@ impl Feed {
     /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was
     /// crowded out. The waiting partitions are then paused, and the others get as much room again.
     pub fn make_way(&mut self, window: &Window, stalled: bool) -> Result<(), Failure> {
-        let crowded = stalled && window.bytes() >= self.buffer_bytes;
+        let crowded = stalled && window.bytes() >= self.policy.buffer_bytes;
         let waiting = window.fronts().filter(|(_, entry)| entry.stage == Stage::Pending).map(|(slot, _)| slot.track);
         let paused: BTreeSet<_> = waiting.filter(|track| crowded || self.paused.contains(track)).collect();
         for track in paused.symmetric_difference(&self.paused) {

@@ -8,6 +8,7 @@ use tracing::warn;
 
 use super::monitor::Outcome;
 use super::ports::Topic;
+use super::progress::Progress;
 use super::resend::{self, Mark};
 use crate::debezium::{Decoded, Decoder, RUN_ID_HEADER, Skip};
 use crate::record::Record;
@@ -31,7 +32,7 @@ impl Intake {
     }
 
     /// Warns once for each topic.
-    pub(super) fn warn_if_scattered(&mut self, change: &Change, topic: &Topic) {
+    fn warn_if_scattered(&mut self, change: &Change, topic: &Topic) {
         let name = &change.origin.partition.topic;
         if change.key.is_empty()
             && !self.scattered.contains(name)
@@ -43,13 +44,13 @@ impl Intake {
     }
 
     /// Also returns the partition's mark after this record, if it has one.
-    pub(super) fn admit(&mut self, record: &Record, marks: &[Mark]) -> (Admission, Option<Mark>) {
+    pub(super) fn admit(&mut self, record: &Record, read: &Progress) -> (Admission, Option<Mark>) {
         let change = match self.decoder.decode(record) {
             Ok(Decoded::Change(change)) => change,
             Ok(Decoded::Skip(skip)) => return (Admission::Skip(outcome_of(skip)), None),
             Err(failure) => return (Admission::Refuse(failure), None),
         };
-        let verdict = resend::judge(marks, &change, record.headers.get(RUN_ID_HEADER));
+        let verdict = resend::judge(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
         if verdict.as_ref().is_some_and(resend::Verdict::is_doubtful) {
             warn!(
                 at = %record.origin,
@@ -60,7 +61,10 @@ impl Intake {
         let admission = match &verdict {
             Some(verdict) if verdict.resent => Admission::Skip(Outcome::Resent),
             _ => match self.selection.apply(change) {
-                Ok(Some(change)) => Admission::Deliver(change),
+                Ok(Some(change)) => {
+                    self.warn_if_scattered(&change, &read.topic);
+                    Admission::Deliver(change)
+                }
                 Ok(None) => Admission::Skip(Outcome::Filtered),
                 Err(failure) => Admission::Refuse(failure),
             },

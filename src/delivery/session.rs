@@ -10,15 +10,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, warn};
 
 use super::commits::Commits;
-use super::feed::Feed;
-use super::intake::{Admission, Intake};
+use super::feed::{Added, Feed};
+use super::intake::Intake;
 use super::monitor::Outcome;
 use super::ports::{Assignment, Topics};
 use super::schedule::{Next, Permit, Report, Schedule};
 use super::triage::{Letter, Streak, Triage, WriteNumber};
 use super::window::{Arrival, Slot, Stage, Track, Window};
 use super::worker::Worker;
-use crate::record::Record;
 
 /// How often positions are published and committed.
 const TICK: Duration = Duration::from_millis(250);
@@ -47,11 +46,10 @@ struct Ending {
 
 pub struct Session<'a> {
     worker: &'a Worker,
-    intake: &'a mut Intake,
     triage: Triage<'a>,
     window: Window,
     schedule: Box<dyn Schedule>,
-    feed: Feed,
+    feed: Feed<'a>,
     commits: Commits,
     tasks: JoinSet<Done>,
     writes: usize,
@@ -69,9 +67,8 @@ impl<'a> Session<'a> {
     ) -> Result<Self, Failure> {
         Ok(Self {
             worker,
-            intake,
             triage: Triage::new(&worker.policy, streak),
-            feed: Feed::new(worker.log.read(&window.offsets())?, worker.policy.buffer_bytes),
+            feed: Feed::new(worker.log.read(&window.offsets())?, intake, &worker.policy),
             commits: Commits::new(worker.group.clone()),
             window,
             schedule,
@@ -109,9 +106,9 @@ impl<'a> Session<'a> {
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
                 _ = tick.tick() => self.tick(),
                 Ok(()) = topics.changed() => self.compare(&topics.borrow_and_update()),
-                read = self.feed.read(), if reading => {
-                    match read {
-                        Ok(records) => records.into_iter().for_each(|record| self.admit(record)),
+                ready = self.feed.ready(), if reading => {
+                    match ready {
+                        Ok(()) => self.admit(),
                         // What is read may be gone from the topic by now, so all of it is still delivered.
                         Err(failure) => self.end(End::Failed(failure), self.window.newest()),
                     }
@@ -126,22 +123,14 @@ impl<'a> Session<'a> {
         (self.ending.map_or(End::Outdated, |ending| ending.end), self.window.newest())
     }
 
-    fn admit(&mut self, record: Record) {
-        let offset = record.origin.offset;
-        let Some(track) = self.window.track_awaiting(&record.origin.partition, offset) else { return };
-        match self.intake.admit(&record, &self.window.tracks()[track].read.marks) {
-            (Admission::Deliver(change), mark) => {
-                self.intake.warn_if_scattered(&change, &self.window.tracks()[track].read.topic);
-                let slot = self.window.push(track, record, mark, Some(change));
-                self.schedule.admit(slot, &self.window);
-            }
-            (Admission::Refuse(failure), mark) => {
-                let slot = self.window.push(track, record, mark, None);
-                self.triage.failed(slot, failure, WriteNumber::default(), &self.window);
-            }
-            (Admission::Skip(outcome), mark) => {
-                let slot = self.window.push_settled(track, offset, mark, Stage::Settled(outcome));
-                self.schedule.settle(slot, &mut self.window);
+    fn admit(&mut self) {
+        while let Some(added) = self.feed.add(&mut self.window) {
+            match added {
+                Added::Change(slot) => self.schedule.admit(slot, &self.window),
+                Added::Skipped(slot) => self.schedule.settle(slot, &mut self.window),
+                Added::Refused(slot, failure) => {
+                    self.triage.failed(slot, failure, WriteNumber::default(), &self.window)
+                }
             }
         }
     }
@@ -159,18 +148,26 @@ impl<'a> Session<'a> {
             self.post(letter);
         }
         let next_write = self.write(now);
-        if self.triage.is_clear() {
-            self.worker.monitor.flowing();
-        } else if self.tasks.is_empty()
-            && let Some((why, slot)) = self.triage.obstacle()
-        {
-            self.worker.monitor.halted(&why, slot.map(|slot| self.window.origin(slot)).as_ref());
-        }
+        self.report(next_write.is_some());
         // A wait for a retry or for the end of an outage is not worth holding up a shutdown or the whole group.
         match &self.ending {
             Some(ending) if !self.tasks.is_empty() => Some(next_write.unwrap_or(ending.deadline).min(ending.deadline)),
             Some(_) => next_write.filter(|_| self.triage.is_clear()),
             None => next_write.into_iter().chain(self.triage.next_retry()).min(),
+        }
+    }
+
+    /// An obstacle counts only once all that is before it has had its turn.
+    fn report(&mut self, write_is_due: bool) {
+        let monitor = &self.worker.monitor;
+        if self.triage.is_clear() && self.feed.obstacle().is_none() {
+            monitor.flowing();
+        } else if self.tasks.is_empty() && (!write_is_due || self.triage.probe_at().is_some()) {
+            if let Some((why, slot)) = self.triage.obstacle() {
+                monitor.halted(&why, slot.map(|slot| self.window.origin(slot)).as_ref());
+            } else if let Some((why, origin)) = self.feed.obstacle() {
+                monitor.halted(why, Some(origin));
+            }
         }
     }
 
