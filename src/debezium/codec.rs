@@ -1,24 +1,19 @@
 //! Debezium's logical types: how each is recognised, and how its values are read.
 
-use deltafan_core::{Date, Kind, Time, Timestamp, Value};
+use std::ops::Range;
+
+use deltafan_core::{Kind, Time, Value};
 use serde::de::IgnoredAny;
 
+use super::budget::Budget;
+use super::calendar::{self, Unit};
 use super::datum::Datum;
 use super::error::DecodeError;
 use super::schema::{Schema, Type};
 use super::{iso, number, spatial};
 
-/// What Debezium sends for the infinite timestamps, whatever the column's unit.
-const TIMESTAMP_INFINITY: i64 = 9_223_372_036_825_200_000;
-const TIMESTAMP_NEG_INFINITY: i64 = -9_223_372_036_832_400_000;
-
-/// Nanoseconds in one step of a count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Millis = 1_000_000,
-    Micros = 1_000,
-    Nanos = 1,
-}
+/// PostgreSQL keeps a scale in 11 bits, and Debezium reads a negative one as unsigned.
+const NEGATIVE_SCALES: Range<i32> = 1_048..2_048;
 
 /// How one column's values are written.
 #[derive(Clone, Debug, PartialEq)]
@@ -105,8 +100,8 @@ impl Codec {
             (_, Type::Bytes) => Self::Bytes,
             (_, Type::Map) => Self::Map,
             (_, Type::Array) => {
-                let items =
-                    schema.items.as_ref().ok_or_else(|| DecodeError::expected("the type of an array's items"))?;
+                let items = schema.items.as_ref().filter(|items| items.r#type != Type::Array);
+                let items = items.ok_or_else(|| DecodeError::expected("an array of single values"))?;
                 Self::Array(Box::new(Self::of(items)?))
             }
             (_, Type::Struct) => {
@@ -124,6 +119,9 @@ impl Codec {
             Self::Int64 => Kind::Int64,
             Self::Float32 => Kind::Float32,
             Self::Float64 => Kind::Float64,
+            Self::Decimal { precision, scale } if NEGATIVE_SCALES.contains(scale) => {
+                Kind::Decimal { precision: *precision, scale: Some(scale - NEGATIVE_SCALES.end) }
+            }
             Self::Decimal { precision, scale } => Kind::Decimal { precision: *precision, scale: Some(*scale) },
             Self::VariableDecimal => Kind::Decimal { precision: None, scale: None },
             Self::Text(kind) | Self::Wkb(kind) => kind.clone(),
@@ -151,6 +149,9 @@ impl Codec {
             Self::Int64 => Value::Int(datum.int()?),
             Self::Float32 => Value::Float32(number::float(datum)?),
             Self::Float64 => Value::Float64(number::float(datum)?),
+            Self::Decimal { scale, .. } if NEGATIVE_SCALES.contains(scale) => {
+                Value::Decimal(number::without_trailing_zeros(number::decimal(datum, *scale)?))
+            }
             Self::Decimal { scale, .. } => Value::Decimal(number::decimal(datum, *scale)?),
             Self::VariableDecimal => {
                 let parts = datum.fields()?;
@@ -160,59 +161,43 @@ impl Codec {
             Self::Bytes => Value::Bytes(datum.bytes()?),
             Self::Json => json(datum.text()?)?,
             Self::Map => map(datum)?,
-            Self::Bits { .. } => Value::Text(number::bits(&datum.bytes()?)),
-            Self::Date => Value::Date(Date(datum.int()?)),
+            Self::Bits { .. } => Value::Text(number::bits(&datum.bytes()?)?),
+            Self::Date => Value::Date(calendar::date(datum.int()?)),
             Self::Time(unit) => Value::Time(Time(
                 datum.int::<i64>()?.checked_mul(*unit as i64).ok_or_else(|| DecodeError::expected("a time of day"))?,
             )),
-            Self::Timestamp(unit) => Value::Timestamp(timestamp(datum.int()?, *unit)?),
-            Self::Duration(unit) => Value::Text(iso::duration(number::count(datum)? * *unit as i128)),
-            Self::IsoDate => Value::Date(iso::date(datum.text()?)?),
+            Self::Timestamp(unit) => Value::Timestamp(calendar::timestamp(datum.int()?, *unit)?),
+            Self::Duration(unit) => Value::Text(iso::duration(calendar::duration(number::count(datum)?, *unit)?)),
+            Self::IsoDate => Value::Date(calendar::iso_date(datum.text()?)?),
             Self::IsoTime => Value::Time(iso::time(datum.text()?)?),
-            Self::IsoTimestamp => Value::Timestamp(iso::timestamp(datum.text()?)?),
-            Self::ZonedTimestamp => Value::TimestampTz(iso::timestamp(datum.text()?)?),
+            Self::IsoTimestamp => Value::Timestamp(calendar::iso_timestamp(datum.text()?)?),
+            Self::ZonedTimestamp => Value::TimestampTz(calendar::iso_timestamp(datum.text()?)?),
             Self::Point => Value::text(spatial::point(datum)?),
             Self::Wkb(_) => Value::text(spatial::extended_wkb(datum)?),
             Self::Vector => Value::text(spatial::vector(datum)?),
             Self::SparseVector => Value::text(spatial::sparse_vector(datum)?),
-            Self::Array(item) => {
-                let items = datum.items()?;
-                return items
-                    .iter()
-                    .map(|datum| item.decode(datum, budget))
-                    .collect::<Result<_, _>>()
-                    .map(Value::Array);
-            }
+            Self::Array(item) => return array(item, datum, budget),
         };
         budget.spend(value.size())?;
         Ok(value)
     }
 }
 
-/// The memory that one record's values may take. A few bytes can stand for a decimal of 100,000 digits.
-pub struct Budget(usize);
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self(128 << 20)
+fn array(item: &Codec, datum: &Datum<'_>, budget: &mut Budget) -> Result<Value, DecodeError> {
+    let items = datum.items()?;
+    if !items.is_empty() && items.iter().all(is_java_array) {
+        return Err(DecodeError::new("the connector cannot send an array of several dimensions")
+            .with_fix("keep the value in a column of another type, such as jsonb"));
     }
+    items.iter().map(|datum| item.decode(datum, budget)).collect::<Result<_, _>>().map(Value::Array)
 }
 
-impl Budget {
-    fn spend(&mut self, bytes: usize) -> Result<(), DecodeError> {
-        let exhausted = || DecodeError::new("the decoded row is larger than the limit of 128 MiB");
-        self.0 = self.0.checked_sub(bytes).ok_or_else(exhausted)?;
-        Ok(())
-    }
-}
-
-fn timestamp(count: i64, unit: Unit) -> Result<Timestamp, DecodeError> {
-    match count {
-        TIMESTAMP_INFINITY => Ok(Timestamp::INFINITY),
-        TIMESTAMP_NEG_INFINITY => Ok(Timestamp::NEG_INFINITY),
-        _ => Timestamp::from_unix_nanos(i128::from(count) * unit as i128)
-            .ok_or_else(|| DecodeError::expected("a timestamp in range")),
-    }
+/// In place of an inner array of text Debezium sends its address, such as `[Ljava.lang.String;@4f10b6f7`.
+fn is_java_array(datum: &Datum<'_>) -> bool {
+    let Datum::Text(text) = datum else { return false };
+    let address =
+        text.strip_prefix('[').and_then(|rest| rest.trim_start_matches('[').strip_prefix("Ljava.lang.String;@"));
+    address.is_some_and(|address| u32::from_str_radix(address, 16).is_ok())
 }
 
 fn json(text: &str) -> Result<Value, DecodeError> {

@@ -1,15 +1,18 @@
 //! A value as the converter wrote it, borrowed from the record and not yet given a type.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::container;
 use super::error::DecodeError;
+
+/// The most members of a row or another struct: twice the most columns, so that the schema's limit is met first.
+const MAX_FIELDS: usize = 8_192;
+/// The most items of an array or a map. An item of two bytes takes sixteen times that once opened.
+const MAX_ITEMS: usize = 1 << 20;
 
 /// Containers stay text until they are opened, so that only the schema decides how deep decoding goes.
 #[derive(Clone, Debug, PartialEq)]
@@ -84,14 +87,16 @@ impl<'a> Datum<'a> {
 
     pub fn items(&self) -> Result<Vec<Self>, DecodeError> {
         let Self::List(json) = self else { return Err(DecodeError::expected("an array")) };
-        let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|error| DecodeError::not_json(&error))?;
-        items.into_iter().map(Self::from_json).collect()
+        container::items(json, MAX_ITEMS)
     }
 
     /// A map's entries. The JSON converter writes an object if the keys are strings, and else a list of pairs.
     pub fn entries(&self) -> Result<Vec<(Self, Self)>, DecodeError> {
-        if let Self::Object(_) = self {
-            return Ok(self.fields()?.0.into_iter().map(|(name, value)| (Self::Text(name), value)).collect());
+        if let Self::Object(json) = self {
+            return Ok(container::members(json, MAX_ITEMS)?
+                .into_iter()
+                .map(|(name, value)| (Self::Text(name), value))
+                .collect());
         }
         let pair = |item: &Self| <[Self; 2]>::try_from(item.items()?).map_err(|_| DecodeError::expected("a pair"));
         self.items()?.iter().map(|item| pair(item).map(Into::into)).collect()
@@ -100,12 +105,12 @@ impl<'a> Datum<'a> {
 
 /// An object's members, in the order written.
 #[derive(Debug, Default)]
-pub struct Fields<'a>(pub Vec<(Cow<'a, str>, Datum<'a>)>);
+pub struct Fields<'a>(pub Vec<container::Member<'a>>);
 
 impl<'a> Fields<'a> {
     /// Checks that the text is one JSON object.
     pub fn parse(json: &'a str) -> Result<Self, DecodeError> {
-        serde_json::from_str(json).map_err(|error| DecodeError::not_json(&error))
+        container::members(json, MAX_FIELDS).map(Self)
     }
 
     pub fn find(&self, name: &str) -> Option<&Datum<'a>> {
@@ -124,32 +129,5 @@ impl<'a> Fields<'a> {
         read: impl FnOnce(&'s Datum<'a>) -> Result<T, DecodeError>,
     ) -> Result<T, DecodeError> {
         read(self.get(name)).map_err(|error| error.within(name))
-    }
-}
-
-impl<'de> Deserialize<'de> for Fields<'de> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        struct Members;
-
-        impl<'de> Visitor<'de> for Members {
-            type Value = Fields<'de>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-                let mut members = Vec::with_capacity(16);
-                while let Some((Name(name), raw)) = map.next_entry()? {
-                    members.push((name, Datum::from_json(raw).map_err(|_| serde::de::Error::custom("bad text"))?));
-                }
-                Ok(Fields(members))
-            }
-        }
-
-        input.deserialize_map(Members)
     }
 }

@@ -2,8 +2,9 @@
 
 use deltafan_core::{Change, Op, Row, Table, Value};
 
-use super::codec::Budget;
+use super::budget::Budget;
 use super::datum::{Datum, Fields};
+use super::doubts::Doubts;
 use super::error::DecodeError;
 use super::frame::Frame;
 use super::layout::RowLayout;
@@ -16,11 +17,16 @@ use crate::record::Record;
 pub struct Envelopes {
     placeholder: Placeholder,
     tables: Tables,
+    doubts: Doubts,
 }
 
 impl Envelopes {
     pub fn new(settings: &Settings) -> Self {
-        Self { placeholder: Placeholder::new(settings), tables: Tables::new(settings.binary_mode) }
+        Self {
+            placeholder: Placeholder::new(settings),
+            tables: Tables::new(settings.binary_mode),
+            doubts: Doubts::default(),
+        }
     }
 
     pub fn read(
@@ -37,8 +43,13 @@ impl Envelopes {
         let key = key.filter(|_| op != Op::Truncate);
         let table = self.tables.get(names, (schema_id, layout), key.as_ref())?;
 
-        let mut rows =
-            Rows { layout, table: &table, placeholder: &self.placeholder, key: Vec::new(), budget: Budget::default() };
+        let mut rows = Rows {
+            layout,
+            table: &table,
+            placeholder: &self.placeholder,
+            key: Vec::new(),
+            budget: Budget::for_record(),
+        };
         rows.read_key(key.as_ref()).map_err(|error| error.within("the key"))?;
         let rekeyed = match op {
             Op::Insert => record.headers.get("__debezium.oldkey").is_some(),
@@ -60,7 +71,11 @@ impl Envelopes {
             }
         };
         let key = rows.key;
-        Ok(Change { op, table, key, before, after, rekeyed, source, origin: record.origin.clone() })
+        let change = Change { op, table, key, before, after, rekeyed, source, origin: record.origin.clone() };
+        if block.is_postgres() {
+            self.doubts.review(&change);
+        }
+        Ok(change)
     }
 }
 
@@ -99,7 +114,8 @@ impl Rows<'_> {
         }
         let members = self.layout.align(row)?;
         let may_be_padded = may_be_padded && !self.key.is_empty();
-        if may_be_padded && op == Op::Delete && padding::is_padded(self.layout, &self.table.key, &members) {
+        let may_be_key_alone = op == Op::Delete || padding::is_logged_by_updates(self.table, &self.key);
+        if may_be_padded && may_be_key_alone && padding::is_padded(self.layout, &self.table.key, &members) {
             return Ok(None);
         }
         let row = self.decode(&members, false);

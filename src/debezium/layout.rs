@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use deltafan_core::{Column, SourceType, Value};
 
 use super::Skip;
-use super::codec::{Budget, Codec};
+use super::budget::Budget;
+use super::codec::Codec;
 use super::datum::{Datum, Fields};
 use super::error::DecodeError;
 use super::schema::{Schema, Type};
@@ -61,8 +62,7 @@ impl RowLayout {
         if index_by_name.len() < schema.fields.len() {
             return Err(DecodeError::new("its schema names a column twice"));
         }
-        let mut budget = Budget::default();
-        let column = |member: &Schema| ColumnLayout::of(member, &mut budget).map_err(|e| e.in_column(&member.field));
+        let column = |member: &Schema| ColumnLayout::of(member).map_err(|e| e.in_column(&member.field));
         Ok(Self { columns: schema.fields.iter().map(column).collect::<Result<_, _>>()?, index_by_name })
     }
 
@@ -86,7 +86,7 @@ impl RowLayout {
 }
 
 impl ColumnLayout {
-    fn of(schema: &Schema, budget: &mut Budget) -> Result<Self, DecodeError> {
+    fn of(schema: &Schema) -> Result<Self, DecodeError> {
         let codec = Codec::of(schema)?;
         let source_type = schema.parameter("__debezium.source.column.type").map(|name| SourceType {
             name,
@@ -101,7 +101,10 @@ impl ColumnLayout {
             source_type,
         };
         // For a default that is an expression Debezium makes one up, which need not be a valid value.
-        let default = schema.default.as_ref().and_then(|raw| codec.decode(&Datum::from_json(raw).ok()?, budget).ok());
+        let default = schema
+            .default
+            .as_ref()
+            .and_then(|raw| codec.decode(&Datum::from_json(raw).ok()?, &mut Budget::for_default(raw.get())).ok());
         Ok(Self { column, codec, default })
     }
 

@@ -3,8 +3,12 @@
 //! A record is split into its schema and its payload (`frame`). Each distinct schema is compiled once into a codec
 //! for each column (`schema`, `layout`, `codec`), and the payload is read through them without being copied (`datum`).
 
+mod budget;
+mod calendar;
 mod codec;
+mod container;
 mod datum;
+mod doubts;
 mod envelope;
 mod error;
 mod frame;

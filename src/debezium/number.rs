@@ -12,6 +12,9 @@ use super::error::DecodeError;
 /// Enough for the most digits that a [`Decimal`] may have. Printing more would take long, only to be refused.
 const MAX_DECIMAL_BYTES: usize = 64 << 10;
 
+/// PostgreSQL's longest declared bit string. Each byte takes eight once decoded.
+const MAX_BITS_BYTES: usize = 10 << 20;
+
 /// Reads big-endian two's complement, or the plain number of the converter's `decimal.format=NUMERIC`.
 pub fn decimal(datum: &Datum<'_>, scale: i32) -> Result<Decimal, DecodeError> {
     let decimal = match datum {
@@ -23,6 +26,10 @@ pub fn decimal(datum: &Datum<'_>, scale: i32) -> Result<Decimal, DecodeError> {
         let (whole, part) = (Decimal::MAX_INTEGER_DIGITS, Decimal::MAX_SCALE);
         DecodeError::new(format!("expected a decimal of at most {whole} digits before the point and {part} after"))
     })
+}
+
+pub fn without_trailing_zeros(decimal: Decimal) -> Decimal {
+    Decimal::parse(decimal.normalized()).unwrap_or(decimal)
 }
 
 /// Whether the number is negative, and its digits.
@@ -47,16 +54,19 @@ pub fn float<F: FromStr>(datum: &Datum<'_>) -> Result<F, DecodeError> {
 }
 
 /// A duration's count of units, which Debezium 1.0 sends as a double.
-pub fn count(datum: &Datum<'_>) -> Result<i128, DecodeError> {
+pub fn count(datum: &Datum<'_>) -> Result<i64, DecodeError> {
     datum.int().or_else(|error| match float::<f64>(datum) {
-        Ok(number) if number.fract() == 0.0 && number.abs() < 2f64.powi(63) => Ok(number as i128),
+        Ok(number) if number.fract() == 0.0 && number.abs() < 2f64.powi(63) => Ok(number as i64),
         _ => Err(error),
     })
 }
 
 /// Debezium puts the least significant byte first.
-pub fn bits(bytes: &[u8]) -> CompactString {
+pub fn bits(bytes: &[u8]) -> Result<CompactString, DecodeError> {
+    if bytes.len() > MAX_BITS_BYTES {
+        return Err(DecodeError::new("the bit string is larger than the limit of 10 MiB"));
+    }
     let digits = bytes.iter().rev().flat_map(|byte| (0..8).rev().map(move |bit| char::from(b'0' + (byte >> bit & 1))));
     let text: CompactString = digits.skip_while(|&digit| digit == '0').collect();
-    if text.is_empty() { "0".into() } else { text }
+    Ok(if text.is_empty() { "0".into() } else { text })
 }

@@ -9,7 +9,7 @@ use super::settings::Settings;
 
 const DEFAULT: &str = "__debezium_unavailable_value";
 
-/// The placeholder in each of its forms. The column's type decides which one is used.
+/// The placeholder in each of its forms. The column's type decides which one is used, and some have none.
 pub struct Placeholder {
     text: String,
     bytes: Vec<u8>,
@@ -35,17 +35,15 @@ impl Placeholder {
     pub fn matches(&self, codec: &Codec, datum: &Datum<'_>) -> bool {
         match codec {
             Codec::Text(_) => {
-                self.is_text(datum) || datum.text().is_ok_and(|text| Some(text) == self.encoded.as_deref())
+                self.is_text(datum) || matches!(datum, Datum::Text(text) if Some(&**text) == self.encoded.as_deref())
             }
             Codec::Json => self.is_text(datum) || self.is_hstore_as_json(datum),
-            Codec::Bytes | Codec::Bits { .. } => self.is_bytes(datum),
+            Codec::Bytes => self.is_bytes(datum),
             Codec::Map => self.is_hstore(datum),
-            Codec::Wkb(_) => datum.fields().is_ok_and(|parts| self.is_bytes(parts.get("wkb"))),
-            Codec::Vector => self.is_short(datum) && datum.items().is_ok_and(|items| self.is_byte_list(&items)),
             Codec::Array(item) if self.is_short(datum) => match datum.items().as_deref() {
                 Ok([only]) if **item == Codec::Text(Kind::Uuid) => only.text().is_ok_and(|text| text == self.uuid),
                 Ok([only]) if self.matches(item, only) => true,
-                Ok(items) => self.is_byte_list(items),
+                Ok(items) => matches!(**item, Codec::Int32 | Codec::Int64 | Codec::Date) && self.is_byte_list(items),
                 Err(_) => false,
             },
             _ => false,
@@ -71,7 +69,7 @@ impl Placeholder {
     }
 
     fn is_hstore_as_json(&self, datum: &Datum<'_>) -> bool {
-        matches!(datum, Datum::Text(json) if json.contains(&self.text) && self.is_hstore(&Datum::Object(json)))
+        matches!(datum, Datum::Text(json) if json.starts_with('{') && self.is_hstore(&Datum::Object(json)))
     }
 
     /// Spares a large value from being read twice.

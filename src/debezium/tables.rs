@@ -3,27 +3,27 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use deltafan_core::{BinaryMode, Table, TableId};
+use deltafan_core::{BinaryMode, Column, Table, TableId};
 
 use super::error::DecodeError;
 use super::frame::Frame;
 use super::layout::{ColumnLayout, Layout, RowLayout};
 use super::source::Names;
 
-/// The most columns that are remembered, over all shapes. Past it the cache starts afresh, which costs only time.
-const MAX_CACHED_COLUMNS: usize = 100_000;
+/// The most memory for all shapes. Past it the cache starts afresh, which costs only time.
+const MAX_CACHED_BYTES: usize = 16 << 20;
 
 pub struct Tables {
     binary_mode: BinaryMode,
     known: HashMap<Vec<u8>, Arc<Table>>,
-    cached_columns: usize,
+    cached_bytes: usize,
     /// Reused, so that finding a known table allocates nothing.
     lookup: Vec<u8>,
 }
 
 impl Tables {
     pub fn new(binary_mode: BinaryMode) -> Self {
-        Self { binary_mode, known: HashMap::new(), cached_columns: 0, lookup: Vec::new() }
+        Self { binary_mode, known: HashMap::new(), cached_bytes: 0, lookup: Vec::new() }
     }
 
     /// The table of a row with this schema and this key. Key columns that the row lacks come after the row's own.
@@ -67,11 +67,16 @@ impl Tables {
     }
 
     fn remember(&mut self, table: Table) -> Arc<Table> {
-        if self.cached_columns > MAX_CACHED_COLUMNS {
+        if self.cached_bytes > MAX_CACHED_BYTES {
             self.known.clear();
-            self.cached_columns = 0;
+            self.cached_bytes = 0;
         }
-        self.cached_columns += table.columns.len() + 1;
+        let column_bytes = |column: &Column| {
+            size_of::<Column>() + column.name.len() + column.source_type.as_ref().map_or(0, |source| source.name.len())
+        };
+        // The table's names are held twice, in it and in its lookup key.
+        self.cached_bytes +=
+            size_of::<Table>() + 2 * self.lookup.len() + table.columns.iter().map(column_bytes).sum::<usize>();
         let table = Arc::new(table);
         self.known.insert(self.lookup.clone(), table.clone());
         table
