@@ -13,6 +13,7 @@ mod message;
 mod pattern;
 mod pipeline;
 mod record;
+mod rewind;
 mod selection;
 
 pub use crate::cli::main;

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::kafka::{Cluster, NewTopic, Producer};
-use crate::record::{Headers, Record};
+use crate::record::Headers;
 
 const FORMAT: u32 = 1;
 
@@ -43,23 +43,23 @@ impl Journal {
 
     /// The latest fact under each key that begins with `prefix`, by the rest of its key.
     pub async fn read<T: DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>, Failure> {
-        let partitions = self.cluster.describe(vec![self.topic.clone()]).await?.partitions();
-        let (mut facts, mut unreadable) = (BTreeMap::new(), None);
-        let visit = |record: Record| {
+        let mut records = self.cluster.records_of(&self.group, &self.topic).await?;
+        let mut facts = BTreeMap::new();
+        while let Some(record) = records.next().await? {
             let key = record.key.as_deref().and_then(|key| std::str::from_utf8(key).ok());
-            let Some(name) = key.and_then(|key| key.strip_prefix(prefix)) else { return };
+            let Some(name) = key.and_then(|key| key.strip_prefix(prefix)) else { continue };
             match record.value.as_deref().map(serde_json::from_slice) {
                 Some(Ok(Versioned { version: FORMAT, fact })) => drop(facts.insert(name.to_owned(), fact)),
-                Some(_) => unreadable = Some(record.origin),
+                Some(_) => {
+                    let message = format!("the record at {} is not in format {FORMAT}", record.origin);
+                    return Err(
+                        Failure::blocked("stored_format", message).with_fix("run the newer deltafan that wrote it")
+                    );
+                }
                 None => drop(facts.remove(name)),
             }
-        };
-        self.cluster.scan(&self.group, self.cluster.extents(&partitions).await?, visit).await?;
-        match unreadable {
-            None => Ok(facts),
-            Some(at) => Err(Failure::blocked("stored_format", format!("the record at {at} is not in format {FORMAT}"))
-                .with_fix("run the newer deltafan that wrote it")),
         }
+        Ok(facts)
     }
 
     /// Stores facts under `prefix` and their names, creating the topic if need be.

@@ -1,9 +1,11 @@
 //! The stored form of a dead letter: the original record, with headers added after its own.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
 
 use deltafan_core::{Failure, Offset, Partition};
+use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 use crate::record::{Headers, Record};
@@ -27,6 +29,37 @@ const OFFSET: &str = "__connect.errors.offset";
 const PIPELINE: &str = "__connect.errors.connector.name";
 const STAGE: &str = "__connect.errors.stage";
 const MESSAGE: &str = "__connect.errors.exception.message";
+
+/// The code of a letter whose record could not be decoded.
+pub const UNDECODABLE: &str = "undecodable";
+
+/// The same for every letter about one record and one sink. It prints as 16 hexadecimal digits.
+///
+/// Resolutions are stored under it, so what goes into one must never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LetterId([u8; 8]);
+
+impl LetterId {
+    pub fn of(Record { origin, key, value, .. }: &Record, (pipeline, sink): (&str, &str)) -> Self {
+        let mut hash = Sha256::new_with_prefix(format!("{pipeline} {sink} {origin} "));
+        // A topic that is made again uses its offsets again.
+        key.iter().chain(value).for_each(|bytes| hash.update(bytes));
+        let digest = hash.finalize();
+        Self(std::array::from_fn(|index| digest[index]))
+    }
+}
+
+impl fmt::Display for LetterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", u64::from_be_bytes(self.0))
+    }
+}
+
+impl Serialize for LetterId {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Letter {
@@ -58,19 +91,14 @@ impl Letter {
         }
     }
 
-    /// The same for every letter about one record and one sink.
-    pub fn id(&self) -> String {
-        let Record { origin, key, value, .. } = &self.record;
-        let mut hash = Sha256::new_with_prefix(format!("{} {} {origin} ", self.pipeline, self.sink));
-        // A topic that is made again uses its offsets again.
-        key.iter().chain(value).for_each(|bytes| hash.update(bytes));
-        hex::encode(&hash.finalize()[..8])
+    pub fn id(&self) -> LetterId {
+        LetterId::of(&self.record, (&self.pipeline, &self.sink))
     }
 
     /// The headers to write with the record's key and value.
     pub fn headers(&self) -> Headers {
         let origin = &self.record.origin;
-        let stage = if self.code == "undecodable" { "VALUE_CONVERTER" } else { "TASK_PUT" };
+        let stage = if self.code == UNDECODABLE { "VALUE_CONVERTER" } else { "TASK_PUT" };
         let mut headers = self.record.headers.clone();
         for (name, value) in [
             (VERSION, FORMAT),
@@ -152,6 +180,7 @@ mod tests {
     fn format_1_opens_whole() {
         let letter = Letter::open(stored(&FORMAT_1)).unwrap();
         assert_eq!(letter.record.origin.to_string(), "db.public.orders[2]@18340");
+        assert_eq!(letter.id().to_string(), "f2e5d7891588b61d");
         assert!(letter.record.headers == stored(&FORMAT_1[..1]).headers);
         assert!(letter.headers() == stored(&FORMAT_1).headers);
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltafan_core::Failure;
 use tokio::sync::Mutex;
-use tracing::warn;
 
 use super::Letter;
 use crate::delivery::ports::Postbox;
@@ -63,22 +62,4 @@ impl Postbox for TopicPostbox {
         let why = created.err().unwrap_or(unsent);
         Err(Failure { message: format!("a dead letter cannot be written: {}", why.message), ..why })
     }
-}
-
-/// Shows `visit` every letter that the topic holds now, repeats included.
-pub async fn read_letters(
-    cluster: &Cluster,
-    group: &str,
-    topic: &str,
-    mut visit: impl FnMut(Letter),
-) -> Result<(), Failure> {
-    let extents = cluster.extents(&cluster.describe(vec![topic.to_owned()]).await?.partitions()).await?;
-    let open = |record: Record| {
-        let at = record.origin.clone();
-        match Letter::open(record) {
-            Ok(letter) => visit(letter),
-            Err(why) => warn!(%at, "passing over a record that is no dead letter of ours: {why}"),
-        }
-    };
-    cluster.scan(group, extents, open).await
 }

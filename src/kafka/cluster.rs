@@ -1,12 +1,15 @@
 //! Questions to the cluster, and the making of topics.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
 
-use deltafan_core::{Failure, Partition};
+use deltafan_core::{Failure, Offset, Partition};
 use rdkafka::admin::{self, AdminClient, AdminOptions, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::groups::GroupInfo;
+use tracing::warn;
 
 use super::client::{Complaints, Handle, TIMEOUT, list_of, offsets_of};
 use super::failure::{classify, from_error};
@@ -93,37 +96,59 @@ impl Cluster {
         Ok(Box::new(PartitionReader::new(&self.settings, group, from)?))
     }
 
+    /// Starts to read each partition's range. `group` is named to the brokers, but not joined.
+    pub fn records(&self, group: &str, mut ranges: BTreeMap<Partition, Range<Offset>>) -> Result<Records, Failure> {
+        ranges.retain(|_, range| !range.is_empty());
+        let from: Offsets = ranges.iter().map(|(partition, range)| (partition.clone(), range.start)).collect();
+        Ok(Records {
+            reader: (!from.is_empty()).then(|| self.read(group, &from)).transpose()?,
+            ends: ranges.into_iter().map(|(partition, range)| (partition, range.end)).collect(),
+            fetched: VecDeque::new(),
+        })
+    }
+
+    /// Starts to read all that a topic holds now, which is nothing if it does not exist.
+    pub async fn records_of(&self, group: &str, topic: &str) -> Result<Records, Failure> {
+        let extents = self.extents(&self.describe(vec![topic.to_owned()]).await?.partitions()).await?;
+        self.records(group, extents.into_iter().map(|(partition, all)| (partition, all.start..all.end)).collect())
+    }
+
     /// Shows `visit` every record from the start of each extent to its end.
     pub async fn scan(
         &self,
         group: &str,
-        mut extents: BTreeMap<Partition, Extent>,
+        extents: BTreeMap<Partition, Extent>,
         mut visit: impl FnMut(Record),
     ) -> Result<(), Failure> {
-        const LOOK: Duration = Duration::from_millis(100);
-        extents.retain(|_, extent| extent.start < extent.end);
-        if extents.is_empty() {
-            return Ok(());
-        }
-        let mut reader =
-            self.read(group, &extents.iter().map(|(partition, extent)| (partition.clone(), extent.start)).collect())?;
-        let mut silence = Duration::ZERO;
-        while !extents.is_empty() {
-            match tokio::time::timeout(LOOK, reader.read(1 << 20)).await {
-                Ok(records) => {
-                    silence = Duration::ZERO;
-                    let within = |record: &Record| {
-                        extents.get(&record.origin.partition).is_some_and(|extent| record.origin.offset < extent.end)
-                    };
-                    records?.into_iter().filter(within).for_each(&mut visit);
-                }
-                Err(_) if silence < 4 * TIMEOUT => silence += LOOK,
-                Err(_) => return Err(classify(RDKafkaErrorCode::OperationTimedOut, "read from Kafka", None)),
-            }
-            let positions = reader.positions();
-            extents.retain(|partition, extent| positions.get(partition).is_none_or(|position| *position < extent.end));
+        let ranges = extents.into_iter().map(|(partition, extent)| (partition, extent.start..extent.end));
+        let mut records = self.records(group, ranges.collect())?;
+        while let Some(record) = records.next().await? {
+            visit(record);
         }
         Ok(())
+    }
+
+    /// The first record at or after a time, for the partitions that have one.
+    pub async fn offsets_at(&self, partitions: &[Partition], time: SystemTime) -> Result<Offsets, Failure> {
+        let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+        self.look_up(partitions, rdkafka::Offset::Offset(i64::try_from(millis).unwrap_or(i64::MAX))).await
+    }
+
+    /// The hosts of a group's members, one for each.
+    pub async fn members(&self, group: &str) -> Result<Vec<String>, Failure> {
+        let name = group.to_owned();
+        let list = move |client: &BaseConsumer<Complaints>| {
+            let list = client.fetch_group_list(Some(&name), TIMEOUT)?;
+            let members = list.groups().iter().flat_map(GroupInfo::members);
+            let hosts = members.map(|member| member.client_host().trim_start_matches('/').to_owned());
+            Ok((hosts.collect(), list.groups().iter().any(|group| group.state() == "Dead")))
+        };
+        let (hosts, undescribed) = self.ask("list a group's members", list).await?;
+        // Kafka lists a group of its newer consumer protocol, but describes it to this request as dead.
+        if undescribed {
+            warn!("Kafka does not say whether the group {group} has members; make sure that its consumers are stopped");
+        }
+        Ok(hosts)
     }
 
     /// Creates a topic unless it exists, which then takes no right to create. With `dry_run` it only asks whether it
@@ -195,5 +220,42 @@ impl Cluster {
                 answer.inspect(|_| client.context().forget()).map_err(|error| client.context().explain(&error, doing))
             })
             .await
+    }
+}
+
+/// The records of fixed ranges, in each partition's order. It holds about a megabyte of them at a time.
+pub struct Records {
+    reader: Option<Box<dyn Reader>>,
+    /// Of the partitions that have not been fetched to their end.
+    ends: Offsets,
+    fetched: VecDeque<Record>,
+}
+
+impl Records {
+    /// The next record, or `None` once every range is read. Brokers that stay silent are a failure, not an end.
+    pub async fn next(&mut self) -> Result<Option<Record>, Failure> {
+        /// A range may end in offsets that hold no record, and only the reader's position tells of those.
+        const LOOK: Duration = Duration::from_millis(100);
+        let Self { reader: Some(reader), ends, fetched } = self else { return Ok(None) };
+        let mut silence = Duration::ZERO;
+        while fetched.is_empty() && !ends.is_empty() {
+            match tokio::time::timeout(LOOK, reader.read(1 << 20)).await {
+                Ok(records) => {
+                    let within = |record: &Record| {
+                        ends.get(&record.origin.partition).is_some_and(|end| record.origin.offset < *end)
+                    };
+                    fetched.extend(records?.into_iter().filter(within));
+                }
+                Err(_) if silence < 4 * TIMEOUT => silence += LOOK,
+                Err(_) => return Err(classify(RDKafkaErrorCode::OperationTimedOut, "read from Kafka", None)),
+            }
+            for (partition, position) in reader.positions() {
+                if ends.get(&partition).is_some_and(|end| position >= *end) {
+                    ends.remove(&partition);
+                    reader.set_paused(&partition, true)?;
+                }
+            }
+        }
+        Ok(fetched.pop_front())
     }
 }

@@ -1,0 +1,96 @@
+//! `list` and `show`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use humantime::format_rfc3339_seconds;
+use serde_json::value::RawValue;
+
+use crate::cli::{Error, remark, say, say_json};
+use crate::config::Config;
+use crate::dead_letter::{Archive, Changes, Details, Entry};
+
+/// One line for each letter, without row values.
+pub async fn list(archive: &Archive<'_>, entries: &[&Entry]) -> Result<(), Error> {
+    if entries.is_empty() {
+        remark("no dead letters");
+    }
+    let widest = |length: fn(&Entry) -> usize| entries.iter().map(|entry| length(entry)).max().unwrap_or(0).min(60);
+    let (sinks, codes) = (widest(|entry| entry.sink.len()), widest(|entry| entry.code.len()));
+    let origins = widest(|entry| entry.origin.to_string().len());
+    let mut letters = archive.letters(entries);
+    while let Some((Entry { id, failed_at, sink, code, origin, resolution, .. }, letter)) = letters.next().await? {
+        let (failed_at, origin) = (format_rfc3339_seconds(*failed_at), origin.to_string());
+        let state = resolution.as_ref().map(|resolution| format!("({}) ", resolution.action)).unwrap_or_default();
+        let cause = letter.summary;
+        say(format_args!("{id}  {failed_at}  {sink:sinks$}  {origin:origins$}  {code:codes$}  {state}{cause}"))?;
+    }
+    Ok(())
+}
+
+pub async fn json(archive: &Archive<'_>, config: &Config, entries: &[&Entry]) -> Result<(), Error> {
+    each(archive, config, entries, |details| say_json(&details)).await
+}
+
+pub async fn show(archive: &Archive<'_>, config: &Config, entries: &[&Entry]) -> Result<(), Error> {
+    each(archive, config, entries, describe).await
+}
+
+async fn each(
+    archive: &Archive<'_>,
+    config: &Config,
+    entries: &[&Entry],
+    print: fn(Details) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (mut letters, mut changes) = (archive.letters(entries), Changes::new(config));
+    while let Some((entry, letter)) = letters.next().await? {
+        print(Details::new(entry, letter, config, &mut changes).await?)?;
+    }
+    Ok(())
+}
+
+fn describe(details: Details) -> Result<(), Error> {
+    field("id", details.id)?;
+    match details.resolution {
+        None => field("state", "open")?,
+        Some(resolution) => {
+            let (action, by, at) = (resolution.action, resolution.signature.by, format_rfc3339_seconds(resolution.at));
+            field("state", format_args!("{action} by {by} at {at}"))?;
+            resolution.signature.reason.iter().try_for_each(|reason| field("reason", reason))?;
+        }
+    }
+    field("sink", details.sink)?;
+    field("record", details.origin)?;
+    field("failed at", details.failed_at)?;
+    field("attempts", details.attempts)?;
+    field("code", details.code)?;
+    field("cause", details.cause)?;
+    if let Some(message) = &details.message {
+        let message = members(message)?;
+        let data = message.get("data").copied().map(members).transpose()?.unwrap_or_default();
+        let shown = [("change id", "id"), ("change", "type"), ("committed", "timestamp")];
+        for (label, text) in shown.into_iter().filter_map(|(label, name)| Some((label, message.get(name)?.get()))) {
+            field(label, text.trim_matches('"'))?;
+        }
+        for name in ["key", "before", "after", "unchanged"] {
+            let json = data.get(name).map(|json| json.get()).filter(|json| !matches!(*json, "null" | "[]"));
+            json.iter().try_for_each(|json| field(name, json))?;
+        }
+    }
+    if let Some(record) = &details.record {
+        field("raw key", record.key.as_ref().map_or("none".into(), ToString::to_string))?;
+        field("raw value", record.value.as_ref().map_or("none".into(), ToString::to_string))?;
+    }
+    Ok(())
+}
+
+/// Splits an object without reading its values, which would round large numbers.
+fn members(object: &RawValue) -> std::io::Result<BTreeMap<&str, &RawValue>> {
+    Ok(serde_json::from_str(object.get())?)
+}
+
+/// Further lines are indented, so that a text from outside cannot pass for a field.
+fn field(label: &str, text: impl Display) -> Result<(), Error> {
+    let labels = std::iter::once(label).chain(std::iter::repeat(""));
+    labels.zip(text.to_string().split('\n')).try_for_each(|(label, line)| say(format_args!("{label:10} {line}")))
+}

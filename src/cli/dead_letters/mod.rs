@@ -1,0 +1,148 @@
+//! `deltafan dead-letters`.
+
+mod inspect;
+mod resolve;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use clap::ArgGroup;
+
+use super::{Error, Global, instant};
+use crate::config::{Config, List};
+use crate::dead_letter::{Archive, Filter, ReplayOptions, Signature};
+use crate::kafka::Cluster;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the open dead letters, oldest first
+    List {
+        #[command(flatten)]
+        conditions: Conditions,
+        /// Include those that were replayed or discarded
+        #[arg(long)]
+        resolved: bool,
+    },
+    /// Show one letter's cause, attempts and row
+    Show {
+        /// The letter's id, or its first digits
+        id: String,
+    },
+    /// Deliver letters to the sinks that failed them, in order per row
+    Replay {
+        #[command(flatten)]
+        choice: Choice,
+        /// Leave out letters whose row has changed since; a replica always does
+        #[arg(long)]
+        skip_superseded: bool,
+    },
+    /// Resolve letters without delivering them
+    Discard {
+        #[command(flatten)]
+        choice: Choice,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Conditions {
+    /// Only this sink's; may be repeated
+    #[arg(long = "sink", value_name = "NAME")]
+    sinks: Vec<String>,
+    /// Only this table's, such as public.orders or public.*; may be repeated
+    #[arg(long = "table", value_name = "NAME")]
+    tables: Vec<String>,
+    /// Only those with this error code; may be repeated
+    #[arg(long = "code", value_name = "CODE")]
+    codes: Vec<String>,
+    /// Only those that failed from then on: 2026-03-01T12:00:00Z, a date, or how long ago, such as 2h
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    since: Option<SystemTime>,
+    /// Only those that failed before then
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    until: Option<SystemTime>,
+}
+
+/// The letters to resolve. Naming none is an error, so that a slip does not mean all.
+#[derive(clap::Args)]
+#[command(group(
+    ArgGroup::new("letters").required(true).multiple(true).args(["ids", "all", "sinks", "tables", "codes", "since", "until"])
+))]
+pub struct Choice {
+    /// Letters' ids, or their first digits
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// Every open letter that meets the conditions, if there are any
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    #[command(flatten)]
+    conditions: Conditions,
+    /// Say what would be done, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Who, for the record [default: the login name]
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+}
+
+pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
+    let (_, config) = global.load()?;
+    let filter = command.filter();
+    let archive = open(&config, &filter).await?;
+    let entries = archive.select(&filter)?;
+    match command {
+        Command::List { .. } | Command::Show { .. } if global.json => inspect::json(&archive, &config, &entries).await,
+        Command::List { .. } => inspect::list(&archive, &entries).await,
+        Command::Show { .. } => inspect::show(&archive, &config, &entries).await,
+        Command::Replay { choice, skip_superseded } => {
+            let (signature, dry_run) = (choice.signature(), choice.dry_run);
+            let options = ReplayOptions { signature, dry_run, skip_superseded, even_if_parked: filter.sinks };
+            resolve::replay(&archive, &entries, &options, global.json).await
+        }
+        Command::Discard { choice } => resolve::discard(&archive, &entries, &choice, global.json).await,
+    }
+}
+
+/// A mistyped sink must not pass for one without letters.
+async fn open<'a>(config: &'a Config, filter: &Filter) -> Result<Archive<'a>, Error> {
+    let archive = Archive::open(config, Arc::new(Cluster::new(&config.kafka)?)).await?;
+    for name in filter.sinks.iter().filter(|name| !archive.knows_sink(name)) {
+        config.sink(name)?;
+    }
+    Ok(archive)
+}
+
+impl Command {
+    fn filter(&self) -> Filter {
+        match self {
+            Self::List { conditions, resolved } => Filter { resolved: *resolved, ..conditions.filter() },
+            Self::Show { id } => Filter { ids: vec![id.clone()], ..Filter::default() },
+            Self::Replay { choice, .. } | Self::Discard { choice } => {
+                Filter { ids: choice.ids.clone(), ..choice.conditions.filter() }
+            }
+        }
+    }
+}
+
+impl Conditions {
+    fn filter(&self) -> Filter {
+        Filter {
+            sinks: self.sinks.clone(),
+            tables: List(self.tables.clone()).into(),
+            codes: self.codes.clone(),
+            since: self.since,
+            until: self.until,
+            ..Filter::default()
+        }
+    }
+}
+
+impl Choice {
+    fn signature(&self) -> Signature {
+        let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+        let by = self.by.clone().or_else(login).unwrap_or_else(|| "unknown".into());
+        Signature { by, reason: self.reason.clone() }
+    }
+}

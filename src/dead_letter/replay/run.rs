@@ -1,0 +1,236 @@
+//! The replay of one sink's letters.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafan_core::{Change, Class, Destination, Failure, Op, ReplicaSink};
+use tracing::warn;
+
+use super::courier::{Courier, Verdict};
+use super::hindsight::{Hindsight, Since};
+use super::order::{self, Holds};
+use super::{Observer, Outcome, ReplayOptions};
+use crate::config::SinkConfig;
+use crate::dead_letter::discard::destination_of;
+use crate::dead_letter::entry::RowId;
+use crate::dead_letter::letter::UNDECODABLE;
+use crate::dead_letter::resolution::Action;
+use crate::dead_letter::{Archive, Changes, Entry, Letter};
+
+const SNAPSHOT_INSTEAD: &str = "have Debezium snapshot the row again, then discard the letter";
+
+pub struct Run<'a> {
+    archive: &'a Archive<'a>,
+    sink: &'a SinkConfig,
+    replica: Option<Arc<dyn ReplicaSink>>,
+    options: &'a ReplayOptions,
+    observer: Observer<'a>,
+    courier: Courier<'a>,
+    changes: Changes,
+    hindsight: Hindsight,
+    holds: Holds,
+    wave: Wave<'a>,
+}
+
+/// Letters that may be in flight together.
+#[derive(Default)]
+struct Wave<'a> {
+    to_send: Vec<(&'a Entry, Arc<Change>)>,
+    /// Those that have an outcome which is not recorded yet.
+    decided: Vec<(&'a Entry, Outcome)>,
+    rows: HashSet<RowId>,
+    bytes: usize,
+}
+
+enum Decision {
+    Send(Change),
+    LeaveOut(Action),
+}
+
+impl<'a> Run<'a> {
+    /// Replays those of `chosen` that are for the named sink. A failure is the reason for ending early.
+    pub async fn replay(
+        archive: &'a Archive<'a>,
+        name: &str,
+        chosen: &[&Entry],
+        options: &'a ReplayOptions,
+        observer: Observer<'a>,
+    ) -> Result<(), Failure> {
+        let sink = sink_named(archive, name, options)?;
+        let destination = destination_of(sink)?;
+        let replica = match &destination {
+            Destination::Replica(replica) => Some(replica.clone()),
+            Destination::Stream(_) => None,
+        };
+        if !options.dry_run {
+            destination.sink().prepare().await?;
+        }
+
+        // The open letters that were not chosen take part too, since they hold back later ones.
+        let open = archive.entries.iter().filter(|entry| entry.is_open() && *entry.sink == *name);
+        let open = order::as_at_the_source(open.collect());
+        let ids: HashSet<_> = chosen.iter().map(|entry| entry.id).collect();
+        let chosen: Vec<_> = open.iter().copied().filter(|entry| ids.contains(&entry.id)).collect();
+        // A replica's notes tell what is superseded, except where it never learnt the record's key.
+        let needs_hindsight = |entry: &&Entry| {
+            matches!(entry.row, RowId::Keyed(_))
+                && if replica.is_some() { *entry.code == *UNDECODABLE } else { options.skip_superseded }
+        };
+        let doubtful: Vec<_> = chosen.iter().copied().filter(needs_hindsight).collect();
+
+        let mut run = Run {
+            hindsight: Hindsight::gather(archive, sink, &doubtful).await?,
+            courier: Courier::new(sink, destination),
+            changes: Changes::new(archive.config),
+            holds: Holds::default(),
+            wave: Wave::default(),
+            archive,
+            sink,
+            replica,
+            options,
+            observer,
+        };
+        let mut letters = archive.letters(&chosen);
+        for entry in open {
+            // A truncate is about every row, so it travels alone.
+            let alone = entry.op() == Some(Op::Truncate);
+            if alone || run.wave.rows.contains(&entry.row) {
+                run.flush().await?;
+            }
+            let letter = if ids.contains(&entry.id) { letters.next().await? } else { None };
+            match letter {
+                Some((_, letter)) => run.admit(entry, &letter).await?,
+                None => run.holds.stays_open(entry),
+            }
+            if alone || run.wave.rows.len() >= run.courier.capacity() || run.wave.bytes >= sink.policy.buffer_bytes {
+                run.flush().await?;
+            }
+        }
+        run.flush().await
+    }
+
+    async fn admit(&mut self, entry: &'a Entry, letter: &Letter) -> Result<(), Failure> {
+        let outcome = match self.decide(entry, letter).await {
+            Ok(Decision::Send(_)) if self.options.dry_run => Some(Outcome::Resolved(Action::Delivered)),
+            Ok(Decision::Send(change)) => {
+                self.wave.to_send.push((entry, Arc::new(change)));
+                None
+            }
+            Ok(Decision::LeaveOut(action)) => {
+                if let Some(replica) = self.replica.as_ref().filter(|_| !self.options.dry_run && !entry.of_former_topic)
+                {
+                    replica.discard(&entry.origin).await?;
+                }
+                Some(Outcome::Resolved(action))
+            }
+            Err(failure) if failure.class == Class::Rejected => Some(Outcome::Failed(failure)),
+            Err(failure) => return Err(failure),
+        };
+        self.wave.decided.extend(outcome.map(|outcome| (entry, outcome)));
+        self.wave.rows.insert(entry.row);
+        self.wave.bytes += entry.size;
+        Ok(())
+    }
+
+    async fn decide(&mut self, entry: &Entry, letter: &Letter) -> Result<Decision, Failure> {
+        let since = self.hindsight.since(entry);
+        // A stream's receiver has been told of any later change, but a replica needs a whole row to do without this.
+        let superseding = if self.replica.is_some() { Since::Replaced } else { Since::Amended };
+        if since >= Some(superseding) {
+            return Ok(Decision::LeaveOut(Action::Superseded));
+        }
+        let change = self.changes.of(&letter.record).await?;
+        let Some(change) = change.filter(|change| self.sink.selection.wants(change)) else {
+            return Ok(Decision::LeaveOut(Action::Filtered));
+        };
+        self.holds.check(entry)?;
+
+        let refuse = |message, fix| Err(Failure::rejected("order_unknown", message).with_fix(fix));
+        let gone = "the topic no longer holds the record, so whether its row has changed since cannot be known";
+        match (&self.replica, since) {
+            (Some(_), _) if entry.of_former_topic => {
+                return refuse("the record's topic has since been deleted and made again", SNAPSHOT_INSTEAD);
+            }
+            (Some(_), Some(Since::Amended)) => {
+                return refuse(
+                    "a later record of its key neither replaces it nor may be overwritten",
+                    SNAPSHOT_INSTEAD,
+                );
+            }
+            (Some(_), Some(Since::Unknown)) => return refuse(gone, SNAPSHOT_INSTEAD),
+            (None, Some(Since::Unknown)) => return refuse(gone, "replay it without --skip-superseded, or discard it"),
+            (Some(replica), Some(_)) => self.ensure_at_rest(replica.clone(), entry).await?,
+            _ => {}
+        }
+        Ok(Decision::Send(change))
+    }
+
+    /// The note of an undecoded record has no key, so a newer row would not remove it. What hindsight has found holds
+    /// only while the sink applies nothing beyond the records that it saw.
+    async fn ensure_at_rest(&mut self, replica: Arc<dyn ReplicaSink>, entry: &Entry) -> Result<(), Failure> {
+        let partition = &entry.origin.partition;
+        let running = !self.archive.cluster.members(&self.sink.group).await?.is_empty();
+        let reached = replica.checkpoints().await?.get(partition).map(|checkpoint| checkpoint.offset);
+        if running || reached.as_ref() > self.hindsight.ends.get(partition) {
+            let message = "the sink is running, and might write a newer row just before this once undecodable one";
+            return Err(Failure::rejected("sink_running", message).with_fix("stop the sink while you replay it"));
+        }
+        Ok(())
+    }
+
+    /// Sends the wave until each letter has an outcome, recording those that have one after each try.
+    async fn flush(&mut self) -> Result<(), Failure> {
+        for attempts in 1..=u32::MAX {
+            let (entries, changes): (Vec<_>, Vec<_>) = self.wave.to_send.drain(..).unzip();
+            let results = self.courier.send(&changes).await;
+            let (mut pause, mut stop) = (Duration::ZERO, None);
+            for ((entry, change), result) in entries.into_iter().zip(changes).zip(results) {
+                match result.map_err(|failure| (self.courier.judge(&failure, attempts), failure)) {
+                    Ok(action) => self.wave.decided.push((entry, Outcome::Resolved(action))),
+                    Err((Verdict::Fail, failure)) => self.wave.decided.push((entry, Outcome::Failed(failure))),
+                    Err((Verdict::Stop, failure)) => stop = Some(failure),
+                    Err((Verdict::Retry(delay), failure)) => {
+                        if attempts == 1 {
+                            warn!(letter = %entry.id, code = failure.code, "will retry: {}", failure.message);
+                        }
+                        pause = pause.max(delay);
+                        self.wave.to_send.push((entry, change));
+                    }
+                }
+            }
+            self.record().await?;
+            stop.map_or(Ok(()), Err)?;
+            if self.wave.to_send.is_empty() {
+                break;
+            }
+            tokio::time::sleep(pause).await;
+        }
+        self.wave = Wave::default();
+        Ok(())
+    }
+
+    async fn record(&mut self) -> Result<(), Failure> {
+        let mut resolved = Vec::new();
+        for (entry, outcome) in &self.wave.decided {
+            match outcome {
+                Outcome::Resolved(action) => resolved.push((*entry, *action)),
+                Outcome::Failed(_) => self.holds.stays_open(entry),
+            }
+        }
+        if !self.options.dry_run {
+            self.archive.resolve(&resolved, &self.options.signature).await?;
+        }
+        self.wave.decided.drain(..).for_each(|(entry, outcome)| (self.observer)(entry, &outcome));
+        Ok(())
+    }
+}
+
+fn sink_named<'a>(archive: &Archive<'a>, name: &str, options: &ReplayOptions) -> Result<&'a SinkConfig, Failure> {
+    let unusable = |message, fix: String| Err(Failure::blocked("configuration", message).with_fix(fix));
+    match archive.config.sink(name) {
+        Ok(sink) if sink.enabled || options.even_if_parked.contains(&sink.name) => Ok(sink),
+        Ok(_) => unusable("it is parked", format!("add --sink {name} to replay to it all the same")),
+        Err(_) => unusable("it is not in the configuration", "put it back, or discard its letters".into()),
+    }
+}

@@ -1,0 +1,194 @@
+//! Moves a stopped sink deliberately: back, forward, or across a gap.
+//!
+//! A rewind is a `plan`, which only reads, and then its application. The plan goes to a `target`, and for a replica
+//! looks out for `keyless` tables.
+
+mod keyless;
+mod plan;
+mod target;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use deltafan_core::{Checkpoint, Destination, Failure, Offset, Partition, ReplicaSink, Rewind};
+use tokio::sync::watch;
+
+pub use self::plan::{Move, Plan};
+pub use self::target::Target;
+use self::target::ensure_empty;
+use crate::config::{Config, SinkConfig};
+use crate::dead_letter::{Journal, note_remade};
+use crate::delivery::ports::{Checkpoints, Group, Topics};
+use crate::delivery::{Progress, Start};
+use crate::kafka::Cluster;
+use crate::pattern::Patterns;
+use crate::pipeline::SinkGroup;
+
+pub struct Request {
+    pub to: Target,
+    /// The topics, or partitions as `topic[2]`, to move in. None means all.
+    pub only: Patterns,
+    pub empty_keyless: bool,
+}
+
+pub struct Rewinder<'a> {
+    config: &'a Config,
+    sink: &'a SinkConfig,
+    replica: Option<Arc<dyn ReplicaSink>>,
+    cluster: Arc<Cluster>,
+    /// It is never joined.
+    group: SinkGroup,
+}
+
+impl<'a> Rewinder<'a> {
+    pub fn new(
+        config: &'a Config,
+        sink: &'a SinkConfig,
+        destination: Destination,
+        cluster: Arc<Cluster>,
+    ) -> Result<Self, Failure> {
+        let replica = match destination {
+            Destination::Replica(replica) => Some(replica),
+            Destination::Stream(_) => None,
+        };
+        let group = SinkGroup::new(cluster.clone(), sink, watch::Sender::default().subscribe())?;
+        Ok(Self { config, sink, replica, cluster, group })
+    }
+
+    /// Works out what the request would do, or why it must not be done. It changes nothing.
+    pub async fn plan(&self, request: &Request) -> Result<Plan, Failure> {
+        self.ensure_stopped().await?;
+        let topics = self.config.subscription.resolve(&self.cluster).await?;
+        let mut stored = self.positions(&topics.partitions()).await?;
+        let remade = self.remade(&topics, &stored).await?;
+        let partitions = choose(&topics, &request.only, &remade)?;
+        let never_ran = stored.is_empty() && remade.is_empty();
+        if never_ran && self.sink.policy.start == Start::Latest && partitions != topics.partitions() {
+            let message =
+                "the sink has no position yet, and would read the other topics whole despite start = \"latest\"";
+            return Err(Failure::blocked("no_offsets", message).with_fix("first rewind it --to latest without --topic"));
+        }
+
+        let mut extents = self.cluster.extents(&partitions).await?;
+        let mut plan = Plan::default();
+        for (partition, to) in request.to.locate(&self.cluster, &extents).await? {
+            let Some(extent) = extents.remove(&partition) else { continue };
+            let step =
+                Move { to, remade: remade.contains(&partition.topic), stored: stored.remove(&partition), extent };
+            plan.moves.insert(partition, step);
+        }
+        if plan.moves.values().any(|step| step.remade || step.lost() > 0) {
+            plan.warnings
+                .push("have Debezium snapshot the tables again to make up for the records that are gone".into());
+        }
+        if self.replica.is_some() {
+            let advice =
+                |topic| format!("open dead letters from the former {topic} can be replayed now, but not afterwards");
+            let advice: Vec<_> = plan.remade_topics().into_iter().map(advice).collect();
+            plan.warnings.extend(advice);
+            self.guard_keyless(&mut plan, request.empty_keyless).await?;
+        }
+        Ok(plan)
+    }
+
+    /// Carries out a plan. If it is interrupted, the sink is wholly at its old place or wholly at its new one, and the
+    /// same request finishes the work.
+    pub async fn apply(&self, plan: &Plan) -> Result<(), Failure> {
+        self.ensure_stopped().await?;
+        let now = self.positions(&plan.moves.keys().cloned().collect::<Vec<_>>()).await?;
+        if let Some((partition, _)) =
+            plan.moves.iter().find(|(partition, step)| now.get(partition) != step.stored.as_ref())
+        {
+            let message = format!("the sink has moved in {partition} since the plan was made");
+            return Err(Failure::blocked("outdated", message).with_fix("keep it stopped, and rewind again"));
+        }
+        if let Some(replica) = &self.replica {
+            replica.prepare().await?;
+        }
+        self.part_with_former_topics(plan).await?;
+
+        // Kafka takes this commit only while the group is empty, so it comes before the replica's own position.
+        let to = plan.checkpoints();
+        self.group.commit(to.clone()).await?;
+        if let Some(replica) = &self.replica {
+            replica.rewind(&Rewind { to, empty: plan.empty.clone() }).await?;
+        }
+        // Last, as it is what stops a sink without offsets from taking a topic that was made again for its own.
+        self.group.adopt(&plan.topics()).await
+    }
+
+    /// Keeps the letters and notes of a deleted topic from passing for those of the same offsets in its successor.
+    /// It has to come first, since afterwards nothing shows that the topic was made again.
+    async fn part_with_former_topics(&self, plan: &Plan) -> Result<(), Failure> {
+        let journal = Journal::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
+        note_remade(&journal, (&self.config.name, &self.sink.name), plan.remade_topics()).await?;
+        // Going back to 0 removes all notes, and the former topic's id in the state keeps the sink blocked.
+        let former = plan.moves.iter().filter(|(_, step)| step.remade).filter_map(|(partition, step)| {
+            Some((partition.clone(), Checkpoint { offset: Offset(0), ..step.stored.clone()? }))
+        });
+        let rewind = Rewind { to: former.collect(), empty: Vec::new() };
+        match &self.replica {
+            Some(replica) if !rewind.to.is_empty() => replica.rewind(&rewind).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn ensure_stopped(&self) -> Result<(), Failure> {
+        let fix = format!(
+            "stop sink \"{}\" in every process first; one that was killed counts until its session times out",
+            self.sink.name
+        );
+        ensure_empty(&self.cluster, &self.sink.group, &fix).await
+    }
+
+    /// The positions that decide where the sink starts.
+    async fn positions(&self, partitions: &[Partition]) -> Result<Checkpoints, Failure> {
+        match &self.replica {
+            Some(replica) => replica.checkpoints().await,
+            None => self.group.committed(partitions).await,
+        }
+    }
+
+    /// The topics that are not the ones which the sink has read, judged as the sink itself does when it starts.
+    async fn remade(&self, topics: &Topics, stored: &Checkpoints) -> Result<BTreeSet<Arc<str>>, Failure> {
+        let first_ids = match self.replica {
+            Some(_) => <_>::default(),
+            None => self.group.first_ids(&Topics::default()).await?,
+        };
+        let is_remade = |partition: &Partition| {
+            let topic = topics.0.get(&partition.topic)?;
+            let then = match stored.get(partition) {
+                Some(checkpoint) => Progress::open(partition, checkpoint, topic).ok()?.topic.id?,
+                None => first_ids.get(&partition.topic)?.clone(),
+            };
+            Some(then != *topic.id.as_ref()?)
+        };
+        let remade = topics.partitions().into_iter().filter(|partition| is_remade(partition) == Some(true));
+        Ok(remade.map(|partition| partition.topic).collect())
+    }
+}
+
+/// The partitions that `only` names. A topic that was made again is moved whole or not at all.
+fn choose(topics: &Topics, only: &Patterns, remade: &BTreeSet<Arc<str>>) -> Result<Vec<Partition>, Failure> {
+    let missing =
+        |message: String| Err(Failure::blocked("no_topics", message).with_fix("check it against source.topics"));
+    let all = topics.partitions();
+    if all.is_empty() {
+        return missing("no topic of the pipeline exists".into());
+    }
+    let mut chosen = BTreeSet::new();
+    for pattern in only.iter() {
+        let is_named =
+            |partition: &&Partition| pattern.matches(&partition.topic) || pattern.matches(&partition.to_string());
+        let mut named = all.iter().filter(is_named).cloned().peekable();
+        if named.peek().is_none() {
+            return missing(format!("the pipeline reads no topic or partition {pattern}"));
+        }
+        chosen.extend(named);
+    }
+    let whole: BTreeSet<_> =
+        chosen.iter().map(|partition| &partition.topic).filter(|topic| remade.contains(*topic)).collect();
+    let is_chosen =
+        |partition: &Partition| only.is_empty() || chosen.contains(partition) || whole.contains(&partition.topic);
+    Ok(all.into_iter().filter(is_chosen).collect())
+}
