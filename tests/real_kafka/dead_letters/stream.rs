@@ -1,0 +1,87 @@
+//! Replay to a webhook.
+
+use std::time::{Duration, Instant};
+
+use super::{id, letters, list, refused};
+use crate::support::kafka;
+use crate::support::receiver::{Receiver, amounts_by_id, id_of, whole_history};
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_replay_reaches_only_the_failed_sink_once_in_order_and_marked() {
+    let (receiver, pipeline, _) = refused("", |table| table.history(0..4, 2)).await;
+    let other = Receiver::up();
+    let pipeline = pipeline.with_sink("audit", "webhook", &other.url);
+    let process = pipeline.spawn(&["run"]);
+    other.wait_for(12).await;
+
+    letters(&pipeline, "replay --all --dry-run", 0).await.expect_texts(&["dry run: 12 to deliver"]);
+    letters(&pipeline, "replay --all", 0).await.expect_texts(&["12/12", "12 delivered, 0 superseded, 0 failed again"]);
+    letters(&pipeline, "replay --all", 0).await.expect_texts(&["0 delivered"]);
+    process.stop().await;
+
+    assert_eq!(amounts_by_id(&receiver.accepted()), whole_history(0..4, 2));
+    let requests = receiver.requests();
+    assert_eq!((requests.len(), other.requests().len()), (24, 12));
+    for replay in &requests[12..] {
+        assert_eq!(replay.headers["deltafan-replay"], "true");
+        assert!(requests[..12].iter().any(|first| first.body == replay.body));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn no_letter_overtakes_an_open_one_of_its_row() {
+    let (receiver, pipeline, _) = refused("retry.max_attempts = 3", |table| table.history(0..2, 1)).await;
+    let all = list(&pipeline, "").await;
+    letters(&pipeline, &format!("replay {}", id(&all[2])), 1).await.expect_texts(&["held back behind", id(&all[0])]);
+
+    receiver.answer(|message| if id_of(message) == 0 { 500 } else { 200 });
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["2 delivered, 0 superseded, 2 failed again"]);
+    assert_eq!(receiver.requests().len(), 4 + 3 + 2);
+
+    receiver.answer(|_| 200);
+    letters(&pipeline, "replay --all", 0).await.expect_texts(&["2 delivered"]);
+    assert_eq!(amounts_by_id(&receiver.accepted()), whole_history(0..2, 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn an_outage_or_a_block_ends_the_replay_and_keeps_its_successes() {
+    let (receiver, pipeline, _) = refused("", |table| table.history(0..1, 2)).await;
+    receiver.answer(|message| if message["data"]["after"]["amount"] == 0 { 200 } else { 503 });
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["1 delivered", "2 unfinished", "ended early", "503"]);
+    receiver.answer(|_| 401);
+    letters(&pipeline, "replay --all --json", 1).await.expect_texts(&["\"unfinished\":2", "401"]);
+    assert_eq!(receiver.requests().len(), 3 + 1 + 8 + 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn only_a_real_later_change_supersedes_a_letter() {
+    let mut resent = Vec::new();
+    let (receiver, pipeline, mut payments) = refused("", |table| {
+        resent = vec![table.insert(1, 0), table.insert(2, 0), table.delete(3), table.raw(3, None)];
+        resent.clone()
+    })
+    .await;
+    kafka::produce(&[resent, vec![payments.update(1, 5)]].concat()).await;
+    letters(&pipeline, "replay --all --skip-superseded", 0).await.expect_texts(&["2 delivered, 1 superseded"]);
+    assert_eq!(amounts_by_id(&receiver.accepted()).into_keys().collect::<Vec<_>>(), [2, 3]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_replay_keeps_to_the_sinks_rate_limit_and_tables() {
+    let (receiver, pipeline, _) = refused("", |table| table.history(0..8, 0)).await;
+    let pipeline = pipeline.with("rate_limit = 2");
+    let all = list(&pipeline, "").await;
+    let ids: Vec<_> = all[..7].iter().map(id).collect();
+    let started = Instant::now();
+    letters(&pipeline, &format!("replay {}", ids.join(" ")), 0).await;
+    // Only a lower bound, which no slow machine can break.
+    assert!(receiver.requests()[8 + 6].at - started >= Duration::from_secs(3));
+
+    let pipeline = pipeline.with("tables = ['public.refunds']");
+    letters(&pipeline, "replay --all", 0).await.expect_texts(&[id(&all[7]), "0 delivered", "1 filtered"]);
+}
