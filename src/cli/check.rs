@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Destination, Failure, Finding, Offset, Severity};
+use deltafan_core::{Change, Destination, Failure, Finding, Offset, Partition, Severity};
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -11,8 +11,8 @@ use super::{Error, Global, say, say_json};
 use crate::config::{Config, SinkConfig};
 use crate::dead_letter::{Journal, letter_topic};
 use crate::debezium::{Decoded, Decoder};
-use crate::delivery::ports::Topics;
-use crate::delivery::scattered;
+use crate::delivery::ports::{Extent, Topics};
+use crate::delivery::{Progress, check_continuity, scattered};
 use crate::kafka::{Cluster, Member};
 
 /// How many of each partition's newest records are decoded.
@@ -90,13 +90,34 @@ async fn check_kafka(
             });
         }
     }
+    let extents = cluster.extents(&topics.partitions()).await?;
     for sink in sinks {
-        if let Err(failure) = Member::new(&cluster, &sink.group)?.committed(&topics.partitions()).await {
-            findings.push(Finding { message: format!("group {}: {}", sink.group, failure.message), ..failure.into() });
+        if let Err(failure) = check_position(&cluster, sink, &extents).await {
+            findings.push(Finding { message: format!("sink {}: {}", sink.name, failure.message), ..failure.into() });
         }
     }
     let group = sinks.first().map_or(config.name.as_str(), |sink| &sink.group);
     sample(config, (&cluster, group), &topics, findings, changes).await
+}
+
+/// Whether the sink's group can be read, and the sink can go on from where it stands.
+async fn check_position(
+    cluster: &Cluster,
+    sink: &SinkConfig,
+    extents: &BTreeMap<Partition, Extent>,
+) -> Result<(), Failure> {
+    let committed = Member::new(cluster, &sink.group)?.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
+    let stored = match sink.destination() {
+        // A replica that cannot be reached is reported by its own check.
+        Ok(Destination::Replica(replica)) => replica.checkpoints().await.unwrap_or_default(),
+        _ => committed,
+    };
+    for (partition, extent) in extents {
+        if let Some(checkpoint) = stored.get(partition) {
+            check_continuity(&sink.name, partition, &Progress::open(partition, checkpoint, &extent.topic)?, extent)?;
+        }
+    }
+    Ok(())
 }
 
 /// Decodes each partition's newest records, and keeps a change of each table shape.

@@ -25,7 +25,6 @@ pub struct Feed<'a> {
     /// Why that record cannot be admitted through no fault of its own, and how often that was found.
     halt: Option<(Failure, u32)>,
     paused: BTreeSet<usize>,
-    read_since_last_look: bool,
 }
 
 /// A new entry of the window.
@@ -38,7 +37,7 @@ pub enum Added {
 impl<'a> Feed<'a> {
     pub fn new(reader: Box<dyn Reader>, intake: &'a mut Intake, policy: &'a Policy) -> Self {
         let (inbox, paused) = Default::default();
-        Self { reader, intake, policy, inbox, delay: None, halt: None, paused, read_since_last_look: false }
+        Self { reader, intake, policy, inbox, delay: None, halt: None, paused }
     }
 
     pub fn has_room(&self, window: &Window) -> bool {
@@ -52,7 +51,6 @@ impl<'a> Feed<'a> {
             self.delay = None;
         } else if self.inbox.is_empty() {
             self.inbox = self.reader.read(READ_BYTES.min(self.policy.buffer_bytes)).await?.into();
-            self.read_since_last_look = true;
         }
         Ok(())
     }
@@ -94,17 +92,20 @@ impl<'a> Feed<'a> {
         self.halt = Some((failure, failures));
     }
 
-    /// The tracks that have gone quiet before offsets that hold no record, each with the last such offset. Such a
-    /// partition would otherwise never count as caught up.
-    pub fn holes(&mut self, window: &Window) -> Vec<(usize, Offset)> {
-        if std::mem::take(&mut self.read_since_last_look) || !self.inbox.is_empty() {
-            return Vec::new();
-        }
+    /// The tracks that end in offsets that hold no record, each with the last such offset. Such a partition would
+    /// otherwise never count as caught up.
+    pub fn holes(&self, window: &Window) -> Vec<(usize, Offset)> {
+        let waiting: BTreeSet<_> = self.inbox.iter().map(|record| &record.origin.partition).collect();
         let hole = |(partition, position): (_, Offset)| {
             let last = Offset(position.0 - 1);
             Some((window.track_awaiting(&partition, last)?, last))
         };
-        self.reader.positions().into_iter().filter_map(hole).collect()
+        self.reader
+            .positions()
+            .into_iter()
+            .filter(|(partition, _)| !waiting.contains(partition))
+            .filter_map(hole)
+            .collect()
     }
 
     /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was

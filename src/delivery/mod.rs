@@ -26,6 +26,7 @@ mod worker;
 
 pub use self::intake::{Intake, scattered};
 pub use self::monitor::{Monitor, State};
+pub use self::opening::check_continuity;
 pub use self::policy::{OnBadRecord, Policy, Retry, Start};
 pub use self::progress::Progress;
 pub use self::worker::Worker;

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::lanes::Lanes;
 use super::policy::Start;
-use super::ports::{Checkpoints, Extent, Topic, Topics};
+use super::ports::{Checkpoints, Extent, Topic, TopicIds, Topics};
 use super::progress::Progress;
 use super::schedule::Schedule;
 use super::sequence::Sequence;
@@ -24,20 +24,18 @@ impl Worker {
     /// Under `start = "latest"`, makes the topics' present ends the group's position, unless it has run before. It
     /// comes before all else, so that a sink that is down at first still gets what happens from now on.
     pub(super) async fn pin_start(&self, topics: &Topics) -> Result<(), Failure> {
-        let partitions = topics.partitions();
-        if self.policy.start == Start::Earliest
-            || partitions.is_empty()
-            || !self.group.committed(&partitions).await?.is_empty()
-        {
+        // Offsets alone would not tell: they expire, and a first run may find no topic to have any in.
+        if self.policy.start == Start::Earliest || self.group.past().await?.has_run {
             return Ok(());
         }
-        let extents = self.log.extents(&partitions).await?;
-        let end =
-            |(partition, extent): (Partition, Extent)| (partition, Progress::at(extent.end, extent.topic).checkpoint());
-        // Offsets expire, and go with a deleted topic. A group that has read these topics before must not skip ahead.
-        if self.group.first_ids(&Topics::default()).await?.is_empty() {
-            self.group.commit(extents.into_iter().map(end).collect()).await?;
+        let partitions = topics.partitions();
+        if !partitions.is_empty() && self.group.committed(&partitions).await?.is_empty() {
+            let end = |(partition, extent): (Partition, Extent)| {
+                (partition, Progress::at(extent.end, extent.topic).checkpoint())
+            };
+            self.group.commit(self.log.extents(&partitions).await?.into_iter().map(end).collect()).await?;
         }
+        self.group.remember(TopicIds::new()).await;
         Ok(())
     }
 
@@ -60,7 +58,7 @@ impl Worker {
         for (partition, extent) in extents {
             let unknown = || Failure::blocked("internal", format!("the sink gave no position for {partition}"));
             let progress = Progress::open(&partition, stored.get(&partition).ok_or_else(unknown)?, &extent.topic)?;
-            self.check_continuity(&partition, &progress, &extent)?;
+            check_continuity(&self.name, &partition, &progress, &extent)?;
             start.insert(partition, Progress { topic: extent.topic, ..progress });
         }
         Ok(Opening { start, schedule })
@@ -68,18 +66,40 @@ impl Worker {
 
     async fn open_stream(&self, extents: &Extents) -> Result<Checkpoints, Failure> {
         let mut stored = self.group.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
-        let topics = extents.iter().map(|(partition, extent)| (partition.topic.clone(), extent.topic.clone()));
-        let first_ids = self.group.first_ids(&Topics(topics.collect())).await?;
-        for (partition, extent) in extents {
-            stored.entry(partition.clone()).or_insert_with(|| {
-                let id = first_ids.get(&partition.topic).or(extent.topic.id.as_ref()).cloned();
-                Progress::at(extent.start, Topic { id, ..extent.topic }).checkpoint()
-            });
+        let past = self.group.past().await?.partitions;
+        let mut beginnings = Checkpoints::new();
+        for (partition, extent) in extents.iter().filter(|(partition, _)| !stored.contains_key(partition)) {
+            let id = past.get(partition).unwrap_or(&extent.topic.id).clone();
+            let beginning = Progress::at(extent.start, Topic { id, ..extent.topic });
+            check_continuity(&self.name, partition, &beginning, extent)?;
+            if past.contains_key(partition) {
+                let lost = format!("the group's offset in {partition} has expired or was deleted");
+                if extent.start.0 > 0 {
+                    return Err(gap(
+                        &self.name,
+                        format!("{lost}, and offsets 0 to {} are gone, read or not", extent.start.0 - 1),
+                    ));
+                }
+                warn!("{lost}, so the partition is read again from its beginning");
+            }
+            beginnings.insert(partition.clone(), beginning.checkpoint());
         }
+        // In this order, so that a partition that is noted has surely had an offset.
+        if !beginnings.is_empty() {
+            self.group.commit(beginnings.clone()).await?;
+        }
+        let new = extents.iter().filter(|(partition, _)| !past.contains_key(partition));
+        let new: TopicIds = new.map(|(partition, extent)| (partition.clone(), extent.topic.id.clone())).collect();
+        if !new.is_empty() {
+            self.group.remember(new).await;
+        }
+        stored.append(&mut beginnings);
         Ok(stored)
     }
 
     async fn claim(&self, sink: &dyn ReplicaSink, extents: &Extents) -> Result<BTreeMap<Partition, Claim>, Failure> {
+        // The database may have been restored or made anew since the worker got ready.
+        sink.prepare().await?;
         let mut known = sink.checkpoints().await?;
         if known.is_empty() && self.policy.start == Start::Latest {
             let partitions = self.log.topics().borrow().partitions();
@@ -100,41 +120,45 @@ impl Worker {
         };
         sink.claim(&extents.iter().map(beginning).collect()).await
     }
+}
 
-    fn check_continuity(&self, partition: &Partition, progress: &Progress, extent: &Extent) -> Result<(), Failure> {
-        let (at, Extent { start, end, topic }) = (progress.offset, extent);
-        let gap = |message: String| {
-            Err(Failure::blocked("gap", message).with_fix(format!(
-                "stop the sink and run `deltafan rewind --sink {} --to earliest` to go on with what is there; \
-                 have Debezium snapshot the table again to make up for what is gone",
-                self.name
-            )))
-        };
-        if progress.topic.id.as_ref().zip(topic.id.as_ref()).is_some_and(|(then, now)| then != now) {
-            return gap(format!(
-                "the topic of {partition} was deleted and made again, with whatever the sink had not read; \
+fn gap(sink: &str, message: String) -> Failure {
+    Failure::blocked("gap", message).with_fix(format!(
+        "stop the sink and run `deltafan rewind --sink {sink} --to earliest` to go on with what is there; have \
+         Debezium snapshot the table again to make up for what is gone"
+    ))
+}
+
+/// Whether a sink can go on from where it stands without missing a record.
+pub fn check_continuity(
+    sink: &str,
+    partition: &Partition,
+    progress: &Progress,
+    extent: &Extent,
+) -> Result<(), Failure> {
+    let (at, Extent { start, end, topic }) = (progress.offset, extent);
+    let gap = |message| Err(gap(sink, message));
+    if progress.topic.id.as_ref().zip(topic.id.as_ref()).is_some_and(|(then, now)| then != now) {
+        return gap(format!(
+            "the topic of {partition} was deleted and made again, with whatever the sink had not read; \
                  the new partition holds offsets {start} to {end}"
-            ));
-        }
-        if at < *start {
-            return gap(format!(
-                "offsets {at} to {} of {partition} were deleted before the sink read them",
-                start.0 - 1
-            ));
-        }
-        if at > *end {
-            return gap(format!(
-                "the sink is at offset {at} of {partition}, which holds only offsets {start} to {end}: the topic was \
-                 made again or has lost records"
-            ));
-        }
-        if partition.number == 0 && topic.partitions > progress.topic.partitions {
-            warn!(
-                "{} has grown from {} to {} partitions, which moves keys: a row's changes from before and after may \
-                 arrive out of order unless the sink was caught up; if it was not, have Debezium snapshot the table again",
-                partition.topic, progress.topic.partitions, topic.partitions
-            );
-        }
-        Ok(())
+        ));
     }
+    if at < *start {
+        return gap(format!("offsets {at} to {} of {partition} were deleted before the sink read them", start.0 - 1));
+    }
+    if at > *end {
+        return gap(format!(
+            "the sink is at offset {at} of {partition}, which holds only offsets {start} to {end}: the topic was \
+                 made again or has lost records"
+        ));
+    }
+    if partition.number == 0 && topic.partitions > progress.topic.partitions {
+        warn!(
+            "{} has grown from {} to {} partitions, which moves keys: a row's changes from before and after may \
+                 arrive out of order unless the sink was caught up; if it was not, have Debezium snapshot the table again",
+            partition.topic, progress.topic.partitions, topic.partitions
+        );
+    }
+    Ok(())
 }

@@ -76,9 +76,21 @@ pub trait Group: Send + Sync {
 
     async fn commit(&self, checkpoints: Checkpoints) -> Result<(), Failure>;
 
-    /// The id that each topic had when the group began to read it, after noting those of `topics` that are new.
-    /// Kafka deletes a group's offsets with their topic, so nothing else tells a topic made again from a new one.
-    async fn first_ids(&self, topics: &Topics) -> Result<BTreeMap<Arc<str>, String>, Failure>;
+    async fn past(&self) -> Result<Past, Failure>;
+
+    /// Notes that the group has run, and has offsets in these partitions. Delivery does not depend on the note, so a
+    /// failure is only logged.
+    async fn remember(&self, partitions: TopicIds);
+}
+
+/// For each partition, the id of its topic.
+pub type TopicIds = BTreeMap<Partition, Option<String>>;
+
+/// What is noted of a group apart from its offsets, which expire, and which Kafka deletes with their topic.
+#[derive(Clone, Debug, Default)]
+pub struct Past {
+    pub has_run: bool,
+    pub partitions: TopicIds,
 }
 
 /// Partitions that are this member's until it drops the assignment.

@@ -3,13 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use deltafan_core::{Advance, ApplyError, Batch, Claim, Class, Failure, Op, ReplicaSink, Step};
+use tokio::time::Instant;
 
 use super::monitor::Outcome;
 use super::progress::Progress;
 use super::schedule::{Next, Permit, Report, Schedule, Write};
 use super::window::{Entry, Slot, Stage, Window};
+
+/// How soon a replica that was restored or failed over under a running process is noticed.
+const AUDIT: Duration = Duration::from_secs(5);
 
 pub struct Sequence {
     sink: Arc<dyn ReplicaSink>,
@@ -17,6 +22,7 @@ pub struct Sequence {
     claims: Vec<Claim>,
     /// What the transaction in flight takes from each track that it touches.
     in_flight: Option<BTreeMap<usize, Taken>>,
+    audited_at: Instant,
 }
 
 struct Taken {
@@ -26,7 +32,7 @@ struct Taken {
 
 impl Sequence {
     pub fn new(sink: Arc<dyn ReplicaSink>, claims: Vec<Claim>) -> Self {
-        Self { sink, claims, in_flight: None }
+        Self { sink, claims, in_flight: None, audited_at: Instant::now() }
     }
 
     /// Merges the partitions in the source's order. Kafka promises none across partitions, but what it takes from
@@ -82,8 +88,13 @@ impl Schedule for Sequence {
             return Next::Nothing;
         }
         let (steps, taken) = self.take(window, permit);
-        if taken.is_empty() {
-            return Next::Nothing;
+        // A batch compares only the checkpoints that it moves, so those of quiet partitions need a look of their own.
+        let audit =
+            (self.audited_at.elapsed() >= AUDIT || (permit.probe && taken.is_empty())).then(|| window.offsets());
+        match audit {
+            Some(_) => self.audited_at = Instant::now(),
+            None if taken.is_empty() => return Next::Nothing,
+            None => {}
         }
         let advance = |(&track, taken): (&usize, &Taken)| Advance {
             partition: window.tracks()[track].partition.clone(),
@@ -96,7 +107,21 @@ impl Schedule for Sequence {
 
         let slots = steps.iter().filter(|(_, step)| matches!(step, Step::Apply(_))).map(|(slot, _)| *slot).collect();
         let (step_slots, steps) = steps.into_iter().unzip();
-        Next::Write(Write { slots, call: Box::pin(apply(self.sink.clone(), Batch { steps, advances }, step_slots)) })
+        let (sink, batch) = (self.sink.clone(), Batch { steps, advances });
+        let call = async move {
+            if let Some(expected) = audit {
+                match sink.checkpoints().await {
+                    Ok(stored)
+                        if expected.iter().all(|(partition, at)| {
+                            stored.get(partition).is_some_and(|stored| stored.offset == *at)
+                        }) => {}
+                    Ok(_) => return Report::Stale,
+                    Err(failure) => return Report::Failed(failure),
+                }
+            }
+            if batch.advances.is_empty() { Report::Written(Vec::new()) } else { apply(sink, batch, step_slots).await }
+        };
+        Next::Write(Write { slots, call: Box::pin(call) })
     }
 
     fn finish(&mut self, took_effect: bool, window: &mut Window) {

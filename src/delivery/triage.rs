@@ -9,6 +9,8 @@ use tracing::{debug, warn};
 use super::policy::{OnBadRecord, OnOutage, Policy};
 use super::window::{Arrival, Slot, Window};
 
+const REMEMBERED_SUCCESSES: usize = 256;
+
 /// Counts a session's writes in the order in which they began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WriteNumber(u64);
@@ -30,7 +32,8 @@ pub struct Triage<'a> {
     stuck: BTreeSet<Slot>,
     outage: Option<Outage>,
     latest_write: WriteNumber,
-    latest_successful_write: WriteNumber,
+    /// The latest writes that delivered something.
+    successes: BTreeSet<WriteNumber>,
 }
 
 struct Trouble {
@@ -40,7 +43,8 @@ struct Trouble {
     attempts: u32,
     /// All failures, for the backoff.
     failures: u32,
-    first_write: WriteNumber,
+    /// The write in which it first timed out, if its last failure was a timeout.
+    timing_out_since: Option<WriteNumber>,
     /// Why the dead letter could not be written.
     undeliverable: Option<Failure>,
 }
@@ -79,7 +83,7 @@ impl<'a> Triage<'a> {
             stuck: BTreeSet::new(),
             outage: None,
             latest_write: WriteNumber::default(),
-            latest_successful_write: WriteNumber::default(),
+            successes: BTreeSet::new(),
         }
     }
 
@@ -108,7 +112,9 @@ impl<'a> Triage<'a> {
     }
 
     pub fn delivered(&mut self, slot: Slot, write: WriteNumber) {
-        self.latest_successful_write = self.latest_successful_write.max(write);
+        if self.successes.insert(write) && self.successes.len() > REMEMBERED_SUCCESSES {
+            self.successes.pop_first();
+        }
         if slot.arrival > self.streak.latest_success {
             self.streak.latest_success = slot.arrival;
             self.streak.letters.retain(|letter| *letter > slot.arrival);
@@ -162,12 +168,14 @@ impl<'a> Triage<'a> {
     /// One entry has failed, in a write or before any.
     pub fn failed(&mut self, slot: Slot, mut failure: Failure, write: WriteNumber, window: &Window) {
         let earlier = self.troubled.remove(&slot);
-        let (mut attempts, failures, first_write) =
-            earlier.map_or((0, 1, write), |old| (old.attempts, old.failures.saturating_add(1), old.first_write));
-        let others_succeed = self.outage.is_none() && self.latest_successful_write > first_write;
+        let timing_out_since = (failure.class == Class::Timeout)
+            .then(|| earlier.as_ref().and_then(|old| old.timing_out_since).unwrap_or(write));
+        let (mut attempts, failures) = earlier.map_or((0, 1), |old| (old.attempts, old.failures.saturating_add(1)));
         failure.class = match failure.class {
             Class::Outage | Class::Timeout if self.charges_entries(&failure) => Class::Transient,
-            Class::Timeout if others_succeed => Class::Transient,
+            Class::Timeout if timing_out_since.is_some_and(|since| self.others_succeed(since, write)) => {
+                Class::Transient
+            }
             Class::Timeout => Class::Outage,
             class => class,
         };
@@ -192,7 +200,16 @@ impl<'a> Triage<'a> {
         } else {
             self.stuck.insert(slot);
         }
-        self.troubled.insert(slot, Trouble { failure, next, attempts, failures, first_write, undeliverable: None });
+        self.troubled
+            .insert(slot, Trouble { failure, next, attempts, failures, timing_out_since, undeliverable: None });
+    }
+
+    /// Whether a timeout is the change's own fault: a write that began after this one has succeeded. So that a quiet
+    /// sink can settle it too, older successes count as well, unless more changes time out than were answered.
+    fn others_succeed(&self, since: WriteNumber, write: WriteNumber) -> bool {
+        let timing_out = || 1 + self.troubled.values().filter(|other| other.timing_out_since.is_some()).count();
+        self.outage.is_none()
+            && (self.successes.last() > Some(&write) || self.successes.range(since..).count() >= timing_out())
     }
 
     /// The next entry whose wait is over. One without a change cannot be written, and only needs its letter again.

@@ -36,6 +36,7 @@ pub struct NewTopic<'a> {
 impl Cluster {
     /// It connects when first asked something.
     pub fn new(settings: &Settings) -> Result<Self, Failure> {
+        super::native::keep_openssl_until_the_end();
         let client = settings.plain().create_with_context(Complaints::default());
         let client = client.map_err(|error| from_error(&error, "make a Kafka client"))?;
         Ok(Self { settings: settings.clone(), client: Handle::new(client) })

@@ -1,4 +1,4 @@
-//! The two things that librdkafka can do and the `rdkafka` crate cannot. It is the project's only unsafe code.
+//! The few things that librdkafka can do and the `rdkafka` crate cannot. It is the project's only unsafe code.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
@@ -16,6 +16,18 @@ use crate::delivery::ports::Topic;
 use crate::record::Headers;
 
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+/// Keeps OpenSSL from freeing its state when the process exits. Clients close on threads of their own, which may
+/// still be using it then, and would crash. It must come before anything else uses OpenSSL.
+pub fn keep_openssl_until_the_end() {
+    const OPENSSL_INIT_NO_ATEXIT: u64 = 0x0008_0000;
+    unsafe extern "C" {
+        fn OPENSSL_init_crypto(options: u64, settings: *const std::ffi::c_void) -> std::ffi::c_int;
+    }
+    // SAFETY: this is the function's signature in the OpenSSL that librdkafka links. It takes null for its settings,
+    // and may be called repeatedly and from any thread. Should it fail, so does making the client.
+    unsafe { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, null()) };
+}
 
 /// Copies a message's headers. The crate's own accessor panics on a name that is not UTF-8.
 pub fn headers(message: &BorrowedMessage<'_>) -> Headers {

@@ -1,35 +1,32 @@
 //! A sink's consumer group, with the memory of which topics it has read.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use deltafan_core::{Failure, Partition};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 use tracing::warn;
 
 use crate::config::SinkConfig;
 use crate::dead_letter::Journal;
-use crate::delivery::ports::{Assignment, Checkpoints, Group, Topics};
+use crate::delivery::ports::{Assignment, Checkpoints, Group, Past, TopicIds, Topics};
 use crate::kafka::{Cluster, Member};
-
-type Ids = BTreeMap<Arc<str>, String>;
 
 pub struct SinkGroup {
     pub member: Member,
     topics: watch::Receiver<Topics>,
     journal: Journal,
-    /// Begins the journal's keys for this group's topics.
+    /// Begins the journal's keys for this group.
     prefix: String,
-    /// What the journal is known to hold.
-    ids: Mutex<Ids>,
 }
 
-/// The journal's fact about a topic that a group reads.
+/// The journal's facts about a group.
 #[derive(Serialize, Deserialize)]
-struct TopicRead {
-    topic_id: String,
+#[serde(tag = "fact", rename_all = "snake_case")]
+enum Fact {
+    HasRun,
+    Reads { topic: String, partition: i32, topic_id: Option<String> },
 }
 
 impl SinkGroup {
@@ -38,36 +35,32 @@ impl SinkGroup {
             member: Member::new(&cluster, &sink.group)?,
             topics,
             journal: Journal::new(cluster, &sink.letter_topic, &sink.group),
-            prefix: format!("topic {} ", sink.group),
-            ids: Mutex::default(),
+            prefix: format!("group {} ", sink.group),
         })
     }
 
     /// Makes these the topics that the group is known to read, in place of any of the same names.
     pub async fn adopt(&self, topics: &Topics) -> Result<(), Failure> {
-        let facts = topics
-            .0
-            .iter()
-            .filter_map(|(name, topic)| Some((name.to_string(), TopicRead { topic_id: topic.id.clone()? })));
-        self.journal.write(&self.prefix, &facts.collect()).await
+        let with_id = |partition: Partition| {
+            let id = topics.0.get(&partition.topic).and_then(|topic| topic.id.clone());
+            (partition, id)
+        };
+        self.note(topics.partitions().into_iter().map(with_id).collect()).await
     }
 
-    async fn read_and_note(&self, ids: &mut Ids, topics: &Topics) -> Result<(), Failure> {
-        let stored = self.journal.read::<TopicRead>(&self.prefix).await?;
-        ids.extend(stored.into_iter().map(|(name, fact)| (name.into(), fact.topic_id)));
-        let mut new = topics.clone();
-        new.0.retain(|name, _| !ids.contains_key(name));
-        ids.extend(new.0.iter().filter_map(|(name, topic)| Some((name.clone(), topic.id.clone()?))));
-        // Delivery does not depend on this note, so a topic that we may not write to must not stop it.
-        if let Err(failure) = self.adopt(&new).await {
-            warn_unguarded(&failure);
-        }
-        Ok(())
+    async fn note(&self, partitions: TopicIds) -> Result<(), Failure> {
+        let reads = partitions.into_iter().map(|(partition, topic_id)| {
+            (
+                partition.to_string(),
+                Fact::Reads { topic: partition.topic.to_string(), partition: partition.number, topic_id },
+            )
+        });
+        self.journal.write(&self.prefix, &reads.chain([("has run".to_owned(), Fact::HasRun)]).collect()).await
     }
 }
 
 fn warn_unguarded(failure: &Failure) {
-    warn!(fix = failure.fix, "a topic that is deleted and made again may go unnoticed: {}", failure.message);
+    warn!(fix = failure.fix, "expired offsets and a topic that is made again may go unnoticed: {}", failure.message);
 }
 
 #[async_trait]
@@ -84,14 +77,20 @@ impl Group for SinkGroup {
         self.member.commit(checkpoints).await
     }
 
-    async fn first_ids(&self, topics: &Topics) -> Result<Ids, Failure> {
-        let mut ids = self.ids.lock().await;
-        if ids.is_empty() || topics.0.keys().any(|name| !ids.contains_key(name)) {
-            match self.read_and_note(&mut ids, topics).await {
-                Err(failure) if failure.code == "kafka_forbidden" => warn_unguarded(&failure),
-                other => other?,
-            }
-        }
-        Ok(ids.clone())
+    async fn past(&self) -> Result<Past, Failure> {
+        let facts = match self.journal.read(&self.prefix).await {
+            // `remember` warns of it.
+            Err(failure) if failure.code == "kafka_forbidden" => return Ok(Past::default()),
+            facts => facts?,
+        };
+        let read = |fact| match fact {
+            Fact::Reads { topic, partition, topic_id } => Some((Partition::new(topic, partition), topic_id)),
+            Fact::HasRun => None,
+        };
+        Ok(Past { has_run: !facts.is_empty(), partitions: facts.into_values().filter_map(read).collect() })
+    }
+
+    async fn remember(&self, partitions: TopicIds) {
+        self.note(partitions).await.unwrap_or_else(|failure| warn_unguarded(&failure));
     }
 }

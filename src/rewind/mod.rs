@@ -151,15 +151,15 @@ impl<'a> Rewinder<'a> {
 
     /// The topics that are not the ones which the sink has read, judged as the sink itself does when it starts.
     async fn remade(&self, topics: &Topics, stored: &Checkpoints) -> Result<BTreeSet<Arc<str>>, Failure> {
-        let first_ids = match self.replica {
+        let noted = match self.replica {
             Some(_) => <_>::default(),
-            None => self.group.first_ids(&Topics::default()).await?,
+            None => self.group.past().await?.partitions,
         };
         let is_remade = |partition: &Partition| {
             let topic = topics.0.get(&partition.topic)?;
             let then = match stored.get(partition) {
                 Some(checkpoint) => Progress::open(partition, checkpoint, topic).ok()?.topic.id?,
-                None => first_ids.get(&partition.topic)?.clone(),
+                None => noted.get(partition)?.clone()?,
             };
             Some(then != *topic.id.as_ref()?)
         };

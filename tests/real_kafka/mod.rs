@@ -6,6 +6,7 @@ mod formats;
 mod library;
 mod limits;
 mod processes;
+mod recovery;
 mod retries;
 mod rewind;
 mod security;

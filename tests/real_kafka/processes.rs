@@ -71,13 +71,13 @@ async fn a_write_slower_than_the_poll_interval_causes_no_rebalance() {
     let replica = Database::new().await;
     replica
         .sql(
-            "create table payments (id int primary key, amount bigint check (pg_sleep(amount) is not null), note text)",
+            "create table payments (id int primary key, amount bigint check (pg_sleep(amount / 2.0) is not null), note text)",
         )
         .await;
     let pipeline = Pipeline::new().with("[kafka.properties]\n'max.poll.interval.ms' = 6000");
     let pipeline = pipeline.with_sink("replica", "postgres", &replica.url);
     let mut payments = Table::new(&pipeline, "payments", 1).await;
-    kafka::produce(&[payments.insert(1, 8)]).await;
+    kafka::produce(&[payments.insert(1, 14)]).await;
     let output = pipeline.catch_up().await.expect_texts(&["replica: 1 delivered"]);
     assert_eq!(output.stderr.matches("assigned").count(), 1);
 }

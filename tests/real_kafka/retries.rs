@@ -69,6 +69,17 @@ async fn a_receiver_that_hangs_for_all_is_an_outage() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
+async fn one_answer_does_not_turn_a_hang_into_dead_letters() {
+    let (receiver, pipeline, _) = webhook("timeout = '500ms'\nretry.max_attempts = 2", 10, 0).await;
+    receiver.answer(|message| if id_of(message) == 9 { 200.into() } else { Answer(504, Duration::from_secs(600)) });
+    let process = pipeline.spawn(&["run", "--until-caught-up"]);
+    process.wait_for_log("waiting:").await;
+    receiver.answer(|_| 200);
+    process.wait().await.expect_code(0).expect_texts(&["erp: 10 delivered\n"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
 async fn wrong_credentials_block_until_they_are_mended() {
     let (receiver, pipeline, _) = webhook("", 20, 1).await;
     receiver.answer(|_| 401);

@@ -52,6 +52,17 @@ async fn starting_at_latest_skips_only_what_the_first_run_found() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn starting_at_latest_without_topics_still_counts_as_the_first_run() {
+    let (receiver, replica) = (Receiver::up(), Database::new().await);
+    let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url).with("start = 'latest'");
+    let pipeline = pipeline.with_sink("replica", "postgres", &replica.url).with("start = 'latest'");
+    pipeline.catch_up().await;
+    kafka::produce(&Table::new(&pipeline, "payments", 2).await.history(0..5, 0)).await;
+    pipeline.catch_up().await.expect_texts(&["erp: 5 delivered", "replica: 5 delivered"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn records_that_are_no_changes_are_skipped_and_counted() {
     let receiver = Receiver::up();

@@ -54,6 +54,11 @@ impl Queue {
         self.received.clone()
     }
 
+    pub async fn delete(&self) {
+        let (_connection, channel) = connect().await;
+        channel.queue_delete(self.name.as_str().into(), QueueDeleteOptions::default()).await.unwrap();
+    }
+
     pub async fn messages(&mut self, count: usize) -> Vec<Value> {
         self.wait_for(count).await.into_iter().map(|delivery| delivery.message).collect()
     }

@@ -8,6 +8,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 const PERSISTENT: u8 = 2;
 
 /// A message with its routing key and id.
+#[derive(Clone)]
 pub(crate) struct Envelope<'a> {
     pub message: &'a Message,
     pub routing_key: ShortString,

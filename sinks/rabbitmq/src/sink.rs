@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use deltafan_core::{Class, Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table, Template};
@@ -14,6 +15,9 @@ use crate::topology::Topology;
 use crate::unroutable::Unroutable;
 use crate::{Config, OnUnroutable, classify};
 
+/// Messages that no binding is meant to take must not cost a new connection for each batch.
+const REDECLARE: Duration = Duration::from_secs(1);
+
 /// Publishes each change to one exchange.
 pub struct RabbitSink {
     broker: Broker,
@@ -22,6 +26,7 @@ pub struct RabbitSink {
     batch_size: NonZeroUsize,
     /// Whether changes vanish unless somebody else has bound a queue.
     may_drop_everything: bool,
+    declares_queues: bool,
     state: Mutex<State>,
 }
 
@@ -29,6 +34,7 @@ struct State {
     /// Taken out while in use and put back only on success, so that a failed or cancelled call closes it.
     publisher: Option<Publisher>,
     unroutable: Unroutable,
+    redeclared_at: Option<Instant>,
 }
 
 impl RabbitSink {
@@ -40,7 +46,9 @@ impl RabbitSink {
             routing_key: config.routing_key,
             batch_size: config.batch_size,
             may_drop_everything: config.on_unroutable == OnUnroutable::Drop && config.queues.is_empty(),
+            declares_queues: !config.queues.is_empty(),
             state: Mutex::new(State {
+                redeclared_at: None,
                 publisher: None,
                 unroutable: Unroutable::new(config.on_unroutable, config.exchange),
             }),
@@ -67,10 +75,27 @@ impl RabbitSink {
             None => Publisher::open(&self.broker, &self.topology).await?,
         };
         let run = &rest[..publisher.run_length(rest)];
-        let fates = match publisher.publish(&self.broker, run).await {
+        let mut fates = match publisher.publish(&self.broker, run).await {
             Err(failure) if failure.code == classify::TOO_LARGE && run.len() == 1 => return Ok(vec![Err(failure)]),
             outcome => outcome?,
         };
+        let returned = |fate: &Fate| matches!(fate, Fate::Unroutable);
+        // One of our own queues may have been deleted. A new connection declares it again.
+        if self.declares_queues
+            && fates.iter().any(returned)
+            && state.redeclared_at.is_none_or(|at| at.elapsed() > REDECLARE)
+        {
+            publisher = Publisher::open(&self.broker, &self.topology).await?;
+            state.redeclared_at = Some(Instant::now());
+            let again: Vec<_> = run
+                .iter()
+                .zip(&fates)
+                .filter(|(_, fate)| returned(fate))
+                .map(|(envelope, _)| envelope.clone())
+                .collect();
+            let second = publisher.publish(&self.broker, &again).await?;
+            fates.iter_mut().filter(|fate| returned(fate)).zip(second).for_each(|(fate, second)| *fate = second);
+        }
         state.publisher = Some(publisher);
 
         let settle = |(envelope, fate): (&Envelope<'_>, Fate)| match fate {

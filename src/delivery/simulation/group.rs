@@ -1,6 +1,5 @@
 //! A consumer group: it shares out the partitions, and keeps the offsets.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
@@ -11,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
 use super::{Weather, millis};
-use crate::delivery::ports::{Assignment, Checkpoints, Group, Offsets, Topics};
+use crate::delivery::ports::{Assignment, Checkpoints, Group, Offsets, Past, TopicIds};
 
 pub struct Coordinator {
     weather: Arc<Weather>,
@@ -153,7 +152,9 @@ impl Group for Member {
         weather.call(commit).await?
     }
 
-    async fn first_ids(&self, _topics: &Topics) -> Result<BTreeMap<Arc<str>, String>, Failure> {
-        Ok(BTreeMap::new())
+    async fn past(&self) -> Result<Past, Failure> {
+        Ok(Past::default())
     }
+
+    async fn remember(&self, _partitions: TopicIds) {}
 }
