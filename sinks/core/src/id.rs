@@ -4,7 +4,7 @@ use std::fmt;
 
 use sha2::{Digest, Sha256};
 
-use crate::{Change, Op};
+use crate::{Change, Op, Table};
 
 /// Names one change, however often it is delivered. It prints as 32 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,7 +13,8 @@ pub struct ChangeId([u8; 16]);
 impl Change {
     /// The id by which a receiver recognises this change after a retry, a restart, a replay or Debezium's re-send.
     ///
-    /// Receivers store ids, so what goes into one must never change.
+    /// Receivers store ids, so what goes into one must never change. It is taken after a sink's masks, since a hash
+    /// over a clear key could be undone by trying every key.
     pub fn id(&self) -> ChangeId {
         let mut hash = Sha256::new();
         let mut field = |bytes: &[u8]| {
@@ -31,7 +32,8 @@ impl Change {
             field(position.own().map(u64::to_be_bytes).as_flattened());
         }
         // Two changes must never share an id, even at the price of not recognising a re-send.
-        if source.position.is_none() || (self.key.is_empty() && self.op != Op::Truncate) {
+        let names_its_row = !self.key.is_empty() && table.key.last() != Some(&Table::HIDDEN_KEY);
+        if source.position.is_none() || (!names_its_row && self.op != Op::Truncate) {
             field(self.origin.partition.topic.as_bytes());
             field(&self.origin.partition.number.to_be_bytes());
             field(&self.origin.offset.0.to_be_bytes());

@@ -33,7 +33,7 @@ pub struct Table {
     /// The columns, in the order of a [`Row`](crate::Row)'s values. Names are distinct.
     pub columns: Vec<Column>,
     /// Indexes into `columns` of the record key's columns, in key order. Empty for a table without a key, and for
-    /// a truncate, whose record has none.
+    /// a truncate, whose record has none. It may end in [`HIDDEN_KEY`](Self::HIDDEN_KEY).
     pub key: Vec<usize>,
     /// How the connector sends binary columns. In all modes but the default they look like any other `Text`, and
     /// only a sink that knows a column to be binary can decode it, with [`BinaryMode::decode`].
@@ -41,6 +41,10 @@ pub struct Table {
 }
 
 impl Table {
+    /// Ends [`key`](Self::key) when a sink's rules drop or blur a key column, so that different rows may show the
+    /// same key. It is no column's index, and has no value in a change's key. A replica never meets it.
+    pub const HIDDEN_KEY: usize = usize::MAX;
+
     /// The key's columns, in key order.
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().filter_map(|&index| self.columns.get(index))
