@@ -1,12 +1,20 @@
 //! Delivers Debezium changes from Kafka to PostgreSQL replicas, RabbitMQ and webhooks.
 //!
-//! Data goes one way, `kafka → debezium → delivery → sink`, and outcomes come back as offsets.
+//! As a library, it also delivers them to your own code. Implement [`Handler`], register it with an [`App`] under the
+//! name of a sink of `type = "handler"`, and it gets the decoding, rules, order, retries and dead letters of any sink.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/handler.rs")]
+//! ```
+
+// Data goes one way, `kafka → debezium → delivery → sink`, and outcomes come back as offsets.
 
 mod cli;
 mod config;
 mod dead_letter;
 mod debezium;
 mod delivery;
+mod handler;
 mod kafka;
 mod logging;
 mod message;
@@ -16,4 +24,4 @@ mod record;
 mod rewind;
 mod selection;
 
-pub use crate::cli::main;
+pub use crate::handler::{App, Change, Error, Handler, HandlerError};

@@ -1,7 +1,6 @@
 //! `deltafan check`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use deltafan_core::{Change, Destination, Failure, Finding, Offset, Partition, Severity};
 use futures_util::future::join_all;
@@ -149,19 +148,9 @@ async fn sample(
 }
 
 async fn check_sink(sink: &SinkConfig, destination: &Destination, changes: &[Change]) -> Vec<Finding> {
-    let wanted =
-        changes.iter().filter(|change| change.op != deltafan_core::Op::Truncate && sink.selection.wants(change));
-    let tables: Vec<_> = wanted.map(|change| Arc::clone(&change.table)).collect();
+    let (tables, of_rules) = sink.selection.check(&sink.name, changes);
     let mut findings = destination.sink().check(&tables).await;
-    let patterns = sink.selection.tables.iter().flat_map(|patterns| patterns.iter()).filter(|_| !changes.is_empty());
-    for pattern in
-        patterns.filter(|pattern| !changes.iter().any(|change| pattern.matches(&change.table.id.to_string())))
-    {
-        findings.push(Finding::warning(
-            format!("no table seen in the topics matches {pattern}"),
-            format!("check sinks.{}.tables, whose names are written schema.table", sink.name),
-        ));
-    }
+    findings.extend(of_rules);
     findings
 }
 

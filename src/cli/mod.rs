@@ -16,6 +16,7 @@ use deltafan_core::Failure;
 use serde::Serialize;
 
 use crate::config::{Config, ConfigError, Document};
+use crate::handler::Handlers;
 use crate::logging::{self, Printable};
 
 /// Delivers Debezium changes from Kafka to PostgreSQL replicas, RabbitMQ and webhooks.
@@ -36,6 +37,8 @@ struct Global {
     /// Print results as JSON, for programs
     #[arg(long, global = true)]
     json: bool,
+    #[arg(skip)]
+    handlers: Handlers,
 }
 
 #[derive(Subcommand)]
@@ -65,8 +68,9 @@ enum Error {
 }
 
 /// Runs the `deltafan` command with the process's arguments, and returns its exit status.
-pub fn main() -> ExitCode {
+pub fn main(handlers: Handlers) -> ExitCode {
     let Cli { command, global } = Cli::parse();
+    let global = Global { handlers, ..global };
     let result = tokio::runtime::Runtime::new().map_err(Error::from).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
@@ -94,7 +98,7 @@ pub fn main() -> ExitCode {
 impl Global {
     /// Loads the configuration and starts logging as it says.
     fn load(&self) -> Result<(Document, Config), ConfigError> {
-        let document = Document::open(&self.config)?;
+        let document = Document::open(&self.config)?.with_handlers(self.handlers.clone());
         let config = document.load()?;
         logging::start(config.log);
         Ok((document, config))

@@ -8,8 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{Error, Global, say, say_json};
-use crate::delivery::Monitor;
-use crate::pipeline::{Ending, Goal, Pipeline};
+use crate::pipeline::{Goal, Pipeline};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,13 +52,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     };
 
     let summary = summarize(&pipeline, global.json);
-    match ending {
-        Ending::CaughtUp => summary,
-        Ending::Stopped if !args.until_caught_up => summary,
-        Ending::Stopped => Err(Error::Failed(format!("{why_stopped} before catching up{}", obstacles(&pipeline)))),
-        Ending::Blocked => Err(Error::Failed(format!("cannot catch up{}", obstacles(&pipeline)))),
-        Ending::Broken => Err(Error::Failed("a sink stopped on an internal error; nothing is lost".into())),
-    }
+    pipeline.verdict(ending, why_stopped).map_err(Error::Failed).and(summary)
 }
 
 /// Prints how many records each sink settled, under their reasons.
@@ -74,13 +67,4 @@ fn summarize(pipeline: &Pipeline, json: bool) -> Result<(), Error> {
         let counts: Vec<_> = shown.map(|(outcome, count)| format!("{count} {}", outcome.replace('_', "-"))).collect();
         say(format_args!("{name}: {}", counts.join(", ")))
     })
-}
-
-fn obstacles(pipeline: &Pipeline) -> String {
-    let describe = |who: String, monitor: &Monitor| {
-        let status = monitor.watch().borrow().clone();
-        status.failure.map(|failure| format!(". {who} is {}: {failure}", status.state))
-    };
-    let sinks = pipeline.monitors.iter().filter_map(|(name, monitor)| describe(format!("Sink \"{name}\""), monitor));
-    describe("The pipeline".into(), &pipeline.kafka).into_iter().chain(sinks).collect()
 }

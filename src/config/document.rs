@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use figment::providers::{Format, Toml};
 use figment::value::Dict;
 
-use super::error::{ConfigError, Problem};
+use super::error::{ConfigError, Key, Problem};
 use super::{Config, Environment};
+use crate::handler::Handlers;
 
 /// It is read once. The files that its strings refer to are read at each [`load`](Self::load).
 pub struct Document {
@@ -14,6 +15,7 @@ pub struct Document {
     text: String,
     pub(super) table: Dict,
     pub(super) environment: Environment,
+    pub(super) handlers: Handlers,
 }
 
 impl Document {
@@ -36,11 +38,24 @@ impl Document {
             ConfigError::new(format!("{}:{line}: not valid TOML: {why}", path.display()))
         })?;
         environment.overlay(&mut table);
-        Ok(Self { path: path.into(), text: text.into(), table, environment })
+        Ok(Self { path: path.into(), text: text.into(), table, environment, handlers: Handlers::default() })
+    }
+
+    /// Supplies the sinks of `type = "handler"`.
+    pub fn with_handlers(self, handlers: Handlers) -> Self {
+        Self { handlers, ..self }
     }
 
     pub fn load(&self) -> Result<Config, ConfigError> {
-        Config::read(self).map_err(|problem| self.place(&problem))
+        let config = Config::read(self).map_err(|problem| self.place(&problem))?;
+        // The handler would never be called, and nobody told.
+        if let Some(name) = self.handlers.names().find(|name| config.sink(name).is_err()) {
+            let key = Key::default().child("sinks").child(name);
+            return Err(
+                self.place(&key.problem("the program has this handler; add the table, with type = \"handler\""))
+            );
+        }
+        Ok(config)
     }
 
     /// Says where the key in question was set.

@@ -5,6 +5,7 @@ mod environment;
 mod error;
 mod expand;
 mod forms;
+mod rules;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -20,7 +21,7 @@ use serde::Deserialize;
 
 pub use self::document::Document;
 pub use self::environment::Environment;
-pub use self::error::{ConfigError, nearest};
+pub use self::error::{ConfigError, field_names, nearest};
 use self::error::{Key, Problem, extract};
 use self::expand::Expander;
 pub use self::forms::List;

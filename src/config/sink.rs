@@ -10,14 +10,16 @@ use deltafan_rabbitmq::RabbitSink;
 use deltafan_webhook::WebhookSink;
 use figment::value::Dict;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::error::{ConfigError, Key, Problem, extract, field_names, one_of};
 use super::expand::Expander;
+use super::rules::RuleKeys;
 use super::{DeadLetter, Document, Root, check_name};
 use crate::delivery::{OnBadRecord, Policy, Retry, Start};
+use crate::handler::HandlerSink;
 use crate::message::{Bigints, Encoder};
-use crate::pattern::Patterns;
-use crate::selection::Selection;
+use crate::selection::{Rules, Selection};
 
 const DEFAULT_BUFFER: ByteSize = ByteSize::mib(32);
 const DEFAULT_MAX_IN_A_ROW: NonZeroUsize = NonZeroUsize::new(100).unwrap();
@@ -34,7 +36,7 @@ pub struct SinkConfig {
     destination: Result<Destination, ConfigError>,
 }
 
-/// The keys that every sink has.
+/// The keys that every sink has, besides its rules.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Common {
@@ -43,9 +45,6 @@ struct Common {
     group_id: Option<String>,
     #[serde(default)]
     start: Start,
-    tables: Option<Patterns>,
-    #[serde(default)]
-    exclude_tables: Patterns,
     #[serde(default)]
     retry: Retry,
     #[serde(default)]
@@ -69,18 +68,29 @@ impl SinkConfig {
         if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             return Err(key.problem("a sink's name may have only lower-case letters, digits and \"_\""));
         }
-        let common_keys = field_names::<Common>();
-        let (common, own): (Dict, Dict) = table.into_iter().partition(|(name, _)| common_keys.contains(&name.as_str()));
+        let (common, rest) = split::<Common>(table);
+        let (rules, own) = split::<RuleKeys>(rest);
         let common: Common = extract(expander.expand(common.into(), &key)?, &key, &[])?;
 
         let kind = common.r#type.to_lowercase();
-        let build = |own| build(&kind, (&root.name, &name), Section { own, key: &key });
+        if kind != "handler" && document.handlers.names().any(|registered| registered == name) {
+            return Err(key.child("type").problem("the program has a handler for this sink, so write \"handler\""));
+        }
+        let build = |own| build(&kind, (&root.name, &name), Section { own, key: &key }, document);
         let destination = match expander.expand(own.clone().into(), &key) {
             Ok(own) => build(own)?.map_err(|failure| key.problem(failure.to_string())),
             Err(missing) => match build(own.into()) {
                 Err(problem) if problem.is_about_a_name() => return Err(problem),
                 _ => Err(missing),
             },
+        };
+
+        let (rules, destination) = match expander.expand(rules.into(), &key) {
+            Ok(rules) => {
+                let is_replica = matches!(destination, Ok(Destination::Replica(_)));
+                (extract::<RuleKeys>(rules, &key, &[])?.validate(is_replica, &key)?, destination)
+            }
+            Err(missing) => (Rules::withholding_all(), Err(missing)),
         };
 
         let letter_topic = common.dead_letter.topic.clone().or_else(|| root.dead_letter.topic.clone());
@@ -91,7 +101,7 @@ impl SinkConfig {
             group: common.group_id.clone().unwrap_or_else(|| format!("{}.{name}", root.name)),
             letter_topic: letter_topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
             policy: common.policy(root, &key)?,
-            selection: Selection { tables: common.tables, exclude_tables: common.exclude_tables },
+            selection: Selection::new(rules),
             encoder: Encoder { bigints: common.bigints },
             destination: destination.map_err(|problem| document.place(&problem)),
             name,
@@ -131,6 +141,11 @@ impl Common {
     }
 }
 
+/// The keys of a table that `T` has, and the others.
+fn split<T: DeserializeOwned>(table: Dict) -> (Dict, Dict) {
+    table.into_iter().partition(|(name, _)| field_names::<T>().contains(&name.as_str()))
+}
+
 /// The keys that belong to a sink's type.
 struct Section<'a> {
     own: figment::value::Value,
@@ -138,8 +153,8 @@ struct Section<'a> {
 }
 
 impl Section<'_> {
-    fn read<T: serde::de::DeserializeOwned>(self) -> Result<T, Problem> {
-        extract(self.own, self.key, field_names::<Common>())
+    fn read<T: DeserializeOwned>(self) -> Result<T, Problem> {
+        extract(self.own, self.key, &[field_names::<Common>(), field_names::<RuleKeys>()].concat())
     }
 }
 
@@ -148,6 +163,7 @@ fn build(
     kind: &str,
     (pipeline, name): (&str, &str),
     section: Section<'_>,
+    document: &Document,
 ) -> Result<Result<Destination, Failure>, Problem> {
     Ok(match kind {
         "postgres" => {
@@ -155,6 +171,14 @@ fn build(
         }
         "rabbitmq" => RabbitSink::new(section.read()?).map(|sink| Destination::Stream(Arc::new(sink))),
         "webhook" => WebhookSink::new(section.read()?).map(|sink| Destination::Stream(Arc::new(sink))),
-        _ => return Err(section.key.child("type").misnamed(one_of(kind, &["postgres", "rabbitmq", "webhook"]))),
+        "handler" => {
+            HandlerSink::new(name, &document.handlers, section.read()?).map(|sink| Destination::Stream(Arc::new(sink)))
+        }
+        _ => {
+            return Err(section
+                .key
+                .child("type")
+                .misnamed(one_of(kind, &["postgres", "rabbitmq", "webhook", "handler"])));
+        }
     })
 }

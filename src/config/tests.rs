@@ -46,7 +46,7 @@ fn each_mistake_is_named_with_its_place_and_its_fix() {
         ),
         (
             "[sinks.db]\ntype = 'postgresql'",
-            "f.toml:10: sinks.db.type: expected one of \"postgres\", \"rabbitmq\", \"webhook\"; did",
+            "f.toml:10: sinks.db.type: expected one of \"postgres\", \"rabbitmq\", \"webhook\", \"handler\"; did",
         ),
         ("[sinks.db]\ntype = 'postgres'", "f.toml:9: sinks.db.url: this key is required"),
         ("[sinks.Erp-2]", "f.toml:9: sinks.Erp-2: a sink's name may have only"),

@@ -75,7 +75,7 @@ impl Intake {
 
 /// Records without a key go to any partition. Their order is then lost, and a re-send may land behind another mark.
 pub fn scattered(change: &Change, topic: &Topic) -> Option<Finding> {
-    (change.key.is_empty() && change.op != Op::Truncate && topic.partitions > 1).then(|| {
+    (change.table.key.is_empty() && change.op != Op::Truncate && topic.partitions > 1).then(|| {
         Finding::warning(
             format!(
                 "{} has no key and its topic has {} partitions, so its rows have no order, and a crash of Debezium \

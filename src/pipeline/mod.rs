@@ -3,6 +3,7 @@
 mod catch_up;
 mod group;
 mod rotation;
+mod verdict;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -17,6 +17,7 @@ use crate::dead_letter::entry::RowId;
 use crate::dead_letter::letter::UNDECODABLE;
 use crate::dead_letter::resolution::Action;
 use crate::dead_letter::{Archive, Changes, Entry, Letter};
+use crate::selection::{Filter, Selection};
 
 const SNAPSHOT_INSTEAD: &str = "have Debezium snapshot the row again, then discard the letter";
 
@@ -28,6 +29,7 @@ pub struct Run<'a> {
     observer: Observer<'a>,
     courier: Courier<'a>,
     changes: Changes,
+    selection: Selection,
     hindsight: Hindsight,
     holds: Holds,
     wave: Wave<'a>,
@@ -75,7 +77,11 @@ impl<'a> Run<'a> {
         // A replica's notes tell what is superseded, except where it never learnt the record's key.
         let needs_hindsight = |entry: &&Entry| {
             matches!(entry.row, RowId::Keyed(_))
-                && if replica.is_some() { *entry.code == *UNDECODABLE } else { options.skip_superseded }
+                && if replica.is_some() {
+                    [UNDECODABLE, Filter::FAILED].contains(&&*entry.code)
+                } else {
+                    options.skip_superseded
+                }
         };
         let doubtful: Vec<_> = chosen.iter().copied().filter(needs_hindsight).collect();
 
@@ -83,6 +89,7 @@ impl<'a> Run<'a> {
             hindsight: Hindsight::gather(archive, sink, &doubtful).await?,
             courier: Courier::new(sink, destination),
             changes: Changes::new(archive.config),
+            selection: sink.selection.clone(),
             holds: Holds::default(),
             wave: Wave::default(),
             archive,
@@ -141,7 +148,7 @@ impl<'a> Run<'a> {
             return Ok(Decision::LeaveOut(Action::Superseded));
         }
         let change = self.changes.of(&letter.record).await?;
-        let Some(change) = change.filter(|change| self.sink.selection.wants(change)) else {
+        let Some(change) = change.map_or(Ok(None), |change| self.selection.apply(change))? else {
             return Ok(Decision::LeaveOut(Action::Filtered));
         };
         self.holds.check(entry)?;
@@ -173,7 +180,8 @@ impl<'a> Run<'a> {
         let running = !self.archive.cluster.members(&self.sink.group).await?.is_empty();
         let reached = replica.checkpoints().await?.get(partition).map(|checkpoint| checkpoint.offset);
         if running || reached.as_ref() > self.hindsight.ends.get(partition) {
-            let message = "the sink is running, and might write a newer row just before this once undecodable one";
+            let message =
+                "the sink is running, and might write a newer row just before this one, whose key it never learnt";
             return Err(Failure::rejected("sink_running", message).with_fix("stop the sink while you replay it"));
         }
         Ok(())

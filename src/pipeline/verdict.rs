@@ -1,0 +1,26 @@
+//! Whether a run that has ended did what was asked of it.
+
+use super::{Ending, Pipeline};
+use crate::delivery::Monitor;
+
+impl Pipeline {
+    /// The error says what was in the way. `why_stopped` begins it if the run was stopped short of its goal.
+    pub fn verdict(&self, ending: Ending, why_stopped: &str) -> Result<(), String> {
+        match ending {
+            Ending::CaughtUp => Ok(()),
+            Ending::Stopped if self.goal.is_none() => Ok(()),
+            Ending::Stopped => Err(format!("{why_stopped} before catching up{}", self.obstacles())),
+            Ending::Blocked => Err(format!("cannot catch up{}", self.obstacles())),
+            Ending::Broken => Err("a sink stopped on an internal error; nothing is lost".into()),
+        }
+    }
+
+    fn obstacles(&self) -> String {
+        let describe = |who: String, monitor: &Monitor| {
+            let status = monitor.watch().borrow().clone();
+            status.failure.map(|failure| format!(". {who} is {}: {failure}", status.state))
+        };
+        let sinks = self.monitors.iter().filter_map(|(name, monitor)| describe(format!("Sink \"{name}\""), monitor));
+        describe("The pipeline".into(), &self.kafka).into_iter().chain(sinks).collect()
+    }
+}

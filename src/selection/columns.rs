@@ -1,0 +1,93 @@
+//! Which columns a sink gets, and which of them masked.
+
+use std::collections::BTreeMap;
+
+use deltafan_core::{Failure, Table, TableId};
+use serde::Deserialize;
+
+use super::{HashKey, Mask};
+use crate::config::{List, nearest};
+use crate::pattern::Patterns;
+
+/// One `[sinks.NAME.columns."TABLES"]`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ColumnRule {
+    /// All columns, unless given.
+    pub include: Option<List>,
+    pub exclude: List,
+    pub mask: BTreeMap<String, Mask>,
+}
+
+/// All of a sink's column rules.
+#[derive(Clone, Debug, Default)]
+pub struct ColumnRules {
+    /// Each with the tables that it is for.
+    pub rules: Vec<(Patterns, ColumnRule)>,
+    pub hash_key: Option<HashKey>,
+}
+
+/// What a sink sees of one column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Treatment {
+    Keep,
+    Mask(Mask),
+    Drop,
+}
+
+impl ColumnRule {
+    fn treatment(&self, column: &str) -> Treatment {
+        let names_it = |list: &List| list.0.iter().any(|name| name == column);
+        if names_it(&self.exclude) || self.include.as_ref().is_some_and(|include| !names_it(include)) {
+            return Treatment::Drop;
+        }
+        self.mask.get(column).map_or(Treatment::Keep, |mask| Treatment::Mask(*mask))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &String> {
+        self.include.iter().chain([&self.exclude]).flat_map(|list| &list.0).chain(self.mask.keys())
+    }
+}
+
+impl ColumnRules {
+    pub(super) fn dropping_all() -> Self {
+        let rule = ColumnRule { include: Some(List::default()), ..ColumnRule::default() };
+        Self { rules: vec![(List(vec!["*".into()]).into(), rule)], hash_key: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    /// Where several rules match a table, the sink sees only what all of them allow.
+    pub(super) fn treatment(&self, table: &TableId, column: &str) -> Treatment {
+        self.of(table).fold(Treatment::Keep, |so_far, rule| match (so_far, rule.treatment(column)) {
+            (Treatment::Drop, _) | (_, Treatment::Drop) => Treatment::Drop,
+            (Treatment::Keep, other) | (other, Treatment::Keep) => other,
+            (one, other) if one == other => one,
+            _ => Treatment::Mask(Mask::Redact),
+        })
+    }
+
+    /// A name that is misspelt, or was renamed at the source, would let the real column through.
+    pub(super) fn ensure_columns_exist(&self, table: &Table) -> Result<(), Failure> {
+        let Some(name) = self.of(&table.id).flat_map(ColumnRule::names).find(|name| table.index_of(name).is_none())
+        else {
+            return Ok(());
+        };
+        let guess = nearest(name, table.columns.iter().map(|column| column.name.as_str()));
+        let guess = guess.map(|column| format!(" (did you mean {column:?}?)")).unwrap_or_default();
+        Err(misfit(format!("{} has no column {name:?}, which a column rule names", table.id))
+            .with_fix(format!("correct the name under the sink's columns{guess}, or narrow the rule's tables")))
+    }
+
+    fn of(&self, table: &TableId) -> impl Iterator<Item = &ColumnRule> {
+        let name = table.to_string();
+        self.rules.iter().filter(move |(tables, _)| tables.matches(&name)).map(|(_, rule)| rule)
+    }
+}
+
+/// The rules do not fit a table, and nothing of it may flow until they do.
+pub(super) fn misfit(message: impl Into<String>) -> Failure {
+    Failure::blocked("column_rule", message)
+}
