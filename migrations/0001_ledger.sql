@@ -7,6 +7,8 @@ CREATE TABLE deltafan.checkpoints (
     -- Grows with each claim, so that a worker that lost the partition cannot commit.
     epoch       bigint      NOT NULL,
     next_offset bigint      NOT NULL,
+    -- The furthest that any batch has come. After a rewind, rows may be newer than the records before it.
+    read_until  bigint      NOT NULL DEFAULT 0,
     state       text        NOT NULL,
     updated_at  timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (pipeline, sink, topic, partition)
@@ -27,9 +29,14 @@ CREATE TABLE deltafan.letter_notes (
     key_digest      bytea,
     -- For a record of an unknown table: the tables of its partition that were truncated after it.
     truncated_since text[]  NOT NULL DEFAULT '{}',
+    -- Set by a rewind: records before this offset may have made the letter obsolete without being applied.
+    doubtful_until  bigint,
+    -- Whether a rewind has put the record ahead of the checkpoint. Earlier records then take no notice of the note.
+    is_ahead        boolean NOT NULL DEFAULT false,
     PRIMARY KEY (pipeline, sink, topic, partition, record_offset)
 );
 CREATE INDEX ON deltafan.letter_notes (pipeline, sink, source_table, key_digest);
+CREATE INDEX ON deltafan.letter_notes (pipeline, sink, topic, partition, record_offset) WHERE is_ahead;
 
 -- What the delete of a key change removed, for the insert that leaves out its large values.
 CREATE TABLE deltafan.moved_rows (

@@ -95,6 +95,14 @@ impl<'a> Archive<'a> {
         Ok(())
     }
 
+    /// Takes back the letters' resolutions.
+    pub(super) async fn revoke(&self, letters: &[&Entry]) -> Result<(), Failure> {
+        for shelf in &self.shelves {
+            resolution::revoke(&shelf.journal, letters.iter().copied().filter(|entry| shelf.holds(entry))).await?;
+        }
+        Ok(())
+    }
+
     async fn load<'e>(&self, entries: &[&'e Entry]) -> Result<VecDeque<(&'e Entry, Letter)>, Failure> {
         let mut letters: HashMap<_, _> = entries.iter().map(|entry| (entry.stored.clone(), None)).collect();
         for shelf in &self.shelves {

@@ -105,6 +105,14 @@ impl Entry {
         self.resolution.is_none()
     }
 
+    pub(super) fn table(&self) -> Option<&Arc<str>> {
+        self.gist.as_ref().map(|gist| &gist.table)
+    }
+
+    pub(super) fn is_truncate(&self) -> bool {
+        self.op() == Some(Op::Truncate)
+    }
+
     pub(super) fn op(&self) -> Option<Op> {
         self.gist.as_ref().map(|gist| gist.op)
     }

@@ -91,6 +91,15 @@ pub async fn resolve(journal: &Journal, letters: &[(&Entry, Action)], signature:
     journal.write(RESOLVED, &facts).await
 }
 
+/// Opens resolved letters again, by making their resolutions older than any failure.
+pub async fn revoke(journal: &Journal, letters: impl Iterator<Item = &Entry>) -> Result<(), Failure> {
+    let revoked = letters.filter_map(|entry| {
+        let resolution = entry.resolution.as_deref()?.clone();
+        Some((entry.id.to_string(), Resolution { failed_at: SystemTime::UNIX_EPOCH, ..resolution }))
+    });
+    journal.write(RESOLVED, &revoked.collect()).await
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

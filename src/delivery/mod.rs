@@ -14,7 +14,7 @@ mod opening;
 mod policy;
 pub mod ports;
 mod progress;
-mod resend;
+pub(crate) mod resend;
 mod schedule;
 mod sequence;
 mod session;

@@ -111,7 +111,7 @@ impl<'a> Rewinder<'a> {
         let to = plan.checkpoints();
         self.group.commit(to.clone()).await?;
         if let Some(replica) = &self.replica {
-            replica.rewind(&Rewind { to, empty: plan.empty.clone() }).await?;
+            replica.rewind(&Rewind { to, empty: plan.empty.clone(), is_remade: false }).await?;
         }
         // Last, as it is what stops a sink without offsets from taking a topic that was made again for its own.
         self.group.adopt(&plan.topics()).await
@@ -122,11 +122,11 @@ impl<'a> Rewinder<'a> {
     async fn part_with_former_topics(&self, plan: &Plan) -> Result<(), Failure> {
         let journal = Journal::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
         note_remade(&journal, (&self.config.name, &self.sink.name), plan.remade_topics()).await?;
-        // Going back to 0 removes all notes, and the former topic's id in the state keeps the sink blocked.
+        // The former topic's id in the state keeps the sink blocked.
         let former = plan.moves.iter().filter(|(_, step)| step.remade).filter_map(|(partition, step)| {
             Some((partition.clone(), Checkpoint { offset: Offset(0), ..step.stored.clone()? }))
         });
-        let rewind = Rewind { to: former.collect(), empty: Vec::new() };
+        let rewind = Rewind { to: former.collect(), empty: Vec::new(), is_remade: true };
         match &self.replica {
             Some(replica) if !rewind.to.is_empty() => replica.rewind(&rewind).await,
             _ => Ok(()),

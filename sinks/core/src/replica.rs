@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Change, Checkpoint, Failure, Origin, Partition, Sink, Table};
+use crate::{Change, Checkpoint, Failure, Offset, Origin, Partition, Sink, Table};
 
 /// A sink that takes each change exactly once.
 #[async_trait]
@@ -37,11 +37,18 @@ pub trait ReplicaSink: Sink {
     /// transaction. It may run beside `apply`, in another process.
     async fn replay(&self, change: &Change) -> Result<Replayed, Failure>;
 
+    /// The note of each letter that has one. It only reads, and is empty before the first `prepare`.
+    async fn notes(&self) -> Result<BTreeMap<Origin, Note>, Failure>;
+
+    /// Makes a doubtful note sound. The caller has read the letter's partition up to `seen_until`, and found nothing
+    /// later about its row. The note stays doubtful if a rewind has skipped records beyond that.
+    async fn vouch(&self, letter: &Origin, seen_until: Offset) -> Result<(), Failure>;
+
     /// Removes the note of a letter that will never be replayed.
     async fn discard(&self, letter: &Origin) -> Result<(), Failure>;
 
-    /// Moves checkpoints deliberately, in one transaction that also ends every claim on them and removes the notes
-    /// of the records that will be read again.
+    /// Moves checkpoints deliberately, in one transaction that also ends every claim on them and marks the notes
+    /// that the move puts [ahead](Note::Ahead) or [in doubt](Note::Doubtful).
     async fn rewind(&self, rewind: &Rewind) -> Result<(), Failure>;
 }
 
@@ -110,6 +117,17 @@ impl From<Failure> for ApplyError {
     }
 }
 
+/// How far the note of a dead letter can be relied on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// The sink has taken every later record up to its checkpoint.
+    Sound,
+    /// A rewind has passed over records that may have made the letter obsolete, or has emptied its table.
+    Doubtful,
+    /// A rewind has put the record ahead of the checkpoint. The note goes when the record is read again.
+    Ahead,
+}
+
 /// What became of a replayed dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replayed {
@@ -119,6 +137,8 @@ pub enum Replayed {
     Superseded,
     /// The checkpoint has not passed the record yet, so the pipeline itself will try it again or note it.
     Pending,
+    /// Its note is [doubtful](Note::Doubtful), so nothing was done.
+    Doubtful,
 }
 
 /// A deliberate move of a replica's position.
@@ -128,4 +148,6 @@ pub struct Rewind {
     pub to: BTreeMap<Partition, Checkpoint>,
     /// Source tables whose targets are emptied, because reading them again would double their rows.
     pub empty: Vec<Arc<Table>>,
+    /// Whether the partitions' topics were deleted and made again, so that their notes are about other records.
+    pub is_remade: bool,
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
 
 use crate::connection::{Database, Transaction};
-use crate::ledger::Owner;
 use crate::ledger::checkpoint::{self, Existing};
 use crate::ledger::notes::{self, Sequence};
+use crate::ledger::{Owner, moved, rewound};
 use crate::names::SourceId;
 use crate::schema::Mappings;
 use crate::warnings::Warnings;
@@ -47,10 +47,12 @@ impl Replica {
         for _ in 0..MAX_STARTS {
             let lanes = Lane::all(self, &entries).await?;
             let mut tx = self.database.begin(Some(self.owner.lock().shared())).await?;
+            moved::seal_repeated(&mut tx, &self.owner, entries.iter().map(|entry| entry.change)).await?;
             if !checkpoint::advance(&mut tx, &self.owner, &batch.advances).await? {
                 tx.rollback().await?;
                 return Err(ApplyError::Stale);
             }
+            rewound::catch_up(&mut tx, &self.owner, batch).await?;
             notes::add_undecoded(&mut tx, &self.owner, &undecoded).await?;
             match write::write(&mut tx, self, &lanes, Sequence::END, pace).await? {
                 Outcome::Written => return Ok(tx.commit().await?),
@@ -115,16 +117,23 @@ impl Replica {
         let source = SourceId::of(&change.table);
         let note = notes::remove(tx, &self.owner, origin).await?;
         let standing = note.filter(|note| note.truncated_since.iter().all(|table| table != source.as_str()));
-        Ok(standing.map(|note| note.sequence).ok_or(Replayed::Superseded))
+        Ok(match standing {
+            Some(note) if note.is_doubtful => Err(Replayed::Doubtful),
+            Some(note) => Ok(note.sequence),
+            None => Err(Replayed::Superseded),
+        })
     }
 
     pub async fn rewind(&self, rewind: &Rewind) -> Result<(), Failure> {
         let mut tx = self.database.begin(Some(self.owner.lock())).await?;
+        if rewind.is_remade {
+            rewound::forget(&mut tx, &self.owner, &rewind.to).await?;
+        }
+        rewound::mark(&mut tx, &self.owner, &rewind.to).await?;
         checkpoint::store(&mut tx, &self.owner, &rewind.to, Existing::Replace).await?;
-        notes::remove_from(&mut tx, &self.owner, &rewind.to).await?;
         for table in &rewind.empty {
             truncate::empty(&mut tx, self, table, None).await?;
-            notes::remove_table(&mut tx, &self.owner, &SourceId::of(table)).await?;
+            rewound::mark_table(&mut tx, &self.owner, &SourceId::of(table)).await?;
         }
         tx.commit().await
     }

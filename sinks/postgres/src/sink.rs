@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use deltafan_core::{
-    ApplyError, Batch, Change, Checkpoint, Claim, Failure, Finding, Origin, Partition, Replayed, ReplicaSink, Rewind,
-    Sink, Table,
+    ApplyError, Batch, Change, Checkpoint, Claim, Failure, Finding, Note, Offset, Origin, Partition, Replayed,
+    ReplicaSink, Rewind, Sink, Table,
 };
 
 use crate::ledger::checkpoint::{self, Existing};
 use crate::ledger::migrate::{self, Installed};
-use crate::ledger::{Owner, moved, notes};
+use crate::ledger::{Owner, moved, notes, rewound};
 use crate::replica::Replica;
 use crate::{Config, check};
 
@@ -85,6 +85,21 @@ impl ReplicaSink for PostgresSink {
 
     async fn replay(&self, change: &Change) -> Result<Replayed, Failure> {
         self.0.replay(change).await
+    }
+
+    async fn notes(&self) -> Result<BTreeMap<Origin, Note>, Failure> {
+        let mut tx = self.0.database.begin(None).await?;
+        let notes = match migrate::installed(&mut tx).await? {
+            Installed::Version(1..) => notes::all(&mut tx, &self.0.owner).await?,
+            _ => BTreeMap::new(),
+        };
+        tx.rollback().await.map(|()| notes)
+    }
+
+    async fn vouch(&self, letter: &Origin, seen_until: Offset) -> Result<(), Failure> {
+        let mut tx = self.0.database.begin(Some(self.0.owner.lock())).await?;
+        rewound::vouch(&mut tx, &self.0.owner, letter, seen_until).await?;
+        tx.commit().await
     }
 
     async fn discard(&self, letter: &Origin) -> Result<(), Failure> {

@@ -41,6 +41,15 @@ pub enum Command {
         #[command(flatten)]
         choice: Choice,
     },
+    /// After a replica was restored from a backup, open the letters whose replay that has undone
+    Reopen {
+        /// The replica
+        #[arg(long, value_name = "NAME")]
+        sink: String,
+        /// Say what would be done, and do nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -101,6 +110,7 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
             let options = ReplayOptions { signature, dry_run, skip_superseded, even_if_parked: filter.sinks };
             resolve::replay(&archive, &entries, &options, global.json).await
         }
+        Command::Reopen { sink, dry_run } => resolve::reopen(&archive, config.sink(&sink)?, dry_run, global.json).await,
         Command::Discard { choice } => resolve::discard(&archive, &entries, &choice, global.json).await,
     }
 }
@@ -118,6 +128,7 @@ impl Command {
     fn filter(&self) -> Filter {
         match self {
             Self::List { conditions, resolved } => Filter { resolved: *resolved, ..conditions.filter() },
+            Self::Reopen { .. } => Filter::default(),
             Self::Show { id } => Filter { ids: vec![id.clone()], ..Filter::default() },
             Self::Replay { choice, .. } | Self::Discard { choice } => {
                 Filter { ids: choice.ids.clone(), ..choice.conditions.filter() }

@@ -1,10 +1,11 @@
-//! `replay` and `discard`.
+//! `replay`, `discard` and `reopen`.
 
 use serde::Serialize;
 use serde_json::json;
 
 use super::Choice;
 use crate::cli::{Error, remark, say, say_json};
+use crate::config::SinkConfig;
 use crate::dead_letter::{Archive, Entry, Outcome, ReplayOptions, Tally};
 
 #[derive(Serialize)]
@@ -49,18 +50,27 @@ pub async fn discard(archive: &Archive<'_>, entries: &[&Entry], choice: &Choice,
     if !choice.dry_run {
         archive.discard(entries, &choice.signature()).await?;
     }
-    let outcome = if choice.dry_run { "would be discarded" } else { "discarded" };
-    for Entry { id, sink, origin, .. } in &open {
+    report(&open, "discarded", choice.dry_run, json)
+}
+
+pub async fn reopen(archive: &Archive<'_>, sink: &SinkConfig, dry_run: bool, json: bool) -> Result<(), Error> {
+    report(&archive.reopen(sink, dry_run).await?, "reopened", dry_run, json)
+}
+
+/// Prints letters that all had one outcome, and their count.
+fn report(entries: &[&Entry], outcome: &str, dry_run: bool, json: bool) -> Result<(), Error> {
+    let words = if dry_run { format!("would be {outcome}") } else { outcome.to_owned() };
+    for Entry { id, sink, origin, .. } in entries {
         if json {
-            say_json(&json!({"id": id, "sink": **sink, "origin": origin.to_string(), "outcome": "discarded"}))?;
+            say_json(&json!({"id": id, "sink": **sink, "origin": origin.to_string(), "outcome": outcome}))?;
         } else {
-            say(format_args!("{id}  {sink}  {origin}  {outcome}"))?;
+            say(format_args!("{id}  {sink}  {origin}  {words}"))?;
         }
     }
     if json {
-        say_json(&json!({"dry_run": choice.dry_run, "discarded": open.len()}))
+        say_json(&json!({"dry_run": dry_run, outcome: entries.len()}))
     } else {
-        say(format_args!("{} {outcome}", open.len()))
+        say(format_args!("{} {words}", entries.len()))
     }
 }
 

@@ -102,6 +102,9 @@ fn action_of(replayed: Replayed) -> Result<Action, Failure> {
     match replayed {
         Replayed::Applied => Ok(Action::Delivered),
         Replayed::Superseded => Ok(Action::Superseded),
+        Replayed::Doubtful => {
+            Err(Failure::rejected("order_unknown", "the sink was rewound during this replay").with_fix("replay again"))
+        }
         Replayed::Pending => Err(Failure::rejected("pending", "the sink has yet to pass this record, and will try it")
             .with_fix("let the sink catch up, then replay again")),
     }

@@ -4,9 +4,11 @@
 //! `courier` sends a wave until each of its letters has an outcome. Where a letter must not arrive after a later
 //! change of its row, `hindsight` looks for one in the source topic.
 
+mod copies;
 mod courier;
 mod hindsight;
 mod order;
+mod reopen;
 mod run;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,6 +1,7 @@
 //! The order of a replay, and which letters have to wait for others.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use deltafan_core::{Failure, Op, Timestamp};
 
@@ -23,25 +24,57 @@ pub fn as_at_the_source(mut entries: Vec<&Entry>) -> Vec<&Entry> {
     timed.into_iter().map(|(_, entry)| entry).collect()
 }
 
-/// For each row, the first letter that stays open. No later one may overtake it.
+/// The letters that stay open. No later one of the same row may overtake them, and a truncate is about every row.
 #[derive(Default)]
-pub struct Holds(HashMap<RowId, LetterId>);
+pub struct Holds {
+    rows: HashMap<RowId, LetterId>,
+    tables: Firsts,
+    truncates: Firsts,
+}
+
+/// The first letter of each table, by topic. A record that cannot be decoded may be of any table of its topic.
+#[derive(Default)]
+struct Firsts(HashMap<Arc<str>, Vec<(TableName, LetterId)>>);
+
+type TableName = Option<Arc<str>>;
+
+impl Firsts {
+    fn add(&mut self, entry: &Entry) {
+        let firsts = self.0.entry(entry.origin.partition.topic.clone()).or_default();
+        if firsts.iter().all(|(table, _)| table.as_ref() != entry.table()) {
+            firsts.push((entry.table().cloned(), entry.id));
+        }
+    }
+
+    fn of_table(&self, entry: &Entry) -> Option<&LetterId> {
+        let mut firsts = self.0.get(&entry.origin.partition.topic)?.iter();
+        firsts.find(|(table, _)| table.as_ref().zip(entry.table()).is_none_or(|(a, b)| a == b)).map(|(_, id)| id)
+    }
+}
 
 impl Holds {
     pub fn stays_open(&mut self, entry: &Entry) {
-        self.0.entry(entry.row).or_insert(entry.id);
+        self.tables.add(entry);
+        if entry.is_truncate() {
+            self.truncates.add(entry);
+        } else {
+            self.rows.entry(entry.row).or_insert(entry.id);
+        }
     }
 
     pub fn check(&self, entry: &Entry) -> Result<(), Failure> {
-        // An insert into a table without a key is a row of its own, which nothing earlier can be about.
+        // An insert into a table without a key is a row of its own, which no earlier row can be about.
         let is_new_row = matches!((entry.row, entry.op()), (RowId::Keyless(_), Some(Op::Insert | Op::Snapshot)));
-        match self.0.get(&entry.row) {
-            Some(earlier) if !is_new_row => {
-                Err(Failure::rejected("held_back", format!("held back behind {earlier}, an earlier letter of its row"))
-                    .with_fix("replay or discard that one first"))
-            }
-            _ => Ok(()),
-        }
+        let hold = if entry.is_truncate() {
+            self.tables.of_table(entry).zip(Some("letter of its table"))
+        } else {
+            let row = self.rows.get(&entry.row).filter(|_| !is_new_row).zip(Some("letter of its row"));
+            row.or(self.truncates.of_table(entry).zip(Some("truncate of its table")))
+        };
+        hold.map_or(Ok(()), |(earlier, what)| {
+            Err(Failure::rejected("held_back", format!("held back behind {earlier}, an earlier {what}"))
+                .with_fix("replay or discard that one first"))
+        })
     }
 }
 
@@ -69,6 +102,27 @@ mod tests {
     fn a_former_topics_letters_come_before_its_successors() {
         let former = Entry { of_former_topic: true, ..Entry::example(0, 9, Some("a")) };
         assert_eq!(order(&[Entry::example(0, 1, Some("a")), former]), ["t[0]@9", "t[0]@1"]);
+    }
+
+    #[test]
+    fn a_truncate_and_its_tables_letters_hold_each_other_back() {
+        let letter = |op, table: &str, key| {
+            let mut entry = Entry::example(1, 0, key);
+            let gist = entry.gist.as_mut().unwrap();
+            (gist.op, gist.table) = (op, table.into());
+            entry
+        };
+        let passes = |open: &Entry, later: &Entry| {
+            let mut holds = Holds::default();
+            holds.stays_open(open);
+            holds.check(later).is_ok()
+        };
+        let undecodable = Entry { gist: None, ..Entry::example(0, 0, Some("a")) };
+        let (own, other) = (letter(Op::Truncate, "a", None), letter(Op::Truncate, "b", None));
+        for row in [letter(Op::Update, "a", Some("a")), letter(Op::Insert, "a", None), undecodable] {
+            assert_eq!([passes(&own, &row), passes(&row, &own)], [false; 2]);
+            assert_eq!([passes(&other, &row), passes(&row, &other)], [row.gist.is_some(); 2]);
+        }
     }
 
     #[test]

@@ -1,22 +1,22 @@
 //! The replay of one sink's letters.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::{Change, Class, Destination, Failure, Op, ReplicaSink};
+use deltafan_core::{Change, Class, Destination, Failure, Note, Origin, ReplicaSink};
 use tracing::warn;
 
 use super::courier::{Courier, Verdict};
 use super::hindsight::{Hindsight, Since};
 use super::order::{self, Holds};
-use super::{Observer, Outcome, ReplayOptions};
+use super::{Observer, Outcome, ReplayOptions, copies};
 use crate::config::SinkConfig;
 use crate::dead_letter::discard::destination_of;
 use crate::dead_letter::entry::RowId;
 use crate::dead_letter::letter::UNDECODABLE;
 use crate::dead_letter::resolution::Action;
-use crate::dead_letter::{Archive, Changes, Entry, Letter};
+use crate::dead_letter::{Archive, Changes, Entry, Letter, LetterId};
 use crate::selection::{Filter, Selection};
 
 const SNAPSHOT_INSTEAD: &str = "have Debezium snapshot the row again, then discard the letter";
@@ -31,6 +31,9 @@ pub struct Run<'a> {
     changes: Changes,
     selection: Selection,
     hindsight: Hindsight,
+    /// A replica's notes, and those of its letters that Debezium has sent twice.
+    notes: BTreeMap<Origin, Note>,
+    copies: HashSet<LetterId>,
     holds: Holds,
     wave: Wave<'a>,
 }
@@ -74,14 +77,14 @@ impl<'a> Run<'a> {
         let open = order::as_at_the_source(open.collect());
         let ids: HashSet<_> = chosen.iter().map(|entry| entry.id).collect();
         let chosen: Vec<_> = open.iter().copied().filter(|entry| ids.contains(&entry.id)).collect();
-        // A replica's notes tell what is superseded, except where it never learnt the record's key.
-        let needs_hindsight = |entry: &&Entry| {
-            matches!(entry.row, RowId::Keyed(_))
-                && if replica.is_some() {
-                    [UNDECODABLE, Filter::FAILED].contains(&&*entry.code)
-                } else {
-                    options.skip_superseded
-                }
+        let (notes, copies) = match &replica {
+            Some(replica) => (replica.notes().await?, copies::find(archive, name, &chosen).await?),
+            None => <_>::default(),
+        };
+        // A replica's notes tell what is superseded, unless they lack the key or a rewind has put them in doubt.
+        let needs_hindsight = |entry: &&Entry| match replica {
+            Some(_) => note_lacks_key(entry) || notes.get(&entry.origin) == Some(&Note::Doubtful),
+            None => options.skip_superseded,
         };
         let doubtful: Vec<_> = chosen.iter().copied().filter(needs_hindsight).collect();
 
@@ -90,6 +93,8 @@ impl<'a> Run<'a> {
             courier: Courier::new(sink, destination),
             changes: Changes::new(archive.config),
             selection: sink.selection.clone(),
+            notes,
+            copies,
             holds: Holds::default(),
             wave: Wave::default(),
             archive,
@@ -101,7 +106,7 @@ impl<'a> Run<'a> {
         let mut letters = archive.letters(&chosen);
         for entry in open {
             // A truncate is about every row, so it travels alone.
-            let alone = entry.op() == Some(Op::Truncate);
+            let alone = entry.is_truncate();
             if alone || run.wave.rows.contains(&entry.row) {
                 run.flush().await?;
             }
@@ -143,8 +148,10 @@ impl<'a> Run<'a> {
     async fn decide(&mut self, entry: &Entry, letter: &Letter) -> Result<Decision, Failure> {
         let since = self.hindsight.since(entry);
         // A stream's receiver has been told of any later change, but a replica needs a whole row to do without this.
-        let superseding = if self.replica.is_some() { Since::Replaced } else { Since::Amended };
-        if since >= Some(superseding) {
+        // Without a key, a later change may be of another row.
+        let is_keyed = matches!(entry.row, RowId::Keyed(_));
+        let superseding = if self.replica.is_none() && is_keyed { Since::Amended } else { Since::Replaced };
+        if since >= Some(superseding) || self.copies.contains(&entry.id) {
             return Ok(Decision::LeaveOut(Action::Superseded));
         }
         let change = self.changes.of(&letter.record).await?;
@@ -160,17 +167,37 @@ impl<'a> Run<'a> {
                 return refuse("the record's topic has since been deleted and made again", SNAPSHOT_INSTEAD);
             }
             (Some(_), Some(Since::Amended)) => {
-                return refuse(
-                    "a later record of its key neither replaces it nor may be overwritten",
-                    SNAPSHOT_INSTEAD,
-                );
+                let message = if is_keyed {
+                    "a later record of its key neither replaces it nor may be overwritten"
+                } else {
+                    "its table has no key, and a later record may be about the same row"
+                };
+                return refuse(message, SNAPSHOT_INSTEAD);
             }
             (Some(_), Some(Since::Unknown)) => return refuse(gone, SNAPSHOT_INSTEAD),
+            (None, Some(Since::Amended | Since::Unknown)) if entry.is_truncate() => {
+                return refuse(
+                    "the truncate may remove rows that the receiver has got since",
+                    "discard it, or replay it without --skip-superseded and have Debezium snapshot the table again",
+                );
+            }
             (None, Some(Since::Unknown)) => return refuse(gone, "replay it without --skip-superseded, or discard it"),
-            (Some(replica), Some(_)) => self.ensure_at_rest(replica.clone(), entry).await?,
+            (Some(replica), Some(_)) => self.rely_on_hindsight(replica.clone(), entry).await?,
             _ => {}
         }
         Ok(Decision::Send(change))
+    }
+
+    /// Prepares a replica for a letter that nothing follows.
+    async fn rely_on_hindsight(&mut self, replica: Arc<dyn ReplicaSink>, entry: &Entry) -> Result<(), Failure> {
+        if note_lacks_key(entry) {
+            self.ensure_at_rest(replica.clone(), entry).await?;
+        }
+        let must_vouch = self.notes.get(&entry.origin) == Some(&Note::Doubtful) && !self.options.dry_run;
+        match self.hindsight.ends.get(&entry.origin.partition) {
+            Some(&end) if must_vouch => replica.vouch(&entry.origin, end).await,
+            _ => Ok(()),
+        }
     }
 
     /// The note of an undecoded record has no key, so a newer row would not remove it. What hindsight has found holds
@@ -232,6 +259,11 @@ impl<'a> Run<'a> {
         self.wave.decided.drain(..).for_each(|(entry, outcome)| (self.observer)(entry, &outcome));
         Ok(())
     }
+}
+
+/// Whether the row has a key that the replica never learnt.
+fn note_lacks_key(entry: &Entry) -> bool {
+    matches!(entry.row, RowId::Keyed(_)) && [UNDECODABLE, Filter::FAILED].contains(&&*entry.code)
 }
 
 fn sink_named<'a>(archive: &Archive<'a>, name: &str, options: &ReplayOptions) -> Result<&'a SinkConfig, Failure> {

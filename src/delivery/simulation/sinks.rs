@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use deltafan_core::{
-    ApplyError, Batch, Change, Claim, Class, Failure, Finding, Message, Origin, Partition, Replayed, ReplicaSink,
-    Rewind, Sink, Step, StreamLimits, StreamSink, Table,
+    ApplyError, Batch, Change, Claim, Class, Failure, Finding, Message, Note, Offset, Origin, Partition, Replayed,
+    ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table,
 };
 
 use super::Weather;
@@ -159,6 +159,14 @@ impl ReplicaSink for Replica {
     }
 
     async fn replay(&self, _change: &Change) -> Result<Replayed, Failure> {
+        unreachable!("a worker never replays")
+    }
+
+    async fn notes(&self) -> Result<BTreeMap<Origin, Note>, Failure> {
+        unreachable!("a worker never replays")
+    }
+
+    async fn vouch(&self, _letter: &Origin, _seen_until: Offset) -> Result<(), Failure> {
         unreachable!("a worker never replays")
     }
 

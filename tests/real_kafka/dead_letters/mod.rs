@@ -2,6 +2,7 @@
 
 mod inspection;
 mod replica;
+mod rewound;
 mod stream;
 mod writing;
 

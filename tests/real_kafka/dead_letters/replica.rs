@@ -9,10 +9,10 @@ use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
 use crate::support::records::Table;
 
-const ROWS: &str = "select id, amount from payments order by id";
+pub const ROWS: &str = "select id, amount from payments order by id";
 
 /// A replica that refuses negative amounts.
-async fn strict_replica() -> (Database, Pipeline, Table) {
+pub async fn strict_replica() -> (Database, Pipeline, Table) {
     let replica = Database::new().await;
     let columns = "id integer primary key, amount bigint constraint positive check (amount >= 0), note text";
     replica.sql(&format!("create table payments ({columns})")).await;
@@ -21,7 +21,7 @@ async fn strict_replica() -> (Database, Pipeline, Table) {
     (replica, pipeline, payments)
 }
 
-fn partial(payments: &mut Table, id: i32, amount: i64) -> Record {
+pub fn partial(payments: &mut Table, id: i32, amount: i64) -> Record {
     payments.change("u", id, json!({"id": id, "amount": amount, "note": "__debezium_unavailable_value"}))
 }
 
@@ -100,4 +100,46 @@ async fn a_letter_of_a_former_topic_cannot_use_its_successors_note() {
     replica.sql("alter table payments drop constraint positive").await;
     letters(&pipeline, "replay --all", 1).await.expect_texts(&["made again", "1 delivered, 0 superseded, 1 failed"]);
     assert_eq!(replica.text(ROWS).await, "1|7\n2|-2");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn an_undecoded_keyless_record_that_was_sent_twice_is_inserted_once() {
+    let (replica, pipeline, mut payments) = strict_replica().await;
+    replica.sql("alter table payments drop constraint payments_pkey").await;
+    let sent = [1, 2].map(|id| Record { key: None, ..payments.insert(id, -1) });
+    kafka::produce(&sent).await;
+    pipeline.catch_up().await;
+    // A rewind that moves drops the marks, so the sink cannot tell the copies, as if it could not decode them.
+    kafka::produce(&[payments.raw(0, None)]).await;
+    pipeline.command(&["rewind", "--sink", "replica", "--to", "latest"]).await.expect_code(0);
+    kafka::produce(&sent).await;
+    pipeline.catch_up().await;
+    as_if_undecodable(&replica, &pipeline).await;
+
+    let first = list(&pipeline, "").await.remove(0);
+    letters(&pipeline, &format!("replay {}", id(&first)), 0).await;
+    letters(&pipeline, "replay --all", 0).await.expect_texts(&["1 delivered, 2 superseded"]);
+    assert_eq!(replica.text(ROWS).await, "1|-1\n2|-1");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn a_replay_that_a_restore_has_undone_can_be_repeated() {
+    let (replica, pipeline, mut payments) = strict_replica().await;
+    kafka::produce(&[payments.insert(1, -1), payments.insert(2, -2)]).await;
+    pipeline.catch_up().await;
+    replica.sql("alter table payments drop constraint positive").await;
+    replica.sql("create table backup as table deltafan.letter_notes").await;
+    letters(&pipeline, &format!("discard {}", id(&list(&pipeline, "").await[1])), 0).await;
+    letters(&pipeline, "replay --all", 0).await.expect_texts(&["1 delivered"]);
+    letters(&pipeline, "reopen --sink replica", 0).await.expect_texts(&["0 reopened"]);
+
+    replica.sql("delete from payments").await;
+    replica.sql("insert into deltafan.letter_notes overriding system value table backup").await;
+    letters(&pipeline, "reopen --sink replica --dry-run", 0).await.expect_texts(&["1 would be reopened"]);
+    letters(&pipeline, "reopen --sink replica", 0).await.expect_texts(&["1 reopened"]);
+    letters(&pipeline, "replay --all", 0).await.expect_texts(&["1 delivered"]);
+    assert_eq!(replica.text(ROWS).await, "1|-1");
+    assert_eq!(replica.text("select count(*) from deltafan.letter_notes").await, "0");
 }

@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 use super::{id, letters, list, refused};
-use crate::support::kafka;
+use crate::support::kafka::{self, Record};
 use crate::support::receiver::{Receiver, amounts_by_id, id_of, whole_history};
+use crate::support::records::Table;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
@@ -84,4 +87,34 @@ async fn a_replay_keeps_to_the_sinks_rate_limit_and_tables() {
 
     let pipeline = pipeline.with("tables = ['public.refunds']");
     letters(&pipeline, "replay --all", 0).await.expect_texts(&[id(&all[7]), "0 delivered", "1 filtered"]);
+}
+
+fn truncate(table: &mut Table) -> Record {
+    Record { key: None, ..table.change("t", 0, Value::Null) }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_truncate_keeps_its_place_among_its_tables_letters() {
+    let (receiver, pipeline, _) =
+        refused("", |table| vec![table.insert(1, 0), truncate(table), table.insert(2, 0)]).await;
+    let all = list(&pipeline, "").await;
+    letters(&pipeline, &format!("replay {}", id(&all[1])), 1).await.expect_texts(&["held back behind", id(&all[0])]);
+    receiver.answer(|message| if message["data"]["op"] == "truncate" { 422 } else { 200 });
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["1 delivered", "an earlier truncate"]);
+    receiver.answer(|_| 200);
+    letters(&pipeline, "replay --all --skip-superseded", 0).await.expect_texts(&["2 delivered"]);
+    let ops: Vec<_> = receiver.accepted().iter().map(|message| message["data"]["op"].clone()).collect();
+    assert_eq!(ops, ["insert", "truncate", "insert"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn skipping_superseded_letters_sends_no_truncate_after_later_rows() {
+    let (receiver, pipeline, mut payments) = refused("", |table| vec![table.insert(1, 0), truncate(table)]).await;
+    kafka::produce(&[payments.insert(2, 0)]).await;
+    pipeline.catch_up().await;
+    let texts = ["0 delivered, 1 superseded, 1 failed again", "may remove rows"];
+    letters(&pipeline, "replay --all --skip-superseded", 1).await.expect_texts(&texts);
+    assert_eq!(receiver.accepted().len(), 1);
 }

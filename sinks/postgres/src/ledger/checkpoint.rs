@@ -56,7 +56,8 @@ pub async fn store(
 pub async fn advance(tx: &mut Transaction<'_>, owner: &Owner, advances: &[Advance]) -> Result<bool, Failure> {
     let query = owner.query(
         "UPDATE deltafan.checkpoints AS stored
-         SET next_offset = move.to_offset, state = move.state, updated_at = now()
+         SET next_offset = move.to_offset, state = move.state, updated_at = now(),
+             read_until = greatest(read_until, move.to_offset)
          FROM unnest($3, $4, $5, $6, $7, $8) AS move (topic, partition, to_offset, state, epoch, from_offset)
          WHERE (pipeline, sink, stored.topic, stored.partition) = ($1, $2, move.topic, move.partition)
            AND (stored.epoch, stored.next_offset) = (move.epoch, move.from_offset)",
@@ -72,6 +73,16 @@ fn bind<'a>(query: Query<'a>, checkpoints: impl Iterator<Item = (&'a Partition, 
     let (topics, numbers, offsets, states): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
         checkpoints.map(|(partition, at)| (&*partition.topic, partition.number, at.offset.0, &*at.state)).collect();
     query.bind(topics).bind(numbers).bind(offsets).bind(states)
+}
+
+/// Binds `$3` to `$5`: the topics, partitions and offsets.
+pub(super) fn bind_offsets<'a>(
+    query: Query<'a>,
+    checkpoints: impl Iterator<Item = (&'a Partition, &'a Checkpoint)>,
+) -> Query<'a> {
+    let (topics, numbers, offsets): (Vec<_>, Vec<_>, Vec<_>) =
+        checkpoints.map(|(partition, at)| (&*partition.topic, partition.number, at.offset.0)).collect();
+    query.bind(topics).bind(numbers).bind(offsets)
 }
 
 fn claims(rows: Vec<Stored>) -> BTreeMap<Partition, Claim> {

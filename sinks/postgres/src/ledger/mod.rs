@@ -4,6 +4,7 @@ pub mod checkpoint;
 pub mod migrate;
 pub mod moved;
 pub mod notes;
+pub mod rewound;
 pub mod sources;
 
 use sqlx::SqlSafeStr;

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use deltafan_core::{Change, Failure};
+use deltafan_core::{Change, Failure, Op};
 
 use super::Owner;
 use crate::connection::Transaction;
@@ -32,6 +32,35 @@ pub async fn load(
          WHERE (pipeline, sink, key_change) = ($1, $2, $3)",
     );
     Ok(tx.fetch(query.bind(key_change_id(change))).await?.into_iter().collect())
+}
+
+/// Keeps the deletes that are read again from passing on what their keys hold now, which may be another row. Values
+/// that were kept the first time stay; otherwise none are, and an insert that needs them is refused.
+///
+/// It must come before the checkpoints advance.
+pub async fn seal_repeated(
+    tx: &mut Transaction<'_>,
+    owner: &Owner,
+    changes: impl Iterator<Item = &Change>,
+) -> Result<(), Failure> {
+    let deletes = changes.filter(|change| change.rekeyed && change.op == Op::Delete);
+    let (topics, numbers, offsets, ids): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = deletes
+        .filter_map(|change| Some((&change.origin, key_change_id(change)?)))
+        .map(|(at, id)| (&*at.partition.topic, at.partition.number, at.offset.0, id))
+        .collect();
+    if ids.is_empty() {
+        return Ok(());
+    }
+    // The new time keeps the entry from expiring before the delete is written.
+    let query = owner.query(
+        "INSERT INTO deltafan.moved_rows (pipeline, sink, key_change, column_names, cells)
+         SELECT DISTINCT pipeline, sink, key_change, '{}'::text[], '{}'::text[]
+         FROM unnest($3, $4, $5, $6) AS record (topic, partition, record_offset, key_change)
+         JOIN deltafan.checkpoints USING (topic, partition)
+         WHERE (pipeline, sink) = ($1, $2) AND record_offset < read_until
+         ON CONFLICT (pipeline, sink, key_change) DO UPDATE SET kept_at = now()",
+    );
+    tx.execute(query.bind(topics).bind(numbers).bind(offsets).bind(ids)).await.map(drop)
 }
 
 pub async fn expire(tx: &mut Transaction<'_>, owner: &Owner, retention: Duration) -> Result<(), Failure> {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use deltafan_core::{Change, Checkpoint, Failure, Origin, Partition};
+use deltafan_core::{Change, Failure, Note, Offset, Origin, Partition};
 use sha2::{Digest, Sha256};
 
 use super::Owner;
@@ -49,7 +49,7 @@ impl<'a> TableNotes<'a> {
         let query = owner.query(
             "SELECT key_digest FROM deltafan.letter_notes
              WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND key_digest IN (SELECT unnest($4))
-               AND sequence < $5",
+               AND sequence < $5 AND NOT is_ahead",
         );
         let found = tx.fetch(query.bind(source.as_str()).bind(digests).bind(horizon.0)).await?;
         Ok(Self { noted: found.into_iter().map(|(digest,)| digest).collect(), ..Self::default() })
@@ -102,7 +102,8 @@ impl<'a> TableNotes<'a> {
         if !self.superseded.is_empty() {
             let query = owner.query(
                 "DELETE FROM deltafan.letter_notes
-                 WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND key_digest = ANY ($4) AND sequence < $5",
+                 WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND key_digest = ANY ($4) AND sequence < $5
+                   AND NOT is_ahead",
             );
             tx.execute(query.bind(source.as_str()).bind(&self.superseded).bind(horizon.0)).await?;
         }
@@ -156,40 +157,57 @@ async fn insert(
 pub struct Removed {
     pub sequence: Sequence,
     pub truncated_since: Vec<String>,
+    pub is_doubtful: bool,
 }
 
 pub async fn remove(tx: &mut Transaction<'_>, owner: &Owner, letter: &Origin) -> Result<Option<Removed>, Failure> {
     let query = owner.query(
         "DELETE FROM deltafan.letter_notes
          WHERE (pipeline, sink, topic, partition, record_offset) = ($1, $2, $3, $4, $5)
-         RETURNING sequence, truncated_since",
+         RETURNING sequence, truncated_since, doubtful_until IS NOT NULL",
     );
     let removed = tx.fetch(bind_origin(query, letter)).await?.pop();
-    Ok(removed.map(|(sequence, truncated_since)| Removed { sequence: Sequence(sequence), truncated_since }))
+    Ok(removed.map(|(sequence, truncated_since, is_doubtful)| Removed {
+        sequence: Sequence(sequence),
+        truncated_since,
+        is_doubtful,
+    }))
 }
 
-pub async fn remove_table(tx: &mut Transaction<'_>, owner: &Owner, source: &SourceId) -> Result<(), Failure> {
-    let query = owner.query("DELETE FROM deltafan.letter_notes WHERE (pipeline, sink, source_table) = ($1, $2, $3)");
-    tx.execute(query.bind(source.as_str())).await.map(drop)
-}
-
-/// Removes the notes of the records that will be read again from these checkpoints.
-pub async fn remove_from(
-    tx: &mut Transaction<'_>,
-    owner: &Owner,
-    checkpoints: &BTreeMap<Partition, Checkpoint>,
-) -> Result<(), Failure> {
+pub(super) async fn remove_all(tx: &mut Transaction<'_>, owner: &Owner, letters: &[&Origin]) -> Result<(), Failure> {
     let query = owner.query(
-        "DELETE FROM deltafan.letter_notes AS note USING unnest($3, $4, $5) AS start (topic, partition, next_offset)
-         WHERE (pipeline, sink, note.topic, note.partition) = ($1, $2, start.topic, start.partition)
-           AND record_offset >= next_offset",
+        "DELETE FROM deltafan.letter_notes
+         WHERE (pipeline, sink) = ($1, $2) AND (topic, partition, record_offset) IN (SELECT * FROM unnest($3, $4, $5))",
     );
     let (topics, numbers, offsets): (Vec<_>, Vec<_>, Vec<_>) =
-        checkpoints.iter().map(|(partition, at)| (&*partition.topic, partition.number, at.offset.0)).collect();
+        letters.iter().map(|at| (&*at.partition.topic, at.partition.number, at.offset.0)).collect();
     tx.execute(query.bind(topics).bind(numbers).bind(offsets)).await.map(drop)
 }
 
+async fn remove_table(tx: &mut Transaction<'_>, owner: &Owner, source: &SourceId) -> Result<(), Failure> {
+    let query = owner.query(
+        "DELETE FROM deltafan.letter_notes WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND NOT is_ahead",
+    );
+    tx.execute(query.bind(source.as_str())).await.map(drop)
+}
+
+pub async fn all(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Origin, Note>, Failure> {
+    let query = owner.query(
+        "SELECT topic, partition, record_offset, is_ahead, doubtful_until IS NOT NULL FROM deltafan.letter_notes
+         WHERE (pipeline, sink) = ($1, $2)",
+    );
+    let note = |(topic, number, offset, is_ahead, is_doubtful): (String, i32, i64, bool, bool)| {
+        let note = match (is_ahead, is_doubtful) {
+            (true, _) => Note::Ahead,
+            (false, true) => Note::Doubtful,
+            (false, false) => Note::Sound,
+        };
+        (Partition::new(topic, number).at(Offset(offset)), note)
+    };
+    Ok(tx.fetch(query).await?.into_iter().map(note).collect())
+}
+
 /// Binds `$3` to `$5`.
-fn bind_origin<'q>(query: Query<'q>, origin: &Origin) -> Query<'q> {
+pub(super) fn bind_origin<'q>(query: Query<'q>, origin: &Origin) -> Query<'q> {
     query.bind(&*origin.partition.topic).bind(origin.partition.number).bind(origin.offset.0)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{ApplyError, Checkpoint, Kind, Offset, Partition, Replayed, ReplicaSink, Rewind, Sink};
+use deltafan_core::{ApplyError, Checkpoint, Kind, Note, Offset, Partition, Replayed, ReplicaSink, Rewind, Sink};
 use serde_json::json;
 
 use crate::support::{Database, Pipeline, Source, int, sink, text};
@@ -38,19 +38,20 @@ async fn seeding_fills_gaps_and_disturbs_no_claim() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_rewind_ends_claims_empties_tables_and_drops_the_notes_ahead() {
+async fn a_rewind_ends_claims_empties_tables_and_marks_the_notes_ahead() {
     let db = Database::new("CREATE TABLE t (id int PRIMARY KEY, v varchar(1))").await;
     let (t, log) = (Source::simple("t"), Source::new("log", 0, &[("n", Kind::Int32)]));
     let mut pipeline = Pipeline::start(&db).await;
     let too_long = |id| t.insert([int(id), text("long")]);
     let letters = pipeline.deliver([too_long(1), log.insert([int(1)]), too_long(2)]).await;
 
-    let rewind = Rewind { to: BTreeMap::from([(pipeline.partition.clone(), at(1))]), empty: vec![log.0] };
+    let rewind =
+        Rewind { to: BTreeMap::from([(pipeline.partition.clone(), at(1))]), empty: vec![log.0], is_remade: false };
     pipeline.sink.rewind(&rewind).await.unwrap();
     assert_eq!(pipeline.submit(&pipeline.batch([])).await, Err(ApplyError::Stale));
     assert_eq!(pipeline.sink.checkpoints().await.unwrap(), rewind.to);
     assert!(db.table("log").await.is_empty());
-    assert_eq!(db.rows("SELECT record_offset FROM deltafan.letter_notes").await, ["0"]);
+    assert_eq!(pipeline.sink.notes().await.unwrap().into_values().collect::<Vec<_>>(), [Note::Sound, Note::Ahead]);
     assert_eq!(pipeline.sink.replay(&letters[1].change).await, Ok(Replayed::Pending));
 }
 

@@ -11,6 +11,7 @@ mod letters;
 mod options;
 mod privileges;
 mod refusals;
+mod rewinds;
 mod schema;
 mod support;
 mod tls;
