@@ -21,6 +21,16 @@ pub enum Bigints {
     String,
 }
 
+/// What a stream sink's messages look like.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Deltafan,
+    /// Debezium's own envelope, which decoding leaves in [`Change::envelope`].
+    Debezium,
+}
+
 /// Turns changes into one sink's messages.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Encoder {
@@ -31,6 +41,9 @@ impl Encoder {
     /// The message for a change. Its body is a single line.
     pub fn encode(&self, change: Arc<Change>, replay: bool) -> Result<Message, Failure> {
         let id = change.id();
+        if let Some(body) = change.envelope.clone() {
+            return Ok(Message { id, body, change, replay });
+        }
         let body = serde_json::to_vec(&self.document(id, &change)).map_err(|error| {
             Failure::rejected("unencodable", "the change cannot be written as JSON").with_detail(error.to_string())
         })?;

@@ -6,6 +6,8 @@ use deltafan_core::Origin;
 #[derive(Clone, PartialEq, Eq)]
 pub struct Record {
     pub origin: Origin,
+    /// Milliseconds since the epoch.
+    pub timestamp: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Headers,

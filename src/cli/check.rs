@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use deltafan_core::{Change, Destination, Failure, Finding, Offset, Partition, Severity};
+use deltafan_core::{Change, Class, Destination, Failure, Finding, Offset, Partition, Severity};
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -13,6 +13,7 @@ use crate::debezium::{Decoded, Decoder};
 use crate::delivery::ports::{Extent, Topics};
 use crate::delivery::{Progress, check_continuity, scattered};
 use crate::kafka::{Cluster, Member};
+use crate::record::Record;
 
 /// How many of each partition's newest records are decoded.
 const SAMPLE: i64 = 5;
@@ -48,7 +49,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     if let Err(failure) = check_kafka(&config, &sinks, &mut kafka, &mut changes).await {
         kafka.push(failure.into());
     }
-    let checks = sinks.iter().zip(&destinations).map(|(sink, destination)| check_sink(sink, destination, &changes));
+    let checks =
+        sinks.iter().zip(&destinations).map(|(sink, destination)| check_sink(&config, sink, destination, &changes));
     let by_sink: BTreeMap<_, _> = sinks.iter().map(|sink| sink.name.clone()).zip(join_all(checks).await).collect();
 
     let errors =
@@ -67,7 +69,7 @@ async fn check_kafka(
     config: &Config,
     sinks: &[&SinkConfig],
     findings: &mut Vec<Finding>,
-    changes: &mut Vec<Change>,
+    changes: &mut Vec<(Record, Change)>,
 ) -> Result<(), Failure> {
     let cluster = Cluster::new(&config.kafka)?;
     let all_names = cluster.topic_names().await?;
@@ -125,33 +127,58 @@ async fn sample(
     (cluster, group): (&Cluster, &str),
     topics: &Topics,
     findings: &mut Vec<Finding>,
-    changes: &mut Vec<Change>,
+    changes: &mut Vec<(Record, Change)>,
 ) -> Result<(), Failure> {
     let mut extents = cluster.extents(&topics.partitions()).await?;
     extents.values_mut().for_each(|extent| extent.start = extent.start.max(Offset(extent.end.0 - SAMPLE)));
-    let (mut decoder, mut undecodable) = (Decoder::new(&config.connector), BTreeMap::new());
-    let visit = |record| match decoder.decode(&record) {
-        Ok(Decoded::Change(change)) if changes.iter().all(|known| known.table != change.table) => changes.push(change),
-        Ok(_) => {}
-        Err(failure) => drop(undecodable.insert(record.origin.partition.topic.clone(), (record.origin, failure))),
-    };
-    cluster.scan(group, extents, visit).await?;
+    let (mut decoder, mut undecodable) = (Decoder::new(&config.decoding), BTreeMap::new());
+    let mut records = cluster.records(
+        group,
+        extents.into_iter().map(|(partition, extent)| (partition, extent.start..extent.end)).collect(),
+    )?;
+    while let Some(record) = records.next().await? {
+        match decoder.decode(&record, &mut false).await {
+            Ok(Decoded::Change(change)) if changes.iter().all(|(_, known)| known.table != change.table) => {
+                changes.push((record, change))
+            }
+            Ok(_) => {}
+            Err(failure) if failure.class != Class::Rejected => return Err(failure),
+            Err(failure) => drop(undecodable.insert(record.origin.partition.topic.clone(), (record.origin, failure))),
+        }
+    }
     findings.extend(topics.0.iter().map(|(name, topic)| match undecodable.remove(name) {
         None => Finding::ok(format!("the topic {name} can be read (partitions: {})", topic.partitions)),
         Some((at, failure)) => {
             Finding { severity: Severity::Warning, message: format!("{at}: {}", failure.message), fix: failure.fix }
         }
     }));
-    let hazard = |change: &Change| scattered(change, topics.0.get(&change.origin.partition.topic)?);
+    let hazard = |(_, change): &(Record, Change)| scattered(change, topics.0.get(&change.origin.partition.topic)?);
     findings.extend(changes.iter().filter_map(hazard));
     Ok(())
 }
 
-async fn check_sink(sink: &SinkConfig, destination: &Destination, changes: &[Change]) -> Vec<Finding> {
-    let (tables, of_rules) = sink.selection.check(&sink.name, changes);
-    let mut findings = destination.sink().check(&tables).await;
-    findings.extend(of_rules);
-    findings
+async fn check_sink(
+    config: &Config,
+    sink: &SinkConfig,
+    destination: &Destination,
+    sample: &[(Record, Change)],
+) -> Vec<Finding> {
+    // A replica gives the types of values that have no schema, so each sink decodes for itself.
+    let (mut decoder, mut changes, mut problems) =
+        (Decoder::for_sink(&config.decoding, destination), Vec::new(), Vec::new());
+    for (record, untyped) in sample {
+        match decoder.decode(record, &mut false).await {
+            Ok(Decoded::Change(change)) => changes.push(change),
+            Err(failure) if failure.class == Class::Blocked && sink.selection.wants(untyped) => {
+                problems.push(failure.into())
+            }
+            // The sink's own check reports an outage.
+            _ => {}
+        }
+    }
+    let (mut tables, of_rules) = sink.selection.check(&sink.name, &changes);
+    tables.retain(|table| decoder.require_types(table).map_err(|failure| problems.push(failure.into())).is_ok());
+    [destination.sink().check(&tables).await, problems, of_rules].concat()
 }
 
 fn acls(config: &Config, sinks: &[&SinkConfig]) -> Vec<Acl> {

@@ -4,6 +4,7 @@ mod check;
 mod dead_letters;
 mod rewind;
 mod run;
+mod tail;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -31,9 +32,9 @@ struct Cli {
 
 #[derive(clap::Args)]
 struct Global {
-    /// The configuration file
-    #[arg(long, global = true, value_name = "FILE", default_value = "deltafan.toml")]
-    config: PathBuf,
+    /// The configuration file [default: deltafan.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Print results as JSON, for programs
     #[arg(long, global = true)]
     json: bool,
@@ -50,6 +51,8 @@ enum Command {
     /// Look at, replay or discard the changes that could not be delivered
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
+    /// Print decoded changes, without joining a group
+    Tail(tail::Args),
     /// Move a stopped sink back or forward in its topics
     Rewind(rewind::Args),
 }
@@ -75,6 +78,7 @@ pub fn main(handlers: Handlers) -> ExitCode {
         let result = runtime.block_on(async {
             match command {
                 Command::Run(args) => run::run(args, &global).await,
+                Command::Tail(args) => tail::run(args, &global).await,
                 Command::Check(args) => check::run(args, &global).await,
                 Command::DeadLetters(command) => dead_letters::run(command, &global).await,
                 Command::Rewind(args) => rewind::run(args, &global).await,
@@ -98,7 +102,8 @@ pub fn main(handlers: Handlers) -> ExitCode {
 impl Global {
     /// Loads the configuration and starts logging as it says.
     fn load(&self) -> Result<(Document, Config), ConfigError> {
-        let document = Document::open(&self.config)?.with_handlers(self.handlers.clone());
+        let document = Document::open(self.config.as_deref().unwrap_or("deltafan.toml".as_ref()))?
+            .with_handlers(self.handlers.clone());
         let config = document.load()?;
         logging::start(config.log);
         Ok((document, config))

@@ -13,6 +13,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::Secret;
@@ -28,6 +29,7 @@ pub use self::forms::List;
 use self::forms::dotted;
 pub use self::sink::SinkConfig;
 use crate::dead_letter::Journal;
+use crate::debezium::{Format, Registry, RegistrySettings};
 use crate::kafka::{self, Subscription};
 use crate::pattern::Patterns;
 use crate::{debezium, logging};
@@ -36,7 +38,7 @@ pub struct Config {
     pub name: String,
     pub kafka: kafka::Settings,
     pub subscription: Subscription,
-    pub connector: debezium::Settings,
+    pub decoding: debezium::Settings,
     pub log: logging::Settings,
     pub sinks: Vec<SinkConfig>,
     /// The secrets and certificates that were read from files.
@@ -49,6 +51,7 @@ struct Root {
     name: String,
     kafka: Kafka,
     source: Source,
+    schema_registry: Option<RegistrySettings>,
     #[serde(default)]
     dead_letter: DeadLetter,
     #[serde(default)]
@@ -72,6 +75,8 @@ struct Kafka {
 #[serde(deny_unknown_fields)]
 struct Source {
     topics: Patterns,
+    #[serde(default)]
+    format: Format,
     #[serde(default)]
     connector: Dict,
 }
@@ -111,11 +116,17 @@ impl Config {
             }
         }
 
-        let connector = dotted(root.source.connector).into_iter().map(|(name, text)| (name, Value::from(text)));
+        let registry = root.schema_registry.map(Registry::new).transpose();
+        let registry = registry.map_err(|failure| top.child("schema_registry").problem(failure.to_string()))?;
+        let decoding = debezium::Settings {
+            format: root.source.format,
+            registry: registry.map(Arc::new),
+            ..connector_settings(root.source.connector, &top.child("source").child("connector"))?
+        };
         Ok(Self {
             kafka: root.kafka.settings(&top.child("kafka"))?,
             subscription: subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?,
-            connector: extract(connector.collect::<Dict>().into(), &top.child("source").child("connector"), &[])?,
+            decoding,
             name: root.name,
             log: root.log,
             sinks,
@@ -163,6 +174,16 @@ impl Kafka {
         }
         Ok(kafka::Settings { brokers: self.brokers.0, properties })
     }
+}
+
+fn connector_settings(table: Dict, key: &Key) -> Result<debezium::Settings, Problem> {
+    let properties = dotted(table);
+    // Debezium takes its modes in any letter case.
+    let setting = |(name, text): (&String, &String)| {
+        (name.clone(), Value::from(if name.ends_with(".mode") { text.to_lowercase() } else { text.clone() }))
+    };
+    let settings = extract(properties.iter().map(setting).collect::<Dict>().into(), key, &[])?;
+    Ok(debezium::Settings { added_fields: debezium::added_fields(&properties), ..settings })
 }
 
 fn subscription(patterns: Patterns, sinks: &[SinkConfig], key: &Key) -> Result<Subscription, Problem> {

@@ -18,10 +18,10 @@ use super::rules::RuleKeys;
 use super::{DeadLetter, Document, Root, check_name};
 use crate::delivery::{OnBadRecord, Policy, Retry, Start};
 use crate::handler::HandlerSink;
-use crate::message::{Bigints, Encoder};
+use crate::message::{Bigints, Encoder, Format};
 use crate::selection::{Rules, Selection};
 
-const DEFAULT_BUFFER: ByteSize = ByteSize::mib(32);
+const DEFAULT_BUFFER: ByteSize = ByteSize::mib(24);
 const DEFAULT_MAX_IN_A_ROW: NonZeroUsize = NonZeroUsize::new(100).unwrap();
 
 pub struct SinkConfig {
@@ -32,6 +32,7 @@ pub struct SinkConfig {
     pub policy: Policy,
     pub selection: Selection,
     pub encoder: Encoder,
+    pub format: Format,
     /// A variable or a file that is missing matters only to a command that uses this sink.
     destination: Result<Destination, ConfigError>,
 }
@@ -54,6 +55,8 @@ struct Common {
     buffer: Option<ByteSize>,
     #[serde(default)]
     bigints: Bigints,
+    #[serde(default)]
+    format: Format,
 }
 
 impl SinkConfig {
@@ -93,6 +96,19 @@ impl SinkConfig {
             Err(missing) => (Rules::withholding_all(), Err(missing)),
         };
 
+        if common.format == Format::Debezium {
+            let refuse = |message| Err(key.child("format").problem(message));
+            match (kind.as_str(), common.bigints) {
+                ("postgres" | "handler", _) => {
+                    return refuse("only a webhook or a RabbitMQ sink has a format; remove it");
+                }
+                (_, Bigints::String) => {
+                    return refuse("Debezium's envelope keeps its values as they are; remove bigints");
+                }
+                _ => {}
+            }
+        }
+
         let letter_topic = common.dead_letter.topic.clone().or_else(|| root.dead_letter.topic.clone());
         let owner = if common.dead_letter.topic.is_some() { key.clone() } else { Key::default() };
         letter_topic.iter().try_for_each(|topic| check_name(topic, &owner.child("dead_letter").child("topic")))?;
@@ -102,6 +118,7 @@ impl SinkConfig {
             letter_topic: letter_topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
             policy: common.policy(root, &key)?,
             selection: Selection::new(rules),
+            format: common.format,
             encoder: Encoder { bigints: common.bigints },
             destination: destination.map_err(|problem| document.place(&problem)),
             name,

@@ -134,7 +134,7 @@ fn only_a_sink_in_use_needs_its_variables() {
 fn a_pasted_connector_definition_is_taken_as_it_is() {
     let connector =
         "[source.connector]\n'database.password' = '${vault:db}'\n'tasks.max' = 1\nbinary.handling.mode = 'hex'";
-    assert_eq!(load(&format!("{BASE}{connector}"), &[]).unwrap().connector.binary_mode, deltafan_core::BinaryMode::Hex);
+    assert_eq!(load(&format!("{BASE}{connector}"), &[]).unwrap().decoding.binary_mode, deltafan_core::BinaryMode::Hex);
 }
 
 #[test]

@@ -66,7 +66,7 @@ impl<'a> Archive<'a> {
                     continue;
                 }
             };
-            let change = match changes.of(&letter.record).await {
+            let change = match changes.of_letter(&letter).await {
                 Err(failure) if failure.class == Class::Rejected => None,
                 other => other?,
             };

@@ -61,7 +61,7 @@ impl fmt::Display for Bytes {
 
 impl Details {
     pub async fn new(entry: &Entry, letter: Letter, config: &Config, changes: &mut Changes) -> Result<Self, Failure> {
-        let change = match changes.of(&letter.record).await {
+        let change = match changes.of_letter(&letter).await {
             Err(failure) if failure.class == Class::Rejected => None,
             other => other?,
         };

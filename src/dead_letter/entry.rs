@@ -123,7 +123,13 @@ impl Entry {
     /// The letter of an update in the topic `t`, with the code `refused` and the sink `erp`.
     pub(super) fn example(partition: i32, offset: i64, key: Option<&str>) -> Self {
         let origin = Partition::new("t", partition).at(deltafan_core::Offset(offset));
-        let record = Record { origin: origin.clone(), key: key.map(Vec::from), value: None, headers: <_>::default() };
+        let record = Record {
+            origin: origin.clone(),
+            timestamp: None,
+            key: key.map(Vec::from),
+            value: None,
+            headers: <_>::default(),
+        };
         let letter = Letter::new(record, ("payments", "erp"), &deltafan_core::Failure::rejected("refused", ""), 1);
         let committed_at = Timestamp::from_unix_micros(offset);
         let gist = Gist { table: "public.orders".into(), op: Op::Update, committed_at, position: None };

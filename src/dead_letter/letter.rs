@@ -22,6 +22,8 @@ const ATTEMPTS: &str = "deltafan.attempts";
 const FAILED_AT: &str = "deltafan.failed_at";
 /// The message without the destination's own words, and so without row values.
 const SUMMARY: &str = "deltafan.summary";
+/// The record's own time in milliseconds, or -1. A flattened row's message and id are made from it.
+const TIMESTAMP: &str = "deltafan.timestamp";
 // Kafka Connect's headers, which existing tools show.
 const TOPIC: &str = "__connect.errors.topic";
 const PARTITION: &str = "__connect.errors.partition";
@@ -107,6 +109,7 @@ impl Letter {
             (ATTEMPTS, &self.attempts.to_string()),
             (FAILED_AT, &humantime::format_rfc3339_millis(self.failed_at).to_string()),
             (SUMMARY, &self.summary),
+            (TIMESTAMP, &self.record.timestamp.unwrap_or(-1).to_string()),
             (TOPIC, &origin.partition.topic),
             (PARTITION, &origin.partition.number.to_string()),
             (OFFSET, &origin.offset.to_string()),
@@ -145,7 +148,13 @@ impl Letter {
             message: read(added, MESSAGE)?,
             attempts: read(added, ATTEMPTS)?,
             failed_at: read::<humantime::Timestamp>(added, FAILED_AT)?.into(),
-            record: Record { origin, key: stored.key, value: stored.value, headers },
+            record: Record {
+                origin,
+                timestamp: Some(read(added, TIMESTAMP)?).filter(|&millis| millis != -1),
+                key: stored.key,
+                value: stored.value,
+                headers,
+            },
         })
     }
 }
@@ -154,7 +163,7 @@ impl Letter {
 mod tests {
     use super::*;
 
-    const FORMAT_1: [(&str, &str); 13] = [
+    const FORMAT_1: [(&str, &str); 14] = [
         ("deltafan.version", "the record's own"),
         ("deltafan.version", "1"),
         ("deltafan.sink", "erp"),
@@ -162,6 +171,7 @@ mod tests {
         ("deltafan.attempts", "3"),
         ("deltafan.failed_at", "2026-01-02T03:04:05.678Z"),
         ("deltafan.summary", "refused"),
+        ("deltafan.timestamp", "1583931065486"),
         ("__connect.errors.topic", "db.public.orders"),
         ("__connect.errors.partition", "2"),
         ("__connect.errors.offset", "18340"),
@@ -173,7 +183,13 @@ mod tests {
     fn stored(pairs: &[(&str, &str)]) -> Record {
         let mut headers = Headers::default();
         pairs.iter().for_each(|(name, value)| headers.push(name.as_bytes(), Some(value.as_bytes())));
-        Record { origin: Partition::new("dead", 0).at(Offset(0)), key: None, value: Some(b"\xff".to_vec()), headers }
+        Record {
+            origin: Partition::new("dead", 0).at(Offset(0)),
+            timestamp: None,
+            key: None,
+            value: Some(b"\xff".to_vec()),
+            headers,
+        }
     }
 
     #[test]

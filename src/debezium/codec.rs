@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use deltafan_core::{Kind, Time, Value};
+use deltafan_core::{Decimal, Kind, Time, Value};
 use serde::de::IgnoredAny;
 
 use super::budget::Budget;
 use super::calendar::{self, Unit};
 use super::datum::Datum;
 use super::error::DecodeError;
+use super::guide::{Guide, untyped};
 use super::schema::{Schema, Type};
 use super::{iso, number, spatial};
 
@@ -51,6 +52,13 @@ pub enum Codec {
     Vector,
     SparseVector,
     Array(Box<Codec>),
+    /// A structure of this name. Only a value of it is refused, so that the record can still say what its table is.
+    Unsupported(String),
+    /// There is no schema, and the value is passed on as it came.
+    Untyped,
+    /// There is no schema, but a replica's column.
+    Guided(Box<Guide>),
+    DecimalText,
 }
 
 impl Codec {
@@ -104,10 +112,7 @@ impl Codec {
                 let items = items.ok_or_else(|| DecodeError::expected("an array of single values"))?;
                 Self::Array(Box::new(Self::of(items)?))
             }
-            (_, Type::Struct) => {
-                return Err(DecodeError::new(format!("its type {name:?} is not one that deltafan reads"))
-                    .with_fix("leave the column out with the connector's column.exclude.list"));
-            }
+            (_, Type::Struct) => Self::Unsupported(name.into()),
         })
     }
 
@@ -123,7 +128,10 @@ impl Codec {
                 Kind::Decimal { precision: *precision, scale: Some(scale - NEGATIVE_SCALES.end) }
             }
             Self::Decimal { precision, scale } => Kind::Decimal { precision: *precision, scale: Some(*scale) },
-            Self::VariableDecimal => Kind::Decimal { precision: None, scale: None },
+            Self::Unsupported(_) => Kind::Json,
+            Self::Untyped => Kind::Unknown,
+            Self::Guided(guide) => guide.kind.clone(),
+            Self::VariableDecimal | Self::DecimalText => Kind::Decimal { precision: None, scale: None },
             Self::Text(kind) | Self::Wkb(kind) => kind.clone(),
             Self::Bytes => Kind::Bytes,
             Self::Json | Self::Map => Kind::Json,
@@ -176,6 +184,15 @@ impl Codec {
             Self::Wkb(_) => Value::text(spatial::extended_wkb(datum)?),
             Self::Vector => Value::text(spatial::vector(datum)?),
             Self::SparseVector => Value::text(spatial::sparse_vector(datum)?),
+            Self::DecimalText => {
+                Value::Decimal(Decimal::parse(datum.text()?).ok_or_else(|| DecodeError::expected("a decimal"))?)
+            }
+            Self::Untyped => untyped(datum),
+            Self::Guided(guide) => return guide.decode(datum, budget),
+            Self::Unsupported(name) => {
+                return Err(DecodeError::new(format!("its type {name:?} is not one that deltafan reads"))
+                    .with_fix("leave the column out with the connector's column.exclude.list"));
+            }
             Self::Array(item) => return array(item, datum, budget),
         };
         budget.spend(value.size())?;

@@ -48,6 +48,16 @@ impl<'a> Datum<'a> {
         })
     }
 
+    /// Appends the value as JSON.
+    pub fn write_json(&self, out: &mut String) {
+        match self {
+            Self::Null => out.push_str("null"),
+            Self::Bool(flag) => out.push_str(if *flag { "true" } else { "false" }),
+            Self::Text(text) => push_json_string(out, text),
+            Self::Number(json) | Self::Object(json) | Self::List(json) => out.push_str(json),
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
@@ -98,13 +108,22 @@ impl<'a> Datum<'a> {
                 .map(|(name, value)| (Self::Text(name), value))
                 .collect());
         }
-        let pair = |item: &Self| <[Self; 2]>::try_from(item.items()?).map_err(|_| DecodeError::expected("a pair"));
+        let pair = |item: &Self| match item.fields() {
+            // Avro's converters write a list of records.
+            Ok(entry) => Ok([entry.get("key").clone(), entry.get("value").clone()]),
+            Err(_) => <[Self; 2]>::try_from(item.items()?).map_err(|_| DecodeError::expected("a pair")),
+        };
         self.items()?.iter().map(|item| pair(item).map(Into::into)).collect()
     }
 }
 
+pub fn push_json_string(out: &mut String, text: &str) {
+    // A string always serializes.
+    out.push_str(&serde_json::to_string(text).unwrap_or_default());
+}
+
 /// An object's members, in the order written.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Fields<'a>(pub Vec<container::Member<'a>>);
 
 impl<'a> Fields<'a> {

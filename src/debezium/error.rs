@@ -3,18 +3,20 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use deltafan_core::Failure;
+use deltafan_core::{Class, Failure};
 
 /// Names the place and the problem. It never quotes a value, because it is logged.
 #[derive(Clone, Debug)]
 pub struct DecodeError {
     problem: Cow<'static, str>,
     fix: Option<&'static str>,
+    /// The code to block with, if the record is sound and a setting or the replica has to change.
+    blocks: Option<&'static str>,
 }
 
 impl DecodeError {
     pub fn new(problem: impl Into<Cow<'static, str>>) -> Self {
-        Self { problem: problem.into(), fix: None }
+        Self { problem: problem.into(), fix: None, blocks: None }
     }
 
     pub fn expected(what: &str) -> Self {
@@ -30,6 +32,10 @@ impl DecodeError {
         Self { fix: Some(fix), ..self }
     }
 
+    pub fn blocking(self, code: &'static str) -> Self {
+        Self { blocks: Some(code), ..self }
+    }
+
     pub fn within(self, place: impl Display) -> Self {
         Self { problem: format!("{place}: {}", self.problem).into(), ..self }
     }
@@ -41,7 +47,8 @@ impl DecodeError {
 
 impl From<DecodeError> for Failure {
     fn from(error: DecodeError) -> Self {
-        Self::rejected("undecodable", format!("cannot decode the record: {}", error.problem))
+        let (class, code) = error.blocks.map_or((Class::Rejected, "undecodable"), |code| (Class::Blocked, code));
+        Self::new(class, code, format!("cannot decode the record: {}", error.problem))
             .with_fix(error.fix.unwrap_or("check what writes to this topic, and with which converter"))
     }
 }

@@ -23,6 +23,8 @@ pub struct Compiled {
 pub struct Frame<'a> {
     pub schema: Option<Arc<Compiled>>,
     pub payload: Fields<'a>,
+    /// A row's schema came with null in place of the row, which is how a flattened delete can look.
+    pub is_null: bool,
 }
 
 #[derive(Default)]
@@ -40,19 +42,34 @@ impl Frames {
         if let Some(frame) = self.open_like_latest(topic, bytes) {
             return Ok(Some(frame));
         }
+        if bytes.starts_with(b"Struct{") {
+            return Err(DecodeError::new("Kafka Connect's StringConverter wrote it, which loses the types")
+                .with_fix("set the connector's converters to the JSON converter, or to an Avro converter"));
+        }
         let text = std::str::from_utf8(bytes).map_err(|_| DecodeError::new("not valid JSON (not UTF-8)"))?;
         let outer = match Datum::parse(text)? {
             Datum::Null => return Ok(None),
             whole => whole.fields()?,
         };
-        let (schema, payload) = match (outer.find("schema"), outer.find("payload")) {
-            (Some(Datum::Object(_) | Datum::Null), Some(Datum::Null)) if outer.0.len() == 2 => return Ok(None),
-            (Some(Datum::Object(schema)), Some(payload)) if outer.0.len() == 2 => (*schema, payload.fields()?),
-            _ => return Ok(Some(Frame { schema: None, payload: outer })),
+        // A row may have columns of these names too, but their values are no schema and no row.
+        let (schema, payload) = match (outer.0.len(), outer.find("schema"), outer.find("payload")) {
+            (2, Some(Datum::Object(schema)), Some(payload)) => (Some(self.compile(topic, schema)?), payload),
+            (2, Some(Datum::Null), Some(payload @ (Datum::Object(_) | Datum::Null))) => (None, payload),
+            (1, None, Some(payload @ Datum::Object(_))) if !is_one_value(payload) => (None, payload),
+            _ => return Ok(Some(Frame { schema: None, payload: outer, is_null: false })),
         };
-        let schema = self.compile(schema)?;
-        self.latest_by_topic.insert(topic.clone(), schema.clone());
-        Ok(Some(Frame { schema: Some(schema), payload }))
+        Frame::of(schema, payload)
+    }
+
+    /// Opens a key or a value that has been converted to JSON, apart from its schema.
+    pub fn open_converted<'a>(
+        &mut self,
+        topic: &Arc<str>,
+        schema: &str,
+        json: &'a str,
+    ) -> Result<Option<Frame<'a>>, DecodeError> {
+        let payload = if json.starts_with('{') { Datum::Object(json) } else { Datum::parse(json)? };
+        Frame::of(Some(self.compile(topic, schema)?), &payload)
     }
 
     /// The schema is four fifths of a record and repeats byte for byte, so comparing it beats parsing it.
@@ -60,21 +77,46 @@ impl Frames {
         let schema = self.latest_by_topic.get(topic)?;
         let rest = bytes.strip_prefix(br#"{"schema":"#)?.strip_prefix(schema.text.as_bytes())?;
         let payload = std::str::from_utf8(rest.strip_prefix(br#","payload":"#)?.strip_suffix(b"}")?).ok()?;
-        Some(Frame { schema: Some(schema.clone()), payload: Fields::parse(payload).ok()? })
+        Some(Frame { schema: Some(schema.clone()), payload: Fields::parse(payload).ok()?, is_null: false })
     }
 
-    fn compile(&mut self, text: &str) -> Result<Arc<Compiled>, DecodeError> {
-        if let Some(known) = self.by_text.get(text) {
-            return Ok(known.clone());
+    fn compile(&mut self, topic: &Arc<str>, text: &str) -> Result<Arc<Compiled>, DecodeError> {
+        if let Some(latest) = self.latest_by_topic.get(topic).filter(|latest| *latest.text == *text) {
+            return Ok(latest.clone());
         }
-        let layout = Layout::of(&Schema::parse(text)?)?;
-        if self.cached_bytes + text.len() > MAX_CACHED_BYTES {
-            *self = Self { compiled: self.compiled, ..Self::default() };
-        }
-        self.compiled += 1;
-        self.cached_bytes += text.len();
-        let schema = Arc::new(Compiled { id: self.compiled, layout, text: text.into() });
-        self.by_text.insert(schema.text.clone(), schema.clone());
+        let schema = match self.by_text.get(text) {
+            Some(known) => known.clone(),
+            None => {
+                let layout = Layout::of(&Schema::parse(text)?)?;
+                if self.cached_bytes + text.len() > MAX_CACHED_BYTES {
+                    *self = Self { compiled: self.compiled, ..Self::default() };
+                }
+                self.compiled += 1;
+                self.cached_bytes += text.len();
+                let schema = Arc::new(Compiled { id: self.compiled, layout, text: text.into() });
+                self.by_text.insert(schema.text.clone(), schema.clone());
+                schema
+            }
+        };
+        self.latest_by_topic.insert(topic.clone(), schema.clone());
         Ok(schema)
     }
+}
+
+impl<'a> Frame<'a> {
+    fn of(schema: Option<Arc<Compiled>>, payload: &Datum<'a>) -> Result<Option<Self>, DecodeError> {
+        if !payload.is_null() {
+            return Ok(Some(Self { schema, payload: payload.fields()?, is_null: false }));
+        }
+        let is_row = schema.as_ref().is_some_and(|schema| matches!(schema.layout, Layout::Row(_)));
+        Ok(is_row.then(|| Self { schema, payload: Fields::default(), is_null: true }))
+    }
+}
+
+/// Whether an object is a column's value: a decimal of its own scale, or a shape.
+fn is_one_value(object: &Datum<'_>) -> bool {
+    object.fields().is_ok_and(|members| {
+        members.find("wkb").is_some()
+            || (members.0.len() == 2 && members.find("scale").and(members.find("value")).is_some())
+    })
 }

@@ -34,7 +34,9 @@ impl Layout {
             (Some("SchemaChangeValue"), ..) => Self::Notice(Skip::SchemaChange),
             (Some("TransactionMetadataValue"), ..) => Self::Notice(Skip::Transaction),
             (Some("MessageValue"), ..) => Self::Notice(Skip::LogicalMessage),
-            (_, Some(_), Some(row)) if schema.member("op").is_some() => Self::Envelope(RowLayout::of(row)?),
+            (_, Some(_), Some(row)) if schema.member("op").is_some() && !name.ends_with(".Value") => {
+                Self::Envelope(RowLayout::of(row)?)
+            }
             _ if schema.r#type == Type::Struct => Self::Row(RowLayout::of(schema)?),
             _ => Self::Other,
         })
@@ -46,6 +48,7 @@ pub struct RowLayout {
     index_by_name: HashMap<String, usize>,
 }
 
+#[derive(Clone)]
 pub struct ColumnLayout {
     pub column: Column,
     pub codec: Codec,
@@ -53,17 +56,21 @@ pub struct ColumnLayout {
 }
 
 impl RowLayout {
-    fn of(schema: &Schema) -> Result<Self, DecodeError> {
-        if schema.fields.len() > MAX_COLUMNS {
+    pub fn new(columns: Vec<ColumnLayout>) -> Result<Self, DecodeError> {
+        if columns.len() > MAX_COLUMNS {
             return Err(DecodeError::new(format!("it has more columns than the limit of {MAX_COLUMNS}"))
                 .with_fix("leave columns out with the connector's column.exclude.list"));
         }
-        let index_by_name: HashMap<_, _> = schema.fields.iter().map(|member| member.field.clone()).zip(0..).collect();
-        if index_by_name.len() < schema.fields.len() {
-            return Err(DecodeError::new("its schema names a column twice"));
+        let index_by_name: HashMap<_, _> = columns.iter().map(|layout| layout.column.name.clone()).zip(0..).collect();
+        if index_by_name.len() < columns.len() {
+            return Err(DecodeError::new("it names a column twice"));
         }
+        Ok(Self { columns, index_by_name })
+    }
+
+    fn of(schema: &Schema) -> Result<Self, DecodeError> {
         let column = |member: &Schema| ColumnLayout::of(member).map_err(|e| e.in_column(&member.field));
-        Ok(Self { columns: schema.fields.iter().map(column).collect::<Result<_, _>>()?, index_by_name })
+        Self::new(schema.fields.iter().take(MAX_COLUMNS + 1).map(column).collect::<Result<_, _>>()?)
     }
 
     pub fn index_of(&self, name: &str) -> Option<usize> {
@@ -71,8 +78,7 @@ impl RowLayout {
     }
 
     /// A row's members, one for each column and in their order.
-    pub fn align<'a>(&self, row: &Datum<'a>) -> Result<Fields<'a>, DecodeError> {
-        let mut row = row.fields()?;
+    pub fn align<'a>(&self, mut row: Fields<'a>) -> Result<Fields<'a>, DecodeError> {
         let names = || self.columns.iter().map(|layout| layout.column.name.as_str());
         if !row.0.iter().map(|(name, _)| name).eq(names()) {
             row.0.sort_by_cached_key(|(name, _)| self.index_of(name));

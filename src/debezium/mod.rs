@@ -1,22 +1,30 @@
 //! From a record's bytes to a [`Change`].
 //!
-//! A record is split into its schema and its payload (`frame`). Each distinct schema is compiled once into a codec
-//! for each column (`schema`, `layout`, `codec`), and the payload is read through them without being copied (`datum`).
+//! The `decoder` splits a record into its schema and its payload (`frame`, `avro`), and finds the `event` in it. Each
+//! distinct schema is compiled once into a codec for each column (`schema`, `layout`, `codec`); where there is none,
+//! the layout is `inferred`. The `rows` are then read through those codecs without being copied first (`datum`).
 
+mod avro;
 mod budget;
 mod calendar;
 mod codec;
 mod container;
 mod datum;
+mod decoder;
 mod doubts;
-mod envelope;
 mod error;
+mod event;
+mod familiar;
+mod flattened;
 mod frame;
+mod guide;
+mod inferred;
 mod iso;
 mod layout;
 mod number;
 mod padding;
 mod placeholder;
+mod rows;
 mod schema;
 mod settings;
 mod source;
@@ -25,20 +33,22 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-use deltafan_core::{Change, Failure};
+use deltafan_core::Change;
 
-use self::envelope::Envelopes;
-use self::error::DecodeError;
-use self::frame::Frames;
-use self::layout::Layout;
-pub use self::settings::Settings;
-use crate::record::Record;
+pub use self::avro::{Registry, RegistrySettings, unwrap_unions};
+pub use self::decoder::{Answer, Decoder, Stop};
+pub use self::flattened::added_fields;
+pub use self::settings::{Format, Settings};
 
 /// Changes with each start of the connector. Older versions lack it.
 pub const RUN_ID_HEADER: &str = "__debezium.context.runId";
 
 /// What a record holds.
 #[derive(Debug, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every record is a change, and a box would cost each an allocation"
+)]
 pub enum Decoded {
     Change(Change),
     Skip(Skip),
@@ -53,42 +63,4 @@ pub enum Skip {
     Transaction,
     /// From `pg_logical_emit_message`.
     LogicalMessage,
-}
-
-/// Decodes one sink's records, remembering their schemas.
-pub struct Decoder {
-    keys: Frames,
-    values: Frames,
-    envelopes: Envelopes,
-}
-
-impl Decoder {
-    pub fn new(settings: &Settings) -> Self {
-        Self { keys: Frames::default(), values: Frames::default(), envelopes: Envelopes::new(settings) }
-    }
-
-    pub fn decode(&mut self, record: &Record) -> Result<Decoded, Failure> {
-        self.read(record).map_err(Failure::from)
-    }
-
-    fn read(&mut self, record: &Record) -> Result<Decoded, DecodeError> {
-        let topic = &record.origin.partition.topic;
-        let Some(value) =
-            self.values.open(topic, record.value.as_deref()).map_err(|error| error.within("the value"))?
-        else {
-            return Ok(Decoded::Skip(Skip::Tombstone));
-        };
-        let compiled = value.schema.ok_or_else(|| {
-            DecodeError::new("the value has no schema").with_fix("set value.converter.schemas.enable=true")
-        })?;
-        match &compiled.layout {
-            Layout::Notice(skip) => Ok(Decoded::Skip(*skip)),
-            Layout::Envelope(row) => {
-                let key = self.keys.open(topic, record.key.as_deref()).map_err(|error| error.within("the key"))?;
-                self.envelopes.read(record, (compiled.id, row), &value.payload, key).map(Decoded::Change)
-            }
-            Layout::Row(_) | Layout::Other => Err(DecodeError::new("the value is not a Debezium change event")
-                .with_fix("leave this topic out of source.topics, or remove the transformation that reshapes it")),
-        }
-    }
 }

@@ -40,13 +40,33 @@ impl Placeholder {
             Codec::Json => self.is_text(datum) || self.is_hstore_as_json(datum),
             Codec::Bytes => self.is_bytes(datum),
             Codec::Map => self.is_hstore(datum),
+            Codec::Array(item) if matches!(**item, Codec::Guided(_)) => self.is_any_form(datum),
             Codec::Array(item) if self.is_short(datum) => match datum.items().as_deref() {
                 Ok([only]) if **item == Codec::Text(Kind::Uuid) => only.text().is_ok_and(|text| text == self.uuid),
                 Ok([only]) if self.matches(item, only) => true,
                 Ok(items) => matches!(**item, Codec::Int32 | Codec::Int64 | Codec::Date) && self.is_byte_list(items),
                 Err(_) => false,
             },
+            Codec::Untyped | Codec::Guided(_) => self.is_any_form(datum),
             _ => false,
+        }
+    }
+
+    /// Without a schema, only the value says which form it could be.
+    fn is_any_form(&self, datum: &Datum<'_>) -> bool {
+        let is_scalar = |datum| {
+            [Codec::Text(Kind::Text), Codec::Json, Codec::Bytes, Codec::Map]
+                .iter()
+                .any(|codec| self.matches(codec, datum))
+        };
+        match datum {
+            _ if !self.is_short(datum) => false,
+            Datum::List(_) => datum.items().is_ok_and(|items| match items.as_slice() {
+                [only] if !matches!(only, Datum::List(_)) && self.is_any_form(only) => true,
+                [Datum::Text(only)] => *only == self.uuid,
+                items => self.is_byte_list(items),
+            }),
+            _ => is_scalar(datum),
         }
     }
 

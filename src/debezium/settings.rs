@@ -1,14 +1,71 @@
-//! The connector's settings that its records do not reveal.
+//! What decoding needs to know that the records do not reveal.
+
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use deltafan_core::BinaryMode;
 use serde::Deserialize;
 
-/// `[source.connector]`. Unknown keys are ignored, so that a whole connector definition can be pasted in.
+use super::avro::Registry;
+
+/// Read from `[source.connector]`, where unknown keys are ignored so that a whole connector definition can be pasted.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     #[serde(rename = "binary.handling.mode")]
     pub binary_mode: BinaryMode,
+    #[serde(rename = "decimal.handling.mode")]
+    pub decimal_mode: DecimalMode,
+    /// Its default depends on the source.
+    #[serde(rename = "time.precision.mode")]
+    pub time_mode: Option<TimeMode>,
     #[serde(rename = "unavailable.value.placeholder", alias = "toasted.value.placeholder")]
     pub placeholder: Option<String>,
+    #[serde(rename = "connector.class")]
+    pub class: Option<String>,
+    #[serde(rename = "topic.prefix", alias = "database.server.name")]
+    pub topic_prefix: Option<String>,
+    #[serde(rename = "database.dbname")]
+    pub database: Option<String>,
+    /// See [`added_fields`](super::added_fields).
+    #[serde(skip)]
+    pub added_fields: HashMap<String, String>,
+    /// `source.format`.
+    #[serde(skip)]
+    pub format: Format,
+    /// `[schema_registry]`.
+    #[serde(skip)]
+    pub registry: Option<Arc<Registry>>,
+}
+
+/// What a record's value has to be. Two of these fix its encoding, and two its shape.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Auto,
+    Json,
+    Avro,
+    Envelope,
+    Flattened,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DecimalMode {
+    #[default]
+    Precise,
+    Double,
+    String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimeMode {
+    Adaptive,
+    AdaptiveTimeMicroseconds,
+    Connect,
+    Isostring,
+    Microseconds,
+    Nanoseconds,
 }

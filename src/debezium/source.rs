@@ -1,10 +1,11 @@
 //! The envelope's `source` block.
 
 use compact_str::{CompactString, ToCompactString};
-use deltafan_core::{Op, Position, Source, Timestamp};
+use deltafan_core::{Op, Position, Source, TableId, Timestamp};
 
 use super::datum::{Datum, Fields};
 use super::error::DecodeError;
+use super::event::Database;
 
 /// Which table a change belongs to.
 #[derive(Clone, Copy)]
@@ -17,6 +18,12 @@ pub struct Names<'a> {
 
 pub struct SourceBlock<'a>(pub Fields<'a>);
 
+impl Names<'_> {
+    pub fn table_id(&self) -> TableId {
+        TableId { database: self.database.into(), schema: self.schema.into(), name: self.table.into() }
+    }
+}
+
 impl SourceBlock<'_> {
     pub fn names(&self) -> Result<Names<'_>, DecodeError> {
         let database = self.0.read("db", Datum::text)?;
@@ -28,8 +35,8 @@ impl SourceBlock<'_> {
         })
     }
 
-    pub fn is_postgres(&self) -> bool {
-        matches!(self.0.get("connector"), Datum::Text(name) if name == "postgresql")
+    pub fn database(&self) -> Database {
+        self.0.get("connector").text().map_or(Database::Other, Database::named)
     }
 
     pub fn source(&self, op: Op) -> Result<Source, DecodeError> {
@@ -39,23 +46,37 @@ impl SourceBlock<'_> {
         Ok(Source {
             committed_at: Timestamp::from_unix_micros(micros),
             transaction_id: self.transaction_id(),
-            position: if self.is_postgres() { self.wal_position(op) } else { None },
+            position: match self.database() {
+                // An incremental snapshot runs beside the stream, and any position on its rows is some other change's.
+                _ if op == Op::Snapshot && matches!(self.0.get("snapshot").text(), Ok("incremental")) => None,
+                Database::Postgres => self.wal_position(op),
+                Database::Mysql => self.binlog_position(),
+                Database::Other => None,
+            },
         })
     }
 
     fn transaction_id(&self) -> Option<CompactString> {
-        let id = self.0.get("txId");
+        let id = self.0.find("txId").unwrap_or_else(|| self.0.get("gtid"));
         id.int::<i64>().map(|number| number.to_compact_string()).or_else(|_| id.text().map(Into::into)).ok()
     }
 
     fn wal_position(&self, op: Op) -> Option<Position> {
         let lsn = self.0.get("lsn").int().ok()?;
-        if op != Op::Snapshot {
-            return Some(Position::Wal { lsn, previous_commit: self.previous_commit() });
-        }
-        // An incremental snapshot runs beside the stream, and any LSN on its rows is that of some other change.
-        let incremental = matches!(self.0.get("snapshot"), Datum::Text(kind) if kind == "incremental");
-        (!incremental).then_some(Position::WalSnapshot { lsn })
+        Some(match op {
+            Op::Snapshot => Position::WalSnapshot { lsn },
+            _ => Position::Wal { lsn, previous_commit: self.previous_commit() },
+        })
+    }
+
+    /// The files are numbered, as in `binlog.000042`.
+    fn binlog_position(&self) -> Option<Position> {
+        let file = self.0.get("file").text().ok()?.rsplit('.').next()?.parse().ok()?;
+        Some(Position::Binlog {
+            file,
+            offset: self.0.get("pos").int().ok()?,
+            row: self.0.get("row").int().unwrap_or(0),
+        })
     }
 
     /// `sequence` is a JSON array inside a string: `["123621496","123621640"]`, or `[null,"123621048"]`.

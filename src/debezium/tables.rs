@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use deltafan_core::{BinaryMode, Column, Table, TableId};
+use deltafan_core::{BinaryMode, Column, Table};
 
 use super::error::DecodeError;
 use super::frame::Frame;
@@ -47,7 +47,7 @@ impl Tables {
 
         let mut table = Table {
             source_name: names.source.into(),
-            id: TableId { database: names.database.into(), schema: names.schema.into(), name: names.table.into() },
+            id: names.table_id(),
             columns: row.columns.iter().map(|layout| layout.column.clone()).collect(),
             key: Vec::new(),
             binary_mode: self.binary_mode,

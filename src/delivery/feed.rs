@@ -3,12 +3,13 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use deltafan_core::{Class, Failure, Offset, Origin};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 
 use super::intake::{Admission, Intake};
 use super::policy::Policy;
 use super::ports::Reader;
 use super::window::{Slot, Stage, Window};
+use crate::debezium::Answer;
 use crate::record::Record;
 
 /// Small enough that decoding it does not keep finished writes waiting.
@@ -21,7 +22,7 @@ pub struct Feed<'a> {
     /// Read, but not yet in the window.
     inbox: VecDeque<Record>,
     /// What has to happen before the first of those can be looked at again.
-    delay: Option<BoxFuture<'static, ()>>,
+    delay: Option<BoxFuture<'static, Result<Option<Answer>, Failure>>>,
     /// Why that record cannot be admitted through no fault of its own, and how often that was found.
     halt: Option<(Failure, u32)>,
     paused: BTreeSet<usize>,
@@ -47,8 +48,14 @@ impl<'a> Feed<'a> {
     /// Waits until there may be something to add. Dropping the call loses nothing.
     pub async fn ready(&mut self) -> Result<(), Failure> {
         if let Some(delay) = &mut self.delay {
-            delay.await;
+            let outcome = delay.await;
             self.delay = None;
+            match outcome {
+                Ok(Some(answer)) => self.intake.decoder.learn(answer),
+                // An operator may have mended the replica meanwhile.
+                Ok(None) => self.intake.decoder.forget_types(),
+                Err(failure) => self.halt(failure),
+            }
         } else if self.inbox.is_empty() {
             self.inbox = self.reader.read(READ_BYTES.min(self.policy.buffer_bytes)).await?.into();
         }
@@ -60,14 +67,19 @@ impl<'a> Feed<'a> {
         while self.delay.is_none() && self.has_room(window) {
             let record = self.inbox.pop_front()?;
             let Some(track) = window.track_awaiting(&record.origin.partition, record.origin.offset) else { continue };
-            let (admission, mark) = self.intake.admit(&record, &window.tracks()[track].read);
+            let (admission, trace) = self.intake.admit(&record, &window.tracks()[track].read);
             let added = match admission {
-                Admission::Deliver(change) => Added::Change(window.push(track, record, mark, Some(change))),
+                Admission::Deliver(change) => Added::Change(window.push(track, record, trace, Some(change))),
                 Admission::Skip(outcome) => {
-                    Added::Skipped(window.push_settled(track, record.origin.offset, mark, Stage::Settled(outcome)))
+                    Added::Skipped(window.push_settled(track, record.origin.offset, trace, Stage::Settled(outcome)))
                 }
                 Admission::Refuse(failure) if failure.class == Class::Rejected => {
-                    Added::Refused(window.push(track, record, mark, None), failure)
+                    Added::Refused(window.push(track, record, trace, None), failure)
+                }
+                Admission::Wait(answer) => {
+                    self.inbox.push_front(record);
+                    self.delay = Some(answer.map_ok(Some).boxed());
+                    return None;
                 }
                 Admission::Refuse(failure) => {
                     self.inbox.push_front(record);
@@ -88,7 +100,7 @@ impl<'a> Feed<'a> {
 
     fn halt(&mut self, failure: Failure) {
         let failures = self.halt.as_ref().map_or(1, |(_, failures)| failures.saturating_add(1));
-        self.delay = Some(Box::pin(tokio::time::sleep(self.policy.retry.delay(failures, &failure))));
+        self.delay = Some(tokio::time::sleep(self.policy.retry.delay(failures, &failure)).map(|()| Ok(None)).boxed());
         self.halt = Some((failure, failures));
     }
 

@@ -4,19 +4,22 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltafan_core::{Change, Failure, Finding, Op};
+use futures_util::future::BoxFuture;
 use tracing::warn;
 
 use super::monitor::Outcome;
 use super::ports::Topic;
-use super::progress::Progress;
+use super::progress::{Progress, Trace};
 use super::resend::{self, Mark};
-use crate::debezium::{Decoded, Decoder, RUN_ID_HEADER, Skip};
+use crate::debezium::{Answer, Decoded, Decoder, RUN_ID_HEADER, Skip, Stop};
+use crate::message::Format;
 use crate::record::Record;
 use crate::selection::Selection;
 
 pub struct Intake {
     pub decoder: Decoder,
     pub selection: Selection,
+    format: Format,
     scattered: HashSet<Arc<str>>,
 }
 
@@ -24,11 +27,23 @@ pub enum Admission {
     Deliver(Change),
     Skip(Outcome),
     Refuse(Failure),
+    /// It can be looked at again once the decoder has learnt the answer.
+    Wait(BoxFuture<'static, Result<Answer, Failure>>),
 }
 
 impl Intake {
-    pub fn new(decoder: Decoder, selection: Selection) -> Self {
-        Self { decoder, selection, scattered: HashSet::new() }
+    pub fn new(decoder: Decoder, selection: Selection, format: Format) -> Self {
+        Self { decoder, selection, format, scattered: HashSet::new() }
+    }
+
+    /// A record's change as the sink is to see it, if at all.
+    pub fn present(&mut self, record: &Record, change: Change) -> Result<Option<Change>, Failure> {
+        let Some(mut seen) = self.selection.apply(change)? else { return Ok(None) };
+        self.decoder.require_types(&seen.table)?;
+        if self.format == Format::Debezium {
+            seen.envelope = Some(self.decoder.envelope(record, &seen, &self.selection)?.into());
+        }
+        Ok(Some(seen))
     }
 
     /// Warns once for each topic.
@@ -43,13 +58,22 @@ impl Intake {
         }
     }
 
-    /// Also returns the partition's mark after this record, if it has one.
-    pub(super) fn admit(&mut self, record: &Record, read: &Progress) -> (Admission, Option<Mark>) {
-        let change = match self.decoder.decode(record) {
-            Ok(Decoded::Change(change)) => change,
-            Ok(Decoded::Skip(skip)) => return (Admission::Skip(outcome_of(skip)), None),
-            Err(failure) => return (Admission::Refuse(failure), None),
+    pub(super) fn admit(&mut self, record: &Record, read: &Progress) -> (Admission, Trace) {
+        let mut flattened = read.flattened;
+        let (admission, mark) = match self.decoder.try_decode(record, &mut flattened) {
+            Ok(Decoded::Change(change)) => self.admit_change(record, change, read),
+            Ok(Decoded::Skip(skip)) => (Admission::Skip(outcome_of(skip)), None),
+            Err(Stop::Needs(answer)) => (Admission::Wait(answer), None),
+            Err(Stop::Failed(failure)) => match self.decoder.table_of(record) {
+                Some(table) if !self.selection.wants_table(&table) => (Admission::Skip(Outcome::Filtered), None),
+                _ => (Admission::Refuse(failure), None),
+            },
         };
+        (admission, Trace { mark, flattened: Some(flattened) })
+    }
+
+    /// Also returns the partition's mark after this change, if it has one.
+    fn admit_change(&mut self, record: &Record, change: Change, read: &Progress) -> (Admission, Option<Mark>) {
         let verdict = resend::judge(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
         if verdict.as_ref().is_some_and(resend::Verdict::is_doubtful) {
             warn!(
@@ -60,7 +84,7 @@ impl Intake {
         }
         let admission = match &verdict {
             Some(verdict) if verdict.resent => Admission::Skip(Outcome::Resent),
-            _ => match self.selection.apply(change) {
+            _ => match self.present(record, change) {
                 Ok(Some(change)) => {
                     self.warn_if_scattered(&change, &read.topic);
                     Admission::Deliver(change)

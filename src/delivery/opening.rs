@@ -77,6 +77,7 @@ impl Worker {
                 if extent.start.0 > 0 {
                     return Err(gap(
                         &self.name,
+                        partition,
                         format!("{lost}, and offsets 0 to {} are gone, read or not", extent.start.0 - 1),
                     ));
                 }
@@ -122,9 +123,9 @@ impl Worker {
     }
 }
 
-fn gap(sink: &str, message: String) -> Failure {
+fn gap(sink: &str, partition: &Partition, message: String) -> Failure {
     Failure::blocked("gap", message).with_fix(format!(
-        "stop the sink and run `deltafan rewind --sink {sink} --to earliest` to go on with what is there; have \
+        "stop the sink and run `deltafan rewind --sink {sink} --topic '{partition}' --to earliest` to go on with what is there; have \
          Debezium snapshot the table again to make up for what is gone"
     ))
 }
@@ -137,7 +138,7 @@ pub fn check_continuity(
     extent: &Extent,
 ) -> Result<(), Failure> {
     let (at, Extent { start, end, topic }) = (progress.offset, extent);
-    let gap = |message| Err(gap(sink, message));
+    let gap = |message| Err(gap(sink, partition, message));
     if progress.topic.id.as_ref().zip(topic.id.as_ref()).is_some_and(|(then, now)| then != now) {
         return gap(format!(
             "the topic of {partition} was deleted and made again, with whatever the sink had not read; \

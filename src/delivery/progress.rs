@@ -18,6 +18,15 @@ pub struct Progress {
     pub topic: Topic,
     /// One for each source that writes to the partition, the most recent last.
     pub marks: Vec<Mark>,
+    /// Whether the last value was a flattened row, after which a tombstone is a delete.
+    pub flattened: bool,
+}
+
+/// What one record changes in its partition's progress, besides the offset.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Trace {
+    pub mark: Option<Mark>,
+    pub flattened: Option<bool>,
 }
 
 /// [`Checkpoint::state`].
@@ -26,6 +35,7 @@ struct Stored {
     deltafan: u32,
     topic_id: Option<String>,
     partitions: usize,
+    flattened: bool,
     marks: Vec<Mark>,
 }
 
@@ -37,7 +47,7 @@ struct Versioned {
 impl Progress {
     /// A position about which nothing more is known.
     pub fn at(offset: Offset, topic: Topic) -> Self {
-        Self { offset, topic, marks: Vec::new() }
+        Self { offset, topic, marks: Vec::new(), flattened: false }
     }
 
     /// Reads a checkpoint. One that another program committed has only its offset, and belongs to `topic`.
@@ -55,20 +65,22 @@ impl Progress {
         let stored: Stored = serde_json::from_str(&checkpoint.state)
             .map_err(|_| unreadable("is damaged".into(), "set it anew with `deltafan rewind`"))?;
         let topic = Topic { id: stored.topic_id, partitions: stored.partitions };
-        Ok(Self { offset: checkpoint.offset, topic, marks: stored.marks })
+        Ok(Self { offset: checkpoint.offset, topic, marks: stored.marks, flattened: stored.flattened })
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
         let Topic { id: topic_id, partitions } = self.topic.clone();
-        let stored = Stored { deltafan: VERSION, topic_id, partitions, marks: self.marks.clone() };
+        let stored =
+            Stored { deltafan: VERSION, topic_id, partitions, flattened: self.flattened, marks: self.marks.clone() };
         // Numbers and strings always serialize.
         Checkpoint { offset: self.offset, state: serde_json::to_string(&stored).unwrap_or_default() }
     }
 
-    /// Moves past a record, which may have changed a mark.
-    pub fn pass(&mut self, offset: Offset, mark: Option<Mark>) {
+    /// Moves past a record.
+    pub fn pass(&mut self, offset: Offset, trace: Trace) {
+        self.flattened = trace.flattened.unwrap_or(self.flattened);
         self.offset = offset.next();
-        if let Some(mark) = mark {
+        if let Some(mark) = trace.mark {
             self.marks.retain(|other| other.source != mark.source);
             if self.marks.len() >= MAX_MARKS {
                 self.marks.remove(0);
@@ -83,7 +95,7 @@ mod tests {
     use super::*;
 
     const FORMAT_1: &str = concat!(
-        r#"{"deltafan":1,"topic_id":"q1Sh-9_ISia_zwGINzRvyQ","partitions":3,"marks":[{"source":7,"#,
+        r#"{"deltafan":1,"topic_id":"q1Sh-9_ISia_zwGINzRvyQ","partitions":3,"flattened":true,"marks":[{"source":7,"#,
         r#""place":{"order":[100,120],"transaction":569},"latest_commit":1583931065480000,"furthest":[0,120,0],"#,
         r#""run":9,"rows":2,"first_row":5,"to_drop":1,"rewound":false}]}"#
     );
@@ -119,7 +131,7 @@ mod tests {
         let mut mark = progress.marks[0];
         for source in 0..100 {
             mark.source = u64::MAX - source;
-            progress.pass(Offset(50), Some(mark));
+            progress.pass(Offset(50), Trace { mark: Some(mark), flattened: None });
         }
         // The five counters and digests that are short here can add 20 digits each.
         assert!(progress.checkpoint().state.len() + MAX_MARKS * 6 * 20 < 4096);

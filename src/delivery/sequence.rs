@@ -53,7 +53,7 @@ impl Sequence {
                 .entry(slot.track)
                 .or_insert_with(|| Taken { entries: 0, progress: window.tracks()[slot.track].passed.clone() });
             *entries += 1;
-            progress.pass(entry.offset, entry.mark);
+            progress.pass(entry.offset, entry.trace);
             heads.extend(candidate(slot.track, *entries));
             match (entry.stage, entry.change.clone()) {
                 (Stage::Ready, Some(change)) => steps.push((slot, Step::Apply(change))),

@@ -14,6 +14,7 @@ use super::feed::{Added, Feed};
 use super::intake::Intake;
 use super::monitor::Outcome;
 use super::ports::{Assignment, Topics};
+use super::progress::Trace;
 use super::schedule::{Next, Permit, Report, Schedule};
 use super::triage::{Letter, Streak, Triage, WriteNumber};
 use super::window::{Arrival, Slot, Stage, Track, Window};
@@ -277,7 +278,7 @@ impl<'a> Session<'a> {
     fn tick(&mut self) {
         if self.ending.is_none() {
             for (track, offset) in self.feed.holes(&self.window) {
-                let slot = self.window.push_settled(track, offset, None, Stage::Hole);
+                let slot = self.window.push_settled(track, offset, Trace::default(), Stage::Hole);
                 self.schedule.settle(slot, &mut self.window);
             }
             let stalled = self.tasks.is_empty() && self.triage.is_clear();

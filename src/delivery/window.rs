@@ -11,8 +11,7 @@ use deltafan_core::{Change, Offset, Origin, Partition};
 
 use super::monitor::{Monitor, Outcome};
 use super::ports::Offsets;
-use super::progress::Progress;
-use super::resend::Mark;
+use super::progress::{Progress, Trace};
 use crate::record::Record;
 
 /// Counts the entries in the order in which a worker read them, across partitions and sessions.
@@ -41,7 +40,7 @@ pub enum Stage {
 pub struct Entry {
     pub arrival: Arrival,
     pub offset: Offset,
-    pub mark: Option<Mark>,
+    pub trace: Trace,
     pub stage: Stage,
     /// Kept until the entry is settled, in case it becomes a dead letter.
     pub record: Option<Arc<Record>>,
@@ -127,20 +126,20 @@ impl Window {
     }
 
     /// Adds an entry that needs nothing more than to be passed.
-    pub fn push_settled(&mut self, track: usize, offset: Offset, mark: Option<Mark>, stage: Stage) -> Slot {
+    pub fn push_settled(&mut self, track: usize, offset: Offset, trace: Trace, stage: Stage) -> Slot {
         self.newest.0 += 1;
         let (arrival, bytes) = (self.newest, size_of::<Entry>());
         self.bytes += bytes;
         let Track { entries, departed, read, .. } = &mut self.tracks[track];
-        read.pass(offset, mark);
-        entries.push_back(Entry { arrival, offset, mark, stage, record: None, change: None, bytes });
+        read.pass(offset, trace);
+        entries.push_back(Entry { arrival, offset, trace, stage, record: None, change: None, bytes });
         Slot { arrival, track, number: *departed + entries.len() - 1 }
     }
 
     /// Adds a record to be delivered or, if it has no change, to be dead-lettered.
-    pub fn push(&mut self, track: usize, record: Record, mark: Option<Mark>, change: Option<Change>) -> Slot {
+    pub fn push(&mut self, track: usize, record: Record, trace: Trace, change: Option<Change>) -> Slot {
         let stage = if change.is_some() { Stage::Ready } else { Stage::Pending };
-        let slot = self.push_settled(track, record.origin.offset, mark, stage);
+        let slot = self.push_settled(track, record.origin.offset, trace, stage);
         let bytes = size_of::<Record>() + record.size() + change.as_ref().map_or(0, Change::size);
         self.bytes += bytes;
         let entry = &mut self[slot];
@@ -163,7 +162,7 @@ impl Window {
         for _ in 0..most {
             let Some(entry) = track.entries.pop_front_if(|entry| entry.is_settled()) else { break };
             track.departed += 1;
-            track.passed.pass(entry.offset, entry.mark);
+            track.passed.pass(entry.offset, entry.trace);
             self.bytes -= entry.bytes;
             if let Stage::Settled(outcome) = entry.stage {
                 self.monitor.count(outcome);

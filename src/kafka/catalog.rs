@@ -15,7 +15,7 @@ use crate::config::nearest;
 use crate::delivery::ports::{Extent, Log, Offsets, Reader, Topics};
 use crate::pattern::{Pattern, Patterns};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Subscription {
     pub patterns: Patterns,
     /// The topics that the pipeline writes.

@@ -114,21 +114,6 @@ impl Cluster {
         self.records(group, extents.into_iter().map(|(partition, all)| (partition, all.start..all.end)).collect())
     }
 
-    /// Shows `visit` every record from the start of each extent to its end.
-    pub async fn scan(
-        &self,
-        group: &str,
-        extents: BTreeMap<Partition, Extent>,
-        mut visit: impl FnMut(Record),
-    ) -> Result<(), Failure> {
-        let ranges = extents.into_iter().map(|(partition, extent)| (partition, extent.start..extent.end));
-        let mut records = self.records(group, ranges.collect())?;
-        while let Some(record) = records.next().await? {
-            visit(record);
-        }
-        Ok(())
-    }
-
     /// The first record at or after a time, for the partitions that have one.
     pub async fn offsets_at(&self, partitions: &[Partition], time: SystemTime) -> Result<Offsets, Failure> {
         let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();

@@ -47,6 +47,7 @@ impl PartitionReader {
         let topic = self.topics.get(message.topic()).cloned().unwrap_or_else(|| message.topic().into());
         Record {
             origin: Partition::new(topic, message.partition()).at(Offset(message.offset())),
+            timestamp: message.timestamp().to_millis(),
             key: message.key().map(<[u8]>::to_vec),
             value: message.payload().map(<[u8]>::to_vec),
             headers: native::headers(message),

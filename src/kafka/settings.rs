@@ -70,7 +70,7 @@ pub fn check_property(name: &str, value: &Secret) -> Result<(), String> {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub brokers: Vec<String>,
     pub properties: BTreeMap<String, Secret>,

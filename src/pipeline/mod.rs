@@ -100,7 +100,11 @@ impl Pipeline {
                 postbox: postbox.clone(),
                 monitor: monitor.clone(),
             });
-            let intake = Intake::new(Decoder::new(&config.connector), sink.selection.clone());
+            let intake = Intake::new(
+                Decoder::for_sink(&config.decoding, &worker.destination),
+                sink.selection.clone(),
+                sink.format,
+            );
             crews.push((Crew { worker, group, postbox }, intake));
         }
 

@@ -75,11 +75,15 @@ impl Selection {
 
     /// Whether the sink reads this change's table.
     pub fn wants(&self, change: &Change) -> bool {
+        self.wants_table(&change.table.id)
+    }
+
+    pub fn wants_table(&self, table: &TableId) -> bool {
         let Rules { tables, exclude_tables, .. } = &self.rules;
         if tables.is_none() && exclude_tables.is_empty() {
             return true;
         }
-        let name = change.table.id.to_string();
+        let name = table.to_string();
         tables.as_ref().is_none_or(|tables| tables.matches(&name)) && !exclude_tables.matches(&name)
     }
 

@@ -23,6 +23,7 @@ pub fn insert(key: usize, cells: &[(&str, Value)]) -> Change {
         before: None,
         after: Some(row),
         rekeyed: false,
+        envelope: None,
         source: Source { committed_at: Timestamp::EPOCH, transaction_id: None, position },
         origin: Origin { partition: Partition { topic: "payments".into(), number: 0 }, offset: Offset(0) },
     }

@@ -4,16 +4,21 @@ use crate::support::cases::Case;
 use crate::support::database::Database;
 use crate::support::kafka;
 use crate::support::pipeline::Pipeline;
+use crate::support::registry::Registry;
 
 async fn replicate(name: &str, encoding: &str) {
     let case = Case::open(name);
-    for (target, pieces) in case.targets.iter().zip([3, 1]) {
+    let registry = if encoding == "avro" { Some(Registry::of(&case).await) } else { None };
+    // Without a schema, only an existing table can say what a value's type is.
+    let targets = case.targets.iter().filter(|target| encoding != "json-bare" || *target == "prepared");
+    for (target, pieces) in targets.zip([3, 1]) {
         let replica = Database::new().await;
         if target == "prepared" {
             replica.sql(&case.read("replica.sql")).await;
         }
         let toml = |(key, value): (&String, &String)| format!("'{key}' = '{value}'\n");
         let pipeline = Pipeline::new()
+            .with(registry.as_ref().map(Registry::table).unwrap_or_default())
             .with(format!("[source.connector]\n{}", case.connector.iter().map(toml).collect::<String>()))
             .with_sink("replica", "postgres", &replica.url)
             .with(case.sink.iter().map(toml).collect::<String>());
@@ -37,19 +42,37 @@ macro_rules! cases {
     )*};
 }
 
+// The built-in broker gives every topic four partitions, on which a truncate blocks.
 cases! {
-    keyless: "keyless", "json";
-    keys: "keys", "json";
-    names: "names", "json";
-    null_over_default: "null-over-default", "json";
-    payments: "payments", "json";
-    resend: "resend", "json";
-    rich_types: "rich-types", "json";
-    scalars: "scalars", "json";
-    scalars_string_modes: "scalars-string-modes", "json";
-    schema_change: "schema-change", "json";
-    toast: "toast", "json";
-    // The built-in broker gives every topic four partitions.
-    truncate_on_real_kafka: "truncate", "json";
-    unique_handover: "unique-handover", "json";
+    keyless_json: "keyless", "json";
+    keys_avro: "keys", "avro";
+    keys_json_bare: "keys", "json-bare";
+    keys_json: "keys", "json";
+    mysql_avro: "mysql", "avro";
+    mysql_json: "mysql", "json";
+    names_json: "names", "json";
+    null_over_default_json_bare: "null-over-default", "json-bare";
+    null_over_default_json: "null-over-default", "json";
+    payments_avro: "payments", "avro";
+    payments_flat_rewrite: "payments", "flat-rewrite";
+    payments_flat: "payments", "flat";
+    payments_json_bare: "payments", "json-bare";
+    payments_json: "payments", "json";
+    resend_json: "resend", "json";
+    rich_types_avro: "rich-types", "avro";
+    rich_types_json: "rich-types", "json";
+    scalars_string_modes_json_bare: "scalars-string-modes", "json-bare";
+    scalars_string_modes_json: "scalars-string-modes", "json";
+    scalars_avro: "scalars", "avro";
+    scalars_flat: "scalars", "flat";
+    scalars_json_bare: "scalars", "json-bare";
+    scalars_json: "scalars", "json";
+    schema_change_avro: "schema-change", "avro";
+    schema_change_json: "schema-change", "json";
+    toast_avro: "toast", "avro";
+    toast_json_bare: "toast", "json-bare";
+    toast_json: "toast", "json";
+    truncate_avro_on_real_kafka: "truncate", "avro";
+    truncate_json_on_real_kafka: "truncate", "json";
+    unique_handover_json: "unique-handover", "json";
 }

@@ -1,3 +1,4 @@
 //! Tests that need no service.
 
+mod tail;
 mod usage;

@@ -8,6 +8,7 @@ pub mod pipeline;
 pub mod queue;
 pub mod receiver;
 pub mod records;
+pub mod registry;
 
 use std::time::{Duration, Instant};
 

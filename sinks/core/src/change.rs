@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use compact_str::CompactString;
 
 use crate::{Column, Origin, Position, Table, Timestamp, Value};
@@ -78,6 +79,8 @@ pub struct Change {
     pub source: Source,
     /// The record that it was read from.
     pub origin: Origin,
+    /// The same change as Debezium's own JSON, only for a sink that is to be sent that.
+    pub envelope: Option<Bytes>,
 }
 
 impl Change {
@@ -102,6 +105,6 @@ impl Change {
     /// The bytes that this change takes in memory, without the table that it shares.
     pub fn size(&self) -> usize {
         let values = self.key.iter().chain(self.before.iter().flatten()).chain(self.after.iter().flatten());
-        size_of::<Self>() + values.map(Value::size).sum::<usize>()
+        size_of::<Self>() + values.map(Value::size).sum::<usize>() + self.envelope.as_ref().map_or(0, Bytes::len)
     }
 }

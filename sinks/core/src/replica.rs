@@ -6,13 +6,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Change, Checkpoint, Failure, Offset, Origin, Partition, Sink, Table};
+use crate::{Change, Checkpoint, Failure, Kind, Offset, Origin, Partition, Sink, Table};
 
 /// A sink that takes each change exactly once.
 #[async_trait]
 pub trait ReplicaSink: Sink {
     /// The most steps in one batch.
     fn batch_size(&self) -> NonZeroUsize;
+
+    /// For each of a source table's columns, the type of the one that it is written to, if that exists. It is how
+    /// records without a schema are read. It only reads.
+    async fn column_types(&self, table: &Table) -> Result<Vec<Option<TargetType>>, Failure>;
 
     /// Every checkpoint that this sink has stored. It only reads, and is empty before the first `prepare`.
     async fn checkpoints(&self) -> Result<BTreeMap<Partition, Checkpoint>, Failure>;
@@ -50,6 +54,15 @@ pub trait ReplicaSink: Sink {
     /// Moves checkpoints deliberately, in one transaction that also ends every claim on them and marks the notes
     /// that the move puts [ahead](Note::Ahead) or [in doubt](Note::Doubtful).
     async fn rewind(&self, rewind: &Rewind) -> Result<(), Failure>;
+}
+
+/// The type of one of a replica's columns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TargetType {
+    /// What the column holds.
+    pub kind: Kind,
+    /// For a time or a timestamp, the digits of a second's fraction.
+    pub fraction_digits: u32,
 }
 
 /// The right to move one partition's checkpoint.

@@ -153,4 +153,6 @@ pub enum Kind {
     SparseVector,
     /// `Array` of the given kind.
     Array(Box<Kind>),
+    /// The record has no schema, so the value is as it came: `Bool`, `Int`, `Text`, or any other JSON as `Json`.
+    Unknown,
 }

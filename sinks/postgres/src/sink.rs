@@ -7,13 +7,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltafan_core::{
     ApplyError, Batch, Change, Checkpoint, Claim, Failure, Finding, Note, Offset, Origin, Partition, Replayed,
-    ReplicaSink, Rewind, Sink, Table,
+    ReplicaSink, Rewind, Sink, Table, TargetType,
 };
 
 use crate::ledger::checkpoint::{self, Existing};
 use crate::ledger::migrate::{self, Installed};
 use crate::ledger::{Owner, moved, notes, rewound};
 use crate::replica::Replica;
+use crate::schema::target_types;
 use crate::{Config, check};
 
 /// Keeps a PostgreSQL replica equal to its source.
@@ -59,6 +60,10 @@ impl Sink for PostgresSink {
 impl ReplicaSink for PostgresSink {
     fn batch_size(&self) -> NonZeroUsize {
         self.0.config.batch_size
+    }
+
+    async fn column_types(&self, table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {
+        target_types::of(&self.0, table).await
     }
 
     async fn checkpoints(&self) -> Result<BTreeMap<Partition, Checkpoint>, Failure> {

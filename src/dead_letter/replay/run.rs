@@ -17,7 +17,7 @@ use crate::dead_letter::entry::RowId;
 use crate::dead_letter::letter::UNDECODABLE;
 use crate::dead_letter::resolution::Action;
 use crate::dead_letter::{Archive, Changes, Entry, Letter, LetterId};
-use crate::selection::{Filter, Selection};
+use crate::selection::Filter;
 
 const SNAPSHOT_INSTEAD: &str = "have Debezium snapshot the row again, then discard the letter";
 
@@ -29,7 +29,6 @@ pub struct Run<'a> {
     observer: Observer<'a>,
     courier: Courier<'a>,
     changes: Changes,
-    selection: Selection,
     hindsight: Hindsight,
     /// A replica's notes, and those of its letters that Debezium has sent twice.
     notes: BTreeMap<Origin, Note>,
@@ -49,7 +48,7 @@ struct Wave<'a> {
 }
 
 enum Decision {
-    Send(Change),
+    Send(Arc<Change>),
     LeaveOut(Action),
 }
 
@@ -90,9 +89,8 @@ impl<'a> Run<'a> {
 
         let mut run = Run {
             hindsight: Hindsight::gather(archive, sink, &doubtful).await?,
+            changes: Changes::for_sink(archive.config, sink, &destination),
             courier: Courier::new(sink, destination),
-            changes: Changes::new(archive.config),
-            selection: sink.selection.clone(),
             notes,
             copies,
             holds: Holds::default(),
@@ -126,7 +124,7 @@ impl<'a> Run<'a> {
         let outcome = match self.decide(entry, letter).await {
             Ok(Decision::Send(_)) if self.options.dry_run => Some(Outcome::Resolved(Action::Delivered)),
             Ok(Decision::Send(change)) => {
-                self.wave.to_send.push((entry, Arc::new(change)));
+                self.wave.to_send.push((entry, change));
                 None
             }
             Ok(Decision::LeaveOut(action)) => {
@@ -154,8 +152,7 @@ impl<'a> Run<'a> {
         if since >= Some(superseding) || self.copies.contains(&entry.id) {
             return Ok(Decision::LeaveOut(Action::Superseded));
         }
-        let change = self.changes.of(&letter.record).await?;
-        let Some(change) = change.map_or(Ok(None), |change| self.selection.apply(change))? else {
+        let Some(change) = self.changes.as_seen(letter).await? else {
             return Ok(Decision::LeaveOut(Action::Filtered));
         };
         self.holds.check(entry)?;
@@ -185,7 +182,7 @@ impl<'a> Run<'a> {
             (Some(replica), Some(_)) => self.rely_on_hindsight(replica.clone(), entry).await?,
             _ => {}
         }
-        Ok(Decision::Send(change))
+        Ok(Decision::Send(Arc::new(change)))
     }
 
     /// Prepares a replica for a letter that nothing follows.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
+use super::records::decode_with;
 use super::records::recorded;
 use crate::debezium::{Decoded, Decoder, Settings};
 use crate::message::Encoder;
@@ -57,9 +58,9 @@ fn survive(damage: impl Fn(&mut Vec<u8>, &mut Rng)) {
         part.iter_mut().for_each(|bytes| damage(bytes, &mut rng));
 
         let attempt = std::panic::AssertUnwindSafe(|| {
-            let expected = decoder.decode(whole).unwrap();
+            let expected = decode_with(&mut decoder, whole).unwrap();
             check(&mut decoder, &damaged);
-            assert_eq!(format!("{:?}", decoder.decode(whole).unwrap()), format!("{expected:?}"));
+            assert_eq!(format!("{:?}", decode_with(&mut decoder, whole).unwrap()), format!("{expected:?}"));
         });
         assert!(std::panic::catch_unwind(attempt).is_ok(), "with seed {seed}");
     }
@@ -67,7 +68,7 @@ fn survive(damage: impl Fn(&mut Vec<u8>, &mut Rng)) {
 
 fn check(decoder: &mut Decoder, record: &Record) {
     let start = Instant::now();
-    match decoder.decode(record) {
+    match decode_with(decoder, record) {
         Ok(Decoded::Change(change)) => {
             assert!(change.size() < 1 << 20);
             assert!(change.before.iter().chain(&change.after).all(|row| row.len() == change.table.columns.len()));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
+use super::records::decode_with;
 use super::records::{Event, array, body, decimal, plain, recorded};
 use crate::debezium::{Decoded, Decoder, Settings};
 use crate::message::{Bigints, Encoder};
@@ -70,7 +71,7 @@ fn a_recorded_re_send_has_the_ids_of_its_first_sending() {
     let mut decoder = Decoder::new(&Settings::default());
     let (mut ids, mut changes, mut count) = (HashSet::new(), HashSet::new(), 0);
     for record in recorded("cases/resend/json.jsonl.gz") {
-        if let Decoded::Change(change) = decoder.decode(&record).unwrap()
+        if let Decoded::Change(change) = decode_with(&mut decoder, &record).unwrap()
             && !change.key.is_empty()
         {
             count += 1;

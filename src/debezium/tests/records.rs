@@ -78,6 +78,7 @@ impl Event {
         let mut headers = Headers::default();
         self.headers.iter().for_each(|name| headers.push(name.as_bytes(), Some(b"1")));
         Record {
+            timestamp: None,
             origin: Partition::new("dbserver1.public.orders", 0).at(Offset(self.offset)),
             key: self.id.as_ref().map(|_| key.to_string().into()),
             value: Some(format!(r#"{{"schema":{schema},"payload":{payload}}}"#).into()),
@@ -106,15 +107,20 @@ pub fn envelope_schema(columns: Json) -> Json {
 /// A record without a key or headers.
 pub fn with_value(value: impl ToString) -> Record {
     let origin = Partition::new("dbserver1.public.orders", 0).at(Offset(0));
-    Record { origin, key: None, value: Some(value.to_string().into()), headers: Headers::default() }
+    Record { origin, timestamp: None, key: None, value: Some(value.to_string().into()), headers: Headers::default() }
 }
 
 pub fn decode(record: &Record) -> Result<Decoded, Failure> {
-    Decoder::new(&Settings::default()).decode(record)
+    decode_with(&mut Decoder::new(&Settings::default()), record)
+}
+
+/// Without a registry or a replica there is nothing to wait for.
+pub fn decode_with(decoder: &mut Decoder, record: &Record) -> Result<Decoded, Failure> {
+    futures_util::FutureExt::now_or_never(decoder.decode(record, &mut false)).unwrap()
 }
 
 pub fn change(record: &Record, settings: &Settings) -> Change {
-    match Decoder::new(settings).decode(record).unwrap() {
+    match decode_with(&mut Decoder::new(settings), record).unwrap() {
         Decoded::Change(change) => change,
         Decoded::Skip(skip) => panic!("skipped as {skip:?}"),
     }
@@ -146,7 +152,7 @@ pub fn recorded(file: &str) -> Vec<Record> {
         let mut headers = Headers::default();
         line.headers.iter().for_each(|(name, value)| headers.push(name.as_bytes(), Some(value.as_bytes())));
         let origin = Partition::new(line.topic, line.partition).at(Offset(offset));
-        Record { origin, key: line.key.map(Into::into), value: line.value.map(Into::into), headers }
+        Record { origin, timestamp: None, key: line.key.map(Into::into), value: line.value.map(Into::into), headers }
     };
     BufReader::new(GzDecoder::new(file)).lines().zip(0..).map(record).collect()
 }

@@ -20,6 +20,7 @@ fn keyed(transaction: u64, [previous_commit, lsn]: [u64; 2], time: i64) -> Chang
         before: None,
         after: Some(vec![]),
         rekeyed: false,
+        envelope: None,
         source: Source {
             committed_at: Timestamp::from_unix_micros(time),
             transaction_id: Some(transaction.to_string().into()),

@@ -110,7 +110,7 @@ impl Site {
             postbox: Arc::new(Letters { weather: self.weather.clone(), ledger: self.ledger.clone() }),
             monitor: Arc::default(),
         };
-        let intake = Intake::new(Decoder::new(&Default::default()), Selection::default());
+        let intake = Intake::new(Decoder::new(&Default::default()), Selection::default(), Default::default());
         let stop = CancellationToken::new();
         (stop.clone(), tokio::spawn(async move { worker.run(intake, &stop).await }))
     }

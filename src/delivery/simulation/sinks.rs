@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use deltafan_core::{
     ApplyError, Batch, Change, Claim, Class, Failure, Finding, Message, Note, Offset, Origin, Partition, Replayed,
-    ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table,
+    ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table, TargetType,
 };
 
 use super::Weather;
@@ -152,6 +152,10 @@ impl ReplicaSink for Replica {
 
     async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
         self.weather.call(|| self.transaction(batch)).await?
+    }
+
+    async fn column_types(&self, _table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {
+        unreachable!("the simulated records have schemas")
     }
 
     async fn seed(&self, _partitions: &Checkpoints) -> Result<(), Failure> {

@@ -85,7 +85,11 @@ impl Workload {
         let mut headers = Headers::default();
         headers.push(crate::debezium::RUN_ID_HEADER.as_bytes(), Some(&[run]));
         let key = fact.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
-        log.push(Appended { record: Record { origin: partition.at(Offset(offset)), key, value, headers }, fact, at });
+        log.push(Appended {
+            record: Record { origin: partition.at(Offset(offset)), timestamp: None, key, value, headers },
+            fact,
+            at,
+        });
     }
 
     pub fn partitions(&self) -> Vec<Partition> {

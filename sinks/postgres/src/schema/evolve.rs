@@ -6,7 +6,7 @@ use deltafan_core::{Class, Failure, Table};
 
 use super::catalog::{self, Target};
 use super::mapping::Mapping;
-use super::plan::{self, Alteration, Shape};
+use super::plan::{self, Alteration, Coverage, Shape};
 use crate::connection::{Lock, Transaction};
 use crate::ledger::sources;
 use crate::names::{SourceId, join};
@@ -27,8 +27,8 @@ pub async fn survey(tx: &mut Transaction<'_>, shape: &Shape<'_>) -> Result<(Opti
     Ok((target, alterations))
 }
 
-pub async fn map(replica: &Replica, table: &Table) -> Result<Mapping, Failure> {
-    let (shape, source) = (Shape::new(table, &replica.config)?, SourceId::of(table));
+pub async fn map(replica: &Replica, table: &Table, coverage: Coverage) -> Result<Mapping, Failure> {
+    let (shape, source) = (Shape { coverage, ..Shape::new(table, &replica.config)? }, SourceId::of(table));
     let name = &shape.target;
     let mut tx = replica.database.begin(Some(Lock::exclusive(&["table", &name.to_string()]))).await?;
     if !catalog::schema_exists(&mut tx, &name.schema).await? {

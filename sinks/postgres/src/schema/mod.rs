@@ -5,6 +5,7 @@ mod declared;
 pub mod evolve;
 pub mod mapping;
 pub mod plan;
+pub mod target_types;
 pub mod types;
 
 use std::collections::HashMap;
@@ -13,24 +14,33 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use deltafan_core::{Failure, Table};
 
 use self::mapping::Mapping;
+use self::plan::Coverage;
 use crate::connection::Transaction;
 use crate::replica::Replica;
 
 /// A source that alters its tables for ever must not fill our memory.
 const MAX_CACHED_SHAPES: usize = 8_192;
 
+type Cache = HashMap<(Arc<Table>, Coverage), Arc<Mapping>>;
+
 /// The mappings made so far. A table may be altered by hand at any time, so whatever was done with one counts only
 /// once [`confirm`](Self::confirm) has passed it.
 #[derive(Debug, Default)]
-pub struct Mappings(Mutex<HashMap<Arc<Table>, Arc<Mapping>>>);
+pub struct Mappings(Mutex<Cache>);
 
 impl Mappings {
     /// The mapping for a shape. Making one may create or alter its target.
-    pub async fn get(&self, replica: &Replica, table: &Arc<Table>) -> Result<Arc<Mapping>, Failure> {
-        if let Some(mapping) = self.cache().get(table) {
+    pub async fn get(
+        &self,
+        replica: &Replica,
+        table: &Arc<Table>,
+        coverage: Coverage,
+    ) -> Result<Arc<Mapping>, Failure> {
+        let shape = (Arc::clone(table), coverage);
+        if let Some(mapping) = self.cache().get(&shape) {
             return Ok(Arc::clone(mapping));
         }
-        let mapping = Arc::new(evolve::map(replica, table).await?);
+        let mapping = Arc::new(evolve::map(replica, table, coverage).await?);
         let mut cache = self.cache();
         // The target may just have been altered, and older shapes have to see that.
         cache.retain(|_, older| {
@@ -39,7 +49,7 @@ impl Mappings {
         if cache.len() >= MAX_CACHED_SHAPES {
             cache.clear();
         }
-        cache.insert(Arc::clone(table), Arc::clone(&mapping));
+        cache.insert(shape, Arc::clone(&mapping));
         Ok(mapping)
     }
 
@@ -61,7 +71,7 @@ impl Mappings {
         Ok(confirmed)
     }
 
-    fn cache(&self) -> MutexGuard<'_, HashMap<Arc<Table>, Arc<Mapping>>> {
+    fn cache(&self) -> MutexGuard<'_, Cache> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use deltafan_core::{Column, Failure, Table};
+use deltafan_core::{Change, Column, Failure, Op, Table};
 
 use super::catalog::{Target, TargetColumn};
 use super::declared::{ExtensionTypes, declared_type, widened};
@@ -16,6 +16,21 @@ pub struct Shape<'a> {
     /// One for each of the source's columns.
     pub names: Vec<Ident>,
     pub deleted_at: Option<Ident>,
+    pub coverage: Coverage,
+}
+
+/// Whether a shape has all of its table's columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Coverage {
+    Whole,
+    /// It is that of a delete that may be known by its key alone, and says nothing of the other columns.
+    Key,
+}
+
+impl Coverage {
+    pub fn of(change: &Change) -> Self {
+        if change.op == Op::Delete && change.table.columns.len() == change.key.len() { Self::Key } else { Self::Whole }
+    }
 }
 
 /// One difference between a shape and its target.
@@ -42,7 +57,7 @@ impl<'a> Shape<'a> {
             return Err(Failure::blocked(code::NAME, message)
                 .with_fix("turn off fold_case, choose another soft_delete_column, or leave one of them out"));
         }
-        Ok(Self { source, target, names, deleted_at })
+        Ok(Self { source, target, names, deleted_at, coverage: Coverage::Whole })
     }
 
     pub fn key(&self) -> Vec<&Ident> {
@@ -103,7 +118,10 @@ impl<'a> Shape<'a> {
     /// The target's columns that get no value from this shape.
     pub fn unsent<'t>(&self, target: &'t Target) -> impl Iterator<Item = &'t TargetColumn> {
         target.columns.iter().filter(|column| {
-            !column.is_generated && !self.names.contains(&column.name) && self.deleted_at.as_ref() != Some(&column.name)
+            self.coverage == Coverage::Whole
+                && !column.is_generated
+                && !self.names.contains(&column.name)
+                && self.deleted_at.as_ref() != Some(&column.name)
         })
     }
 

@@ -8,6 +8,7 @@ use deltafan_core::{Change, Class, Failure, Op, Origin, Table};
 use crate::names::SourceId;
 use crate::replica::Replica;
 use crate::schema::mapping::Mapping;
+use crate::schema::plan::Coverage;
 
 /// One decoded record of a batch.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +45,7 @@ impl<'a> Lane<'a> {
             }
             // A truncate's record has no key, so a table made from it would be wrong.
             if entry.letter.is_none() && entry.change.op != Op::Truncate && lane.mapping(table).is_none() {
-                match replica.mappings.get(replica, table).await {
+                match replica.mappings.get(replica, table, Coverage::of(entry.change)).await {
                     Ok(mapping) => lane.shapes.push((table, mapping)),
                     Err(failure) if failure.class == Class::Outage => return Err(failure),
                     Err(failure) => {

@@ -80,6 +80,7 @@ impl Source {
             before,
             after,
             rekeyed: false,
+            envelope: None,
             source: deltafan_core::Source {
                 committed_at: Timestamp::EPOCH,
                 transaction_id: None,

@@ -44,6 +44,7 @@ pub fn message(table: &str, number: i64) -> Message {
         before: None,
         after: Some(vec![Value::Int(number)]),
         rekeyed: false,
+        envelope: None,
         source: Source { committed_at: Timestamp::EPOCH, transaction_id: None, position: None },
         origin: Partition::new("db.changes", 0).at(Offset(number)),
     };

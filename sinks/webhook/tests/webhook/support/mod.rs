@@ -36,6 +36,7 @@ pub fn message(number: i64) -> Message {
         before: None,
         after: Some(vec![Value::Int(number)]),
         rekeyed: false,
+        envelope: None,
         source: Source { committed_at: Timestamp::EPOCH, transaction_id: None, position: None },
         origin: Partition::new("db.public.payment", 0).at(Offset(number)),
     };

@@ -1,26 +1,26 @@
-//! Reads a change event: `before`, `after`, `source` and `op`.
+//! Gives an event's key and rows their types, which makes it a change.
 
 use deltafan_core::{Change, Op, Row, Table, Value};
 
 use super::budget::Budget;
-use super::datum::{Datum, Fields};
+use super::datum::Fields;
 use super::doubts::Doubts;
 use super::error::DecodeError;
+use super::event::{Database, Event};
 use super::frame::Frame;
 use super::layout::RowLayout;
 use super::placeholder::Placeholder;
-use super::source::SourceBlock;
 use super::tables::{Tables, key_column};
 use super::{RUN_ID_HEADER, Settings, padding};
 use crate::record::Record;
 
-pub struct Envelopes {
+pub struct RowReader {
     placeholder: Placeholder,
     tables: Tables,
     doubts: Doubts,
 }
 
-impl Envelopes {
+impl RowReader {
     pub fn new(settings: &Settings) -> Self {
         Self {
             placeholder: Placeholder::new(settings),
@@ -33,14 +33,11 @@ impl Envelopes {
         &mut self,
         record: &Record,
         (schema_id, layout): (u64, &RowLayout),
-        envelope: &Fields<'_>,
+        event: Event<'_>,
         key: Option<Frame<'_>>,
     ) -> Result<Change, DecodeError> {
-        let op = envelope.read("op", operation)?;
-        let block = SourceBlock(envelope.read("source", Datum::fields)?);
-        let (names, source) =
-            block.names().and_then(|names| Ok((names, block.source(op)?))).map_err(|e| e.within("source"))?;
-        let key = key.filter(|_| op != Op::Truncate);
+        let Event { op, names, source, database, before, after } = event;
+        let is_postgres = database == Database::Postgres;
         let table = self.tables.get(names, (schema_id, layout), key.as_ref())?;
 
         let mut rows = Rows {
@@ -56,37 +53,20 @@ impl Envelopes {
             Op::Delete => record.headers.get("__debezium.newkey").is_some(),
             _ => false,
         };
-        let before = match op {
-            Op::Update | Op::Delete => envelope.read("before", |row| rows.before(row, op, block.is_postgres()))?,
-            _ => None,
-        };
-        let after = match op {
-            Op::Delete | Op::Truncate => None,
-            _ => {
-                // A plain insert has every value, so there the placeholder's text is the user's own data. Without
-                // Debezium's headers, though, an insert cannot be told from the second half of a key change.
-                let whole =
-                    op == Op::Snapshot || (op == Op::Insert && !rekeyed && record.headers.get(RUN_ID_HEADER).is_some());
-                Some(envelope.read("after", |row| rows.after(row, whole, before.as_ref()))?)
-            }
-        };
+        let before = before.map(|row| rows.before(row, op, is_postgres)).transpose();
+        let before = before.map_err(|error| error.within("before"))?.flatten();
+        // A plain insert has every value, so there the placeholder's text is the user's own data. Without Debezium's
+        // headers, though, an insert cannot be told from the second half of a key change.
+        let whole = op == Op::Snapshot || (op == Op::Insert && !rekeyed && record.headers.get(RUN_ID_HEADER).is_some());
+        let after = after.map(|row| rows.after(row, whole, before.as_ref())).transpose();
+        let after = after.map_err(|error| error.within("after"))?;
         let key = rows.key;
-        let change = Change { op, table, key, before, after, rekeyed, source, origin: record.origin.clone() };
-        if block.is_postgres() {
+        let change =
+            Change { op, table, key, before, after, rekeyed, source, origin: record.origin.clone(), envelope: None };
+        if is_postgres {
             self.doubts.review(&change);
         }
         Ok(change)
-    }
-}
-
-fn operation(datum: &Datum<'_>) -> Result<Op, DecodeError> {
-    match datum.text()? {
-        "c" => Ok(Op::Insert),
-        "u" => Ok(Op::Update),
-        "d" => Ok(Op::Delete),
-        "r" => Ok(Op::Snapshot),
-        "t" => Ok(Op::Truncate),
-        _ => Err(DecodeError::expected("one of c, u, d, r and t")),
     }
 }
 
@@ -108,10 +88,7 @@ impl Rows<'_> {
     }
 
     /// The old row, if it is a real one.
-    fn before(&mut self, row: &Datum<'_>, op: Op, may_be_padded: bool) -> Result<Option<Row>, DecodeError> {
-        if row.is_null() {
-            return Ok(None);
-        }
+    fn before(&mut self, row: Fields<'_>, op: Op, may_be_padded: bool) -> Result<Option<Row>, DecodeError> {
         let members = self.layout.align(row)?;
         let may_be_padded = may_be_padded && !self.key.is_empty();
         let may_be_key_alone = op == Op::Delete || padding::is_logged_by_updates(self.table, &self.key);
@@ -127,7 +104,7 @@ impl Rows<'_> {
         row.map(Some)
     }
 
-    fn after(&mut self, row: &Datum<'_>, whole: bool, before: Option<&Row>) -> Result<Row, DecodeError> {
+    fn after(&mut self, row: Fields<'_>, whole: bool, before: Option<&Row>) -> Result<Row, DecodeError> {
         let mut row = self.decode(&self.layout.align(row)?, whole)?;
         for (value, old) in row.iter_mut().zip(before.into_iter().flatten()) {
             if matches!(value, Value::Unchanged) {

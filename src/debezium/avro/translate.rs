@@ -1,0 +1,177 @@
+//! From a registered Avro schema to the two schemas that decoding needs.
+//!
+//! One is Kafka Connect's, which the converter has left in `connect.*` attributes. The other is plain Avro, with
+//! references filled in and logical types left out, so that values come out of the Avro crate uninterpreted.
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Map, Value, json};
+
+use super::{AvroSchema, Registered};
+use crate::debezium::error::DecodeError;
+
+/// A named type is written out wherever it is used. These bound one that uses itself, or others many times over.
+const MAX_DEPTH: usize = 24;
+const MAX_TYPES: usize = 50_000;
+
+pub fn translate(registered: &Registered) -> Result<AvroSchema, DecodeError> {
+    if let Some(format) = registered.other_format() {
+        return Err(DecodeError::new(format!("it is {format}, which deltafan does not read"))
+            .with_fix("set the connector's converters to Kafka Connect's JSON converter, or to an Avro converter"));
+    }
+    let parse = |text| serde_json::from_str(text).map_err(|_| malformed());
+    let documents = registered.documents().map(parse).collect::<Result<Vec<Value>, _>>()?;
+    let mut translator = Translator::default();
+    documents.iter().for_each(|document| translator.collect_names(document, ""));
+    let Pair { connect, plain } = translator.translate(documents.first().ok_or_else(malformed)?, "", 0)?;
+    let plain = apache_avro::Schema::parse(plain).map_err(|_| malformed())?;
+    Ok(AvroSchema { connect: Value::Object(connect).to_string(), plain })
+}
+
+fn malformed() -> DecodeError {
+    DecodeError::new("it is not an Avro schema as Kafka Connect's converters write them")
+}
+
+struct Pair {
+    connect: Map<String, Value>,
+    plain: Value,
+}
+
+impl Pair {
+    fn new(connect_type: &str, plain: Value) -> Self {
+        Self { connect: Map::from_iter([("type".into(), connect_type.into())]), plain }
+    }
+
+    fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.connect.insert(key.into(), value.into());
+        self
+    }
+}
+
+#[derive(Default)]
+struct Translator<'a> {
+    /// Each named type, with the namespace that surrounds its definition.
+    named: HashMap<String, (&'a Value, String)>,
+    types: usize,
+}
+
+impl<'a> Translator<'a> {
+    fn collect_names(&mut self, schema: &'a Value, namespace: &str) {
+        if let Value::Array(branches) = schema {
+            return branches.iter().for_each(|branch| self.collect_names(branch, namespace));
+        }
+        let name = full_name(schema, namespace);
+        let inner = name.as_deref().map_or(namespace, namespace_of);
+        let fields = schema["fields"].as_array().into_iter().flatten().map(|field| &field["type"]);
+        for part in fields.chain(["type", "items", "values"].into_iter().filter_map(|key| schema.get(key))) {
+            self.collect_names(part, inner);
+        }
+        self.named.extend(name.map(|name| (name, (schema, namespace.to_owned()))));
+    }
+
+    fn translate(&mut self, schema: &'a Value, namespace: &str, depth: usize) -> Result<Pair, DecodeError> {
+        self.types += 1;
+        if depth > MAX_DEPTH || self.types > MAX_TYPES {
+            return Err(DecodeError::new("it is recursive, nested too deeply, or too large"));
+        }
+        // Each copy of a named type needs a name of its own.
+        let copy = format!("t{}", self.types);
+        let pair = match (schema, schema.as_str().or(schema["type"].as_str())) {
+            (Value::Array(branches), _) => return self.optional(branches, namespace, depth),
+            (_, Some("int")) => Pair::new(schema["connect.type"].as_str().unwrap_or("int32"), "int".into()),
+            (_, Some("long")) => Pair::new("int64", "long".into()),
+            (_, Some(name @ ("boolean" | "float" | "double" | "string" | "bytes"))) => Pair::new(name, name.into()),
+            (_, Some("fixed")) => Pair::new("bytes", json!({"type": "fixed", "name": copy, "size": schema["size"]})),
+            (_, Some("enum")) => {
+                Pair::new("string", json!({"type": "enum", "name": copy, "symbols": schema["symbols"]}))
+            }
+            (_, Some("map")) => {
+                let values = self.translate(&schema["values"], namespace, depth + 1)?;
+                Pair::new("map", json!({"type": "map", "values": values.plain}))
+            }
+            (_, Some("array")) => {
+                let items = self.translate(&schema["items"], namespace, depth + 1)?;
+                Pair::new("array", json!({"type": "array", "items": items.plain})).with("items", items.connect)
+            }
+            (_, Some("record")) => self.record(schema, namespace, depth, &copy)?,
+            (_, Some(name)) => {
+                let found = self.named.get(&format!("{namespace}.{name}")).or_else(|| self.named.get(name));
+                let (definition, namespace) = found.cloned().ok_or_else(malformed)?;
+                self.translate(definition, &namespace, depth + 1)?
+            }
+            (_, None) => self.translate(schema.get("type").ok_or_else(malformed)?, namespace, depth + 1)?,
+        };
+        Ok(annotate(pair, schema))
+    }
+
+    /// Connect has no unions but those of one type with null.
+    fn optional(&mut self, branches: &'a [Value], namespace: &str, depth: usize) -> Result<Pair, DecodeError> {
+        let is_null = |branch: &Value| branch == "null" || branch["type"] == "null";
+        let mut others = branches.iter().filter(|branch| !is_null(branch));
+        let (Some(only), None) = (others.next(), others.next()) else { return Err(malformed()) };
+        let Pair { connect, plain } = self.translate(only, namespace, depth + 1)?;
+        let plain =
+            branches.iter().map(|branch| if is_null(branch) { "null".into() } else { plain.clone() }).take(2).collect();
+        Ok(Pair { connect, plain }.with("optional", branches.len() > 1))
+    }
+
+    fn record(&mut self, schema: &'a Value, namespace: &str, depth: usize, copy: &str) -> Result<Pair, DecodeError> {
+        let name = full_name(schema, namespace).ok_or_else(malformed)?;
+        let (mut connect, mut plain) = (Vec::new(), Vec::new());
+        for field in schema["fields"].as_array().ok_or_else(malformed)? {
+            let member =
+                self.translate(&field["type"], namespace_of(&name), depth + 1)?.with("field", field["name"].clone());
+            plain.push(json!({"name": field["name"], "type": member.plain}));
+            connect.push(Value::Object(member.connect));
+        }
+        let plain = json!({"type": "record", "name": copy, "fields": plain});
+        Ok(Pair::new("struct", plain).with("fields", connect).with("name", name))
+    }
+}
+
+/// Carries over the logical type, its parameters and the default.
+fn annotate(mut pair: Pair, schema: &Value) -> Pair {
+    let logical = match schema["logicalType"].as_str() {
+        Some("decimal") => {
+            let scale = schema["scale"].as_i64().unwrap_or(0).to_string();
+            pair = pair.with("parameters", json!({"scale": scale}));
+            Some("org.apache.kafka.connect.data.Decimal")
+        }
+        Some("date") => Some("io.debezium.time.Date"),
+        Some("time-millis") => Some("io.debezium.time.Time"),
+        Some("time-micros") => Some("io.debezium.time.MicroTime"),
+        Some("timestamp-millis") => Some("io.debezium.time.Timestamp"),
+        Some("timestamp-micros") => Some("io.debezium.time.MicroTimestamp"),
+        _ => None,
+    };
+    if let Some(name) = schema["connect.name"].as_str().or(logical) {
+        pair = pair.with("name", name);
+    }
+    if let Some(parameters) = schema.get("connect.parameters") {
+        pair = pair.with("parameters", parameters.clone());
+    }
+    match schema.get("connect.default") {
+        Some(Value::String(text)) if pair.connect["type"] == "bytes" => pair.with("default", base64_of_latin1(text)),
+        Some(default) => pair.with("default", default.clone()),
+        None => pair,
+    }
+}
+
+/// In JSON, Avro writes each byte as the character of that number.
+pub fn base64_of_latin1(text: &str) -> String {
+    STANDARD.encode(text.chars().map(|c| c as u8).collect::<Vec<_>>())
+}
+
+fn full_name(schema: &Value, surrounding: &str) -> Option<String> {
+    let name = schema["name"].as_str()?;
+    Some(match schema["namespace"].as_str().unwrap_or(surrounding) {
+        namespace if namespace.is_empty() || name.contains('.') => name.to_owned(),
+        namespace => format!("{namespace}.{name}"),
+    })
+}
+
+fn namespace_of(full_name: &str) -> &str {
+    full_name.rsplit_once('.').map_or("", |(namespace, _)| namespace)
+}

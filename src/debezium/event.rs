@@ -1,0 +1,101 @@
+//! What a record says, in whichever shape it comes: Debezium's envelope, or a flattened row.
+
+use deltafan_core::{Op, Source};
+
+use super::Skip;
+use super::datum::{Datum, Fields};
+use super::error::DecodeError;
+use super::source::{Names, SourceBlock};
+
+/// A change whose values have not been given their types yet.
+pub struct Event<'a> {
+    pub op: Op,
+    pub names: Names<'a>,
+    pub source: Source,
+    pub database: Database,
+    pub before: Option<Fields<'a>>,
+    pub after: Option<Fields<'a>>,
+}
+
+/// The kinds of source whose connectors differ in how they write values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Database {
+    Postgres,
+    Mysql,
+    Other,
+}
+
+impl Database {
+    /// From `source.connector`, or from the connector's class.
+    pub fn named(name: &str) -> Self {
+        match name.strip_prefix("io.debezium.connector.").and_then(|class| class.split('.').next()).unwrap_or(name) {
+            "postgresql" => Self::Postgres,
+            "mysql" | "mariadb" => Self::Mysql,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl<'a> Event<'a> {
+    pub fn of_envelope(envelope: &Fields<'a>, block: &'a SourceBlock<'a>) -> Result<Self, DecodeError> {
+        if matches!(block.0.get("connector"), Datum::Text(name) if name == "mongodb") {
+            return Err(DecodeError::new("it is a MongoDB document, which deltafan does not read")
+                .with_fix("leave this topic out of source.topics"));
+        }
+        let op = envelope.read("op", |op| operation(op.text()?))?;
+        let (names, source) =
+            block.names().and_then(|names| Ok((names, block.source(op)?))).map_err(|error| error.within("source"))?;
+        let before = match op {
+            Op::Update | Op::Delete if !envelope.get("before").is_null() => {
+                Some(envelope.read("before", Datum::fields)?)
+            }
+            _ => None,
+        };
+        let after = match op {
+            Op::Delete | Op::Truncate => None,
+            _ => Some(envelope.read("after", Datum::fields)?),
+        };
+        Ok(Self { op, names, source, database: block.database(), before, after })
+    }
+}
+
+pub fn operation(letter: &str) -> Result<Op, DecodeError> {
+    match letter {
+        "c" => Ok(Op::Insert),
+        "u" => Ok(Op::Update),
+        "d" => Ok(Op::Delete),
+        "r" => Ok(Op::Snapshot),
+        "t" => Ok(Op::Truncate),
+        _ => Err(DecodeError::expected("one of c, u, d, r and t")),
+    }
+}
+
+/// Whether an object without a schema is an envelope. A table's columns may have the same names, but no column's
+/// value is an object that names a connector.
+pub fn is_envelope(value: &Fields<'_>) -> bool {
+    value.find("op").is_some() && has_source_block(value)
+}
+
+fn has_source_block(value: &Fields<'_>) -> bool {
+    value
+        .get("source")
+        .fields()
+        .is_ok_and(|source| ["connector", "db", "table"].iter().any(|name| source.find(name).is_some()))
+}
+
+/// Recognises, without a schema, the records that Debezium writes besides changes.
+pub fn notice(value: &Fields<'_>, key: Option<&Fields<'_>>) -> Option<Skip> {
+    let has = |name: &str| value.find(name).is_some();
+    if value.0.len() == 1 && has("ts_ms") && key.is_none_or(|key| key.find("ts_ms").is_none()) {
+        Some(Skip::Heartbeat)
+    } else if has("event_count") && has("data_collections") && matches!(value.get("status").text(), Ok("BEGIN" | "END"))
+    {
+        Some(Skip::Transaction)
+    } else if has("ddl") && has_source_block(value) {
+        Some(Skip::SchemaChange)
+    } else if has("message") && has_source_block(value) {
+        Some(Skip::LogicalMessage)
+    } else {
+        None
+    }
+}

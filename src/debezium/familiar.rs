@@ -1,0 +1,106 @@
+//! A change as Debezium's own envelope, without its schema, for receivers that already read that.
+//!
+//! Values stay as the connector wrote them, except where a sink's rules drop or mask a column.
+
+use deltafan_core::{Change, Op, Row, Value};
+
+use super::datum::{Datum, Fields, push_json_string};
+use super::error::DecodeError;
+use super::flattened::Flattened;
+use crate::selection::{Selection, Treatment};
+
+pub struct Familiar<'a> {
+    /// The change as the sink is to see it, which has the masked values.
+    pub seen: &'a Change,
+    pub selection: &'a Selection,
+}
+
+impl Familiar<'_> {
+    pub fn of_envelope(&self, envelope: &Fields<'_>) -> Result<String, DecodeError> {
+        let mut out = Object::default();
+        for (name, value) in &envelope.0 {
+            match &**name {
+                _ if value.is_null() => out.member(name).push_str("null"),
+                "before" => *out.member(name) += &self.row(&value.fields()?, self.seen.before.as_ref()),
+                "after" => *out.member(name) += &self.row(&value.fields()?, self.seen.after.as_ref()),
+                _ if !self.selection.has_column_rules() => value.write_json(out.member(name)),
+                // MySQL's connector can add the statement, with every value in it.
+                "source" => *out.member(name) += &without(&value.fields()?, "query"),
+                "op" | "ts_ms" | "ts_us" | "ts_ns" | "transaction" => value.write_json(out.member(name)),
+                // Whatever a transformation has added may hold values too.
+                _ => {}
+            }
+        }
+        Ok(out.finish())
+    }
+
+    /// Puts a flattened row, or a tombstone's key, back into an envelope.
+    pub fn of_row(&self, row: &Fields<'_>, flattened: &Flattened) -> String {
+        let columns = Fields(row.0.iter().filter(|(name, _)| flattened.meaning(name).is_none()).cloned().collect());
+        let Change { op, table, source, before, after, .. } = self.seen;
+        let (letter, before, after) = match op {
+            Op::Delete => ("d", Some(self.row(&columns, before.as_ref())), None),
+            Op::Truncate => ("t", None, None),
+            Op::Insert => ("c", None, Some(self.row(&columns, after.as_ref()))),
+            Op::Update => ("u", None, Some(self.row(&columns, after.as_ref()))),
+            Op::Snapshot => ("r", None, Some(self.row(&columns, after.as_ref()))),
+        };
+        let millis = source.committed_at.unix_micros().div_euclid(1_000);
+        let block = serde_json::json!({
+            "name": table.source_name, "ts_ms": millis, "db": table.id.database, "schema": table.id.schema, "table": table.id.name,
+        });
+        let [before, after] = [before, after].map(|row| row.unwrap_or_else(|| "null".into()));
+        format!(r#"{{"before":{before},"after":{after},"source":{block},"op":"{letter}","ts_ms":{millis}}}"#)
+    }
+
+    fn row(&self, members: &Fields<'_>, seen: Option<&Row>) -> String {
+        let mut out = Object::default();
+        for (name, value) in &members.0 {
+            match self.selection.treatment(&self.seen.table.id, name) {
+                Treatment::Keep => value.write_json(out.member(name)),
+                Treatment::Drop => {}
+                Treatment::Mask(_) => match self.masked(name, seen) {
+                    Some(Value::Text(masked)) => push_json_string(out.member(name), masked),
+                    // It is the placeholder, which gives nothing away.
+                    Some(Value::Unchanged) => value.write_json(out.member(name)),
+                    _ => Datum::Null.write_json(out.member(name)),
+                },
+            }
+        }
+        out.finish()
+    }
+
+    /// Of a `before` that is padding, only the key is known.
+    fn masked<'a>(&'a self, column: &str, row: Option<&'a Row>) -> Option<&'a Value> {
+        let table = &self.seen.table;
+        let index = table.index_of(column)?;
+        match row {
+            Some(row) => row.get(index),
+            None => self.seen.key.get(table.key.iter().position(|&part| part == index)?),
+        }
+    }
+}
+
+fn without(object: &Fields<'_>, left_out: &str) -> String {
+    let mut out = Object::default();
+    object.0.iter().filter(|(name, _)| name != left_out).for_each(|(name, value)| value.write_json(out.member(name)));
+    out.finish()
+}
+
+/// A JSON object in the making.
+#[derive(Default)]
+pub struct Object(String);
+
+impl Object {
+    /// Begins a member, and returns the text to which its value is to be appended.
+    pub fn member(&mut self, name: &str) -> &mut String {
+        self.0.push(if self.0.is_empty() { '{' } else { ',' });
+        push_json_string(&mut self.0, name);
+        self.0.push(':');
+        &mut self.0
+    }
+
+    pub fn finish(self) -> String {
+        if self.0.is_empty() { "{}".into() } else { self.0 + "}" }
+    }
+}

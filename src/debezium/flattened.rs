@@ -1,0 +1,170 @@
+//! Rows that `ExtractNewRecordState` has taken out of their envelopes.
+//!
+//! The topic names the table. What else is known of the change is in fields or headers that the transformation adds.
+
+use std::collections::{BTreeMap, HashMap};
+
+use compact_str::ToCompactString;
+use deltafan_core::{Op, Position, Source, Timestamp};
+
+use super::datum::{Datum, Fields};
+use super::error::DecodeError;
+use super::event::{Database, Event, operation};
+use super::source::Names;
+use super::{RUN_ID_HEADER, Settings};
+use crate::record::Record;
+
+const DELETED: &str = "__deleted";
+/// What `add.fields` can name, besides the same with `source_` or `transaction_` before them.
+const ADDABLE: [&str; 28] = [
+    "op",
+    "ts_ms",
+    "ts_us",
+    "ts_ns",
+    "version",
+    "connector",
+    "name",
+    "snapshot",
+    "db",
+    "sequence",
+    "schema",
+    "table",
+    "txId",
+    "lsn",
+    "xmin",
+    "origin",
+    "origin_lsn",
+    "server_id",
+    "gtid",
+    "file",
+    "pos",
+    "row",
+    "thread",
+    "query",
+    "change_lsn",
+    "commit_lsn",
+    "event_serial_no",
+    "scn",
+];
+
+/// The fields that the connector's own settings add, by their name in a row: what each stands for, such as `op`.
+pub fn added_fields(connector: &BTreeMap<String, String>) -> HashMap<String, String> {
+    let mut added = HashMap::new();
+    for (key, list) in
+        connector.iter().filter(|(key, _)| key.starts_with("transforms.") && key.ends_with(".add.fields"))
+    {
+        let prefix = connector.get(&format!("{key}.prefix")).map_or("__", String::as_str);
+        for item in list.split(',').map(str::trim) {
+            let meaning = item.split(':').next().unwrap_or(item).replace('.', "_");
+            let name = item.split_once(':').map_or(meaning.as_str(), |(_, name)| name);
+            added.insert(format!("{prefix}{name}"), meaning);
+        }
+    }
+    added
+}
+
+pub struct Flattened {
+    settings: Settings,
+}
+
+impl Flattened {
+    pub fn new(settings: &Settings) -> Self {
+        Self { settings: settings.clone() }
+    }
+
+    /// What a field stands for, unless it is a column. A column's own name may begin with two underscores too.
+    pub fn meaning<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        let is_addable = |name: &&str| {
+            let of_transaction = ["transaction_id", "transaction_total_order", "transaction_data_collection_order"];
+            ADDABLE.contains(&name.strip_prefix("source_").unwrap_or(name))
+                || of_transaction.contains(name)
+                || field == DELETED
+        };
+        self.settings
+            .added_fields
+            .get(field)
+            .map(String::as_str)
+            .or_else(|| field.strip_prefix("__").filter(is_addable))
+    }
+
+    /// Whether an object is plausibly a table's row. Taking any JSON for one would deliver what is plain garbage.
+    pub fn is_row(&self, record: &Record, value: &Fields<'_>, key: Option<&Fields<'_>>) -> bool {
+        match key {
+            Some(key) => key.0.iter().all(|(name, _)| value.find(name).is_some() || name.starts_with("__dbz__")),
+            None => {
+                record.headers.get(RUN_ID_HEADER).is_some()
+                    || value.0.iter().any(|(name, _)| self.meaning(name).is_some())
+            }
+        }
+    }
+
+    /// `row` is `None` for a tombstone.
+    pub fn event<'a>(
+        &'a self,
+        record: &'a Record,
+        row: Option<Fields<'a>>,
+        has_key: bool,
+    ) -> Result<Event<'a>, DecodeError> {
+        let is_tombstone = row.is_none();
+        let (added, columns): (Vec<_>, Vec<_>) =
+            row.unwrap_or_default().0.into_iter().partition(|(name, _)| self.meaning(name).is_some());
+        let field = |meaning: &str| {
+            let in_row =
+                added.iter().find(|(name, _)| self.meaning(name) == Some(meaning)).map(|(_, value)| value.clone());
+            in_row.filter(|value| !value.is_null()).or_else(|| header(record, meaning))
+        };
+        let of_source = |name: &str| field(&format!("source_{name}")).or_else(|| field(name));
+
+        let op = match field("op") {
+            _ if is_tombstone => Op::Delete,
+            _ if field("deleted")
+                .is_some_and(|flag| flag == Datum::Bool(true) || matches!(flag.text(), Ok("true"))) =>
+            {
+                Op::Delete
+            }
+            Some(op) => op.text().and_then(operation).map_err(|error| error.within("__op"))?,
+            // An update is the one that holds whether the row is new or not. Without a key there are only inserts.
+            None if has_key => Op::Update,
+            None => Op::Insert,
+        };
+        let millis = of_source("ts_ms").and_then(|millis| millis.int().ok()).or(record.timestamp).unwrap_or(0);
+        let lsn = of_source("lsn").and_then(|lsn| lsn.int().ok());
+        let source = Source {
+            committed_at: Timestamp::from_unix_micros(i64::saturating_mul(millis, 1_000)),
+            transaction_id: of_source("txId").and_then(|id| id.int::<i64>().ok()).map(|id| id.to_compact_string()),
+            position: lsn.map(|lsn| match op {
+                Op::Snapshot => Position::WalSnapshot { lsn },
+                _ => Position::Wal { lsn, previous_commit: None },
+            }),
+        };
+        let row = (!is_tombstone).then_some(Fields(columns));
+        let (before, after) = match op {
+            Op::Delete => (row, None),
+            Op::Truncate => (None, None),
+            _ => (None, row),
+        };
+        let database = self.settings.class.as_deref().map_or(Database::Postgres, Database::named);
+        Ok(Event { op, names: self.names(&record.origin.partition.topic), source, database, before, after })
+    }
+
+    /// Debezium's topics are named `<topic.prefix>.<schema>.<table>`, and the prefix may have dots of its own.
+    pub fn names<'a>(&'a self, topic: &'a str) -> Names<'a> {
+        let prefix = self.settings.topic_prefix.as_deref();
+        let known = prefix.and_then(|prefix| Some((prefix, topic.strip_prefix(prefix)?.strip_prefix('.')?)));
+        let mut parts = known.map_or(topic, |(_, rest)| rest).rsplitn(3, '.');
+        let (table, schema) = (parts.next().unwrap_or(topic), parts.next().unwrap_or("public"));
+        Names {
+            source: known.map(|(prefix, _)| prefix).or(parts.next()).unwrap_or_default(),
+            database: self.settings.database.as_deref().unwrap_or(schema),
+            schema,
+            table,
+        }
+    }
+}
+
+/// `add.headers` writes numbers and strings alike as bare text.
+fn header<'a>(record: &'a Record, meaning: &str) -> Option<Datum<'a>> {
+    let (_, value) = record.headers.iter().find(|(name, _)| name.strip_prefix(b"__") == Some(meaning.as_bytes()))?;
+    let text = std::str::from_utf8(value?).ok()?;
+    Some(Datum::parse(text).unwrap_or(Datum::Text(text.into())))
+}

@@ -1,0 +1,142 @@
+//! Types for values that come without a schema, taken from the replica's columns and the connector's modes.
+
+use deltafan_core::{BinaryMode, Kind, TargetType, Value};
+
+use super::budget::Budget;
+use super::calendar::Unit;
+use super::codec::Codec;
+use super::datum::Datum;
+use super::error::DecodeError;
+use super::event::Database;
+use super::settings::{DecimalMode, Settings, TimeMode};
+
+/// How a column's values are read, given that the source's column is like the target's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Guide {
+    pub kind: Kind,
+    /// Of a time or a timestamp that comes as a number.
+    unit: Unit,
+    decimals_as_bytes: bool,
+    binary_as_bytes: bool,
+}
+
+impl Guide {
+    pub fn codec(target: &TargetType, settings: &Settings, database: Database) -> Codec {
+        if let Kind::Array(item) = &target.kind {
+            // Debezium does not look at the precision of an array's items.
+            return Codec::Array(Box::new(Self::codec(
+                &TargetType { kind: Kind::clone(item), fraction_digits: 6 },
+                settings,
+                database,
+            )));
+        }
+        let default_mode =
+            if database == Database::Mysql { TimeMode::AdaptiveTimeMicroseconds } else { TimeMode::Adaptive };
+        let unit = match settings.time_mode.unwrap_or(default_mode) {
+            TimeMode::Connect => Unit::Millis,
+            TimeMode::Nanoseconds => Unit::Nanos,
+            TimeMode::Microseconds => Unit::Micros,
+            TimeMode::AdaptiveTimeMicroseconds if target.kind == Kind::Time => Unit::Micros,
+            _ if target.fraction_digits <= 3 => Unit::Millis,
+            _ => Unit::Micros,
+        };
+        Codec::Guided(Box::new(Self {
+            kind: target.kind.clone(),
+            unit,
+            decimals_as_bytes: settings.decimal_mode == DecimalMode::Precise,
+            binary_as_bytes: settings.binary_mode == BinaryMode::Bytes,
+        }))
+    }
+
+    /// What is taken on trust about the source's column, if anything.
+    pub fn assumption(codec: &Codec, settings: &Settings) -> Option<String> {
+        let guide = match codec {
+            Codec::Array(item) => return Self::assumption(item, settings),
+            Codec::Guided(guide) => guide,
+            _ => return None,
+        };
+        let is_adaptive =
+            matches!(settings.time_mode, None | Some(TimeMode::Adaptive | TimeMode::AdaptiveTimeMicroseconds));
+        match guide.kind {
+            Kind::Decimal { scale: Some(scale), .. } if guide.decimals_as_bytes => Some(format!("a scale of {scale}")),
+            Kind::Time | Kind::Timestamp if is_adaptive && guide.unit == Unit::Millis => {
+                Some("a precision of at most 3".into())
+            }
+            Kind::Time | Kind::Timestamp if is_adaptive => Some("a precision of 4 to 6".into()),
+            _ => None,
+        }
+    }
+
+    /// A value that does not fit its column's type shows a wrong guess rather than a bad record, so it blocks.
+    pub fn decode(&self, datum: &Datum<'_>, budget: &mut Budget) -> Result<Value, DecodeError> {
+        self.codec_for(datum).and_then(|codec| codec.decode(datum, budget)).map_err(|error| {
+            error.blocking("no_schema").with_fix(
+                "the record has no schema, so give the replica's column the source's type and [source.connector] the \
+                 connector's modes, or set value.converter.schemas.enable=true",
+            )
+        })
+    }
+
+    /// The value's own form tells the rest.
+    fn codec_for(&self, datum: &Datum<'_>) -> Result<Codec, DecodeError> {
+        use Datum::{Number, Object, Text};
+        let is_number = matches!(
+            self.kind,
+            Kind::Decimal { .. } | Kind::Int16 | Kind::Int32 | Kind::Int64 | Kind::Float32 | Kind::Float64
+        );
+        Ok(match (&self.kind, datum) {
+            (_, Object(_)) if is_number => Codec::VariableDecimal,
+            (Kind::Decimal { .. }, Number(_)) => Codec::Decimal { precision: None, scale: 0 },
+            (Kind::Float32 | Kind::Float64, Text(text)) if matches!(&**text, "NaN" | "Infinity" | "-Infinity") => {
+                Codec::Float64
+            }
+            (&Kind::Decimal { precision, scale: Some(scale) }, Text(_)) if self.decimals_as_bytes => {
+                Codec::Decimal { precision, scale }
+            }
+            // "1234" is a number in base64 too, and only its scale would say which.
+            (_, Text(_)) if is_number && self.decimals_as_bytes => {
+                return Err(DecodeError::new("it is a decimal in base64, and the replica's column has no scale"));
+            }
+            (_, Text(_)) if is_number => Codec::DecimalText,
+            (Kind::Float32, _) => Codec::Float32,
+            (Kind::Float64, _) => Codec::Float64,
+            (Kind::Bytes, _) if self.binary_as_bytes => Codec::Bytes,
+            (Kind::Json, Text(_)) => Codec::Json,
+            (Kind::Json, Object(_)) => Codec::Map,
+            (Kind::Date, Text(_)) => Codec::IsoDate,
+            (Kind::Date, _) => Codec::Date,
+            (Kind::Time, Text(_)) => Codec::IsoTime,
+            (Kind::Time, _) => Codec::Time(self.unit),
+            (Kind::Timestamp, Text(_)) => Codec::IsoTimestamp,
+            (Kind::TimestampTz, Text(_)) => Codec::ZonedTimestamp,
+            (Kind::Timestamp, _) => Codec::Timestamp(self.unit),
+            (Kind::TimestampTz, _) => {
+                return Err(DecodeError::new(
+                    "it is a number, so the source's column has no time zone, unlike the replica's",
+                ));
+            }
+            (Kind::Interval, Number(_)) => Codec::Duration(Unit::Micros),
+            (&Kind::Bits { length }, Text(_)) => Codec::Bits { length },
+            (Kind::Point, _) => Codec::Point,
+            (Kind::Geometry | Kind::Geography, _) => Codec::Wkb(self.kind.clone()),
+            (Kind::Vector, _) => Codec::Vector,
+            (Kind::SparseVector, _) => Codec::SparseVector,
+            (_, Object(_) | Datum::List(_)) => {
+                return Err(DecodeError::new("it is a structure, unlike the replica's column"));
+            }
+            _ => Codec::Untyped,
+        })
+    }
+}
+
+/// A value as it came.
+pub fn untyped(datum: &Datum<'_>) -> Value {
+    match datum {
+        Datum::Null => Value::Null,
+        Datum::Bool(flag) => Value::Bool(*flag),
+        Datum::Text(text) => Value::text(&**text),
+        Datum::Number(json) | Datum::Object(json) | Datum::List(json) => {
+            datum.int().map_or_else(|_| Value::Json((*json).into()), Value::Int)
+        }
+    }
+}

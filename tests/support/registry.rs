@@ -1,0 +1,67 @@
+//! A schema registry on loopback that answers from a recording.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::cases::Case;
+
+/// Where Apicurio serves Confluent's API.
+const BASE: &str = "/apis/ccompat/v7";
+
+#[derive(Default)]
+pub struct Recording {
+    /// By path, such as `/schemas/ids/1`.
+    pub documents: HashMap<String, Value>,
+    /// The `authorization` header that requests need.
+    pub authorization: Option<String>,
+    pub is_down: bool,
+    pub requests: usize,
+}
+
+pub struct Registry {
+    pub url: String,
+    pub recording: Arc<Mutex<Recording>>,
+}
+
+impl Registry {
+    pub async fn of(case: &Case) -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::serve(case, &format!("http://{}", listener.local_addr().unwrap()), listener)
+    }
+
+    pub fn serve(case: &Case, origin: &str, listener: impl axum::serve::Listener<Addr = std::net::SocketAddr>) -> Self {
+        let schemas: Vec<Value> = serde_json::from_str(&case.read("avro.registry.json")).unwrap();
+        let documents = schemas.into_iter().map(|schema| (format!("/schemas/ids/{}", schema["id"]), schema)).collect();
+        let recording = Arc::new(Mutex::new(Recording { documents, ..Recording::default() }));
+        tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(recording.clone())).into_future());
+        Self { url: format!("{origin}{BASE}"), recording }
+    }
+
+    /// The configuration's table. More of its keys may follow.
+    pub fn table(&self) -> String {
+        format!("[schema_registry]\nurl = '{}'", self.url)
+    }
+}
+
+async fn answer(
+    State(recording): State<Arc<Mutex<Recording>>>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> (StatusCode, Json<Value>) {
+    let mut recording = recording.lock().unwrap();
+    recording.requests += 1;
+    let authorization = headers.get("authorization").map(|value| value.to_str().unwrap().to_owned());
+    let refusal = |status, code| (status, Json(json!({"error_code": code, "message": ""})));
+    match uri.path().strip_prefix(BASE).map(|path| recording.documents.get(path)) {
+        _ if recording.is_down => refusal(StatusCode::SERVICE_UNAVAILABLE, 503),
+        _ if authorization != recording.authorization => refusal(StatusCode::UNAUTHORIZED, 401),
+        Some(Some(document)) => (StatusCode::OK, Json(document.clone())),
+        Some(None) => refusal(StatusCode::NOT_FOUND, 40403),
+        None => refusal(StatusCode::NOT_FOUND, 404),
+    }
+}
