@@ -57,7 +57,9 @@ impl<'a> Feed<'a> {
                 Err(failure) => self.halt(failure),
             }
         } else if self.inbox.is_empty() {
-            self.inbox = self.reader.read(READ_BYTES.min(self.policy.buffer_bytes)).await?.into();
+            // While way is being made, a partition that turns out to be waiting too must not take all the new room.
+            let share = self.policy.buffer_bytes / if self.paused.is_empty() { 8 } else { 256 };
+            self.inbox = self.reader.read(share.clamp(1, READ_BYTES)).await?.into();
         }
         Ok(())
     }
@@ -121,11 +123,15 @@ impl<'a> Feed<'a> {
     }
 
     /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was
-    /// crowded out. The waiting partitions are then paused, and the others get as much room again.
-    pub fn make_way(&mut self, window: &Window, stalled: bool) -> Result<(), Failure> {
-        let crowded = stalled && window.bytes() >= self.policy.buffer_bytes;
-        let waiting = window.fronts().filter(|(_, entry)| entry.stage == Stage::Pending).map(|(slot, _)| slot.track);
-        let paused: BTreeSet<_> = waiting.filter(|track| crowded || self.paused.contains(track)).collect();
+    /// crowded out. The partitions in the window are then paused, and the others get as much room again.
+    pub fn make_way(&mut self, window: &Window, troubled: bool, idle: bool) -> Result<(), Failure> {
+        let crowded = troubled && idle && window.bytes() >= self.policy.buffer_bytes;
+        if !crowded && self.paused.is_empty() {
+            return Ok(());
+        }
+        let holding = window.fronts().map(|(slot, _)| slot.track);
+        let paused: BTreeSet<_> =
+            holding.filter(|track| crowded || (troubled && self.paused.contains(track))).collect();
         for track in paused.symmetric_difference(&self.paused) {
             self.reader.set_paused(&window.tracks()[*track].partition, paused.contains(track))?;
         }

@@ -40,15 +40,21 @@ impl Sequence {
     fn take(&self, window: &Window, permit: Permit) -> (Vec<(Slot, Step)>, BTreeMap<usize, Taken>) {
         let candidate = |track, index| {
             let (slot, entry) = window.nth(track, index)?;
-            (entry.stage != Stage::Pending && slot.arrival <= permit.up_to)
-                .then(|| Reverse((source_order(entry), slot)))
+            (slot.arrival <= permit.up_to).then(|| Reverse((source_order(entry), slot)))
         };
         let mut heads: BinaryHeap<_> = (0..window.tracks().len()).filter_map(|track| candidate(track, 0)).collect();
-        let (mut steps, mut taken) = (Vec::new(), BTreeMap::new());
+        let (mut steps, mut taken, mut waiting) = (Vec::new(), BTreeMap::new(), Vec::new());
         while steps.len() < self.sink.batch_size().get()
             && let Some(Reverse((_, slot))) = heads.pop()
         {
             let entry = &window[slot];
+            let table =
+                entry.change.as_ref().filter(|change| change.source.position.is_some()).map(|change| &change.table.id);
+            // Only earlier changes can resolve what a change waits for, and its table's later ones may depend on it.
+            if entry.stage == Stage::Pending || table.is_some_and(|table| waiting.contains(&table)) {
+                waiting.extend(table);
+                continue;
+            }
             let Taken { entries, progress } = taken
                 .entry(slot.track)
                 .or_insert_with(|| Taken { entries: 0, progress: window.tracks()[slot.track].passed.clone() });

@@ -150,6 +150,9 @@ impl<'a> Session<'a> {
         }
         let next_write = self.write(now);
         self.report(next_write.is_some());
+        if let Err(failure) = self.feed.make_way(&self.window, self.triage.is_retrying(), self.tasks.is_empty()) {
+            self.end(End::Failed(failure), self.newest_written);
+        }
         // A wait for a retry or for the end of an outage is not worth holding up a shutdown or the whole group.
         match &self.ending {
             Some(ending) if !self.tasks.is_empty() => Some(next_write.unwrap_or(ending.deadline).min(ending.deadline)),
@@ -280,10 +283,6 @@ impl<'a> Session<'a> {
             for (track, offset) in self.feed.holes(&self.window) {
                 let slot = self.window.push_settled(track, offset, Trace::default(), Stage::Hole);
                 self.schedule.settle(slot, &mut self.window);
-            }
-            let stalled = self.tasks.is_empty() && self.triage.is_clear();
-            if let Err(failure) = self.feed.make_way(&self.window, stalled) {
-                self.end(End::Failed(failure), self.newest_written);
             }
         }
         self.worker.monitor.settled(Some(self.window.offsets()));

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::policy::{OnBadRecord, OnOutage, Policy};
-use super::window::{Arrival, Slot, Window};
+use super::window::{Arrival, Slot, Stage, Window};
 
 const REMEMBERED_SUCCESSES: usize = 256;
 
@@ -132,13 +132,17 @@ impl<'a> Triage<'a> {
         }
     }
 
-    /// Gives their attempts back to entries that may have been waiting for a change as old as this one. It is how a
-    /// replica's conflict across partitions outlasts any lag between them.
+    /// Retries at once, with their attempts given back, the entries that may have been waiting for a change as old as
+    /// this one. It is how a replica's conflict across partitions outlasts any lag between them.
     pub fn applied_back_to(&mut self, committed_at: Timestamp, window: &Window) {
         for (&slot, trouble) in &mut self.troubled {
             let waited = window[slot].change.as_ref().is_some_and(|change| change.source.committed_at >= committed_at);
-            if waited && trouble.failure.class == Class::Transient && !self.stuck.contains(&slot) {
+            let is_waiting =
+                window[slot].stage == Stage::Pending && self.retries.iter().any(|(_, other)| *other == slot);
+            if waited && is_waiting && trouble.failure.class == Class::Transient && !self.stuck.contains(&slot) {
                 (trouble.attempts, trouble.failures) = (0, 0);
+                self.retries.retain(|(_, other)| *other != slot);
+                self.retries.insert((Instant::now(), slot));
             }
         }
     }
@@ -273,6 +277,11 @@ impl<'a> Triage<'a> {
             self.retry_at(slot, Instant::now() + self.policy.retry.delay(trouble.failures, &why));
         }
         Some((why, Some(slot)))
+    }
+
+    /// Whether single entries are being retried, while the sink as a whole is well.
+    pub fn is_retrying(&self) -> bool {
+        self.is_clear() && !self.troubled.is_empty()
     }
 
     /// Whether neither an outage nor a stuck entry is in the way.

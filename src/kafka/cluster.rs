@@ -202,7 +202,9 @@ impl Cluster {
             .call(move |client| {
                 let answer = question(client);
                 // Complaints wait in a queue until it is polled. A poll of no time would stop at the first log line.
-                while client.poll(Duration::from_millis(1)).is_some() {}
+                // On a busy machine a millisecond may do so too, which matters when there is a failure to explain.
+                let wait = Duration::from_millis(if answer.is_ok() { 1 } else { 50 });
+                while client.poll(wait).is_some() {}
                 answer.inspect(|_| client.context().forget()).map_err(|error| client.context().explain(&error, doing))
             })
             .await

@@ -1,6 +1,7 @@
 //! Tests that need what only Kafka itself has.
 
 mod check;
+mod conflicts;
 mod dead_letters;
 mod formats;
 mod library;
