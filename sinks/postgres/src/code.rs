@@ -15,6 +15,7 @@ pub const INVALID_VALUE: &str = "invalid_value";
 pub const MISSING_DELETE: &str = "missing_delete";
 pub const MISSING_ROW: &str = "missing_row";
 pub const NO_MATCHING_ROW: &str = "no_matching_row";
+pub const PADDED_KEY: &str = "padded_key";
 pub const UNIQUE_CONFLICT: &str = "unique_conflict";
 
 // What an operator has to mend.

@@ -47,8 +47,12 @@ impl Cells {
                 Some(part) => Some(change.key.get(part.position).unwrap_or(&Value::Null)),
                 None => row.and_then(|row| row.get(column.source)),
             };
-            let reading =
-                Reading { kind: &column.kind, binary_mode: change.table.binary_mode, strip_nul: config.strip_nul };
+            let reading = Reading {
+                kind: &column.kind,
+                binary_mode: change.table.binary_mode,
+                strip_nul: config.strip_nul,
+                drops_padding: column.drops_padding,
+            };
             cells.push(value, column, reading).map_err(|misfit| refusal(mapping, column, misfit))?;
         }
         Ok(cells)

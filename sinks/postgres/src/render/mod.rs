@@ -44,6 +44,7 @@ struct Reading<'a> {
     kind: &'a Kind,
     binary_mode: BinaryMode,
     strip_nul: bool,
+    drops_padding: bool,
 }
 
 /// Appends a value that is not NULL.

@@ -4,7 +4,7 @@ use super::*;
 use crate::schema::types::{Digits, Resolution};
 
 fn rendered(value: &Value, scalar: Scalar, strip_nul: bool) -> Result<String, Misfit> {
-    let reading = Reading { kind: &Kind::Text, binary_mode: BinaryMode::Hex, strip_nul };
+    let reading = Reading { kind: &Kind::Text, binary_mode: BinaryMode::Hex, strip_nul, drops_padding: false };
     let mut out = String::new();
     render(value, &Type { scalar, array: false }, reading, &mut out).map(|()| out)
 }

@@ -10,6 +10,7 @@ use super::{Misfit, Reading, push, require};
 pub fn characters(value: &Value, limit: Option<u32>, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
     let start = out.len();
     match value {
+        Value::Text(text) if reading.drops_padding => push_without_nul(out, text.trim_end_matches(' '), reading)?,
         Value::Text(text) | Value::Json(text) => push_without_nul(out, text, reading)?,
         Value::Bool(flag) => push(out, flag),
         Value::Int(number) => push(out, number),

@@ -1,5 +1,7 @@
 //! What the replica's catalog says about a table.
 
+use std::fmt;
+
 use deltafan_core::Failure;
 use sqlx::postgres::PgRow;
 use sqlx::{FromRow, Row};
@@ -21,6 +23,7 @@ pub struct Target {
     pub unique_indexes: Vec<UniqueIndex>,
     /// Whether it refers to a table, or is referred to.
     pub has_foreign_keys: bool,
+    pub is_partitioned: bool,
 }
 
 /// Changes whenever anything changes that a [`Target`] was read from.
@@ -41,6 +44,8 @@ pub struct TargetColumn {
     pub is_identifying: bool,
     /// Whether an insert may leave it out although it is NOT NULL.
     pub has_default: bool,
+    /// Whether its collation holds different texts to be equal.
+    pub has_loose_collation: bool,
     pub is_generated: bool,
     /// An insert can override such a column, but an update cannot.
     pub is_always_identity: bool,
@@ -62,15 +67,24 @@ impl Target {
         // Read first, so that a change during the other reads makes the description count as outdated.
         let Some(fingerprint) = fingerprints(tx, &[name]).await?.pop().flatten() else { return Ok(None) };
         let about = |sql: &'static str| sqlx::query(sql).bind(name.to_string());
-        let foreign_keys = "SELECT EXISTS (SELECT FROM pg_constraint
-            WHERE contype = 'f' AND to_regclass($1) IN (conrelid, confrelid))";
+        let traits = "SELECT
+            EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND to_regclass($1) IN (conrelid, confrelid)),
+            EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relkind = 'p')";
+        let (has_foreign_keys, is_partitioned) = tx.fetch_one(about(traits)).await?;
         Ok(Some(Self {
             name: name.clone(),
             fingerprint,
             columns: tx.fetch(about(include_str!("columns.sql"))).await?,
             unique_indexes: tx.fetch(about(include_str!("unique_indexes.sql"))).await?,
-            has_foreign_keys: tx.fetch_one::<(bool,)>(about(foreign_keys)).await?.0,
+            has_foreign_keys,
+            is_partitioned,
         }))
+    }
+
+    /// The table as SQL, for a statement that reads or changes its rows. Tables that inherit from it are other
+    /// targets, whereas a partitioned table has no rows but its partitions'.
+    pub fn own_rows(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| write!(f, "{}{}", if self.is_partitioned { "" } else { "ONLY " }, self.name))
     }
 
     pub fn column(&self, name: &Ident) -> Option<&TargetColumn> {
@@ -145,6 +159,7 @@ impl FromRow<'_, PgRow> for TargetColumn {
             not_null: row.try_get("not_null")?,
             is_identifying: row.try_get("is_identifying")?,
             has_default: row.try_get("has_default")?,
+            has_loose_collation: row.try_get("has_loose_collation")?,
             is_generated: row.try_get("is_generated")?,
             is_always_identity: row.try_get("is_always_identity")?,
         })

@@ -24,6 +24,7 @@ SELECT DISTINCT ON (attnum)
            SELECT FROM pg_index WHERE indrelid = attrelid AND (indisprimary OR indisreplident) AND attnum = ANY (indkey)
        ) AS is_identifying,
        atthasdef OR attidentity <> '' OR own.typdefault IS NOT NULL AS has_default,
+       EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) AS has_loose_collation,
        attgenerated <> '' AS is_generated,
        attidentity = 'a' AS is_always_identity
 FROM layer

@@ -111,7 +111,13 @@ pub fn widened(current: &Type, column: &Column) -> Option<Type> {
         (Scalar::Real, Scalar::Double) => Scalar::Double,
         (have @ (Scalar::Int { .. } | Scalar::Numeric(Some(_))), want @ Scalar::Numeric(_))
         | (have @ Scalar::Numeric(Some(_)), want @ Scalar::Int { .. }) => wider_number(have, &want)?,
-        (Scalar::Varchar(Some(_)), Scalar::Text) if source_name == Some("TEXT") => Scalar::Text,
+        (Scalar::Varchar(Some(_)) | Scalar::Char(_), Scalar::Text) if source_name == Some("TEXT") => Scalar::Text,
+        // Whatever the lengths, `char` would pad the values.
+        (Scalar::Char(have), Scalar::Varchar(length)) => {
+            Scalar::Varchar(have.zip(length).map(|(have, length)| have.max(length)))
+        }
+        (Scalar::Varchar(have), Scalar::Char(length)) if longer(*have, length) => Scalar::Varchar(length),
+        (Scalar::Date, want @ (Scalar::Timestamp(_) | Scalar::TimestampTz(_))) => want,
         (Scalar::Varchar(have), want @ Scalar::Varchar(length))
         | (Scalar::Char(have), want @ Scalar::Char(length))
         | (Scalar::Varbit(have), want @ Scalar::Varbit(length))
@@ -204,6 +210,12 @@ mod tests {
             (Scalar::Varchar(Some(5)), Kind::Text, Some(("VARCHAR", 9, 0)), Some("varchar(9)")),
             (Scalar::Varchar(Some(5)), Kind::Text, Some(("TEXT", 0, 0)), Some("text")),
             (Scalar::Text, Kind::Text, Some(("VARCHAR", 9, 0)), None),
+            (Scalar::Char(Some(5)), Kind::Text, None, None),
+            (Scalar::Char(Some(5)), Kind::Text, Some(("VARCHAR", 3, 0)), Some("varchar(5)")),
+            (Scalar::Char(Some(5)), Kind::Text, Some(("TEXT", 0, 0)), Some("text")),
+            (Scalar::Varchar(Some(5)), Kind::Text, Some(("BPCHAR", 5, 0)), None),
+            (Scalar::Date, Kind::TimestampTz, None, Some("timestamptz")),
+            (Scalar::Timestamp(6), Kind::Date, None, None),
             (Scalar::Timestamp(3), Kind::Timestamp, None, None),
             (Scalar::Timestamp(3), Kind::Timestamp, Some(("TIMESTAMP", 29, 6)), Some("timestamp")),
         ] {

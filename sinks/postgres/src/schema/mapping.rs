@@ -3,7 +3,9 @@
 use deltafan_core::{Failure, Kind};
 
 use super::catalog::{Target, TargetColumn, UniqueIndex};
+use super::declared::{ExtensionTypes, declared_type};
 use super::plan::{Alteration, Shape, refuse};
+use super::types::Scalar;
 use crate::code;
 use crate::names::{Ident, join};
 
@@ -22,6 +24,9 @@ pub struct MappedColumn {
     pub kind: Kind,
     pub target: TargetColumn,
     pub key: Option<KeyPart>,
+    /// Whether `char(n)` values go into a column that does not pad. They lose their padding, as in PostgreSQL's own
+    /// cast, so that a row is the same whether it is written before or after the column is widened.
+    pub drops_padding: bool,
     /// What to block with when a value does not fit, because `schema_changes = "block"` kept the column as it is.
     pub too_narrow: Option<Failure>,
 }
@@ -32,6 +37,8 @@ pub struct KeyPart {
     pub position: usize,
     /// The equality operator of the key's index.
     pub equals: String,
+    /// Whether keys that the source spells differently can be equal under it.
+    pub is_loose: bool,
 }
 
 impl Mapping {
@@ -52,11 +59,14 @@ impl Mapping {
             let position = shape.source.key.iter().position(|&part| part == source);
             let key = position.zip(index.and_then(|index| index.operator(name)));
             if key.is_some() || !existing.is_generated {
+                let is_loose = has_loose_equality(existing, &column.kind);
+                let is_padded = matches!(declared_type(column, &ExtensionTypes::new()).scalar, Scalar::Char(Some(_)));
                 columns.push(MappedColumn {
                     source,
                     kind: column.kind.clone(),
                     target: existing.clone(),
-                    key: key.map(|(position, equals)| KeyPart { position, equals: equals.to_owned() }),
+                    key: key.map(|(position, equals)| KeyPart { position, equals: equals.to_owned(), is_loose }),
+                    drops_padding: is_padded && matches!(existing.ty.scalar, Scalar::Text | Scalar::Varchar(_)),
                     too_narrow: refuse(pending.iter().filter(|each| each.for_values_of.as_ref() == Some(name))),
                 });
             }
@@ -72,6 +82,10 @@ impl Mapping {
     pub fn key(&self) -> Vec<(usize, &MappedColumn)> {
         self.select(|_, column| column.key.is_some())
     }
+
+    pub fn has_loose_key(&self) -> bool {
+        self.columns.iter().any(MappedColumn::is_loose_key)
+    }
 }
 
 impl MappedColumn {
@@ -79,8 +93,13 @@ impl MappedColumn {
         &self.target.name
     }
 
+    pub fn is_loose_key(&self) -> bool {
+        self.key.as_ref().is_some_and(|part| part.is_loose)
+    }
+
+    /// A loose key is written too, since the row that it finds may spell it differently.
     pub fn is_updatable(&self) -> bool {
-        self.key.is_none() && !self.target.is_always_identity
+        (self.key.is_none() || self.is_loose_key()) && !self.target.is_always_identity && !self.target.is_generated
     }
 
     /// Whether the source may store the value out of line, so that Debezium leaves it out when it is unchanged.
@@ -91,6 +110,20 @@ impl MappedColumn {
             Bool | Int16 | Int32 | Int64 | Float32 | Uuid | Date | Time | TimeTz | Timestamp | TimestampTz | Interval
         );
         self.key.is_none() && !has_fixed_size
+    }
+}
+
+/// Whether the column can hold equal values that differ: `a` and `A`, 1.0 and 1.00, 0 and -0, a day and 24 hours.
+fn has_loose_equality(column: &TargetColumn, mut kind: &Kind) -> bool {
+    while let Kind::Array(element) = kind {
+        kind = element;
+    }
+    match &column.ty.scalar {
+        // Only as text does a number arrive with the source's own trailing zeros.
+        Scalar::Numeric(None) => *kind == Kind::Text,
+        Scalar::Char(None) | Scalar::Real | Scalar::Double | Scalar::Interval(_) | Scalar::Jsonb => true,
+        Scalar::Other(name) => name != "uuid",
+        _ => column.has_loose_collation,
     }
 }
 

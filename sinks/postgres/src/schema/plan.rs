@@ -6,6 +6,7 @@ use deltafan_core::{Change, Column, Failure, Op, Table};
 
 use super::catalog::{Target, TargetColumn};
 use super::declared::{ExtensionTypes, declared_type, widened};
+use super::types::Scalar;
 use crate::names::{Ident, TableName, join};
 use crate::{Config, code};
 
@@ -100,7 +101,15 @@ impl<'a> Shape<'a> {
             // A domain is somebody's deliberate choice, and another type would lose its checks.
             if let Some(wider) = widened(&existing.ty, column).filter(|_| !existing.is_domain) {
                 let problem = format!("has the column {name} as {}, narrower than the source's", existing.declared);
-                alterations.push(for_values(self.alter(&problem, &format!("ALTER COLUMN {name} TYPE {wider}"))));
+                let widening = self.alter(&problem, &format!("ALTER COLUMN {name} TYPE {wider}"));
+                alterations.push(match (&existing.ty.scalar, &wider.scalar) {
+                    // A `char` column refuses no short value, it pads it, so there is no first misfit to wait for.
+                    (Scalar::Char(_), Scalar::Varchar(_) | Scalar::Text) => widening,
+                    (Scalar::Date, Scalar::TimestampTz(_)) => {
+                        for_values(Alteration { caveat: Some(self.zone_assumed(name)), ..widening })
+                    }
+                    _ => for_values(widening),
+                });
             }
             let stays_required = existing.is_generated || existing.is_identifying || key.contains(&name);
             if existing.not_null && column.nullable && !stays_required {
@@ -140,6 +149,14 @@ impl<'a> Shape<'a> {
             for_values_of: None,
             caveat: None,
         }
+    }
+
+    fn zone_assumed(&self, name: &Ident) -> String {
+        format!(
+            "{} had dates in the column {name}, which are now midnight in UTC: if the source converted them in \
+             another time zone, take a new snapshot",
+            self.target.plain()
+        )
     }
 
     fn unfilled(&self, name: &Ident) -> String {

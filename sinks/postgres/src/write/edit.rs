@@ -2,8 +2,8 @@
 
 use deltafan_core::{Change, Class, Failure, Op};
 
-use super::Refusals;
 use super::lane::{Entry, Lane};
+use super::{Refusals, padded};
 use crate::ledger::notes::TableNotes;
 use crate::names::join;
 use crate::render::Cells;
@@ -16,6 +16,8 @@ pub const RECOVERY: &str = "update the row at the source so that its large value
 pub struct Edit<'a> {
     pub entry: Entry<'a>,
     pub action: Action<'a>,
+    /// The row that must be stored, for a delete whose key may be padding.
+    pub expected: Option<Cells>,
 }
 
 pub enum Action<'a> {
@@ -43,7 +45,15 @@ pub enum RowAction {
     DeleteOne,
 }
 
-impl Edit<'_> {
+impl<'a> Edit<'a> {
+    fn new(entry: Entry<'a>, action: Action<'a>, config: &Config) -> Result<Self, Failure> {
+        let expected = match action {
+            Action::Row(mapping, ..) => padded::expected_row(mapping, entry.change, config)?,
+            Action::Truncate => None,
+        };
+        Ok(Self { entry, action, expected })
+    }
+
     pub fn is_patch(&self) -> bool {
         matches!(self.action, Action::Row(_, _, RowAction::Patch))
     }
@@ -68,14 +78,15 @@ pub fn edits<'a>(
                 .and_then(|()| row_action(mapping, change, notes, config)),
             None => truncate(entry, config),
         };
-        match action {
+        let edit = action.and_then(|action| action.map(|action| Edit::new(entry, action, config)).transpose());
+        match edit {
             Ok(None) => {}
-            Ok(Some(action)) => {
-                match action {
+            Ok(Some(edit)) => {
+                match edit.action {
                     Action::Truncate => notes.supersede_all(&change.origin),
                     Action::Row(..) => notes.supersede(change),
                 }
-                edits.push(Edit { entry, action });
+                edits.push(edit);
             }
             Err(failure) => {
                 let is_final = failure.class == Class::Rejected;

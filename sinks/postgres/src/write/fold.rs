@@ -10,15 +10,21 @@ use crate::render::{Cell, Cells};
 use crate::schema::mapping::Mapping;
 
 /// What a run of edits does to one row. The parts happen in the order of the fields.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Net<'a> {
     /// The key change for which the stored row's values are kept.
     pub moved_out: Option<&'a Change>,
     /// Also when the key comes back, so that the replica's own columns start afresh as they would across batches.
     pub deleted: bool,
+    /// Whether only a key change deletes it. Its new half may be stored already, under a key that is equal.
+    pub spares_respelled: bool,
     /// The last change that wrote `cells`, which may have unknown ones.
     pub written: Option<&'a Change>,
     pub soft_deleted: Option<&'a Change>,
+    /// Whether a key change writes it without a delete of this key before.
+    pub moved_in: bool,
+    /// Whether its first change has no order with those of the key's other spellings, and is no key change.
+    pub is_unordered: bool,
     /// At least the key's cells.
     pub cells: Vec<Cell<'a>>,
 }
@@ -40,10 +46,10 @@ impl<'a> Fold<'a> {
     /// Folds as many of the first edits as can be, and returns the rest.
     pub fn leading(mapping: &'a Mapping, edits: &'a [Edit<'a>]) -> (Self, &'a [Edit<'a>]) {
         let mut fold = Self { mapping, nets: Vec::new(), by_key: HashMap::new() };
-        let absorbed = edits.iter().take_while(|edit| match &edit.action {
-            Action::Row(shape, cells, action) if std::ptr::eq(*shape, mapping) => {
-                fold.absorb(edit.entry.change, cells, action)
-            }
+        let absorbed = edits.iter().enumerate().take_while(|(index, edit)| match &edit.action {
+            // Its old row is compared with the table, which must hold the edits so far.
+            _ if *index > 0 && edit.expected.is_some() => false,
+            Action::Row(shape, cells, action) if std::ptr::eq(*shape, mapping) => fold.absorb(edit, cells, action),
             _ => false,
         });
         let rest = &edits[absorbed.count()..];
@@ -51,10 +57,11 @@ impl<'a> Fold<'a> {
     }
 
     /// Takes an edit in, unless it depends on what the table holds after the edits so far.
-    fn absorb(&mut self, change: &'a Change, cells: &'a Cells, action: &RowAction) -> bool {
+    fn absorb(&mut self, edit: &Edit<'a>, cells: &'a Cells, action: &RowAction) -> bool {
+        let change = edit.entry.change;
         let net = match action {
             RowAction::MoveIn | RowAction::ReplaceOne { .. } | RowAction::DeleteOne => return false,
-            _ => self.net(change, cells),
+            _ => self.net(edit, cells),
         };
         let is_gone = net.soft_deleted.is_some() || (net.deleted && net.written.is_none());
         match action {
@@ -65,11 +72,14 @@ impl<'a> Fold<'a> {
                 {
                     *stored = cell;
                 }
+                net.moved_in |= change.rekeyed && !net.deleted;
                 (net.written, net.soft_deleted) = (Some(change), None);
             }
             RowAction::SoftDelete => net.soft_deleted = net.soft_deleted.or(Some(change)),
             _ => {
                 net.moved_out = net.moved_out.or(matches!(action, RowAction::MoveOut).then_some(change));
+                net.spares_respelled =
+                    change.rekeyed && net.written.is_none() && (net.spares_respelled || !net.deleted);
                 (net.deleted, net.written, net.soft_deleted) = (true, None, None);
             }
         }
@@ -77,7 +87,8 @@ impl<'a> Fold<'a> {
     }
 
     /// The net of a change's key. Without a key, each row has its own.
-    fn net(&mut self, change: &Change, cells: &'a Cells) -> &mut Net<'a> {
+    fn net(&mut self, edit: &Edit<'_>, cells: &'a Cells) -> &mut Net<'a> {
+        let change = edit.entry.change;
         if !change.key.is_empty() {
             match self.by_key.entry(change.key_identity()) {
                 Entry::Occupied(known) => return &mut self.nets[*known.get()],
@@ -85,7 +96,7 @@ impl<'a> Fold<'a> {
             };
         }
         let (index, cells) = (self.nets.len(), cells.iter().collect());
-        self.nets.push(Net { moved_out: None, deleted: false, written: None, soft_deleted: None, cells });
+        self.nets.push(Net { is_unordered: edit.entry.has_siblings && !change.rekeyed, cells, ..Net::default() });
         &mut self.nets[index]
     }
 }

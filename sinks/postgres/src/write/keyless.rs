@@ -4,7 +4,7 @@ use deltafan_core::{Change, Failure};
 use sqlx::AssertSqlSafe;
 
 use crate::code;
-use crate::connection::Transaction;
+use crate::connection::{Query, Transaction};
 use crate::render::{Cell, Cells};
 use crate::schema::catalog::TargetColumn;
 use crate::schema::mapping::Mapping;
@@ -12,12 +12,16 @@ use crate::schema::types::Scalar;
 
 /// The text parameters of a statement that is being written.
 #[derive(Default)]
-struct Parameters<'a>(Vec<Option<&'a str>>);
+pub struct Parameters<'a>(Vec<Option<&'a str>>);
 
 impl<'a> Parameters<'a> {
-    fn add(&mut self, text: Option<&'a str>, cast: &str) -> String {
+    pub fn add(&mut self, text: Option<&'a str>, cast: &str) -> String {
         self.0.push(text);
         format!("${}::{cast}", self.0.len())
+    }
+
+    pub fn query(self, sql: String) -> Query<'static> {
+        self.0.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), Query::bind)
     }
 }
 
@@ -30,12 +34,12 @@ pub async fn replace(tx: &mut Transaction<'_>, mapping: &Mapping, old: &Cells, n
     if assignments.is_empty() {
         return Ok(());
     }
-    let statement = format!("UPDATE {} SET {}", mapping.target.name, assignments.join(", "));
+    let statement = format!("UPDATE {} SET {}", mapping.target.own_rows(), assignments.join(", "));
     change_one(tx, mapping, &statement, parameters, old).await
 }
 
 pub async fn delete(tx: &mut Transaction<'_>, mapping: &Mapping, change: &Change, old: &Cells) -> Result<(), Failure> {
-    let (table, committed_at) = (&mapping.target.name, change.source.committed_at.utc().to_string());
+    let (table, committed_at) = (mapping.target.own_rows(), change.source.committed_at.utc().to_string());
     let mut parameters = Parameters::default();
     let statement = match &mapping.deleted_at {
         Some(name) => format!("UPDATE {table} SET {name} = {}", parameters.add(Some(&committed_at), "timestamptz")),
@@ -51,7 +55,7 @@ async fn change_one<'a>(
     mut parameters: Parameters<'a>,
     old: &'a Cells,
 ) -> Result<(), Failure> {
-    let table = &mapping.target.name;
+    let table = mapping.target.own_rows();
     let equal =
         mapping.columns.iter().zip(old.iter()).map(|(column, cell)| holds(&column.target, cell, &mut parameters));
     let conditions: Vec<_> = equal.chain(mapping.deleted_at.iter().map(|name| format!("{name} IS NULL"))).collect();
@@ -60,9 +64,8 @@ async fn change_one<'a>(
         "{statement} WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM {table} WHERE {} LIMIT 1 FOR UPDATE)",
         conditions.join(" AND ")
     );
-    let query = parameters.0.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, text| query.bind(text));
-    if tx.execute(query).await? == 0 {
-        let message = format!("{}: no row equals the old row of the change", table.plain());
+    if tx.execute(parameters.query(sql)).await? == 0 {
+        let message = format!("{}: no row equals the old row of the change", mapping.target.name.plain());
         return Err(Failure::rejected(code::NO_MATCHING_ROW, message)
             .with_fix("replay the table's letters in order, or take a new snapshot into an empty table"));
     }
@@ -70,7 +73,7 @@ async fn change_one<'a>(
 }
 
 /// The condition that a column holds a value.
-fn holds<'a>(column: &TargetColumn, cell: Cell<'a>, parameters: &mut Parameters<'a>) -> String {
+pub fn holds<'a>(column: &TargetColumn, cell: Cell<'a>, parameters: &mut Parameters<'a>) -> String {
     let name = &column.name;
     let Cell::Text(text) = cell else { return format!("{name} IS NULL") };
     match &column.ty.scalar {

@@ -5,6 +5,8 @@ mod fold;
 mod keyless;
 pub mod lane;
 mod narrow;
+mod overlap;
+mod padded;
 mod rows;
 mod screen;
 mod setwise;
@@ -135,6 +137,9 @@ async fn load_notes<'a>(
 async fn write_edits(tx: &mut Transaction<'_>, replica: &Replica, mut edits: &[Edit<'_>]) -> Result<(), Failure> {
     while let [first, rest @ ..] = edits {
         let change = first.entry.change;
+        if let (Action::Row(mapping, ..), Some(expected)) = (&first.action, &first.expected) {
+            padded::ensure_stored(tx, mapping, change, expected).await?;
+        }
         edits = match &first.action {
             Action::Truncate => {
                 truncate::empty(tx, replica, &change.table, Some(change.source.committed_at)).await.map(|()| rest)?

@@ -61,6 +61,15 @@ pub fn same_key(columns: &Columns<'_>) -> String {
     join(columns.iter().filter_map(equal), " AND ")
 }
 
+/// The condition that they also spell it alike.
+pub fn identical_key(columns: &Columns<'_>) -> String {
+    // `concat` prints a value as it is stored, where a cast to text would drop its padding.
+    let alike = columns.iter().filter(|(_, column)| column.is_loose_key()).map(|(index, column)| {
+        format!("concat(t.{}) COLLATE \"C\" = concat(s.c{index}::{})", column.name(), column.target.ty)
+    });
+    join([same_key(columns)].into_iter().chain(alike), " AND ")
+}
+
 pub fn names(columns: &Columns<'_>) -> String {
     join(columns.iter().map(|(_, column)| column.name()), ", ")
 }

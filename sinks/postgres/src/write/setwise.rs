@@ -6,7 +6,8 @@ use deltafan_core::{Change, Failure};
 
 use super::edit::{RECOVERY, leaves_out, missing_row};
 use super::fold::{Fold, Net};
-use super::rows::{Rows, names, same_key};
+use super::overlap;
+use super::rows::{Columns, Rows, identical_key, names, same_key};
 use crate::code;
 use crate::connection::Transaction;
 use crate::ledger::moved;
@@ -17,12 +18,17 @@ use crate::schema::mapping::Mapping;
 
 pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>) -> Result<(), Failure> {
     let mapping = fold.mapping;
-    let (mut moved_out, mut deleted, mut whole, mut soft_deleted) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    overlap::ensure_same_spelling(tx, fold).await?;
+    overlap::warn_of_taken_keys(tx, replica, fold).await?;
+    let (mut moved_out, mut deleted, mut deleted_as_spelled) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut whole, mut soft_deleted_first, mut soft_deleted) = (Vec::new(), Vec::new(), Vec::new());
+    let is_loose = mapping.has_loose_key();
     let mut partial: BTreeMap<Vec<bool>, (&Change, Vec<_>)> = BTreeMap::new();
     for net @ Net { cells, .. } in &fold.nets {
         let cells = cells.as_slice();
         moved_out.extend(net.moved_out.and_then(moved::key_change_id).map(|id| (cells, id)));
-        deleted.extend(net.deleted.then_some(cells));
+        let deletes = if is_loose && net.spares_respelled { &mut deleted_as_spelled } else { &mut deleted };
+        deletes.extend(net.deleted.then_some(cells));
         match net.written {
             Some(change) if net.is_partial() => {
                 let known = cells.iter().map(|cell| *cell != Cell::Unknown).collect();
@@ -31,11 +37,15 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>)
             Some(_) => whole.push(cells),
             None => {}
         }
-        soft_deleted.extend(net.soft_deleted.map(|change| (cells, change.source.committed_at.utc().to_string())));
+        // Another spelling of the key may bring the row back.
+        let marks = if is_loose && net.written.is_none() { &mut soft_deleted_first } else { &mut soft_deleted };
+        marks.extend(net.soft_deleted.map(|change| (cells, change.source.committed_at.utc().to_string())));
     }
 
     keep_moved(tx, replica, mapping, &moved_out).await?;
-    delete(tx, mapping, &deleted).await?;
+    delete(tx, mapping, &deleted, same_key).await?;
+    delete(tx, mapping, &deleted_as_spelled, identical_key).await?;
+    soft_delete(tx, mapping, &soft_deleted_first).await?;
     for (known, (example, rows)) in &partial {
         if patch(tx, mapping, known, rows).await? < rows.len() {
             return Err(missing_row(mapping, example));
@@ -99,7 +109,7 @@ async fn patch(
     let assignments = join(updated.map(|(index, column)| format!("{} = s.c{index}", column.name())), ", ");
     let is_live = mapping.deleted_at.as_ref().map(|name| format!("t.{name} IS NULL"));
     let found = join([same_key(&columns)].into_iter().chain(is_live), " AND ");
-    let (table, s) = (&mapping.target.name, Rows::new(&columns, rows));
+    let (table, s) = (mapping.target.own_rows(), Rows::new(&columns, rows));
     let sql = if assignments.is_empty() {
         format!("SELECT FROM {table} AS t, {s} WHERE {found}")
     } else {
@@ -108,13 +118,18 @@ async fn patch(
     tx.execute(s.query(sql)).await
 }
 
-async fn delete(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]]) -> Result<(), Failure> {
+async fn delete(
+    tx: &mut Transaction<'_>,
+    mapping: &Mapping,
+    rows: &[&[Cell<'_>]],
+    matches: fn(&Columns<'_>) -> String,
+) -> Result<(), Failure> {
     if rows.is_empty() {
         return Ok(());
     }
     let key = mapping.key();
-    let (table, s) = (&mapping.target.name, Rows::new(&key, rows));
-    tx.execute(s.query(format!("DELETE FROM {table} AS t USING {s} WHERE {}", same_key(&key)))).await.map(drop)
+    let (table, s) = (mapping.target.own_rows(), Rows::new(&key, rows));
+    tx.execute(s.query(format!("DELETE FROM {table} AS t USING {s} WHERE {}", matches(&key)))).await.map(drop)
 }
 
 /// Each row comes with the time of its deletion.
@@ -124,7 +139,7 @@ async fn soft_delete(
     rows: &[(&[Cell<'_>], String)],
 ) -> Result<(), Failure> {
     let Some(deleted_at) = mapping.deleted_at.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
-    let (table, s) = (&mapping.target.name, keys_with(mapping, rows, "deleted_at", "timestamptz"));
+    let (table, s) = (mapping.target.own_rows(), keys_with(mapping, rows, "deleted_at", "timestamptz"));
     let sql = format!(
         "UPDATE {table} AS t SET {deleted_at} = s.deleted_at FROM {s} WHERE {} AND t.{deleted_at} IS NULL",
         same_key(&mapping.key())
@@ -144,7 +159,7 @@ async fn keep_moved(
         return Ok(());
     }
     moved::expire(tx, &replica.owner, replica.config.key_change_retention).await?;
-    let (table, s) = (&mapping.target.name, keys_with(mapping, rows, "key_change", "text"));
+    let (table, s) = (mapping.target.own_rows(), keys_with(mapping, rows, "key_change", "text"));
     let [pipeline, sink, column_names] = [0, 1, 2].map(|offset| s.next_parameter() + offset);
     let cells = join(large.iter().map(|column| format!("t.{}::text", column.name())), ", ");
     // When a delete is sent again, its key may belong to another row by then. The first values are the right ones.
@@ -152,7 +167,7 @@ async fn keep_moved(
         "INSERT INTO deltafan.moved_rows (pipeline, sink, key_change, column_names, cells)
          SELECT ${pipeline}, ${sink}, s.key_change, ${column_names}, ARRAY[{cells}] FROM {table} AS t, {s} WHERE {}
          ON CONFLICT DO NOTHING",
-        same_key(&mapping.key())
+        identical_key(&mapping.key())
     );
     let large: Vec<_> = large.iter().map(|column| column.name().as_str()).collect();
     tx.execute(s.query(sql).bind(&replica.owner.pipeline).bind(&replica.owner.sink).bind(large)).await.map(drop)
@@ -177,7 +192,11 @@ async fn ensure_same_identity(
     for (index, identity) in mapping.select(|_, column| column.key.is_none() && column.target.is_always_identity) {
         let columns = mapping.select(|other, column| other == index || column.key.is_some());
         let (table, name, s) = (&mapping.target.name, identity.name(), Rows::new(&columns, rows));
-        let sql = format!("SELECT FROM {table} AS t, {s} WHERE {} AND t.{name} <> s.c{index}", same_key(&columns));
+        let sql = format!(
+            "SELECT FROM {} AS t, {s} WHERE {} AND t.{name} <> s.c{index}",
+            mapping.target.own_rows(),
+            same_key(&columns)
+        );
         if tx.execute(s.query(sql)).await? > 0 {
             let message = format!("{}: the source changed {name}, which is GENERATED ALWAYS here", table.plain());
             return Err(Failure::blocked(code::SCHEMA, message)

@@ -27,16 +27,17 @@ pub async fn empty(
         return Err(Failure::blocked(code::TRUNCATE, message)
             .with_fix("delete that source's rows by hand, and set truncates = \"ignore\""));
     }
+    let table = target.own_rows();
     let query = match Ident::soft_delete_column(&replica.config)?.zip(at) {
         Some((column, _)) if target.column(&column).is_none() => {
             return Err(Failure::blocked(code::SCHEMA, format!("{} has no column {column}", name.plain()))
                 .with_fix(format!("run: ALTER TABLE {name} ADD COLUMN {column} timestamptz;")));
         }
         Some((column, at)) => {
-            let sql = format!("UPDATE {name} SET {column} = $1::timestamptz WHERE {column} IS NULL");
+            let sql = format!("UPDATE {table} SET {column} = $1::timestamptz WHERE {column} IS NULL");
             sqlx::query(AssertSqlSafe(sql)).bind(at.utc().to_string())
         }
-        None => sqlx::query(AssertSqlSafe(format!("DELETE FROM {name}"))),
+        None => sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))),
     };
     tx.execute(query).await.map(drop)
 }

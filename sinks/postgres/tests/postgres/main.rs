@@ -5,6 +5,8 @@
 mod batching;
 mod checkpoints;
 mod connections;
+mod inheritance;
+mod key_overlaps;
 mod keys;
 mod large_values;
 mod letters;

@@ -1,6 +1,6 @@
 //! Tables that are created, altered by the sink, and altered by hand.
 
-use deltafan_core::{Class, Kind, SourceType};
+use deltafan_core::{Class, Date, Kind, SourceType, Timestamp, Value};
 use serde_json::json;
 
 use crate::support::{Database, NULL, Pipeline, Source, codes, decimal, int, logged, text, wait_until};
@@ -143,4 +143,38 @@ async fn an_alteration_gives_way_to_a_long_reader() {
         WHERE datname = current_database() AND relation = 't'::regclass";
     wait_until("the reader is gone", async || db.rows(locks).await.is_empty()).await;
     pipeline.apply([t.insert([int(1), text("a")])]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn char_widens_and_its_values_lose_their_padding_as_at_the_source() {
+    let typed = |name: &str, length| {
+        Source::simple("t")
+            .with(|table| table.columns[1].source_type = Some(SourceType { name: name.into(), length, scale: None }))
+    };
+    let old = typed("BPCHAR", Some(3));
+    for new in [typed("VARCHAR", Some(3)), typed("TEXT", None)] {
+        let db = Database::new("").await;
+        let mut pipeline = Pipeline::start(&db).await;
+        pipeline.apply([old.insert([int(1), text("a  ")])]).await;
+        let mut blocking = Pipeline::on_partition(&db.url, json!({"schema_changes": "block"}), 1).await;
+        assert_eq!(blocking.blocked(new.insert([int(3), text("c")])).await.code, "schema");
+        blocking.apply([old.insert([int(1), text("a  ")])]).await;
+        pipeline.apply([old.insert([int(2), text("b  ")]), new.insert([int(3), text("c ")])]).await;
+        assert_eq!(db.table("t").await, ["1|a", "2|b", "3|c "]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_date_widens_to_a_timestamp() {
+    let typed = |kind| Source::new("t", 1, &[("id", Kind::Int32), ("at", kind)]);
+    let at = Timestamp::from_unix_micros(1_000_000);
+    for (kind, value) in [(Kind::Timestamp, Value::Timestamp(at)), (Kind::TimestampTz, Value::TimestampTz(at))] {
+        let (db, old) = (Database::new("").await, typed(Kind::Date));
+        let mut pipeline = Pipeline::start(&db).await;
+        pipeline.apply([old.insert([int(1), Value::Date(Date(1))])]).await;
+        pipeline.apply([typed(kind).insert([int(2), value]), old.insert([int(3), Value::Date(Date(2))])]).await;
+        assert_eq!(db.rows("SELECT extract(epoch FROM at)::int FROM t ORDER BY id").await, ["86400", "1", "172800"]);
+    }
 }

@@ -1,0 +1,58 @@
+//! Finds changes that land on a stored row which may be another row of the source.
+
+use deltafan_core::Failure;
+
+use super::fold::{Fold, Net};
+use super::rows::{Rows, identical_key, names, same_key};
+use crate::code;
+use crate::connection::Transaction;
+use crate::replica::Replica;
+
+/// Each spelling of a key has its own partition. A change that finds another spelling stored may be older than that
+/// row, and would destroy it.
+pub async fn ensure_same_spelling(tx: &mut Transaction<'_>, fold: &Fold<'_>) -> Result<(), Failure> {
+    if !fold.mapping.has_loose_key() {
+        return Ok(());
+    }
+    let key = fold.mapping.key();
+    let respelled = format!("{} AND NOT ({})", same_key(&key), identical_key(&key));
+    if !finds_live_row(tx, fold, |net| net.is_unordered, &respelled).await? {
+        return Ok(());
+    }
+    let message = format!(
+        "{}: a row has an equal key ({}) that is spelled differently, and which of the two is newer is unknown",
+        fold.mapping.target.name.plain(),
+        names(&key)
+    );
+    Err(Failure::rejected(code::UNIQUE_CONFLICT, message)
+        .with_fix("discard the letter if the stored row is the source's current one, and otherwise replay it"))
+}
+
+/// A deferrable key lets a row take a key before its holder gives it up, and that delete then removes the wrong row.
+/// Changes that are sent again look the same, so this is no reason to refuse.
+pub async fn warn_of_taken_keys(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>) -> Result<(), Failure> {
+    if finds_live_row(tx, fold, |net| net.moved_in, &identical_key(&fold.mapping.key())).await? {
+        replica.warnings.once(&format!(
+            "{}: a key change moved a row onto a key that another row still has: if the source's primary key is \
+             DEFERRABLE, rows may be lost here; make it NOT DEFERRABLE and take a new snapshot",
+            fold.mapping.target.name.plain()
+        ));
+    }
+    Ok(())
+}
+
+async fn finds_live_row(
+    tx: &mut Transaction<'_>,
+    fold: &Fold<'_>,
+    is_chosen: fn(&Net<'_>) -> bool,
+    condition: &str,
+) -> Result<bool, Failure> {
+    let key = fold.mapping.key();
+    let rows: Vec<_> = fold.nets.iter().filter(|net| is_chosen(net)).map(|net| net.cells.as_slice()).collect();
+    if rows.is_empty() || key.is_empty() {
+        return Ok(false);
+    }
+    let (table, s) = (fold.mapping.target.own_rows(), Rows::new(&key, &rows));
+    let is_live = fold.mapping.deleted_at.as_ref().map(|name| format!(" AND t.{name} IS NULL")).unwrap_or_default();
+    Ok(tx.execute(s.query(format!("SELECT FROM {table} AS t, {s} WHERE {condition}{is_live}"))).await? > 0)
+}
