@@ -1,5 +1,6 @@
 //! Tells each record's encoding and shape, and takes it to the reader for those.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltafan_core::{Change, Class, Destination, Failure, Op, ReplicaSink, Table, TableId, TargetType};
@@ -32,6 +33,9 @@ pub struct Decoder {
     flattened: Flattened,
     inferred: Inferred,
     rows: RowReader,
+    /// The topics that have had an envelope or a schema. On those, bare JSON is a stray and no row.
+    formal_topics: HashSet<Arc<str>>,
+    guessed_operation: bool,
 }
 
 /// Why a record has no result yet.
@@ -69,6 +73,8 @@ impl Decoder {
             flattened: Flattened::new(settings),
             inferred: Inferred::new(settings),
             rows: RowReader::new(settings),
+            formal_topics: HashSet::new(),
+            guessed_operation: false,
         }
     }
 
@@ -125,6 +131,7 @@ impl Decoder {
 
     /// As [`decode`](Self::decode), for a caller that has other work to do while it waits.
     pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Stop> {
+        self.guessed_operation = false;
         let tombstone_deletes = *flattened || self.settings.format == Format::Flattened;
         if record.value.is_none() && !tombstone_deletes {
             return Ok(Decoded::Skip(Skip::Tombstone));
@@ -133,7 +140,7 @@ impl Decoder {
         let Opened { key, value } = self.open(record, &mut json)?;
         let key = key.filter(|key| !key.payload.0.is_empty());
         let Some(value) = value else {
-            return if tombstone_deletes && key.is_some() {
+            return if tombstone_deletes {
                 self.read_row(record, None, key)
             } else {
                 Ok(Decoded::Skip(Skip::Tombstone))
@@ -143,28 +150,39 @@ impl Decoder {
         if let Some(skip) = notice(&value, key_members) {
             return Ok(Decoded::Skip(skip));
         }
-        let is_envelope = is_envelope(&value);
+        let (is_envelope, topic) = (is_envelope(&value), &record.origin.partition.topic);
+        let is_bare = !is_envelope && value.schema.is_none();
+        if !is_bare && !self.formal_topics.contains(topic) {
+            self.formal_topics.insert(topic.clone());
+        }
+        let is_row = || {
+            let is_stray = is_bare && self.formal_topics.contains(topic) && record.headers.get(RUN_ID_HEADER).is_none();
+            value.is_null || (!is_stray && self.flattened.is_row(record, &value.payload, key_members))
+        };
         match self.settings.format {
             format if is_envelope && format != Format::Flattened => {
                 *flattened = false;
                 self.read_envelope(record, &value, key)
             }
             format if is_envelope || format == Format::Envelope => Err(not_the_format("shape").into()),
-            format
-                if format == Format::Flattened
-                    || value.is_null
-                    || self.flattened.is_row(record, &value.payload, key_members) =>
-            {
+            format if format == Format::Flattened || is_row() => {
                 // A row that says `__deleted` is the delete itself, and a tombstone after it only clears the key.
                 *flattened = !matches!(value.payload.get("__deleted"), Datum::Text(flag) if flag == "true");
-                match key {
-                    None if value.is_null => Ok(Decoded::Skip(Skip::Tombstone)),
-                    key => self.read_row(record, Some(value).filter(|value| !value.is_null), key),
-                }
+                self.read_row(record, Some(value).filter(|value| !value.is_null), key)
             }
-            _ => Err(DecodeError::new("the value is neither a Debezium change event nor a row with its key's columns")
-                .into()),
+            _ => Err(DecodeError::new(
+                "the value is neither a Debezium change event nor a flattened row like its topic's",
+            )
+            .with_fix(
+                "check what writes to this topic; a flattened row needs its key, or source.format = \"flattened\"",
+            )
+            .into()),
         }
+    }
+
+    /// Whether the last record was a flattened row that did not say if it was inserted or updated.
+    pub fn guessed_operation(&self) -> bool {
+        self.guessed_operation
     }
 
     pub fn learn(&mut self, answer: Answer) {
@@ -243,7 +261,14 @@ impl Decoder {
 
     fn read_row(&mut self, record: &Record, row: Option<Frame<'_>>, key: Option<Frame<'_>>) -> Result<Decoded, Stop> {
         let (schema, members) = row.map(|row| (row.schema, row.payload)).unzip();
-        let event = self.flattened.event(record, members, key.is_some())?;
+        if members.is_none() && key.is_none() {
+            return Err(DecodeError::new("it is the delete of a flattened row without a key, and does not say which")
+                .with_fix("set the transformation's delete.tombstone.handling.mode to rewrite")
+                .into());
+        }
+        self.flattened.review(record, members.as_ref(), key.is_some());
+        let (event, guessed) = self.flattened.event(record, members, key.is_some())?;
+        self.guessed_operation = guessed;
         let (id, layout) = match schema.flatten().as_ref().map(|schema| (schema.id, &schema.layout)) {
             Some((id, Layout::Row(layout))) => {
                 self.inferred.subset(b'v', (id, layout), |name| self.flattened.meaning(name).is_none())?

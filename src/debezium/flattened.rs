@@ -2,10 +2,12 @@
 //!
 //! The topic names the table. What else is known of the change is in fields or headers that the transformation adds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use compact_str::ToCompactString;
 use deltafan_core::{Op, Position, Source, Timestamp};
+use tracing::warn;
 
 use super::datum::{Datum, Fields};
 use super::error::DecodeError;
@@ -47,6 +49,9 @@ const ADDABLE: [&str; 28] = [
     "scn",
 ];
 
+/// Those of them that a table might well have as a column.
+const AMBIGUOUS: [&str; 7] = ["__version", "__name", "__origin", "__row", "__pos", "__file", "__sequence"];
+
 /// The fields that the connector's own settings add, by their name in a row: what each stands for, such as `op`.
 pub fn added_fields(connector: &BTreeMap<String, String>) -> HashMap<String, String> {
     let mut added = HashMap::new();
@@ -65,26 +70,46 @@ pub fn added_fields(connector: &BTreeMap<String, String>) -> HashMap<String, Str
 
 pub struct Flattened {
     settings: Settings,
+    /// Each topic with a field, or with nothing for the topic as a whole.
+    warned: HashSet<(Arc<str>, String)>,
 }
 
 impl Flattened {
     pub fn new(settings: &Settings) -> Self {
-        Self { settings: settings.clone() }
+        Self { settings: settings.clone(), warned: HashSet::new() }
     }
 
     /// What a field stands for, unless it is a column. A column's own name may begin with two underscores too.
     pub fn meaning<'a>(&'a self, field: &'a str) -> Option<&'a str> {
-        let is_addable = |name: &&str| {
-            let of_transaction = ["transaction_id", "transaction_total_order", "transaction_data_collection_order"];
-            ADDABLE.contains(&name.strip_prefix("source_").unwrap_or(name))
-                || of_transaction.contains(name)
-                || field == DELETED
+        const OF_TRANSACTION: [&str; 3] =
+            ["transaction_id", "transaction_total_order", "transaction_data_collection_order"];
+        let configured = &self.settings.added_fields;
+        let is_addable = |name: &str| {
+            ADDABLE.contains(&name.strip_prefix("source_").unwrap_or(name)) || OF_TRANSACTION.contains(&name)
         };
-        self.settings
-            .added_fields
-            .get(field)
-            .map(String::as_str)
-            .or_else(|| field.strip_prefix("__").filter(is_addable))
+        let by_name =
+            field.strip_prefix("__").filter(|name| field == DELETED || (configured.is_empty() && is_addable(name)));
+        configured.get(field).map(String::as_str).or(by_name)
+    }
+
+    /// Warns once of each thing about a topic's rows that has to be guessed and may cost data.
+    pub fn review(&mut self, record: &Record, row: Option<&Fields<'_>>, has_key: bool) {
+        let topic = &record.origin.partition.topic;
+        let names = || row.iter().flat_map(|row| &row.0).map(|(name, _)| &**name);
+        let is_silent =
+            !has_key && !names().any(|name| self.meaning(name) == Some("op")) && header(record, "op").is_none();
+        if is_silent && self.warned.insert((topic.clone(), String::new())) {
+            warn!(
+                "the rows of {topic} have no key and no __op, so each counts as an insert, and an update doubles its row"
+            );
+        }
+        for name in names().filter(|name| self.settings.added_fields.is_empty() && AMBIGUOUS.contains(name)) {
+            if self.warned.insert((topic.clone(), name.into())) {
+                warn!(
+                    "{name} in {topic} is taken for an added field and left out; if it is a column, give the transformation's add.fields under [source.connector]"
+                );
+            }
+        }
     }
 
     /// Whether an object is plausibly a table's row. Taking any JSON for one would deliver what is plain garbage.
@@ -98,13 +123,13 @@ impl Flattened {
         }
     }
 
-    /// `row` is `None` for a tombstone.
+    /// `row` is `None` for a tombstone. It also says whether the operation is a guess.
     pub fn event<'a>(
         &'a self,
         record: &'a Record,
         row: Option<Fields<'a>>,
         has_key: bool,
-    ) -> Result<Event<'a>, DecodeError> {
+    ) -> Result<(Event<'a>, bool), DecodeError> {
         let is_tombstone = row.is_none();
         let (added, columns): (Vec<_>, Vec<_>) =
             row.unwrap_or_default().0.into_iter().partition(|(name, _)| self.meaning(name).is_some());
@@ -123,10 +148,12 @@ impl Flattened {
                 Op::Delete
             }
             Some(op) => op.text().and_then(operation).map_err(|error| error.within("__op"))?,
+            None if record.headers.get("__debezium.oldkey").is_some() => Op::Insert,
             // An update is the one that holds whether the row is new or not. Without a key there are only inserts.
             None if has_key => Op::Update,
             None => Op::Insert,
         };
+        let guessed = op != Op::Delete && field("op").is_none();
         let millis = of_source("ts_ms").and_then(|millis| millis.int().ok()).or(record.timestamp).unwrap_or(0);
         let lsn = of_source("lsn").and_then(|lsn| lsn.int().ok());
         let source = Source {
@@ -144,7 +171,7 @@ impl Flattened {
             _ => (None, row),
         };
         let database = self.settings.class.as_deref().map_or(Database::Postgres, Database::named);
-        Ok(Event { op, names: self.names(&record.origin.partition.topic), source, database, before, after })
+        Ok((Event { op, names: self.names(&record.origin.partition.topic), source, database, before, after }, guessed))
     }
 
     /// Debezium's topics are named `<topic.prefix>.<schema>.<table>`, and the prefix may have dots of its own.

@@ -90,6 +90,9 @@ impl Guide {
             (Kind::Float32 | Kind::Float64, Text(text)) if matches!(&**text, "NaN" | "Infinity" | "-Infinity") => {
                 Codec::Float64
             }
+            (Kind::Decimal { scale: Some(..0), .. }, Text(_)) if self.decimals_as_bytes => {
+                return Err(DecodeError::new("its scale is negative, which sources write in different ways"));
+            }
             (&Kind::Decimal { precision, scale: Some(scale) }, Text(_)) if self.decimals_as_bytes => {
                 Codec::Decimal { precision, scale }
             }

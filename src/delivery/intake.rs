@@ -38,6 +38,14 @@ impl Intake {
 
     /// A record's change as the sink is to see it, if at all.
     pub fn present(&mut self, record: &Record, change: Change) -> Result<Option<Change>, Failure> {
+        if self.decoder.guessed_operation() && self.selection.tells_new_rows_apart() && self.selection.wants(&change) {
+            let message = format!(
+                "the flattened rows of {} do not say their operation, which operations asks for",
+                change.table.id
+            );
+            return Err(Failure::blocked("no_operation", message)
+                .with_fix("remove operations; for later rows, put op in the transformation's add.fields"));
+        }
         let Some(mut seen) = self.selection.apply(change)? else { return Ok(None) };
         self.decoder.require_types(&seen.table)?;
         if self.format == Format::Debezium {

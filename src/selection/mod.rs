@@ -87,6 +87,14 @@ impl Selection {
         tables.as_ref().is_none_or(|tables| tables.matches(&name)) && !exclude_tables.matches(&name)
     }
 
+    /// Whether `operations` takes some of inserts, updates and snapshot rows, but not all.
+    pub fn tells_new_rows_apart(&self) -> bool {
+        let taken = |operations: &Vec<Op>| {
+            [Op::Insert, Op::Update, Op::Snapshot].iter().filter(|op| operations.contains(op)).count()
+        };
+        matches!(self.rules.operations.as_ref().map(taken), Some(1 | 2))
+    }
+
     /// Whether any column of any table may be dropped or masked, so that raw records are not for this sink's eyes.
     pub fn has_column_rules(&self) -> bool {
         !self.rules.columns.is_empty()

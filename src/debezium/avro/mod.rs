@@ -65,8 +65,7 @@ impl Schemas {
         };
         match registered.ok_or_else(unknown).and_then(|registered| translate::translate(&registered)) {
             Ok(schema) => {
-                // A key's schema and a value's are needed together, so the one just learnt never evicts all others.
-                if self.cached_bytes > MAX_CACHED_BYTES && self.known.len() > 1 {
+                if self.cached_bytes > MAX_CACHED_BYTES {
                     (self.known, self.cached_bytes) = Default::default();
                 }
                 self.cached_bytes += schema.connect.len();

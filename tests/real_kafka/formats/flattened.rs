@@ -76,3 +76,27 @@ async fn a_flattened_delete_is_replayed_with_its_id() {
     let requests = receiver.requests();
     assert_eq!((requests.len(), &requests[2].message), (3, &requests[1].message));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn what_a_flattened_row_does_not_say_is_never_passed_over_in_silence() {
+    let (_receiver, pipeline, _) = webhook("", "payments", "flat").await;
+    produce(&pipeline, "public.log", &[(None, Some(json!({"n": 1, "__version": 2}))), (None, None)]).await;
+    let pipeline = pipeline.with("operations = ['insert']");
+    pipeline.command(&["run", "--until-caught-up"]).await.expect_code(1).expect_texts(&["do not say their operation"]);
+
+    let mut pipeline = pipeline;
+    pipeline.config = pipeline.config.replace("operations = ['insert']", "");
+    let texts = ["1 delivered, 1 dead-lettered", "does not say which", "no key and no __op", "__version in"];
+    pipeline.catch_up().await.expect_texts(&texts);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn stray_json_among_envelopes_is_no_row() {
+    let (_receiver, pipeline, records) = webhook("", "payments", "json").await;
+    let stray =
+        kafka::Record { value: Some(br#"{"id":51,"test":true}"#.to_vec()), headers: vec![], ..records[0].clone() };
+    kafka::produce(&[records[0].clone(), stray]).await;
+    pipeline.catch_up().await.expect_texts(&["erp: 1 delivered, 1 dead-lettered"]);
+}
