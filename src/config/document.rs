@@ -32,9 +32,16 @@ impl Document {
         let text = text.trim_start_matches('\u{feff}');
         // The parser's own rendering quotes the line, which may hold a secret.
         let mut table: Dict = Toml::from_str(text).map_err(|error| {
-            let line = error.span().map_or(1, |span| line_at(text, span.start));
-            let why = error.message().trim().replace('\n', "; ");
-            let why = if why.is_empty() { "an unexpected character or line ending" } else { &why };
+            let start = error.span().map_or(0, |span| span.start);
+            let line = line_at(text, start);
+            let why = match text.get(start..).and_then(|rest| rest.chars().next()) {
+                Some('\r') if !text.contains("\r\n") => "its lines end in CR alone; save it with LF or CRLF".to_owned(),
+                // Word processors and web pages bring these in, and they look like spaces and quotes.
+                Some(odd) if !odd.is_ascii() && !odd.is_alphanumeric() => {
+                    format!("the character U+{:04X} is not a plain space or quote; type it again", u32::from(odd))
+                }
+                _ => error.message().trim().replace('\n', "; "),
+            };
             ConfigError::new(format!("{}:{line}: not valid TOML: {why}", path.display()))
         })?;
         environment.overlay(&mut table);

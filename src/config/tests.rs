@@ -71,6 +71,8 @@ fn each_mistake_is_named_with_its_place_and_its_fix() {
             "[kafka.properties]\n'sasl.usename' = 'x'",
             "f.toml:10: kafka.properties.\"sasl.usename\": librdkafka has no such property; did you mean \"sasl.username\"?",
         ),
+        ("start =\u{a0}'latest'", "f.toml:9: not valid TOML: the character U+00A0 is not a plain space or quote"),
+        ("start = 'latest'\rbigints = 'string'", "f.toml:9: not valid TOML: its lines end in CR alone"),
         ("url = 'again'", "f.toml:9: not valid TOML: duplicate key"),
     ] {
         assert!(refusal(more).starts_with(expected), "{more}\ngave {}", refusal(more));
