@@ -103,8 +103,10 @@ impl Settings {
     pub(super) fn reader(&self, group: &str) -> ClientConfig {
         let defaults = [
             ("session.timeout.ms", "1000"),
-            ("queued.max.messages.kbytes", "8192"),
-            ("fetch.max.bytes", "4194304"),
+            ("queued.max.messages.kbytes", "4096"),
+            // It counts compressed bytes, and a fetch is unpacked whole. Records that repeat their schema grow to
+            // fifty times that and more. A batch that is larger is still fetched, alone.
+            ("fetch.max.bytes", "131072"),
             ("fetch.wait.max.ms", "250"),
             // At the default of a second, a reader that has caught up with its queue stands idle for that long.
             ("fetch.queue.backoff.ms", "10"),
@@ -112,10 +114,8 @@ impl Settings {
             ("receive.message.max.bytes", "268435456"),
             ("check.crcs", "true"),
         ];
-        let mut config = self.consumer(group, &defaults, &[("auto.offset.reset", "error")]);
         // That limit is for producers, but librdkafka refuses a consumer whose fetches are smaller.
-        config.remove("message.max.bytes");
-        config
+        self.consumer(group, &defaults, &[("auto.offset.reset", "error"), ("message.max.bytes", "65536")])
     }
 
     pub(super) fn producer(&self) -> ClientConfig {

@@ -1,0 +1,5 @@
+//! Large rows, and memory under a backlog.
+
+mod backlog;
+mod large_row;
+mod memory;
