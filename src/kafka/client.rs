@@ -11,7 +11,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, TopicPartitionList};
 use tracing::debug;
 
-use super::failure::{classify, from_error};
+use super::failure::{classify, from_error, true_cause};
 
 /// For one request to the cluster.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,6 +45,7 @@ impl ClientContext for Complaints {
         let Some(code) = error.rdkafka_error_code().filter(|code| *code != RDKafkaErrorCode::AllBrokersDown) else {
             return;
         };
+        let code = true_cause(code, reason);
         let blocks = |code| classify(code, "", None).class == Class::Blocked;
         let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // A refused login is followed by a disconnect, which explains less.

@@ -60,6 +60,13 @@ pub fn classify(code: Code, doing: &str, reason: Option<&str>) -> Failure {
     }
 }
 
+/// In TLS 1.3 a client's certificate is refused after the handshake, which librdkafka reports as a broken connection.
+pub fn true_cause(code: Code, reason: &str) -> Code {
+    let alert = reason.split_once(" alert ").map_or("", |(_, alert)| alert);
+    let refused = alert.contains("certificate") || alert.starts_with("unknown ca");
+    if code == Code::BrokerTransportFailure && refused { Code::SSL } else { code }
+}
+
 pub fn from_error(error: &KafkaError, doing: &str) -> Failure {
     match (error, error.rdkafka_error_code()) {
         (_, Some(code)) => classify(code, doing, None),
@@ -79,6 +86,18 @@ mod tests {
     use deltafan_core::Class;
 
     use super::*;
+
+    #[test]
+    fn a_refused_certificate_is_no_broken_connection() {
+        for (reason, cause) in [
+            ("Receive failed: error:0A000412:SSL routines::sslv3 alert bad certificate", Code::SSL),
+            ("Receive failed: error:0A000418:SSL routines::tlsv1 alert unknown ca", Code::SSL),
+            ("Receive failed: error:0A000438:SSL routines::tlsv1 alert internal error", Code::BrokerTransportFailure),
+            ("ssl://certificate-team:9093/1: Disconnected: connection reset by peer", Code::BrokerTransportFailure),
+        ] {
+            assert_eq!(true_cause(Code::BrokerTransportFailure, reason), cause, "{reason}");
+        }
+    }
 
     #[test]
     fn only_what_needs_an_operator_blocks() {
