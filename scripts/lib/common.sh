@@ -3,12 +3,14 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 STACK=$ROOT/.stack
+# A named stack shares the downloads, and has its own data, processes and logs.
+INSTANCE=$STACK${DELTAFAN_STACK_NAME:+/named/$DELTAFAN_STACK_NAME}
 # shellcheck disable=SC2034 # Used by the files that are sourced after this one.
-DATA=$STACK/data
+DATA=$INSTANCE/data
 
 # The stack's own commands come first, so that psql matches the server. Tools fetched from
 # conda-forge come last, so that they never hide the user's.
-PATH=$STACK/bin:$PATH:${CARGO_HOME:-${HOME:-}/.cargo}/bin:$STACK/tools/bin
+PATH=$INSTANCE/bin:$STACK/bin:$PATH:${CARGO_HOME:-${HOME:-}/.cargo}/bin:$STACK/tools/bin
 
 say() { printf '%s\n' "$*" >&2; }
 

@@ -7,37 +7,38 @@ process_birth() {
   { stat=$(<"/proc/$1/stat"); } 2>/dev/null || return 1
   # The command's name, in parentheses, may contain spaces.
   read -ra fields <<<"${stat##*) }"
-  [[ ${fields[0]} != Z ]] && echo "$(</proc/sys/kernel/random/boot_id)/${fields[19]}"
+  # A killed process shows as a zombie while its other threads still hold its ports.
+  [[ ${fields[0]} != Z || ${fields[17]} -gt 1 ]] && echo "$(</proc/sys/kernel/random/boot_id)/${fields[19]}"
 }
 
 # process_id NAME: prints the pid, or fails if the process that was started is gone.
 process_id() {
   local pid birth
-  [[ -f $STACK/run/$1.pid ]] || return 1
-  pid=$(<"$STACK/run/$1.pid")
+  [[ -f $INSTANCE/run/$1.pid ]] || return 1
+  pid=$(<"$INSTANCE/run/$1.pid")
   birth=$(process_birth "$pid") || return 1
-  [[ $birth == "$(<"$STACK/run/$1.birth")" ]] && echo "$pid"
+  [[ $birth == "$(<"$INSTANCE/run/$1.birth")" ]] && echo "$pid"
 }
 
 process_runs() { process_id "$1" >/dev/null; }
 
 process_is_gone() { ! process_runs "$1"; }
 
-process_log() { echo "$STACK/log/$1.log"; }
+process_log() { echo "$INSTANCE/log/$1.log"; }
 
 # process_start NAME COMMAND...
 process_start() {
   local name=$1 log
   shift
   log=$(process_log "$name")
-  mkdir -p "$STACK/run" "$STACK/log"
+  mkdir -p "$INSTANCE/run" "$INSTANCE/log"
   # Readiness is read from some logs, so each start gets an empty one.
   [[ ! -f $log ]] || mv "$log" "$log.previous"
   : >"$log"
   # A session of its own keeps the terminal's Ctrl-C away. Descriptor 9 is the stack's lock.
   (cd / && exec setsid "$@") </dev/null >>"$log" 2>&1 9>&- &
-  process_birth $! >"$STACK/run/$name.birth" || true
-  echo $! >"$STACK/run/$name.pid"
+  process_birth $! >"$INSTANCE/run/$name.birth" || true
+  echo $! >"$INSTANCE/run/$name.pid"
 }
 
 # process_stop NAME [SIGNAL]
@@ -53,7 +54,7 @@ process_stop() {
       wait_until 10 process_is_gone "$name" || die "$name (pid $pid) cannot be stopped"
     fi
   fi
-  rm -f "$STACK/run/$name.pid" "$STACK/run/$name.birth"
+  rm -f "$INSTANCE/run/$name.pid" "$INSTANCE/run/$name.birth"
 }
 
 # process_await NAME CHECK...: waits for CHECK, and gives up at once if the process ends.

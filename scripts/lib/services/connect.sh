@@ -12,4 +12,6 @@ connect_start() {
 
 connect_ready() { curl -fs --noproxy '*' --max-time 15 -o /dev/null "$(connect_url)/health"; }
 
+connect_crash() { process_stop connect KILL; }
+
 connect_stop() { process_stop connect; }

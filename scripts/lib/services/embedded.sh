@@ -13,4 +13,6 @@ embedded_address() { grep -m 1 -E '^[a-z0-9.]+:[0-9]+$' "$(process_log embedded)
 
 embedded_ready() { embedded_address >/dev/null; }
 
+embedded_crash() { process_stop embedded KILL; }
+
 embedded_stop() { process_stop embedded; }

@@ -4,7 +4,8 @@
 kafka_start() {
   local config=$DATA/kafka.properties
   require_free_ports "$KAFKA_PORT" "$CONTROLLER_PORT"
-  render kafka.properties >"$config"
+  # Of two lines with one key, the later counts.
+  { render kafka.properties && echo "${DELTAFAN_STACK_KAFKA_PROPERTIES:-}"; } >"$config"
   if [[ ! -f $DATA/kafka/meta.properties ]]; then
     # Any 16 bytes in URL-safe base64 make a cluster id.
     quietly "${JAVA[@]}" kafka.tools.StorageTool format --config "$config" \
@@ -15,5 +16,7 @@ kafka_start() {
 
 # The port opens before the broker serves requests.
 kafka_ready() { grep -q 'Kafka Server started' "$(process_log kafka)"; }
+
+kafka_crash() { process_stop kafka KILL; }
 
 kafka_stop() { process_stop kafka; }

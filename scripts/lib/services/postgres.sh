@@ -83,6 +83,9 @@ postgres_start() {
 
 postgres_ready() { pg_isready --quiet --dbname "$(postgres_url)"; }
 
+# SIGQUIT ends every backend at once and leaves recovery to the next start. SIGKILL would orphan them.
+postgres_crash() { process_stop postgres QUIT; }
+
 # SIGINT is the fast shutdown; after SIGTERM the server would wait for its clients to leave.
 postgres_stop() { process_stop postgres INT; }
 

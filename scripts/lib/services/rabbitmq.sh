@@ -52,7 +52,8 @@ rabbitmq_start() {
     "RABBITMQ_ADVANCED_CONFIG_FILE=$home/advanced.config"
     "RABBITMQ_ENABLED_PLUGINS_FILE=$home/enabled_plugins"
     "RABBITMQ_MNESIA_BASE=$home/data" "RABBITMQ_LOG_BASE=$home/log" RABBITMQ_LOGS=-)
-  add_command rabbitmqctl "${run[@]}" "$programs/rabbitmqctl"
+  # It names this node, so it is not among the commands that stacks share.
+  STACK=$INSTANCE add_command rabbitmqctl "${run[@]}" "$programs/rabbitmqctl"
 
   if ! process_runs epmd; then
     require_free_ports "$EPMD_PORT"
@@ -68,6 +69,8 @@ rabbitmq_start() {
 }
 
 rabbitmq_ready() { grep -q 'Server startup complete' "$(process_log rabbitmq)"; }
+
+rabbitmq_crash() { process_stop rabbitmq KILL; }
 
 rabbitmq_stop() {
   process_stop rabbitmq

@@ -1,0 +1,62 @@
+//! What a queue's consumer or a webhook has seen, judged as a receiver that ignores repeated ids would see it.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::Value;
+
+use crate::Result;
+use crate::database::{RowName, TABLES, Versions};
+
+#[derive(Clone, Default)]
+pub struct Arrivals(Arc<Mutex<Ledger>>);
+
+#[derive(Default)]
+pub struct Ledger {
+    ids: HashSet<String>,
+    pub versions: Versions,
+    pub repeats: usize,
+    /// The first arrival that broke a promise.
+    offence: Option<String>,
+}
+
+impl Arrivals {
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Ledger {
+    pub fn note(&mut self, body: &[u8]) {
+        if let Err(offence) = self.admit(body) {
+            self.offence.get_or_insert_with(|| format!("{offence}: {}", String::from_utf8_lossy(body)));
+        }
+    }
+
+    /// A row's first arrivals must count its version up from 0. That catches a change that is missing, one that is
+    /// early, and one that comes again under another id.
+    fn admit(&mut self, body: &[u8]) -> Result {
+        let (id, row, version) = read(body).ok_or("not a change of pgbench's")?;
+        if !self.ids.insert(id) {
+            self.repeats += 1;
+            return Ok(());
+        }
+        let due = self.versions.insert(row, version).map_or(0, |last| last + 1);
+        if version == due { Ok(()) } else { Err(format!("version {version} came where {due} was due").into()) }
+    }
+
+    pub fn changes(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn expect_in_order(&self) -> Result {
+        self.offence.as_deref().map_or(Ok(()), |offence| Err(offence.into()))
+    }
+}
+
+fn read(body: &[u8]) -> Option<(String, RowName, i64)> {
+    let message: Value = serde_json::from_slice(body).ok()?;
+    let (table, column) = TABLES.into_iter().find(|(table, _)| message["data"]["source"]["table"] == *table)?;
+    let row = &message["data"]["after"];
+    Some((message["id"].as_str()?.into(), (table, row[column].as_i64()?), row["version"].as_i64()?))
+}

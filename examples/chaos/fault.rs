@@ -1,0 +1,130 @@
+//! The faults, and their seeded order.
+
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::sleep;
+
+use crate::process::stack;
+use crate::relay::Afterwards;
+use crate::scene::{Link, Scene};
+use crate::{Result, eventually};
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    /// kill -9 of one of the two processes, which is then started again.
+    Kill(usize),
+    /// SIGSTOP past the session timeout. The process wakes believing that its partitions are still its own.
+    Freeze(usize),
+    Restart(Service),
+    /// A stop without warning. Connect then sends its last changes again.
+    Crash(Service),
+    Hang(Link),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Service {
+    Kafka,
+    Connect,
+    Replica,
+    RabbitMq,
+}
+
+pub const KINDS: [Fault; 14] = [
+    Fault::Kill(0),
+    Fault::Kill(1),
+    Fault::Freeze(0),
+    Fault::Freeze(1),
+    Fault::Restart(Service::Kafka),
+    Fault::Restart(Service::Connect),
+    Fault::Restart(Service::Replica),
+    Fault::Restart(Service::RabbitMq),
+    Fault::Crash(Service::Connect),
+    Fault::Crash(Service::Replica),
+    Fault::Hang(Link::Kafka),
+    Fault::Hang(Link::Replica),
+    Fault::Hang(Link::RabbitMq),
+    Fault::Hang(Link::Webhook),
+];
+
+pub struct Step {
+    pub pause: Duration,
+    fault: Fault,
+    /// Of a freeze or a hang. It outlasts the session timeout and the sinks' timeouts.
+    length: Duration,
+    afterwards: Afterwards,
+    /// Faults that all came during a recovery would find nothing in flight, so only some do.
+    pub awaits_recovery: bool,
+}
+
+/// Every kind comes once before any comes again.
+pub fn plan(count: usize, seed: u64) -> Vec<Step> {
+    let mut rng = Rng::with_seed(seed);
+    let mut steps = Vec::new();
+    while steps.len() < count {
+        let mut round = KINDS;
+        rng.shuffle(&mut round);
+        steps.extend(round.map(|fault| Step {
+            pause: Duration::from_millis(rng.u64(200..2_000)),
+            fault,
+            length: Duration::from_secs(rng.u64(8..=10)),
+            afterwards: if rng.bool() { Afterwards::Resume } else { Afterwards::StaySilent },
+            awaits_recovery: rng.u8(..3) > 0,
+        }));
+    }
+    steps.truncate(count);
+    steps
+}
+
+impl Step {
+    /// Returns when the cause is gone.
+    pub async fn inject(&self, scene: &mut Scene) -> Result {
+        match self.fault {
+            Fault::Kill(which) => scene.processes[which].kill_and_start().await,
+            Fault::Freeze(which) => {
+                scene.processes[which].signal("STOP").await?;
+                sleep(self.length).await;
+                scene.processes[which].signal("CONT").await
+            }
+            Fault::Restart(service) => service.control("restart").await,
+            Fault::Crash(service) => {
+                // A connector that has yet to start has nothing to send again.
+                eventually("Debezium streams", async || scene.source.expect_streaming().await).await?;
+                service.control("crash").await?;
+                service.control("start").await
+            }
+            Fault::Hang(link) => {
+                scene.relay(link).hang(self.length, self.afterwards).await;
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Service {
+    async fn control(self, verb: &str) -> Result {
+        match self {
+            Self::Kafka => stack("chaos", verb, "kafka").await,
+            Self::Connect => stack("chaos", verb, "connect").await,
+            Self::RabbitMq => stack("chaos", verb, "rabbitmq").await,
+            Self::Replica => stack("chaos-replica", verb, "postgres").await,
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let length = self.length;
+        match (self.fault, self.afterwards) {
+            (Fault::Kill(which), _) => write!(f, "kill -9 of deltafan-{which}"),
+            (Fault::Freeze(which), _) => write!(f, "SIGSTOP of deltafan-{which} for {length:?}"),
+            (Fault::Restart(service), _) => write!(f, "restart of {service:?}"),
+            (Fault::Crash(service), _) => write!(f, "crash of {service:?}"),
+            (Fault::Hang(link), Afterwards::Resume) => write!(f, "connections to {link:?} hang for {length:?}"),
+            (Fault::Hang(link), Afterwards::StaySilent) => {
+                write!(f, "connections to {link:?} go silent, and new ones work after {length:?}")
+            }
+        }
+    }
+}

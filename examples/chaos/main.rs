@@ -1,0 +1,108 @@
+//! The driver of `scripts/chaos`, which starts the services and names them in the environment.
+//!
+//! It runs pgbench and two deltafan processes, injects seeded faults, and then holds each sink against the source.
+
+mod arrivals;
+mod database;
+mod fault;
+mod process;
+mod receivers;
+mod relay;
+mod scene;
+mod verdict;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use crate::scene::Scene;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// For any one thing to come about. Only a run that fails waits this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long)]
+    deltafan: PathBuf,
+    #[arg(long)]
+    logs: PathBuf,
+    #[arg(long, default_value_t = fault::KINDS.len())]
+    faults: usize,
+    #[arg(long)]
+    seed: Option<u64>,
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    let (seed, began) = (args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)), Instant::now());
+    println!("{} faults, seed {seed}", args.faults);
+
+    // Dropping the run kills the processes that it started.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let outcome = tokio::select! {
+        outcome = run(&args, seed) => outcome,
+        _ = terminate.recv() => Err("terminated".into()),
+        _ = interrupt.recv() => Err("interrupted".into()),
+    };
+    match &outcome {
+        Ok(()) => println!("PASSED: {} faults in {} s, seed {seed}", args.faults, began.elapsed().as_secs()),
+        Err(error) => println!("FAILED: {error}\nto repeat it: scripts/chaos --faults {} --seed {seed}", args.faults),
+    }
+    Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn run(args: &Args, seed: u64) -> Result {
+    let mut scene = Scene::set(&args.deltafan, &args.logs).await?;
+    // Until the snapshot is over, a change could arrive as a part of it.
+    scene.await_flow().await?;
+    let mut pgbench = process::pgbench(&scene.source, seed, &args.logs)?;
+
+    for (number, step) in (1..).zip(fault::plan(args.faults, seed)) {
+        sleep(step.pause).await;
+        println!(
+            "{:.19} fault {number}: {step}",
+            humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
+        );
+        step.inject(&mut scene).await?;
+        if step.awaits_recovery {
+            let ended = Instant::now();
+            scene.await_flow().await?;
+            println!("{:19} every sink had caught up {:.1} s after it", "", ended.elapsed().as_secs_f32());
+        }
+        pgbench.expect_running()?;
+        scene.processes.iter_mut().try_for_each(process::Process::expect_running)?;
+    }
+
+    pgbench.kill().await?;
+    eventually("pgbench's last transaction is over", async || scene.source.expect_no_pgbench().await).await?;
+    verdict::reach(&mut scene).await
+}
+
+/// Waits until `check` passes, and otherwise gives its last complaint.
+async fn eventually(what: &str, mut check: impl AsyncFnMut() -> Result) -> Result {
+    let mut complaint = "no answer".into();
+    let checks = async {
+        while let Err(error) = check().await {
+            complaint = error;
+            sleep(Duration::from_millis(250)).await;
+        }
+    };
+    let passed = timeout(PATIENCE, checks).await;
+    passed.map_err(|_| format!("gave up waiting until {what}: {complaint}").into())
+}
+
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name).map_err(|_| format!("{name} is not set; run scripts/chaos").into())
+}
+
+/// A path in the checkout, from whose top `scripts/chaos` runs the driver.
+fn scene_file(name: &str) -> PathBuf {
+    PathBuf::from("scripts/stack.d/chaos").join(name)
+}

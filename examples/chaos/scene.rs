@@ -1,0 +1,105 @@
+//! The running pipeline: two deltafan processes, a relay on each of their links, and what is at both ends.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use reqwest::Url;
+use tokio::process::Command;
+
+use crate::arrivals::Arrivals;
+use crate::database::{Database, Versions};
+use crate::process::Process;
+use crate::relay::Relay;
+use crate::{Result, eventually, receivers, scene_file, variable};
+
+const ANY_PORT: &str = "127.0.0.1:0";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Link {
+    Kafka,
+    Replica,
+    RabbitMq,
+    Webhook,
+}
+
+pub struct Scene {
+    pub source: Database,
+    pub replica: Database,
+    pub streams: [(&'static str, Arrivals); 2],
+    pub processes: Vec<Process>,
+    /// In the order of [`Link`].
+    relays: [Relay; 4],
+    /// What `deltafan.toml` takes from the environment.
+    addresses: [(&'static str, String); 4],
+    deltafan: PathBuf,
+    logs: PathBuf,
+}
+
+impl Scene {
+    pub async fn set(deltafan: &Path, logs: &Path) -> Result<Self> {
+        let (replica_url, amqp_url) = (variable("REPLICA_URL")?, variable("AMQP_URL")?);
+        let (webhook_address, at_webhook) = receivers::webhook().await?;
+        let kafka = Relay::start(&variable("KAFKA_RELAY")?, variable("KAFKA_RELAYED")?.parse()?).await?;
+        let (replica, relayed_replica) = relay_to(&replica_url).await?;
+        let (rabbitmq, relayed_amqp) = relay_to(&amqp_url).await?;
+        let (webhook, relayed_webhook) = relay_to(&format!("http://{webhook_address}/")).await?;
+        let mut scene = Self {
+            source: Database { url: variable("POSTGRES_URL")? },
+            replica: Database { url: replica_url },
+            streams: [("the queue", receivers::queue(amqp_url)), ("the webhook", at_webhook)],
+            processes: Vec::new(),
+            addresses: [
+                ("KAFKA_BROKERS", kafka.address.to_string()),
+                ("REPLICA_URL", relayed_replica),
+                ("AMQP_URL", relayed_amqp),
+                ("WEBHOOK_URL", relayed_webhook),
+            ],
+            relays: [kafka, replica, rabbitmq, webhook],
+            deltafan: deltafan.into(),
+            logs: logs.into(),
+        };
+        scene.processes = vec![scene.run("deltafan-0", &[])?, scene.run("deltafan-1", &[])?];
+        Ok(scene)
+    }
+
+    /// Starts `deltafan run`.
+    pub fn run(&self, name: &str, options: &[&str]) -> Result<Process> {
+        let mut command = Command::new(&self.deltafan);
+        command.arg("run").args(options).arg("--config").arg(scene_file("deltafan.toml")).envs(self.addresses.clone());
+        Process::start(name, command, &self.logs)
+    }
+
+    pub fn relay(&self, link: Link) -> &Relay {
+        &self.relays[link as usize]
+    }
+
+    /// Waits until every sink has all that the source has now.
+    pub async fn await_flow(&self) -> Result {
+        let goal = self.source.versions().await?;
+        for (name, arrivals) in &self.streams {
+            let caught_up = eventually(&format!("{name} has caught up"), async || {
+                expect_reached(&arrivals.ledger().versions, &goal)
+            })
+            .await;
+            arrivals.ledger().expect_in_order().map_err(|offence| format!("at {name}, {offence}"))?;
+            caught_up?;
+        }
+        eventually("the replica has caught up", async || expect_reached(&self.replica.versions().await?, &goal)).await
+    }
+}
+
+fn expect_reached(versions: &Versions, goal: &Versions) -> Result {
+    match goal.iter().find(|(row, version)| versions.get(row) < Some(version)) {
+        None => Ok(()),
+        Some(((table, number), version)) => Err(format!("it lacks version {version} of {table} {number}").into()),
+    }
+}
+
+/// A relay to a service on loopback, and the URL that leads through it.
+async fn relay_to(url: &str) -> Result<(Relay, String)> {
+    let mut url = Url::parse(url)?;
+    let target = SocketAddr::from((Ipv4Addr::LOCALHOST, url.port().ok_or("a service's URL has no port")?));
+    let relay = Relay::start(ANY_PORT, target).await?;
+    url.set_port(Some(relay.address.port())).map_err(|()| "a service's URL has no host")?;
+    Ok((relay, url.into()))
+}
