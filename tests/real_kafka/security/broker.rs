@@ -17,6 +17,7 @@ use tokio::sync::Mutex;
 use super::authority::Authority;
 use crate::support::kafka::Record;
 use crate::support::pipeline::Pipeline;
+use crate::support::receiver::Receiver;
 use crate::support::records::Table;
 use crate::support::{PATIENCE, eventually, service};
 
@@ -94,6 +95,11 @@ impl Broker {
             log.contains("Kafka Server started")
         })
         .await;
+        // A cold JVM on a busy machine takes longer over its first handshakes than deltafan waits for an answer.
+        let receiver = Receiver::up();
+        let first = broker.pipeline("PLAIN", "trusted", PASSWORD).with_sink("erp", "webhook", &receiver.url);
+        eventually("the broker takes logins", async || first.command(&["check"]).await.stdout.contains("connected to"))
+            .await;
         broker
     }
 
