@@ -60,11 +60,16 @@ pub fn classify(code: Code, doing: &str, reason: Option<&str>) -> Failure {
     }
 }
 
-/// In TLS 1.3 a client's certificate is refused after the handshake, which librdkafka reports as a broken connection.
+/// Corrects the two codes that librdkafka gives by when a connection failed, and not by why.
 pub fn true_cause(code: Code, reason: &str) -> Code {
     let alert = reason.split_once(" alert ").map_or("", |(_, alert)| alert);
-    let refused = alert.contains("certificate") || alert.starts_with("unknown ca");
-    if code == Code::BrokerTransportFailure && refused { Code::SSL } else { code }
+    let broke = ["Local: Broker transport failure", "Local: Timed out"].iter().any(|text| reason.contains(text));
+    match code {
+        // In TLS 1.3 a client's certificate is refused after the handshake.
+        Code::BrokerTransportFailure if alert.contains("certificate") || alert.starts_with("unknown ca") => Code::SSL,
+        Code::Authentication if broke => Code::BrokerTransportFailure,
+        _ => code,
+    }
 }
 
 pub fn from_error(error: &KafkaError, doing: &str) -> Failure {
@@ -86,6 +91,16 @@ mod tests {
     use deltafan_core::Class;
 
     use super::*;
+
+    #[test]
+    fn a_connection_that_breaks_during_the_login_is_no_wrong_password() {
+        for (reason, cause) in [
+            ("SASL PLAIN mechanism handshake failed: Local: Broker transport failure", Code::BrokerTransportFailure),
+            ("SASL authentication error: Authentication failed: Invalid username or password", Code::Authentication),
+        ] {
+            assert_eq!(true_cause(Code::Authentication, reason), cause, "{reason}");
+        }
+    }
 
     #[test]
     fn a_refused_certificate_is_no_broken_connection() {
