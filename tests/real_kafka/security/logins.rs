@@ -65,8 +65,9 @@ async fn a_missing_or_forged_client_certificate_is_named_as_the_cause() {
 #[ignore = "needs Kafka and its jars"]
 async fn plain_and_scram_log_in() {
     let broker = Broker::shared().await;
-    join_all(MECHANISMS.map(|mechanism| expect_delivery(&broker, broker.pipeline(mechanism, "trusted", PASSWORD))))
-        .await;
+    for mechanism in MECHANISMS {
+        expect_delivery(&broker, broker.pipeline(mechanism, "trusted", PASSWORD)).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -74,6 +75,7 @@ async fn plain_and_scram_log_in() {
 async fn a_wrong_password_is_named_as_the_cause() {
     let broker = Broker::shared().await;
     let cause = ["Authentication failed", "check the sasl.* settings"];
-    join_all(MECHANISMS.map(|mechanism| expect_refusal(broker.pipeline(mechanism, "trusted", "mistaken"), &cause)))
-        .await;
+    for mechanism in MECHANISMS {
+        expect_refusal(broker.pipeline(mechanism, "trusted", "mistaken"), &cause).await;
+    }
 }
