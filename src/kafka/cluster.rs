@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use deltafan_core::{Failure, Offset, Partition};
@@ -16,7 +17,7 @@ use super::failure::{classify, from_error};
 use super::native::describe_topics;
 use super::reader::PartitionReader;
 use super::settings::{MAX_RECORD_BYTES, Settings};
-use crate::delivery::ports::{Extent, Offsets, Reader, Topics};
+use crate::delivery::ports::{Extent, Offsets, Reader, Topic, Topics};
 use crate::record::Record;
 
 /// It means the broker's own default.
@@ -25,6 +26,7 @@ const DEFAULT_REPLICATION: i32 = -1;
 pub struct Cluster {
     pub(super) settings: Settings,
     client: Handle<BaseConsumer<Complaints>>,
+    built_in: OnceLock<bool>,
 }
 
 /// A topic of one partition, which takes records of any size.
@@ -39,7 +41,7 @@ impl Cluster {
         super::native::keep_openssl_until_the_end();
         let client = settings.plain().create_with_context(Complaints::default());
         let client = client.map_err(|error| from_error(&error, "make a Kafka client"))?;
-        Ok(Self { settings: settings.clone(), client: Handle::new(client) })
+        Ok(Self { settings: settings.clone(), client: Handle::new(client), built_in: OnceLock::new() })
     }
 
     /// The names of all topics that we may see.
@@ -56,6 +58,21 @@ impl Cluster {
         names.dedup();
         if names.is_empty() {
             return Ok(Topics::default());
+        }
+        if self.is_built_in() {
+            return self
+                .ask("describe Kafka's topics", move |client| {
+                    let metadata = client.fetch_metadata(None, TIMEOUT)?;
+                    let named = metadata.topics().iter().filter(|topic| names.iter().any(|name| name == topic.name()));
+                    Ok(Topics(
+                        named
+                            .map(|topic| {
+                                (topic.name().into(), Topic { id: None, partitions: topic.partitions().len() })
+                            })
+                            .collect(),
+                    ))
+                })
+                .await;
         }
         let describe = move |client: &BaseConsumer<Complaints>| {
             describe_topics(client.client(), &names, TIMEOUT).map_err(KafkaError::MetadataFetch)
@@ -143,6 +160,9 @@ impl Cluster {
         if self.exists(topic.name).await? {
             return Ok(true);
         }
+        if self.is_built_in() {
+            return Ok(false);
+        }
         let doing = format!("create the topic {}", topic.name);
         let admin: AdminClient<Complaints> = self
             .settings
@@ -172,6 +192,17 @@ impl Cluster {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(false)
+    }
+
+    /// librdkafka's built-in broker has no controller to take admin requests, and makes a topic at its first write.
+    /// It is known for what it is once it has answered.
+    fn is_built_in(&self) -> bool {
+        // Asked only until it is known, as each answer leaks its text.
+        let learn = || {
+            let id = self.client.client().fetch_cluster_id(Duration::ZERO)?;
+            Some(self.built_in.get_or_init(|| id.starts_with("mockCluster")))
+        };
+        self.built_in.get().or_else(learn) == Some(&true)
     }
 
     async fn exists(&self, name: &str) -> Result<bool, Failure> {
