@@ -98,7 +98,7 @@ async fn check_kafka(
         }
     }
     let group = sinks.first().map_or(config.name.as_str(), |sink| &sink.group);
-    sample(config, (&cluster, group), &topics, findings, changes).await
+    sample(config, (&cluster, group), &topics, extents, findings, changes).await
 }
 
 /// Whether the sink's group can be read, and the sink can go on from where it stands.
@@ -126,16 +126,13 @@ async fn sample(
     config: &Config,
     (cluster, group): (&Cluster, &str),
     topics: &Topics,
+    extents: BTreeMap<Partition, Extent>,
     findings: &mut Vec<Finding>,
     changes: &mut Vec<(Record, Change)>,
 ) -> Result<(), Failure> {
-    let mut extents = cluster.extents(&topics.partitions()).await?;
-    extents.values_mut().for_each(|extent| extent.start = extent.start.max(Offset(extent.end.0 - SAMPLE)));
+    let newest = |(partition, Extent { start, end, .. })| (partition, start.max(Offset(end.0 - SAMPLE))..end);
     let (mut decoder, mut undecodable) = (Decoder::new(&config.decoding), BTreeMap::new());
-    let mut records = cluster.records(
-        group,
-        extents.into_iter().map(|(partition, extent)| (partition, extent.start..extent.end)).collect(),
-    )?;
+    let mut records = cluster.records(group, extents.into_iter().map(newest).collect())?;
     while let Some(record) = records.next().await? {
         match decoder.decode(&record, &mut false).await {
             Ok(Decoded::Change(change)) if changes.iter().all(|(_, known)| known.table != change.table) => {
@@ -184,11 +181,8 @@ async fn check_sink(
 fn acls(config: &Config, sinks: &[&SinkConfig]) -> Vec<Acl> {
     let topic = |name: String, operations| Acl { resource: "topic", name, operations };
     let sources = config.subscription.patterns.iter().map(|pattern| topic(pattern.to_string(), "Describe, Read"));
-    let own = sinks.iter().flat_map(|sink| [sink.letter_topic.clone(), Journal::name_beside(&sink.letter_topic)]);
-    let own = own
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .map(|name| topic(name, "Describe, Read, Write; Create unless it exists"));
+    let own: BTreeSet<_> = sinks.iter().flat_map(|sink| sink.own_topics()).collect();
+    let own = own.into_iter().map(|name| topic(name, "Describe, Read, Write; Create unless it exists"));
     let groups =
         sinks.iter().map(|sink| Acl { resource: "group", name: sink.group.clone(), operations: "Describe, Read" });
     sources.chain(own).chain(groups).collect()

@@ -28,7 +28,6 @@ use self::expand::Expander;
 pub use self::forms::List;
 use self::forms::dotted;
 pub use self::sink::SinkConfig;
-use crate::dead_letter::Journal;
 use crate::debezium::{Format, Registry, RegistrySettings};
 use crate::kafka::{self, Subscription};
 use crate::pattern::Patterns;
@@ -190,8 +189,7 @@ fn connector_settings(table: Dict, key: &Key) -> Result<debezium::Settings, Prob
 }
 
 fn subscription(patterns: Patterns, sinks: &[SinkConfig], key: &Key) -> Result<Subscription, Problem> {
-    let own = sinks.iter().flat_map(|sink| [sink.letter_topic.clone(), Journal::name_beside(&sink.letter_topic)]);
-    let own: BTreeSet<_> = own.collect();
+    let own: BTreeSet<_> = sinks.iter().flat_map(SinkConfig::own_topics).collect();
     if patterns.is_empty() {
         return Err(key.problem("name at least one topic, such as \"dbserver1.public.*\""));
     }

@@ -16,6 +16,7 @@ use super::error::{ConfigError, Key, Problem, extract, field_names, one_of};
 use super::expand::Expander;
 use super::rules::RuleKeys;
 use super::{DeadLetter, Document, Root, check_name};
+use crate::dead_letter::Journal;
 use crate::delivery::{OnBadRecord, Policy, Retry, Start};
 use crate::handler::HandlerSink;
 use crate::message::{Bigints, Encoder, Format};
@@ -123,6 +124,11 @@ impl SinkConfig {
             destination: destination.map_err(|problem| document.place(&problem)),
             name,
         })
+    }
+
+    /// The topics that the sink writes: its dead letters, and the journal beside them.
+    pub fn own_topics(&self) -> [String; 2] {
+        [self.letter_topic.clone(), Journal::name_beside(&self.letter_topic)]
     }
 
     /// The sink itself. It has not connected yet.

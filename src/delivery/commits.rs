@@ -35,8 +35,11 @@ impl Commits {
             Some(Err(failure)) => debug!("will commit again: {failure}"),
             None => {}
         }
+        if !self.in_flight.is_empty() {
+            return;
+        }
         let checkpoints = self.uncommitted(window);
-        if self.in_flight.is_empty() && !checkpoints.is_empty() {
+        if !checkpoints.is_empty() {
             let offsets = checkpoints.iter().map(|(partition, at)| (partition.clone(), at.offset)).collect();
             let group = self.group.clone();
             self.in_flight.spawn(async move { group.commit(checkpoints).await.map(|()| offsets) });
