@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use deltafan_core::{Decimal, Kind, Time, Value};
-use serde::de::IgnoredAny;
 
 use super::budget::Budget;
 use super::calendar::{self, Unit};
@@ -11,7 +10,7 @@ use super::datum::Datum;
 use super::error::DecodeError;
 use super::guide::{Guide, untyped};
 use super::schema::{Schema, Type};
-use super::{iso, number, spatial};
+use super::{iso, number, scanner, spatial};
 
 /// PostgreSQL keeps a scale in 11 bits, and Debezium reads a negative one as unsigned.
 const NEGATIVE_SCALES: Range<i32> = 1_048..2_048;
@@ -218,7 +217,7 @@ fn is_java_array(datum: &Datum<'_>) -> bool {
 }
 
 fn json(text: &str) -> Result<Value, DecodeError> {
-    serde_json::from_str::<IgnoredAny>(text).map_err(|error| DecodeError::not_json(&error))?;
+    scanner::check(text)?;
     Ok(Value::Json(text.into()))
 }
 

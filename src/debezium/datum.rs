@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::value::RawValue;
 
-use super::container;
 use super::error::DecodeError;
+use super::scanner;
 
 /// The most members of a row or another struct: twice the most columns, so that the schema's limit is met first.
 const MAX_FIELDS: usize = 8_192;
@@ -29,23 +28,7 @@ pub enum Datum<'a> {
 impl<'a> Datum<'a> {
     /// Checks that the text is one JSON value.
     pub fn parse(json: &'a str) -> Result<Self, DecodeError> {
-        Self::from_json(serde_json::from_str(json).map_err(|error| DecodeError::not_json(&error))?)
-    }
-
-    pub fn from_json(raw: &'a RawValue) -> Result<Self, DecodeError> {
-        let json = raw.get();
-        Ok(match json.as_bytes().first() {
-            Some(b'n') => Self::Null,
-            Some(b't') => Self::Bool(true),
-            Some(b'f') => Self::Bool(false),
-            Some(b'{') => Self::Object(json),
-            Some(b'[') => Self::List(json),
-            Some(b'"') => Self::Text(match json.get(1..json.len() - 1) {
-                Some(plain) if !plain.contains('\\') => plain.into(),
-                _ => Cow::Owned(serde_json::from_str(json).map_err(|_| DecodeError::expected("valid Unicode"))?),
-            }),
-            _ => Self::Number(json),
-        })
+        scanner::value(json)
     }
 
     /// Appends the value as JSON.
@@ -97,13 +80,13 @@ impl<'a> Datum<'a> {
 
     pub fn items(&self) -> Result<Vec<Self>, DecodeError> {
         let Self::List(json) = self else { return Err(DecodeError::expected("an array")) };
-        container::items(json, MAX_ITEMS)
+        scanner::items(json, MAX_ITEMS)
     }
 
     /// A map's entries. The JSON converter writes an object if the keys are strings, and else a list of pairs.
     pub fn entries(&self) -> Result<Vec<(Self, Self)>, DecodeError> {
         if let Self::Object(json) = self {
-            return Ok(container::members(json, MAX_ITEMS)?
+            return Ok(scanner::members(json, MAX_ITEMS)?
                 .into_iter()
                 .map(|(name, value)| (Self::Text(name), value))
                 .collect());
@@ -118,18 +101,22 @@ impl<'a> Datum<'a> {
 }
 
 pub fn push_json_string(out: &mut String, text: &str) {
-    // A string always serializes.
-    out.push_str(&serde_json::to_string(text).unwrap_or_default());
+    if scanner::plain_length(text.as_bytes()) == text.len() {
+        out.extend(["\"", text, "\""]);
+    } else {
+        // A string always serializes.
+        out.push_str(&serde_json::to_string(text).unwrap_or_default());
+    }
 }
 
 /// An object's members, in the order written.
 #[derive(Clone, Debug, Default)]
-pub struct Fields<'a>(pub Vec<container::Member<'a>>);
+pub struct Fields<'a>(pub Vec<scanner::Member<'a>>);
 
 impl<'a> Fields<'a> {
     /// Checks that the text is one JSON object.
     pub fn parse(json: &'a str) -> Result<Self, DecodeError> {
-        container::members(json, MAX_FIELDS).map(Self)
+        scanner::members(json, MAX_FIELDS).map(Self)
     }
 
     pub fn find(&self, name: &str) -> Option<&Datum<'a>> {

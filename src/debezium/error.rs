@@ -23,11 +23,6 @@ impl DecodeError {
         Self::new(format!("expected {what}"))
     }
 
-    /// serde_json's own text may quote the input, so only the place is kept.
-    pub fn not_json(error: &serde_json::Error) -> Self {
-        Self::new(format!("not valid JSON (line {}, column {})", error.line(), error.column()))
-    }
-
     pub fn with_fix(self, fix: &'static str) -> Self {
         Self { fix: Some(fix), ..self }
     }

@@ -110,7 +110,7 @@ impl ColumnLayout {
         let default = schema
             .default
             .as_ref()
-            .and_then(|raw| codec.decode(&Datum::from_json(raw).ok()?, &mut Budget::for_default(raw.get())).ok());
+            .and_then(|raw| codec.decode(&Datum::parse(raw.get()).ok()?, &mut Budget::for_default(raw.get())).ok());
         Ok(Self { column, codec, default })
     }
 

@@ -48,7 +48,11 @@ impl SourceBlock<'_> {
             transaction_id: self.transaction_id(),
             position: match self.database() {
                 // An incremental snapshot runs beside the stream, and any position on its rows is some other change's.
-                _ if op == Op::Snapshot && matches!(self.0.get("snapshot").text(), Ok("incremental")) => None,
+                _ if op == Op::Snapshot
+                    && matches!(self.0.get("snapshot"), Datum::Text(kind) if kind == "incremental") =>
+                {
+                    None
+                }
                 Database::Postgres => self.wal_position(op),
                 Database::Mysql => self.binlog_position(),
                 Database::Other => None,

@@ -5,4 +5,5 @@ mod envelopes;
 mod limits;
 mod messages;
 mod records;
+mod scanning;
 mod values;
