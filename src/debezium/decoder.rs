@@ -240,7 +240,7 @@ impl Decoder {
             (None, None) => Err(no_registry(record)),
         };
         let frame = schema.and_then(|schema| {
-            schema.to_json(datum, json)?;
+            *json = schema.to_json(datum)?;
             frames.open_converted(topic, &schema.connect, json)
         });
         Ok(frame.map_err(|error| error.within(place))?)

@@ -3,30 +3,24 @@
 //! A value is turned into the JSON that Kafka Connect's own converter would have written, and its schema into
 //! Connect's, so that everything after this is the same for both encodings.
 
+mod binary;
 mod registry;
 mod translate;
 mod wrapped;
 
 use std::collections::HashMap;
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::types::Value;
-use base64::display::Base64Display;
-use base64::engine::general_purpose::STANDARD;
 use tokio::time::Instant;
 
+use self::binary::Encoding;
 pub use self::registry::{Registered, Registry, RegistrySettings};
 pub use self::wrapped::unwrap_unions;
-use super::datum::push_json_string;
 use super::error::DecodeError;
 
 /// The most schema text that is remembered. Past it the cache starts afresh, which costs only time.
 const MAX_CACHED_BYTES: usize = 16 << 20;
-/// The most that one value may take once opened.
-const MAX_VALUE_BYTES: usize = 128 << 20;
 /// An id that was unknown may be registered a moment later.
 const REFUSAL_LIFE: Duration = Duration::from_secs(5);
 
@@ -39,7 +33,7 @@ pub fn split(bytes: &[u8]) -> Option<(u32, &[u8])> {
 pub struct AvroSchema {
     /// As the JSON converter would write it.
     pub connect: String,
-    plain: apache_avro::Schema,
+    encoding: Encoding,
 }
 
 /// What the registry has said so far.
@@ -80,63 +74,7 @@ impl Schemas {
 }
 
 impl AvroSchema {
-    /// Replaces `json` with the value's JSON form.
-    pub fn to_json(&self, mut bytes: &[u8], json: &mut String) -> Result<(), DecodeError> {
-        apache_avro::util::max_allocation_bytes(MAX_VALUE_BYTES);
-        // The crate's own text may quote the input.
-        let damaged = || DecodeError::new("not valid Avro for its schema");
-        let reader = GenericDatumReader::builder(&self.plain).build().map_err(|_| damaged())?;
-        let value = reader.read_value(&mut bytes).ok().filter(|_| bytes.is_empty()).ok_or_else(damaged)?;
-        json.clear();
-        write_json(&value, json).map_err(|_| damaged())
+    pub fn to_json(&self, bytes: &[u8]) -> Result<String, DecodeError> {
+        self.encoding.to_json(bytes).ok_or_else(|| DecodeError::new("not valid Avro for its schema"))
     }
-}
-
-/// The schema has no logical types left, so no other variant can occur.
-fn write_json(value: &Value, out: &mut String) -> std::fmt::Result {
-    match value {
-        Value::Null => out.write_str("null"),
-        Value::Boolean(flag) => write!(out, "{flag}"),
-        Value::Int(number) => write!(out, "{number}"),
-        Value::Long(number) => write!(out, "{number}"),
-        Value::Float(number) if number.is_finite() => write!(out, "{number:?}"),
-        Value::Double(number) if number.is_finite() => write!(out, "{number:?}"),
-        Value::Float(number) => write!(out, "\"{}\"", number.to_string().replace("inf", "Infinity")),
-        Value::Double(number) => write!(out, "\"{}\"", number.to_string().replace("inf", "Infinity")),
-        Value::Bytes(bytes) | Value::Fixed(_, bytes) => write!(out, "\"{}\"", Base64Display::new(bytes, &STANDARD)),
-        Value::String(text) | Value::Enum(_, text) => {
-            push_json_string(out, text);
-            Ok(())
-        }
-        Value::Union(_, inner) => write_json(inner, out),
-        Value::Array(items) => write_all(out, ['[', ']'], items.iter().map(|item| (None, item))),
-        Value::Record(fields) => write_all(out, ['{', '}'], fields.iter().map(|(name, value)| (Some(name), value))),
-        Value::Map(entries) => {
-            let mut entries: Vec<_> = entries.iter().map(|(name, value)| (Some(name), value)).collect();
-            entries.sort_unstable_by_key(|(name, _)| *name);
-            write_all(out, ['{', '}'], entries.into_iter())
-        }
-        _ => Err(std::fmt::Error),
-    }
-}
-
-fn write_all<'a>(
-    out: &mut String,
-    [open, close]: [char; 2],
-    members: impl Iterator<Item = (Option<&'a String>, &'a Value)>,
-) -> std::fmt::Result {
-    out.push(open);
-    for (index, (name, value)) in members.enumerate() {
-        out.push_str(if index > 0 { "," } else { "" });
-        if let Some(name) = name {
-            push_json_string(out, name);
-            out.push(':');
-        }
-        write_json(value, out)?;
-        // An array of records repeats their names, so a few bytes can stand for a great deal of JSON.
-        if out.len() > MAX_VALUE_BYTES {
-            return Err(std::fmt::Error);
-        }
-    }
-    out.write_char(close)
 }

@@ -1,14 +1,16 @@
 //! From a registered Avro schema to the two schemas that decoding needs.
 //!
-//! One is Kafka Connect's, which the converter has left in `connect.*` attributes. The other is plain Avro, with
-//! references filled in and logical types left out, so that values come out of the Avro crate uninterpreted.
+//! One is Kafka Connect's, which the converter has left in `connect.*` attributes. The other is the bare
+//! encoding, so that values come out uninterpreted.
 
 use std::collections::HashMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use super::binary::Encoding;
 use super::{AvroSchema, Registered};
 use crate::debezium::error::DecodeError;
 
@@ -25,23 +27,26 @@ pub fn translate(registered: &Registered) -> Result<AvroSchema, DecodeError> {
     let documents = registered.documents().map(parse).collect::<Result<Vec<Value>, _>>()?;
     let mut translator = Translator::default();
     documents.iter().for_each(|document| translator.collect_names(document, ""));
-    let Pair { connect, plain } = translator.translate(documents.first().ok_or_else(malformed)?, "", 0)?;
-    let plain = apache_avro::Schema::parse(plain).map_err(|_| malformed())?;
-    Ok(AvroSchema { connect: Value::Object(connect).to_string(), plain })
+    let Pair { connect, encoding } = translator.translate(documents.first().ok_or_else(malformed)?, "", 0)?;
+    Ok(AvroSchema { connect: Value::Object(connect).to_string(), encoding })
 }
 
 fn malformed() -> DecodeError {
     DecodeError::new("it is not an Avro schema as Kafka Connect's converters write them")
 }
 
+fn attribute<T: DeserializeOwned>(schema: &Value, name: &str) -> Result<T, DecodeError> {
+    T::deserialize(&schema[name]).map_err(|_| malformed())
+}
+
 struct Pair {
     connect: Map<String, Value>,
-    plain: Value,
+    encoding: Encoding,
 }
 
 impl Pair {
-    fn new(connect_type: &str, plain: Value) -> Self {
-        Self { connect: Map::from_iter([("type".into(), connect_type.into())]), plain }
+    fn new(connect_type: &str, encoding: Encoding) -> Self {
+        Self { connect: Map::from_iter([("type".into(), connect_type.into())]), encoding }
     }
 
     fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
@@ -76,26 +81,26 @@ impl<'a> Translator<'a> {
         if depth > MAX_DEPTH || self.types > MAX_TYPES {
             return Err(DecodeError::new("it is recursive, nested too deeply, or too large"));
         }
-        // Each copy of a named type needs a name of its own.
-        let copy = format!("t{}", self.types);
         let pair = match (schema, schema.as_str().or(schema["type"].as_str())) {
             (Value::Array(branches), _) => return self.optional(branches, namespace, depth),
-            (_, Some("int")) => Pair::new(schema["connect.type"].as_str().unwrap_or("int32"), "int".into()),
-            (_, Some("long")) => Pair::new("int64", "long".into()),
-            (_, Some(name @ ("boolean" | "float" | "double" | "string" | "bytes"))) => Pair::new(name, name.into()),
-            (_, Some("fixed")) => Pair::new("bytes", json!({"type": "fixed", "name": copy, "size": schema["size"]})),
-            (_, Some("enum")) => {
-                Pair::new("string", json!({"type": "enum", "name": copy, "symbols": schema["symbols"]}))
-            }
+            (_, Some("boolean")) => Pair::new("boolean", Encoding::Boolean),
+            (_, Some("int")) => Pair::new(schema["connect.type"].as_str().unwrap_or("int32"), Encoding::Int),
+            (_, Some("long")) => Pair::new("int64", Encoding::Long),
+            (_, Some("float")) => Pair::new("float", Encoding::Float),
+            (_, Some("double")) => Pair::new("double", Encoding::Double),
+            (_, Some("string")) => Pair::new("string", Encoding::String),
+            (_, Some("bytes")) => Pair::new("bytes", Encoding::Bytes),
+            (_, Some("fixed")) => Pair::new("bytes", Encoding::Fixed(attribute(schema, "size")?)),
+            (_, Some("enum")) => Pair::new("string", Encoding::Enum(attribute(schema, "symbols")?)),
             (_, Some("map")) => {
                 let values = self.translate(&schema["values"], namespace, depth + 1)?;
-                Pair::new("map", json!({"type": "map", "values": values.plain}))
+                Pair::new("map", Encoding::Map(values.encoding.into()))
             }
             (_, Some("array")) => {
                 let items = self.translate(&schema["items"], namespace, depth + 1)?;
-                Pair::new("array", json!({"type": "array", "items": items.plain})).with("items", items.connect)
+                Pair::new("array", Encoding::Array(items.encoding.into())).with("items", items.connect)
             }
-            (_, Some("record")) => self.record(schema, namespace, depth, &copy)?,
+            (_, Some("record")) => self.record(schema, namespace, depth)?,
             (_, Some(name)) => {
                 let found = self.named.get(&format!("{namespace}.{name}")).or_else(|| self.named.get(name));
                 let (definition, namespace) = found.cloned().ok_or_else(malformed)?;
@@ -111,23 +116,22 @@ impl<'a> Translator<'a> {
         let is_null = |branch: &Value| branch == "null" || branch["type"] == "null";
         let mut others = branches.iter().filter(|branch| !is_null(branch));
         let (Some(only), None) = (others.next(), others.next()) else { return Err(malformed()) };
-        let Pair { connect, plain } = self.translate(only, namespace, depth + 1)?;
-        let plain =
-            branches.iter().map(|branch| if is_null(branch) { "null".into() } else { plain.clone() }).take(2).collect();
-        Ok(Pair { connect, plain }.with("optional", branches.len() > 1))
+        let Pair { connect, encoding } = self.translate(only, namespace, depth + 1)?;
+        let branch = |branch| if is_null(branch) { Encoding::Null } else { encoding.clone() };
+        let encoding = Encoding::Union(branches.iter().map(branch).take(2).collect());
+        Ok(Pair { connect, encoding }.with("optional", branches.len() > 1))
     }
 
-    fn record(&mut self, schema: &'a Value, namespace: &str, depth: usize, copy: &str) -> Result<Pair, DecodeError> {
+    fn record(&mut self, schema: &'a Value, namespace: &str, depth: usize) -> Result<Pair, DecodeError> {
         let name = full_name(schema, namespace).ok_or_else(malformed)?;
-        let (mut connect, mut plain) = (Vec::new(), Vec::new());
+        let (mut connect, mut fields) = (Vec::new(), Vec::new());
         for field in schema["fields"].as_array().ok_or_else(malformed)? {
             let member =
                 self.translate(&field["type"], namespace_of(&name), depth + 1)?.with("field", field["name"].clone());
-            plain.push(json!({"name": field["name"], "type": member.plain}));
+            fields.push((attribute(field, "name")?, member.encoding));
             connect.push(Value::Object(member.connect));
         }
-        let plain = json!({"type": "record", "name": copy, "fields": plain});
-        Ok(Pair::new("struct", plain).with("fields", connect).with("name", name))
+        Ok(Pair::new("struct", Encoding::Record(fields)).with("fields", connect).with("name", name))
     }
 }
 
