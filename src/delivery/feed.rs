@@ -12,8 +12,8 @@ use super::window::{Slot, Stage, Window};
 use crate::debezium::Answer;
 use crate::record::Record;
 
-/// Small enough that decoding it does not keep finished writes waiting.
-const READ_BYTES: usize = 1 << 20;
+/// Small enough that decoding it does not keep finished writes waiting, and that it stays in the processor's cache.
+const READ_BYTES: usize = 256 << 10;
 
 pub struct Feed<'a> {
     reader: Box<dyn Reader>,

@@ -20,6 +20,7 @@ mod sequence;
 mod session;
 #[cfg(test)]
 mod simulation;
+mod stowage;
 mod triage;
 mod window;
 mod worker;

@@ -199,7 +199,7 @@ impl<'a> Session<'a> {
     }
 
     fn post(&mut self, letter: Letter) {
-        let Some(record) = self.window[letter.slot].record.clone() else { return };
+        let Some(record) = self.window[letter.slot].record.as_ref().map(|stowed| stowed.record()) else { return };
         let postbox = self.worker.postbox.clone();
         self.letters += 1;
         self.newest_written = self.newest_written.max(letter.slot.arrival);

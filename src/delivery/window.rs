@@ -12,6 +12,7 @@ use deltafan_core::{Change, Offset, Origin, Partition};
 use super::monitor::{Monitor, Outcome};
 use super::ports::Offsets;
 use super::progress::{Progress, Trace};
+use super::stowage::{Stowage, Stowed};
 use crate::record::Record;
 
 /// Counts the entries in the order in which a worker read them, across partitions and sessions.
@@ -43,7 +44,7 @@ pub struct Entry {
     pub trace: Trace,
     pub stage: Stage,
     /// Kept until the entry is settled, in case it becomes a dead letter.
-    pub record: Option<Arc<Record>>,
+    pub record: Option<Box<Stowed>>,
     pub change: Option<Arc<Change>>,
     bytes: usize,
 }
@@ -70,6 +71,7 @@ pub struct Window {
     track_by_partition: HashMap<Partition, usize>,
     newest: Arrival,
     bytes: usize,
+    stowage: Stowage,
     monitor: Arc<Monitor>,
 }
 
@@ -84,7 +86,8 @@ impl Window {
             entries: VecDeque::new(),
             departed: 0,
         };
-        Self { tracks: start.into_iter().map(track).collect(), track_by_partition, newest, bytes: 0, monitor }
+        let tracks = start.into_iter().map(track).collect();
+        Self { tracks, track_by_partition, newest, bytes: 0, stowage: Stowage::default(), monitor }
     }
 
     pub fn tracks(&self) -> &[Track] {
@@ -140,11 +143,12 @@ impl Window {
     pub fn push(&mut self, track: usize, record: Record, trace: Trace, change: Option<Change>) -> Slot {
         let stage = if change.is_some() { Stage::Ready } else { Stage::Pending };
         let slot = self.push_settled(track, record.origin.offset, trace, stage);
-        let bytes = size_of::<Record>() + record.size() + change.as_ref().map_or(0, Change::size);
+        let (record, bytes) = self.stowage.stow(record);
+        let bytes = bytes + change.as_ref().map_or(0, Change::size);
         self.bytes += bytes;
         let entry = &mut self[slot];
         entry.bytes += bytes;
-        entry.record = Some(Arc::new(record));
+        entry.record = Some(Box::new(record));
         entry.change = change.map(Arc::new);
         slot
     }
