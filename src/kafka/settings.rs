@@ -12,6 +12,9 @@ use crate::config::nearest;
 /// Above what a broker accepts by default in one request, so that the topic's limit is the only one.
 pub const MAX_RECORD_BYTES: &str = "134217728";
 
+/// The limit is for producers, but librdkafka refuses a consumer whose `fetch.max.bytes` is below it.
+const SMALL_MESSAGES: (&str, &str) = ("message.max.bytes", "65536");
+
 /// Properties that a promise rests on: the values that keep it, and the reason.
 const RESERVED: &[(&str, &[&str], &str)] = &[
     ("acks", &["all", "-1"], "a dead letter must be on every replica before its offset moves"),
@@ -79,7 +82,7 @@ pub struct Settings {
 impl Settings {
     /// For metadata and for creating topics.
     pub(super) fn plain(&self) -> ClientConfig {
-        let mut config = self.with(&[], &[("allow.auto.create.topics", "false")]);
+        let mut config = self.with(&[], &[("allow.auto.create.topics", "false"), SMALL_MESSAGES]);
         // It joins no group, yet librdkafka would hold this against the default session timeout.
         config.remove("max.poll.interval.ms");
         config
@@ -114,8 +117,7 @@ impl Settings {
             ("receive.message.max.bytes", "268435456"),
             ("check.crcs", "true"),
         ];
-        // That limit is for producers, but librdkafka refuses a consumer whose fetches are smaller.
-        self.consumer(group, &defaults, &[("auto.offset.reset", "error"), ("message.max.bytes", "65536")])
+        self.consumer(group, &defaults, &[("auto.offset.reset", "error")])
     }
 
     pub(super) fn producer(&self) -> ClientConfig {
@@ -137,6 +139,7 @@ impl Settings {
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("allow.auto.create.topics", "false"),
+            SMALL_MESSAGES,
         ];
         self.with(defaults, &[&always, fixed].concat())
     }
@@ -152,5 +155,21 @@ impl Settings {
         }
         config.set("bootstrap.servers", self.brokers.join(","));
         config
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::consumer::BaseConsumer;
+
+    use super::*;
+
+    #[test]
+    fn every_consumer_takes_a_fetch_size_below_a_megabyte() {
+        let properties = [("fetch.max.bytes".into(), Secret::from("524288"))].into();
+        let settings = Settings { brokers: Vec::new(), properties };
+        for config in [settings.plain(), settings.member("group"), settings.reader("group")] {
+            assert_eq!(config.create::<BaseConsumer>().err(), None);
+        }
     }
 }
