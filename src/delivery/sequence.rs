@@ -22,6 +22,9 @@ pub struct Sequence {
     claims: Vec<Claim>,
     /// What the transaction in flight takes from each track that it touches.
     in_flight: Option<BTreeMap<usize, Taken>>,
+    /// What the last transaction took, if it was rolled back. The next takes no more, or a stream with a bad row now
+    /// and then would have each try refused for a new one.
+    rolled_back: Option<BTreeMap<usize, Taken>>,
     audited_at: Instant,
 }
 
@@ -32,7 +35,7 @@ struct Taken {
 
 impl Sequence {
     pub fn new(sink: Arc<dyn ReplicaSink>, claims: Vec<Claim>) -> Self {
-        Self { sink, claims, in_flight: None, audited_at: Instant::now() }
+        Self { sink, claims, in_flight: None, rolled_back: None, audited_at: Instant::now() }
     }
 
     /// Merges the partitions in the source's order. Kafka promises none across partitions, but what it takes from
@@ -40,7 +43,9 @@ impl Sequence {
     fn take(&self, window: &Window, permit: Permit) -> (Vec<(Slot, Step)>, BTreeMap<usize, Taken>) {
         let candidate = |track, index| {
             let (slot, entry) = window.nth(track, index)?;
-            (slot.arrival <= permit.up_to).then(|| Reverse((source_order(entry), slot)))
+            let within = |earlier: &BTreeMap<_, Taken>| earlier.get(&track).is_some_and(|taken| index < taken.entries);
+            (slot.arrival <= permit.up_to && self.rolled_back.as_ref().is_none_or(within))
+                .then(|| Reverse((source_order(entry), slot)))
         };
         let mut heads: BinaryHeap<_> = (0..window.tracks().len()).filter_map(|track| candidate(track, 0)).collect();
         let (mut steps, mut taken, mut waiting) = (Vec::new(), BTreeMap::new(), Vec::new());
@@ -93,7 +98,10 @@ impl Schedule for Sequence {
         if self.in_flight.is_some() || permit.posting {
             return Next::Nothing;
         }
-        let (steps, taken) = self.take(window, permit);
+        let (mut steps, mut taken) = self.take(window, permit);
+        if self.rolled_back.take().is_some() && taken.is_empty() {
+            (steps, taken) = self.take(window, permit);
+        }
         // A batch compares only the checkpoints that it moves, so those of quiet partitions need a look of their own.
         let audit =
             (self.audited_at.elapsed() >= AUDIT || (permit.probe && taken.is_empty())).then(|| window.offsets());
@@ -131,7 +139,10 @@ impl Schedule for Sequence {
     }
 
     fn finish(&mut self, took_effect: bool, window: &mut Window) {
-        for (track, taken) in self.in_flight.take().filter(|_| took_effect).into_iter().flatten() {
+        if !took_effect {
+            self.rolled_back = self.in_flight.take();
+        }
+        for (track, taken) in self.in_flight.take().into_iter().flatten() {
             self.claims[track].checkpoint = taken.progress.checkpoint();
             window.pass(track, taken.entries);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
 
@@ -19,6 +20,9 @@ use crate::{Config, code};
 /// A transaction starts over when a table was altered under it, and once more to trace a failure.
 const MAX_STARTS: usize = 5;
 
+/// Bad rows tend to keep coming, and screening a batch costs less than writing it in vain.
+const SCREENED_AFTER_A_REFUSAL: u8 = 8;
+
 /// All that one sink knows.
 pub struct Replica {
     pub owner: Owner,
@@ -26,13 +30,15 @@ pub struct Replica {
     pub database: Database,
     pub mappings: Mappings,
     pub warnings: Arc<Warnings>,
+    /// How many more batches are screened before they are written.
+    to_screen: AtomicU8,
 }
 
 impl Replica {
     pub fn new(owner: Owner, config: Config) -> Result<Self, Failure> {
         let warnings = Arc::new(Warnings::new(&owner.sink));
         let database = Database::new(&config, Arc::clone(&warnings))?;
-        Ok(Self { owner, config, database, mappings: Mappings::default(), warnings })
+        Ok(Self { owner, config, database, mappings: Mappings::default(), warnings, to_screen: AtomicU8::new(0) })
     }
 
     pub async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
@@ -43,7 +49,7 @@ impl Replica {
         });
         let undecoded: Vec<_> = undecoded.collect();
 
-        let mut pace = Pace::AtOnce;
+        let mut pace = self.first_pace(batch);
         for _ in 0..MAX_STARTS {
             let lanes = Lane::all(self, &entries).await?;
             let mut tx = self.database.begin(Some(self.owner.lock().shared())).await?;
@@ -57,6 +63,9 @@ impl Replica {
             match write::write(&mut tx, self, &lanes, Sequence::END, pace).await? {
                 Outcome::Written => return Ok(tx.commit().await?),
                 Outcome::Refused(refusals) => {
+                    if pace != Pace::AtOnce {
+                        self.to_screen.store(SCREENED_AFTER_A_REFUSAL, Ordering::Relaxed);
+                    }
                     return tx.rollback().await.map(|()| Err(ApplyError::Refused(refusals)))?;
                 }
                 Outcome::Untraced => pace = Pace::Piecewise,
@@ -65,6 +74,14 @@ impl Replica {
             tx.rollback().await?;
         }
         Err(restless().into())
+    }
+
+    /// A batch with dead letters in it is a second try, and has been looked through.
+    fn first_pace(&self, batch: &Batch) -> Pace {
+        let take_turn =
+            || self.to_screen.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+        let is_first_try = batch.steps.iter().all(|step| matches!(step, Step::Apply(_)));
+        if is_first_try && take_turn().is_ok() { Pace::Screened } else { Pace::AtOnce }
     }
 
     pub async fn replay(&self, change: &Change) -> Result<Replayed, Failure> {

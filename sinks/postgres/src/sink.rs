@@ -18,7 +18,7 @@ use crate::schema::target_types;
 use crate::{Config, check};
 
 /// Keeps a PostgreSQL replica equal to its source.
-pub struct PostgresSink(Replica);
+pub struct PostgresSink(pub(crate) Replica);
 
 impl PostgresSink {
     /// Makes the sink without touching the network. Its checkpoints are stored under the two names.

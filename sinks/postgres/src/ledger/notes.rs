@@ -37,7 +37,7 @@ pub struct TableNotes<'a> {
 }
 
 impl<'a> TableNotes<'a> {
-    /// Finds which of the changes' keys have a note before `horizon`.
+    /// Finds at least those of the changes' keys that have a note before `horizon`.
     pub async fn load(
         tx: &mut Transaction<'_>,
         owner: &Owner,
@@ -45,14 +45,27 @@ impl<'a> TableNotes<'a> {
         changes: &[&Change],
         horizon: Sequence,
     ) -> Result<Self, Failure> {
+        // Notes are usually far fewer than changes, and reading them all then beats looking up each key.
+        let query = owner.query(
+            "SELECT key_digest FROM deltafan.letter_notes
+             WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND key_digest IS NOT NULL
+               AND sequence < $4 AND NOT is_ahead LIMIT $5",
+        );
+        let all = tx.fetch(query.bind(source.as_str()).bind(horizon.0).bind(changes.len() as i64)).await?;
+        if all.len() < changes.len() {
+            return Ok(Self::of(all));
+        }
         let digests: Vec<_> = changes.iter().copied().filter_map(key_digest).collect();
         let query = owner.query(
             "SELECT key_digest FROM deltafan.letter_notes
              WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND key_digest IN (SELECT unnest($4))
                AND sequence < $5 AND NOT is_ahead",
         );
-        let found = tx.fetch(query.bind(source.as_str()).bind(digests).bind(horizon.0)).await?;
-        Ok(Self { noted: found.into_iter().map(|(digest,)| digest).collect(), ..Self::default() })
+        tx.fetch(query.bind(source.as_str()).bind(digests).bind(horizon.0)).await.map(Self::of)
+    }
+
+    fn of(noted: Vec<(KeyDigest,)>) -> Self {
+        Self { noted: noted.into_iter().map(|(digest,)| digest).collect(), ..Self::default() }
     }
 
     /// Whether an earlier change of this key is a dead letter.

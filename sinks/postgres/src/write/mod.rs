@@ -29,6 +29,8 @@ pub type Refusals = Vec<(usize, Failure)>;
 pub enum Pace {
     /// In as few statements as can be, and without a savepoint.
     AtOnce,
+    /// The same, after a look for the rows that are easily found to be bad.
+    Screened,
     /// So that each failure is traced to its change.
     Piecewise,
 }
@@ -38,7 +40,7 @@ pub enum Pace {
 pub enum Outcome {
     Written,
     Refused(Refusals),
-    /// Something failed at [`Pace::AtOnce`], and it is not known what.
+    /// Something failed that was not written [piecewise](Pace::Piecewise), and it is not known what.
     Untraced,
     /// A table is no longer as its mapping says, so nothing that was found out counts.
     Altered,
@@ -68,16 +70,20 @@ pub async fn write(
     }
 
     // With a refusal in hand the batch will be rolled back, so writing it would be wasted.
-    match pace {
-        _ if !refusals.is_empty() => {}
-        Pace::Piecewise => refusals = write_piecewise(tx, replica, &work).await?,
-        Pace::AtOnce => {
-            for Work { edits, .. } in &work {
-                match write_edits(tx, replica, edits).await {
-                    Ok(()) => {}
-                    Err(failure) if failure.class == Class::Outage => return Err(failure),
-                    Err(_) => return Ok(Outcome::Untraced),
-                }
+    if refusals.is_empty() && pace != Pace::AtOnce {
+        tx.savepoint().await?;
+        for Work { lane, edits, .. } in &work {
+            for mapping in lane.mappings() {
+                refusals.extend(screen::violations(tx, replica, mapping, edits).await?);
+            }
+        }
+    }
+    if refusals.is_empty() {
+        for Work { edits, .. } in &work {
+            if pace == Pace::Piecewise {
+                refusals.extend(narrow::write(tx, replica, edits).await?);
+            } else if let Err(failure) = write_edits(tx, replica, edits).await {
+                return if failure.class == Class::Outage { Err(failure) } else { Ok(Outcome::Untraced) };
             }
         }
     }
@@ -94,23 +100,6 @@ pub async fn write(
         notes.save(tx, &replica.owner, &lane.source, horizon).await?;
     }
     Ok(Outcome::Written)
-}
-
-/// Writes all the work, unless it returns refusals.
-async fn write_piecewise(tx: &mut Transaction<'_>, replica: &Replica, work: &[Work<'_>]) -> Result<Refusals, Failure> {
-    tx.savepoint().await?;
-    let mut refusals = Refusals::new();
-    for Work { lane, edits, .. } in work {
-        for mapping in lane.mappings() {
-            refusals.extend(screen::violations(tx, replica, mapping, edits).await?);
-        }
-    }
-    if refusals.is_empty() {
-        for Work { edits, .. } in work {
-            refusals.extend(narrow::write(tx, replica, edits).await?);
-        }
-    }
-    Ok(refusals)
 }
 
 async fn load_notes<'a>(

@@ -83,7 +83,7 @@ pub async fn blame(tx: &mut Transaction<'_>, edit: &Edit<'_>, mut failure: Failu
 }
 
 /// Some types, `hstore` and `geometry` among them, report bad input as a syntax error or an internal one.
-fn may_be_a_bad_value(failure: &Failure) -> bool {
+pub fn may_be_a_bad_value(failure: &Failure) -> bool {
     matches!(failure.code, code::INVALID_VALUE | code::UNEXPECTED | code::CONSTRAINT)
 }
 

@@ -1,6 +1,10 @@
-//! Finds the rows that violate a CHECK constraint, at a fraction of the cost of writing them all.
+//! Finds the rows that violate a CHECK constraint or hold a value that their column's type does not take, at a
+//! fraction of the cost of writing them all.
 
-use deltafan_core::Failure;
+use std::collections::HashSet;
+
+use deltafan_core::{Failure, Kind};
+use sqlx::AssertSqlSafe;
 
 use super::edit::{Action, Edit, RowAction};
 use super::rows::Rows;
@@ -9,9 +13,9 @@ use crate::code;
 use crate::connection::Transaction;
 use crate::render::Cells;
 use crate::replica::Replica;
-use crate::schema::mapping::Mapping;
+use crate::schema::mapping::{MappedColumn, Mapping};
 
-/// Refuses whole rows that fail a check of their table. The transaction must have a savepoint, and is left as it was.
+/// Refuses whole rows that are bad by themselves. The transaction must have a savepoint, and is left as it was.
 pub async fn violations(
     tx: &mut Transaction<'_>,
     replica: &Replica,
@@ -23,21 +27,58 @@ pub async fn violations(
         _ => None,
     });
     let (edits, rows): (Vec<_>, Vec<_>) = whole.unzip();
-    let violates = match evaluate_checks(tx, mapping, &rows).await {
+    let mut suspects = match evaluate_checks(tx, mapping, &rows).await {
         Ok(violates) => violates,
-        // A value that cannot even be cast is left to the narrowing.
         Err(failure) => tx.undo(Err(failure)).await.map(|_| Vec::new())?,
     };
+    suspects.resize(rows.len(), false);
+    for (index, column) in mapping.select(|_, column| takes_unchecked_text(column)) {
+        let values = || rows.iter().map(|cells| cells.iter().nth(index)?.text());
+        let unreadable = unreadable(tx, column, values().flatten().collect()).await?;
+        for (suspect, value) in suspects.iter_mut().zip(values()) {
+            *suspect |= value.is_some_and(|value| unreadable.contains(value));
+        }
+    }
 
-    // The evaluation only names suspects. A row is refused when the server refuses to write it.
+    // A row is refused only when the server refuses to write it.
     let mut refusals = Refusals::new();
-    for (edit, _) in edits.into_iter().zip(violates).filter(|(_, violates)| *violates) {
+    for (edit, _) in edits.into_iter().zip(suspects).filter(|(_, suspect)| *suspect) {
         let outcome = write_edits(tx, replica, std::slice::from_ref(edit)).await;
-        if let Some(failure) = tx.undo(outcome).await?.filter(|failure| failure.code == code::CONSTRAINT) {
+        let is_own_fault = |failure: &Failure| matches!(failure.code, code::CONSTRAINT | code::INVALID_VALUE);
+        if let Some(failure) = tx.undo(outcome).await?.filter(is_own_fault) {
             refusals.push((edit.entry.step, narrow::blame(tx, edit, failure).await?));
         }
     }
     Ok(refusals)
+}
+
+/// An enum's label, say. The server seldom refuses a value of any other column, so those are left to the narrowing.
+fn takes_unchecked_text(column: &MappedColumn) -> bool {
+    let is_text = matches!(column.kind, Kind::Text | Kind::Json | Kind::Array(_));
+    column.target.is_domain || (is_text && column.target.server_may_refuse())
+}
+
+/// Those of the values that cannot be cast to the column's type, found by halving.
+async fn unreadable<'a>(
+    tx: &mut Transaction<'_>,
+    column: &MappedColumn,
+    values: HashSet<&'a str>,
+) -> Result<HashSet<&'a str>, Failure> {
+    let sql = format!("SELECT count(value::{}) FROM unnest($1) AS value", column.target.declared);
+    let values = Vec::from_iter(values);
+    let (mut pieces, mut unreadable) = (vec![values.as_slice()], HashSet::new());
+    while let Some(piece) = pieces.pop() {
+        let Err(failure) = tx.execute(sqlx::query(AssertSqlSafe(sql.as_str())).bind(piece)).await else { continue };
+        // Any other failure, such as a missing privilege, would be the same for every piece.
+        if tx.undo(Err(failure)).await?.is_none_or(|failure| !narrow::may_be_a_bad_value(&failure)) {
+            break;
+        }
+        match piece.split_at(piece.len() / 2) {
+            ([], alone) => unreadable.extend(alone),
+            (first, second) => pieces.extend([first, second]),
+        }
+    }
+    Ok(unreadable)
 }
 
 /// For each row, whether it fails a check that reads only columns which the source sends. Empty if there is none.
