@@ -39,5 +39,6 @@ install_jars() {
 
 # The quick compiler and the serial collector start faster and leave the cores to the tests.
 read -ra JAVA <<<"java ${DELTAFAN_STACK_JAVA_OPTS:--Xms64m -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1}"
-JAVA+=(-Djava.net.preferIPv4Stack=true -cp "$KAFKA_CLASSPATH"
+JAVA_KAFKA_OPTS=(-Djava.net.preferIPv4Stack=true -cp "$KAFKA_CLASSPATH"
   "-Dlog4j2.configurationFile=$ROOT/scripts/stack.d/log4j2.properties")
+JAVA+=("${JAVA_KAFKA_OPTS[@]}")

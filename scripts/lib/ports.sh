@@ -13,6 +13,8 @@ set_ports() {
   ERLANG_PORT=$(($1 + 5))
   EPMD_PORT=$(($1 + 6))
   DEMO_WEBHOOK_PORT=$(($1 + 7))
+  # The demo and the benchmark never share a stack.
+  PEER_PORT=$DEMO_WEBHOOK_PORT
 }
 
 # Asks the kernel, since a trial connection would disturb whoever listens there.

@@ -4,3 +4,5 @@
 # The Kafka release that this Debezium is built against.
 KAFKA_VERSION=4.3.0
 DEBEZIUM_VERSION=3.6.3.Final
+# Debezium's JDBC sink, which scripts/bench compares with.
+PEER_VERSION=3.6.0.Final
