@@ -1,0 +1,84 @@
+//! What deltafan aims for, judged by the medians. A target whose figures were not measured is left out.
+
+use super::figure::round;
+use super::{Figure, Report};
+use crate::scenario::{Contender, Scenario};
+
+use Bound::{AtLeast, AtMost, Under};
+
+pub struct Target {
+    pub figure: String,
+    bound: Bound,
+    unit: &'static str,
+    value: f64,
+}
+
+#[derive(Clone, Copy)]
+enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+    Under(f64),
+}
+
+impl Target {
+    pub fn is_met(&self) -> bool {
+        match self.bound {
+            AtLeast(limit) => self.value >= limit,
+            AtMost(limit) => self.value <= limit,
+            Under(limit) => self.value < limit,
+        }
+    }
+
+    pub fn goal(&self) -> String {
+        match self.bound {
+            AtLeast(limit) => format!("at least {limit}{}", self.unit),
+            AtMost(limit) => format!("at most {limit}{}", self.unit),
+            Under(limit) => format!("under {limit}{}", self.unit),
+        }
+    }
+
+    pub fn measured(&self) -> String {
+        format!("{}{}", round(self.value), self.unit)
+    }
+}
+
+pub fn all(report: &Report) -> Vec<Target> {
+    let median = |scenario, contender, figure| report.spread(scenario, contender, figure).map(|spread| spread.median);
+    let own = |scenario, figure| median(scenario, Contender::Deltafan, figure);
+    let to_peer = |scenario, figure| Some(own(scenario, figure)? / median(scenario, Contender::Peer, figure)?);
+    let to_floor = |scenario| Some(own(scenario, Figure::Rate)? / report.floor(scenario)?.median);
+    let between = |scenario, base, figure| Some(own(scenario, figure)? / own(base, figure)?);
+    let percent = |ratio: Option<f64>| ratio.map(|ratio| ratio * 100.0);
+
+    let mut targets = Vec::new();
+    let mut add = |figure: &str, bound, unit, value: Option<f64>| {
+        targets.extend(value.map(|value| Target { figure: figure.to_owned(), bound, unit, value }));
+    };
+    for scenario in [Scenario::Snapshot, Scenario::Mixed] {
+        let [rate, cpu, memory] = ["changes/s", "own CPU", "peak memory"].map(|figure| format!("{scenario}, {figure}"));
+        add(&rate, AtLeast(3.0), " × the peer's", to_peer(scenario, Figure::Rate));
+        add(&rate, AtLeast(70.0), "% of the floor", percent(to_floor(scenario)));
+        add(&cpu, AtMost(10.0), "% of the peer's", percent(to_peer(scenario, Figure::OwnCpu)));
+        add(&memory, AtMost(10.0), "% of the peer's", percent(to_peer(scenario, Figure::PeakMemory)));
+        add(&memory, Under(128.0), " MiB", own(scenario, Figure::PeakMemory));
+    }
+    for scenario in [Scenario::Rabbitmq, Scenario::Webhook] {
+        add(&format!("{scenario}, changes/s"), AtLeast(70.0), "% of the floor", percent(to_floor(scenario)));
+    }
+    add("Kafka append to row visible, p99", AtMost(1.0), " × the peer's", to_peer(Scenario::Latency, Figure::P99));
+    add("source commit to all three sinks, p99", Under(1_000.0), " ms", own(Scenario::EndToEnd, Figure::P99));
+    for (what, small, large) in [
+        ("records", Scenario::SmallSnapshot, Scenario::Snapshot),
+        ("tables", Scenario::FewTables, Scenario::Tables),
+        ("partitions", Scenario::Mixed, Scenario::ManyPartitions),
+    ] {
+        let slowdown = between(small, large, Figure::Rate);
+        add(&format!("ten times the {what}, time for a change"), AtMost(1.3), " ×", slowdown);
+        let memory = slowdown.and(own(large, Figure::PeakMemory));
+        add(&format!("ten times the {what}, peak memory"), Under(128.0), " MiB", memory);
+    }
+    let with_bad_rows = between(Scenario::BadRows, Scenario::SmallSnapshot, Figure::Rate);
+    add("one bad row in 1,000", AtLeast(50.0), "% of the clean speed", percent(with_bad_rows));
+    add("idle, three sinks", Under(1.0), "% of a core", own(Scenario::Idle, Figure::IdleCpu));
+    targets
+}

@@ -1,0 +1,68 @@
+//! One contender's turn at one scenario. A trial gives figures only if its result is right.
+
+mod backlog;
+mod live;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+
+use crate::debezium::Feed;
+use crate::report::Figures;
+use crate::scenario::{Contender, Scenario, Size};
+use crate::stack::Stack;
+use crate::workload::Expected;
+
+pub struct Bench {
+    stack: Stack,
+    size: Size,
+    /// By the workload's name.
+    expectations: HashMap<String, Expected>,
+    is_peer_warm: bool,
+}
+
+/// What a trial works with.
+struct Scene<'a> {
+    stack: &'a Stack,
+    feed: &'a Feed,
+    expected: &'a Expected,
+}
+
+impl Bench {
+    pub fn new(stack: Stack, size: Size) -> Self {
+        Self { stack, size, expectations: HashMap::new(), is_peer_warm: false }
+    }
+
+    pub async fn trial(&mut self, scenario: Scenario, contender: Contender) -> Result<Figures> {
+        if contender == Contender::Peer && !self.is_peer_warm {
+            eprintln!("warming up the peer's JVM");
+            // These changes take it through every path that the other workloads do.
+            self.run(Scenario::Mixed, contender).await.context("in the warm-up")?;
+            self.is_peer_warm = true;
+        }
+        self.run(scenario, contender).await
+    }
+
+    /// Stops what only this scenario needed.
+    pub async fn finish(&self, scenario: Scenario) -> Result<()> {
+        match scenario {
+            Scenario::EndToEnd => self.stack.stop("connect").await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn run(&mut self, scenario: Scenario, contender: Contender) -> Result<Figures> {
+        let workload = scenario.workload(self.size);
+        let expected = self.expectations.entry(workload.name.clone()).or_insert_with(|| Expected::of(&workload));
+        let scene = Scene { stack: &self.stack, feed: &Feed::new(workload, contender.encoding()), expected };
+        match scenario {
+            Scenario::Rabbitmq => scene.queue(contender).await,
+            Scenario::Webhook => scene.webhook(contender).await,
+            Scenario::Latency => scene.latency(contender).await,
+            Scenario::EndToEnd => scene.end_to_end().await,
+            Scenario::Idle => scene.idle(self.size.seconds()).await,
+            _ if contender == Contender::FloorConsumer => scene.discard().await,
+            _ => scene.replica(contender).await,
+        }
+    }
+}
