@@ -10,7 +10,7 @@ use crate::usage::Process;
 
 /// The share of a backlog that has arrived when the clock starts.
 const WARM_UP: f64 = 0.1;
-const POLL: Duration = Duration::from_millis(20);
+const LONGEST_POLL: Duration = Duration::from_millis(20);
 
 /// What shows how much of a backlog has arrived.
 pub trait Gauge {
@@ -54,7 +54,8 @@ pub async fn time<G: Gauge>(
 }
 
 async fn reach(gauge: &mut impl Gauge, goal: f64) -> Result<f64> {
-    let (mut best, mut since) = (0.0, Instant::now());
+    let began = Instant::now();
+    let (mut best, mut since) = (0.0, began);
     loop {
         let share = gauge.share().await?;
         if share >= goal {
@@ -64,6 +65,7 @@ async fn reach(gauge: &mut impl Gauge, goal: f64) -> Result<f64> {
             (best, since) = (share, Instant::now());
         }
         ensure!(since.elapsed() < PATIENCE, "stalled at {:.0}%", share * 100.0);
-        tokio::time::sleep(POLL).await;
+        // Often enough to time a short trial to 2%, and seldom enough to leave the cores to a long one.
+        tokio::time::sleep(LONGEST_POLL.min(began.elapsed() / 50)).await;
     }
 }

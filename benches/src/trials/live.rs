@@ -57,7 +57,10 @@ impl Scene<'_> {
         let (primers, rest) = changes.split_at(PRIMERS);
 
         let load = async {
-            try_join!(self.commit(&source, primers), replica.watch(PRIMERS))?;
+            // The connector's snapshot may bring the first half. Only its stream can bring the second.
+            let (early, late) = primers.split_at(PRIMERS / 2);
+            try_join!(self.commit(&source, early), replica.watch(early.len()))?;
+            try_join!(self.commit(&source, late), replica.watch(PRIMERS))?;
             try_join!(self.commit(&source, rest), replica.watch(expected.changes))
         };
         let measure = async |_| {

@@ -3,7 +3,7 @@
 mod backlog;
 mod live;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 
@@ -18,7 +18,8 @@ pub struct Bench {
     size: Size,
     /// By the workload's name.
     expectations: HashMap<String, Expected>,
-    is_peer_warm: bool,
+    /// Those that have had their unmeasured pass.
+    warm_workers: HashSet<&'static str>,
 }
 
 /// What a trial works with.
@@ -30,15 +31,20 @@ struct Scene<'a> {
 
 impl Bench {
     pub fn new(stack: Stack, size: Size) -> Self {
-        Self { stack, size, expectations: HashMap::new(), is_peer_warm: false }
+        Self { stack, size, expectations: HashMap::new(), warm_workers: HashSet::new() }
     }
 
     pub async fn trial(&mut self, scenario: Scenario, contender: Contender) -> Result<Figures> {
-        if contender == Contender::Peer && !self.is_peer_warm {
-            eprintln!("warming up the peer's JVM");
-            // These changes take it through every path that the other workloads do.
-            self.run(Scenario::Mixed, contender).await.context("in the warm-up")?;
-            self.is_peer_warm = true;
+        let jvm = match (scenario, contender) {
+            // Mixed changes take the peer through every path that the other workloads do.
+            (_, Contender::Peer) => Some(("peer", Scenario::Mixed)),
+            (Scenario::EndToEnd, _) => Some(("connect", scenario)),
+            _ => None,
+        };
+        if let Some((worker, pass)) = jvm.filter(|(worker, _)| !self.warm_workers.contains(worker)) {
+            eprintln!("warming up the {worker} worker");
+            self.run(pass, contender).await.context("in the warm-up")?;
+            self.warm_workers.insert(worker);
         }
         self.run(scenario, contender).await
     }
