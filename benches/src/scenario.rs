@@ -13,7 +13,7 @@ pub const APPEND_RATE: u32 = 1_000;
 /// Transactions a second that the source commits in [`Scenario::EndToEnd`].
 pub const COMMIT_RATE: u32 = 500;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scenario {
     /// A snapshot of eight-column payments, into a replica
@@ -46,7 +46,7 @@ pub enum Scenario {
     Idle,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Contender {
     /// deltafan, on JSON with schemas
@@ -67,7 +67,7 @@ pub enum Contender {
     FloorClient,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Size {
     Full,

@@ -16,8 +16,7 @@ use crate::workload::Expected;
 pub struct Bench {
     stack: Stack,
     size: Size,
-    /// By the workload's name.
-    expectations: HashMap<String, Expected>,
+    expectations: HashMap<(Scenario, Size), Expected>,
     /// Those that have had their unmeasured pass.
     warm_workers: HashSet<&'static str>,
 }
@@ -36,17 +35,18 @@ impl Bench {
 
     pub async fn trial(&mut self, scenario: Scenario, contender: Contender) -> Result<Figures> {
         let jvm = match (scenario, contender) {
-            // Mixed changes take the peer through every path that the other workloads do.
-            (_, Contender::Peer) => Some(("peer", Scenario::Mixed)),
-            (Scenario::EndToEnd, _) => Some(("connect", scenario)),
+            // Mixed changes take the peer through every path that the other workloads do, and its compiler
+            // needs this many to settle.
+            (_, Contender::Peer) => Some(("peer", Scenario::Mixed, Size::Full)),
+            (Scenario::EndToEnd, _) => Some(("connect", scenario, self.size)),
             _ => None,
         };
-        if let Some((worker, pass)) = jvm.filter(|(worker, _)| !self.warm_workers.contains(worker)) {
+        if let Some((worker, pass, size)) = jvm.filter(|(worker, ..)| !self.warm_workers.contains(worker)) {
             eprintln!("warming up the {worker} worker");
-            self.run(pass, contender).await.context("in the warm-up")?;
+            self.run(pass, size, contender).await.context("in the warm-up")?;
             self.warm_workers.insert(worker);
         }
-        self.run(scenario, contender).await
+        self.run(scenario, self.size, contender).await
     }
 
     /// Stops what only this scenario needed.
@@ -57,16 +57,16 @@ impl Bench {
         }
     }
 
-    async fn run(&mut self, scenario: Scenario, contender: Contender) -> Result<Figures> {
-        let workload = scenario.workload(self.size);
-        let expected = self.expectations.entry(workload.name.clone()).or_insert_with(|| Expected::of(&workload));
+    async fn run(&mut self, scenario: Scenario, size: Size, contender: Contender) -> Result<Figures> {
+        let workload = scenario.workload(size);
+        let expected = self.expectations.entry((scenario, size)).or_insert_with(|| Expected::of(&workload));
         let scene = Scene { stack: &self.stack, feed: &Feed::new(workload, contender.encoding()), expected };
         match scenario {
             Scenario::Rabbitmq => scene.queue(contender).await,
             Scenario::Webhook => scene.webhook(contender).await,
             Scenario::Latency => scene.latency(contender).await,
             Scenario::EndToEnd => scene.end_to_end().await,
-            Scenario::Idle => scene.idle(self.size.seconds()).await,
+            Scenario::Idle => scene.idle(size.seconds()).await,
             _ if contender == Contender::FloorConsumer => scene.discard().await,
             _ => scene.replica(contender).await,
         }
