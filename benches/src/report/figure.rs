@@ -28,6 +28,12 @@ pub enum Figure {
     P50,
     #[serde(rename = "p99_ms")]
     P99,
+    #[serde(rename = "replica_p99_ms")]
+    ReplicaP99,
+    #[serde(rename = "queue_p99_ms")]
+    QueueP99,
+    #[serde(rename = "webhook_p99_ms")]
+    WebhookP99,
 }
 
 impl Figure {
@@ -43,6 +49,9 @@ impl Figure {
             Self::MessageSize => "bytes a message",
             Self::P50 => "ms p50",
             Self::P99 => "ms p99",
+            Self::ReplicaP99 => "ms p99, replica",
+            Self::QueueP99 => "ms p99, queue",
+            Self::WebhookP99 => "ms p99, webhook",
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::statistics::Spread;
 const REPLICA: &[Figure] = &[Figure::Rate, Figure::OwnCpu, Figure::PeakMemory, Figure::PostgresCpu, Figure::KafkaCpu];
 const STREAM: &[Figure] =
     &[Figure::Rate, Figure::OwnCpu, Figure::PeakMemory, Figure::RabbitmqCpu, Figure::KafkaCpu, Figure::MessageSize];
+const LATENCY: &[Figure] = &[Figure::P50, Figure::P99, Figure::ReplicaP99, Figure::QueueP99, Figure::WebhookP99];
 
 const SECTIONS: [(&str, &[Scenario], &[Figure]); 5] = [
     ("Replica", &Scenario::COMPARED, REPLICA),
@@ -17,7 +18,7 @@ const SECTIONS: [(&str, &[Scenario], &[Figure]); 5] = [
         REPLICA,
     ),
     ("RabbitMQ and webhook", &[Scenario::Rabbitmq, Scenario::Webhook], STREAM),
-    ("Latency", &[Scenario::Latency, Scenario::EndToEnd], &[Figure::P50, Figure::P99]),
+    ("Latency", &[Scenario::Latency, Scenario::EndToEnd], LATENCY),
     ("Idle", &[Scenario::Idle], &[Figure::IdleCpu, Figure::PeakMemory]),
 ];
 

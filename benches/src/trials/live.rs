@@ -45,7 +45,7 @@ impl Scene<'_> {
             _ => Deltafan::start(stack, feed, &[Sink::Replica(&replica)])?.during(measure).await?,
         };
         replica.check(expected).await?;
-        self.delays(&sent, &[visible])
+        self.latencies(&sent, &[visible])
     }
 
     pub async fn end_to_end(&self) -> Result<Figures> {
@@ -70,7 +70,12 @@ impl Scene<'_> {
         let (((sent, visible), queued), posted) =
             Connector::source(stack, feed, &source).await?.during(measure).await?;
         replica.check(expected).await?;
-        self.delays(&sent, &[visible, queued.check(&feed.workload)?, posted.check(&feed.workload)?])
+        let sinks = [visible, queued.check(&feed.workload)?, posted.check(&feed.workload)?];
+        let mut figures = self.latencies(&sent, &sinks)?;
+        for (figure, sink) in [Figure::ReplicaP99, Figure::QueueP99, Figure::WebhookP99].into_iter().zip(sinks) {
+            figures.insert(figure, self.delay(&sent, &[sink], 99)?);
+        }
+        Ok(figures)
     }
 
     pub async fn idle(&self, seconds: u32) -> Result<Figures> {
@@ -124,18 +129,19 @@ impl Scene<'_> {
         Ok(try_join_all((0..SOURCE_CONNECTIONS).map(client)).await?.into_iter().flatten().collect())
     }
 
-    /// From each row's sending until the last of the destinations has it.
-    fn delays(&self, sent: &Sightings, destinations: &[Sightings]) -> Result<Figures> {
+    fn latencies(&self, sent: &Sightings, sinks: &[Sightings]) -> Result<Figures> {
+        Ok(Figures::from([(Figure::P50, self.delay(sent, sinks, 50)?), (Figure::P99, self.delay(sent, sinks, 99)?)]))
+    }
+
+    /// A percentile of the milliseconds from a row's sending until the last of the sinks has it.
+    fn delay(&self, sent: &Sightings, sinks: &[Sightings], percent: usize) -> Result<f64> {
         let warm = (self.expected.changes as f64 * WARM_UP) as i64;
-        let timed = || sent.iter().filter(|(id, _)| **id > warm);
-        let delay = |(id, sent): (&i64, &Instant)| {
-            let arrived = destinations.iter().filter_map(|sightings| sightings.get(id)).max()?;
+        let delays = sent.iter().filter(|(id, _)| **id > warm).map(|(id, sent)| {
+            let arrived = sinks.iter().filter_map(|sightings| sightings.get(id)).max()?;
             Some(arrived.duration_since(*sent).as_secs_f64() * 1e3)
-        };
-        let mut delays: Vec<_> = timed().map(delay).collect::<Option<_>>().context("a row has not arrived")?;
-        let mut figure = |figure, percent| Some((figure, percentile(&mut delays, percent)?));
-        let figures = [figure(Figure::P50, 50), figure(Figure::P99, 99)];
-        figures.into_iter().collect::<Option<_>>().context("no row was timed")
+        });
+        let mut delays: Vec<_> = delays.collect::<Option<_>>().context("a row has not arrived")?;
+        percentile(&mut delays, percent).context("no row was timed")
     }
 }
 
