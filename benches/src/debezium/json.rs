@@ -36,11 +36,11 @@ pub fn record(feed: &Feed, change: &Change) -> Record {
     let row = row(feed, change);
     let (before, after) = if change.op == Op::Delete { (row.as_str(), "null") } else { ("null", row.as_str()) };
     let micros = change.position.commit_micros + CAPTURE_MICROS;
+    let times = format!(r#""ts_ms":{},"ts_us":{micros},"ts_ns":{micros}000"#, micros / 1_000);
     let payload = format!(
-        r#""before":{before},"after":{after},"source":{source},"transaction":null,"op":"{op}","ts_ms":{millis},"ts_us":{micros},"ts_ns":{micros}000"#,
+        r#""before":{before},"after":{after},"source":{source},"transaction":null,"op":"{op}",{times}"#,
         source = source(feed, table, change),
         op = op_code(change.op),
-        millis = micros / 1_000,
     );
     Record {
         key: format!(r#"{{"schema":{key_schema},"payload":{{"id":{}}}}}"#, change.id).into_bytes(),
