@@ -11,8 +11,8 @@ use crate::config::{Config, SinkConfig};
 use crate::dead_letter::{Journal, letter_topic};
 use crate::debezium::{Decoded, Decoder};
 use crate::delivery::ports::{Extent, Topics};
-use crate::delivery::{Progress, check_continuity, scattered};
-use crate::kafka::{Cluster, Member};
+use crate::delivery::{Progress, check_continuity, scattered, unstamped};
+use crate::kafka::{Cluster, Member, Subscription};
 use crate::record::Record;
 
 /// How many of each partition's newest records are decoded.
@@ -97,6 +97,9 @@ async fn check_kafka(
             findings.push(Finding { message: format!("sink {}: {}", sink.name, failure.message), ..failure.into() });
         }
     }
+    if let Some(names) = sinks.iter().find_map(|sink| sink.policy.transactions.as_ref()) {
+        findings.push(names.check(&config.decoding, &topics));
+    }
     let group = sinks.first().map_or(config.name.as_str(), |sink| &sink.group);
     sample(config, (&cluster, group), &topics, extents, findings, changes).await
 }
@@ -163,9 +166,18 @@ async fn check_sink(
     // A replica gives the types of values that have no schema, so each sink decodes for itself.
     let (mut decoder, mut changes, mut problems) =
         (Decoder::for_sink(&config.decoding, destination), Vec::new(), Vec::new());
+    decoder.read_stamps(sink.policy.transactions.is_some());
     for (record, untyped) in sample {
         match decoder.decode(record, &mut false).await {
-            Ok(Decoded::Change(change)) => changes.push(change),
+            Ok(Decoded::Change(change)) => {
+                // The sample may be older than the connector's present settings.
+                if sink.policy.transactions.is_some()
+                    && let Some(failure) = unstamped(&change).filter(|_| decoder.take_stamp().is_none())
+                {
+                    problems.push(Finding { severity: Severity::Warning, ..failure.into() });
+                }
+                changes.push(change);
+            }
             Err(failure) if failure.class == Class::Blocked && sink.selection.wants(untyped) => {
                 problems.push(failure.into())
             }
@@ -180,7 +192,10 @@ async fn check_sink(
 
 fn acls(config: &Config, sinks: &[&SinkConfig]) -> Vec<Acl> {
     let topic = |name: String, operations| Acl { resource: "topic", name, operations };
-    let sources = config.subscription.patterns.iter().map(|pattern| topic(pattern.to_string(), "Describe, Read"));
+    let Subscription { patterns, implied, .. } = &config.subscription;
+    let sources =
+        patterns.iter().map(ToString::to_string).chain(implied.iter().filter(|name| !patterns.matches(name)).cloned());
+    let sources = sources.map(|name| topic(name, "Describe, Read"));
     let own: BTreeSet<_> = sinks.iter().flat_map(|sink| sink.own_topics()).collect();
     let own = own.into_iter().map(|name| topic(name, "Describe, Read, Write; Create unless it exists"));
     let groups =

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::{Error, Global, say, say_json};
 use crate::config::{ConfigError, List};
 use crate::debezium::{self, Decoded, Decoder, Registry, RegistrySettings, unwrap_unions};
+use crate::delivery::ports::Queues;
 use crate::kafka::{self, Cluster, Subscription};
 use crate::logging::{self, Printable};
 use crate::message::Encoder;
@@ -101,7 +102,7 @@ impl Tail<'_> {
         let from = extents.iter().map(|(partition, extent)| {
             (partition.clone(), if self.args.from_beginning { extent.start } else { extent.end })
         });
-        let (mut reader, mut read) = (cluster.read(GROUP, &from.collect())?, 0);
+        let (mut reader, mut read) = (cluster.read(GROUP, &from.collect(), Queues::Shared)?, 0);
         tracing::info!(topics = topics.0.len(), "reading");
         while !self.has_enough() {
             // Kafka's console consumer counts tombstones too, so a count that ends it must end us.

@@ -103,9 +103,11 @@ impl Config {
             return Err(top.child("shutdown_timeout").problem("give at most \"4m\": the group does not wait longer"));
         }
 
+        let connector = connector_settings(root.source.connector.clone(), &top.child("source").child("connector"))?;
         let sinks: BTreeMap<String, Dict> = extract(sinks, &top.child("sinks"), &[])?;
-        let sinks =
-            sinks.into_iter().map(|(name, table)| SinkConfig::read(name, table, &root, &mut expander, document));
+        let sinks = sinks
+            .into_iter()
+            .map(|(name, table)| SinkConfig::read(name, table, (&root, &connector), &mut expander, document));
         let sinks: Vec<_> = sinks.collect::<Result<_, _>>()?;
         for (index, sink) in sinks.iter().enumerate() {
             if let Some(other) = sinks[..index].iter().find(|other| other.group == sink.group) {
@@ -117,11 +119,7 @@ impl Config {
 
         let registry = root.schema_registry.map(Registry::new).transpose();
         let registry = registry.map_err(|failure| top.child("schema_registry").problem(failure.to_string()))?;
-        let decoding = debezium::Settings {
-            format: root.source.format,
-            registry: registry.map(Arc::new),
-            ..connector_settings(root.source.connector, &top.child("source").child("connector"))?
-        };
+        let decoding = debezium::Settings { format: root.source.format, registry: registry.map(Arc::new), ..connector };
         Ok(Self {
             kafka: root.kafka.settings(root.shutdown_timeout, &top.child("kafka"))?,
             subscription: subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?,
@@ -204,7 +202,8 @@ fn subscription(patterns: Patterns, sinks: &[SinkConfig], key: &Key) -> Result<S
             return Err(key.problem(format!("the pipeline itself writes to {pattern}, so it must not read it")));
         }
     }
-    Ok(Subscription { patterns, own })
+    let implied = sinks.iter().flat_map(|sink| &sink.policy.transactions).map(|names| names.boundaries.to_string());
+    Ok(Subscription { patterns, implied: implied.collect(), own })
 }
 
 /// For names that become part of a topic's.

@@ -17,7 +17,8 @@ use super::expand::Expander;
 use super::rules::RuleKeys;
 use super::{DeadLetter, Document, Root, check_name};
 use crate::dead_letter::Journal;
-use crate::delivery::{OnBadRecord, Policy, Retry, Start};
+use crate::debezium;
+use crate::delivery::{OnBadRecord, OnOutage, Policy, Retry, Start, TransactionTopics};
 use crate::handler::HandlerSink;
 use crate::message::{Bigints, Encoder, Format};
 use crate::selection::{Rules, Selection};
@@ -50,7 +51,8 @@ struct Common {
     #[serde(default)]
     retry: Retry,
     #[serde(default)]
-    on_bad_record: OnBadRecord,
+    consistency: Consistency,
+    on_bad_record: Option<OnBadRecord>,
     #[serde(default)]
     dead_letter: DeadLetter,
     buffer: Option<ByteSize>,
@@ -60,11 +62,19 @@ struct Common {
     format: Format,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Consistency {
+    #[default]
+    Row,
+    Transaction,
+}
+
 impl SinkConfig {
     pub(super) fn read(
         name: String,
         table: Dict,
-        root: &Root,
+        (root, connector): (&Root, &debezium::Settings),
         expander: &mut Expander<'_>,
         document: &Document,
     ) -> Result<Self, Problem> {
@@ -117,7 +127,7 @@ impl SinkConfig {
             enabled: common.enabled.unwrap_or(true),
             group: common.group_id.clone().unwrap_or_else(|| format!("{}.{name}", root.name)),
             letter_topic: letter_topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
-            policy: common.policy(root, &key)?,
+            policy: common.policy(root, connector, &key)?,
             selection: Selection::new(rules),
             format: common.format,
             encoder: Encoder { bigints: common.bigints },
@@ -138,7 +148,7 @@ impl SinkConfig {
 }
 
 impl Common {
-    fn policy(&self, root: &Root, key: &Key) -> Result<Policy, Problem> {
+    fn policy(&self, root: &Root, connector: &debezium::Settings, key: &Key) -> Result<Policy, Problem> {
         let buffer = self.buffer.unwrap_or(DEFAULT_BUFFER);
         if buffer < ByteSize::kib(64) {
             return Err(key.child("buffer").problem("give at least \"64KiB\", with its unit"));
@@ -149,10 +159,14 @@ impl Common {
         if self.group_id.as_ref().is_some_and(String::is_empty) {
             return Err(key.child("group_id").problem("it is empty; name a group, or remove the key"));
         }
+        let transactions = self.transactions(root, connector, key)?;
+        // A dead letter would tear its transaction.
+        let on_bad_record = if transactions.is_some() { OnBadRecord::Block } else { OnBadRecord::DeadLetter };
         Ok(Policy {
+            transactions,
             start: self.start,
             retry: self.retry,
-            on_bad_record: self.on_bad_record,
+            on_bad_record: self.on_bad_record.unwrap_or(on_bad_record),
             max_in_a_row: self
                 .dead_letter
                 .max_in_a_row
@@ -161,6 +175,29 @@ impl Common {
             buffer_bytes: usize::try_from(buffer.as_u64()).unwrap_or(usize::MAX),
             drain_timeout: root.shutdown_timeout,
         })
+    }
+
+    fn transactions(
+        &self,
+        root: &Root,
+        connector: &debezium::Settings,
+        key: &Key,
+    ) -> Result<Option<TransactionTopics>, Problem> {
+        let refuse = |message| key.child("consistency").problem(message);
+        match self.consistency {
+            Consistency::Row => Ok(None),
+            _ if !self.r#type.eq_ignore_ascii_case("postgres") => {
+                Err(refuse("only a PostgreSQL sink can keep transactions whole; remove it"))
+            }
+            _ if self.retry.on_outage == OnOutage::DeadLetter => {
+                Err(refuse("dead letters during an outage would tear transactions; remove retry.on_outage"))
+            }
+            Consistency::Transaction => {
+                TransactionTopics::new(connector, &root.source.topics).map(Some).ok_or_else(|| {
+                    refuse("the transaction topic's name is unknown; set \"topic.prefix\" in [source.connector]")
+                })
+            }
+        }
     }
 }
 

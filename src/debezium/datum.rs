@@ -137,3 +137,20 @@ impl<'a> Fields<'a> {
         read(self.get(name)).map_err(|error| error.within(name))
     }
 }
+
+/// Objects that were opened along with the one around them, so that their text is scanned only once.
+#[derive(Default)]
+pub struct Preopened<'a>(Vec<scanner::Inner<'a>>);
+
+impl<'a> Preopened<'a> {
+    /// As [`Fields::parse`].
+    pub fn parse(json: &'a str) -> Result<(Fields<'a>, Self), DecodeError> {
+        scanner::two_levels(json, MAX_FIELDS).map(|(outer, inner)| (Fields(outer), Self(inner)))
+    }
+
+    /// As [`Datum::fields`].
+    pub fn fields(&mut self, datum: &Datum<'a>) -> Result<Fields<'a>, DecodeError> {
+        let is_it = |(text, _): &scanner::Inner<'a>| matches!(datum, Datum::Object(json) if std::ptr::eq(*json, *text));
+        self.0.iter().position(is_it).map_or_else(|| datum.fields(), |index| Ok(Fields(self.0.swap_remove(index).1)))
+    }
+}

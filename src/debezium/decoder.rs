@@ -1,9 +1,9 @@
 //! Tells each record's encoding and shape, and takes it to the reader for those.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltafan_core::{Change, Class, Destination, Failure, Op, ReplicaSink, Table, TableId, TargetType};
+use foldhash::HashSet;
 use futures_util::future::BoxFuture;
 
 use super::avro::{self, Registered, Schemas};
@@ -18,6 +18,7 @@ use super::layout::Layout;
 use super::rows::RowReader;
 use super::settings::Format;
 use super::source::SourceBlock;
+use super::stamp::Stamp;
 use super::{Decoded, RUN_ID_HEADER, Settings, Skip};
 use crate::record::Record;
 use crate::selection::Selection;
@@ -36,6 +37,8 @@ pub struct Decoder {
     /// The topics that have had an envelope or a schema. On those, bare JSON is a stray and no row.
     formal_topics: HashSet<Arc<str>>,
     guessed_operation: bool,
+    reads_stamps: bool,
+    stamp: Option<Stamp>,
 }
 
 /// Why a record has no result yet.
@@ -73,8 +76,10 @@ impl Decoder {
             flattened: Flattened::new(settings),
             inferred: Inferred::new(settings),
             rows: RowReader::new(settings),
-            formal_topics: HashSet::new(),
+            formal_topics: HashSet::default(),
             guessed_operation: false,
+            reads_stamps: false,
+            stamp: None,
         }
     }
 
@@ -131,7 +136,7 @@ impl Decoder {
 
     /// As [`decode`](Self::decode), for a caller that has other work to do while it waits.
     pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Stop> {
-        self.guessed_operation = false;
+        (self.guessed_operation, self.stamp) = (false, None);
         let tombstone_deletes = *flattened || self.settings.format == Format::Flattened;
         if record.value.is_none() && !tombstone_deletes {
             return Ok(Decoded::Skip(Skip::Tombstone));
@@ -148,6 +153,9 @@ impl Decoder {
         };
         let key_members = key.as_ref().map(|key| &key.payload);
         if let Some(skip) = notice(&value, key_members) {
+            if self.reads_stamps && skip == Skip::Transaction {
+                self.stamp = Some(Stamp::of_boundary(&value.payload)?);
+            }
             return Ok(Decoded::Skip(skip));
         }
         let (is_envelope, topic) = (is_envelope(&value), &record.origin.partition.topic);
@@ -162,7 +170,7 @@ impl Decoder {
         match self.settings.format {
             format if is_envelope && format != Format::Flattened => {
                 *flattened = false;
-                self.read_envelope(record, &value, key)
+                self.read_envelope(record, value, key)
             }
             format if is_envelope || format == Format::Envelope => Err(not_the_format("shape").into()),
             format if format == Format::Flattened || is_row() => {
@@ -183,6 +191,16 @@ impl Decoder {
     /// Whether the last record was a flattened row that did not say if it was inserted or updated.
     pub fn guessed_operation(&self) -> bool {
         self.guessed_operation
+    }
+
+    /// Only a sink that keeps transactions whole has a use for stamps.
+    pub fn read_stamps(&mut self, wanted: bool) {
+        self.reads_stamps = wanted;
+    }
+
+    /// The last record's part in a transaction. It is known even if the record's row could not be decoded.
+    pub fn take_stamp(&mut self) -> Option<Stamp> {
+        self.stamp.take()
     }
 
     pub fn learn(&mut self, answer: Answer) {
@@ -246,9 +264,17 @@ impl Decoder {
         Ok(frame.map_err(|error| error.within(place))?)
     }
 
-    fn read_envelope(&mut self, record: &Record, value: &Frame<'_>, key: Option<Frame<'_>>) -> Result<Decoded, Stop> {
-        let block = SourceBlock(value.payload.read("source", Datum::fields)?);
-        let event = Event::of_envelope(&value.payload, &block)?;
+    fn read_envelope(
+        &mut self,
+        record: &Record,
+        mut value: Frame<'_>,
+        key: Option<Frame<'_>>,
+    ) -> Result<Decoded, Stop> {
+        let block = SourceBlock(value.payload.read("source", |source| value.preopened.fields(source))?);
+        let event = Event::of_envelope((&value.payload, &mut value.preopened), &block)?;
+        if self.reads_stamps {
+            self.stamp = Stamp::of_change(&value.payload, &event)?;
+        }
         let key = key.filter(|_| event.op != Op::Truncate);
         if let Some(schema) = &value.schema
             && let Layout::Envelope(layout) = &schema.layout

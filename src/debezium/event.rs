@@ -3,7 +3,7 @@
 use deltafan_core::{Op, Source};
 
 use super::Skip;
-use super::datum::{Datum, Fields};
+use super::datum::{Datum, Fields, Preopened};
 use super::error::DecodeError;
 use super::source::{Names, SourceBlock};
 
@@ -37,7 +37,10 @@ impl Database {
 }
 
 impl<'a> Event<'a> {
-    pub fn of_envelope(envelope: &Fields<'a>, block: &'a SourceBlock<'a>) -> Result<Self, DecodeError> {
+    pub fn of_envelope<'b: 'a>(
+        (envelope, preopened): (&Fields<'b>, &mut Preopened<'b>),
+        block: &'a SourceBlock<'a>,
+    ) -> Result<Self, DecodeError> {
         if matches!(block.0.get("connector"), Datum::Text(name) if name == "mongodb") {
             return Err(DecodeError::new("it is a MongoDB document, which deltafan does not read")
                 .with_fix("leave this topic out of source.topics"));
@@ -47,13 +50,13 @@ impl<'a> Event<'a> {
             block.names().and_then(|names| Ok((names, block.source(op)?))).map_err(|error| error.within("source"))?;
         let before = match op {
             Op::Update | Op::Delete if !envelope.get("before").is_null() => {
-                Some(envelope.read("before", Datum::fields)?)
+                Some(envelope.read("before", |row| preopened.fields(row))?)
             }
             _ => None,
         };
         let after = match op {
             Op::Delete | Op::Truncate => None,
-            _ => Some(envelope.read("after", Datum::fields)?),
+            _ => Some(envelope.read("after", |row| preopened.fields(row))?),
         };
         Ok(Self { op, names, source, database: block.database(), before, after })
     }

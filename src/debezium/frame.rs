@@ -1,9 +1,10 @@
 //! Splits `{"schema": …, "payload": …}`, compiling each distinct schema once.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::datum::{Datum, Fields};
+use foldhash::HashMap;
+
+use super::datum::{Datum, Fields, Preopened};
 use super::error::DecodeError;
 use super::layout::Layout;
 use super::schema::Schema;
@@ -23,6 +24,7 @@ pub struct Compiled {
 pub struct Frame<'a> {
     pub schema: Option<Arc<Compiled>>,
     pub payload: Fields<'a>,
+    pub preopened: Preopened<'a>,
     /// A row's schema came with null in place of the row, which is how a flattened delete can look.
     pub is_null: bool,
 }
@@ -56,7 +58,7 @@ impl Frames {
             (2, Some(Datum::Object(schema)), Some(payload)) => (Some(self.compile(topic, schema)?), payload),
             (2, Some(Datum::Null), Some(payload @ (Datum::Object(_) | Datum::Null))) => (None, payload),
             (1, None, Some(payload @ Datum::Object(_))) if !is_one_value(payload) => (None, payload),
-            _ => return Ok(Some(Frame { schema: None, payload: outer, is_null: false })),
+            _ => return Ok(Some(Frame::new(None, outer))),
         };
         Frame::of(schema, payload)
     }
@@ -68,8 +70,11 @@ impl Frames {
         schema: &str,
         json: &'a str,
     ) -> Result<Option<Frame<'a>>, DecodeError> {
-        let payload = if json.starts_with('{') { Datum::Object(json) } else { Datum::parse(json)? };
-        Frame::of(Some(self.compile(topic, schema)?), &payload)
+        let schema = self.compile(topic, schema)?;
+        match Frame::in_one_pass(&schema, json) {
+            Some(frame) => Ok(Some(frame)),
+            None => Frame::of(Some(schema), &Datum::parse(json)?),
+        }
     }
 
     /// The schema is four fifths of a record and repeats byte for byte, so comparing it beats parsing it.
@@ -77,7 +82,7 @@ impl Frames {
         let schema = self.latest_by_topic.get(topic)?;
         let rest = bytes.strip_prefix(br#"{"schema":"#)?.strip_prefix(schema.text.as_bytes())?;
         let payload = std::str::from_utf8(rest.strip_prefix(br#","payload":"#)?.strip_suffix(b"}")?).ok()?;
-        Some(Frame { schema: Some(schema.clone()), payload: Fields::parse(payload).ok()?, is_null: false })
+        Frame::in_one_pass(schema, payload)
     }
 
     fn compile(&mut self, topic: &Arc<str>, text: &str) -> Result<Arc<Compiled>, DecodeError> {
@@ -104,12 +109,22 @@ impl Frames {
 }
 
 impl<'a> Frame<'a> {
+    fn new(schema: Option<Arc<Compiled>>, payload: Fields<'a>) -> Self {
+        Self { schema, payload, preopened: Preopened::default(), is_null: false }
+    }
+
+    /// The quick way, for a payload that is a sound object. The other way says what is wrong with the rest.
+    fn in_one_pass(schema: &Arc<Compiled>, payload: &'a str) -> Option<Self> {
+        let (payload, preopened) = Preopened::parse(payload).ok()?;
+        Some(Self { schema: Some(schema.clone()), payload, preopened, is_null: false })
+    }
+
     fn of(schema: Option<Arc<Compiled>>, payload: &Datum<'a>) -> Result<Option<Self>, DecodeError> {
         if !payload.is_null() {
-            return Ok(Some(Self { schema, payload: payload.fields()?, is_null: false }));
+            return Ok(Some(Self::new(schema, payload.fields()?)));
         }
         let is_row = schema.as_ref().is_some_and(|schema| matches!(schema.layout, Layout::Row(_)));
-        Ok(is_row.then(|| Self { schema, payload: Fields::default(), is_null: true }))
+        Ok(is_row.then(|| Self { is_null: true, ..Self::new(schema, Fields::default()) }))
     }
 }
 

@@ -1,8 +1,7 @@
 //! What the records of one schema are, and how their rows are read.
 
-use std::collections::HashMap;
-
 use deltafan_core::{Column, SourceType, Value};
+use foldhash::HashMap;
 
 use super::Skip;
 use super::budget::Budget;

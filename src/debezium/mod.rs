@@ -29,6 +29,7 @@ mod schema;
 mod settings;
 mod source;
 mod spatial;
+mod stamp;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,7 @@ pub use self::avro::{Registry, RegistrySettings, unwrap_unions};
 pub use self::decoder::{Answer, Decoder, Stop};
 pub use self::flattened::added_fields;
 pub use self::settings::{Format, Settings};
+pub use self::stamp::{End, Member, Rank, Stamp, TableName, TransactionId};
 
 /// Changes with each start of the connector. Older versions lack it.
 pub const RUN_ID_HEADER: &str = "__debezium.context.runId";

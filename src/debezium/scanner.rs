@@ -9,6 +9,7 @@ use super::datum::Datum;
 use super::error::DecodeError;
 
 pub type Member<'a> = (Cow<'a, str>, Datum<'a>);
+pub type Inner<'a> = (&'a str, Vec<Member<'a>>);
 
 pub fn value(json: &str) -> Result<Datum<'_>, DecodeError> {
     Scanner::whole(json, Scanner::datum)
@@ -30,6 +31,23 @@ pub fn items(json: &str, limit: usize) -> Result<Vec<Datum<'_>>, DecodeError> {
 /// It stops at `limit`, before the memory is taken.
 pub fn members(json: &str, limit: usize) -> Result<Vec<Member<'_>>, DecodeError> {
     Scanner::whole(json, |scanner| scanner.parts(*b"{}", limit, Scanner::member))
+}
+
+/// Like [`members`], but the objects among them are opened in the same pass, and come with their text.
+pub fn two_levels(json: &str, limit: usize) -> Result<(Vec<Member<'_>>, Vec<Inner<'_>>), DecodeError> {
+    let mut inner = Vec::new();
+    let members = Scanner::whole(json, |scanner| {
+        scanner.parts(*b"{}", limit, |scanner| {
+            let name = scanner.name()?;
+            if scanner.token() != Some(b'{') {
+                return Ok((name, scanner.datum()?));
+            }
+            let (start, members) = (scanner.at, scanner.parts(*b"{}", limit, Scanner::member)?);
+            inner.push((&json[start..scanner.at], members));
+            Ok((name, Datum::Object(&json[start..scanner.at])))
+        })
+    })?;
+    Ok((members, inner))
 }
 
 /// Small, so that results pass in registers. The scanner's position says where it is.
@@ -59,7 +77,7 @@ impl<'a> Scanner<'a> {
         &mut self,
         [open, close]: [u8; 2],
         limit: usize,
-        read: impl Fn(&mut Self) -> Result<T, Fault>,
+        mut read: impl FnMut(&mut Self) -> Result<T, Fault>,
     ) -> Result<Vec<T>, Fault> {
         self.expect(open)?;
         // Room for Debezium's source block.
@@ -76,14 +94,18 @@ impl<'a> Scanner<'a> {
         Ok(parts)
     }
 
-    #[inline]
+    #[inline(always)]
     fn member(&mut self) -> Result<Member<'a>, Fault> {
-        let name = self.string()?;
-        self.expect(b':')?;
-        Ok((name, self.datum()?))
+        Ok((self.name()?, self.datum()?))
     }
 
-    #[inline]
+    #[inline(always)]
+    fn name(&mut self) -> Result<Cow<'a, str>, Fault> {
+        let name = self.string()?;
+        self.expect(b':').map(|()| name)
+    }
+
+    #[inline(always)]
     fn datum(&mut self) -> Result<Datum<'a>, Fault> {
         let (first, start) = (self.token(), self.at);
         match first {
@@ -101,12 +123,12 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<Cow<'a, str>, Fault> {
         self.expect(b'"')?;
         let start = self.at;
         if self.finish_string()? {
-            serde_json::from_str(&self.text[start - 1..self.at]).map(Cow::Owned).map_err(|_| Fault::LoneSurrogate)
+            unescape(&self.text[start - 1..self.at]).map(Cow::Owned)
         } else {
             Ok(Cow::Borrowed(&self.text[start..self.at - 1]))
         }
@@ -240,6 +262,11 @@ impl<'a> Scanner<'a> {
     fn rest(&self) -> &'a [u8] {
         self.text.as_bytes().get(self.at..).unwrap_or_default()
     }
+}
+
+#[inline(never)]
+fn unescape(quoted: &str) -> Result<String, Fault> {
+    serde_json::from_str(quoted).map_err(|_| Fault::LoneSurrogate)
 }
 
 /// How many bytes come before the first quote, backslash or control character. It looks at eight at a time.

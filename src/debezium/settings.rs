@@ -25,6 +25,13 @@ pub struct Settings {
     pub class: Option<String>,
     #[serde(rename = "topic.prefix", alias = "database.server.name")]
     pub topic_prefix: Option<String>,
+    #[serde(rename = "topic.delimiter")]
+    pub topic_delimiter: Option<String>,
+    /// What follows the prefix in the name of the transaction topic.
+    #[serde(rename = "topic.transaction")]
+    pub transaction_topic: Option<String>,
+    #[serde(rename = "provide.transaction.metadata")]
+    pub provides_transactions: Option<String>,
     #[serde(rename = "database.dbname")]
     pub database: Option<String>,
     /// See [`added_fields`](super::added_fields).

@@ -1,9 +1,9 @@
 //! Gives all changes of one table shape the same [`Table`].
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use deltafan_core::{BinaryMode, Column, Table};
+use foldhash::HashMap;
 
 use super::error::DecodeError;
 use super::frame::Frame;
@@ -23,7 +23,7 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(binary_mode: BinaryMode) -> Self {
-        Self { binary_mode, known: HashMap::new(), cached_bytes: 0, lookup: Vec::new() }
+        Self { binary_mode, known: HashMap::default(), cached_bytes: 0, lookup: Vec::new() }
     }
 
     /// The table of a row with this schema and this key. Key columns that the row lacks come after the row's own.

@@ -62,8 +62,10 @@ impl Commits {
     }
 
     fn uncommitted(&self, window: &Window) -> Checkpoints {
-        let moved =
-            window.tracks().iter().filter(|track| self.committed.get(&track.partition) != Some(&track.passed.offset));
-        moved.map(|track| (track.partition.clone(), track.passed.checkpoint())).collect()
+        let moved = window
+            .tracks()
+            .iter()
+            .filter(|track| self.committed.get(&track.partition) != Some(&track.position().offset));
+        moved.map(|track| (track.partition.clone(), track.position().checkpoint())).collect()
     }
 }

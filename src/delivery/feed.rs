@@ -8,6 +8,7 @@ use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use super::intake::{Admission, Intake};
 use super::policy::Policy;
 use super::ports::Reader;
+use super::transactions::Stamper;
 use super::window::{Slot, Stage, Window};
 use crate::debezium::Answer;
 use crate::record::Record;
@@ -18,6 +19,8 @@ const READ_BYTES: usize = 256 << 10;
 pub struct Feed<'a> {
     reader: Box<dyn Reader>,
     intake: &'a mut Intake,
+    /// Only for a sink that keeps transactions whole.
+    stamper: Option<Stamper>,
     policy: &'a Policy,
     /// Read, but not yet in the window.
     inbox: VecDeque<Record>,
@@ -36,13 +39,20 @@ pub enum Added {
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(reader: Box<dyn Reader>, intake: &'a mut Intake, policy: &'a Policy) -> Self {
+    pub fn new(
+        reader: Box<dyn Reader>,
+        (intake, stamper): (&'a mut Intake, Option<Stamper>),
+        policy: &'a Policy,
+    ) -> Self {
+        intake.decoder.read_stamps(stamper.is_some());
         let (inbox, paused) = Default::default();
-        Self { reader, intake, policy, inbox, delay: None, halt: None, paused }
+        Self { reader, intake, stamper, policy, inbox, delay: None, halt: None, paused }
     }
 
+    /// With whole transactions, each partition is limited by itself instead.
     pub fn has_room(&self, window: &Window) -> bool {
-        window.bytes() < self.policy.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
+        self.stamper.is_some()
+            || window.bytes() < self.policy.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
     }
 
     /// Waits until there may be something to add. Dropping the call loses nothing.
@@ -58,7 +68,8 @@ impl<'a> Feed<'a> {
             }
         } else if self.inbox.is_empty() {
             // While way is being made, a partition that turns out to be waiting too must not take all the new room.
-            let share = self.policy.buffer_bytes / if self.paused.is_empty() { 8 } else { 256 };
+            let share =
+                self.policy.buffer_bytes / if self.paused.is_empty() || self.stamper.is_some() { 8 } else { 256 };
             self.inbox = self.reader.read(share.clamp(1, READ_BYTES)).await?.into();
         }
         Ok(())
@@ -69,7 +80,14 @@ impl<'a> Feed<'a> {
         while self.delay.is_none() && self.has_room(window) {
             let record = self.inbox.pop_front()?;
             let Some(track) = window.track_awaiting(&record.origin.partition, record.origin.offset) else { continue };
-            let (admission, trace) = self.intake.admit(&record, &window.tracks()[track].read);
+            let read = &window.tracks()[track].read;
+            let (admission, trace) = self.intake.admit(&record, read);
+            let (admission, stamped) = match &mut self.stamper {
+                Some(stamper) => {
+                    stamper.review((track, read), &record, (admission, &trace), self.intake.decoder.take_stamp())
+                }
+                None => (admission, None),
+            };
             let added = match admission {
                 Admission::Deliver(change) => Added::Change(window.push(track, record, trace, Some(change))),
                 Admission::Skip(outcome) => {
@@ -89,6 +107,11 @@ impl<'a> Feed<'a> {
                     return None;
                 }
             };
+            if let (Added::Change(slot) | Added::Skipped(slot) | Added::Refused(slot, _), Some(stamped)) =
+                (&added, stamped)
+            {
+                window.stamp(*slot, stamped);
+            }
             self.halt = None;
             return Some(added);
         }
@@ -124,14 +147,18 @@ impl<'a> Feed<'a> {
 
     /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was
     /// crowded out. The partitions in the window are then paused, and the others get as much room again.
+    ///
+    /// A transaction needs a little of many partitions, so there each is paused as soon as it has its share.
     pub fn make_way(&mut self, window: &Window, troubled: bool, idle: bool) -> Result<(), Failure> {
-        let crowded = troubled && idle && window.bytes() >= self.policy.buffer_bytes;
-        if !crowded && self.paused.is_empty() {
+        let (buffer, shares) = (self.policy.buffer_bytes, self.stamper.is_some());
+        let crowded = troubled && idle && window.bytes() >= buffer;
+        if !shares && !crowded && self.paused.is_empty() {
             return Ok(());
         }
-        let holding = window.fronts().map(|(slot, _)| slot.track);
-        let paused: BTreeSet<_> =
-            holding.filter(|track| crowded || (troubled && self.paused.contains(track))).collect();
+        let must_pause = |track: &usize| {
+            if shares { window.is_full(*track, buffer) } else { crowded || (troubled && self.paused.contains(track)) }
+        };
+        let paused: BTreeSet<_> = window.fronts().map(|(slot, _)| slot.track).filter(must_pause).collect();
         for track in paused.symmetric_difference(&self.paused) {
             self.reader.set_paused(&window.tracks()[*track].partition, paused.contains(track))?;
         }

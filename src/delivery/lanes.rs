@@ -170,7 +170,7 @@ async fn send(sink: Arc<dyn StreamSink>, encoder: Encoder, changes: Vec<(Slot, A
     }
     let results = sink.send(&messages).await;
     if results.len() != messages.len() {
-        return Report::Failed(Failure::blocked("internal", "the sink did not answer for every message"));
+        return Report::Failed(None, Failure::blocked("internal", "the sink did not answer for every message"));
     }
     failures.extend(slots.into_iter().zip(results).filter_map(|(slot, result)| Some((slot, result.err()?))));
     Report::Written(failures)

@@ -2,8 +2,8 @@
 //!
 //! A `worker` lives as long as the process. Each time the group gives it partitions it finds out where they stand
 //! (`opening`) and runs a `session`, which owns all that is in flight and is thrown away when the partitions go. The
-//! session reads records into a `window`, lets a schedule (`lanes` or `sequence`) choose what to write next, and
-//! lets `triage` decide what a failure means. Kafka is seen only through `ports`.
+//! session reads records into a `window`, lets a schedule (`lanes`, `sequence` or `transactions`) choose what to
+//! write next, and lets `triage` decide what a failure means. Kafka is seen only through `ports`.
 
 mod commits;
 mod feed;
@@ -16,11 +16,13 @@ pub mod ports;
 mod progress;
 pub(crate) mod resend;
 mod schedule;
+mod scribe;
 mod sequence;
 mod session;
 #[cfg(test)]
 mod simulation;
 mod stowage;
+mod transactions;
 mod triage;
 mod window;
 mod worker;
@@ -28,6 +30,7 @@ mod worker;
 pub use self::intake::{Intake, scattered};
 pub use self::monitor::{Monitor, State};
 pub use self::opening::check_continuity;
-pub use self::policy::{OnBadRecord, Policy, Retry, Start};
+pub use self::policy::{OnBadRecord, OnOutage, Policy, Retry, Start};
 pub use self::progress::Progress;
+pub use self::transactions::{TransactionTopics, unstamped};
 pub use self::worker::Worker;

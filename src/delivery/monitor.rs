@@ -37,6 +37,9 @@ impl Outcome {
     ];
 }
 
+/// By outcome.
+pub type Counts = [u64; Outcome::NAMES.len()];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     #[default]
@@ -55,6 +58,8 @@ pub struct Status {
     pub failure: Option<Failure>,
     /// The first unsettled offset of each partition that this process holds. It is `None` while that is unknown.
     pub settled: Option<Offsets>,
+    /// Set while all that is left in the topics waits for a transaction that is incomplete.
+    pub stalled: Option<Failure>,
 }
 
 #[derive(Default)]
@@ -75,6 +80,16 @@ impl Monitor {
 
     pub(super) fn count(&self, outcome: Outcome) {
         self.outcomes[outcome as usize].fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(super) fn count_all(&self, counts: &Counts) {
+        for (total, count) in self.outcomes.iter().zip(counts) {
+            total.fetch_add(*count, Ordering::Relaxed);
+        }
+    }
+
+    pub(super) fn stalled(&self, why: Option<&Failure>) {
+        self.status.send_if_modified(|status| std::mem::replace(&mut status.stalled, why.cloned()) != status.stalled);
     }
 
     pub(super) fn settled(&self, offsets: Option<Offsets>) {

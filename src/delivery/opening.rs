@@ -10,7 +10,9 @@ use super::policy::Start;
 use super::ports::{Checkpoints, Extent, Topic, TopicIds, Topics};
 use super::progress::Progress;
 use super::schedule::Schedule;
+use super::scribe::Scribe;
 use super::sequence::Sequence;
+use super::transactions::{FROM_THE_BEGINNING, Stamper, Transactions};
 use super::worker::Worker;
 
 type Extents = BTreeMap<Partition, Extent>;
@@ -18,6 +20,7 @@ type Extents = BTreeMap<Partition, Extent>;
 pub struct Opening {
     pub start: BTreeMap<Partition, Progress>,
     pub schedule: Box<dyn Schedule>,
+    pub stamper: Option<Stamper>,
 }
 
 impl Worker {
@@ -39,19 +42,39 @@ impl Worker {
         Ok(())
     }
 
-    pub(super) async fn open(&self, partitions: &[Partition]) -> Result<Opening, Failure> {
+    pub(super) async fn open(&self, assigned: &[Partition]) -> Result<Opening, Failure> {
+        let topics = self.log.topics().borrow().clone();
+        let partitions = &match &self.policy.transactions {
+            None => assigned.to_vec(),
+            Some(names) if names.lead(&topics)?.is_some_and(|lead| assigned.contains(&lead)) => topics.partitions(),
+            Some(_) => Vec::new(),
+        };
         let extents = self.log.extents(partitions).await?;
-        let (stored, schedule): (_, Box<dyn Schedule>) = match &self.destination {
+        match &self.destination {
             Destination::Stream(sink) => {
-                (self.open_stream(&extents).await?, Box::new(Lanes::new(sink.clone(), self.encoder)))
+                let start = self.start_at(partitions, &self.open_stream(&extents).await?).await?;
+                Ok(Opening { start, schedule: Box::new(Lanes::new(sink.clone(), self.encoder)), stamper: None })
             }
             Destination::Replica(sink) => {
                 let claims = self.claim(sink.as_ref(), &extents).await?;
                 let stored =
                     claims.iter().map(|(partition, claim)| (partition.clone(), claim.checkpoint.clone())).collect();
-                (stored, Box::new(Sequence::new(sink.clone(), claims.into_values().collect())))
+                let start = self.start_at(partitions, &stored).await?;
+                let scribe = Scribe::new(sink.clone(), claims.into_values().collect());
+                let Some(names) = &self.policy.transactions else {
+                    return Ok(Opening { start, schedule: Box::new(Sequence::new(scribe)), stamper: None });
+                };
+                let (schedule, stamper) = Transactions::open(self, (names, &topics), scribe, (&stored, &start)).await?;
+                Ok(Opening { start, schedule: Box::new(schedule), stamper: Some(stamper) })
             }
-        };
+        }
+    }
+
+    async fn start_at(
+        &self,
+        partitions: &[Partition],
+        stored: &Checkpoints,
+    ) -> Result<BTreeMap<Partition, Progress>, Failure> {
         // Another process may have moved the position past the ends that were read before it.
         let extents = self.log.extents(partitions).await?;
         let mut start = BTreeMap::new();
@@ -61,7 +84,7 @@ impl Worker {
             check_continuity(&self.name, &partition, &progress, &extent)?;
             start.insert(partition, Progress { topic: extent.topic, ..progress });
         }
-        Ok(Opening { start, schedule })
+        Ok(start)
     }
 
     async fn open_stream(&self, extents: &Extents) -> Result<Checkpoints, Failure> {
@@ -117,7 +140,8 @@ impl Worker {
             }
         }
         let beginning = |(partition, extent): (&Partition, &Extent)| {
-            (partition.clone(), Progress::at(extent.start, extent.topic.clone()).checkpoint())
+            let aligned = (self.policy.transactions.is_some() && extent.start.0 == 0).then_some(FROM_THE_BEGINNING);
+            (partition.clone(), Progress::at(extent.start, extent.topic.clone()).checkpoint_with(aligned))
         };
         sink.claim(&extents.iter().map(beginning).collect()).await
     }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use deltafan_core::{Class, Failure};
 use serde::Deserialize;
 
+use super::TransactionTopics;
+
 /// No wait is longer, whatever a destination or a setting asks for.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// A blocked sink waits for a person, so looking again sooner would only be noise.
@@ -14,6 +16,8 @@ const SHORTEST_BLOCKED_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub start: Start,
+    /// Set under `consistency = "transaction"`.
+    pub transactions: Option<TransactionTopics>,
     pub retry: Retry,
     pub on_bad_record: OnBadRecord,
     pub max_in_a_row: NonZeroUsize,
@@ -32,10 +36,9 @@ pub enum Start {
     Latest,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnBadRecord {
-    #[default]
     DeadLetter,
     Block,
 }

@@ -23,7 +23,16 @@ pub trait Log: Send + Sync {
     async fn extents(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Extent>, Failure>;
 
     /// Starts to read. It joins no group.
-    fn read(&self, from: &Offsets) -> Result<Box<dyn Reader>, Failure>;
+    fn read(&self, from: &Offsets, queues: Queues) -> Result<Box<dyn Reader>, Failure>;
+}
+
+/// Where a reader keeps what it has fetched ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queues {
+    /// Pausing a partition throws its records away, to be fetched again up to a second after it is resumed.
+    Shared,
+    /// That takes more memory, but pausing costs nothing.
+    PerPartition,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

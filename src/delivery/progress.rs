@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ports::Topic;
 use super::resend::Mark;
+use super::transactions::Alignment;
 
 const VERSION: u32 = 1;
 /// As many as surely fit the 4,096 bytes of an offset commit's metadata.
@@ -37,6 +38,8 @@ struct Stored {
     partitions: usize,
     flattened: bool,
     marks: Vec<Mark>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    aligned: Option<Alignment>,
 }
 
 #[derive(Deserialize)]
@@ -68,10 +71,25 @@ impl Progress {
         Ok(Self { offset: checkpoint.offset, topic, marks: stored.marks, flattened: stored.flattened })
     }
 
+    /// It is no part of the progress, so that whatever else moves a checkpoint drops it.
+    pub(super) fn alignment_of(checkpoint: &Checkpoint) -> Option<Alignment> {
+        serde_json::from_str::<Stored>(&checkpoint.state).ok()?.aligned
+    }
+
     pub fn checkpoint(&self) -> Checkpoint {
+        self.checkpoint_with(None)
+    }
+
+    pub(super) fn checkpoint_with(&self, aligned: Option<Alignment>) -> Checkpoint {
         let Topic { id: topic_id, partitions } = self.topic.clone();
-        let stored =
-            Stored { deltafan: VERSION, topic_id, partitions, flattened: self.flattened, marks: self.marks.clone() };
+        let stored = Stored {
+            deltafan: VERSION,
+            topic_id,
+            partitions,
+            flattened: self.flattened,
+            marks: self.marks.clone(),
+            aligned,
+        };
         // Numbers and strings always serialize.
         Checkpoint { offset: self.offset, state: serde_json::to_string(&stored).unwrap_or_default() }
     }
@@ -108,6 +126,14 @@ mod tests {
     #[test]
     fn format_1_opens_whole() {
         assert_eq!(open(FORMAT_1).unwrap().checkpoint(), Checkpoint { offset: Offset(42), state: FORMAT_1.into() });
+    }
+
+    #[test]
+    fn format_1_opens_whole_with_an_alignment() {
+        let aligned = r#","aligned":{"from":40,"ledger":{"commit":130,"committed_ms":7,"run":9,"begun":["570"]}}}"#;
+        let checkpoint =
+            Checkpoint { offset: Offset(42), state: format!("{}{aligned}", &FORMAT_1[..FORMAT_1.len() - 1]) };
+        assert_eq!(open(&checkpoint.state).unwrap().checkpoint_with(Progress::alignment_of(&checkpoint)), checkpoint);
     }
 
     #[test]

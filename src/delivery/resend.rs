@@ -17,7 +17,7 @@ pub struct Mark {
     /// The last accepted position, even when it is lower than the one before.
     place: Place,
     /// The greatest commit time accepted, in microseconds.
-    latest_commit: i64,
+    pub latest_commit: i64,
     /// The greatest own position accepted. Nothing beyond it can have been seen before.
     furthest: [u64; 3],
     /// A digest of the connector's run id.
@@ -29,6 +29,14 @@ pub struct Mark {
     to_drop: u64,
     /// Whether a re-send has gone back behind `place`, and will therefore pass it again.
     rewound: bool,
+}
+
+impl Mark {
+    /// Whether both stand at one position of one life of one source.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        (self.source, self.latest_commit) == (other.source, other.latest_commit)
+            && self.place.compare(&other.place).is_eq()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,7 +137,7 @@ fn row_digest(change: &Change) -> u64 {
 }
 
 /// Digests are stored, so they come from a hash that never changes.
-fn digest(bytes: &[u8]) -> u64 {
+pub fn digest(bytes: &[u8]) -> u64 {
     Sha256::digest(bytes).iter().take(8).fold(0, |high, &byte| high << 8 | u64::from(byte))
 }
 

@@ -1,6 +1,6 @@
 //! How a session asks what to write next, whatever the kind of sink.
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, Origin};
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
@@ -9,18 +9,30 @@ use super::window::{Arrival, Slot, Window};
 /// Keeps the order that a sink needs, and decides when a settled entry may be passed.
 pub trait Schedule: Send {
     /// An entry with a change was added.
-    fn admit(&mut self, slot: Slot, window: &Window);
+    fn admit(&mut self, _slot: Slot, _window: &Window) {}
 
     /// An entry that failed is ready again.
-    fn retry(&mut self, slot: Slot, window: &Window);
+    fn retry(&mut self, _slot: Slot, _window: &Window) {}
 
     /// An entry was settled, or was added as settled.
-    fn settle(&mut self, slot: Slot, window: &mut Window);
+    fn settle(&mut self, _slot: Slot, _window: &mut Window) {}
 
     fn next(&mut self, window: &Window, permit: Permit) -> Next;
 
     /// A write has ended and its entries are in their new stages.
     fn finish(&mut self, took_effect: bool, window: &mut Window);
+
+    /// Why there is nothing to write although the window has entries, and Kafka has nothing that would help.
+    fn stall(&self) -> Option<&Stall> {
+        None
+    }
+}
+
+pub struct Stall {
+    pub failure: Failure,
+    pub at: Origin,
+    /// Whether it has lasted long enough to be news.
+    pub is_overdue: bool,
 }
 
 /// What may be written now.
@@ -51,8 +63,10 @@ pub enum Report {
     Written(Vec<(Slot, Failure)>),
     /// None was delivered, because of those listed.
     RolledBack(Vec<(Slot, Failure)>),
-    /// None is known to be delivered, through no fault of any one.
-    Failed(Failure),
+    /// None is known to be delivered, and none is to be retried by itself. It may name the one that is at fault.
+    Failed(Option<Slot>, Failure),
+    /// The same, and earlier writes were undone too, so the partitions have to be read again.
+    Lost(Option<Slot>, Failure),
     /// The sink is not where the window thinks it is.
     Stale,
 }

@@ -13,9 +13,10 @@ use super::commits::Commits;
 use super::feed::{Added, Feed};
 use super::intake::Intake;
 use super::monitor::Outcome;
-use super::ports::{Assignment, Topics};
+use super::ports::{Assignment, Queues, Topics};
 use super::progress::Trace;
 use super::schedule::{Next, Permit, Report, Schedule};
+use super::transactions::Stamper;
 use super::triage::{Letter, Streak, Triage, WriteNumber};
 use super::window::{Arrival, Slot, Stage, Track, Window};
 use super::worker::Worker;
@@ -64,12 +65,13 @@ impl<'a> Session<'a> {
         worker: &'a Worker,
         (intake, streak): (&'a mut Intake, &'a mut Streak),
         window: Window,
-        schedule: Box<dyn Schedule>,
+        (schedule, stamper): (Box<dyn Schedule>, Option<Stamper>),
     ) -> Result<Self, Failure> {
+        let queues = if stamper.is_some() { Queues::PerPartition } else { Queues::Shared };
         Ok(Self {
             worker,
             triage: Triage::new(&worker.policy, streak),
-            feed: Feed::new(worker.log.read(&window.offsets())?, intake, &worker.policy),
+            feed: Feed::new(worker.log.read(&window.offsets(), queues)?, (intake, stamper), &worker.policy),
             commits: Commits::new(worker.group.clone()),
             window,
             schedule,
@@ -164,7 +166,11 @@ impl<'a> Session<'a> {
     /// An obstacle counts only once all that is before it has had its turn.
     fn report(&mut self, write_is_due: bool) {
         let monitor = &self.worker.monitor;
-        if self.triage.is_clear() && self.feed.obstacle().is_none() {
+        let stall = self.schedule.stall().filter(|_| self.triage.is_clear() && self.feed.obstacle().is_none());
+        monitor.stalled(stall.map(|stall| &stall.failure));
+        if let Some(stall) = stall.filter(|stall| stall.is_overdue) {
+            monitor.halted(&stall.failure, Some(&stall.at));
+        } else if self.triage.is_clear() && self.feed.obstacle().is_none() {
             monitor.flowing();
         } else if self.tasks.is_empty() && (!write_is_due || self.triage.probe_at().is_some()) {
             if let Some((why, slot)) = self.triage.obstacle() {
@@ -232,13 +238,14 @@ impl<'a> Session<'a> {
     fn written(&mut self, number: WriteNumber, slots: Vec<Slot>, report: Report) {
         let (took_effect, failures) = match report {
             Report::Stale => return self.abandon(End::Outdated),
+            Report::Lost(at, failure) => return self.abandon(End::Failed(self.locate(at, failure))),
             Report::Written(failures) => (true, failures),
             Report::RolledBack(failures) => (false, failures),
-            Report::Failed(failure) if self.triage.charges_entries(&failure) && !slots.is_empty() => {
+            Report::Failed(_, failure) if self.triage.charges_entries(&failure) && !slots.is_empty() => {
                 (false, slots.iter().map(|&slot| (slot, failure.clone())).collect())
             }
-            Report::Failed(failure) => {
-                self.triage.unavailable(failure, number);
+            Report::Failed(at, failure) => {
+                self.triage.unavailable(self.locate(at, failure), number);
                 slots.into_iter().for_each(|slot| self.make_ready(slot));
                 return self.schedule.finish(false, &mut self.window);
             }
@@ -266,6 +273,11 @@ impl<'a> Session<'a> {
             others.for_each(|slot| self.make_ready(slot));
         }
         self.schedule.finish(took_effect, &mut self.window);
+    }
+
+    fn locate(&self, at: Option<Slot>, failure: Failure) -> Failure {
+        let Some(origin) = at.map(|slot| self.window.origin(slot)) else { return failure };
+        Failure { message: format!("{} (at {origin})", failure.message), ..failure }
     }
 
     fn make_ready(&mut self, slot: Slot) {

@@ -2,10 +2,10 @@
 //!
 //! Four fifths of a JSON record are its schema, which a topic's records repeat byte for byte and can therefore share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::record::Record;
+use foldhash::HashMap;
 
 const SCHEMA: &[u8] = br#"{"schema":{"#;
 const PAYLOAD: &[u8] = br#","payload":"#;

@@ -3,16 +3,18 @@
 //! A partition's position moves only when its oldest entry leaves, and only a settled entry can leave. That is the
 //! whole of the promise that nothing is lost.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use deltafan_core::{Change, Offset, Origin, Partition};
+use foldhash::HashMap;
 
-use super::monitor::{Monitor, Outcome};
+use super::monitor::{Counts, Monitor, Outcome};
 use super::ports::Offsets;
 use super::progress::{Progress, Trace};
 use super::stowage::{Stowage, Stowed};
+use super::transactions::Stamped;
 use crate::record::Record;
 
 /// Counts the entries in the order in which a worker read them, across partitions and sessions.
@@ -46,6 +48,8 @@ pub struct Entry {
     /// Kept until the entry is settled, in case it becomes a dead letter.
     pub record: Option<Box<Stowed>>,
     pub change: Option<Arc<Change>>,
+    /// Only for a sink that keeps transactions whole.
+    pub stamped: Option<Box<Stamped>>,
     bytes: usize,
 }
 
@@ -62,8 +66,18 @@ pub struct Track {
     pub read: Progress,
     /// As of the last entry that left.
     pub passed: Progress,
+    /// What `passed` was before entries left for a transaction that is not committed yet.
+    withheld: Option<Progress>,
     entries: VecDeque<Entry>,
     departed: usize,
+    bytes: usize,
+}
+
+impl Track {
+    /// Everything before this is durable.
+    pub fn position(&self) -> &Progress {
+        self.withheld.as_ref().unwrap_or(&self.passed)
+    }
 }
 
 pub struct Window {
@@ -71,7 +85,11 @@ pub struct Window {
     track_by_partition: HashMap<Partition, usize>,
     newest: Arrival,
     bytes: usize,
+    /// How many tracks have entries.
+    occupied: usize,
     stowage: Stowage,
+    /// The outcomes of the entries that have left, while the positions are withheld.
+    uncounted: Option<Counts>,
     monitor: Arc<Monitor>,
 }
 
@@ -85,9 +103,20 @@ impl Window {
             passed,
             entries: VecDeque::new(),
             departed: 0,
+            withheld: None,
+            bytes: 0,
         };
         let tracks = start.into_iter().map(track).collect();
-        Self { tracks, track_by_partition, newest, bytes: 0, stowage: Stowage::default(), monitor }
+        Self {
+            tracks,
+            track_by_partition,
+            newest,
+            bytes: 0,
+            occupied: 0,
+            stowage: Stowage::default(),
+            uncounted: None,
+            monitor,
+        }
     }
 
     pub fn tracks(&self) -> &[Track] {
@@ -103,13 +132,19 @@ impl Window {
         self.bytes
     }
 
+    /// Whether a track has used up its share of a buffer. An empty one never has.
+    pub fn is_full(&self, track: usize, buffer: usize) -> bool {
+        let bytes = self.tracks[track].bytes;
+        bytes > 0 && (bytes >= buffer / self.occupied || self.bytes >= buffer.saturating_mul(2))
+    }
+
     pub fn newest(&self) -> Arrival {
         self.newest
     }
 
     /// The first offset of each partition that is not passed.
     pub fn offsets(&self) -> Offsets {
-        self.tracks.iter().map(|track| (track.partition.clone(), track.passed.offset)).collect()
+        self.tracks.iter().map(|track| (track.partition.clone(), track.position().offset)).collect()
     }
 
     pub fn origin(&self, slot: Slot) -> Origin {
@@ -131,12 +166,14 @@ impl Window {
     /// Adds an entry that needs nothing more than to be passed.
     pub fn push_settled(&mut self, track: usize, offset: Offset, trace: Trace, stage: Stage) -> Slot {
         self.newest.0 += 1;
-        let (arrival, bytes) = (self.newest, size_of::<Entry>());
-        self.bytes += bytes;
         let Track { entries, departed, read, .. } = &mut self.tracks[track];
         read.pass(offset, trace);
-        entries.push_back(Entry { arrival, offset, trace, stage, record: None, change: None, bytes });
-        Slot { arrival, track, number: *departed + entries.len() - 1 }
+        self.occupied += usize::from(entries.is_empty());
+        let arrival = self.newest;
+        entries.push_back(Entry { arrival, offset, trace, stage, record: None, change: None, stamped: None, bytes: 0 });
+        let slot = Slot { arrival, track, number: *departed + entries.len() - 1 };
+        self.resize(slot, size_of::<Entry>());
+        slot
     }
 
     /// Adds a record to be delivered or, if it has no change, to be dead-lettered.
@@ -144,34 +181,62 @@ impl Window {
         let stage = if change.is_some() { Stage::Ready } else { Stage::Pending };
         let slot = self.push_settled(track, record.origin.offset, trace, stage);
         let (record, bytes) = self.stowage.stow(record);
-        let bytes = bytes + change.as_ref().map_or(0, Change::size);
-        self.bytes += bytes;
+        self.resize(slot, size_of::<Entry>() + bytes + change.as_ref().map_or(0, Change::size));
         let entry = &mut self[slot];
-        entry.bytes += bytes;
         entry.record = Some(Box::new(record));
         entry.change = change.map(Arc::new);
         slot
+    }
+
+    pub fn stamp(&mut self, slot: Slot, stamped: Box<Stamped>) {
+        self.resize(slot, self[slot].bytes + stamped.size());
+        self[slot].stamped = Some(stamped);
     }
 
     /// Frees a settled entry's data, which leaves room for others while an older entry holds the position back.
     pub fn release(&mut self, slot: Slot) {
         let entry = &mut self[slot];
         (entry.record, entry.change) = (None, None);
-        self.bytes -= std::mem::replace(&mut entry.bytes, size_of::<Entry>()) - size_of::<Entry>();
+        self.resize(slot, size_of::<Entry>());
+    }
+
+    fn resize(&mut self, slot: Slot, bytes: usize) {
+        let earlier = std::mem::replace(&mut self[slot].bytes, bytes);
+        for total in [&mut self.bytes, &mut self.tracks[slot.track].bytes] {
+            *total = *total - earlier + bytes;
+        }
     }
 
     /// Moves a track's position past up to `most` entries, stopping at the first that is not settled.
     pub fn pass(&mut self, track: usize, most: usize) {
         let track = &mut self.tracks[track];
+        if self.uncounted.is_some() && track.withheld.is_none() {
+            track.withheld = Some(track.passed.clone());
+        }
         for _ in 0..most {
             let Some(entry) = track.entries.pop_front_if(|entry| entry.is_settled()) else { break };
             track.departed += 1;
             track.passed.pass(entry.offset, entry.trace);
             self.bytes -= entry.bytes;
-            if let Stage::Settled(outcome) = entry.stage {
-                self.monitor.count(outcome);
+            track.bytes -= entry.bytes;
+            self.occupied -= usize::from(track.entries.is_empty());
+            match (entry.stage, &mut self.uncounted) {
+                (Stage::Settled(outcome), Some(counts)) => counts[outcome as usize] += 1,
+                (Stage::Settled(outcome), None) => self.monitor.count(outcome),
+                _ => {}
             }
         }
+    }
+
+    /// From now on, entries leave without moving the positions, since their writes may yet be undone.
+    pub fn withhold(&mut self) {
+        self.uncounted.get_or_insert_default();
+    }
+
+    /// Moves the positions past all that has left.
+    pub fn publish(&mut self) {
+        self.tracks.iter_mut().for_each(|track| track.withheld = None);
+        self.uncounted.take().inspect(|counts| self.monitor.count_all(counts));
     }
 }
 

@@ -82,11 +82,15 @@ impl Worker {
             let began = Instant::now();
             let window = Window::new(opening.start, memory.newest, self.monitor.clone());
             let end;
-            (end, memory.newest) =
-                match Session::new(self, (&mut memory.intake, &mut memory.streak), window, opening.schedule) {
-                    Ok(session) => session.run(assignment, stop).await,
-                    Err(failure) => (End::Failed(failure), memory.newest),
-                };
+            (end, memory.newest) = match Session::new(
+                self,
+                (&mut memory.intake, &mut memory.streak),
+                window,
+                (opening.schedule, opening.stamper),
+            ) {
+                Ok(session) => session.run(assignment, stop).await,
+                Err(failure) => (End::Failed(failure), memory.newest),
+            };
             setbacks = if began.elapsed() > self.policy.retry.max_delay { 1 } else { setbacks.saturating_add(1) };
             last = Some(match end {
                 End::Interrupted => return,

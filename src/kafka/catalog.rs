@@ -12,12 +12,14 @@ use tracing::{info, warn};
 
 use super::Cluster;
 use crate::config::nearest;
-use crate::delivery::ports::{Extent, Log, Offsets, Reader, Topics};
+use crate::delivery::ports::{Extent, Log, Offsets, Queues, Reader, Topics};
 use crate::pattern::{Pattern, Patterns};
 
 #[derive(Clone, Debug, Default)]
 pub struct Subscription {
     pub patterns: Patterns,
+    /// Transaction topics that are read without the user having named them.
+    pub implied: BTreeSet<String>,
     /// The topics that the pipeline writes.
     pub own: BTreeSet<String>,
 }
@@ -28,6 +30,7 @@ const INTERNAL: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__sha
 impl Subscription {
     pub async fn resolve(&self, cluster: &Cluster) -> Result<Topics, Failure> {
         let mut names: Vec<_> = self.patterns.iter().filter_map(Pattern::literal).map(str::to_owned).collect();
+        names.extend(self.implied.iter().cloned());
         if self.patterns.iter().any(|pattern| pattern.literal().is_none()) {
             let wanted = |name: &String| {
                 self.patterns.matches(name) && !self.own.contains(name) && !INTERNAL.contains(&name.as_str())
@@ -112,7 +115,7 @@ impl Log for SourceLog {
         self.cluster.extents(partitions).await
     }
 
-    fn read(&self, from: &Offsets) -> Result<Box<dyn Reader>, Failure> {
-        self.cluster.read(&self.group, from)
+    fn read(&self, from: &Offsets, queues: Queues) -> Result<Box<dyn Reader>, Failure> {
+        self.cluster.read(&self.group, from, queues)
     }
 }

@@ -17,7 +17,7 @@ use super::failure::{classify, from_error};
 use super::native::describe_topics;
 use super::reader::PartitionReader;
 use super::settings::{MAX_RECORD_BYTES, Settings};
-use crate::delivery::ports::{Extent, Offsets, Reader, Topic, Topics};
+use crate::delivery::ports::{Extent, Offsets, Queues, Reader, Topic, Topics};
 use crate::record::Record;
 
 /// It means the broker's own default.
@@ -110,8 +110,8 @@ impl Cluster {
     }
 
     /// Reads the partitions from the given offsets on. `group` is named to the brokers, but not joined.
-    pub fn read(&self, group: &str, from: &Offsets) -> Result<Box<dyn Reader>, Failure> {
-        Ok(Box::new(PartitionReader::new(&self.settings, group, from)?))
+    pub fn read(&self, group: &str, from: &Offsets, queues: Queues) -> Result<Box<dyn Reader>, Failure> {
+        Ok(Box::new(PartitionReader::new(&self.settings, group, from, queues)?))
     }
 
     /// Starts to read each partition's range. `group` is named to the brokers, but not joined.
@@ -119,7 +119,7 @@ impl Cluster {
         ranges.retain(|_, range| !range.is_empty());
         let from: Offsets = ranges.iter().map(|(partition, range)| (partition.clone(), range.start)).collect();
         Ok(Records {
-            reader: (!from.is_empty()).then(|| self.read(group, &from)).transpose()?,
+            reader: (!from.is_empty()).then(|| self.read(group, &from, Queues::Shared)).transpose()?,
             ends: ranges.into_iter().map(|(partition, range)| (partition, range.end)).collect(),
             fetched: VecDeque::new(),
         })

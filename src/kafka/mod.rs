@@ -8,6 +8,7 @@ mod catalog;
 mod client;
 mod cluster;
 mod failure;
+mod gauge;
 mod member;
 mod native;
 mod producer;

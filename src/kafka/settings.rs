@@ -103,14 +103,22 @@ impl Settings {
     }
 
     /// It never joins the group, but librdkafka reads only for a consumer that names one.
-    pub(super) fn reader(&self, group: &str) -> ClientConfig {
+    ///
+    /// `own_queues` is how many partitions have a queue of their own.
+    pub(super) fn reader(&self, group: &str, fetch_bytes: usize, own_queues: usize) -> ClientConfig {
+        // Each queue may hold this much, and one fetch more.
+        let queue_kib = (16_384 / own_queues.max(1)).clamp(256, 4_096).to_string();
+        let partition_bytes = (1_048_576 / own_queues.max(1)).max(16_384).to_string();
+        // A fetch that waits on idle partitions holds up those whose full queues have been drained meanwhile.
+        let wait = if own_queues > 0 { "50" } else { "250" };
         let defaults = [
             ("session.timeout.ms", "1000"),
-            ("queued.max.messages.kbytes", "4096"),
-            // It counts compressed bytes, and a fetch is unpacked whole. Records that repeat their schema grow to
-            // fifty times that and more. A batch that is larger is still fetched, alone.
-            ("fetch.max.bytes", "131072"),
-            ("fetch.wait.max.ms", "250"),
+            ("queued.max.messages.kbytes", &queue_kib),
+            ("max.partition.fetch.bytes", &partition_bytes),
+            // Each record takes about 500 bytes besides its own.
+            ("queued.min.messages", "5000"),
+            ("fetch.max.bytes", &fetch_bytes.to_string()),
+            ("fetch.wait.max.ms", wait),
             // At the default of a second, a reader that has caught up with its queue stands idle for that long.
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.error.backoff.ms", "100"),
@@ -118,6 +126,10 @@ impl Settings {
             ("check.crcs", "true"),
         ];
         self.consumer(group, &defaults, &[("auto.offset.reset", "error")])
+    }
+
+    pub(super) fn fixes_fetch_size(&self) -> bool {
+        self.properties.contains_key("fetch.max.bytes")
     }
 
     pub(super) fn producer(&self) -> ClientConfig {
@@ -168,7 +180,7 @@ mod tests {
     fn every_consumer_takes_a_fetch_size_below_a_megabyte() {
         let properties = [("fetch.max.bytes".into(), Secret::from("524288"))].into();
         let settings = Settings { brokers: Vec::new(), properties };
-        for config in [settings.plain(), settings.member("group"), settings.reader("group")] {
+        for config in [settings.plain(), settings.member("group"), settings.reader("group", 1 << 20, 0)] {
             assert_eq!(config.create::<BaseConsumer>().err(), None);
         }
     }

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use deltafan_core::{Failure, Offset, Partition};
+use tracing::warn;
 
 use super::{Crew, Ending, Pipeline};
 use crate::delivery::State;
@@ -53,7 +54,12 @@ impl Crew {
     /// Our own partitions are judged by the worker, since a restored replica may be behind its group's offsets.
     /// Those of other processes are judged by what they have committed.
     async fn has_reached(&self, ends: &Offsets) -> bool {
-        let Some(settled) = self.worker.monitor.watch().borrow().settled.clone() else { return false };
+        let status = self.worker.monitor.watch().borrow().clone();
+        if let Some(why) = status.stalled {
+            warn!(sink = self.worker.name, fix = why.fix, "left for the next run: {}", why.message);
+            return true;
+        }
+        let Some(settled) = status.settled else { return false };
         let topics = self.worker.log.topics().borrow().clone();
         let still_there = ends.iter().filter(|(partition, _)| topics.0.contains_key(&partition.topic));
         let (ours, theirs): (Vec<(&Partition, &Offset)>, Vec<_>) =

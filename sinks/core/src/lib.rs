@@ -27,7 +27,9 @@ pub use finding::{Finding, Severity};
 pub use id::ChangeId;
 pub use kafka::{Checkpoint, Offset, Origin, Partition};
 pub use position::Position;
-pub use replica::{Advance, ApplyError, Batch, Claim, Note, Replayed, ReplicaSink, Rewind, Step, TargetType};
+pub use replica::{
+    Advance, ApplyError, Batch, Claim, LongTransaction, Note, Replayed, ReplicaSink, Rewind, Step, TargetType,
+};
 pub use secret::Secret;
 pub use sink::{Destination, Message, Sink, StreamLimits, StreamSink};
 pub use table::{Column, Kind, SourceType, Table, TableId};

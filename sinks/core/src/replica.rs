@@ -37,6 +37,9 @@ pub trait ReplicaSink: Sink {
     /// **Order.** The result is that of taking the steps one by one.
     async fn apply(&self, batch: &Batch) -> Result<(), ApplyError>;
 
+    /// Prepares a transaction of several batches. It runs in place of `apply`, not beside it.
+    fn begin_long(self: Arc<Self>) -> Box<dyn LongTransaction>;
+
     /// Applies a dead letter's change if the letter's note still exists, and removes the note in the same
     /// transaction. It may run beside `apply`, in another process.
     async fn replay(&self, change: &Change) -> Result<Replayed, Failure>;
@@ -54,6 +57,15 @@ pub trait ReplicaSink: Sink {
     /// Moves checkpoints deliberately, in one transaction that also ends every claim on them and marks the notes
     /// that the move puts [ahead](Note::Ahead) or [in doubt](Note::Doubtful).
     async fn rewind(&self, rewind: &Rewind) -> Result<(), Failure>;
+}
+
+/// For a source's transaction that does not fit in memory. Dropping it rolls back all that is not committed.
+#[async_trait]
+pub trait LongTransaction: Send {
+    /// Like [`ReplicaSink::apply`], but nothing is visible or durable until the last batch has been applied.
+    ///
+    /// After `Refused` the earlier batches still stand, and another may follow. After any other error none may.
+    async fn apply(&mut self, batch: &Batch, is_last: bool) -> Result<(), ApplyError>;
 }
 
 /// The type of one of a replica's columns.
@@ -107,7 +119,8 @@ pub struct Advance {
     pub from: Claim,
     /// What to store.
     pub to: Checkpoint,
-    /// How many partitions the topic has. On more than one, a truncate's place in the order is unknown.
+    /// How many partitions the topic has, or 1 if their records have been put in the source's order exactly. On more
+    /// than one, a truncate's place in the order is unknown.
     pub topic_partitions: usize,
 }
 

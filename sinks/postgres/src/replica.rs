@@ -1,8 +1,6 @@
 //! The transactions that change the replica's rows.
 
-use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 
 use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
 
@@ -13,12 +11,13 @@ use crate::ledger::{Owner, moved, rewound};
 use crate::names::SourceId;
 use crate::schema::Mappings;
 use crate::warnings::Warnings;
+use crate::write::copy::Countdown;
 use crate::write::lane::{Entry, Lane};
 use crate::write::{self, Outcome, Pace, truncate};
 use crate::{Config, code};
 
 /// A transaction starts over when a table was altered under it, and once more to trace a failure.
-const MAX_STARTS: usize = 5;
+pub const MAX_STARTS: usize = 5;
 
 /// Bad rows tend to keep coming, and screening a batch costs less than writing it in vain.
 const SCREENED_AFTER_A_REFUSAL: u8 = 8;
@@ -31,40 +30,39 @@ pub struct Replica {
     pub mappings: Mappings,
     pub warnings: Arc<Warnings>,
     /// How many more batches are screened before they are written.
-    to_screen: AtomicU8,
+    to_screen: Countdown,
+    /// How many more writes do without `COPY`.
+    pub without_copy: Countdown,
 }
 
 impl Replica {
     pub fn new(owner: Owner, config: Config) -> Result<Self, Failure> {
         let warnings = Arc::new(Warnings::new(&owner.sink));
         let database = Database::new(&config, Arc::clone(&warnings))?;
-        Ok(Self { owner, config, database, mappings: Mappings::default(), warnings, to_screen: AtomicU8::new(0) })
+        Ok(Self {
+            owner,
+            config,
+            database,
+            mappings: Mappings::default(),
+            warnings,
+            to_screen: Countdown::default(),
+            without_copy: Countdown::default(),
+        })
     }
 
     pub async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
-        let entries = entries(batch);
-        let undecoded = batch.steps.iter().filter_map(|step| match step {
-            Step::Dead { origin, change: None } => Some(origin),
-            _ => None,
-        });
-        let undecoded: Vec<_> = undecoded.collect();
-
-        let mut pace = self.first_pace(batch);
+        let (entries, mut pace) = (Entry::all(batch), self.first_pace(batch));
         for _ in 0..MAX_STARTS {
             let lanes = Lane::all(self, &entries).await?;
-            let mut tx = self.database.begin(Some(self.owner.lock().shared())).await?;
-            moved::seal_repeated(&mut tx, &self.owner, entries.iter().map(|entry| entry.change)).await?;
-            if !checkpoint::advance(&mut tx, &self.owner, &batch.advances).await? {
-                tx.rollback().await?;
-                return Err(ApplyError::Stale);
-            }
-            rewound::catch_up(&mut tx, &self.owner, batch).await?;
-            notes::add_undecoded(&mut tx, &self.owner, &undecoded).await?;
-            match write::write(&mut tx, self, &lanes, Sequence::END, pace).await? {
+            let mut tx = self.begin_writing().await?;
+            let Some(outcome) = self.write_batch(&mut tx, (batch, &entries, &lanes), pace).await? else {
+                return tx.rollback().await.map(|()| Err(ApplyError::Stale))?;
+            };
+            match outcome {
                 Outcome::Written => return Ok(tx.commit().await?),
                 Outcome::Refused(refusals) => {
                     if pace != Pace::AtOnce {
-                        self.to_screen.store(SCREENED_AFTER_A_REFUSAL, Ordering::Relaxed);
+                        self.to_screen.set(SCREENED_AFTER_A_REFUSAL);
                     }
                     return tx.rollback().await.map(|()| Err(ApplyError::Refused(refusals)))?;
                 }
@@ -76,12 +74,34 @@ impl Replica {
         Err(restless().into())
     }
 
+    pub async fn begin_writing(&self) -> Result<Transaction<'_>, Failure> {
+        self.database.begin(Some(self.owner.lock().shared())).await
+    }
+
+    /// Moves the checkpoints and writes the rows, unless a checkpoint is not where the batch expects it.
+    pub async fn write_batch(
+        &self,
+        tx: &mut Transaction<'_>,
+        (batch, entries, lanes): (&Batch, &[Entry<'_>], &[Lane<'_>]),
+        pace: Pace,
+    ) -> Result<Option<Outcome>, Failure> {
+        moved::seal_repeated(tx, &self.owner, entries.iter().map(|entry| entry.change)).await?;
+        if !checkpoint::advance(tx, &self.owner, &batch.advances).await? {
+            return Ok(None);
+        }
+        rewound::catch_up(tx, &self.owner, batch).await?;
+        let undecoded = batch.steps.iter().filter_map(|step| match step {
+            Step::Dead { origin, change: None } => Some(origin),
+            _ => None,
+        });
+        notes::add_undecoded(tx, &self.owner, &undecoded.collect::<Vec<_>>()).await?;
+        write::write(tx, self, lanes, Sequence::END, pace).await.map(Some)
+    }
+
     /// A batch with dead letters in it is a second try, and has been looked through.
     fn first_pace(&self, batch: &Batch) -> Pace {
-        let take_turn =
-            || self.to_screen.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
         let is_first_try = batch.steps.iter().all(|step| matches!(step, Step::Apply(_)));
-        if is_first_try && take_turn().is_ok() { Pace::Screened } else { Pace::AtOnce }
+        if is_first_try && self.to_screen.take() { Pace::Screened } else { Pace::AtOnce }
     }
 
     pub async fn replay(&self, change: &Change) -> Result<Replayed, Failure> {
@@ -156,19 +176,6 @@ impl Replica {
     }
 }
 
-fn entries(batch: &Batch) -> Vec<Entry<'_>> {
-    let divided = batch.advances.iter().filter(|advance| advance.topic_partitions > 1);
-    let divided: HashSet<&str> = divided.map(|advance| &*advance.partition.topic).collect();
-    let entries = batch.steps.iter().enumerate().filter_map(|(step, record)| {
-        let (change, letter) = match record {
-            Step::Apply(change) => (change, None),
-            Step::Dead { origin, change } => (change.as_ref()?, Some(origin)),
-        };
-        Some(Entry { step, change, letter, has_siblings: divided.contains(&*change.origin.partition.topic) })
-    });
-    entries.collect()
-}
-
-fn restless() -> Failure {
+pub fn restless() -> Failure {
     Failure::outage(code::CONTENTION, "the replica's tables keep being altered while they are written")
 }

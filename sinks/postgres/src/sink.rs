@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use deltafan_core::{
-    ApplyError, Batch, Change, Checkpoint, Claim, Failure, Finding, Note, Offset, Origin, Partition, Replayed,
-    ReplicaSink, Rewind, Sink, Table, TargetType,
+    ApplyError, Batch, Change, Checkpoint, Claim, Failure, Finding, LongTransaction, Note, Offset, Origin, Partition,
+    Replayed, ReplicaSink, Rewind, Sink, Table, TargetType,
 };
 
 use crate::ledger::checkpoint::{self, Existing};
@@ -15,6 +15,7 @@ use crate::ledger::migrate::{self, Installed};
 use crate::ledger::{Owner, moved, notes, rewound};
 use crate::replica::Replica;
 use crate::schema::target_types;
+use crate::write::long::Long;
 use crate::{Config, check};
 
 /// Keeps a PostgreSQL replica equal to its source.
@@ -86,6 +87,10 @@ impl ReplicaSink for PostgresSink {
 
     async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
         self.0.apply(batch).await
+    }
+
+    fn begin_long(self: Arc<Self>) -> Box<dyn LongTransaction> {
+        Box::new(Long::new(self))
     }
 
     async fn replay(&self, change: &Change) -> Result<Replayed, Failure> {

@@ -8,10 +8,10 @@ mod registry;
 mod translate;
 mod wrapped;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
 use self::binary::Encoding;

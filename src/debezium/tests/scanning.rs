@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 
-use crate::debezium::datum::Datum;
+use crate::debezium::datum::{Datum, Preopened};
 
 const SOUND: [&str; 5] = [
     r#"{"before":null,"after":{"id":-85,"amount":1.5e+3,"ok":true,"no":false},"sequence":"[null,\"31028400\"]"}"#,
@@ -49,6 +49,15 @@ fn it_accepts_and_reads_exactly_what_serde_json_does() {
         let text = String::from_iter(characters);
         let read = Datum::parse(&text).ok().and_then(|datum| opened(&datum));
         assert_eq!(read, serde_json::from_str::<Json>(&text).ok(), "{text}");
+        if let Ok((outer, mut inner)) = Preopened::parse(&text) {
+            assert_eq!(outer.0, Datum::Object(&text).fields().unwrap().0);
+            for (_, member) in &outer.0 {
+                assert_eq!(
+                    inner.fields(member).ok().map(|fields| fields.0),
+                    member.fields().ok().map(|fields| fields.0)
+                );
+            }
+        }
         // What stays unopened is passed on as it is, so it must have been checked too.
         let nested = format!("[{text}]");
         assert_eq!(Datum::parse(&nested).is_ok(), serde_json::from_str::<IgnoredAny>(&nested).is_ok(), "{nested}");

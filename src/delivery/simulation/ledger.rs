@@ -53,6 +53,7 @@ impl Ledger {
                 self.violate(format!("change {serial} arrived after change {newest:?} of its row"))
             }
             Some(id) if id != change.id() => self.violate(format!("change {serial} arrived with two ids")),
+            Some(_) if !self.workload.commits.is_empty() => self.violate(format!("change {serial} was applied again")),
             // A re-send of a row's newest change is let through, and alters nothing.
             Some(_) if self.exactly_once && newest != Some(serial) => {
                 self.violate(format!("change {serial} was applied twice"))
@@ -60,6 +61,23 @@ impl Ledger {
             _ => {}
         }
         self.newest.extend(key.map(|key| (key, serial.max(newest.unwrap_or(serial)))));
+    }
+
+    /// A replica has committed these changes together.
+    pub fn commit<'a>(&mut self, changes: impl Iterator<Item = &'a Arc<Change>>) {
+        let mut newest_by_table = BTreeMap::new();
+        for change in changes {
+            self.deliver(change);
+            let serial = self.workload.fact_of(change).serial;
+            if !self.workload.commits.is_empty() && newest_by_table.insert(&change.table.id, serial) > Some(serial) {
+                self.violate(format!("change {serial} was applied after a later one of its table"));
+            }
+        }
+        let count = self.delivered.len();
+        let is_whole = self.workload.commits.contains(&count) && self.delivered.keys().copied().eq(0..count as Serial);
+        if !self.workload.commits.is_empty() && count > 0 && !is_whole {
+            self.violate(format!("a reader saw a part of a transaction, after {count} changes"));
+        }
     }
 
     pub fn post(&mut self, origin: &Origin, attempts: u32) {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::workload::{Appended, Workload};
 use super::{Weather, millis};
-use crate::delivery::ports::{Extent, Log, Offsets, Reader, Topic, Topics};
+use crate::delivery::ports::{Extent, Log, Offsets, Queues, Reader, Topics};
 use crate::record::Record;
 
 pub struct SimulatedLog {
@@ -21,7 +21,7 @@ pub struct SimulatedLog {
 
 impl SimulatedLog {
     pub fn new(workload: Arc<Workload>, weather: Arc<Weather>) -> Self {
-        Self { workload, weather, topics: watch::Sender::default() }
+        Self { topics: watch::Sender::new(workload.topics.clone()), workload, weather }
     }
 }
 
@@ -32,16 +32,15 @@ impl Log for SimulatedLog {
     }
 
     async fn extents(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Extent>, Failure> {
-        let ends = self.workload.ends();
         let extent = |partition: &Partition| Extent {
             start: Offset(0),
-            end: ends[partition],
-            topic: Topic { id: None, partitions: 3 },
+            end: self.workload.end_of(partition),
+            topic: self.workload.topics.0[&partition.topic].clone(),
         };
         self.weather.call(|| partitions.iter().map(|partition| (partition.clone(), extent(partition))).collect()).await
     }
 
-    fn read(&self, from: &Offsets) -> Result<Box<dyn Reader>, Failure> {
+    fn read(&self, from: &Offsets, _queues: Queues) -> Result<Box<dyn Reader>, Failure> {
         let (workload, weather) = (self.workload.clone(), self.weather.clone());
         Ok(Box::new(SimulatedReader { workload, weather, positions: from.clone(), paused: BTreeSet::new() }))
     }

@@ -4,6 +4,7 @@
 //! partitions are taken away; then the faults stop, and both sinks must catch up. `ledger` checks the promises all
 //! along. Set `SIMULATION_SEEDS` to a range such as `17..18` to run other seeds.
 
+mod connector;
 mod group;
 mod ledger;
 mod log;
@@ -26,7 +27,7 @@ use self::ledger::Ledger;
 use self::log::SimulatedLog;
 use self::sinks::{Letters, Replica, Stream};
 use self::workload::Workload;
-use super::{Intake, OnBadRecord, Policy, Retry, Start, Worker};
+use super::{Intake, OnBadRecord, Policy, Retry, Start, TransactionTopics, Worker};
 use crate::debezium::Decoder;
 use crate::message::Encoder;
 use crate::selection::Selection;
@@ -93,12 +94,15 @@ impl Site {
             max_delay: Duration::from_secs(2),
             ..Retry::default()
         };
+        let topics = serde_json::from_value("s.d.key*".into()).unwrap();
+        let keeps_transactions = !self.log.workload.commits.is_empty();
         let worker = Worker {
             name: "simulated".into(),
             policy: Policy {
                 start: Start::Earliest,
+                transactions: TransactionTopics::new(&Default::default(), &topics).filter(|_| keeps_transactions),
                 retry,
-                on_bad_record: OnBadRecord::DeadLetter,
+                on_bad_record: if keeps_transactions { OnBadRecord::Block } else { OnBadRecord::DeadLetter },
                 max_in_a_row: NonZeroUsize::new(100).unwrap(),
                 buffer_bytes: 1 << fastrand::u32(10..18),
                 drain_timeout: millis(0..2_000),
@@ -161,11 +165,20 @@ impl Site {
     }
 }
 
+fn on_paused_clock<T>(seed: u64, simulation: impl Future<Output = T>) -> T {
+    fastrand::seed(seed);
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(simulation)
+}
+
+fn seeds() -> Range<u64> {
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..300".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 /// `overshoot` is added to every committed offset.
 fn simulate(seed: u64, overshoot: i64) -> Vec<String> {
-    fastrand::seed(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
+    on_paused_clock(seed, async {
         let workload = Arc::new(Workload::generate());
         let mut sites = [false, true].map(|replica| Site::new(&workload, replica, overshoot));
         for _ in 0..30 {
@@ -182,10 +195,23 @@ fn simulate(seed: u64, overshoot: i64) -> Vec<String> {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..300".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds() {
         assert_eq!(simulate(seed, 0).first(), None, "seed {seed}");
+    }
+}
+
+#[test]
+fn transactions_stay_whole_under_faults() {
+    for seed in seeds() {
+        let violations = on_paused_clock(seed, async {
+            let mut site = Site::new(&Arc::new(connector::generate()), true, 0);
+            for _ in 0..20 {
+                sleep(millis(0..1_000)).await;
+                site.disturb().await;
+            }
+            site.converge().await
+        });
+        assert_eq!(violations.first(), None, "seed {seed}");
     }
 }
 

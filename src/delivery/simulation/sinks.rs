@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use deltafan_core::{
-    ApplyError, Batch, Change, Claim, Class, Failure, Finding, Message, Note, Offset, Origin, Partition, Replayed,
-    ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table, TargetType,
+    ApplyError, Batch, Change, Claim, Class, Failure, Finding, LongTransaction, Message, Note, Offset, Origin,
+    Partition, Replayed, ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table, TargetType,
 };
 
 use super::Weather;
@@ -85,11 +85,17 @@ impl Replica {
         Self { weather, ledger, batch_size: some_of(30), claims: Mutex::default() }
     }
 
-    fn transaction(&self, batch: &Batch) -> Result<(), ApplyError> {
-        let (mut claims, mut ledger) = (self.claims.lock().unwrap(), self.ledger.lock().unwrap());
-        if batch.advances.iter().any(|advance| claims[&advance.partition] != advance.from) {
-            return Err(ApplyError::Stale);
+    /// Judges the last batch. Unless `commits`, it does no more.
+    fn transaction(&self, batches: &[Batch], commits: bool) -> Result<(), ApplyError> {
+        let (mut stored, mut ledger) = (self.claims.lock().unwrap(), self.ledger.lock().unwrap());
+        let mut claims = stored.clone();
+        for advance in batches.iter().flat_map(|batch| &batch.advances) {
+            let moved = Claim { epoch: advance.from.epoch, checkpoint: advance.to.clone() };
+            if claims.insert(advance.partition.clone(), moved).as_ref() != Some(&advance.from) {
+                return Err(ApplyError::Stale);
+            }
         }
+        let batch = batches.last().unwrap();
         let refusal = |(index, step): (usize, &Step)| match step {
             Step::Apply(change) => judge(&self.weather, &mut ledger, change).err().map(|failure| (index, failure)),
             Step::Dead { .. } => None,
@@ -103,17 +109,30 @@ impl Replica {
         if !refused.is_empty() {
             return Err(ApplyError::Refused(refused));
         }
-        for step in &batch.steps {
-            match step {
-                Step::Apply(change) => ledger.deliver(change),
-                Step::Dead { origin, .. } => ledger.note_dead(origin),
+        if commits {
+            let mut changes = Vec::new();
+            for step in batches.iter().flat_map(|batch| &batch.steps) {
+                match step {
+                    Step::Apply(change) => changes.push(change),
+                    Step::Dead { origin, .. } => ledger.note_dead(origin),
+                }
             }
+            ledger.commit(changes.into_iter());
+            claims.iter().for_each(|(partition, claim)| ledger.pass(partition, claim.checkpoint.offset));
+            *stored = claims;
         }
-        for advance in &batch.advances {
-            ledger.pass(&advance.partition, advance.to.offset);
-            claims
-                .insert(advance.partition.clone(), Claim { epoch: advance.from.epoch, checkpoint: advance.to.clone() });
-        }
+        Ok(())
+    }
+}
+
+struct Long(Arc<Replica>, Vec<Batch>);
+
+#[async_trait]
+impl LongTransaction for Long {
+    async fn apply(&mut self, batch: &Batch, is_last: bool) -> Result<(), ApplyError> {
+        let batches = [self.1.as_slice(), std::slice::from_ref(batch)].concat();
+        self.0.weather.call(|| self.0.transaction(&batches, is_last)).await??;
+        self.1 = batches;
         Ok(())
     }
 }
@@ -151,7 +170,11 @@ impl ReplicaSink for Replica {
     }
 
     async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
-        self.weather.call(|| self.transaction(batch)).await?
+        self.weather.call(|| self.transaction(std::slice::from_ref(batch), true)).await?
+    }
+
+    fn begin_long(self: Arc<Self>) -> Box<dyn LongTransaction> {
+        Box::new(Long(self, Vec::new()))
     }
 
     async fn column_types(&self, _table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {

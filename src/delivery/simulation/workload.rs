@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use deltafan_core::{Change, Offset, Partition, Value};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use tokio::time::Instant;
 
-use crate::delivery::ports::Offsets;
+use crate::delivery::ports::{Offsets, Topic, Topics};
 use crate::record::{Headers, Record};
 
-const TOPICS: [(&str, i32); 2] = [("keyed", 3), ("keyless", 1)];
+const TOPICS: [(&str, usize); 2] = [("keyed", 3), ("keyless", 1)];
 const KEYS: i32 = 9;
 
 /// Numbers the source's changes in the order in which they were made.
@@ -42,15 +42,21 @@ pub struct Appended {
 
 pub struct Workload {
     pub facts: Vec<Fact>,
+    /// How many of the facts there were at each of the source's commits, if those are to be kept whole.
+    pub commits: Vec<usize>,
+    pub topics: Topics,
     pub logs: BTreeMap<Partition, Vec<Appended>>,
 }
 
 impl Workload {
+    pub fn of<const N: usize>(topics: [(&str, usize); N]) -> Self {
+        let topics = Topics(topics.map(|(name, partitions)| (name.into(), Topic { id: None, partitions })).into());
+        let logs = topics.partitions().into_iter().map(|partition| (partition, Vec::new())).collect();
+        Self { facts: Vec::new(), commits: Vec::new(), topics, logs }
+    }
+
     pub fn generate() -> Self {
-        let partitions =
-            TOPICS.iter().flat_map(|&(topic, count)| (0..count).map(move |number| Partition::new(topic, number)));
-        let mut workload =
-            Self { facts: Vec::new(), logs: partitions.map(|partition| (partition, Vec::new())).collect() };
+        let mut workload = Self::of(TOPICS);
         let (mut at, mut run) = (Instant::now(), 0);
         for serial in 0..120 {
             let nature = match fastrand::u32(..40) {
@@ -75,13 +81,22 @@ impl Workload {
 
     fn append(&mut self, fact: Fact, run: u8, at: Instant) {
         let partition = fact.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
-        let log = self.logs.get_mut(&partition).unwrap();
-        let offset = log.last().map_or(0, |last| last.record.origin.offset.0 + 1) + i64::from(fastrand::u32(..20) == 0);
+        let lsn = 10 * fact.serial + 10;
+        let source = json!({
+            "table": *partition.topic, "ts_ms": lsn, "txId": lsn, "lsn": lsn,
+            "sequence": format!(r#"["{}","{lsn}"]"#, lsn - 5),
+        });
         let value = match fact.nature {
             Nature::Undecodable => Some(b"?".to_vec()),
             Nature::Tombstone => None,
-            _ => Some(envelope(fact, &partition.topic)),
+            _ => Some(envelope(fact, source, Json::Null)),
         };
+        self.push(&partition, (fact, value), run, at);
+    }
+
+    pub fn push(&mut self, partition: &Partition, (fact, value): (Fact, Option<Vec<u8>>), run: u8, at: Instant) {
+        let log = self.logs.get_mut(partition).unwrap();
+        let offset = log.last().map_or(0, |last| last.record.origin.offset.0 + 1) + i64::from(fastrand::u32(..20) == 0);
         let mut headers = Headers::default();
         headers.push(crate::debezium::RUN_ID_HEADER.as_bytes(), Some(&[run]));
         let key = fact.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
@@ -102,23 +117,31 @@ impl Workload {
         self.logs.iter().map(|(partition, log)| (partition.clone(), end(log))).collect()
     }
 
+    /// A partition's end as it is by now.
+    pub fn end_of(&self, partition: &Partition) -> Offset {
+        let to_come = self.logs[partition].iter().position(|appended| appended.at > Instant::now());
+        match to_come {
+            None => self.ends()[partition],
+            Some(0) => Offset(0),
+            Some(index) => self.logs[partition][index - 1].record.origin.offset.next(),
+        }
+    }
+
     pub fn fact_of(&self, change: &Change) -> Fact {
         let Some([_, Value::Int(serial)]) = change.after.as_deref() else { panic!("a change lost its row") };
         self.facts[usize::try_from(*serial).unwrap()]
     }
 }
 
-fn envelope(fact: Fact, table: &str) -> Vec<u8> {
+pub fn envelope(fact: Fact, mut source: Json, transaction: Json) -> Vec<u8> {
     const SCHEMA: &str = concat!(
         r#"{"type":"struct","fields":[{"type":"struct","field":"source"},{"type":"string","field":"op"},"#,
         r#"{"type":"struct","field":"after","fields":[{"type":"int32","field":"id"},{"type":"int64","field":"serial"}]}]}"#
     );
-    let lsn = 10 * fact.serial + 10;
-    let source = json!({
-        "connector": "postgresql", "name": "s", "db": "d", "table": table,
-        "ts_ms": lsn, "txId": lsn, "lsn": lsn, "sequence": format!(r#"["{}","{lsn}"]"#, lsn - 5),
-    });
+    for (name, value) in [("connector", "postgresql"), ("name", "s"), ("db", "d")] {
+        source[name] = value.into();
+    }
     let op = if fact.key.is_some() { "u" } else { "c" };
-    let payload = json!({"source": source, "op": op, "after": {"id": fact.key, "serial": fact.serial}});
+    let payload = json!({"source": source, "transaction": transaction, "op": op, "after": {"id": fact.key, "serial": fact.serial}});
     format!(r#"{{"schema":{SCHEMA},"payload":{payload}}}"#).into_bytes()
 }

@@ -88,6 +88,16 @@ impl<'a> Transaction<'a> {
         Ok(usize::try_from(done.rows_affected()).unwrap_or(usize::MAX))
     }
 
+    /// Runs a `COPY … FROM STDIN`.
+    pub async fn copy(&mut self, sql: &str, data: &[u8]) -> Result<(), Failure> {
+        let copy = async {
+            let mut input = self.connection.copy_in_raw(sql).await?;
+            input.send(data).await?;
+            input.finish().await
+        };
+        within(self.timeout, copy).await.map(drop)
+    }
+
     pub async fn fetch<T: for<'r> FromRow<'r, PgRow>>(&mut self, query: Query<'_>) -> Result<Vec<T>, Failure> {
         let rows = within(self.timeout, self.connection.fetch_all(query)).await?;
         rows.iter().map(T::from_row).collect::<Result<_, _>>().map_err(classify)
@@ -118,6 +128,12 @@ impl<'a> Transaction<'a> {
             Err(failure) if failure.class == Class::Outage => Err(failure),
             outcome => self.script("ROLLBACK TO attempt").await.map(|()| outcome.err()),
         }
+    }
+
+    /// Lets the transaction outlive this borrow of its database. Calling the result takes it up again.
+    pub fn suspend(self) -> impl for<'b> FnOnce(&'b Database) -> Transaction<'b> + Send + use<> {
+        let Self { connection, timeout, replica_role, .. } = self;
+        move |database| Transaction { database, connection, timeout, replica_role }
     }
 
     pub async fn commit(self) -> Result<(), Failure> {

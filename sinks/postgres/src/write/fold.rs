@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use deltafan_core::Change;
+use deltafan_core::{Change, Op};
 
 use super::edit::{Action, Edit, RowAction};
 use crate::render::{Cell, Cells};
@@ -21,6 +21,8 @@ pub struct Net<'a> {
     /// The last change that wrote `cells`, which may have unknown ones.
     pub written: Option<&'a Change>,
     pub soft_deleted: Option<&'a Change>,
+    /// Whether its first change adds the row, so that none should be stored.
+    pub is_new: bool,
     /// Whether a key change writes it without a delete of this key before.
     pub moved_in: bool,
     /// Whether its first change has no order with those of the key's other spellings, and is no key change.
@@ -96,7 +98,13 @@ impl<'a> Fold<'a> {
             };
         }
         let (index, cells) = (self.nets.len(), cells.iter().collect());
-        self.nets.push(Net { is_unordered: edit.entry.has_siblings && !change.rekeyed, cells, ..Net::default() });
+        let is_new = matches!(change.op, Op::Insert | Op::Snapshot);
+        self.nets.push(Net {
+            is_new,
+            is_unordered: edit.entry.has_siblings && !change.rekeyed,
+            cells,
+            ..Net::default()
+        });
         &mut self.nets[index]
     }
 }

@@ -1,9 +1,9 @@
 //! A batch, sorted by source table. Foreign keys do not fire, so each table can be written by itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Class, Failure, Op, Origin, Table};
+use deltafan_core::{Batch, Change, Class, Failure, Op, Origin, Step, Table};
 
 use crate::names::SourceId;
 use crate::replica::Replica;
@@ -20,6 +20,21 @@ pub struct Entry<'a> {
     pub letter: Option<&'a Origin>,
     /// Whether its topic has other partitions, with which it has no order.
     pub has_siblings: bool,
+}
+
+impl<'a> Entry<'a> {
+    pub fn all(batch: &'a Batch) -> Vec<Self> {
+        let divided = batch.advances.iter().filter(|advance| advance.topic_partitions > 1);
+        let divided: HashSet<&str> = divided.map(|advance| &*advance.partition.topic).collect();
+        let entries = batch.steps.iter().enumerate().filter_map(|(step, record)| {
+            let (change, letter) = match record {
+                Step::Apply(change) => (change, None),
+                Step::Dead { origin, change } => (change.as_ref()?, Some(origin)),
+            };
+            Some(Self { step, change, letter, has_siblings: divided.contains(&*change.origin.partition.topic) })
+        });
+        entries.collect()
+    }
 }
 
 /// The entries of one source table, in order.

@@ -1,9 +1,12 @@
 //! Writes changes, with the same result as if they were taken one by one.
 
+mod binary;
+pub mod copy;
 mod edit;
 mod fold;
 mod keyless;
 pub mod lane;
+pub mod long;
 mod narrow;
 mod overlap;
 mod padded;

@@ -1,4 +1,4 @@
-//! Many rows as the parameters of one statement: an array of text for each column.
+//! Many rows as the parameters of one statement: an array for each column.
 //!
 //! That needs no staging table, so it works through a pooler and leaves nothing in the catalog.
 
@@ -6,6 +6,7 @@ use std::fmt;
 
 use sqlx::AssertSqlSafe;
 
+use super::binary::BinaryArray;
 use crate::connection::Query;
 use crate::names::join;
 use crate::render::Cell;
@@ -18,14 +19,27 @@ pub type Columns<'a> = [(usize, &'a MappedColumn)];
 #[derive(Default)]
 pub struct Rows<'a> {
     selects: Vec<String>,
-    arrays: Vec<Vec<Option<&'a str>>>,
+    arrays: Vec<Array<'a>>,
+}
+
+enum Array<'a> {
+    Text(Vec<Option<&'a str>>),
+    Binary(BinaryArray),
 }
 
 impl<'a> Rows<'a> {
     pub fn new(columns: &Columns<'_>, rows: &[&[Cell<'a>]]) -> Self {
         let mut all = Self::default();
         for &(index, column) in columns {
-            all.add(&format!("c{index}"), &column.target.cast, rows.iter().map(|row| row[index].text()).collect());
+            let (alias, values) = (format!("c{index}"), rows.iter().map(|row| row[index].text()));
+            match BinaryArray::new(&column.target.ty, values.clone()) {
+                Some(array) => {
+                    // Statements are cached by their text, which therefore has to differ with the parameters' types.
+                    all.selects.push(format!("unnest(${}::{}[]) AS {alias}", all.next_parameter(), array.item));
+                    all.arrays.push(Array::Binary(array));
+                }
+                None => all.add(&alias, &column.target.cast, values.collect()),
+            }
         }
         all
     }
@@ -34,7 +48,7 @@ impl<'a> Rows<'a> {
     pub fn add(&mut self, alias: &str, cast: &str, values: Vec<Option<&'a str>>) {
         // In the select list `unnest` streams, where in `FROM` it would first store each array.
         self.selects.push(format!("unnest(${})::{cast} AS {alias}", self.next_parameter()));
-        self.arrays.push(values);
+        self.arrays.push(Array::Text(values));
     }
 
     /// The number of the first parameter that a statement may use for itself.
@@ -43,7 +57,10 @@ impl<'a> Rows<'a> {
     }
 
     pub fn query(&self, sql: String) -> Query<'static> {
-        self.arrays.iter().fold(sqlx::query(AssertSqlSafe(sql)), Query::bind)
+        self.arrays.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, array| match array {
+            Array::Text(values) => query.bind(values),
+            Array::Binary(array) => query.bind(array),
+        })
     }
 }
 

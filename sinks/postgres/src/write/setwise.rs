@@ -6,8 +6,8 @@ use deltafan_core::{Change, Failure};
 
 use super::edit::{RECOVERY, leaves_out, missing_row};
 use super::fold::{Fold, Net};
-use super::overlap;
 use super::rows::{Columns, Rows, identical_key, names, same_key};
+use super::{copy, overlap};
 use crate::code;
 use crate::connection::Transaction;
 use crate::ledger::moved;
@@ -22,6 +22,7 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>)
     overlap::warn_of_taken_keys(tx, replica, fold).await?;
     let (mut moved_out, mut deleted, mut deleted_as_spelled) = (Vec::new(), Vec::new(), Vec::new());
     let (mut whole, mut soft_deleted_first, mut soft_deleted) = (Vec::new(), Vec::new(), Vec::new());
+    let mut new = Vec::new();
     let is_loose = mapping.has_loose_key();
     let mut partial: BTreeMap<Vec<bool>, (&Change, Vec<_>)> = BTreeMap::new();
     for net @ Net { cells, .. } in &fold.nets {
@@ -34,6 +35,8 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>)
                 let known = cells.iter().map(|cell| *cell != Cell::Unknown).collect();
                 partial.entry(known).or_insert((change, Vec::new())).1.push(cells);
             }
+            // Two spellings of one key must stay in one statement, which then fails and is narrowed down.
+            Some(_) if (net.is_new || net.deleted) && !is_loose => new.push(cells),
             Some(_) => whole.push(cells),
             None => {}
         }
@@ -51,7 +54,14 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>)
             return Err(missing_row(mapping, example));
         }
     }
+    // Updates come first, as only they can free a unique value.
+    if new.len() < copy::FEWEST_ROWS {
+        whole.append(&mut new);
+    }
     put(tx, mapping, &whole).await?;
+    if !new.is_empty() && !copy::try_to_add(tx, &replica.without_copy, mapping, &new).await? {
+        put(tx, mapping, &new).await?;
+    }
     soft_delete(tx, mapping, &soft_deleted).await
 }
 

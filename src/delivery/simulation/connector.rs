@@ -1,0 +1,106 @@
+//! What the topics hold under `provide.transaction.metadata`, from a connector that crashes now and then.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use deltafan_core::Partition;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::millis;
+use super::workload::{Fact, Nature, Serial, Workload, envelope};
+
+pub const TOPICS: [(&str, usize); 3] = [("s.d.keyed", 3), ("s.d.keyless", 1), ("s.transaction", 1)];
+
+/// What the connector reads from the source's log.
+#[derive(Clone, Copy)]
+enum Event {
+    Begin,
+    Change(Fact),
+    /// A change to a table that the sink does not read.
+    Foreign,
+    Commit,
+}
+
+/// A record on its way, with the index of its event.
+struct Sent(usize, Partition, Fact, Vec<u8>);
+
+pub fn generate() -> Workload {
+    let mut workload = Workload::of(TOPICS);
+    let mut events = Vec::new();
+    for transaction in 0..40 {
+        events.push((transaction, Event::Begin));
+        for _ in 0..if fastrand::u32(..12) == 0 { 30 } else { fastrand::u32(..5) } {
+            let key = (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..9));
+            let fact = Fact { serial: workload.facts.len() as Serial, key, nature: Nature::Good };
+            events.extend((fastrand::u32(..6) == 0).then_some((transaction, Event::Foreign)));
+            events.push((transaction, Event::Change(fact)));
+            workload.facts.push(fact);
+        }
+        events.push((transaction, Event::Commit));
+        workload.commits.push(workload.facts.len());
+    }
+
+    let (mut next, mut at, counts_on) = (0, Instant::now(), fastrand::bool());
+    for run in 0.. {
+        let crash = (next + fastrand::usize(40..150)).min(events.len());
+        // Kafka has all that was sent before the stored position, and of the rest a part for each partition.
+        let stored = if crash == events.len() { crash } else { crash - fastrand::usize(..30) };
+        let mut cuts = BTreeMap::new();
+        for Sent(index, partition, fact, value) in send(&events, next..crash, counts_on) {
+            at += if fastrand::u32(..30) == 0 { Duration::from_millis(800) } else { Duration::ZERO };
+            if index < *cuts.entry(partition.clone()).or_insert_with(|| fastrand::usize(stored..=crash)) {
+                workload.push(&partition, (fact, Some(value)), run, at + millis(0..150));
+            }
+        }
+        if crash == events.len() {
+            break;
+        }
+        (next, at) = (stored, at + Duration::from_secs(2));
+    }
+    workload
+}
+
+/// One run. Like Debezium it begins a little before its position, and sends BEGIN and END even for what it skips.
+fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec<Sent> {
+    let first = events[range.start].0 - fastrand::i64(0..3);
+    let (mut sent, mut counts) = (Vec::new(), BTreeMap::<&str, u64>::new());
+    for (index, &(transaction, event)) in events[..range.end].iter().enumerate().filter(|(_, event)| event.0 >= first) {
+        let (is_skipped, lsn, ts_ms) = (index < range.start, 10 * index + 10, 1 + transaction / 3);
+        let id = format!("{transaction}:{lsn}");
+        let mut count = |table| {
+            *counts.entry(table).or_default() += 1;
+            json!({"id": id, "data_collection_order": counts[table], "total_order": counts.values().sum::<u64>()})
+        };
+        let boundary = |status, data_collections: Value| {
+            let value = json!({
+                "status": status, "id": id, "event_count": 0, "data_collections": data_collections, "ts_ms": ts_ms,
+            });
+            let fact = Fact { serial: -1, key: None, nature: Nature::Tombstone };
+            Sent(index, Partition::new("s.transaction", 0), fact, value.to_string().into_bytes())
+        };
+        match event {
+            Event::Change(_) | Event::Foreign if is_skipped && !counts_on => {}
+            Event::Foreign => drop(count("d.foreign")),
+            Event::Change(fact) => {
+                let (table, number) = fact.key.map_or(("d.keyless", 0), |key| ("d.keyed", key % 3));
+                let previous = events[..index].iter().rposition(|(_, event)| matches!(event, Event::Commit));
+                let source = json!({
+                    "table": &table[2..], "ts_ms": ts_ms, "txId": transaction, "lsn": lsn,
+                    "sequence": format!(r#"["{}","{lsn}"]"#, previous.map_or(0, |index| 10 * index + 10)),
+                });
+                let value = envelope(fact, source, count(table));
+                sent.extend(
+                    (!is_skipped).then(|| Sent(index, Partition::new(format!("s.{table}"), number), fact, value)),
+                );
+            }
+            Event::Begin => sent.push(boundary("BEGIN", Value::Null)),
+            Event::Commit => {
+                let collection = |(table, count)| json!({"data_collection": table, "event_count": count});
+                sent.push(boundary("END", std::mem::take(&mut counts).into_iter().map(collection).collect()));
+            }
+        }
+    }
+    sent
+}
