@@ -55,6 +55,8 @@ pub enum Contender {
     DeltafanAvro,
     /// deltafan, on JSON with schemas that is compressed with zstd
     DeltafanZstd,
+    /// deltafan with consistency = "transaction", on JSON with schemas and transaction metadata
+    DeltafanTransactions,
     /// Debezium's JDBC sink
     Peer,
     /// From memory: COPY to a staging table, then an upsert
@@ -82,9 +84,8 @@ impl Scenario {
         use Contender::*;
         match self {
             Self::Snapshot => &[Deltafan, DeltafanAvro, DeltafanZstd, Peer, FloorCopy, FloorUnnest, FloorConsumer],
-            Self::Mixed | Self::HotKeys | Self::Tables | Self::Wide => {
-                &[Deltafan, DeltafanAvro, Peer, FloorCopy, FloorUnnest]
-            }
+            Self::Mixed => &[Deltafan, DeltafanAvro, DeltafanTransactions, Peer, FloorCopy, FloorUnnest],
+            Self::HotKeys | Self::Tables | Self::Wide => &[Deltafan, DeltafanAvro, Peer, FloorCopy, FloorUnnest],
             Self::Rabbitmq | Self::Webhook => &[Deltafan, FloorClient],
             Self::Latency => &[Deltafan, Peer],
             Self::SmallSnapshot
@@ -132,6 +133,7 @@ impl Contender {
         match self {
             Self::DeltafanAvro => Encoding::Avro,
             Self::DeltafanZstd => Encoding::ZstdJson,
+            Self::DeltafanTransactions => Encoding::TransactionalJson,
             _ => Encoding::Json,
         }
     }

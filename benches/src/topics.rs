@@ -11,7 +11,7 @@ use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use tokio::process::Command;
 
-use crate::debezium::{Encoding, Feed};
+use crate::debezium::{Encoding, Feed, Record};
 use crate::stack::{PATIENCE, Stack, output, wait_until};
 use crate::workload::{Change, Expected, Op};
 
@@ -34,6 +34,9 @@ pub async fn fill(stack: &Stack, feed: &Feed, expected: &Expected) -> Result<()>
     for change in feed.workload.stream() {
         topics.append(&change).await?;
     }
+    if let Some(topic) = feed.transaction_topic() {
+        topics.fill_with_boundaries(&topic).await?;
+    }
     topics.producer.flush(PATIENCE)?;
     ensure!(Some(topics.records()?) == records, "Kafka has not taken all the records");
     // Or the kernel would write them out in the middle of the first trial.
@@ -54,16 +57,32 @@ impl<'a> Topics<'a> {
     }
 
     pub async fn recreate(&self) -> Result<()> {
-        let (names, options) = (self.feed.topic_names(), AdminOptions::new().operation_timeout(Some(PATIENCE)));
+        self.create(&self.feed.topic_names(), self.feed.workload.partitions as i32).await?;
+        wait_until("the new topics have leaders", async || Ok(self.records().ok() == Some(0))).await
+    }
+
+    async fn create(&self, names: &[&str], partitions: i32) -> Result<()> {
+        let options = AdminOptions::new().operation_timeout(Some(PATIENCE));
         // Those that did not exist are reported one by one, and need no answer.
-        self.admin.delete_topics(&names, &options).await?;
-        let partitions = self.feed.workload.partitions as i32;
+        self.admin.delete_topics(names, &options).await?;
         let topics: Vec<_> =
             names.iter().map(|name| NewTopic::new(name, partitions, TopicReplication::Fixed(1))).collect();
         for result in self.admin.create_topics(&topics, &options).await? {
             result.map_err(|(_, code)| code).context("cannot create a topic")?;
         }
-        wait_until("the new topics have leaders", async || Ok(self.records().ok() == Some(0))).await
+        Ok(())
+    }
+
+    async fn fill_with_boundaries(&self, topic: &str) -> Result<()> {
+        self.create(&[topic], 1).await?;
+        let changes: Vec<_> = self.feed.workload.stream().collect();
+        for transaction in changes.chunk_by(|one, other| one.position.transaction == other.position.transaction) {
+            for Record { key, value } in self.feed.boundaries(&transaction[0], &transaction[transaction.len() - 1]) {
+                let record = BaseRecord::to(topic).partition(0).key(key.as_slice()).payload(value.as_slice());
+                self.send(record.headers(self.headers.clone())).await?;
+            }
+        }
+        Ok(())
     }
 
     /// A delete is followed by its tombstone.

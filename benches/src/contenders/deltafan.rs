@@ -39,6 +39,7 @@ impl Deltafan {
             format!("name = {name:?}\nkafka.brokers = {:?}\nsource.topics = {:?}\n", stack.brokers, feed.topic_names());
         config.extend(registry.iter().map(|registry| format!("schema_registry.url = {:?}\n", registry.url)));
         config.extend(sinks.iter().map(|sink| sink.table(stack)));
+        config.extend(feed.transaction_topic().map(|_| "consistency = 'transaction'\n"));
         fs::write(stack.log(CONFIG), config)?;
 
         let log = stack.log(&format!("{name}.log"));

@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{CAPTURE_MICROS, DATABASE, Feed, Record, Topic, VERSION, envelope, op_code, sequence, unscaled};
-use crate::workload::{Change, Column, Kind, Op, Value};
+use super::{CAPTURE_MICROS, DATABASE, Encoding, Feed, Record, Topic, VERSION, envelope, op_code, sequence, unscaled};
+use crate::workload::{Change, Column, Kind, Op, Position, Value};
 
 const KEY_FIELD: &str = r#"{"type":"int64","optional":false,"field":"id"}"#;
 
@@ -37,8 +37,15 @@ pub fn record(feed: &Feed, change: &Change) -> Record {
     let (before, after) = if change.op == Op::Delete { (row.as_str(), "null") } else { ("null", row.as_str()) };
     let micros = change.position.commit_micros + CAPTURE_MICROS;
     let times = format!(r#""ts_ms":{},"ts_us":{micros},"ts_ns":{micros}000"#, micros / 1_000);
+    let Position { transaction, lsn, order, .. } = change.position;
+    let transaction = match feed.encoding {
+        Encoding::TransactionalJson => {
+            format!(r#"{{"id":"{transaction}:{lsn}","total_order":{order},"data_collection_order":{order}}}"#)
+        }
+        _ => "null".to_owned(),
+    };
     let payload = format!(
-        r#""before":{before},"after":{after},"source":{source},"transaction":null,"op":"{op}",{times}"#,
+        r#""before":{before},"after":{after},"source":{source},"transaction":{transaction},"op":"{op}",{times}"#,
         source = source(feed, table, change),
         op = op_code(change.op),
     );
@@ -46,6 +53,26 @@ pub fn record(feed: &Feed, change: &Change) -> Record {
         key: format!(r#"{{"schema":{key_schema},"payload":{{"id":{}}}}}"#, change.id).into_bytes(),
         value: format!(r#"{{"schema":{value_schema},"payload":{{{payload}}}}}"#).into_bytes(),
     }
+}
+
+pub fn boundaries(feed: &Feed, first: &Change, last: &Change) -> [Record; 2] {
+    let schemas = include_str!("transaction.json.in").replace('\n', "");
+    let (key_schema, value_schema) = schemas.split_once('|').unwrap_or_default();
+    let Position { transaction, lsn, order: count, commit_micros, .. } = last.position;
+    let table = &feed.topics[last.table].table;
+    let counts =
+        format!(r#"{count},"data_collections":[{{"data_collection":"public.{table}","event_count":{count}}}]"#);
+    [("BEGIN", first.position.lsn, r#"null,"data_collections":null"#), ("END", lsn + 8, &counts)].map(
+        |(status, lsn, counts)| {
+            let id = format!(r#""id":"{transaction}:{lsn}""#);
+            let payload =
+                format!(r#""status":"{status}",{id},"event_count":{counts},"ts_ms":{}"#, commit_micros / 1_000);
+            Record {
+                key: format!(r#"{{"schema":{key_schema},"payload":{{{id}}}}}"#).into_bytes(),
+                value: format!(r#"{{"schema":{value_schema},"payload":{{{payload}}}}}"#).into_bytes(),
+            }
+        },
+    )
 }
 
 fn row(feed: &Feed, change: &Change) -> String {

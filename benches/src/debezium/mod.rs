@@ -17,6 +17,8 @@ const CAPTURE_MICROS: i64 = 148_397;
 pub enum Encoding {
     Json,
     ZstdJson,
+    /// With `provide.transaction.metadata`.
+    TransactionalJson,
     Avro,
 }
 
@@ -48,13 +50,14 @@ impl Feed {
         let source = workload.source(match encoding {
             Encoding::Json => "json",
             Encoding::ZstdJson => "zstd",
+            Encoding::TransactionalJson => "transactions",
             Encoding::Avro => "avro",
         });
         let columns = workload.layout.columns();
         let topic = |table| {
             let name = format!("{source}.public.{table}");
             let (key_schema, value_schema) = match encoding {
-                Encoding::Json | Encoding::ZstdJson => json::schemas(&name, &columns),
+                Encoding::Json | Encoding::ZstdJson | Encoding::TransactionalJson => json::schemas(&name, &columns),
                 Encoding::Avro => avro::schemas(&name, &columns),
             };
             Topic { name, table, key_schema, value_schema }
@@ -67,9 +70,18 @@ impl Feed {
         self.topics.iter().map(|topic| topic.name.as_str()).collect()
     }
 
+    pub fn transaction_topic(&self) -> Option<String> {
+        (self.encoding == Encoding::TransactionalJson).then(|| format!("{}.transaction", self.source))
+    }
+
+    /// The BEGIN and the END of the transaction that has these changes, all to one table.
+    pub fn boundaries(&self, first: &Change, last: &Change) -> [Record; 2] {
+        json::boundaries(self, first, last)
+    }
+
     pub fn record(&self, change: &Change) -> Record {
         match self.encoding {
-            Encoding::Json | Encoding::ZstdJson => json::record(self, change),
+            Encoding::Json | Encoding::ZstdJson | Encoding::TransactionalJson => json::record(self, change),
             Encoding::Avro => avro::record(self, change),
         }
     }

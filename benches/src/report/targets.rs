@@ -79,6 +79,9 @@ pub fn all(report: &Report) -> Vec<Target> {
     }
     let with_bad_rows = between(Scenario::BadRows, Scenario::SmallSnapshot, Figure::Rate);
     add("one bad row in 1,000", AtLeast(50.0), "% of the clean speed", percent(with_bad_rows));
+    let whole = median(Scenario::Mixed, Contender::DeltafanTransactions, Figure::Rate);
+    let to_rows = whole.zip(own(Scenario::Mixed, Figure::Rate)).map(|(whole, rows)| whole / rows);
+    add("mixed, whole transactions", AtLeast(50.0), "% of the speed by rows", percent(to_rows));
     add("idle, three sinks", Under(1.0), "% of a core", own(Scenario::Idle, Figure::IdleCpu));
     targets
 }

@@ -46,6 +46,7 @@ impl Generator {
             ready: VecDeque::new(),
             position: Position {
                 transaction: 754_000,
+                order: 0,
                 lsn: 2_269_800_664,
                 previous_commit: None,
                 commit_micros: 1_767_225_600_000_000,
@@ -127,10 +128,12 @@ impl Generator {
         if self.left_in_transaction == 0 {
             self.left_in_transaction = self.rng.usize(1..=LARGEST_TRANSACTION);
             self.position.transaction += 1;
+            self.position.order = 0;
             self.position.previous_commit = Some(self.position.lsn);
             self.position.commit_micros += self.rng.i64(100..1_000);
         }
         self.left_in_transaction -= 1;
+        self.position.order += 1;
     }
 }
 

@@ -60,6 +60,8 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Position {
     pub transaction: i64,
+    /// Counts the transaction's changes from 1.
+    pub order: usize,
     pub lsn: i64,
     pub previous_commit: Option<i64>,
     pub commit_micros: i64,
