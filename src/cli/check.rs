@@ -153,7 +153,9 @@ async fn sample(
         }
     }));
     let hazard = |(_, change): &(Record, Change)| scattered(change, topics.0.get(&change.origin.partition.topic)?);
-    findings.extend(changes.iter().filter_map(hazard));
+    if config.sinks.iter().any(|sink| sink.policy.transactions.is_none()) {
+        findings.extend(changes.iter().filter_map(hazard));
+    }
     Ok(())
 }
 

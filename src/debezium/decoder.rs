@@ -198,6 +198,10 @@ impl Decoder {
         self.reads_stamps = wanted;
     }
 
+    pub fn reads_stamps(&self) -> bool {
+        self.reads_stamps
+    }
+
     /// The last record's part in a transaction. It is known even if the record's row could not be decoded.
     pub fn take_stamp(&mut self) -> Option<Stamp> {
         self.stamp.take()

@@ -28,6 +28,9 @@ pub struct Member {
     /// Counts the transaction's changes to this table, from 1.
     pub number: u64,
     pub rank: Rank,
+    pub committed_us: i64,
+    /// PostgreSQL's LSN of the commit before its own.
+    pub previous_commit: Option<u64>,
 }
 
 /// Sorts a transaction's changes as the source made them, however they were counted.
@@ -61,6 +64,11 @@ impl Stamp {
                 transaction: split(block.read("id", Datum::text)?).0,
                 table: format_compact!("{}.{}", event.names.schema, event.names.table),
                 number: block.read("data_collection_order", Datum::int)?,
+                committed_us: event.source.committed_at.unix_micros(),
+                previous_commit: match event.source.position {
+                    Some(Position::Wal { previous_commit, .. }) => previous_commit,
+                    _ => None,
+                },
                 rank: Rank {
                     position: event.source.position.as_ref().map(Position::own).unwrap_or_default(),
                     is_no_delete: event.source.position.is_some() && event.op != Op::Delete,

@@ -54,10 +54,11 @@ impl Intake {
         Ok(Some(seen))
     }
 
-    /// Warns once for each topic.
+    /// Warns once for each topic, unless the transaction metadata gives the order.
     fn warn_if_scattered(&mut self, change: &Change, topic: &Topic) {
         let name = &change.origin.partition.topic;
         if change.key.is_empty()
+            && !self.decoder.reads_stamps()
             && !self.scattered.contains(name)
             && let Some(finding) = scattered(change, topic)
         {

@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole_with_an_alignment() {
-        let aligned = r#","aligned":{"from":40,"ledger":{"commit":130,"committed_ms":7,"run":9,"begun":["570"]}}}"#;
+        let aligned = r#","aligned":{"from":40,"ledger":{"commit":130,"committed_ms":7,"run":9,"committed_us":7001,"begun":["570"]}}}"#;
         let checkpoint =
             Checkpoint { offset: Offset(42), state: format!("{}{aligned}", &FORMAT_1[..FORMAT_1.len() - 1]) };
         assert_eq!(open(&checkpoint.state).unwrap().checkpoint_with(Progress::alignment_of(&checkpoint)), checkpoint);

@@ -49,8 +49,13 @@ impl Draft {
             }
             _ => {}
         }
+        self.pass_over(slot, window)
+    }
+
+    /// The same, without writing its change.
+    pub fn pass_over(&mut self, slot: Slot, window: &Window) -> usize {
         let taken = self.touch(slot.track, window);
-        taken.progress.pass(entry.offset, entry.trace);
+        taken.progress.pass(window[slot].offset, window[slot].trace);
         taken.entries += 1;
         taken.entries
     }

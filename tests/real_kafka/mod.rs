@@ -14,3 +14,4 @@ mod security;
 mod selection;
 mod tail;
 mod topics;
+mod transactions;

@@ -62,7 +62,7 @@ mod tests {
     use crate::workload::Position;
 
     fn change(op: Op, id: i64, seed: u64) -> Change {
-        let position = Position { transaction: 1, lsn: 1, previous_commit: None, commit_micros: 1 };
+        let position = Position { transaction: 1, order: 1, lsn: 1, previous_commit: None, commit_micros: 1 };
         Change { table: 0, partition: 0, id, op, seed, is_bad: false, position }
     }
 

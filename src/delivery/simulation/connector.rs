@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::millis;
 use super::workload::{Fact, Nature, Serial, Workload, envelope};
 
-pub const TOPICS: [(&str, usize); 3] = [("s.d.keyed", 3), ("s.d.keyless", 1), ("s.transaction", 1)];
+pub const TOPICS: [(&str, usize); 3] = [("s.d.keyed", 3), ("s.d.keyless", 2), ("s.transaction", 1)];
 
 /// What the connector reads from the source's log.
 #[derive(Clone, Copy)]
@@ -45,12 +45,17 @@ pub fn generate() -> Workload {
     let (mut next, mut at, counts_on) = (0, Instant::now(), fastrand::bool());
     for run in 0.. {
         let crash = (next + fastrand::usize(40..150)).min(events.len());
-        // Kafka has all that was sent before the stored position, and of the rest a part for each partition.
+        // Kafka has all that was sent before the stored position, and of the rest a part for each partition. A keyless
+        // table's partitions lose alike, as a row that is sent again behind later ones cannot be recovered.
         let stored = if crash == events.len() { crash } else { crash - fastrand::usize(..30) };
         let mut cuts = BTreeMap::new();
         for Sent(index, partition, fact, value) in send(&events, next..crash, counts_on) {
             at += if fastrand::u32(..30) == 0 { Duration::from_millis(800) } else { Duration::ZERO };
-            if index < *cuts.entry(partition.clone()).or_insert_with(|| fastrand::usize(stored..=crash)) {
+            if index
+                < *cuts
+                    .entry((partition.topic.clone(), fact.key.map(|_| partition.number)))
+                    .or_insert_with(|| fastrand::usize(stored..=crash))
+            {
                 workload.push(&partition, (fact, Some(value)), run, at + millis(0..150));
             }
         }
@@ -84,10 +89,10 @@ fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec
             Event::Change(_) | Event::Foreign if is_skipped && !counts_on => {}
             Event::Foreign => drop(count("d.foreign")),
             Event::Change(fact) => {
-                let (table, number) = fact.key.map_or(("d.keyless", 0), |key| ("d.keyed", key % 3));
+                let (table, number) = fact.key.map_or(("d.keyless", fastrand::i32(0..2)), |key| ("d.keyed", key % 3));
                 let previous = events[..index].iter().rposition(|(_, event)| matches!(event, Event::Commit));
                 let source = json!({
-                    "table": &table[2..], "ts_ms": ts_ms, "txId": transaction, "lsn": lsn,
+                    "table": &table[2..], "ts_us": 1_000 * ts_ms + transaction % 3, "txId": transaction, "lsn": lsn,
                     "sequence": format!(r#"["{}","{lsn}"]"#, previous.map_or(0, |index| 10 * index + 10)),
                 });
                 let value = envelope(fact, source, count(table));

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::stamper::Run;
-use crate::debezium::{End, TransactionId};
+use crate::debezium::{End, Member, TransactionId};
 
 /// Each takes a crash of the connector, with no transaction completed in between.
 const MAX_BEGUN: usize = 64;
@@ -25,6 +25,8 @@ pub struct Ledger {
     /// The greatest commit time that was applied, and the run that sent it.
     committed_ms: i64,
     run: Run,
+    /// The same time as the changes give it, in microseconds.
+    committed_us: i64,
     /// The transactions of the BEGIN records that have had no END, repeats included.
     begun: Vec<String>,
 }
@@ -64,6 +66,15 @@ impl Ledger {
         is_repeat || is_empty
     }
 
+    /// Whether a change belongs to a transaction that is over. Each sign by itself could mislead: transactions
+    /// interleave, their times are only nearly in order, and a restarted connector may misstate the previous commit.
+    pub fn has_applied(&self, member: &Member) -> bool {
+        let is_before = |commit| {
+            member.rank.position[1] < commit && member.previous_commit.is_some_and(|previous| previous < commit)
+        };
+        self.commit.is_some_and(is_before) && member.committed_us <= self.committed_us
+    }
+
     pub fn proof(&self, end: &End, run: Run) -> Proof {
         let has_no_order = end.commit.is_none() || self.commit.is_none();
         if has_no_order && end.committed_ms <= self.committed_ms && (run.is_none() || run != self.run) {
@@ -82,7 +93,8 @@ impl Ledger {
         others.map(Into::into).chain([end.transaction.clone()]).collect()
     }
 
-    pub fn complete(&mut self, end: &End, run: Run) {
+    pub fn complete(&mut self, end: &End, run: Run, committed_us: i64) {
+        self.committed_us = self.committed_us.max(committed_us);
         let is_later = end.committed_ms > self.committed_ms;
         if is_later || self.commit.is_some() {
             self.commit = end.commit;

@@ -24,17 +24,18 @@ use tokio::time::Instant;
 
 use self::fence::Fences;
 pub use self::ledger::Alignment;
-use self::plan::{Awaited, Layout, Planner, State, Wait};
+use self::plan::{Awaited, Layout, Plan, Planner, State, Wait};
 use self::refusal::Circumstances;
 pub use self::stamper::{Stamped, Stamper, unstamped};
 pub use self::start::FROM_THE_BEGINNING;
 pub use self::topics::TransactionTopics;
+use super::monitor::Outcome;
 use super::policy::OnBadRecord;
 use super::ports::{Checkpoints, Topics};
 use super::progress::Progress;
 use super::schedule::{Next, Permit, Schedule, Stall, Write};
 use super::scribe::{Applying, Draft, Scribe};
-use super::window::{Arrival, Slot, Window};
+use super::window::{Arrival, Stage, Window};
 use super::worker::Worker;
 use crate::debezium::Stamp;
 
@@ -49,8 +50,8 @@ pub struct Transactions {
     fences: Fences,
     on_bad_record: OnBadRecord,
     state: State,
-    /// What the state will be if the write in flight takes effect.
-    planned: Option<State>,
+    /// That of the write in flight.
+    planned: Option<Plan>,
     /// Whether the checkpoints have yet to be stored as aligned.
     is_newly_aligned: bool,
     /// The replica's transaction, while it holds a part of the source's. Dropping it rolls back.
@@ -93,10 +94,14 @@ impl Transactions {
         Ok((schedule, stamper))
     }
 
-    fn draft(&self, slots: &[Slot], after: &State, window: &Window) -> Draft {
+    fn draft(&self, Plan { slots, repeats, after, .. }: &Plan, window: &Window) -> Draft {
         let mut draft = Draft::default();
         for &slot in slots {
-            draft.take(slot, window);
+            if repeats.contains(&slot) {
+                draft.pass_over(slot, window)
+            } else {
+                draft.take(slot, window)
+            };
         }
         for track in (0..window.tracks().len()).filter(|_| self.is_newly_aligned) {
             draft.touch(track, window);
@@ -136,12 +141,12 @@ impl Schedule for Transactions {
             return Next::Nothing;
         }
         let planner = Planner::new(window, &self.layout, self.fences.latest(), self.state.clone());
-        let plan = planner.plan(self.most, &mut self.awaited);
+        let mut plan = planner.plan(self.most, &mut self.awaited);
         plan.wait.iter().for_each(|wait| self.fences.ask(wait.since, window));
-        let stalled = plan.wait.filter(|wait| wait.is_swept && plan.slots.is_empty() && !self.is_newly_aligned);
+        let stalled = plan.wait.take().filter(|wait| wait.is_swept && plan.slots.is_empty() && !self.is_newly_aligned);
         self.stall = stalled.and_then(|wait| self.stall_of(wait, window));
 
-        let (draft, is_last) = (self.draft(&plan.slots, &plan.after, window), plan.after.open.is_none());
+        let (draft, is_last) = (self.draft(&plan, window), plan.after.open.is_none());
         if !is_last && self.long.is_none() {
             self.long = Some(Arc::new(Mutex::new(self.scribe.sink.clone().begin_long())));
         }
@@ -155,7 +160,7 @@ impl Schedule for Transactions {
         let Some(Write { slots, call }) = self.scribe.write(draft, (window, permit.probe), apply) else {
             return Next::Nothing;
         };
-        self.planned = Some(plan.after);
+        self.planned = Some(plan);
         Next::Write(Write { slots, call: Box::pin(call.map(move |report| circumstances.interpret(report))) })
     }
 
@@ -165,7 +170,10 @@ impl Schedule for Transactions {
             return drop(self.scribe.finish(false, window));
         };
         self.most = self.most.saturating_mul(2).min(self.scribe.sink.batch_size().get());
-        (self.state, self.is_newly_aligned) = (planned, false);
+        for &slot in planned.slots.iter().filter(|slot| planned.repeats.contains(slot)) {
+            window[slot].stage = Stage::Settled(Outcome::Resent);
+        }
+        (self.state, self.is_newly_aligned) = (planned.after, false);
         window.withhold();
         self.scribe.finish(true, window);
         if self.state.open.is_none() {

@@ -4,7 +4,7 @@
 //! at the fronts. A plan is made anew for each write, and changes nothing.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
 use deltafan_core::{Offset, Op};
 
@@ -39,6 +39,8 @@ pub struct State {
 pub struct Plan {
     /// In the order of their writing.
     pub slots: Vec<Slot>,
+    /// Those that have turned out to be re-sends, and perhaps some that are not in the plan.
+    pub repeats: BTreeSet<Slot>,
     pub after: State,
     /// The transactions and the lone changes in it.
     pub units: usize,
@@ -83,8 +85,10 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(window: &'a Window, layout: &'a Layout, fence: Option<&'a Fence>, state: State) -> Self {
         let active = window.fronts().map(|(slot, _)| slot.track).filter(|track| Some(*track) != layout.boundaries);
-        let (cursors, plan) =
-            (vec![0; window.tracks().len()], Plan { slots: Vec::new(), after: state, units: 0, wait: None });
+        let (cursors, plan) = (
+            vec![0; window.tracks().len()],
+            Plan { slots: Vec::new(), repeats: BTreeSet::new(), after: state, units: 0, wait: None },
+        );
         Self { window, layout, fence, active: active.collect(), cursors, steps: 0, plan }
     }
 
@@ -105,7 +109,7 @@ impl<'a> Planner<'a> {
             let before = was_open.then(|| tally.clone());
             let Err(since) = self.gather(&mut tally, slot.arrival) else {
                 self.take(slot);
-                self.plan.after.ledger.complete(end, run);
+                self.plan.after.ledger.complete(end, run, tally.committed_us);
                 self.plan.after.may_be_in_snapshot = false;
                 self.plan.units += 1;
                 if was_open {
@@ -158,8 +162,10 @@ impl<'a> Planner<'a> {
     fn take_lone(&mut self, most: usize) -> bool {
         for index in 0..self.active.len() {
             while self.steps < most
-                && let Some((slot, _)) = self.head(self.active[index]).filter(|(_, entry)| is_lone(entry))
+                && let Some((slot, _)) =
+                    self.head(self.active[index]).filter(|(_, entry)| is_lone(entry) || self.is_stray(entry))
             {
+                self.plan.repeats.extend(self.is_stray(&self.window[slot]).then_some(slot));
                 self.take_alone(slot);
             }
         }
@@ -173,7 +179,7 @@ impl<'a> Planner<'a> {
                 self.head(self.layout.boundaries?).filter(|(_, entry)| entry.stage != Stage::Pending)?;
             match entry.stamped.as_deref() {
                 Some(Stamped { stamp: Stamp::Begin(transaction), .. }) => self.plan.after.ledger.begin(transaction),
-                Some(Stamped { stamp: Stamp::End(end), run }) if !self.plan.after.ledger.dismiss(end) => {
+                Some(Stamped { stamp: Stamp::End(end), run, .. }) if !self.plan.after.ledger.dismiss(end) => {
                     return Some((slot, end, *run));
                 }
                 _ => {}
@@ -200,7 +206,9 @@ impl<'a> Planner<'a> {
         }
         while let Some(Reverse((_, _, slot))) = heads.pop() {
             let Some((member, run)) = member_of(&self.window[slot]) else { continue };
+            let is_repeat = is_keyless(&self.window[slot]) && tally.has_taken(member, run, slot.track);
             match tally.is_next(member, run) {
+                _ if is_repeat => drop(self.plan.repeats.insert(slot)),
                 _ if self.window[slot].stage == Stage::Pending => return Err(since),
                 Some(false) => return Err(since),
                 Some(true) if !self.plan.after.may_be_in_snapshot => {}
@@ -211,7 +219,7 @@ impl<'a> Planner<'a> {
                     }
                 }
             }
-            tally.count(member, run, false);
+            tally.count(member, (run, slot.track), is_repeat);
             self.take(slot);
             heads.extend(self.next_member(slot.track, tally));
         }
@@ -231,15 +239,22 @@ impl<'a> Planner<'a> {
     fn next_member(&mut self, track: usize, tally: &mut Tally) -> Option<Reverse<(usize, Rank, Slot)>> {
         loop {
             let (slot, entry) = self.head(track)?;
-            if !is_lone(entry) {
+            if self.is_stray(entry) {
+                self.plan.repeats.insert(slot);
+            } else if !is_lone(entry) {
                 let (member, _) = member_of(entry)?;
                 return Some(Reverse((tally.place_of(member)?, member.rank, slot)));
             }
             if let Some((member, run)) = member_of(entry) {
-                tally.count(member, run, true);
+                tally.count(member, (run, track), true);
             }
             self.take(slot);
         }
+    }
+
+    /// A re-send of an earlier transaction's change, in a partition that did not have the first copy.
+    fn is_stray(&self, entry: &Entry) -> bool {
+        is_keyless(entry) && member_of(entry).is_some_and(|(member, _)| self.plan.after.ledger.has_applied(member))
     }
 
     /// Whether each track has been read to a later transaction, or to its end as that was after this entry.
@@ -277,9 +292,13 @@ impl<'a> Planner<'a> {
 
 fn member_of(entry: &Entry) -> Option<(&Member, Run)> {
     match entry.stamped.as_deref()? {
-        Stamped { stamp: Stamp::Member(member), run } => Some((member, *run)),
+        Stamped { stamp: Stamp::Member(member), run, .. } => Some((member, *run)),
         _ => None,
     }
+}
+
+fn is_keyless(entry: &Entry) -> bool {
+    entry.stage != Stage::Pending && entry.stamped.as_ref().is_some_and(|stamped| stamped.is_keyless)
 }
 
 fn is_lone(entry: &Entry) -> bool {

@@ -20,6 +20,8 @@ pub type Run = Option<u64>;
 pub struct Stamped {
     pub stamp: Stamp,
     pub run: Run,
+    /// Such a record goes to any partition, so no partition's mark can be relied on to know it again.
+    pub is_keyless: bool,
 }
 
 impl Stamped {
@@ -102,7 +104,7 @@ impl Stamper {
             }
             _ => admission,
         };
-        (admission, stamp.map(|stamp| Box::new(Stamped { stamp, run })))
+        (admission, stamp.map(|stamp| Box::new(Stamped { stamp, run, is_keyless: record.key.is_none() })))
     }
 }
 

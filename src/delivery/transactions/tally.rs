@@ -6,6 +6,9 @@ use super::ledger::{Ledger, Proof};
 use super::stamper::Run;
 use crate::debezium::{End, Member, TableName, TransactionId};
 
+/// Where a change's transaction stands among those of an END, and the change in the source's log.
+type Place = (Option<usize>, [u64; 3]);
+
 #[derive(Clone, Debug)]
 pub struct Tally {
     pub proof: Proof,
@@ -16,6 +19,9 @@ pub struct Tally {
     tables: BTreeMap<TableName, Count>,
     /// The table whose next change is known to be missing, as a later one has come.
     gap: Option<TableName>,
+    /// The place, the run and the track of the change that was taken last, for each table.
+    last: BTreeMap<TableName, (Place, Run, usize)>,
+    pub committed_us: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +40,8 @@ impl Tally {
             proof: ledger.proof(end, run),
             run,
             gap: None,
+            last: BTreeMap::new(),
+            committed_us: 0,
             transactions: ledger.completed_by(end),
             tables: awaited
                 .map(|(table, count)| (table.clone(), Count { expected: *count, ..Count::default() }))
@@ -56,7 +64,19 @@ impl Tally {
         (is_sure || self.gap.is_some()).then_some(is_sure)
     }
 
-    pub fn count(&mut self, member: &Member, run: Run, is_resent: bool) {
+    /// Whether a change has been taken already, from another partition. One run's rows of a `COPY` share a position.
+    pub fn has_taken(&self, member: &Member, run: Run, track: usize) -> bool {
+        let place = (self.place_of(member), member.rank.position);
+        let is_taken =
+            |last: &(Place, Run, usize)| place < last.0 || (place == last.0 && run != last.1 && track != last.2);
+        member.previous_commit.is_some() && self.last.get(&member.table).is_some_and(is_taken)
+    }
+
+    pub fn count(&mut self, member: &Member, (run, track): (Run, usize), is_resent: bool) {
+        if !is_resent {
+            self.last.insert(member.table.clone(), ((self.place_of(member), member.rank.position), run, track));
+            self.committed_us = self.committed_us.max(member.committed_us);
+        }
         let is_own = self.transactions.last() == Some(&member.transaction);
         let Some(count) = self.tables.get_mut(&member.table).filter(|_| is_own) else { return };
         count.taken += u64::from(!is_resent);
