@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod batching;
+mod bulk;
 mod checkpoints;
 mod connections;
 mod inheritance;
