@@ -6,7 +6,7 @@ mod transaction;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, Secret, Tls};
 use sqlx::PgConnection;
 
 use self::endpoint::Endpoint;
@@ -22,13 +22,17 @@ const SETTINGS: &str = "
     SET LOCAL TimeZone = 'UTC';
     SET LOCAL lc_monetary = 'C';
     SET LOCAL extra_float_digits = 3;
+    SET LOCAL bytea_output = hex;
+    SET LOCAL standard_conforming_strings = on;
     SET LOCAL array_nulls = on;
     SET LOCAL xmloption = content;
     -- A policy would hide rows from updates and deletes. This makes it an error instead.
     SET LOCAL row_security = off;
     -- Notices may quote values, and the driver logs them.
     SET LOCAL client_min_messages = error;
-    SET LOCAL jit = off;
+    SET LOCAL jit = off;";
+
+const FOR_WRITING: &str = "
     -- A violation must surface at its statement, where it can be traced to a row, and not at the commit.
     SET CONSTRAINTS ALL IMMEDIATE;
     -- Trying is the only test that also holds on hosted servers, which hand out this right in ways of their own.
@@ -37,7 +41,7 @@ const SETTINGS: &str = "
     EXCEPTION WHEN insufficient_privilege THEN
     END';";
 
-/// The replica's database.
+/// The replica's database, or the source that it is compared with.
 pub struct Database {
     endpoint: Endpoint,
     warnings: Arc<Warnings>,
@@ -50,9 +54,18 @@ pub struct Database {
 
 impl Database {
     pub fn new(config: &Config, warnings: Arc<Warnings>) -> Result<Self, Failure> {
+        Ok(Self::at(Endpoint::new(&config.url, &config.tls)?, FOR_WRITING, config, warnings))
+    }
+
+    /// Another database, with the replica's timeouts, in which no transaction can write.
+    pub fn read_only(url: &Secret, config: &Config, warnings: Arc<Warnings>) -> Result<Self, Failure> {
+        Ok(Self::at(Endpoint::new(url, &Tls::default())?, "SET TRANSACTION READ ONLY;", config, warnings))
+    }
+
+    fn at(endpoint: Endpoint, access: &str, config: &Config, warnings: Arc<Warnings>) -> Self {
         let (statement, lock) = (milliseconds(config.statement_timeout), milliseconds(config.lock_timeout));
-        Ok(Self {
-            endpoint: Endpoint::new(&config.url, &config.tls)?,
+        Self {
+            endpoint,
             warnings,
             connect_timeout: config.connect_timeout,
             statement_timeout: config.statement_timeout,
@@ -60,10 +73,10 @@ impl Database {
                 "BEGIN ISOLATION LEVEL READ COMMITTED;
                  SET LOCAL statement_timeout = {statement};
                  SET LOCAL idle_in_transaction_session_timeout = {statement};
-                 SET LOCAL lock_timeout = {lock};{SETTINGS}"
+                 SET LOCAL lock_timeout = {lock};{SETTINGS}{access}"
             ),
             idle: Mutex::default(),
-        })
+        }
     }
 
     /// Begins a transaction that holds `lock`, in one round trip.

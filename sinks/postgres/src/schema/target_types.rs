@@ -16,7 +16,7 @@ pub async fn of(replica: &Replica, table: &Table) -> Result<Vec<Option<TargetTyp
     Ok(shape.names.iter().map(|name| Some(target_type(&target.as_ref()?.column(name)?.ty))).collect())
 }
 
-fn target_type(ty: &Type) -> TargetType {
+pub fn target_type(ty: &Type) -> TargetType {
     let fraction_digits = match ty.scalar {
         Scalar::Time(digits) | Scalar::Timestamp(digits) => digits,
         _ => MAX_PRECISION,

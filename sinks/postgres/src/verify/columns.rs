@@ -1,0 +1,86 @@
+//! Decides for each column whether the servers compare it, we do, or nobody can.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use deltafan_core::{Column, Failure, Table};
+use serde::Serialize;
+
+use super::form::{Form, Habits};
+use super::key::{KeyColumn, reference};
+use super::pair::{Compared, Pair};
+use super::rules::{Terms, View};
+use super::unfit;
+use super::value::Reading;
+use crate::names::Ident;
+use crate::schema::catalog::TargetColumn;
+
+/// A column that is not compared.
+#[derive(Clone, Debug, Serialize)]
+pub struct Omission {
+    /// The source's name for it.
+    pub column: String,
+    /// Why not.
+    pub reason: String,
+}
+
+impl Pair<'_> {
+    /// Gives both sides their columns, and returns those of the key.
+    pub(super) fn choose_columns(&mut self, sent: &Table, terms: &Terms) -> Result<Vec<KeyColumn>, Failure> {
+        let (table, stored) = (Arc::clone(&self.table), self.source.table.columns.clone());
+        let (mut forms, config) = (HashMap::new(), &self.sink.config);
+        for (index, ((column, source), &view)) in table.columns.iter().zip(stored).zip(&terms.views).enumerate() {
+            let reading = Reading::new(&source.ty, &column.kind);
+            if let Some(reading) = reading.clone().filter(|_| terms.is_filtered || view == View::Masked) {
+                self.source.fetched.push(reading.sql(&reference(&source)));
+                self.readings.push((index, reading));
+            }
+            let habits = Habits {
+                strips_nul: config.strip_nul,
+                keeps_padding: (!sent.columns.is_empty()).then_some(column.source_type.is_none()),
+                is_key: table.key.contains(&index),
+            };
+            if habits.is_key && view != View::Plain {
+                return Err(unfit(format!("its key column {} is masked, and cannot be looked up", source.name)));
+            }
+            if view == View::Absent {
+                continue;
+            }
+            let chosen = self.target_of(column, &source, sent).and_then(|target| {
+                let form = match view {
+                    View::Replaced(text) => Some(Some(Form::replaced(text))),
+                    View::Masked => reading.map(|_| None),
+                    _ => Form::between(&source.ty, &target.ty, habits).map(Some),
+                };
+                let unlike = || format!("{} cannot be compared with {}", source.declared, target.declared);
+                Ok((form.ok_or_else(unlike)?, target))
+            });
+            match chosen {
+                Ok((Some(form), target)) => {
+                    self.source.prints.push(form.source(&reference(&source)));
+                    self.replica.prints.push(form.replica(&reference(&target)));
+                    self.printed.push((Compared { index, target: target.clone() }, form.written(&reference(&source))));
+                    forms.insert(index, KeyColumn { source, replica: target, form });
+                }
+                Ok((None, target)) => {
+                    self.replica.fetched.push(format!("{}::text", reference(&target)));
+                    self.masked.push(Compared { index, target });
+                }
+                Err(reason) if habits.is_key => return Err(unfit(format!("its key column {}: {reason}", source.name))),
+                Err(reason) => self.omissions.push(Omission { column: column.name.clone(), reason }),
+            }
+        }
+        Ok(table.key.iter().filter_map(|index| forms.remove(index)).collect())
+    }
+
+    /// The replica's column that should follow the source's, or why there is none.
+    fn target_of(&self, column: &Column, source: &TargetColumn, sent: &Table) -> Result<TargetColumn, String> {
+        let name = Ident::for_source(&column.name, &self.sink.config).map_err(|failure| failure.message)?;
+        let is_unsent = source.is_generated || !sent.columns.is_empty() && sent.index_of(&column.name).is_none();
+        match self.replica.table.column(&name) {
+            None => Err("the replica has no such column".into()),
+            Some(target) if is_unsent && !target.is_generated => Err("Debezium does not send it".into()),
+            Some(target) => Ok(target.clone()),
+        }
+    }
+}

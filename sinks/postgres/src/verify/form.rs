@@ -1,0 +1,147 @@
+//! SQL that prints a source's value and the replica's copy of it as the same text.
+
+use crate::schema::types::{Scalar, Type};
+
+/// Stands for the value in a form's SQL. No name has been put in by the time that it is replaced.
+const VALUE: &str = "@";
+
+const TEXT: &str = "@::text";
+/// The type's own output, which a cast to text may differ from: it adds a netmask to an `inet`, for one.
+const OUTPUT: &str = "CASE WHEN num_nonnulls(@) = 1 THEN concat(@) END";
+const NUMBER: &str = "trim_scale(@::numeric)::text";
+const FLOAT: &str = "@::float8::text";
+const SHORTEST: &str = "trim_scale(@::text::numeric)::text";
+const UNPADDED: &str = "rtrim(@::text, ' ')";
+const WITHOUT_TRAILING_ZEROS: &str = r"regexp_replace(@::text, '(\.\d*[1-9])0+$|\.0+$', '\1')";
+const WITHOUT_NUL: &str = r"regexp_replace(@::text, '(?<!\\)((?:\\\\)*)\\u0000', '\1', 'g')::jsonb::text";
+/// In seconds, with the month of 30.4375 days that Debezium uses unless it sends intervals as text.
+const DURATION: &str = "trim_scale((extract(epoch FROM @) + extract(month FROM @) * 37800)::numeric)::text";
+
+/// How one column is printed.
+#[derive(Clone, Debug)]
+pub struct Form {
+    source: String,
+    replica: String,
+    /// The source's value as a text for the replica's column to take.
+    written: String,
+    /// Whether the text, cast to either column's type, finds the value again. A key needs that.
+    pub is_reversible: bool,
+}
+
+/// What bears on a form besides the two types.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    pub strips_nul: bool,
+    /// Whether the sink keeps a `char(n)`'s padding in a column of another type, if that is known.
+    pub keeps_padding: Option<bool>,
+    pub is_key: bool,
+}
+
+impl Form {
+    /// `None` where the sink writes a text of its own making, or could not write the column at all.
+    pub fn between(source: &Type, replica: &Type, habits: Habits) -> Option<Self> {
+        let form = Self::of_scalars(&source.scalar, &replica.scalar, habits)?;
+        match (source.array, replica.array) {
+            (false, false) => Some(form),
+            // Element by element, which also drops the lower bound, as Debezium does.
+            (true, true) => Some(Self {
+                source: each(&form.source),
+                replica: each(&form.replica),
+                written: if source == replica { TEXT.into() } else { each(&form.written) },
+                is_reversible: false,
+            }),
+            _ => None,
+        }
+    }
+
+    /// For a column whose every value is replaced with this text.
+    pub fn replaced(text: &str) -> Self {
+        let constant = format!("CASE WHEN num_nonnulls(@) = 1 THEN '{}' END", text.replace('\'', "''"));
+        Self::apart(&constant, TEXT).lossy()
+    }
+
+    pub fn source(&self, column: &str) -> String {
+        self.source.replace(VALUE, column)
+    }
+
+    pub fn replica(&self, column: &str) -> String {
+        self.replica.replace(VALUE, column)
+    }
+
+    pub fn written(&self, column: &str) -> String {
+        self.written.replace(VALUE, column)
+    }
+
+    fn of_scalars(source: &Scalar, replica: &Scalar, habits: Habits) -> Option<Self> {
+        use Scalar::*;
+        Some(match (source, replica) {
+            (Int { .. }, Int { .. }) | (Bool, Bool) | (Bytea, Bytea) | (Date, Date) | (Time(_), Time(_)) => {
+                Self::alike(TEXT)
+            }
+            (Timestamp(_), Timestamp(_)) | (TimestampTz(_), TimestampTz(_)) | (Char(_), Char(_)) => Self::alike(TEXT),
+            (Bit(1) | Int { .. }, Bool) | (Bool, Int { .. } | Bit(1)) => Self::alike("@::int::text"),
+            (Int { .. } | Numeric(_) | Money, Int { .. } | Numeric(_) | Money) => Self::alike(NUMBER),
+            (Real | Double, Real | Double) => Self::alike(FLOAT),
+            (Int { .. } | Numeric(_) | Money, Double) => Self::apart("@::numeric::float8::text", FLOAT).lossy(),
+            (Int { .. } | Numeric(_) | Money, Real) => Self::apart(NUMBER, SHORTEST).lossy(),
+            (Real | Double, Int { .. } | Numeric(_) | Money) => Self::apart(SHORTEST, NUMBER).lossy(),
+            (Numeric(_) | Money, Text | Varchar(_)) => {
+                Self::apart(NUMBER, WITHOUT_TRAILING_ZEROS).writing("@::numeric::text")
+            }
+            (Date | Timestamp(_) | TimestampTz(_), Date | Timestamp(_) | TimestampTz(_)) => {
+                Self::alike("@::timestamp::text")
+            }
+            (TimeTz(_), TimeTz(_)) => Self::alike("(@ AT TIME ZONE 'UTC')::text").lossy(),
+            (Interval(_), Interval(_)) => Self::alike(DURATION).writing(TEXT),
+            (Time(_), Interval(_)) => Self::alike("@::interval::text").lossy(),
+            (Bit(1), Text | Varchar(_)) => Self::apart("@::int::bool::text", TEXT).lossy(),
+            (Bit(length), Bit(other)) if length == other => Self::alike(TEXT),
+            (Bit(_) | Varbit(_), Bit(length)) => {
+                Self::alike("ltrim(@::text, '0')").writing(&format!("lpad(@::text, {length}, '0')"))
+            }
+            (Bit(_) | Varbit(_), Varbit(_) | Text | Varchar(_)) => Self::alike("ltrim(@::text, '0')").writing(TEXT),
+            (Hstore(_), Json | Jsonb) => Self::alike("to_jsonb(@)::text").lossy(),
+            (Json | Text | Varchar(_), Jsonb) if habits.strips_nul => Self::apart(WITHOUT_NUL, TEXT).lossy(),
+            (Json | Jsonb | Text | Varchar(_), Jsonb) => Self::alike("@::jsonb::text").lossy(),
+            (Json | Jsonb, Json | Text | Varchar(_)) | (Hstore(_), Hstore(_)) => Self::alike(TEXT).lossy(),
+            (Char(_), Text | Varchar(_)) => {
+                let stored = if habits.keeps_padding == Some(true) { OUTPUT } else { TEXT };
+                match habits.keeps_padding {
+                    Some(_) if habits.is_key => Self::apart(stored, TEXT),
+                    _ => Self::alike(UNPADDED).writing(stored),
+                }
+            }
+            (Text | Varchar(_) | Other(_), Char(_)) => Self::alike(UNPADDED).lossy(),
+            (Text | Varchar(_) | Clipped { .. } | Int { .. } | Bool, Text | Varchar(_) | Clipped { .. }) => {
+                Self::alike(TEXT)
+            }
+            (Text | Varchar(_), Json | Int { .. }) => Self::alike(TEXT).lossy(),
+            (Other(name), Int { .. }) if name == "oid" => Self::alike(TEXT),
+            (Other(_), Other(_) | Text | Varchar(_)) => Self::alike(OUTPUT),
+            (Text | Varchar(_), Other(_)) => Self::alike(OUTPUT).lossy(),
+            _ => return None,
+        })
+    }
+
+    fn alike(sql: &str) -> Self {
+        Self::apart(sql, sql)
+    }
+
+    fn apart(source: &str, replica: &str) -> Self {
+        Self { source: source.into(), replica: replica.into(), written: source.into(), is_reversible: true }
+    }
+
+    fn lossy(self) -> Self {
+        Self { is_reversible: false, ..self }
+    }
+
+    /// For a text that is good only for comparing.
+    fn writing(self, written: &str) -> Self {
+        Self { written: written.into(), ..self.lossy() }
+    }
+}
+
+fn each(sql: &str) -> String {
+    let element = sql.replace(VALUE, "item.value");
+    format!("CASE WHEN @ IS NOT NULL THEN ARRAY(SELECT {element} FROM (SELECT unnest(@) AS value) AS item)::text END")
+}

@@ -1,0 +1,139 @@
+//! Works out how a source table is compared with its target, or why it cannot be.
+
+use std::sync::Arc;
+
+use deltafan_core::{Column, Failure, Table};
+use sqlx::AssertSqlSafe;
+
+use super::key;
+use super::pair::{Leftovers, Pair};
+use super::rules::Rules;
+use super::server::Server;
+use super::side::Side;
+use super::{Comparison, unfit};
+use crate::ledger::migrate::{self, Installed};
+use crate::ledger::sources;
+use crate::names::{Ident, SourceId, TableName};
+use crate::schema::catalog::{Target, TargetColumn};
+use crate::schema::target_types::target_type;
+use crate::{Deletes, Truncates};
+
+/// One checksum covers this many rows, or fewer if they would take more than so many bytes on disk.
+const STRIDE_ROWS: u32 = 32_000;
+const STRIDE_BYTES: u64 = 16 << 20;
+
+impl Comparison<'_> {
+    /// Pairs a source table with its target. It is `None` while the table has neither a row nor a target.
+    ///
+    /// `sent` is the table as its newest record has it, or without columns if there is none. `all` are the tables
+    /// that the sink reads.
+    ///
+    /// # Errors
+    ///
+    /// Also if the two cannot be compared.
+    pub async fn pair<'a>(
+        &'a self,
+        sent: &Table,
+        all: &[Arc<Table>],
+        rules: &'a dyn Rules,
+    ) -> Result<Option<Pair<'a>>, Failure> {
+        let config = &self.replica.config;
+        let [schema, name] = [&sent.id.schema, &sent.id.name].map(|name| Ident::existing(name.clone()));
+        let (name, target) = (TableName { schema, table: name }, TableName::for_source(sent, config)?);
+        let source = self.source().read(async |tx| Target::describe(tx, &name).await).await?;
+        let source = source.ok_or_else(|| unfit("the source has dropped it"))?;
+        let Some(replica) = self.target().read(async |tx| Target::describe(tx, &target).await).await? else {
+            let any = sqlx::query(AssertSqlSafe(format!("SELECT EXISTS (SELECT FROM {})", source.own_rows())));
+            let (has_rows,) = self.source().fetch_one(any).await?;
+            let failure = unfit(format!("it has rows, and the replica has no table {}", target.plain()))
+                .with_fix("have Debezium snapshot it and run the sink, or name it in exclude_tables");
+            return if has_rows { Err(failure) } else { Ok(None) };
+        };
+        self.ensure_sole_source(sent, all, &target).await?;
+
+        let table = Arc::new(self.shape(sent, &source).await?);
+        let terms = rules.terms(&table)?;
+        let (estimate, bytes) = self.size(&source).await?;
+        let stride = u32::try_from(estimate.saturating_mul(STRIDE_BYTES) / bytes.max(1)).unwrap_or(u32::MAX);
+        let is_live = Ident::soft_delete_column(config)?.filter(|name| replica.column(name).is_some());
+        let mut pair = Pair {
+            source: side(self.source(), source, None),
+            replica: side(self.target(), replica, is_live),
+            leftovers: match (config.deletes, config.truncates) {
+                (deletes, _) if deletes == Deletes::Ignore || !terms.takes_deletes => Leftovers::OfDeletes,
+                (_, Truncates::Apply) if terms.takes_truncates => Leftovers::Never,
+                _ => Leftovers::OfTruncates,
+            },
+            // A table that was never analyzed seems to have no rows.
+            stride: if estimate == 0 { STRIDE_ROWS } else { stride.clamp(10, STRIDE_ROWS) },
+            sink: self.replica,
+            is_filtered: terms.is_filtered,
+            has_checksums: false,
+            omissions: Vec::new(),
+            printed: Vec::new(),
+            masked: Vec::new(),
+            readings: Vec::new(),
+            table,
+            estimate,
+            rules,
+        };
+        let key = pair.choose_columns(sent, &terms)?;
+        let needs_rows = pair.is_filtered || !pair.masked.is_empty();
+        if pair.has_key() {
+            pair.has_checksums =
+                key::install(&pair.table, &key, &mut pair.source, &mut pair.replica).await? && !needs_rows;
+        } else if needs_rows {
+            return Err(unfit("it has no key, by which to match the rows that a filter or a mask makes"));
+        }
+        Ok(Some(pair))
+    }
+
+    async fn ensure_sole_source(&self, sent: &Table, all: &[Arc<Table>], target: &TableName) -> Result<(), Failure> {
+        let shares_target =
+            |other: &&Arc<Table>| TableName::for_source(other, &self.replica.config).is_ok_and(|name| name == *target);
+        let sibling = all.iter().filter(|other| other.id != sent.id).find(shares_target);
+        let registered = self.target().read(async |tx| match migrate::installed(tx).await? {
+            Installed::Version(1..) => sources::other(tx, target, &SourceId::of(sent)).await,
+            _ => Ok(None),
+        });
+        match sibling.map(|other| other.id.to_string()).or(registered.await?) {
+            Some(other) => {
+                Err(unfit(format!("{other} is written to {} too, and no row says whose it is", target.plain())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The catalog's columns, with the key and the kinds of the records where those are known.
+    async fn shape(&self, sent: &Table, stored: &Target) -> Result<Table, Failure> {
+        let column = |column: &TargetColumn| {
+            let as_sent = sent.columns.iter().find(|other| other.name == column.name.as_str()).cloned();
+            as_sent.unwrap_or_else(|| Column::new(column.name.as_str(), target_type(&column.ty).kind))
+        };
+        let table = Table { columns: stored.columns.iter().map(column).collect(), ..sent.clone() };
+        let key = match sent.columns.as_slice() {
+            [] => key::by_default(self.source(), stored).await?,
+            _ => sent.key_columns().map(|column| column.name.clone()).collect(),
+        };
+        let find =
+            |name: &String| table.index_of(name).ok_or_else(|| unfit(format!("it lacks its records' key {name:?}")));
+        Ok(Table { key: key.iter().map(find).collect::<Result<_, _>>()?, ..table })
+    }
+
+    /// About how many rows a table has, and their bytes.
+    async fn size(&self, table: &Target) -> Result<(u64, u64), Failure> {
+        let query = sqlx::query(
+            "SELECT coalesce(sum(greatest(reltuples, 0)), 0)::bigint, coalesce(sum(pg_table_size(oid)), 0)::bigint
+             FROM pg_class
+             WHERE relkind = 'r'
+               AND (oid = to_regclass($1) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass($1))))",
+        );
+        let (rows, bytes): (i64, i64) = self.source().fetch_one(query.bind(table.name.to_string())).await?;
+        Ok((rows.unsigned_abs(), bytes.unsigned_abs()))
+    }
+}
+
+fn side(server: Server<'_>, table: Target, deleted_at: Option<Ident>) -> Side<'_> {
+    let is_live = deleted_at.map_or("true".into(), |name| format!("t.{name} IS NULL"));
+    Side { server, table, is_live, key: Vec::new(), order: Vec::new(), prints: Vec::new(), fetched: Vec::new() }
+}

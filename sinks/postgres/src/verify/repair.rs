@@ -1,0 +1,182 @@
+//! Writes the source's rows over those of a stopped sink.
+
+use std::collections::BTreeMap;
+
+use deltafan_core::{Change, Claim, Class, Failure, Partition};
+use sqlx::AssertSqlSafe;
+
+use super::pair::{Key, Leftovers, Pair, Sighting};
+use super::rows::{Rows, as_stored, seen};
+use super::{Comparison, unfit};
+use crate::code;
+use crate::connection::{Query, Transaction};
+use crate::ledger::checkpoint::{self, Existing};
+use crate::ledger::migrate;
+use crate::ledger::notes::{self, Sequence, TableNotes};
+use crate::names::{Ident, SourceId, join};
+
+/// The most rows in one transaction. Their values are in memory meanwhile.
+const BATCH: usize = 200;
+
+/// Claims on all of a sink's partitions. While they stand as they are, the sink has not written.
+#[derive(Debug)]
+pub struct Fence(BTreeMap<Partition, Claim>);
+
+impl Fence {
+    /// The code of the failure that ends a repair when its sink starts.
+    pub const BREACHED: &str = "sink_running";
+}
+
+impl Comparison<'_> {
+    /// Takes the sink's partitions over, so that a worker that is frozen rather than gone cannot commit.
+    pub async fn fence(&self) -> Result<Fence, Failure> {
+        let (database, owner) = (&self.replica.database, &self.replica.owner);
+        migrate::run(database).await?;
+        let mut tx = database.begin(Some(owner.lock())).await?;
+        let claims = checkpoint::load(&mut tx, owner).await?;
+        let checkpoints = claims.into_iter().map(|(partition, claim)| (partition, claim.checkpoint)).collect();
+        let claims = checkpoint::store(&mut tx, owner, &checkpoints, Existing::Claim).await?;
+        tx.commit().await.map(|()| Fence(claims))
+    }
+}
+
+impl Pair<'_> {
+    /// Mends rows that were last seen like this, and says for each why not if it was not. None of them may have a
+    /// change waiting in Kafka, which would meet a row from its future.
+    ///
+    /// # Errors
+    ///
+    /// If a server is away, or the sink has started.
+    pub async fn repair(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<Vec<Option<Failure>>, Failure> {
+        let mut outcomes = Vec::with_capacity(rows.len());
+        let mut pieces: Vec<_> = rows.chunks(BATCH.min(self.page() as usize)).rev().collect();
+        while let Some(piece) = pieces.pop() {
+            match self.mend(fence, piece).await {
+                Err(failure) if failure.class == Class::Outage || failure.code == Fence::BREACHED => {
+                    return Err(failure);
+                }
+                Err(failure) if failure.class == Class::Rejected && piece.len() > 1 => {
+                    let (first, second) = piece.split_at(piece.len() / 2);
+                    pieces.extend([second, first]);
+                }
+                outcome => outcomes.extend(std::iter::repeat_n(outcome.err().map(advise), piece.len())),
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Mends all of the rows or none.
+    async fn mend(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<(), Failure> {
+        let keys: Vec<_> = rows.iter().map(|(key, _)| *key).collect();
+        let [extra, wanted] = [false, true].map(|belongs| {
+            let chosen = rows.iter().filter(|(_, last)| last.source.content.is_some() == belongs);
+            chosen.map(|(key, _)| *key).collect::<Vec<_>>()
+        });
+        self.ensure_mendable(!extra.is_empty(), !wanted.is_empty())?;
+        let written: Vec<_> = self.printed.iter().map(|(_, sql)| sql.clone()).collect();
+        let (source, changes) = (self.source_rows(&keys, &written).await?, self.changes_of(&keys).await?);
+
+        let mut tx = self.sink.database.begin(Some(self.sink.owner.lock())).await?;
+        if checkpoint::load(&mut tx, &self.sink.owner).await? != fence.0 {
+            return Err(Failure::blocked(Fence::BREACHED, "the sink was started or moved, so the repair has stopped")
+                .with_fix("keep it stopped, and repair again"));
+        }
+        self.replica.table.ensure_writable(tx.has_replica_role())?;
+        let replica = as_stored(tx.fetch(self.replica.lookup(&keys, &[])).await?);
+        if rows.iter().any(|(key, last)| *last != Sighting { source: seen(&source, key), replica: seen(&replica, key) })
+        {
+            return Err(
+                Failure::rejected("changed", "the row has just changed").with_fix("run the sink, and verify again")
+            );
+        }
+        self.remove(&mut tx, &extra).await?;
+        self.put(&mut tx, &wanted, &source).await?;
+
+        // The server rounds what does not fit, and a trigger may do anything.
+        let replica = as_stored(tx.fetch(self.replica.lookup(&keys, &[])).await?);
+        if keys.iter().any(|key| seen(&source, key).content != seen(&replica, key).content) {
+            return Err(Failure::rejected("changed", "the replica does not store the values as they are")
+                .with_fix("give its columns the source's types"));
+        }
+        self.supersede_letters(&mut tx, changes).await?;
+        tx.commit().await
+    }
+
+    fn ensure_mendable(&self, removes: bool, writes: bool) -> Result<(), Failure> {
+        if !self.has_key() {
+            return Err(unfit("the table has no key").with_fix("empty the target and take a new snapshot"));
+        }
+        if removes && self.leftovers == Leftovers::OfTruncates {
+            return Err(Failure::rejected("kept", "the sink ignores truncates, so the row may be wanted")
+                .with_fix("delete it by hand if it is not"));
+        }
+        let is_stored = |name: &str| {
+            Ident::for_source(name, &self.sink.config).is_ok_and(|name| self.replica.table.column(&name).is_some())
+        };
+        match self.omissions.iter().find(|omission| writes && is_stored(&omission.column)) {
+            Some(omission) => Err(unfit(format!("what belongs in the column {:?} is not known", omission.column))),
+            None => Ok(()),
+        }
+    }
+
+    async fn remove(&self, tx: &mut Transaction<'_>, keys: &[&Key]) -> Result<(), Failure> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let (table, given, found) =
+            (self.replica.table.own_rows(), self.replica.given_keys(), self.replica.has_given_key());
+        let sql = match Ident::soft_delete_column(&self.sink.config)? {
+            Some(deleted_at) => format!("UPDATE {table} AS t SET {deleted_at} = now() FROM {given} WHERE {found}"),
+            None => format!("DELETE FROM {table} AS t USING {given} WHERE {found}"),
+        };
+        tx.execute(self.replica.with_keys(sql, keys)).await.map(drop)
+    }
+
+    async fn put(&self, tx: &mut Transaction<'_>, keys: &[&Key], source: &Rows) -> Result<(), Failure> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let columns: Vec<_> = self.compared().enumerate().filter(|(_, column)| !column.target.is_generated).collect();
+        let names = join(columns.iter().map(|(_, column)| &column.target.name), ", ");
+        let arrays =
+            (1..).zip(&columns).map(|(place, (_, column))| format!("unnest(${place})::{}", column.target.cast));
+        let key = self.compared().filter(|column| self.table.key.contains(&column.index));
+        let updated = columns.iter().map(|(_, column)| &column.target).filter(|column| !column.is_always_identity);
+        let revival = Ident::soft_delete_column(&self.sink.config)?.map(|name| format!("{name} = NULL"));
+        let assignments = join(updated.map(|column| format!("{0} = excluded.{0}", column.name)).chain(revival), ", ");
+        let sql = format!(
+            "INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT {} ON CONFLICT ({}) DO {}",
+            self.replica.table.name,
+            join(arrays, ", "),
+            join(key.map(|column| &column.target.name), ", "),
+            if assignments.is_empty() { "NOTHING".into() } else { format!("UPDATE SET {assignments}") }
+        );
+        let cells = |&(cell, _): &(usize, _)| -> Vec<_> {
+            keys.iter().map(|key| source.get(*key)?.cells.get(cell)?.as_deref()).collect()
+        };
+        tx.execute(columns.iter().map(cells).fold(sqlx::query(AssertSqlSafe(sql)), Query::bind)).await.map(drop)
+    }
+
+    /// Removes the notes of the rows' dead letters, which are all older than what was just written.
+    async fn supersede_letters(&self, tx: &mut Transaction<'_>, changes: Option<Vec<Change>>) -> Result<(), Failure> {
+        let (owner, table) = (&self.sink.owner, SourceId::of(&self.table));
+        if notes::noted_tables(tx, owner, &[table.as_str()]).await?.is_empty() {
+            return Ok(());
+        }
+        let Some(changes) = changes else {
+            return Err(unfit("the table has dead letters, and the type of its key hides which rows they are about")
+                .with_fix("replay or discard them first"));
+        };
+        let mut notes = TableNotes::load(tx, owner, &table, &Vec::from_iter(&changes), Sequence::END).await?;
+        changes.iter().for_each(|change| notes.supersede(change));
+        notes.save(tx, owner, &table, Sequence::END).await
+    }
+}
+
+/// The usual advice is about a dead letter.
+fn advise(failure: Failure) -> Failure {
+    match failure.code {
+        code::UNIQUE_CONFLICT => failure.with_fix("delete one of the two rows from the replica, and repair again"),
+        _ => failure,
+    }
+}

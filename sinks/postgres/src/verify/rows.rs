@@ -1,0 +1,72 @@
+//! Rows of either side, brought to where they can be compared.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use deltafan_core::{Failure, Value};
+
+use super::pair::{Key, Pair, Seen};
+use super::side::Record;
+use super::unfit;
+
+/// A row as one side shows it.
+pub(super) struct Shown {
+    pub seen: Seen,
+    /// What was asked for besides, and then the masked columns.
+    pub cells: Vec<Option<String>>,
+}
+
+pub(super) type Rows = HashMap<Key, Shown>;
+
+impl Pair<'_> {
+    pub(super) async fn source_rows(&self, keys: &[&Key], besides: &[String]) -> Result<Rows, Failure> {
+        self.as_the_sink_sees(self.source.server.fetch(self.source.lookup(keys, besides)).await?)
+    }
+
+    pub(super) async fn replica_rows(&self, keys: &[&Key], besides: &[String]) -> Result<Rows, Failure> {
+        self.replica.server.fetch(self.replica.lookup(keys, besides)).await.map(as_stored)
+    }
+
+    /// Applies the filter and the masks to the source's rows.
+    pub(super) fn as_the_sink_sees(&self, records: Vec<Record>) -> Result<Rows, Failure> {
+        if self.masked.is_empty() && !self.is_filtered {
+            return Ok(as_stored(records));
+        }
+        let present = |(key, digest, writer, fetched, besides): Record| {
+            let mut row = vec![Value::Unchanged; self.table.columns.len()];
+            for ((index, reading), text) in self.readings.iter().zip(fetched) {
+                if let Some((cell, value)) = row.get_mut(*index).zip(reading.parse(text.as_deref())) {
+                    *cell = value;
+                }
+            }
+            let Some(row) = self.rules.present(&self.table, row)? else {
+                return Ok((
+                    key,
+                    Shown { seen: Seen { content: None, writer: writer.try_into().ok() }, cells: vec![] },
+                ));
+            };
+            let masked = self.masked.iter().map(|column| match row.get(column.index) {
+                Some(Value::Null) => Ok(None),
+                Some(Value::Text(text)) => Ok(Some(text.to_string())),
+                _ => Err(unfit(format!("a value for the masked column {} cannot be read", column.target.name))),
+            });
+            Ok(show((key, digest, writer, masked.collect::<Result<_, _>>()?, besides)))
+        };
+        records.into_iter().map(present).collect()
+    }
+}
+
+pub(super) fn as_stored(records: Vec<Record>) -> Rows {
+    records.into_iter().map(show).collect()
+}
+
+pub(super) fn seen(rows: &Rows, key: &Key) -> Seen {
+    rows.get(key).map(|row| row.seen).unwrap_or_default()
+}
+
+fn show((key, digest, writer, masked, mut cells): Record) -> (Key, Shown) {
+    let mut hasher = DefaultHasher::new();
+    (digest, &masked).hash(&mut hasher);
+    cells.extend(masked);
+    (key, Shown { seen: Seen { content: Some(hasher.finish().cast_signed()), writer: writer.try_into().ok() }, cells })
+}

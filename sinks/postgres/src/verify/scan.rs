@@ -1,0 +1,123 @@
+//! Goes through a pair once, and finds the rows that differ as it passes.
+//!
+//! Ranges are cut in the source's order, and each side reads them in its own. Should the two orders differ after all,
+//! the ranges still cover every row, and a row that falls into the wrong one is found by its key. That costs time, but
+//! can neither hide a difference nor invent one.
+
+use std::collections::HashSet;
+
+use deltafan_core::Failure;
+
+use super::multiset::{self, Bucket};
+use super::pair::{Key, Leftovers, Pair};
+use super::rows::seen;
+use super::side::KeyRange;
+
+/// A scan under way. It holds no transaction between its steps.
+pub struct Scan {
+    /// The last comes first.
+    tasks: Vec<Task>,
+}
+
+/// What one step of a scan found.
+#[derive(Debug, Default)]
+pub struct Stretch {
+    /// How many of the source's rows it has finished with.
+    pub rows: u64,
+    /// The rows that differed, perhaps only because a change was on its way.
+    pub suspects: Vec<Key>,
+}
+
+enum Task {
+    /// Compare the range's checksums, so many rows at a time.
+    Sum(KeyRange, u32),
+    /// Look for the source's rows in the replica.
+    Forward(KeyRange),
+    /// Look for the replica's keys in the source.
+    Backward(KeyRange),
+    /// Compare the checksums of a table without a key.
+    SumBuckets,
+    /// Count its rows in these buckets.
+    Count(Vec<Bucket>),
+}
+
+impl Scan {
+    /// Starts at the table's beginning.
+    pub fn new(pair: &Pair<'_>) -> Self {
+        let mut scan = Self { tasks: Vec::new() };
+        match (pair.has_key(), pair.has_checksums) {
+            (false, _) => scan.tasks.push(Task::SumBuckets),
+            (true, true) => scan.tasks.push(Task::Sum(KeyRange::default(), pair.stride)),
+            (true, false) => scan.go_row_by_row(pair, KeyRange::default()),
+        }
+        scan
+    }
+
+    /// Takes the next step in the pair that the scan was made for, unless the scan is over.
+    pub async fn next(&mut self, pair: &Pair<'_>) -> Result<Option<Stretch>, Failure> {
+        let Some(task) = self.tasks.pop() else { return Ok(None) };
+        Ok(Some(match task {
+            Task::Sum(range, stride) => self.sum(pair, range, stride).await?,
+            Task::Forward(range) => self.forward(pair, range).await?,
+            Task::Backward(range) => self.backward(pair, range).await?,
+            Task::SumBuckets => {
+                let (rows, groups) = multiset::differing_buckets(pair).await?;
+                self.tasks.extend(groups.into_iter().map(Task::Count));
+                Stretch { rows, suspects: Vec::new() }
+            }
+            Task::Count(buckets) => Stretch { rows: 0, suspects: multiset::suspects(pair, &buckets).await? },
+        }))
+    }
+
+    async fn sum(&mut self, pair: &Pair<'_>, mut range: KeyRange, stride: u32) -> Result<Stretch, Failure> {
+        let Pair { source, replica, .. } = pair;
+        if let Some(bound) = source.bound(&range, stride).await?.filter(|bound| range.until.as_ref() != Some(bound)) {
+            let rest = KeyRange { after: Some(bound.clone()), until: range.until.replace(bound) };
+            self.tasks.push(Task::Sum(rest, stride));
+        }
+        // The limit keeps the statement short where a side has far more rows than the range was cut for.
+        let limit = 2 * stride;
+        let (ours, theirs) = tokio::try_join!(source.checksum(&range, limit), replica.checksum(&range, limit))?;
+        if ours == theirs && ours.0 < limit.into() {
+            return Ok(Stretch { rows: ours.0.unsigned_abs(), suspects: Vec::new() });
+        }
+        if stride > pair.page() && ours.0.min(theirs.0) > 0 {
+            self.tasks.push(Task::Sum(range, pair.page()));
+        } else {
+            self.go_row_by_row(pair, range);
+        }
+        Ok(Stretch::default())
+    }
+
+    /// Extra rows come first, since a repair has to remove them before others can take their unique values.
+    fn go_row_by_row(&mut self, pair: &Pair<'_>, range: KeyRange) {
+        self.tasks.push(Task::Forward(range.clone()));
+        if pair.leftovers != Leftovers::OfDeletes {
+            self.tasks.push(Task::Backward(range));
+        }
+    }
+
+    async fn forward(&mut self, pair: &Pair<'_>, range: KeyRange) -> Result<Stretch, Failure> {
+        let records = pair.source.records(&range, pair.page()).await?;
+        let keys: Vec<_> = records.iter().map(|(key, ..)| key.clone()).collect();
+        self.tasks.extend(rest(pair, range, &keys).map(Task::Forward));
+        let source = pair.as_the_sink_sees(records)?;
+        let replica = pair.replica_rows(&Vec::from_iter(&keys), &[]).await?;
+        let differs = |key: &Key| pair.fault(seen(&source, key).content, seen(&replica, key).content).is_some();
+        Ok(Stretch { rows: keys.len() as u64, suspects: keys.into_iter().filter(differs).collect() })
+    }
+
+    async fn backward(&mut self, pair: &Pair<'_>, range: KeyRange) -> Result<Stretch, Failure> {
+        let mut keys = pair.replica.keys(&range, pair.page()).await?;
+        self.tasks.extend(rest(pair, range, &keys).map(Task::Backward));
+        let known: HashSet<_> = pair.source.existing(&Vec::from_iter(&keys)).await?.into_iter().collect();
+        keys.retain(|key| !known.contains(key));
+        Ok(Stretch { rows: 0, suspects: keys })
+    }
+}
+
+/// What is left of a range after a page of its keys.
+fn rest(pair: &Pair<'_>, range: KeyRange, page: &[Key]) -> Option<KeyRange> {
+    let last = page.last().filter(|last| page.len() >= pair.page() as usize && range.until.as_ref() != Some(last))?;
+    Some(KeyRange { after: Some(last.clone()), until: range.until })
+}
