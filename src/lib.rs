@@ -23,5 +23,6 @@ mod pipeline;
 mod record;
 mod rewind;
 mod selection;
+mod verify;
 
 pub use crate::handler::{App, Change, Error, Handler, HandlerError};

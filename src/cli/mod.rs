@@ -5,6 +5,7 @@ mod dead_letters;
 mod rewind;
 mod run;
 mod tail;
+mod verify;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -55,6 +56,8 @@ enum Command {
     Tail(tail::Args),
     /// Move a stopped sink back or forward in its topics
     Rewind(rewind::Args),
+    /// Compare a PostgreSQL replica with its source, and mend it if asked
+    Verify(verify::Args),
 }
 
 /// Why a command did not succeed.
@@ -82,6 +85,7 @@ pub fn main(handlers: Handlers) -> ExitCode {
                 Command::Check(args) => check::run(args, &global).await,
                 Command::DeadLetters(command) => dead_letters::run(command, &global).await,
                 Command::Rewind(args) => rewind::run(args, &global).await,
+                Command::Verify(args) => verify::run(args, &global).await,
             }
         });
         // A call to a broker that hangs must not keep the process alive.

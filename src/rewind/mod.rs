@@ -57,7 +57,7 @@ impl<'a> Rewinder<'a> {
 
     /// Works out what the request would do, or why it must not be done. It changes nothing.
     pub async fn plan(&self, request: &Request) -> Result<Plan, Failure> {
-        self.ensure_stopped().await?;
+        ensure_stopped(&self.cluster, self.sink).await?;
         let topics = self.config.subscription.resolve(&self.cluster).await?;
         let mut stored = self.positions(&topics.partitions()).await?;
         let remade = self.remade(&topics, &stored).await?;
@@ -94,7 +94,7 @@ impl<'a> Rewinder<'a> {
     /// Carries out a plan. If it is interrupted, the sink is wholly at its old place or wholly at its new one, and the
     /// same request finishes the work.
     pub async fn apply(&self, plan: &Plan) -> Result<(), Failure> {
-        self.ensure_stopped().await?;
+        ensure_stopped(&self.cluster, self.sink).await?;
         let now = self.positions(&plan.moves.keys().cloned().collect::<Vec<_>>()).await?;
         if let Some((partition, _)) =
             plan.moves.iter().find(|(partition, step)| now.get(partition) != step.stored.as_ref())
@@ -133,14 +133,6 @@ impl<'a> Rewinder<'a> {
         }
     }
 
-    async fn ensure_stopped(&self) -> Result<(), Failure> {
-        let fix = format!(
-            "stop sink \"{}\" in every process first; one that was killed counts until its session times out",
-            self.sink.name
-        );
-        ensure_empty(&self.cluster, &self.sink.group, &fix).await
-    }
-
     /// The positions that decide where the sink starts.
     async fn positions(&self, partitions: &[Partition]) -> Result<Checkpoints, Failure> {
         match &self.replica {
@@ -166,6 +158,15 @@ impl<'a> Rewinder<'a> {
         let remade = topics.partitions().into_iter().filter(|partition| is_remade(partition) == Some(true));
         Ok(remade.map(|partition| partition.topic).collect())
     }
+}
+
+/// Refuses while any process runs the sink.
+pub async fn ensure_stopped(cluster: &Cluster, sink: &SinkConfig) -> Result<(), Failure> {
+    let fix = format!(
+        "stop sink \"{}\" in every process first; one that was killed counts until its session times out",
+        sink.name
+    );
+    ensure_empty(cluster, &sink.group, &fix).await
 }
 
 /// The partitions that `only` names. A topic that was made again is moved whole or not at all.

@@ -11,7 +11,7 @@ use sha2::Sha256;
 use super::columns::misfit;
 use super::identity;
 
-const REDACTED: &str = "[redacted]";
+pub(super) const REDACTED: &str = "[redacted]";
 /// Always as many, so that a value's length stays hidden too.
 const STARS: &str = "****";
 /// Of anything shorter, four characters would be the greater part.

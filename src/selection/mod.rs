@@ -9,6 +9,7 @@ mod mask;
 #[cfg(test)]
 pub mod sample;
 mod shape;
+mod stored;
 #[cfg(test)]
 mod tests;
 

@@ -60,7 +60,33 @@ impl Filter {
         references.has_variable("op") || references.has_variable("before")
     }
 
+    /// Whether a row that was read from its table would pass. What could not be read of it is `Unchanged`.
+    pub fn admits_stored(&self, table: &Table, row: &[Value]) -> Result<bool, Failure> {
+        self.evaluate(table, Op::Snapshot, None, row).map_err(|error| {
+            let why = match error {
+                ExecutionError::FunctionError { function, message: column } if function == UNCHANGED => {
+                    format!("it reads {column:?}, whose type it can be given only by Debezium")
+                }
+                error => self.explain(&error).0,
+            };
+            Failure::rejected(Self::FAILED, format!("the filter fails on a stored row: {why}"))
+        })
+    }
+
     fn judge(&self, table: &Table, op: Op, before: Option<&[Value]>, after: &[Value]) -> Result<bool, Failure> {
+        self.evaluate(table, op, before, after).map_err(|error| {
+            let (why, fix) = self.explain(&error);
+            Failure::rejected(Self::FAILED, format!("the filter fails on a row of {}: {why}", table.id)).with_fix(fix)
+        })
+    }
+
+    fn evaluate(
+        &self,
+        table: &Table,
+        op: Op,
+        before: Option<&[Value]>,
+        after: &[Value],
+    ) -> Result<bool, ExecutionError> {
         let before: Box<dyn Val> = match before {
             Some(values) => Box::new(Row { table, values }),
             None => Box::new(CelNull),
@@ -79,10 +105,7 @@ impl Filter {
         };
         // The interpreter asserts some of its assumptions, and one record must not end the process.
         let verdict = catch_unwind(AssertUnwindSafe(evaluate));
-        verdict.unwrap_or_else(|_| Err(ExecutionError::InternalError(String::new()))).map_err(|error| {
-            let (why, fix) = self.explain(&error);
-            Failure::rejected(Self::FAILED, format!("the filter fails on a row of {}: {why}", table.id)).with_fix(fix)
-        })
+        verdict.unwrap_or_else(|_| Err(ExecutionError::InternalError(String::new())))
     }
 
     /// Most of the crate's own messages quote values, so only names and types are taken from them.

@@ -1,0 +1,161 @@
+//! `deltafan verify`.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use deltafan_core::Secret;
+use deltafan_postgres::verify::Fault;
+use serde::Serialize;
+
+use super::{Error, Global, say, say_json};
+use crate::config::{ConfigError, List};
+use crate::kafka::Cluster;
+use crate::logging::Printable;
+use crate::verify::{Listed, Progress, Report, Request, TableReport, Verdict, Verifier};
+
+/// Other users of a machine can see a command's arguments, but not its environment.
+const SOURCE_VARIABLE: &str = "DELTAFAN_SOURCE_URL";
+
+const BAR_WIDTH: u64 = 24;
+/// Returns to the start of the terminal's line, and empties it.
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sink whose replica is compared
+    #[arg(long, value_name = "NAME")]
+    sink: String,
+    /// The database that Debezium reads; it is never written to [default: $DELTAFAN_SOURCE_URL]
+    #[arg(long, value_name = "URL")]
+    source: Option<Secret>,
+    /// Compare only this table, as the source's schema.table; * is a wildcard; may be repeated
+    #[arg(long = "table", value_name = "NAME")]
+    tables: Vec<String>,
+    /// Mend the rows that differ; the sink must be stopped
+    #[arg(long)]
+    repair: bool,
+    /// How long to wait for Debezium and the sink to catch up with rows that differ
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = humantime::parse_duration)]
+    wait: Duration,
+    /// The most rows to list for each table; the rest are counted
+    #[arg(long, value_name = "COUNT", default_value_t = 100)]
+    limit: usize,
+    /// The connector's slot.name [default: every logical slot of the database]
+    #[arg(long, value_name = "NAME")]
+    slot: Option<String>,
+    /// The connector's topic.prefix, where the topics do not tell
+    #[arg(long, value_name = "NAME")]
+    topic_prefix: Option<String>,
+}
+
+#[derive(Serialize)]
+struct JsonReport<'a> {
+    sink: &'a str,
+    ok: bool,
+    assumed_idle: bool,
+    tables: Vec<JsonTable<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonTable<'a> {
+    verdict: Verdict,
+    #[serde(flatten)]
+    report: &'a TableReport,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    let Args { sink: name, source, tables, repair, wait, limit, slot, topic_prefix } = args;
+    let source = source.or_else(|| std::env::var(SOURCE_VARIABLE).ok().map(Secret::from));
+    let source =
+        source.ok_or_else(|| ConfigError::new(format!("give the source's URL with --source or {SOURCE_VARIABLE}")))?;
+    let (_, config) = global.load()?;
+    let sink = config.sink(&name)?;
+    let (destination, cluster) = (sink.destination()?, Cluster::new(&config.kafka)?);
+    let request = Request { only: List(tables).into(), slot, topic_prefix, patience: wait, limit, repair };
+    let verifier = Verifier::new((&config, sink, &destination), &source, &cluster, request)?;
+
+    let report = verifier.run(&|progress| draw(&progress_line(progress))).await;
+    draw("");
+    let report = report?;
+
+    // A repair's sink is stopped, so on a live source there are always rows that wait for it.
+    let passes = |table: &&TableReport| match table.verdict() {
+        Verdict::Equal | Verdict::Repaired => true,
+        verdict => repair && verdict == Verdict::Waiting,
+    };
+    let failed = report.tables.iter().filter(|table| !passes(table)).count();
+    let printed = if global.json {
+        let tables = report.tables.iter().map(|report| JsonTable { verdict: report.verdict(), report }).collect();
+        say_json(&JsonReport { sink: &name, ok: failed == 0, assumed_idle: report.assumed_idle, tables })
+    } else {
+        print(&report)
+    };
+    match failed {
+        0 => printed,
+        _ => Err(Error::Failed(format!("tables not found to be equal: {failed} of {}", report.tables.len()))),
+    }
+}
+
+fn progress_line(progress: Progress<'_>) -> String {
+    match progress {
+        Progress::Scanning { table, rows, expected } => {
+            let share = |of: u64| rows.saturating_mul(of).checked_div(expected).unwrap_or(0);
+            let bar: String = (0..BAR_WIDTH).map(|place| if place < share(BAR_WIDTH) { '#' } else { '-' }).collect();
+            format!("[{bar}] {:>3}% {rows} rows, at {table:.24}", share(100))
+        }
+        Progress::Settling { suspects } => format!("waiting for the pipeline to catch up; rows in doubt: {suspects}"),
+    }
+}
+
+fn draw(line: &str) {
+    let mut stderr = std::io::stderr();
+    if stderr.is_terminal() {
+        write!(stderr, "{CLEAR_LINE}{}", Printable(line)).ok();
+    }
+}
+
+fn print(report: &Report) -> Result<(), Error> {
+    report.tables.iter().flat_map(lines).try_for_each(say)?;
+    if report.assumed_idle {
+        say("note: the source is idle, so Debezium was taken to have caught up once it had read all and was silent")?;
+    }
+    Ok(())
+}
+
+fn lines(table: &TableReport) -> Vec<String> {
+    let counts = [
+        (table.missing, "missing"),
+        (table.extra, "extra"),
+        (table.changed, "changed"),
+        (table.repaired, "repaired"),
+        (table.waiting, "waiting for the stopped sink"),
+        (table.unsettled, "unsettled"),
+    ];
+    let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
+    let mut lines = vec![match &table.obstacle {
+        Some(why) if table.verdict() == Verdict::NotCompared => format!("{}: not compared: {why}", table.table),
+        _ => format!("{}: {} ({} read{})", table.table, table.verdict(), table.rows, counts.collect::<String>()),
+    }];
+    lines.extend(table.differences.iter().map(difference));
+    let unlisted = table.differing().saturating_sub(table.differences.iter().map(|row| row.rows).sum());
+    lines.extend((unlisted > 0).then(|| format!("  and {unlisted} more; --limit lists them")));
+    lines.extend(table.not_repaired_because.iter().map(|why| format!("  not repaired: {why}")));
+    lines.extend(table.unsettled_keys.iter().map(|key| format!("  unsettled {key}")));
+    lines.extend(table.unsettled_because.iter().map(|why| format!("  unsettled because {why}")));
+    lines
+        .extend(table.omitted_columns.iter().map(|it| format!("  column {:?} not compared: {}", it.column, it.reason)));
+    let unfinished = table.obstacle.iter().filter(|_| table.verdict() != Verdict::NotCompared);
+    lines.extend(unfinished.map(|why| format!("  not compared to its end: {why}")));
+    lines
+}
+
+fn difference(row: &Listed) -> String {
+    let fault = match row.fault {
+        Fault::Missing => "missing",
+        Fault::Extra => "extra",
+        Fault::Changed => "changed",
+    };
+    let columns = if row.columns.is_empty() { String::new() } else { format!(" in {}", row.columns.join(", ")) };
+    let copies = if row.rows > 1 { format!(", {} times", row.rows) } else { String::new() };
+    format!("  {fault} {}{columns}{copies}{}", row.key, if row.repaired { ", repaired" } else { "" })
+}

@@ -1,0 +1,54 @@
+//! What the rules make of a table's stored rows, for `deltafan verify`.
+
+use deltafan_core::{Column, Failure, Op, Row, Table};
+use deltafan_postgres::verify::{self, Terms, View};
+
+use super::mask::REDACTED;
+use super::{Filter, Mask, Selection, Treatment};
+
+impl verify::Rules for Selection {
+    fn terms(&self, table: &Table) -> Result<Terms, Failure> {
+        let rules = &self.rules;
+        let takes = |op| rules.operations.as_ref().is_none_or(|operations| operations.contains(&op));
+        let refuse = |why: String| Err(Failure::blocked("not_comparable", why));
+        if let Some(op) = [Op::Insert, Op::Update, Op::Snapshot].into_iter().find(|&op| !takes(op)) {
+            return refuse(format!(
+                "operations leaves out \"{op}\", so a row's history decides what the replica holds"
+            ));
+        }
+        // Without a key or a named column, every update is delivered.
+        let lags = |names: &Vec<String>| names.iter().all(|name| table.index_of(name).is_some());
+        if !table.key.is_empty() && rules.changed.as_ref().is_some_and(lags) {
+            return refuse("changed lets its other columns lag".into());
+        }
+        if rules.filter.as_ref().is_some_and(Filter::looks_beyond_the_row) {
+            return refuse("the filter reads op or before, which a stored row does not have".into());
+        }
+        rules.columns.ensure_columns_exist(table)?;
+
+        let view = |column: &Column| match self.treatment(&table.id, &column.name) {
+            Treatment::Keep => View::Plain,
+            Treatment::Mask(Mask::Redact) => View::Replaced(REDACTED),
+            Treatment::Mask(Mask::LastFour | Mask::Hash) => View::Masked,
+            Treatment::Drop => View::Absent,
+        };
+        Ok(Terms {
+            views: table.columns.iter().map(view).collect(),
+            is_filtered: rules.filter.is_some(),
+            takes_deletes: takes(Op::Delete),
+            takes_truncates: takes(Op::Truncate),
+        })
+    }
+
+    fn present(&self, table: &Table, row: Row) -> Result<Option<Row>, Failure> {
+        if !self.rules.filter.as_ref().map_or(Ok(true), |filter| filter.admits_stored(table, &row))? {
+            return Ok(None);
+        }
+        let masked =
+            table.columns.iter().zip(row).map(|(column, value)| match self.treatment(&table.id, &column.name) {
+                Treatment::Mask(mask) => mask.apply(value, self.rules.columns.hash_key.as_ref()),
+                Treatment::Keep | Treatment::Drop => Ok(value),
+            });
+        masked.collect::<Result<_, _>>().map(Some)
+    }
+}
