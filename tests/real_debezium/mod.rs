@@ -3,3 +3,4 @@
 mod differential;
 mod payments;
 mod types;
+mod verify;

@@ -46,6 +46,18 @@ impl<'a> Connector<'a> {
         connector
     }
 
+    /// A paused connector still reads its slot, but sends nothing.
+    pub async fn set_paused(&self, is_paused: bool) {
+        let (action, state) = if is_paused { ("pause", "PAUSED") } else { ("resume", "RUNNING") };
+        let client = reqwest::Client::new();
+        client.put(format!("{}/{action}", self.url())).send().await.unwrap().error_for_status().unwrap();
+        eventually(&format!("the connector's task is {state}"), async || {
+            let status = client.get(format!("{}/status", self.url())).send().await.unwrap();
+            status.json::<Value>().await.unwrap()["tasks"][0]["state"] == state
+        })
+        .await;
+    }
+
     fn url(&self) -> String {
         format!("{}/connectors/{}", service("CONNECT_URL"), self.name)
     }

@@ -1,0 +1,36 @@
+//! Changes that are on their way are no differences.
+
+use serde_json::json;
+
+use super::Scene;
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Debezium, Kafka and PostgreSQL"]
+async fn a_row_is_not_judged_before_debezium_and_the_sink_have_passed_it() {
+    let scene = Scene::new("schema_changes = 'block'").await;
+    let table = "create table t (id int primary key, v int);";
+    scene.source.sql(&format!("{table} insert into t values (1, 1), (2, 2), (3, 3)")).await;
+    scene.replica.sql(&table.replace("v int", "v smallint")).await;
+    let connector = scene.connector(&[]).await;
+    scene.deliver_until("select count(*) from t", "3").await;
+
+    connector.set_paused(true).await;
+    scene.source.sql("update t set v = 100000 where id = 1; delete from t where id = 2").await;
+    let paused = scene.verify(&["--wait", "5s"], 1).await;
+    assert_eq!(paused.table("t")["verdict"], "unsettled", "{paused:?}");
+    assert_eq!(paused.table("t")["unsettled_keys"], json!([{"id": "1"}, {"id": "2"}]));
+    assert!(paused.table("t")["unsettled_because"][0].as_str().unwrap().contains("Debezium"), "{paused:?}");
+
+    connector.set_paused(false).await;
+    scene.replica.sql("update t set v = 0 where id = 3").await;
+    let stopped = scene.verify(&[], 1).await;
+    assert_eq!(stopped.differences("t"), ["changed 3 [v]"]);
+    assert_eq!(stopped.table("t")["waiting"], 2, "{stopped:?}");
+
+    let sink = scene.pipeline.spawn(&["run"]);
+    sink.wait_for_log("narrower than the source's").await;
+    let blocked = scene.verify(&["--wait", "12s"], 1).await;
+    assert_eq!(blocked.differences("t"), ["changed 3 [v]"]);
+    assert_eq!(blocked.table("t")["unsettled"], 2, "{blocked:?}");
+    assert!(blocked.table("t")["unsettled_because"][0].as_str().unwrap().contains("the sink runs"), "{blocked:?}");
+}

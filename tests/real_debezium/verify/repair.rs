@@ -1,0 +1,80 @@
+//! What a repair leaves for the sink and for dead letters.
+
+use super::Scene;
+use crate::support::{eventually, kafka};
+
+const ROWS: &str = "select id, status, md5(body) from docs order by id";
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Debezium, Kafka and PostgreSQL"]
+async fn a_repair_restores_large_values_and_agrees_with_the_letters_and_the_backlog() {
+    let scene = Scene::new("").await;
+    let Scene { pipeline, source, replica } = &scene;
+    let table = "create table docs (id int primary key, status text, body text);";
+    source
+        .sql(&format!(
+            "{table} alter table docs alter body set storage external;
+             insert into docs select id, 'new', repeat(md5(id::text), 300) from generate_series(1, 5) id"
+        ))
+        .await;
+    replica.sql(&format!("{table} alter table docs add constraint picky check (status <> 'odd')")).await;
+    let _connector = scene.connector(&[]).await;
+    let sink = pipeline.spawn(&["run"]);
+    replica.wait_for("select count(*) from docs", "5").await;
+
+    // Row 1 is lost, so that its next change is a letter. Row 2 gets a letter, and then a change behind that.
+    replica.sql("delete from docs where id = 1").await;
+    source.sql("update docs set status = 'sent' where id = 1; update docs set status = 'odd' where id = 2").await;
+    source.sql("update docs set status = 'even' where id = 2").await;
+    replica.wait_for("select count(*) from deltafan.letter_notes", "3").await;
+    scene.command(&["--repair"]).await.expect_code(1).expect_texts(&["stop sink \"replica\""]);
+    sink.stop().await;
+
+    replica
+        .sql(
+            "alter table docs drop constraint picky;
+             update docs set body = '__debezium_unavailable_value' where id = 3;
+             create function refuse() returns trigger language plpgsql as $$ begin raise 'fired'; end $$;
+             create trigger refuse before insert or update or delete on docs for each row execute function refuse()",
+        )
+        .await;
+    // Both need the large value that the replica has now, so neither row may be touched.
+    source.sql("update docs set status = 'last' where id = 4; delete from docs where id = 4").await;
+    source.sql("update docs set id = 6 where id = 5").await;
+    let topic = format!("{}.public.docs", pipeline.name);
+    eventually("the changes are in Kafka", async || kafka::lag(&format!("{}.replica", pipeline.name), &topic) == 6)
+        .await;
+
+    let report = scene.verify(&["--repair"], 0).await;
+    assert_eq!(report.differences("docs"), ["changed 2 [status]", "changed 3 [body]", "missing 1 []"]);
+    assert_eq!((&report.table("docs")["repaired"], &report.table("docs")["waiting"]), (&3.into(), &3.into()));
+
+    pipeline.catch_up().await;
+    pipeline.command(&["dead-letters", "replay", "--all"]).await.expect_code(0).expect_texts(&["3 superseded"]);
+    assert_eq!(replica.text(ROWS).await, source.text(ROWS).await);
+    assert_eq!(pipeline.dead_letters().len(), 3);
+    scene.verify(&[], 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Debezium, Kafka and PostgreSQL"]
+async fn a_sink_that_starts_during_a_repair_ends_it() {
+    let scene = Scene::new("").await;
+    scene.source.sql("create table t (id int primary key); insert into t values (1), (2)").await;
+    let connector = scene.connector(&[]).await;
+    scene.deliver_until("select count(*) from t", "2").await;
+    scene.replica.sql("delete from t where id = 2").await;
+
+    // A change that Debezium holds back keeps the repair waiting behind its fence.
+    connector.set_paused(true).await;
+    scene.source.sql("insert into t values (3)").await;
+    let epoch: i64 = scene.replica.text("select epoch from deltafan.checkpoints").await.parse().unwrap();
+    let start_meanwhile = async {
+        scene.replica.wait_for(&format!("select epoch > {epoch} from deltafan.checkpoints"), "t").await;
+        scene.pipeline.catch_up().await;
+        connector.set_paused(false).await;
+    };
+    let (output, ()) = tokio::join!(scene.command(&["--repair"]), start_meanwhile);
+    output.expect_code(1).expect_texts(&["the sink was started or moved"]);
+    assert_eq!(scene.replica.text("select id from t").await, "1");
+}
