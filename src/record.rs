@@ -23,7 +23,7 @@ impl Record {
 
 /// A record's headers, in order and with repeats. Debezium sets four on every record, so they share one allocation.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Headers(Vec<u8>);
+pub struct Headers(pub Vec<u8>);
 
 /// Stands for the length of a null value.
 const NULL: usize = usize::MAX;

@@ -63,6 +63,8 @@ pub enum Contender {
     FloorCopy,
     /// From memory: an upsert of unnested arrays
     FloorUnnest,
+    /// From memory: COPY straight into the table, which is no upsert and so counts toward no target
+    PlainCopy,
     /// A consumer that discards
     FloorConsumer,
     /// From memory: a confirming publisher, or an HTTP client
@@ -83,7 +85,9 @@ impl Scenario {
     pub fn contenders(self) -> &'static [Contender] {
         use Contender::*;
         match self {
-            Self::Snapshot => &[Deltafan, DeltafanAvro, DeltafanZstd, Peer, FloorCopy, FloorUnnest, FloorConsumer],
+            Self::Snapshot => {
+                &[Deltafan, DeltafanAvro, DeltafanZstd, Peer, FloorCopy, FloorUnnest, PlainCopy, FloorConsumer]
+            }
             Self::Mixed => &[Deltafan, DeltafanAvro, DeltafanTransactions, Peer, FloorCopy, FloorUnnest],
             Self::HotKeys | Self::Tables | Self::Wide => &[Deltafan, DeltafanAvro, Peer, FloorCopy, FloorUnnest],
             Self::Rabbitmq | Self::Webhook => &[Deltafan, FloorClient],
@@ -111,14 +115,14 @@ impl Scenario {
         let live = |rate| of(Pattern::Inserts, (rate * size.seconds()) as usize);
         match self {
             Self::Snapshot => backlog(Pattern::Snapshot, 1_000_000),
-            Self::Mixed => backlog(Pattern::Mixed, 200_000),
+            Self::Mixed => backlog(Pattern::Mixed, 300_000),
             Self::HotKeys => backlog(Pattern::HotKeys, 100_000),
             Self::Tables => Workload { tables: 50, partitions: 1, ..backlog(Pattern::Mixed, 100_000) },
             Self::Wide => Workload { layout: Layout::Wide, ..backlog(Pattern::Mixed, 30_000) },
             Self::SmallSnapshot => backlog(Pattern::Snapshot, 100_000),
             Self::BadRows => Workload { bad_row_every: Some(1_000), ..backlog(Pattern::Snapshot, 100_000) },
             Self::FewTables => Workload { tables: 5, partitions: 1, ..backlog(Pattern::Mixed, 100_000) },
-            Self::ManyPartitions => Workload { partitions: 40, ..backlog(Pattern::Mixed, 200_000) },
+            Self::ManyPartitions => Workload { partitions: 40, ..backlog(Pattern::Mixed, 300_000) },
             Self::Rabbitmq => backlog(Pattern::Snapshot, 30_000),
             Self::Webhook => backlog(Pattern::Snapshot, 60_000),
             Self::Latency => live(APPEND_RATE),

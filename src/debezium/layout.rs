@@ -103,6 +103,7 @@ impl ColumnLayout {
             kind: codec.kind(),
             nullable: schema.optional,
             has_default: schema.default.is_some(),
+            is_altered: ["masked", "truncateLength"].into_iter().any(|name| schema.parameter::<String>(name).is_some()),
             source_type,
         };
         // For a default that is an expression Debezium makes one up, which need not be a valid value.

@@ -45,6 +45,12 @@ pub use self::stamp::{End, Member, Rank, Stamp, TableName, TransactionId};
 /// Changes with each start of the connector. Older versions lack it.
 pub const RUN_ID_HEADER: &str = "__debezium.context.runId";
 
+/// Debezium puts `_` for each UTF-16 unit that Kafka does not allow in a topic's name.
+pub fn topic_name(wanted: &str) -> String {
+    let allowed = |unit| u8::try_from(unit).ok().filter(|byte| byte.is_ascii_alphanumeric() || b".-".contains(byte));
+    wanted.encode_utf16().map(|unit| allowed(unit).map_or('_', char::from)).collect()
+}
+
 /// What a record holds.
 #[derive(Debug, PartialEq)]
 #[expect(

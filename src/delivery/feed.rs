@@ -89,12 +89,12 @@ impl<'a> Feed<'a> {
                 None => (admission, None),
             };
             let added = match admission {
-                Admission::Deliver(change) => Added::Change(window.push(track, record, trace, Some(change))),
+                Admission::Deliver(change) => Added::Change(window.push(track, &record, trace, Some(change))),
                 Admission::Skip(outcome) => {
                     Added::Skipped(window.push_settled(track, record.origin.offset, trace, Stage::Settled(outcome)))
                 }
                 Admission::Refuse(failure) if failure.class == Class::Rejected => {
-                    Added::Refused(window.push(track, record, trace, None), failure)
+                    Added::Refused(window.push(track, &record, trace, None), failure)
                 }
                 Admission::Wait(answer) => {
                     self.inbox.push_front(record);

@@ -205,7 +205,8 @@ impl<'a> Session<'a> {
     }
 
     fn post(&mut self, letter: Letter) {
-        let Some(record) = self.window[letter.slot].record.as_ref().map(|stowed| stowed.record()) else { return };
+        let Some(stowed) = &self.window[letter.slot].record else { return };
+        let record = stowed.record(self.window.origin(letter.slot));
         let postbox = self.worker.postbox.clone();
         self.letters += 1;
         self.newest_written = self.newest_written.max(letter.slot.arrival);

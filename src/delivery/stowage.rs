@@ -4,7 +4,8 @@
 
 use std::sync::Arc;
 
-use crate::record::Record;
+use crate::record::{Headers, Record};
+use deltafan_core::Origin;
 use foldhash::HashMap;
 
 const SCHEMA: &[u8] = br#"{"schema":{"#;
@@ -17,38 +18,41 @@ pub struct Stowage(HashMap<Arc<str>, Arc<[u8]>>);
 pub struct Stowed {
     /// What the record's value began with.
     schema: Option<Arc<[u8]>>,
-    rest: Record,
+    /// The key, the rest of the value and the headers. Memory that is kept has left the processor's cache by the time
+    /// that it is freed and used again, so one allocation costs much less than three.
+    bytes: Box<[u8]>,
+    /// Of the first two of those, unless they are null.
+    lengths: [Option<usize>; 2],
+    timestamp: Option<i64>,
 }
 
 impl Stowage {
     /// Also returns the bytes that the record now takes. A schema counts for the first record that has it.
-    pub fn stow(&mut self, mut rest: Record) -> (Stowed, usize) {
-        let (topic, mut bytes) = (&rest.origin.partition.topic, size_of::<Stowed>());
-        let schema = rest.value.as_mut().filter(|value| value.starts_with(SCHEMA)).and_then(|value| {
-            let schema = match self.0.get(topic).filter(|latest| value.starts_with(latest)) {
-                Some(latest) => latest.clone(),
-                None => {
-                    let length = value.windows(PAYLOAD.len()).position(|part| part == PAYLOAD)?;
-                    bytes += length;
-                    self.0.entry(topic.clone()).insert_entry(value[..length].into()).get().clone()
-                }
-            };
-            *value = value.split_off(schema.len());
-            Some(schema)
+    pub fn stow(&mut self, record: &Record) -> (Stowed, usize) {
+        let (topic, mut new_bytes) = (&record.origin.partition.topic, 0);
+        let schema = record.value.as_ref().filter(|value| value.starts_with(SCHEMA)).and_then(|value| {
+            if let Some(latest) = self.0.get(topic).filter(|latest| value.starts_with(latest)) {
+                return Some(latest.clone());
+            }
+            new_bytes = value.windows(PAYLOAD.len()).position(|part| part == PAYLOAD)?;
+            Some(self.0.entry(topic.clone()).insert_entry(value[..new_bytes].into()).get().clone())
         });
-        bytes += rest.size();
-        (Stowed { schema, rest }, bytes)
+        let shared = schema.as_ref().map_or(0, |schema| schema.len());
+        let [key, rest] = [record.key.as_deref(), record.value.as_ref().map(|value| &value[shared..])];
+        let bytes: Box<[u8]> = [key.unwrap_or_default(), rest.unwrap_or_default(), &record.headers.0].concat().into();
+        new_bytes += bytes.len();
+        let lengths = [key, rest].map(|part| part.map(<[u8]>::len));
+        (Stowed { schema, bytes, lengths, timestamp: record.timestamp }, new_bytes)
     }
 }
 
 impl Stowed {
     /// The record, byte for byte as it was read.
-    pub fn record(&self) -> Record {
-        let mut record = self.rest.clone();
-        if let (Some(schema), Some(value)) = (&self.schema, &mut record.value) {
-            value.splice(..0, schema.iter().copied());
-        }
-        record
+    pub fn record(&self, origin: Origin) -> Record {
+        let mut headers = &*self.bytes;
+        let [key, rest] = self.lengths.map(|length| headers.split_off(..length?));
+        let value = rest.map(|rest| [self.schema.as_deref().unwrap_or_default(), rest].concat());
+        Record { origin, timestamp: self.timestamp, key: key.map(Vec::from), value, headers: Headers(headers.into()) }
     }
 }
 
@@ -71,13 +75,15 @@ mod tests {
         let record = |value: Option<&str>| Record {
             origin: Partition::new("t", 0).at(Offset(7)),
             timestamp: Some(1),
-            key: Some(b"key".into()),
+            key: value.map(|_| b"key".into()),
             value: value.map(Vec::from),
-            headers: Default::default(),
+            headers: Headers(b"opaque".into()),
         };
         let mut stowage = Stowage::default();
-        let stowed = values.map(|value| stowage.stow(record(value)));
-        assert!(stowed.iter().zip(values).all(|((stowed, _), value)| stowed.record() == record(value)));
+        let stowed = values.map(|value| stowage.stow(&record(value)));
+        assert!(
+            stowed.iter().zip(values).all(|((stowed, _), value)| stowed.record(record(value).origin) == record(value))
+        );
         assert_eq!(stowed[0].1 - stowed[1].1, r#"{"schema":{"a":1}"#.len());
     }
 }

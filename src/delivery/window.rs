@@ -46,7 +46,7 @@ pub struct Entry {
     pub trace: Trace,
     pub stage: Stage,
     /// Kept until the entry is settled, in case it becomes a dead letter.
-    pub record: Option<Box<Stowed>>,
+    pub record: Option<Stowed>,
     pub change: Option<Arc<Change>>,
     /// Only for a sink that keeps transactions whole.
     pub stamped: Option<Box<Stamped>>,
@@ -177,13 +177,13 @@ impl Window {
     }
 
     /// Adds a record to be delivered or, if it has no change, to be dead-lettered.
-    pub fn push(&mut self, track: usize, record: Record, trace: Trace, change: Option<Change>) -> Slot {
+    pub fn push(&mut self, track: usize, record: &Record, trace: Trace, change: Option<Change>) -> Slot {
         let stage = if change.is_some() { Stage::Ready } else { Stage::Pending };
         let slot = self.push_settled(track, record.origin.offset, trace, stage);
         let (record, bytes) = self.stowage.stow(record);
         self.resize(slot, size_of::<Entry>() + bytes + change.as_ref().map_or(0, Change::size));
         let entry = &mut self[slot];
-        entry.record = Some(Box::new(record));
+        entry.record = Some(record);
         entry.change = change.map(Arc::new);
         slot
     }

@@ -26,6 +26,11 @@ impl verify::Rules for Selection {
         }
         rules.columns.ensure_columns_exist(table)?;
 
+        let is_kept = |column: &&Column| !matches!(self.treatment(&table.id, &column.name), Treatment::Drop);
+        if let Some(column) = table.columns.iter().filter(is_kept).find(|column| column.is_altered) {
+            return refuse(format!("the connector masks or cuts the column {:?}", column.name));
+        }
+
         let view = |column: &Column| match self.treatment(&table.id, &column.name) {
             Treatment::Keep => View::Plain,
             Treatment::Mask(Mask::Redact) => View::Replaced(REDACTED),

@@ -8,6 +8,7 @@ use deltafan_postgres::verify::SourceTable;
 
 use super::Verifier;
 use super::topics::Extents;
+use crate::debezium::topic_name;
 
 /// The newest row of a table that the topics hold.
 struct Sample {
@@ -98,5 +99,5 @@ impl Verifier<'_> {
 
 /// Where Debezium sends a table's changes unless it is told otherwise.
 fn topic_of(prefix: &str, table: &TableId) -> String {
-    format!("{prefix}.{table}").replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_")
+    topic_name(&format!("{prefix}.{table}"))
 }

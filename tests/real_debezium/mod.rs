@@ -2,5 +2,6 @@
 
 mod differential;
 mod payments;
+mod pgbench;
 mod types;
 mod verify;

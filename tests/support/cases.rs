@@ -75,7 +75,8 @@ impl Case {
         };
         let records: Vec<_> = BufReader::new(GzDecoder::new(file)).lines().map(record).collect();
         for topic in records.iter().map(|record| &record.topic).collect::<BTreeSet<_>>() {
-            kafka::create_topic(topic, self.partitions, &[]).await;
+            let partitions = if topic.ends_with(".dbserver1.transaction") { 1 } else { self.partitions };
+            kafka::create_topic(topic, partitions, &[]).await;
         }
         records
     }

@@ -17,6 +17,8 @@ const BATCH: usize = 5_000;
 pub enum Method {
     Copy,
     Unnest,
+    /// Only for rows that are all new.
+    PlainCopy,
 }
 
 pub struct Writer {
@@ -25,7 +27,7 @@ pub struct Writer {
 }
 
 enum Step {
-    Stage(Vec<u8>),
+    Copy(String, Vec<u8>),
     Execute(SqlStr, Vec<Array>),
 }
 
@@ -65,8 +67,8 @@ impl Step {
 
     async fn run(&self, connection: &mut PgConnection) -> Result<()> {
         match self {
-            Self::Stage(rows) => {
-                let mut copy = connection.copy_in_raw("COPY staging FROM STDIN (FORMAT binary)").await?;
+            Self::Copy(table, rows) => {
+                let mut copy = connection.copy_in_raw(&format!("COPY {table} FROM STDIN (FORMAT binary)")).await?;
                 copy.send(rows.as_slice()).await?;
                 copy.finish().await?;
             }
@@ -100,10 +102,11 @@ fn steps(method: Method, feed: &Feed, table: &str, changes: BTreeMap<i64, &Chang
     let rows: Vec<Vec<_>> = upserts.iter().map(|change| feed.workload.layout.values(change).collect()).collect();
     match method {
         Method::Copy => steps.extend([
-            Step::Stage(binary::copy(&rows)),
+            Step::Copy("staging".to_owned(), binary::copy(&rows)),
             Step::execute(upsert(table, &feed.columns, "* FROM staging"), Vec::new()),
             Step::execute("TRUNCATE staging".to_owned(), Vec::new()),
         ]),
+        Method::PlainCopy => steps.push(Step::Copy(table.to_owned(), binary::copy(&rows))),
         Method::Unnest => {
             // In the select list, unlike in FROM, the arrays are not first copied to a tuple store.
             let unnests: Vec<_> = (1..=feed.columns.len()).map(|number| format!("unnest(${number})")).collect();

@@ -62,6 +62,11 @@ pub fn all(report: &Report) -> Vec<Target> {
         add(&memory, AtMost(10.0), "% of the peer's", percent(to_peer(scenario, Figure::PeakMemory)));
         add(&memory, Under(128.0), " MiB", own(scenario, Figure::PeakMemory));
     }
+    let peaks = Scenario::COMPARED.into_iter().flat_map(|scenario| {
+        let contenders = scenario.contenders().iter().filter(|contender| **contender != Contender::Peer);
+        contenders.filter_map(move |contender| median(scenario, *contender, Figure::PeakMemory))
+    });
+    add("any workload and format, peak memory", Under(128.0), " MiB", peaks.max_by(f64::total_cmp));
     for scenario in [Scenario::Rabbitmq, Scenario::Webhook] {
         add(&format!("{scenario}, changes/s"), AtLeast(70.0), "% of the floor", percent(to_floor(scenario)));
     }

@@ -26,6 +26,9 @@ impl Scene<'_> {
             Contender::FloorUnnest => {
                 self.floor(Writer::prepare(Method::Unnest, feed, &replica).await?.write(), gauge).await?
             }
+            Contender::PlainCopy => {
+                self.floor(Writer::prepare(Method::PlainCopy, feed, &replica).await?.write(), gauge).await?
+            }
             Contender::Peer => {
                 self.fill().await?;
                 self.time(Connector::peer(stack, feed, &replica).await?, gauge).await?

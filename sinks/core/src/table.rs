@@ -67,6 +67,8 @@ pub struct Column {
     pub nullable: bool,
     /// Whether the source declares a default.
     pub has_default: bool,
+    /// Whether the connector masks or cuts its values.
+    pub is_altered: bool,
     /// The source's own type, when the connector propagates it.
     pub source_type: Option<SourceType>,
 }
@@ -74,7 +76,7 @@ pub struct Column {
 impl Column {
     /// A nullable column without a default.
     pub fn new(name: impl Into<String>, kind: Kind) -> Self {
-        Self { name: name.into(), kind, nullable: true, has_default: false, source_type: None }
+        Self { name: name.into(), kind, nullable: true, has_default: false, is_altered: false, source_type: None }
     }
 }
 

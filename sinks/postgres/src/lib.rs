@@ -12,6 +12,7 @@ mod classify;
 mod code;
 mod config;
 mod connection;
+mod countdown;
 mod ledger;
 mod names;
 mod render;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
 
 use crate::connection::{Database, Transaction};
+use crate::countdown::Countdown;
 use crate::ledger::checkpoint::{self, Existing};
 use crate::ledger::notes::{self, Sequence};
 use crate::ledger::{Owner, moved, rewound};
 use crate::names::SourceId;
 use crate::schema::Mappings;
 use crate::warnings::Warnings;
-use crate::write::copy::Countdown;
 use crate::write::lane::{Entry, Lane};
 use crate::write::{self, Outcome, Pace, truncate};
 use crate::{Config, code};
@@ -31,23 +31,13 @@ pub struct Replica {
     pub warnings: Arc<Warnings>,
     /// How many more batches are screened before they are written.
     to_screen: Countdown,
-    /// How many more writes do without `COPY`.
-    pub without_copy: Countdown,
 }
 
 impl Replica {
     pub fn new(owner: Owner, config: Config) -> Result<Self, Failure> {
         let warnings = Arc::new(Warnings::new(&owner.sink));
         let database = Database::new(&config, Arc::clone(&warnings))?;
-        Ok(Self {
-            owner,
-            config,
-            database,
-            mappings: Mappings::default(),
-            warnings,
-            to_screen: Countdown::default(),
-            without_copy: Countdown::default(),
-        })
+        Ok(Self { owner, config, database, mappings: Mappings::default(), warnings, to_screen: Countdown::default() })
     }
 
     pub async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use deltafan_core::{Failure, Finding, Partition};
 
-use crate::debezium::Settings;
+use crate::debezium::{Settings, topic_name};
 use crate::delivery::ports::Topics;
 use crate::pattern::Patterns;
 
@@ -73,12 +73,8 @@ impl TransactionTopics {
         move |table| all || this.subscribed.matches(&this.topic_of(table))
     }
 
-    /// Debezium puts `_` for each UTF-16 unit that Kafka does not allow in a name.
     fn topic_of(&self, table: &str) -> String {
-        let name = table.replacen('.', &self.delimiter, 1);
-        let allowed =
-            |unit| u8::try_from(unit).ok().filter(|byte| byte.is_ascii_alphanumeric() || b".-".contains(byte));
-        self.prefix.chars().chain(name.encode_utf16().map(|unit| allowed(unit).map_or('_', char::from))).collect()
+        topic_name(&format!("{}{}", self.prefix, table.replacen('.', &self.delimiter, 1)))
     }
 }
 

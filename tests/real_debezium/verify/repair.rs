@@ -78,3 +78,23 @@ async fn a_sink_that_starts_during_a_repair_ends_it() {
     output.expect_code(1).expect_texts(&["the sink was started or moved"]);
     assert_eq!(scene.replica.text("select id from t").await, "1");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka, Debezium and PostgreSQL"]
+async fn what_the_connector_masks_or_cuts_is_not_overwritten() {
+    let scene = Scene::new("").await;
+    for table in ["cards", "notes"] {
+        scene
+            .source
+            .sql(&format!(
+                "create table {table} (id int primary key, v text); insert into {table} values (1, 'secret')"
+            ))
+            .await;
+    }
+    let settings = [("column.mask.with.3.chars", "public.cards.v"), ("column.truncate.to.2.chars", "public.notes.v")];
+    let _connector = scene.connector(&settings).await;
+    let both = "select cards.v, notes.v from cards, notes";
+    scene.deliver_until(both, "***|se").await;
+    scene.command(&["--repair"]).await.expect_code(1).expect_texts(&["the connector masks or cuts the column \"v\""]);
+    assert_eq!(scene.replica.text(both).await, "***|se");
+}

@@ -10,7 +10,7 @@ use deltafan_core::{Failure, Secret, Tls};
 use sqlx::PgConnection;
 
 use self::endpoint::Endpoint;
-pub use self::transaction::{Lock, Query, Transaction};
+pub use self::transaction::{Lock, Query, Suspended, Transaction};
 use crate::warnings::Warnings;
 use crate::{Config, code};
 

@@ -50,6 +50,20 @@ pub struct Transaction<'a> {
     replica_role: bool,
 }
 
+/// A transaction that stays open between two borrows of its database.
+pub struct Suspended {
+    connection: PgConnection,
+    timeout: Duration,
+    replica_role: bool,
+}
+
+impl Suspended {
+    pub fn resume(self, database: &Database) -> Transaction<'_> {
+        let Self { connection, timeout, replica_role } = self;
+        Transaction { database, connection, timeout, replica_role }
+    }
+}
+
 impl<'a> Transaction<'a> {
     pub(super) async fn begin(
         database: &'a Database,
@@ -130,10 +144,8 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Lets the transaction outlive this borrow of its database. Calling the result takes it up again.
-    pub fn suspend(self) -> impl for<'b> FnOnce(&'b Database) -> Transaction<'b> + Send + use<> {
-        let Self { connection, timeout, replica_role, .. } = self;
-        move |database| Transaction { database, connection, timeout, replica_role }
+    pub fn suspend(self) -> Suspended {
+        Suspended { connection: self.connection, timeout: self.timeout, replica_role: self.replica_role }
     }
 
     pub async fn commit(self) -> Result<(), Failure> {

@@ -24,6 +24,7 @@ pub struct Target {
     /// Whether it refers to a table, or is referred to.
     pub has_foreign_keys: bool,
     pub is_partitioned: bool,
+    pub has_rules: bool,
 }
 
 /// Changes whenever anything changes that a [`Target`] was read from.
@@ -69,8 +70,9 @@ impl Target {
         let about = |sql: &'static str| sqlx::query(sql).bind(name.to_string());
         let traits = "SELECT
             EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND to_regclass($1) IN (conrelid, confrelid)),
-            EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relkind = 'p')";
-        let (has_foreign_keys, is_partitioned) = tx.fetch_one(about(traits)).await?;
+            EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relkind = 'p'),
+            EXISTS (SELECT FROM pg_rewrite WHERE ev_class = to_regclass($1))";
+        let (has_foreign_keys, is_partitioned, has_rules) = tx.fetch_one(about(traits)).await?;
         Ok(Some(Self {
             name: name.clone(),
             fingerprint,
@@ -78,6 +80,7 @@ impl Target {
             unique_indexes: tx.fetch(about(include_str!("unique_indexes.sql"))).await?,
             has_foreign_keys,
             is_partitioned,
+            has_rules,
         }))
     }
 

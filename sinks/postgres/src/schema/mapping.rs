@@ -7,6 +7,7 @@ use super::declared::{ExtensionTypes, declared_type};
 use super::plan::{Alteration, Shape, refuse};
 use super::types::Scalar;
 use crate::code;
+use crate::countdown::Countdown;
 use crate::names::{Ident, join};
 
 #[derive(Debug)]
@@ -15,6 +16,8 @@ pub struct Mapping {
     /// The source's columns, but for those that the replica computes itself and does not need for the key.
     pub columns: Vec<MappedColumn>,
     pub deleted_at: Option<Ident>,
+    /// How many more writes do without `COPY`, which has failed.
+    pub without_copy: Countdown,
 }
 
 #[derive(Debug)]
@@ -71,7 +74,7 @@ impl Mapping {
                 });
             }
         }
-        Ok(Self { target, columns, deleted_at: shape.deleted_at.clone() })
+        Ok(Self { target, columns, deleted_at: shape.deleted_at.clone(), without_copy: Countdown::default() })
     }
 
     /// The columns that pass a test, each with its index into a rendered row.

@@ -1,7 +1,5 @@
 //! Writes rows that should be new with `COPY`, which costs the server half of what an upsert does.
 
-use std::sync::atomic::{AtomicU8, Ordering};
-
 use deltafan_core::{Class, Failure};
 
 use super::rows::names;
@@ -14,29 +12,10 @@ pub const FEWEST_ROWS: usize = 500;
 /// A snapshot over stored rows would fail at every try, each of which the server logs.
 const REST_AFTER_A_FAILURE: u8 = 100;
 
-/// Holds for a number of turns.
-#[derive(Default)]
-pub struct Countdown(AtomicU8);
-
-impl Countdown {
-    pub fn set(&self, turns: u8) {
-        self.0.store(turns, Ordering::Relaxed);
-    }
-
-    /// Uses up a turn, if there is one left.
-    pub fn take(&self) -> bool {
-        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok()
-    }
-}
-
 /// Says whether the rows were written. If not, as when one of them is stored already, nothing was done.
-pub async fn try_to_add(
-    tx: &mut Transaction<'_>,
-    rest: &Countdown,
-    mapping: &Mapping,
-    rows: &[&[Cell<'_>]],
-) -> Result<bool, Failure> {
-    if rest.take() {
+pub async fn try_to_add(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]]) -> Result<bool, Failure> {
+    // `COPY` takes no notice of rules.
+    if mapping.target.has_rules || mapping.without_copy.take() {
         return Ok(false);
     }
     let columns = mapping.select(|_, column| !column.target.is_generated);
@@ -53,7 +32,7 @@ pub async fn try_to_add(
         Ok(()) => tx.script("RELEASE copy").await.map(|()| true),
         Err(failure) if failure.class == Class::Outage => Err(failure),
         Err(_) => {
-            rest.set(REST_AFTER_A_FAILURE);
+            mapping.without_copy.set(REST_AFTER_A_FAILURE);
             tx.script("ROLLBACK TO copy; RELEASE copy").await.map(|()| false)
         }
     }

@@ -7,11 +7,9 @@ use deltafan_core::{ApplyError, Batch, Class, LongTransaction};
 
 use super::lane::{Entry, Lane};
 use super::{Outcome, Pace};
-use crate::connection::{Database, Transaction};
+use crate::connection::Suspended;
 use crate::replica::{MAX_STARTS, restless};
 use crate::sink::PostgresSink;
-
-type Suspended = Box<dyn for<'a> FnOnce(&'a Database) -> Transaction<'a> + Send>;
 
 pub struct Long {
     sink: Arc<PostgresSink>,
@@ -40,7 +38,7 @@ impl LongTransaction for Long {
                 lanes => lanes?,
             };
             let mut tx = match self.open.take() {
-                Some(resume) => resume(&replica.database),
+                Some(open) => open.resume(&replica.database),
                 None => replica.begin_writing().await?,
             };
             tx.script("SAVEPOINT batch").await?;
@@ -52,7 +50,7 @@ impl LongTransaction for Long {
                 Outcome::Written => tx.script("RELEASE batch").await?,
                 _ => tx.script("ROLLBACK TO batch; RELEASE batch").await?,
             }
-            self.open = Some(Box::new(tx.suspend()));
+            self.open = Some(tx.suspend());
             match outcome {
                 Outcome::Written => return Ok(()),
                 Outcome::Refused(refusals) => return Err(ApplyError::Refused(refusals)),

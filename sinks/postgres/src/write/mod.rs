@@ -1,7 +1,7 @@
 //! Writes changes, with the same result as if they were taken one by one.
 
 mod binary;
-pub mod copy;
+mod copy;
 mod edit;
 mod fold;
 mod keyless;

@@ -59,7 +59,7 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>)
         whole.append(&mut new);
     }
     put(tx, mapping, &whole).await?;
-    if !new.is_empty() && !copy::try_to_add(tx, &replica.without_copy, mapping, &new).await? {
+    if !new.is_empty() && !copy::try_to_add(tx, mapping, &new).await? {
         put(tx, mapping, &new).await?;
     }
     soft_delete(tx, mapping, &soft_deleted).await

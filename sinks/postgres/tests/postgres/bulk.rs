@@ -89,3 +89,17 @@ async fn every_bad_label_is_found_in_one_try_also_in_the_batches_after_the_first
     }
     assert_eq!(db.table("t").await.len(), 1_194);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_rule_applies_however_many_rows_there_are() {
+    let db = Database::new("CREATE TABLE t (v int); CREATE TABLE copies (v int)").await;
+    let (t, mut pipeline) = (Source::new("t", 0, &[("v", Kind::Int32)]), Pipeline::start(&db).await);
+    pipeline.apply([t.insert([int(-1)])]).await;
+    db.run(
+        "CREATE RULE r AS ON INSERT TO t DO ALSO INSERT INTO copies VALUES (new.v); ALTER TABLE t ENABLE ALWAYS RULE r",
+    )
+    .await;
+    pipeline.apply((0..MANY).map(|v| t.insert([int(v)]))).await;
+    assert_eq!(db.table("copies").await.len(), 600);
+}

@@ -1,0 +1,92 @@
+//! pgbench moves money on the source while the replicas are read, and the processes that write them are killed.
+
+use std::time::Instant;
+
+use sqlx::{Connection, PgConnection};
+use tokio::process::Command;
+
+use crate::support::PATIENCE;
+use crate::support::connector::Connector;
+use crate::support::database::Database;
+use crate::support::pipeline::Pipeline;
+
+/// Each transaction adds one amount to all four sums.
+const SUMS: &str = "select array[
+    (select sum(abalance) from pgbench_accounts), (select sum(tbalance) from pgbench_tellers),
+    (select sum(bbalance) from pgbench_branches), (select sum(delta) from pgbench_history),
+    (select count(*) from pgbench_history)]";
+const KILLS: usize = 3;
+/// Between two kills.
+const READS: usize = 1_000;
+const TRANSACTIONS: i64 = 200;
+
+async fn read(connection: &mut PgConnection) -> ([i64; 4], i64) {
+    let [sums @ .., transactions]: [i64; 5] = sqlx::query_scalar(SUMS).fetch_one(connection).await.unwrap();
+    (sums, transactions)
+}
+
+fn is_torn(sums: [i64; 4]) -> bool {
+    sums != [sums[0]; 4]
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka, Debezium and PostgreSQL"]
+async fn a_reader_sees_whole_transactions_through_kills_and_torn_ones_by_rows() {
+    let (source, whole, by_rows) = (Database::new().await, Database::new().await, Database::new().await);
+    let initialize = Command::new("pgbench").args(["--initialize", "--init-steps=tp", &source.url]).output().await;
+    assert!(initialize.unwrap().status.success());
+    source.sql(include_str!("../../scripts/stack.d/chaos/source.sql")).await;
+    let pipeline = Pipeline::new()
+        .with("[kafka.properties]\n'session.timeout.ms' = 3000")
+        .with_sink("by_rows", "postgres", &by_rows.url)
+        .with_sink("whole", "postgres", &whole.url)
+        .with("consistency = 'transaction'");
+    let settings = [
+        ("provide.transaction.metadata", "true"),
+        ("topic.creation.default.partitions", "3"),
+        ("topic.creation.groups", "transactions"),
+        ("topic.creation.transactions.include", r"[^.]*\.transaction"),
+        ("topic.creation.transactions.partitions", "1"),
+    ];
+    let _connector = Connector::start(&pipeline, &source, &settings).await;
+    let mut processes = vec![pipeline.spawn(&["run"]), pipeline.spawn(&["run"])];
+    for replica in [&whole, &by_rows] {
+        replica.wait_for(SUMS, "{0,0,0,0,1}").await;
+    }
+
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/stack.d/chaos/transfer.sql");
+    let mut load = Command::new("pgbench");
+    load.args(["--no-vacuum", "--client=4", "--rate=100", "--time=300", "--file", script, &source.url]);
+    let mut load = load.kill_on_drop(true).spawn().unwrap();
+    let mut whole_reader = PgConnection::connect(&whole.url).await.unwrap();
+    let mut row_reader = PgConnection::connect(&by_rows.url).await.unwrap();
+    let (mut torn_by_rows, mut goal) = (0, TRANSACTIONS);
+    for round in 0..=KILLS {
+        let deadline = Instant::now() + PATIENCE;
+        for reads in 0.. {
+            let (sums, transactions) = read(&mut whole_reader).await;
+            assert!(!is_torn(sums), "{sums:?} after {transactions} transactions");
+            torn_by_rows += usize::from(is_torn(read(&mut row_reader).await.0));
+            if reads >= READS && transactions >= goal && torn_by_rows > 0 {
+                goal = transactions + TRANSACTIONS;
+                break;
+            }
+            assert!(Instant::now() < deadline, "stuck at {transactions} transactions, {torn_by_rows} torn by rows");
+        }
+        if round < KILLS {
+            // Each in turn, so that both the one that writes and the one that stands by are hit.
+            processes.remove(0).signal("KILL").await;
+            processes.push(pipeline.spawn(&["run"]));
+        }
+    }
+
+    load.kill().await.unwrap();
+    source
+        .wait_for(
+            "select count(*) from pg_stat_activity where application_name = 'pgbench' and datname = current_database()",
+            "0",
+        )
+        .await;
+    whole.wait_for(SUMS, &source.text(SUMS).await).await;
+    assert_eq!(pipeline.dead_letters(), []);
+}
