@@ -10,7 +10,7 @@ use tracing::warn;
 use super::monitor::Outcome;
 use super::ports::Topic;
 use super::progress::{Progress, Trace};
-use super::resend::{self, Mark};
+use super::resend::{self, Verdict};
 use crate::debezium::{Answer, Decoded, Decoder, RUN_ID_HEADER, Skip, Stop};
 use crate::message::Format;
 use crate::record::Record;
@@ -69,7 +69,7 @@ impl Intake {
 
     pub(super) fn admit(&mut self, record: &Record, read: &Progress) -> (Admission, Trace) {
         let mut flattened = read.flattened;
-        let (admission, mark) = match self.decoder.try_decode(record, &mut flattened) {
+        let (admission, verdict) = match self.decoder.try_decode(record, &mut flattened) {
             Ok(Decoded::Change(change)) => self.admit_change(record, change, read),
             Ok(Decoded::Skip(skip)) => (Admission::Skip(outcome_of(skip)), None),
             Err(Stop::Needs(answer)) => (Admission::Wait(answer), None),
@@ -78,21 +78,23 @@ impl Intake {
                 _ => (Admission::Refuse(failure), None),
             },
         };
-        (admission, Trace { mark, flattened: Some(flattened) })
+        let is_behind_mark = verdict.as_ref().is_some_and(|verdict| verdict.resent);
+        (admission, Trace { mark: verdict.map(|verdict| verdict.mark), flattened: Some(flattened), is_behind_mark })
     }
 
-    /// Also returns the partition's mark after this change, if it has one.
-    fn admit_change(&mut self, record: &Record, change: Change, read: &Progress) -> (Admission, Option<Mark>) {
+    fn admit_change(&mut self, record: &Record, change: Change, read: &Progress) -> (Admission, Option<Verdict>) {
         let verdict = resend::judge(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
-        if verdict.as_ref().is_some_and(resend::Verdict::is_doubtful) {
+        if verdict.as_ref().is_some_and(Verdict::is_doubtful) {
             warn!(
                 at = %record.origin,
                 "dropping keyless rows that a restarted connector has sent again; if it restarted in the middle of a \
                  COPY of identical rows, some of them are new, so compare the table's row count with the source's"
             );
         }
+        // Of a keyless record on several partitions, a transaction's counts know better than one partition's mark.
+        let is_left_to_counts = self.decoder.reads_stamps() && record.key.is_none() && read.topic.partitions > 1;
         let admission = match &verdict {
-            Some(verdict) if verdict.resent => Admission::Skip(Outcome::Resent),
+            Some(verdict) if verdict.resent && !is_left_to_counts => Admission::Skip(Outcome::Resent),
             _ => match self.present(record, change) {
                 Ok(Some(change)) => {
                     self.warn_if_scattered(&change, &read.topic);
@@ -102,7 +104,7 @@ impl Intake {
                 Err(failure) => Admission::Refuse(failure),
             },
         };
-        (admission, verdict.map(|verdict| verdict.mark))
+        (admission, verdict)
     }
 }
 

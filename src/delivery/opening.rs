@@ -12,7 +12,7 @@ use super::progress::Progress;
 use super::schedule::Schedule;
 use super::scribe::Scribe;
 use super::sequence::Sequence;
-use super::transactions::{FROM_THE_BEGINNING, Stamper, Transactions};
+use super::transactions::{Stamper, TransactionTopics, Transactions};
 use super::worker::Worker;
 
 type Extents = BTreeMap<Partition, Extent>;
@@ -140,7 +140,8 @@ impl Worker {
             }
         }
         let beginning = |(partition, extent): (&Partition, &Extent)| {
-            let aligned = (self.policy.transactions.is_some() && extent.start.0 == 0).then_some(FROM_THE_BEGINNING);
+            let aligned =
+                self.policy.transactions.as_ref().filter(|_| extent.start.0 == 0).map(TransactionTopics::beginning);
             (partition.clone(), Progress::at(extent.start, extent.topic.clone()).checkpoint_with(aligned))
         };
         sink.claim(&extents.iter().map(beginning).collect()).await

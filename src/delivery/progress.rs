@@ -28,6 +28,8 @@ pub struct Progress {
 pub struct Trace {
     pub mark: Option<Mark>,
     pub flattened: Option<bool>,
+    /// Whether the mark takes the record for a re-send.
+    pub is_behind_mark: bool,
 }
 
 /// [`Checkpoint::state`].
@@ -130,7 +132,10 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole_with_an_alignment() {
-        let aligned = r#","aligned":{"from":40,"ledger":{"commit":130,"committed_ms":7,"run":9,"committed_us":7001,"begun":["570"]}}}"#;
+        let aligned = concat!(
+            r#","aligned":{"from":40,"topics":5,"#,
+            r#""ledger":{"commit":130,"committed_ms":7,"run":9,"committed_us":7001,"unaligned_ms":6,"begun":["570"],"runs":[8,9]}}}"#
+        );
         let checkpoint =
             Checkpoint { offset: Offset(42), state: format!("{}{aligned}", &FORMAT_1[..FORMAT_1.len() - 1]) };
         assert_eq!(open(&checkpoint.state).unwrap().checkpoint_with(Progress::alignment_of(&checkpoint)), checkpoint);
@@ -157,7 +162,7 @@ mod tests {
         let mut mark = progress.marks[0];
         for source in 0..100 {
             mark.source = u64::MAX - source;
-            progress.pass(Offset(50), Trace { mark: Some(mark), flattened: None });
+            progress.pass(Offset(50), Trace { mark: Some(mark), ..Trace::default() });
         }
         // The five counters and digests that are short here can add 20 digits each.
         assert!(progress.checkpoint().state.len() + MAX_MARKS * 6 * 20 < 4096);

@@ -13,8 +13,8 @@ use rdkafka::{ClientConfig, ClientContext, Statistics, TopicPartitionList};
 
 /// A reader begins with this. A batch that is larger is still fetched, alone.
 pub const SMALL_FETCH: usize = 128 << 10;
-/// What a fetch should come to once it is unpacked.
-const UNPACKED_FETCH: usize = 1 << 20;
+/// What a fetch should come to once it is unpacked. More gains nothing, and costs more if compression is turned on.
+const UNPACKED_FETCH: usize = 512 << 10;
 /// Enough records to outweigh all else that a consumer receives.
 pub const SAMPLE_BYTES: usize = 2 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,8 +61,8 @@ mod tests {
 
     #[test]
     fn the_better_records_compress_the_smaller_the_fetch() {
-        assert_eq!(fetch_for(1_100, 1_000), Some(1 << 20));
-        assert_eq!(fetch_for(1_000, 2_000), Some(512 << 10));
+        assert_eq!(fetch_for(1_100, 1_000), Some(512 << 10));
+        assert_eq!(fetch_for(1_000, 2_000), Some(256 << 10));
         assert_eq!(fetch_for(1_000, 50_000), None);
     }
 }

@@ -45,17 +45,12 @@ pub fn generate() -> Workload {
     let (mut next, mut at, counts_on) = (0, Instant::now(), fastrand::bool());
     for run in 0.. {
         let crash = (next + fastrand::usize(40..150)).min(events.len());
-        // Kafka has all that was sent before the stored position, and of the rest a part for each partition. A keyless
-        // table's partitions lose alike, as a row that is sent again behind later ones cannot be recovered.
+        // Kafka has all that was sent before the stored position, and of the rest a part for each partition.
         let stored = if crash == events.len() { crash } else { crash - fastrand::usize(..30) };
         let mut cuts = BTreeMap::new();
         for Sent(index, partition, fact, value) in send(&events, next..crash, counts_on) {
             at += if fastrand::u32(..30) == 0 { Duration::from_millis(800) } else { Duration::ZERO };
-            if index
-                < *cuts
-                    .entry((partition.topic.clone(), fact.key.map(|_| partition.number)))
-                    .or_insert_with(|| fastrand::usize(stored..=crash))
-            {
+            if index < *cuts.entry(partition.clone()).or_insert_with(|| fastrand::usize(stored..=crash)) {
                 workload.push(&partition, (fact, Some(value)), run, at + millis(0..150));
             }
         }
@@ -67,7 +62,8 @@ pub fn generate() -> Workload {
     workload
 }
 
-/// One run. Like Debezium it begins a little before its position, and sends BEGIN and END even for what it skips.
+/// One run. Either it goes on just where the last one stood, as Debezium 3.6 was seen to, or it sends BEGIN and END
+/// even for what it skips, and counts from 1 again.
 fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec<Sent> {
     let first = events[range.start].0 - fastrand::i64(0..3);
     let (mut sent, mut counts) = (Vec::new(), BTreeMap::<&str, u64>::new());
@@ -100,6 +96,7 @@ fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec
                     (!is_skipped).then(|| Sent(index, Partition::new(format!("s.{table}"), number), fact, value)),
                 );
             }
+            Event::Begin | Event::Commit if is_skipped && counts_on => counts.clear(),
             Event::Begin => sent.push(boundary("BEGIN", Value::Null)),
             Event::Commit => {
                 let collection = |(table, count)| json!({"data_collection": table, "event_count": count});

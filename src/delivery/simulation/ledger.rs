@@ -107,7 +107,7 @@ impl Ledger {
         };
         let mut passed =
             self.workload.logs[partition].iter().take_while(|appended| appended.record.origin.offset < offset);
-        if let Some(lost) = passed.find(|appended| !settled(&appended.fact)) {
+        if let Some(lost) = passed.find(|appended| !settled(&appended.fact) && !self.workload.may_give_way(appended)) {
             self.violate(format!("offset {offset} passed a record that is not settled, {}", lost.record.origin));
         }
     }

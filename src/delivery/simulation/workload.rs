@@ -37,6 +37,7 @@ pub struct Fact {
 pub struct Appended {
     pub record: Record,
     pub fact: Fact,
+    run: u8,
     pub at: Instant,
 }
 
@@ -103,6 +104,7 @@ impl Workload {
         log.push(Appended {
             record: Record { origin: partition.at(Offset(offset)), timestamp: None, key, value, headers },
             fact,
+            run,
             at,
         });
     }
@@ -125,6 +127,12 @@ impl Workload {
             Some(0) => Offset(0),
             Some(index) => self.logs[partition][index - 1].record.origin.offset.next(),
         }
+    }
+
+    /// Where transactions are kept whole, a keyless row may be left to a later run's copy, which then has to arrive.
+    pub fn may_give_way(&self, first: &Appended) -> bool {
+        let is_later_copy = |other: &Appended| other.fact.serial == first.fact.serial && other.run > first.run;
+        !self.commits.is_empty() && first.fact.key.is_none() && self.logs.values().flatten().any(is_later_copy)
     }
 
     pub fn fact_of(&self, change: &Change) -> Fact {

@@ -2,17 +2,23 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::stamper::Run;
-use crate::debezium::{End, Member, TransactionId};
+use super::cursor::member_of;
+use super::runs::Run;
+use super::tally::Tally;
+use crate::debezium::{End, TransactionId};
+use crate::delivery::window::{Entry, Stage};
 
 /// Each takes a crash of the connector, with no transaction completed in between.
 const MAX_BEGUN: usize = 64;
+const MAX_RUNS: usize = 16;
 
 /// Stored with a checkpoint that lies between two transactions. One without it may lie anywhere.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Alignment {
     /// What comes before this offset may belong to transactions of which a part was applied or skipped.
     pub from: i64,
+    /// A digest of `source.topics`. A table that is added to those brings changes whose ENDs have been passed.
+    pub topics: u64,
     /// Only for the transaction topic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ledger: Option<Ledger>,
@@ -27,8 +33,13 @@ pub struct Ledger {
     run: Run,
     /// The same time as the changes give it, in microseconds.
     committed_us: i64,
+    /// Set from an unaligned start until a transaction is over that is later than this and than all that was taken
+    /// unaligned. Any of them may have lost a part, the last because the connector was in the middle of it.
+    unaligned_ms: Option<i64>,
     /// The transactions of the BEGIN records that have had no END, repeats included.
     begun: Vec<String>,
+    /// The latest runs that have written to the topic, in order.
+    runs: Vec<Run>,
 }
 
 /// How it can be known that all of a transaction has been read.
@@ -44,8 +55,30 @@ pub enum Proof {
 
 impl Ledger {
     /// For a replica that has taken changes as late as this in some other way.
-    pub fn after(committed_ms: i64) -> Self {
-        Self { committed_ms, ..Self::default() }
+    pub fn unaligned(committed_us: i64) -> Self {
+        Self { committed_us, unaligned_ms: Some(committed_us / 1_000), ..Self::default() }
+    }
+
+    pub fn take_unaligned(&mut self, entry: &Entry) {
+        if let Some((member, _)) = member_of(entry) {
+            self.committed_us = self.committed_us.max(member.committed_us);
+            self.unaligned_ms = Some(self.committed_us / 1_000);
+        }
+    }
+
+    pub fn see(&mut self, run: Run) {
+        if !self.runs.contains(&run) {
+            self.runs.drain(..(self.runs.len() + 1).saturating_sub(MAX_RUNS));
+            self.runs.push(run);
+        }
+    }
+
+    pub fn has_ended(&self, run: Run) -> bool {
+        self.runs.split_last().is_some_and(|(_, earlier)| earlier.contains(&run))
+    }
+
+    pub fn precedes(&self, earlier: Run, later: Run) -> bool {
+        self.runs.iter().skip_while(|run| **run != earlier).skip(1).any(|run| *run == later)
     }
 
     pub fn begin(&mut self, transaction: &str) {
@@ -66,18 +99,24 @@ impl Ledger {
         is_repeat || is_empty
     }
 
-    /// Whether a change belongs to a transaction that is over. Each sign by itself could mislead: transactions
-    /// interleave, their times are only nearly in order, and a restarted connector may misstate the previous commit.
-    pub fn has_applied(&self, member: &Member) -> bool {
-        let is_before = |commit| {
-            member.rank.position[1] < commit && member.previous_commit.is_some_and(|previous| previous < commit)
-        };
-        self.commit.is_some_and(is_before) && member.committed_us <= self.committed_us
+    /// Whether an entry is a keyless change of a transaction that is over, in a partition that may not have had the
+    /// first copy. Each sign by itself could mislead: transactions interleave, their times are only nearly in order,
+    /// and a restarted connector may misstate the previous commit.
+    pub fn has_applied(&self, entry: &Entry) -> bool {
+        let scattered = member_of(entry).filter(|(_, stamped)| stamped.is_scattered && entry.stage != Stage::Pending);
+        let Some((member, stamped)) = scattered else { return false };
+        let is_before = |lsn: u64| self.commit.is_some_and(|commit| lsn < commit);
+        member.committed_us <= self.committed_us
+            && match stamped.is_behind_mark {
+                true => self.commit.is_none() || is_before(member.rank.position[1]),
+                false => is_before(member.rank.position[1]) && member.previous_commit.is_some_and(is_before),
+            }
     }
 
     pub fn proof(&self, end: &End, run: Run) -> Proof {
-        let has_no_order = end.commit.is_none() || self.commit.is_none();
-        if has_no_order && end.committed_ms <= self.committed_ms && (run.is_none() || run != self.run) {
+        let may_be_a_repeat =
+            end.commit.is_none() && end.committed_ms <= self.committed_ms && (run.is_none() || run != self.run);
+        if may_be_a_repeat || self.unaligned_ms.is_some() {
             return Proof::Sweep;
         }
         match self.begun.as_slice() {
@@ -93,14 +132,13 @@ impl Ledger {
         others.map(Into::into).chain([end.transaction.clone()]).collect()
     }
 
-    pub fn complete(&mut self, end: &End, run: Run, committed_us: i64) {
-        self.committed_us = self.committed_us.max(committed_us);
-        let is_later = end.committed_ms > self.committed_ms;
-        if is_later || self.commit.is_some() {
-            self.commit = end.commit;
-        }
-        if is_later {
-            (self.committed_ms, self.run) = (end.committed_ms, run);
+    /// `is_aligned` says whether the END came after the start that was unaligned, if one was.
+    pub fn complete(&mut self, end: &End, tally: &Tally, is_aligned: bool) {
+        self.unaligned_ms.take_if(|until| is_aligned && end.committed_ms > *until);
+        self.commit = end.commit;
+        self.committed_us = self.committed_us.max(tally.committed_us);
+        if end.committed_ms > self.committed_ms {
+            (self.committed_ms, self.run) = (end.committed_ms, tally.run);
         }
         self.begun.clear();
     }

@@ -1,13 +1,16 @@
 //! The schedule of a replica with `consistency = "transaction"`: the source's transactions, whole and in order.
 //!
 //! The `stamper` notes each record's transaction as it is read. A `plan` follows the transaction topic, keeping a
-//! `ledger` of it, and takes a transaction once its `tally` agrees with its END. Where counts cannot tell, a `fence`
-//! does.
+//! `ledger` of it, and will `gather` a transaction until its `tally` agrees with its END. Where counts cannot tell,
+//! a `fence` does.
 
+mod cursor;
 mod fence;
+mod gather;
 mod ledger;
 mod plan;
 mod refusal;
+mod runs;
 mod stamper;
 mod start;
 mod tally;
@@ -24,10 +27,10 @@ use tokio::time::Instant;
 
 use self::fence::Fences;
 pub use self::ledger::Alignment;
-use self::plan::{Awaited, Layout, Plan, Planner, State, Wait};
+use self::plan::{Layout, Plan, State, Wait};
 use self::refusal::Circumstances;
+use self::runs::Runs;
 pub use self::stamper::{Stamped, Stamper, unstamped};
-pub use self::start::FROM_THE_BEGINNING;
 pub use self::topics::TransactionTopics;
 use super::monitor::Outcome;
 use super::policy::OnBadRecord;
@@ -35,7 +38,7 @@ use super::ports::{Checkpoints, Topics};
 use super::progress::Progress;
 use super::schedule::{Next, Permit, Schedule, Stall, Write};
 use super::scribe::{Applying, Draft, Scribe};
-use super::window::{Arrival, Stage, Window};
+use super::window::{Arrival, Slot, Stage, Window};
 use super::worker::Worker;
 use crate::debezium::Stamp;
 
@@ -46,7 +49,8 @@ pub struct Transactions {
     scribe: Scribe,
     layout: Layout,
     boundaries: Arc<str>,
-    awaited: Awaited,
+    /// With the offset of the beginning.
+    alignment: Alignment,
     fences: Fences,
     on_bad_record: OnBadRecord,
     state: State,
@@ -69,7 +73,7 @@ impl Transactions {
         scribe: Scribe,
         (stored, start): (&Checkpoints, &BTreeMap<Partition, Progress>),
     ) -> Result<(Self, Stamper), Failure> {
-        let (alignments, is_new) = start::alignments(&*worker.log, &names.boundaries, (stored, start)).await?;
+        let (alignments, is_new) = start::alignments(&*worker.log, names, (stored, start)).await?;
         let aligned_from: Vec<_> = alignments.iter().map(|alignment| Offset(alignment.from)).collect();
         let ledger = alignments.into_iter().find_map(|alignment| alignment.ledger).unwrap_or_default();
         let reads = names.reads(topics);
@@ -79,9 +83,16 @@ impl Transactions {
         let schedule = Self {
             most: scribe.sink.batch_size().get(),
             scribe,
-            layout: Layout { boundaries, aligned_from, buffer_bytes: worker.policy.buffer_bytes },
+            layout: Layout {
+                boundaries,
+                aligned_from,
+                buffer_bytes: worker.policy.buffer_bytes,
+                runs: Runs::default(),
+                reads: Box::new(reads),
+                tables: HashMap::new(),
+            },
             boundaries: names.boundaries.clone(),
-            awaited: Awaited { reads: Box::new(reads), known: HashMap::new() },
+            alignment: names.beginning(),
             fences: Fences::new(worker.log.clone()),
             on_bad_record: worker.policy.on_bad_record,
             state: State { ledger, may_be_in_snapshot: true, open: None },
@@ -103,12 +114,13 @@ impl Transactions {
                 draft.take(slot, window)
             };
         }
-        for track in (0..window.tracks().len()).filter(|_| self.is_newly_aligned) {
+        let has_news = |track: &usize| Some(*track) == self.layout.boundaries && after.ledger != self.state.ledger;
+        for track in (0..window.tracks().len()).filter(|track| self.is_newly_aligned || has_news(track)) {
             draft.touch(track, window);
         }
         for (&track, taken) in &mut draft.taken {
             let ledger = (Some(track) == self.layout.boundaries).then(|| after.ledger.clone());
-            taken.alignment = Some(Alignment { from: self.layout.aligned_from[track].0, ledger });
+            taken.alignment = Some(Alignment { from: self.layout.aligned_from[track].0, ledger, ..self.alignment });
         }
         draft
     }
@@ -136,12 +148,19 @@ impl Transactions {
 /// Only a committed checkpoint passes an entry. The permit's limit is of no use here: a transaction's entries arrive in
 /// any order, and one that is pending stops all that come after it anyway.
 impl Schedule for Transactions {
+    fn admit(&mut self, slot: Slot, window: &Window) {
+        self.layout.runs.see(slot, window);
+    }
+
+    fn settle(&mut self, slot: Slot, window: &mut Window) {
+        self.layout.runs.see(slot, window);
+    }
+
     fn next(&mut self, window: &Window, permit: Permit) -> Next {
         if self.scribe.is_busy() || permit.posting {
             return Next::Nothing;
         }
-        let planner = Planner::new(window, &self.layout, self.fences.latest(), self.state.clone());
-        let mut plan = planner.plan(self.most, &mut self.awaited);
+        let mut plan = Plan::new(window, &mut self.layout, self.fences.latest(), self.state.clone(), self.most);
         plan.wait.iter().for_each(|wait| self.fences.ask(wait.since, window));
         let stalled = plan.wait.take().filter(|wait| wait.is_swept && plan.slots.is_empty() && !self.is_newly_aligned);
         self.stall = stalled.and_then(|wait| self.stall_of(wait, window));

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use deltafan_core::{Change, Failure, Offset, Op};
 use foldhash::HashSet;
 
+use super::runs::Run;
 use super::topics::METADATA_FIX;
 use crate::debezium::{RUN_ID_HEADER, Stamp, TableName};
 use crate::delivery::intake::Admission;
@@ -13,15 +14,14 @@ use crate::delivery::progress::{Progress, Trace};
 use crate::delivery::resend::digest;
 use crate::record::Record;
 
-/// A digest of the connector's run id.
-pub type Run = Option<u64>;
-
 #[derive(Clone, Debug)]
 pub struct Stamped {
     pub stamp: Stamp,
     pub run: Run,
-    /// Such a record goes to any partition, so no partition's mark can be relied on to know it again.
-    pub is_keyless: bool,
+    /// It has no key and its topic has several partitions, so a copy of it may be in any of them.
+    pub is_scattered: bool,
+    /// Its partition's mark takes it for a re-send. If it is scattered, it may still be the only copy.
+    pub is_behind_mark: bool,
 }
 
 impl Stamped {
@@ -72,8 +72,11 @@ impl Stamper {
     ) -> (Admission, Option<Box<Stamped>>) {
         let (memory, run) = (&mut self.tracks[track], record.headers.get(RUN_ID_HEADER).map(digest));
         let is_aligned = record.origin.offset >= memory.aligned_from;
+        let (is_scattered, mut is_behind_mark) =
+            (record.key.is_none() && read.topic.partitions > 1, trace.is_behind_mark);
         let admission = match (&admission, &stamp) {
             (Admission::Wait(_) | Admission::Skip(Outcome::Resent), _) => admission,
+            _ if is_behind_mark && (!is_aligned || stamp.is_none()) => Admission::Skip(Outcome::Resent),
             (Admission::Deliver(change), None) if is_aligned => unstamped(change).map_or(admission, Admission::Refuse),
             (_, Some(Stamp::Member(member)))
                 if !self.tables.contains(&member.table) && !(self.reads)(&member.table) =>
@@ -100,11 +103,12 @@ impl Stamper {
                 if !matches!(admission, Admission::Refuse(_)) {
                     memory.at_mark.extend(trace.mark.map(|_| identity));
                 }
-                if is_repeat { Admission::Skip(Outcome::Resent) } else { admission }
+                is_behind_mark |= is_repeat;
+                if is_repeat && !is_scattered { Admission::Skip(Outcome::Resent) } else { admission }
             }
             _ => admission,
         };
-        (admission, stamp.map(|stamp| Box::new(Stamped { stamp, run, is_keyless: record.key.is_none() })))
+        (admission, stamp.map(|stamp| Box::new(Stamped { stamp, run, is_scattered, is_behind_mark })))
     }
 }
 

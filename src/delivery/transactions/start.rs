@@ -7,29 +7,29 @@ use deltafan_core::{Failure, Partition};
 use tracing::warn;
 
 use super::ledger::{Alignment, Ledger};
+use super::topics::TransactionTopics;
 use crate::delivery::ports::{Checkpoints, Extent, Log};
 use crate::delivery::progress::Progress;
 
 /// Long enough for the END of every change that was in Kafka before it to have followed.
 const SETTLING: Duration = Duration::from_secs(1);
 
-/// For a partition that is read from its very first record.
-pub const FROM_THE_BEGINNING: Alignment = Alignment { from: 0, ledger: None };
-
 /// One alignment for each partition, and whether they are new.
 ///
-/// After `consistency = "row"`, a rewind, `start = "latest"` or the topics' retention, some transactions have lost a
-/// part. What the topics hold by now is then applied as it comes, and transactions are whole from there on.
+/// After `consistency = "row"`, a rewind, `start = "latest"`, the topics' retention or a change of `source.topics`,
+/// some transactions have lost a part. What the topics hold by now is then applied as it comes, and transactions are whole from there on.
 pub async fn alignments(
     log: &dyn Log,
-    boundaries: &str,
+    names: &TransactionTopics,
     (stored, start): (&Checkpoints, &BTreeMap<Partition, Progress>),
 ) -> Result<(Vec<Alignment>, bool), Failure> {
-    if let Some(found) = stored.values().map(Progress::alignment_of).collect() {
+    let beginning = names.beginning();
+    let still_valid = |checkpoint| Progress::alignment_of(checkpoint).filter(|found| found.topics == beginning.topics);
+    if let Some(found) = stored.values().map(still_valid).collect() {
         return Ok((found, false));
     }
     if start.values().all(|progress| progress.offset.0 == 0) {
-        return Ok((vec![FROM_THE_BEGINNING; start.len()], true));
+        return Ok((vec![beginning; start.len()], true));
     }
     warn!(
         "the sink does not stand between two transactions, so a reader may see a part of one until it has caught up \
@@ -39,12 +39,12 @@ pub async fn alignments(
     let earlier = log.extents(&partitions).await?;
     tokio::time::sleep(SETTLING).await;
     let later = log.extents(&partitions).await?;
-    let applied = start.values().flat_map(|progress| &progress.marks).map(|mark| mark.latest_commit / 1_000).max();
+    let applied = start.values().flat_map(|progress| &progress.marks).map(|mark| mark.latest_commit).max();
     let align = |((partition, earlier), (_, later)): ((Partition, Extent), (_, Extent))| {
-        if *partition.topic == *boundaries {
-            Alignment { from: later.end.0, ledger: applied.map(Ledger::after) }
+        if partition.topic == names.boundaries {
+            Alignment { from: later.end.0, ledger: Some(Ledger::unaligned(applied.unwrap_or(0))), ..beginning }
         } else {
-            Alignment { from: earlier.end.0, ledger: None }
+            Alignment { from: earlier.end.0, ledger: None, ..beginning }
         }
     };
     Ok((earlier.into_iter().zip(later).map(align).collect(), true))

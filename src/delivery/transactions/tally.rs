@@ -1,9 +1,11 @@
 //! Counts one transaction's changes against its END.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::ledger::{Ledger, Proof};
-use super::stamper::Run;
+use super::runs::Run;
+use super::stamper::Stamped;
 use crate::debezium::{End, Member, TableName, TransactionId};
 
 /// Where a change's transaction stands among those of an END, and the change in the source's log.
@@ -19,9 +21,11 @@ pub struct Tally {
     tables: BTreeMap<TableName, Count>,
     /// The table whose next change is known to be missing, as a later one has come.
     gap: Option<TableName>,
-    /// The place, the run and the track of the change that was taken last, for each table.
-    last: BTreeMap<TableName, (Place, Run, usize)>,
+    /// The place of the change that was taken last, for each table.
+    last: BTreeMap<TableName, Place>,
     pub committed_us: i64,
+    /// The keyless tables whose remaining changes from a run are left to the copies that a later run sends.
+    pub superseded: BTreeSet<(TableName, Run)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,6 +46,7 @@ impl Tally {
             gap: None,
             last: BTreeMap::new(),
             committed_us: 0,
+            superseded: BTreeSet::new(),
             transactions: ledger.completed_by(end),
             tables: awaited
                 .map(|(table, count)| (table.clone(), Count { expected: *count, ..Count::default() }))
@@ -56,25 +61,38 @@ impl Tally {
 
     /// Whether every earlier change of its table has been taken, if its number tells. One that was counted anew after
     /// a restart is lower than it should be, and never higher.
-    pub fn is_next(&mut self, member: &Member, run: Run) -> Option<bool> {
+    pub fn is_next(&mut self, member: &Member, counts_truly: bool) -> Option<bool> {
         let is_counted = self.proof != Proof::Sweep && self.transactions.last() == Some(&member.transaction);
         let next = self.tables.get(&member.table).filter(|_| is_counted)?.taken + 1;
         self.gap = (member.number > next).then(|| member.table.clone());
-        let is_sure = self.proof == Proof::Counts && run == self.run && member.number == next;
+        let is_sure = self.proof == Proof::Counts && counts_truly && member.number == next;
         (is_sure || self.gap.is_some()).then_some(is_sure)
     }
 
-    /// Whether a change has been taken already, from another partition. One run's rows of a `COPY` share a position.
-    pub fn has_taken(&self, member: &Member, run: Run, track: usize) -> bool {
-        let place = (self.place_of(member), member.rank.position);
-        let is_taken =
-            |last: &(Place, Run, usize)| place < last.0 || (place == last.0 && run != last.1 && track != last.2);
-        member.previous_commit.is_some() && self.last.get(&member.table).is_some_and(is_taken)
+    /// Whether a keyless change has been taken already, perhaps from another partition.
+    pub fn has_taken(&self, member: &Member, stamped: &Stamped) -> bool {
+        let taken = self.tables.get(&member.table).map_or(0, |count| count.taken);
+        let order = self.last.get(&member.table).map(|last| (self.place_of(member), member.rank.position).cmp(last));
+        match order {
+            _ if self.proof == Proof::Sweep && stamped.is_behind_mark => true,
+            // The rows of a `COPY` share a position.
+            Some(Ordering::Equal) => member.number <= taken,
+            order => order == Some(Ordering::Less),
+        }
     }
 
-    pub fn count(&mut self, member: &Member, (run, track): (Run, usize), is_resent: bool) {
+    /// Whether a change comes after one of its table that is missing.
+    pub fn is_overtaken_by(&self, member: &Member) -> bool {
+        let Some(count) = self.tables.get(&member.table).filter(|_| self.proof != Proof::Sweep) else { return false };
+        match self.place_of(member) {
+            Some(_) => self.transactions.last() == Some(&member.transaction) && member.number > count.taken + 1,
+            None => count.taken < count.expected,
+        }
+    }
+
+    pub fn count(&mut self, member: &Member, run: Run, is_resent: bool) {
         if !is_resent {
-            self.last.insert(member.table.clone(), ((self.place_of(member), member.rank.position), run, track));
+            self.last.insert(member.table.clone(), (self.place_of(member), member.rank.position));
             self.committed_us = self.committed_us.max(member.committed_us);
         }
         let is_own = self.transactions.last() == Some(&member.transaction);

@@ -1,12 +1,15 @@
 //! Where a connector's transactions are, and which of their tables a sink reads.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use deltafan_core::{Failure, Finding, Partition};
 
+use super::Alignment;
 use crate::debezium::{Settings, topic_name};
 use crate::delivery::ports::Topics;
-use crate::pattern::Patterns;
+use crate::delivery::resend::digest;
+use crate::pattern::{Pattern, Patterns};
 
 pub const METADATA_FIX: &str = "set the connector's provide.transaction.metadata=true, with no transformation that \
     flattens the envelope; to pass the records that were written without it, run once with consistency = \"row\"";
@@ -47,6 +50,12 @@ impl TransactionTopics {
             )
             .with_fix("make it again with one partition, which a topic.creation group of the connector can set")),
         }
+    }
+
+    /// For a partition that is read from its very first record.
+    pub(in crate::delivery) fn beginning(&self) -> Alignment {
+        let names = Vec::from_iter(self.subscribed.iter().map(Pattern::as_str).collect::<BTreeSet<_>>());
+        Alignment { from: 0, topics: digest(names.join(" ").as_bytes()), ledger: None }
     }
 
     pub fn check(&self, connector: &Settings, topics: &Topics) -> Finding {

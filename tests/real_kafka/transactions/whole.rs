@@ -104,8 +104,37 @@ async fn a_replica_that_was_kept_by_rows_can_change_over_inside_a_transaction() 
     kafka::produce(&second[3..]).await;
     scene.pipeline.catch_up().await.expect_texts(&["does not stand between two transactions", "1 delivered"]);
 
-    let third = scene.order(3, 1);
-    kafka::produce(&third[..3]).await;
+    let (third, mut fourth) = (scene.order(3, 1), scene.order(4, 1));
+    fourth.remove(3);
+    kafka::produce(&[third, fourth].concat()).await;
     assert!(!scene.pipeline.catch_up().await.stderr.contains("does not stand between"));
-    assert_eq!(scene.replica.text("select count(*) from lines").await, "4");
+    assert_eq!(scene.replica.text("select count(*) from lines").await, "6");
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn a_start_at_the_end_takes_the_rest_of_a_transaction_that_is_being_sent() {
+    let mut scene = Scene::new().await;
+    scene.pipeline.config += "start = 'latest'";
+    let first = scene.order(1, 1);
+    kafka::produce(&first[..3]).await;
+    scene.pipeline.catch_up().await;
+    kafka::produce(&[&first[3..], &scene.order(2, 1)].concat()).await;
+    scene.pipeline.catch_up().await;
+    assert_eq!(scene.replica.text(BOTH).await, "l|11|1\nl|20|1\nl|21|1\no|2|2");
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn a_table_that_is_subscribed_to_later_catches_up() {
+    let mut scene = Scene::new().await;
+    scene.set(".public.*'", ".public.orders'");
+    kafka::produce(&scene.order(1, 1)).await;
+    scene.pipeline.catch_up().await;
+    scene.set(".public.orders'", ".public.*'");
+    for id in [2, 3] {
+        kafka::produce(&scene.order(id, 1)).await;
+        scene.pipeline.catch_up().await;
+        assert_eq!(scene.replica.text("select count(*) from lines").await, (2 * id).to_string());
+    }
 }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use deltafan_core::{Failure, Kind};
 use sqlx::AssertSqlSafe;
 
-use super::edit::{Action, Edit, RowAction};
+use super::edit::{Action, Edit, RowAction, behind_dead_letter};
 use super::rows::Rows;
 use super::{Refusals, narrow, write_edits};
 use crate::code;
@@ -26,7 +26,7 @@ pub async fn violations(
         Action::Row(shape, cells, RowAction::Put) if std::ptr::eq(*shape, mapping) => Some((edit, cells)),
         _ => None,
     });
-    let (edits, rows): (Vec<_>, Vec<_>) = whole.unzip();
+    let (puts, rows): (Vec<_>, Vec<_>) = whole.unzip();
     let mut suspects = match evaluate_checks(tx, mapping, &rows).await {
         Ok(violates) => violates,
         Err(failure) => tx.undo(Err(failure)).await.map(|_| Vec::new())?,
@@ -42,14 +42,35 @@ pub async fn violations(
 
     // A row is refused only when the server refuses to write it.
     let mut refusals = Refusals::new();
-    for (edit, _) in edits.into_iter().zip(suspects).filter(|(_, suspect)| *suspect) {
+    for (edit, _) in puts.into_iter().zip(suspects).filter(|(_, suspect)| *suspect) {
         let outcome = write_edits(tx, replica, std::slice::from_ref(edit)).await;
         let is_own_fault = |failure: &Failure| matches!(failure.code, code::CONSTRAINT | code::INVALID_VALUE);
         if let Some(failure) = tx.undo(outcome).await?.filter(is_own_fault) {
             refusals.push((edit.entry.step, narrow::blame(tx, edit, failure).await?));
         }
     }
+    // Each partial row that falls behind one of those would otherwise cost a try of its own.
+    if !refusals.is_empty() && edits.iter().any(Edit::is_patch) {
+        refusals = with_those_behind(refusals, edits);
+    }
     Ok(refusals)
+}
+
+fn with_those_behind(mut refusals: Refusals, edits: &[Edit<'_>]) -> Refusals {
+    let steps: HashSet<_> = refusals.iter().map(|(step, _)| *step).collect();
+    let mut refused_keys = HashSet::new();
+    for edit in edits {
+        let key = edit.entry.change.key_identity();
+        match edit.action {
+            Action::Truncate => refused_keys.clear(),
+            _ if steps.contains(&edit.entry.step) => drop(refused_keys.insert(key)),
+            Action::Row(mapping, _, RowAction::Patch) if refused_keys.contains(&key) => {
+                refusals.push((edit.entry.step, behind_dead_letter(mapping, edit.entry.change)));
+            }
+            Action::Row(..) => drop(refused_keys.remove(&key)),
+        }
+    }
+    refusals
 }
 
 /// An enum's label, say. The server seldom refuses a value of any other column, so those are left to the narrowing.

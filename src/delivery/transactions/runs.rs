@@ -1,0 +1,37 @@
+//! Which runs of the connector are over.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::delivery::window::{Arrival, Slot, Window};
+
+/// A digest of the connector's run id.
+pub type Run = Option<u64>;
+
+#[derive(Default)]
+pub struct Runs {
+    newest: Arrival,
+    by_track: HashMap<usize, Run>,
+    /// Each with the first entry of another run that was read behind one of its own.
+    ended: HashMap<Run, Arrival>,
+    successions: HashSet<[Run; 2]>,
+}
+
+impl Runs {
+    /// Notes an entry, unless it has been seen before.
+    pub fn see(&mut self, slot: Slot, window: &Window) {
+        let Some(stamped) = window[slot].stamped.as_ref().filter(|_| slot.arrival > self.newest) else { return };
+        self.newest = slot.arrival;
+        if let Some(earlier) = self.by_track.insert(slot.track, stamped.run).filter(|earlier| *earlier != stamped.run) {
+            self.ended.entry(earlier).or_insert(slot.arrival);
+            self.successions.insert([earlier, stamped.run]);
+        }
+    }
+
+    pub fn precedes(&self, earlier: Run, later: Run) -> bool {
+        self.successions.contains(&[earlier, later])
+    }
+
+    pub fn ended_at(&self, run: Run) -> Option<Arrival> {
+        self.ended.get(&run).copied()
+    }
+}
