@@ -34,6 +34,9 @@ pub struct Args {
     /// Mend the rows that differ; the sink must be stopped
     #[arg(long)]
     repair: bool,
+    /// Repair also where that may do harm; first read why a run without it refuses
+    #[arg(long, requires = "repair")]
+    force: bool,
     /// How long to wait for Debezium and the sink to catch up with rows that differ
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = humantime::parse_duration)]
     wait: Duration,
@@ -64,14 +67,14 @@ struct JsonTable<'a> {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let Args { sink: name, source, tables, repair, wait, limit, slot, topic_prefix } = args;
+    let Args { sink: name, source, tables, repair, force, wait, limit, slot, topic_prefix } = args;
     let source = source.or_else(|| std::env::var(SOURCE_VARIABLE).ok().map(Secret::from));
     let source =
         source.ok_or_else(|| ConfigError::new(format!("give the source's URL with --source or {SOURCE_VARIABLE}")))?;
     let (_, config) = global.load()?;
     let sink = config.sink(&name)?;
     let (destination, cluster) = (sink.destination()?, Cluster::new(&config.kafka)?);
-    let request = Request { only: List(tables).into(), slot, topic_prefix, patience: wait, limit, repair };
+    let request = Request { only: List(tables).into(), slot, topic_prefix, patience: wait, limit, repair, force };
     let verifier = Verifier::new((&config, sink, &destination), &source, &cluster, request)?;
 
     let report = verifier.run(&|progress| draw(&progress_line(progress))).await;

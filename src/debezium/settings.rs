@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use deltafan_core::BinaryMode;
+use deltafan_core::{BinaryMode, Op};
 use serde::Deserialize;
 
 use super::avro::Registry;
@@ -34,6 +34,10 @@ pub struct Settings {
     pub provides_transactions: Option<String>,
     #[serde(rename = "database.dbname")]
     pub database: Option<String>,
+    #[serde(rename = "publication.name")]
+    pub publication: Option<String>,
+    #[serde(rename = "skipped.operations")]
+    pub skipped_operations: Option<String>,
     /// See [`added_fields`](super::added_fields).
     #[serde(skip)]
     pub added_fields: HashMap<String, String>,
@@ -43,6 +47,20 @@ pub struct Settings {
     /// `[schema_registry]`.
     #[serde(skip)]
     pub registry: Option<Arc<Registry>>,
+}
+
+impl Settings {
+    /// The operations that the connector is known not to send.
+    pub fn skipped(&self) -> Vec<Op> {
+        let op = |code: &str| match code.trim().to_ascii_lowercase().as_str() {
+            "c" => Some(Op::Insert),
+            "u" => Some(Op::Update),
+            "d" => Some(Op::Delete),
+            "t" => Some(Op::Truncate),
+            _ => None,
+        };
+        self.skipped_operations.iter().flat_map(|codes| codes.split(',')).filter_map(op).collect()
+    }
 }
 
 /// What a record's value has to be. Two of these fix its encoding, and two its shape.

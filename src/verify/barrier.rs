@@ -17,8 +17,21 @@ const REST: Duration = Duration::from_secs(3);
 pub struct Passage {
     pub backlog: Ranges,
     pub sink_is_running: bool,
-    /// Whether the slot did not confirm this, and it rests on the connector's silence.
-    pub assumed_idle: bool,
+    /// Given if the slot did not confirm this, and it rests on the connector's silence.
+    pub silence: Option<Silence>,
+}
+
+/// A connector that is paused, or cut off from Kafka, is silent too. It shows in rows that were written after anything
+/// that it has sent.
+#[derive(Clone, Copy)]
+pub struct Silence {
+    newest_transaction: Option<u32>,
+}
+
+impl Silence {
+    pub fn has_sent(self, writer: u32) -> bool {
+        self.newest_transaction.is_some_and(|newest| !follows(writer, newest))
+    }
 }
 
 /// Notices when something has stopped changing.
@@ -32,10 +45,10 @@ impl<T: PartialEq + Clone> Stillness<T> {
 }
 
 impl Verifier<'_> {
-    /// Raises a barrier now, after the `writers` have committed, and waits. `delay` always says for what.
-    pub(super) async fn pass_barrier(&self, writers: &[u32], delay: &mut String) -> Result<Passage, Failure> {
+    /// Raises a barrier now, and waits. `delay` always says for what.
+    pub(super) async fn pass_barrier(&self, delay: &mut String) -> Result<Passage, Failure> {
         let position = self.comparison.source_position().await?;
-        let (extents, assumed_idle) = self.wait_for_debezium(position, writers, delay).await?;
+        let (extents, silence) = self.wait_for_debezium(position, delay).await?;
 
         *delay = "the sink has not caught up; let it, or give a longer --wait".into();
         let sink_is_running = !self.cluster.members(&self.sink.group).await?.is_empty();
@@ -44,7 +57,7 @@ impl Verifier<'_> {
             // A sink that is blocked, or that holds back an incomplete transaction, comes no further.
             let backlog = self.backlog(&extents).await?;
             if backlog.is_empty() || !sink_is_running || stillness.has_lasted(&backlog) {
-                return Ok(Passage { backlog, sink_is_running, assumed_idle });
+                return Ok(Passage { backlog, sink_is_running, silence });
             }
             sleep(LOOK).await;
         }
@@ -62,19 +75,18 @@ impl Verifier<'_> {
         Ok(slots)
     }
 
-    /// Returns extents that hold every change before the position, and whether that is only assumed.
+    /// Returns extents that hold every change before the position, and the silence if that is only assumed.
     async fn wait_for_debezium(
         &self,
         position: Lsn,
-        writers: &[u32],
         delay: &mut String,
-    ) -> Result<(Extents, bool), Failure> {
+    ) -> Result<(Extents, Option<Silence>), Failure> {
         let mut stillness = Stillness(None);
         loop {
             let mut behind = self.slots().await?;
             behind.retain(|slot| slot.confirmed < Some(position));
             let Some(slot) = behind.iter().min_by_key(|slot| slot.received) else {
-                return Ok((self.extents().await?, false));
+                return Ok((self.extents().await?, None));
             };
             *delay = format!(
                 "Debezium has not confirmed them on the slot {:?}; check that it runs, or name its slot with --slot; \
@@ -85,18 +97,14 @@ impl Verifier<'_> {
             let has_received = slot.is_drained || slot.received >= Some(position);
             let extents = if has_received { Some(self.extents().await?) } else { None };
             if let (true, Some(extents)) = (stillness.has_lasted(&extents), extents) {
-                if self.has_sent(writers, &behind, &extents).await? {
-                    return Ok((extents, true));
-                }
-                stillness = Stillness(None);
+                let silence = self.silence(&behind, &extents).await?;
+                return Ok((extents, Some(silence)));
             }
             sleep(LOOK).await;
         }
     }
 
-    /// A connector that is paused, or cut off from Kafka, is silent too. It shows in rows that were written after
-    /// anything that it has sent.
-    async fn has_sent(&self, writers: &[u32], slots: &[Slot], extents: &Extents) -> Result<bool, Failure> {
+    async fn silence(&self, slots: &[Slot], extents: &Extents) -> Result<Silence, Failure> {
         let confirmed = slots.iter().filter_map(|slot| Some(slot.oldest_transaction?.wrapping_sub(1)));
         let mut newest = confirmed.reduce(|one, other| if follows(one, other) { other } else { one });
         let note = |change: Change| {
@@ -105,7 +113,7 @@ impl Verifier<'_> {
             newest = id.filter(|id| newest.is_none_or(|newest| follows(*id, newest))).or(newest);
         };
         self.newest_changes(extents, note).await?;
-        Ok(writers.iter().all(|writer| newest.is_some_and(|newest| !follows(*writer, newest))))
+        Ok(Silence { newest_transaction: newest })
     }
 }
 

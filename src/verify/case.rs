@@ -12,6 +12,8 @@ pub struct Case<'a> {
     pub pair: Pair<'a>,
     pub suspects: BTreeMap<Key, Suspect>,
     pub report: TableReport,
+    /// Whether the scan has found all of its suspects.
+    pub is_scanned: bool,
     /// The most rows in each of the report's lists.
     limit: usize,
 }
@@ -27,7 +29,7 @@ struct Closed {
 impl<'a> Case<'a> {
     pub fn new(pair: Pair<'a>, report: TableReport, limit: usize) -> Self {
         let report = TableReport { omitted_columns: pair.omissions.clone(), ..report };
-        Self { pair, suspects: BTreeMap::new(), report, limit }
+        Self { pair, suspects: BTreeMap::new(), report, is_scanned: false, limit }
     }
 
     /// An outage ends the run. Any other failure ends only this table's part in it.
@@ -67,15 +69,24 @@ impl<'a> Case<'a> {
         Ok(())
     }
 
-    /// Reports the suspects that have stood still while the pipeline passed them, and mends them behind a fence.
-    pub async fn convict(&mut self, fence: Option<&Fence>) -> Result<(), Failure> {
-        let mut rows = self.close(|suspect| !suspect.has_moved && !suspect.is_waiting);
+    /// How many of the suspects are extra rows that the sink is not about to delete.
+    pub fn extra_suspects(&self) -> u64 {
+        let faults = self.suspects.values().filter(|it| !it.is_waiting).filter_map(|it| fault(&self.pair, it));
+        faults.filter(|(fault, _)| *fault == Fault::Extra).map(|(_, rows)| rows).sum()
+    }
+
+    /// Reports the suspects that have stood still while the pipeline passed them, and mends them behind a fence unless
+    /// there is a doubt about this table or about the whole run.
+    pub async fn convict(&mut self, fence: Option<&Fence>, doubt: Option<&Failure>) -> Result<(), Failure> {
+        let mut rows = self.close(|suspect| !suspect.has_moved && !suspect.is_waiting && !suspect.is_unsent);
         // Extra rows go first, as they may hold the unique values of others.
         rows.sort_by_key(|row| row.fault);
         let mut listed = self.describe(&rows, self.report.differences.len()).await?;
         rows.iter().for_each(|row| *self.report.count_of(row.fault) += row.rows);
 
-        if let Some(fence) = fence {
+        if let Some(doubt) = fence.and(self.pair.doubt.as_ref().or(doubt)) {
+            self.report.not_repaired_because.extend(rows.first().map(|_| doubt.to_string()));
+        } else if let Some(fence) = fence {
             let sightings: Vec<_> = rows.iter().map(|row| (&row.key, row.last)).collect();
             let refusals = self.pair.repair(fence, &sightings).await?;
             listed.iter_mut().zip(&refusals).for_each(|(row, refusal)| row.repaired = refusal.is_none());
@@ -88,7 +99,8 @@ impl<'a> Case<'a> {
 
     /// Leaves the suspects that have a change waiting to their sink, which is stopped.
     pub fn leave_waiting(&mut self) {
-        self.report.waiting += self.close(|suspect| suspect.is_waiting).iter().map(|row| row.rows).sum::<u64>();
+        let rows = self.close(|suspect| suspect.is_waiting && !suspect.is_unsent);
+        self.report.waiting += rows.iter().map(|row| row.rows).sum::<u64>();
     }
 
     /// Reports those of the suspects that pass the test as neither equal nor different.

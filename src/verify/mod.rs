@@ -6,6 +6,7 @@
 
 mod barrier;
 mod case;
+mod caution;
 mod report;
 mod settle;
 mod suspect;
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 use deltafan_core::{Class, Destination, Failure, ReplicaSink, Secret};
 use deltafan_postgres::PostgresSink;
-use deltafan_postgres::verify::{Comparison, Fence, Scan};
+use deltafan_postgres::verify::{Comparison, Fence, Scan, Upstream};
 
 use self::case::Case;
 pub use self::report::{Listed, Report, TableReport, Verdict};
@@ -29,6 +30,9 @@ use crate::rewind::ensure_stopped;
 
 /// When there are this many, they are settled before the scan goes on.
 const MAX_SUSPECTS: usize = 100_000;
+
+const GONE: &str =
+    "it has a topic, but the source has dropped or renamed it; if that is meant, name it in exclude_tables";
 
 pub struct Request {
     /// The tables to compare. None means all.
@@ -42,6 +46,8 @@ pub struct Request {
     /// The most rows that are listed for a table.
     pub limit: usize,
     pub repair: bool,
+    /// Whether to repair in spite of doubts.
+    pub force: bool,
 }
 
 /// How far a run has come.
@@ -64,6 +70,8 @@ struct Run<'a> {
     cases: Vec<Case<'a>>,
     /// Only in a repair.
     fence: Option<Fence>,
+    /// Why no more is repaired in any table.
+    doubt: Option<Failure>,
     /// Why the pipeline did not catch up once. It is not waited for again.
     delay: Option<String>,
     assumed_idle: bool,
@@ -84,8 +92,10 @@ impl<'a> Verifier<'a> {
             let name = &sink.name;
             return Err(ConfigError::new(format!("sink \"{name}\" is no replica; name one of type = \"postgres\"")));
         };
-        let comparison =
-            Comparison::new(postgres, source).map_err(|failure| ConfigError::new(format!("--source: {failure}")))?;
+        let upstream =
+            Upstream { publication: config.decoding.publication.clone(), skipped: config.decoding.skipped() };
+        let comparison = Comparison::new(postgres, source, upstream)
+            .map_err(|failure| ConfigError::new(format!("--source: {failure}")))?;
         Ok(Self { config, sink, replica, comparison, cluster, request })
     }
 
@@ -94,11 +104,17 @@ impl<'a> Verifier<'a> {
         self.slots().await?;
         self.checkpoints().await?;
         let tables = self.tables().await?;
-        let (mut cases, mut reports) = (Vec::new(), Vec::new());
-        for table in self.chosen(&tables)? {
+        let gone = tables.gone.iter().filter(|id| self.is_chosen(id));
+        let mut reports: Vec<_> =
+            gone.map(|id| TableReport { obstacle: Some(GONE.into()), ..TableReport::new(id) }).collect();
+        let mut cases = Vec::new();
+        for table in tables.present.iter().filter(|table| self.is_chosen(&table.id)) {
             let report = TableReport::new(&table.id);
-            match self.comparison.pair(table, &tables, &self.sink.selection).await {
-                Ok(Some(pair)) => cases.push(Case::new(pair, report, self.request.limit)),
+            match self.comparison.pair(table, &tables.present, &self.sink.selection).await {
+                Ok(Some(mut pair)) => {
+                    pair.doubt.take_if(|_| self.request.force);
+                    cases.push(Case::new(pair, report, self.request.limit));
+                }
                 Ok(None) => reports.push(report),
                 Err(failure) if failure.class == Class::Outage => return Err(failure),
                 Err(failure) => reports.push(TableReport { obstacle: Some(failure.to_string()), ..report }),
@@ -106,7 +122,8 @@ impl<'a> Verifier<'a> {
         }
 
         let fence = if self.request.repair { Some(self.fence().await?) } else { None };
-        let mut run = Run { cases, fence, delay: None, assumed_idle: false, pause: Duration::ZERO, observer };
+        let mut run =
+            Run { cases, fence, doubt: None, delay: None, assumed_idle: false, pause: Duration::ZERO, observer };
         for index in 0..run.cases.len() {
             self.scan(&mut run, index).await?;
         }
@@ -127,7 +144,10 @@ impl<'a> Verifier<'a> {
         loop {
             let case = &mut run.cases[index];
             let stretch = scan.next(&case.pair).await;
-            let Some(stretch) = case.unless_unfit(stretch)?.flatten() else { return Ok(()) };
+            let Some(stretch) = case.unless_unfit(stretch)?.flatten() else {
+                case.is_scanned = true;
+                return Ok(());
+            };
             case.admit(stretch);
 
             let rows = run.cases.iter().map(|case| case.report.rows).sum();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use deltafan_core::{Change, Failure, Op};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::barrier::Passage;
+use super::barrier::{Passage, Silence};
 use super::case::Case;
 use super::topics::Ranges;
 use super::{Progress, Run, Verifier};
@@ -18,6 +18,9 @@ use super::{Progress, Run, Verifier};
 const MIN_PAUSE: Duration = Duration::from_millis(25);
 
 const RESTLESS: &str = "they change too often to be seen at rest; verify again, or give a longer --wait";
+const UNSENT: &str = "the source has rows that are newer than all that Debezium has sent; either that is paused, or \
+                      an idle source's last transaction used a savepoint; check that it runs, and commit any change to \
+                      a table that it reads";
 const STUCK: &str = "the sink runs, but does not take their changes from Kafka; its log says why";
 
 impl Verifier<'_> {
@@ -36,16 +39,20 @@ impl Verifier<'_> {
             let Some(passage) = passage? else { break };
             has_passed = true;
             run.look(|_| true).await?;
+            if self.request.repair && !self.request.force {
+                run.weigh_removals().await?;
+            }
             for case in &mut run.cases {
                 let before = case.report.differing();
-                case.convict(run.fence.as_ref()).await?;
-                run.assumed_idle |= passage.assumed_idle && case.report.differing() > before;
+                case.convict(run.fence.as_ref(), run.doubt.as_ref()).await?;
+                run.assumed_idle |= passage.silence.is_some() && case.report.differing() > before;
                 if !passage.sink_is_running {
                     case.leave_waiting();
                 }
             }
         }
         for case in &mut run.cases {
+            case.give_up(UNSENT, |suspect| suspect.is_unsent).await?;
             case.give_up(STUCK, |suspect| suspect.is_waiting).await?;
             case.give_up(run.delay.as_deref().unwrap_or(RESTLESS), |_| true).await?;
         }
@@ -60,9 +67,10 @@ impl Verifier<'_> {
             writers.extend(suspect.last.and_then(|last| last.source.writer));
         }
         let passage = tokio::select! {
-            passage = self.pass_barrier(&writers, delay) => passage?,
+            passage = self.pass_barrier(delay) => passage?,
             cleared = run.watch() => return cleared.map(|()| None),
         };
+        run.mark_unsent(passage.silence, &writers);
         *delay = "the sink's backlog is too long to read; run the sink, or give a longer --wait".into();
         self.mark_waiting(run, passage.backlog.clone()).await?;
         Ok(Some(passage))
@@ -103,6 +111,16 @@ impl Verifier<'_> {
 }
 
 impl Run<'_> {
+    /// `writers` are those of all the suspects when the barrier was raised.
+    fn mark_unsent(&mut self, silence: Option<Silence>, writers: &[u32]) {
+        let is_unsent = |writer| silence.is_some_and(|silence| !silence.has_sent(writer));
+        // A deleted row has no writer to go by, so any sign that changes are held back counts for it.
+        let is_any_unsent = writers.iter().copied().any(is_unsent);
+        for suspect in self.cases.iter_mut().flat_map(|case| case.suspects.values_mut()) {
+            suspect.is_unsent = suspect.last.and_then(|last| last.source.writer).map_or(is_any_unsent, is_unsent);
+        }
+    }
+
     async fn look(&mut self, is_chosen: impl Fn(&Case<'_>) -> bool) -> Result<(), Failure> {
         (self.observer)(Progress::Settling { suspects: self.suspects() });
         let mut busy = Duration::ZERO;

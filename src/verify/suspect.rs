@@ -15,6 +15,8 @@ pub struct Suspect {
     pub has_moved: bool,
     /// Whether Kafka holds a change of it that the sink has not taken.
     pub is_waiting: bool,
+    /// Whether a silent connector may be holding back a change of it.
+    pub is_unsent: bool,
     history: VecDeque<Option<i64>>,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Failure, Table, TableId, Timestamp};
+use deltafan_core::{Change, Failure, Position, Table, TableId, Timestamp};
 use deltafan_postgres::verify::SourceTable;
 
 use super::Verifier;
@@ -17,17 +17,40 @@ struct Sample {
     is_rerouted: bool,
 }
 
-impl Verifier<'_> {
+/// What the topics' last records show.
+#[derive(Default)]
+struct Survey {
+    /// By the connector's name and the table's.
+    samples: BTreeMap<(String, TableId), Sample>,
+    /// Of each connector's newest record, by its name.
+    positions: BTreeMap<String, (Timestamp, Position)>,
+}
+
+/// The tables that the sink reads.
+pub struct Tables {
     /// Each in the shape of its newest record, or without columns if it has none.
-    pub(super) async fn tables(&self) -> Result<Vec<Arc<Table>>, Failure> {
+    pub present: Vec<Arc<Table>>,
+    /// Those that the topics know, but the source does not.
+    pub gone: BTreeSet<TableId>,
+}
+
+impl Verifier<'_> {
+    pub(super) async fn tables(&self) -> Result<Tables, Failure> {
         let extents = self.extents().await?;
-        let mut samples = self.samples(&extents).await?;
+        let Survey { mut samples, positions } = self.survey(&extents).await?;
         let prefix = self.prefix(&samples).await?;
+        if let Some((_, newest)) = positions.get(&prefix) {
+            self.ensure_source_has_reached(newest).await?;
+        }
         samples.retain(|(source, _), _| *source == prefix);
         // Where the connector chooses other topics, their names say nothing of which tables they carry.
         let is_rerouted = samples.values().any(|sample| sample.is_rerouted);
 
-        let read = self.comparison.source_tables().await?.into_iter().filter_map(|SourceTable { id, is_published }| {
+        let stored = self.comparison.source_tables().await?;
+        let mut gone = self.gone(&prefix, &stored, samples.keys().map(|(_, id)| id), &extents).await?;
+        gone.retain(|id| self.sink.selection.wants_table(id));
+
+        let read = stored.into_iter().filter_map(|SourceTable { id, is_published }| {
             let topic = topic_of(&prefix, &id);
             let has_topic = extents.keys().any(|partition| *partition.topic == topic);
             let is_subscribed = is_rerouted || self.config.subscription.patterns.matches(&topic);
@@ -36,28 +59,69 @@ impl Verifier<'_> {
             let bare = || Arc::new(Table { source_name, id, columns: Vec::new(), key: Vec::new(), binary_mode });
             sample.or_else(|| (has_topic || is_published && is_subscribed).then(bare))
         });
-        let tables: Vec<_> = read.filter(|table| self.sink.selection.wants_table(&table.id)).collect();
-        if tables.is_empty() {
+        let present: Vec<_> = read.filter(|table| self.sink.selection.wants_table(&table.id)).collect();
+        if present.is_empty() {
             return Err(Failure::blocked("no_tables", format!("the sink reads no table of the source {prefix:?}"))
                 .with_fix("check --source, source.topics and the sink's tables"));
         }
-        Ok(tables)
-    }
-
-    /// The tables that were asked for.
-    pub(super) fn chosen<'t>(&self, tables: &'t [Arc<Table>]) -> Result<Vec<&'t Arc<Table>>, Failure> {
-        let only = &self.request.only;
-        if let Some(name) = only.iter().find(|name| !tables.iter().any(|table| name.matches(&table.id.to_string()))) {
+        let names: Vec<_> = present.iter().map(|table| &table.id).chain(&gone).map(TableId::to_string).collect();
+        if let Some(name) = self.request.only.iter().find(|wanted| !names.iter().any(|name| wanted.matches(name))) {
             return Err(Failure::blocked("no_tables", format!("the sink reads no table {name}"))
                 .with_fix("write it as the source's schema.table"));
         }
-        Ok(tables.iter().filter(|table| only.is_empty() || only.matches(&table.id.to_string())).collect())
+        Ok(Tables { present, gone })
     }
 
-    /// By the connector's name and the table's.
-    async fn samples(&self, extents: &Extents) -> Result<BTreeMap<(String, TableId), Sample>, Failure> {
-        let mut samples = BTreeMap::<_, Sample>::new();
+    /// Whether the table was asked for.
+    pub(super) fn is_chosen(&self, table: &TableId) -> bool {
+        self.request.only.is_empty() || self.request.only.matches(&table.to_string())
+    }
+
+    async fn ensure_source_has_reached(&self, newest: &Position) -> Result<(), Failure> {
+        if self.comparison.source_position().await?.is_before(newest) {
+            let message = "the source's log ends before the topics' newest record, so that came from another server";
+            return Err(Failure::blocked("source", message).with_fix(
+                "give the database that Debezium reads as --source; if that has moved, let Debezium send a change \
+                 from the new server",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The tables that have a record or a topic, but are not `stored`.
+    async fn gone(
+        &self,
+        prefix: &str,
+        stored: &[SourceTable],
+        sampled: impl Iterator<Item = &TableId>,
+        extents: &Extents,
+    ) -> Result<BTreeSet<TableId>, Failure> {
+        let database = self.comparison.source_database().await?;
+        let id =
+            |schema: &str, name: &str| TableId { database: database.clone(), schema: schema.into(), name: name.into() };
+        let mut known: BTreeSet<_> = sampled.map(|table| id(&table.schema, &table.name)).collect();
+        let ids = known.iter().chain(stored.iter().map(|table| &table.id));
+        let explained: BTreeSet<_> = ids.map(|id| topic_of(prefix, id)).collect();
+
+        // Once its records have expired, only a topic's name tells of its table.
+        let head = topic_name(&format!("{prefix}."));
+        let others = extents.keys().map(|partition| &*partition.topic).filter(|topic| !explained.contains(*topic));
+        let names = others.filter_map(|topic| topic.strip_prefix(&head)?.split_once('.'));
+        known.extend(names.filter(|(_, name)| !name.contains('.')).map(|(schema, name)| id(schema, name)));
+        for table in stored {
+            known.remove(&table.id);
+        }
+        Ok(known)
+    }
+
+    async fn survey(&self, extents: &Extents) -> Result<Survey, Failure> {
+        let mut survey = Survey::default();
+        let Survey { samples, positions } = &mut survey;
         let keep_newest = |Change { table, key, after, source, origin, .. }| {
+            let is_newest = positions.get(&table.source_name).is_none_or(|(at, _)| *at <= source.committed_at);
+            if let Some(position) = source.position.filter(|_| is_newest) {
+                positions.insert(table.source_name.clone(), (source.committed_at, position));
+            }
             let name = (table.source_name.clone(), table.id.clone());
             // A delete may be known by its key alone, and a truncate has no key whatever its table.
             let is_whole = after.is_some() || (1..table.columns.len()).contains(&key.len());
@@ -66,7 +130,7 @@ impl Verifier<'_> {
                 samples.insert(name, Sample { table, committed_at: source.committed_at, is_rerouted });
             }
         };
-        self.newest_changes(extents, keep_newest).await.map(|()| samples)
+        self.newest_changes(extents, keep_newest).await.map(|()| survey)
     }
 
     /// The `topic.prefix` of the connector that reads the source.

@@ -34,3 +34,24 @@ async fn a_row_is_not_judged_before_debezium_and_the_sink_have_passed_it() {
     assert_eq!(blocked.table("t")["unsettled"], 2, "{blocked:?}");
     assert!(blocked.table("t")["unsettled_because"][0].as_str().unwrap().contains("the sink runs"), "{blocked:?}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Debezium, Kafka and PostgreSQL"]
+async fn a_savepoint_in_the_last_transaction_leaves_only_its_own_rows_in_doubt() {
+    let scene = Scene::new("").await;
+    scene.source.sql("create table t (id int primary key, v int); insert into t values (1, 1)").await;
+    let _connector = scene.connector(&[]).await;
+    scene.source.sql("begin; savepoint s; insert into t values (2, 2); commit").await;
+    scene.deliver_until("select count(*) from t", "2").await;
+    scene.replica.sql("update t set v = 0").await;
+
+    let report = scene.verify(&["--wait", "10s"], 1).await;
+    let (differences, table) = (report.differences("t"), report.table("t"));
+    // Other databases' transactions may move the slot past the savepoint.
+    if table["unsettled"] == 0 {
+        assert_eq!(differences, ["changed 1 [v]", "changed 2 [v]"]);
+    } else {
+        assert_eq!(differences, ["changed 1 [v]"]);
+        assert!(table["unsettled_because"][0].as_str().unwrap().contains("savepoint"), "{table}");
+    }
+}

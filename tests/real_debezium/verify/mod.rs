@@ -1,5 +1,6 @@
 //! `deltafan verify`.
 
+mod doubts;
 mod lag;
 mod repair;
 mod scale;

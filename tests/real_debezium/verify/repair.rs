@@ -61,18 +61,19 @@ async fn a_repair_restores_large_values_and_agrees_with_the_letters_and_the_back
 async fn a_sink_that_starts_during_a_repair_ends_it() {
     let scene = Scene::new("").await;
     scene.source.sql("create table t (id int primary key); insert into t values (1), (2)").await;
-    let connector = scene.connector(&[]).await;
+    let _connector = scene.connector(&[]).await;
     scene.deliver_until("select count(*) from t", "2").await;
     scene.replica.sql("delete from t where id = 2").await;
 
-    // A change that Debezium holds back keeps the repair waiting behind its fence.
-    connector.set_paused(true).await;
-    scene.source.sql("insert into t values (3)").await;
+    // A slot that nobody reads keeps the repair waiting behind its fence.
+    let slot = format!("{}_unread", scene.pipeline.name);
+    scene.source.sql(&format!("select pg_create_logical_replication_slot('{slot}', 'pgoutput')")).await;
+    scene.source.sql("create table later ()").await;
     let epoch: i64 = scene.replica.text("select epoch from deltafan.checkpoints").await.parse().unwrap();
     let start_meanwhile = async {
         scene.replica.wait_for(&format!("select epoch > {epoch} from deltafan.checkpoints"), "t").await;
         scene.pipeline.catch_up().await;
-        connector.set_paused(false).await;
+        scene.source.sql(&format!("select pg_drop_replication_slot('{slot}')")).await;
     };
     let (output, ()) = tokio::join!(scene.command(&["--repair"]), start_meanwhile);
     output.expect_code(1).expect_texts(&["the sink was started or moved"]);

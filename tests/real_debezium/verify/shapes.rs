@@ -89,7 +89,8 @@ async fn rows_are_found_by_any_key_in_any_collation_and_without_one() {
         .await
         .expect_code(1)
         .expect_texts(&[r"extra (k ey)=(\u{1b}[2J)", "changed (a, b)=(B6, 2001) in v"]);
-    let report = scene.verify(&["--repair"], 1).await;
+    // The sink has written none of these tables.
+    let report = scene.verify(&["--repair", "--force"], 1).await;
     assert_eq!(report.differences("pairs"), ["changed B6,2001 [v]", "extra b,1 []", "missing é0,7 []"]);
     assert_eq!(report.differences("tokens"), ["changed c4ca4238-a0b9-2382-0dcc-509a6f75849b [v]"]);
     assert_eq!(report.differences("mails"), ["extra b1 []", "missing B1 []"]);

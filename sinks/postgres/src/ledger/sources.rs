@@ -14,6 +14,13 @@ pub async fn other(tx: &mut Transaction<'_>, target: &TableName, source: &Source
     tx.fetch_one(query.bind(target.to_string()).bind(source.as_str())).await.map(|(other,)| other)
 }
 
+/// Whether any pipeline has written this source table to the target.
+pub async fn is_registered(tx: &mut Transaction<'_>, target: &TableName, source: &SourceId) -> Result<bool, Failure> {
+    let query =
+        sqlx::query("SELECT EXISTS (SELECT FROM deltafan.table_sources WHERE target_table = $1 AND source_table = $2)");
+    tx.fetch_one(query.bind(target.to_string()).bind(source.as_str())).await.map(|(exists,)| exists)
+}
+
 pub async fn register(tx: &mut Transaction<'_>, target: &TableName, source: &SourceId) -> Result<(), Failure> {
     let query = sqlx::query("INSERT INTO deltafan.table_sources VALUES ($1, $2) ON CONFLICT DO NOTHING");
     tx.execute(query.bind(target.to_string()).bind(source.as_str())).await.map(drop)

@@ -76,10 +76,13 @@ impl Pair<'_> {
     /// The replica's column that should follow the source's, or why there is none.
     fn target_of(&self, column: &Column, source: &TargetColumn, sent: &Table) -> Result<TargetColumn, String> {
         let name = Ident::for_source(&column.name, &self.sink.config).map_err(|failure| failure.message)?;
-        let is_unsent = source.is_generated || !sent.columns.is_empty() && sent.index_of(&column.name).is_none();
+        let is_unsent = !sent.columns.is_empty() && sent.index_of(&column.name).is_none();
         match self.replica.table.column(&name) {
             None => Err("the replica has no such column".into()),
-            Some(target) if is_unsent && !target.is_generated => Err("Debezium does not send it".into()),
+            Some(target) if source.is_generated && !target.is_generated => Err("Debezium does not send it".into()),
+            Some(target) if is_unsent && !target.is_generated => {
+                Err("the table's newest record lacks it; if it is new, update one row, and verify again".into())
+            }
             Some(target) => Ok(target.clone()),
         }
     }

@@ -45,8 +45,8 @@ impl Form {
             (false, false) => Some(form),
             // Element by element, which also drops the lower bound, as Debezium does.
             (true, true) => Some(Self {
-                source: each(&form.source),
-                replica: each(&form.replica),
+                source: shaped(&form.source),
+                replica: shaped(&form.replica),
                 written: if source == replica { TEXT.into() } else { each(&form.written) },
                 is_reversible: false,
             }),
@@ -139,6 +139,12 @@ impl Form {
     fn writing(self, written: &str) -> Self {
         Self { written: written.into(), ..self.lossy() }
     }
+}
+
+/// An array's elements, after the lengths of its dimensions if it has several.
+fn shaped(sql: &str) -> String {
+    let lengths = "ARRAY(SELECT array_length(@, axis.place) FROM generate_series(1, array_ndims(@)) AS axis (place))";
+    format!("(CASE WHEN array_ndims(@) > 1 THEN {lengths}::text ELSE '' END || {})", each(sql))
 }
 
 fn each(sql: &str) -> String {

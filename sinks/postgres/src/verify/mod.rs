@@ -19,6 +19,7 @@ mod scan;
 mod server;
 mod side;
 mod source;
+mod upstream;
 mod value;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub use self::rules::{Rules, Terms, View};
 pub use self::scan::{Scan, Stretch};
 use self::server::Server;
 pub use self::source::{Lsn, Slot, SourceTable};
+pub use self::upstream::Upstream;
 use crate::PostgresSink;
 use crate::connection::Database;
 use crate::replica::Replica;
@@ -40,6 +42,7 @@ use crate::replica::Replica;
 pub struct Comparison<'a> {
     source: Database,
     replica: &'a Replica,
+    upstream: Upstream,
 }
 
 impl<'a> Comparison<'a> {
@@ -48,9 +51,13 @@ impl<'a> Comparison<'a> {
     /// # Errors
     ///
     /// If the source's URL cannot be used. The failure does not show it.
-    pub fn new(sink: &'a PostgresSink, source: &Secret) -> Result<Self, Failure> {
+    pub fn new(sink: &'a PostgresSink, source: &Secret, upstream: Upstream) -> Result<Self, Failure> {
         let replica = &sink.0;
-        Ok(Self { source: Database::read_only(source, &replica.config, Arc::clone(&replica.warnings))?, replica })
+        Ok(Self {
+            source: Database::read_only(source, &replica.config, Arc::clone(&replica.warnings))?,
+            replica,
+            upstream,
+        })
     }
 
     fn source(&self) -> Server<'_> {

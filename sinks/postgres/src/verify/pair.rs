@@ -83,6 +83,8 @@ pub struct Pair<'a> {
     pub omissions: Vec<Omission>,
     /// How many rows the source's planner expects.
     pub estimate: u64,
+    /// Why a repair might do harm, and should be made only on demand.
+    pub doubt: Option<Failure>,
     pub(super) sink: &'a Replica,
     pub(super) rules: &'a dyn Rules,
     pub(super) source: Side<'a>,

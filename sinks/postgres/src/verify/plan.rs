@@ -52,7 +52,7 @@ impl Comparison<'_> {
         self.ensure_sole_source(sent, all, &target).await?;
 
         let table = Arc::new(self.shape(sent, &source).await?);
-        let terms = rules.terms(&table)?;
+        let terms = self.narrow(&table.id, rules.terms(&table)?).await?;
         let (estimate, bytes) = self.size(&source).await?;
         let stride = u32::try_from(estimate.saturating_mul(STRIDE_BYTES) / bytes.max(1)).unwrap_or(u32::MAX);
         let is_live = Ident::soft_delete_column(config)?.filter(|name| replica.column(name).is_some());
@@ -67,6 +67,7 @@ impl Comparison<'_> {
             // A table that was never analyzed seems to have no rows.
             stride: if estimate == 0 { STRIDE_ROWS } else { stride.clamp(10, STRIDE_ROWS) },
             sink: self.replica,
+            doubt: self.doubt(sent, &target).await?,
             is_filtered: terms.is_filtered,
             has_checksums: false,
             omissions: Vec::new(),
@@ -102,6 +103,27 @@ impl Comparison<'_> {
             }
             None => Ok(()),
         }
+    }
+
+    /// Why the source's rows may not be what belongs in the target.
+    async fn doubt(&self, sent: &Table, target: &TableName) -> Result<Option<Failure>, Failure> {
+        let is_registered = self.target().read(async |tx| match migrate::installed(tx).await? {
+            Installed::Version(1..) => sources::is_registered(tx, target, &SourceId::of(sent)).await,
+            _ => Ok(false),
+        });
+        if !is_registered.await? {
+            let message = format!("the sink has never written it to {}, which may be another table", target.plain());
+            return Ok(Some(unfit(message).with_fix(
+                "if the connector leaves it out, name it in exclude_tables; if not, update one of its rows and run \
+                 the sink, or give --force",
+            )));
+        }
+        Ok(sent.columns.is_empty().then(|| {
+            unfit(
+                "the topics hold no record of it to show its key, and which columns the connector leaves out or masks",
+            )
+            .with_fix("update one of its rows and run the sink, or give --force to copy all of its columns")
+        }))
     }
 
     /// The catalog's columns, with the key and the kinds of the records where those are known.

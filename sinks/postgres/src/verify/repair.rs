@@ -65,6 +65,19 @@ impl Pair<'_> {
         Ok(outcomes)
     }
 
+    /// Whether a repair would remove the replica's extra rows.
+    pub fn removes_extra_rows(&self) -> bool {
+        self.has_key() && self.leftovers == Leftovers::Never
+    }
+
+    /// How many rows the replica has, up to a limit.
+    pub async fn count_replica(&self, limit: u64) -> Result<u64, Failure> {
+        let (table, is_live) = (self.replica.table.own_rows(), &self.replica.is_live);
+        let sql = format!("SELECT count(*) FROM (SELECT FROM {table} AS t WHERE {is_live} LIMIT {limit}) AS piece");
+        let (rows,): (i64,) = self.replica.server.fetch_one(sqlx::query(AssertSqlSafe(sql))).await?;
+        Ok(rows.unsigned_abs())
+    }
+
     /// Mends all of the rows or none.
     async fn mend(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<(), Failure> {
         let keys: Vec<_> = rows.iter().map(|(key, _)| *key).collect();

@@ -1,12 +1,19 @@
 //! What the source says of its tables, and of how far Debezium has read it.
 
-use deltafan_core::{Failure, TableId};
+use deltafan_core::{Failure, Position, TableId};
 
 use super::Comparison;
 
 /// A place in the source's write-ahead log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lsn(i64);
+
+impl Lsn {
+    /// Whether a log that ends here is too short to hold a change at that position.
+    pub fn is_before(self, position: &Position) -> bool {
+        matches!(*position, Position::Wal { lsn, .. } | Position::WalSnapshot { lsn } if self.0.cast_unsigned() < lsn)
+    }
+}
 
 /// A table in the source's catalog.
 #[derive(Debug)]
