@@ -49,7 +49,7 @@ pub struct Transactions {
     scribe: Scribe,
     layout: Layout,
     boundaries: Arc<str>,
-    /// With the offset of the beginning.
+    /// What all the checkpoints' alignments have in common.
     alignment: Alignment,
     fences: Fences,
     on_bad_record: OnBadRecord,
