@@ -92,7 +92,7 @@ impl Intake {
             );
         }
         // Of a keyless record on several partitions, a transaction's counts know better than one partition's mark.
-        let is_left_to_counts = self.decoder.reads_stamps() && record.key.is_none() && read.topic.partitions > 1;
+        let is_left_to_counts = self.decoder.reads_stamps() && is_scattered(record, &read.topic);
         let admission = match &verdict {
             Some(verdict) if verdict.resent && !is_left_to_counts => Admission::Skip(Outcome::Resent),
             _ => match self.present(record, change) {
@@ -106,6 +106,11 @@ impl Intake {
         };
         (admission, verdict)
     }
+}
+
+/// Whether a copy of this record may be in any of several partitions.
+pub(super) fn is_scattered(record: &Record, topic: &Topic) -> bool {
+    record.key.is_none() && topic.partitions > 1
 }
 
 /// Records without a key go to any partition. Their order is then lost, and a re-send may land behind another mark.

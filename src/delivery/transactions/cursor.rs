@@ -63,6 +63,11 @@ pub fn member_of(entry: &Entry) -> Option<(&Member, &Stamped)> {
     if let Stamp::Member(member) = &stamped.stamp { Some((member, stamped)) } else { None }
 }
 
+/// The same, for a scattered change that is not waiting for a retry or a letter, and so may be dropped.
+pub fn scattered_member_of(entry: &Entry) -> Option<(&Member, &Stamped)> {
+    member_of(entry).filter(|(_, stamped)| stamped.is_scattered && entry.stage != Stage::Pending)
+}
+
 /// Whether an entry waits for no transaction: a snapshot's row, or a record that is skipped and not counted.
 pub fn is_lone(entry: &Entry) -> bool {
     entry.stage == Stage::Settled(Outcome::Resent) || (entry.stage != Stage::Pending && member_of(entry).is_none())

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::cursor::{Cursor, is_lone, member_of};
+use super::cursor::{Cursor, is_lone, member_of, scattered_member_of};
 use super::ledger::{Ledger, Proof};
 use super::runs::{Run, Runs};
 use super::tally::Tally;
@@ -111,12 +111,8 @@ impl Gathering<'_, '_> {
     }
 
     fn scattered_heads(&self) -> impl Iterator<Item = (&Member, Run)> {
-        let members = self
-            .cursor
-            .heads()
-            .filter(|(_, entry)| entry.stage != Stage::Pending)
-            .filter_map(|(_, entry)| member_of(entry));
-        members.filter(|(_, stamped)| stamped.is_scattered).map(|(member, stamped)| (member, stamped.run))
+        let members = self.cursor.heads().filter_map(|(_, entry)| scattered_member_of(entry));
+        members.map(|(member, stamped)| (member, stamped.run))
     }
 
     fn precedes(&self, earlier: Run, later: Run) -> bool {
@@ -140,8 +136,7 @@ impl Gathering<'_, '_> {
             match member_of(entry) {
                 Some((member, stamped)) if is_lone(entry) => self.tally.count(member, stamped.run, true),
                 Some((member, stamped))
-                    if entry.stage != Stage::Pending
-                        && stamped.is_scattered
+                    if scattered_member_of(entry).is_some()
                         && self.tally.superseded.contains(&(member.table.clone(), stamped.run)) =>
                 {
                     self.cursor.repeats.insert(slot);

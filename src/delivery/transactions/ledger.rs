@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cursor::member_of;
+use super::cursor::{member_of, scattered_member_of};
 use super::runs::Run;
 use super::tally::Tally;
 use crate::debezium::{End, TransactionId};
-use crate::delivery::window::{Entry, Stage};
+use crate::delivery::window::Entry;
 
 /// Each takes a crash of the connector, with no transaction completed in between.
 const MAX_BEGUN: usize = 64;
@@ -103,8 +103,7 @@ impl Ledger {
     /// first copy. Each sign by itself could mislead: transactions interleave, their times are only nearly in order,
     /// and a restarted connector may misstate the previous commit.
     pub fn has_applied(&self, entry: &Entry) -> bool {
-        let scattered = member_of(entry).filter(|(_, stamped)| stamped.is_scattered && entry.stage != Stage::Pending);
-        let Some((member, stamped)) = scattered else { return false };
+        let Some((member, stamped)) = scattered_member_of(entry) else { return false };
         let is_before = |lsn: u64| self.commit.is_some_and(|commit| lsn < commit);
         member.committed_us <= self.committed_us
             && match stamped.is_behind_mark {

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::runs::Run;
 use super::topics::METADATA_FIX;
 use crate::debezium::{RUN_ID_HEADER, Stamp, TableName};
-use crate::delivery::intake::Admission;
+use crate::delivery::intake::{Admission, is_scattered};
 use crate::delivery::monitor::Outcome;
 use crate::delivery::progress::{Progress, Trace};
 use crate::delivery::resend::digest;
@@ -72,8 +72,7 @@ impl Stamper {
     ) -> (Admission, Option<Box<Stamped>>) {
         let (memory, run) = (&mut self.tracks[track], record.headers.get(RUN_ID_HEADER).map(digest));
         let is_aligned = record.origin.offset >= memory.aligned_from;
-        let (is_scattered, mut is_behind_mark) =
-            (record.key.is_none() && read.topic.partitions > 1, trace.is_behind_mark);
+        let (is_scattered, mut is_behind_mark) = (is_scattered(record, &read.topic), trace.is_behind_mark);
         let admission = match (&admission, &stamp) {
             (Admission::Wait(_) | Admission::Skip(Outcome::Resent), _) => admission,
             _ if is_behind_mark && (!is_aligned || stamp.is_none()) => Admission::Skip(Outcome::Resent),
