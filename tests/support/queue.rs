@@ -32,19 +32,20 @@ impl Queue {
 
     /// Waits for at least so many messages in all, and returns every one so far.
     pub async fn wait_for(&mut self, count: usize) -> Vec<Delivery> {
-        let (connection, mut channel) = connect().await;
+        let mut link = connect().await;
         eventually(&format!("the queue has had {count} messages"), async || {
             loop {
-                match channel.basic_get(self.name.as_str().into(), BasicGetOptions { no_ack: true }).await {
+                match link.1.basic_get(self.name.as_str().into(), BasicGetOptions { no_ack: true }).await {
                     Ok(Some(got)) => self.received.push(Delivery {
                         routing_key: got.routing_key.to_string(),
                         properties: got.properties.clone(),
                         message: serde_json::from_slice(&got.data).unwrap(),
                     }),
                     Ok(None) => return self.received.len() >= count,
-                    // Asking for a queue that is not declared yet closes the channel.
+                    // Asking for a queue that is not declared yet closes the channel, and now and then lapin loses
+                    // the connection with it.
                     Err(_) => {
-                        channel = connection.create_channel().await.unwrap();
+                        link = connect().await;
                         return false;
                     }
                 }
