@@ -1,5 +1,6 @@
 //! The configuration: a TOML file, then the environment, then `${…}` in strings, then validation.
 
+mod admin;
 mod document;
 mod environment;
 mod error;
@@ -20,6 +21,7 @@ use deltafan_core::Secret;
 use figment::value::{Dict, Value};
 use serde::Deserialize;
 
+pub use self::admin::AdminConfig;
 pub use self::document::Document;
 pub use self::environment::Environment;
 pub use self::error::{ConfigError, field_names, nearest};
@@ -39,6 +41,7 @@ pub struct Config {
     pub subscription: Subscription,
     pub decoding: debezium::Settings,
     pub log: logging::Settings,
+    pub admin: AdminConfig,
     pub sinks: Vec<SinkConfig>,
     /// The secrets and certificates that were read from files.
     pub files: BTreeSet<PathBuf>,
@@ -57,6 +60,9 @@ struct Root {
     log: logging::Settings,
     #[serde(default = "ten_seconds", with = "humantime_serde")]
     shutdown_timeout: Duration,
+    /// It is read on its own, since only a command that listens needs the token.
+    #[serde(default, rename = "admin")]
+    _admin: serde::de::IgnoredAny,
     /// Each is read on its own, since only the sinks in use need their variables.
     #[serde(default, rename = "sinks")]
     _sinks: serde::de::IgnoredAny,
@@ -96,7 +102,7 @@ impl Config {
         let top = Key::default();
         let mut table = document.table.clone();
         let mut expander = Expander::new(&document.environment);
-        let sinks = table.remove("sinks").unwrap_or_else(|| Dict::new().into());
+        let [sinks, admin] = ["sinks", "admin"].map(|name| table.remove(name).unwrap_or_else(|| Dict::new().into()));
         let root: Root = extract(expander.expand(table.into(), &top)?, &top, &[])?;
         check_name(&root.name, &top.child("name"))?;
         if root.shutdown_timeout > Duration::from_secs(240) {
@@ -126,6 +132,7 @@ impl Config {
             decoding,
             name: root.name,
             log: root.log,
+            admin: AdminConfig::read(admin, &mut expander, document)?,
             sinks,
             files: expander.into_files(),
         })

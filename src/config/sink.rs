@@ -28,6 +28,8 @@ const DEFAULT_MAX_IN_A_ROW: NonZeroUsize = NonZeroUsize::new(100).unwrap();
 
 pub struct SinkConfig {
     pub name: String,
+    /// Its `type`.
+    pub kind: String,
     pub enabled: bool,
     pub group: String,
     pub letter_topic: String,
@@ -132,6 +134,7 @@ impl SinkConfig {
             format: common.format,
             encoder: Encoder { bigints: common.bigints },
             destination: destination.map_err(|problem| document.place(&problem)),
+            kind,
             name,
         })
     }
