@@ -1,9 +1,12 @@
 //! Structured logs on standard error.
 
 use std::fmt::{self, Write};
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
+use std::sync::LazyLock;
 
-use serde::Deserialize;
+use indicatif::MultiProgress;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
@@ -11,14 +14,16 @@ use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::prelude::*;
 
 /// `[log]`.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// How lines are written to standard error.
     format: Format,
+    /// The least important lines that are logged.
     level: Level,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Format {
     #[default]
@@ -26,7 +31,7 @@ enum Format {
     Json,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Level {
     Error,
@@ -44,7 +49,7 @@ pub fn start(settings: Settings) {
         Level::Info => LevelFilter::INFO,
         Level::Debug => LevelFilter::DEBUG,
     };
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let layer = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);
     let layer = match settings.format {
         Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
         Format::Text => {
@@ -52,11 +57,30 @@ pub fn start(settings: Settings) {
                 "message" => write!(out, "{}", Printable(format_args!("{value:?}"))),
                 name => write!(out, "{name}={}", Printable(format_args!("{value:?}"))),
             });
-            layer.with_ansi(std::io::stderr().is_terminal()).fmt_fields(fields.delimited(" ")).boxed()
+            layer.with_ansi(io::stderr().is_terminal()).fmt_fields(fields.delimited(" ")).boxed()
         }
     };
     // A program that embeds us may have a subscriber of its own.
     tracing_subscriber::registry().with(layer).with(Targets::new().with_target("deltafan", level)).try_init().ok();
+}
+
+/// Where progress bars are added, so that log lines do not run into them.
+pub fn bars() -> &'static MultiProgress {
+    static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+    &BARS
+}
+
+/// Standard error, with the bars taken off it for each line.
+struct AboveBars;
+
+impl io::Write for AboveBars {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        bars().suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
 }
 
 /// Shows control characters as escapes, so that text from a record cannot steer a terminal or forge a line.

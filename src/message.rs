@@ -7,12 +7,13 @@ use std::sync::Arc;
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use deltafan_core::{Change, ChangeId, Column, Failure, Kind, Message, Position, Value};
+use schemars::JsonSchema;
 use serde::ser::Error;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 /// How the values of 64-bit integer columns are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Bigints {
     #[default]
@@ -22,12 +23,12 @@ pub enum Bigints {
 }
 
 /// What a stream sink's messages look like.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     #[default]
     Deltafan,
-    /// Debezium's own envelope, which decoding leaves in [`Change::envelope`].
+    /// Debezium's own envelope.
     Debezium,
 }
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod dead_letters;
+mod generate;
 mod rewind;
 mod run;
 mod tail;
@@ -58,6 +59,10 @@ enum Command {
     Rewind(rewind::Args),
     /// Compare a PostgreSQL replica with its source, and mend it if asked
     Verify(verify::Args),
+    /// Print the configuration's JSON Schema, for editors and validators
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Why a command did not succeed.
@@ -86,6 +91,8 @@ pub fn main(handlers: Handlers) -> ExitCode {
                 Command::DeadLetters(command) => dead_letters::run(command, &global).await,
                 Command::Rewind(args) => rewind::run(args, &global).await,
                 Command::Verify(args) => verify::run(args, &global).await,
+                Command::Schema => generate::schema(),
+                Command::Completions { shell } => generate::completions(shell),
             }
         });
         // A call to a broker that hangs must not keep the process alive.

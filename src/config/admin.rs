@@ -2,6 +2,7 @@
 
 use deltafan_core::Secret;
 use figment::value::{Dict, Value};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Document;
@@ -16,10 +17,12 @@ pub struct AdminConfig {
     token: Result<Option<Secret>, ConfigError>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct AdminKeys {
+pub(super) struct AdminKeys {
+    /// Where `run` listens, as `host:port`. Without it, it does not.
     listen: Option<String>,
+    /// What a request has to show to change anything or to see a row. Without one, nothing can.
     token: Option<Secret>,
 }
 

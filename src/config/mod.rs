@@ -6,7 +6,9 @@ mod environment;
 mod error;
 mod expand;
 mod forms;
+mod kind;
 mod rules;
+mod schema;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -19,6 +21,7 @@ use std::time::Duration;
 
 use deltafan_core::Secret;
 use figment::value::{Dict, Value};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::admin::AdminConfig;
@@ -29,6 +32,7 @@ use self::error::{Key, Problem, extract};
 use self::expand::Expander;
 pub use self::forms::List;
 use self::forms::dotted;
+pub use self::schema::schema;
 pub use self::sink::SinkConfig;
 use crate::debezium::{Format, Registry, RegistrySettings};
 use crate::kafka::{self, Subscription};
@@ -47,49 +51,72 @@ pub struct Config {
     pub files: BTreeSet<PathBuf>,
 }
 
-#[derive(Deserialize)]
+/// A pipeline from Debezium's topics to its sinks.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "deltafan")]
 struct Root {
+    /// Begins the names of the pipeline's groups and of its dead-letter topic.
     name: String,
+    /// The cluster.
     kafka: Kafka,
+    /// What to read.
     source: Source,
+    /// Where the schemas of Avro records are.
     schema_registry: Option<RegistrySettings>,
+    /// What becomes of changes that cannot be delivered.
     #[serde(default)]
     dead_letter: DeadLetter,
+    /// The log.
     #[serde(default)]
     log: logging::Settings,
+    /// How long work in flight may take to finish at a shutdown or a rebalance, up to `"4m"`.
     #[serde(default = "ten_seconds", with = "humantime_serde")]
+    #[schemars(with = "String")]
     shutdown_timeout: Duration,
-    /// It is read on its own, since only a command that listens needs the token.
+    /// The listener for health checks, metrics, the API and the console.
     #[serde(default, rename = "admin")]
+    #[schemars(with = "admin::AdminKeys")]
+    // It is read on its own, since only a command that listens needs the token.
     _admin: serde::de::IgnoredAny,
-    /// Each is read on its own, since only the sinks in use need their variables.
+    /// Where changes go, each under a name of lower-case letters, digits and `_`.
     #[serde(default, rename = "sinks")]
+    #[schemars(schema_with = "schema::sinks")]
+    // Each is read on its own, since only the sinks in use need their variables.
     _sinks: serde::de::IgnoredAny,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Kafka {
+    /// Each as `host:port`.
     brokers: List,
+    /// librdkafka's properties. Those that would break a guarantee are refused.
     #[serde(default)]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     properties: Dict,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Source {
+    /// Names, with `*` as a wildcard.
     topics: Patterns,
+    /// Fixes the records' format.
     #[serde(default)]
     format: Format,
+    /// The Debezium connector's settings, under their own names. Those that are not needed are ignored.
     #[serde(default)]
+    #[schemars(with = "debezium::Settings")]
     connector: Dict,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct DeadLetter {
+    /// Where letters are kept. By default `<name>.dead-letter`, and for a sink the pipeline's.
     topic: Option<String>,
+    /// After so many letters with no success between them, a sink blocks. By default 100, and for a sink the pipeline's.
     max_in_a_row: Option<NonZeroUsize>,
 }
 

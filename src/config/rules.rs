@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use deltafan_core::{Op, Secret};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::List;
@@ -10,15 +11,22 @@ use super::error::{Key, Problem, one_of};
 use crate::pattern::{Pattern, Patterns};
 use crate::selection::{ColumnRule, ColumnRules, Filter, HashKey, Mask, Rules};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RuleKeys {
+    /// The only tables that the sink gets, as `schema.table`, with `*` as a wildcard.
     tables: Option<Patterns>,
+    /// Tables that the sink does not get.
     exclude_tables: Patterns,
+    /// The only operations that the sink gets: `insert`, `update`, `delete`, `snapshot` or `truncate`.
     operations: Option<List>,
+    /// An update passes only if it changed one of these columns.
     changed: Option<List>,
+    /// A CEL expression that a change has to satisfy.
     filter: Option<String>,
+    /// By table, the columns to leave out or to mask.
     columns: BTreeMap<String, ColumnRule>,
+    /// The secret of the mask `hash`, of at least 16 bytes.
     hash_key: Option<Secret>,
 }
 

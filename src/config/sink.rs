@@ -1,25 +1,22 @@
 //! One `[sinks.NAME]` table.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use bytesize::ByteSize;
-use deltafan_core::{Destination, Failure};
-use deltafan_postgres::PostgresSink;
-use deltafan_rabbitmq::RabbitSink;
-use deltafan_webhook::WebhookSink;
+use deltafan_core::Destination;
 use figment::value::Dict;
-use serde::Deserialize;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use super::error::{ConfigError, Key, Problem, extract, field_names, one_of};
+use super::error::{ConfigError, Key, Problem, extract, field_names};
 use super::expand::Expander;
+use super::kind::{Kind, Site};
 use super::rules::RuleKeys;
 use super::{DeadLetter, Document, Root, check_name};
 use crate::dead_letter::Journal;
 use crate::debezium;
 use crate::delivery::{OnBadRecord, OnOutage, Policy, Retry, Start, TransactionTopics};
-use crate::handler::HandlerSink;
 use crate::message::{Bigints, Encoder, Format};
 use crate::selection::{Rules, Selection};
 
@@ -42,29 +39,43 @@ pub struct SinkConfig {
 }
 
 /// The keys that every sink has, besides its rules.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Common {
+pub(super) struct Common {
+    /// The kind of sink, which decides its other keys.
     r#type: String,
+    /// `false` parks the sink and keeps its position.
+    #[schemars(extend("default" = true))]
     enabled: Option<bool>,
+    /// Its consumer group. By default `<name>.<sink>`.
     group_id: Option<String>,
+    /// Where its first run begins.
     #[serde(default)]
     start: Start,
+    /// How failures are retried.
     #[serde(default)]
     retry: Retry,
+    /// Whether a replica keeps the source's transactions whole.
     #[serde(default)]
     consistency: Consistency,
+    /// Whether a change that cannot be delivered is a dead letter or stops the sink. By default a dead letter, unless
+    /// `consistency` is `"transaction"`.
     on_bad_record: Option<OnBadRecord>,
+    /// Overrides the pipeline's `dead_letter`.
     #[serde(default)]
     dead_letter: DeadLetter,
+    /// Memory for records that are read but not settled, such as `"24MiB"`.
+    #[schemars(with = "Option<String>", extend("type" = ["string", "integer"], "default" = DEFAULT_BUFFER))]
     buffer: Option<ByteSize>,
+    /// How 64-bit integers are written in messages.
     #[serde(default)]
     bigints: Bigints,
+    /// What the messages of a webhook or a RabbitMQ sink look like.
     #[serde(default)]
     format: Format,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Consistency {
     #[default]
@@ -92,7 +103,8 @@ impl SinkConfig {
         if kind != "handler" && document.handlers.names().any(|registered| registered == name) {
             return Err(key.child("type").problem("the program has a handler for this sink, so write \"handler\""));
         }
-        let build = |own| build(&kind, (&root.name, &name), Section { own, key: &key }, document);
+        let site = Site { pipeline: &root.name, name: &name, key: &key, handlers: &document.handlers };
+        let build = |own| Kind::named(&kind, &key.child("type"))?.build(own, &site);
         let destination = match expander.expand(own.clone().into(), &key) {
             Ok(own) => build(own)?.map_err(|failure| key.problem(failure.to_string())),
             Err(missing) => match build(own.into()) {
@@ -207,41 +219,4 @@ impl Common {
 /// The keys of a table that `T` has, and the others.
 fn split<T: DeserializeOwned>(table: Dict) -> (Dict, Dict) {
     table.into_iter().partition(|(name, _)| field_names::<T>().contains(&name.as_str()))
-}
-
-/// The keys that belong to a sink's type.
-struct Section<'a> {
-    own: figment::value::Value,
-    key: &'a Key,
-}
-
-impl Section<'_> {
-    fn read<T: DeserializeOwned>(self) -> Result<T, Problem> {
-        extract(self.own, self.key, &[field_names::<Common>(), field_names::<RuleKeys>()].concat())
-    }
-}
-
-/// A new kind of sink needs only an arm here.
-fn build(
-    kind: &str,
-    (pipeline, name): (&str, &str),
-    section: Section<'_>,
-    document: &Document,
-) -> Result<Result<Destination, Failure>, Problem> {
-    Ok(match kind {
-        "postgres" => {
-            PostgresSink::new(pipeline, name, section.read()?).map(|sink| Destination::Replica(Arc::new(sink)))
-        }
-        "rabbitmq" => RabbitSink::new(section.read()?).map(|sink| Destination::Stream(Arc::new(sink))),
-        "webhook" => WebhookSink::new(section.read()?).map(|sink| Destination::Stream(Arc::new(sink))),
-        "handler" => {
-            HandlerSink::new(name, &document.handlers, section.read()?).map(|sink| Destination::Stream(Arc::new(sink)))
-        }
-        _ => {
-            return Err(section
-                .key
-                .child("type")
-                .misnamed(one_of(kind, &["postgres", "rabbitmq", "webhook", "handler"])));
-        }
-    })
 }

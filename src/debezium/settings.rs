@@ -4,39 +4,52 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use deltafan_core::{BinaryMode, Op};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::avro::Registry;
 
 /// Read from `[source.connector]`, where unknown keys are ignored so that a whole connector definition can be pasted.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Settings {
+    /// How binary columns are sent.
     #[serde(rename = "binary.handling.mode")]
     pub binary_mode: BinaryMode,
+    /// How decimals are sent.
     #[serde(rename = "decimal.handling.mode")]
     pub decimal_mode: DecimalMode,
-    /// Its default depends on the source.
+    /// How times are sent. Its default depends on the source.
     #[serde(rename = "time.precision.mode")]
     pub time_mode: Option<TimeMode>,
+    /// What stands in for a large value that an update left unchanged.
     #[serde(rename = "unavailable.value.placeholder", alias = "toasted.value.placeholder")]
     pub placeholder: Option<String>,
+    /// The connector's class, which tells the kind of source.
     #[serde(rename = "connector.class")]
     pub class: Option<String>,
+    /// The source's name, with which its topics begin.
     #[serde(rename = "topic.prefix", alias = "database.server.name")]
     pub topic_prefix: Option<String>,
+    /// What separates the parts of a topic's name.
     #[serde(rename = "topic.delimiter")]
     pub topic_delimiter: Option<String>,
     /// What follows the prefix in the name of the transaction topic.
     #[serde(rename = "topic.transaction")]
     pub transaction_topic: Option<String>,
+    /// Whether the connector says which transaction each change belongs to.
     #[serde(rename = "provide.transaction.metadata")]
+    #[schemars(with = "Option<bool>")]
     pub provides_transactions: Option<String>,
+    /// The source's database.
     #[serde(rename = "database.dbname")]
     pub database: Option<String>,
+    /// The publication that the connector reads.
     #[serde(rename = "publication.name")]
     pub publication: Option<String>,
+    /// The operations that the connector does not send: `c`, `u`, `d`, `t`, or `none`.
     #[serde(rename = "skipped.operations")]
+    #[schemars(with = "Option<crate::config::List>")]
     pub skipped_operations: Option<String>,
     /// See [`added_fields`](super::added_fields).
     #[serde(skip)]
@@ -64,7 +77,7 @@ impl Settings {
 }
 
 /// What a record's value has to be. Two of these fix its encoding, and two its shape.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     #[default]
@@ -75,7 +88,7 @@ pub enum Format {
     Flattened,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DecimalMode {
     #[default]
@@ -84,7 +97,7 @@ pub enum DecimalMode {
     String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TimeMode {
     Adaptive,

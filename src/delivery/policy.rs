@@ -4,7 +4,8 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use deltafan_core::{Class, Failure};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::TransactionTopics;
 
@@ -28,7 +29,7 @@ pub struct Policy {
 }
 
 /// Where a sink's first run begins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Start {
     #[default]
@@ -36,14 +37,14 @@ pub enum Start {
     Latest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnBadRecord {
     DeadLetter,
     Block,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnOutage {
     #[default]
@@ -51,14 +52,20 @@ pub enum OnOutage {
     DeadLetter,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retry {
+    /// Tries of one change before it becomes a dead letter.
     pub max_attempts: NonZeroU32,
+    /// The first wait. It doubles each time.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub initial_delay: Duration,
+    /// The longest wait.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub max_delay: Duration,
+    /// Whether an outage is waited out, or uses up attempts like a transient failure.
     pub on_outage: OnOutage,
 }
 

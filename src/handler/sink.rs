@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use deltafan_core::{Class, Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table};
 use futures_util::future::join_all;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -19,11 +20,14 @@ use super::{Change, Handlers};
 const MAX_CONCURRENCY: usize = 128;
 
 /// The settings of a `type = "handler"` sink.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// How long one call may take.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub timeout: Duration,
+    /// The most calls at one time.
     pub concurrency: NonZeroUsize,
 }
 

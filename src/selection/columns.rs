@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use deltafan_core::{Failure, Table, TableId};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{HashKey, Mask};
@@ -10,12 +11,14 @@ use crate::config::{List, nearest};
 use crate::pattern::Patterns;
 
 /// One `[sinks.NAME.columns."TABLES"]`.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ColumnRule {
-    /// All columns, unless given.
+    /// The only columns that the sink gets.
     pub include: Option<List>,
+    /// Columns that the sink does not get.
     pub exclude: List,
+    /// By column, what stands in for its values.
     pub mask: BTreeMap<String, Mask>,
 }
 

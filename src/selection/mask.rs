@@ -5,6 +5,7 @@ use std::fmt;
 
 use deltafan_core::{Failure, Secret, Value};
 use hmac::{Hmac, KeyInit, Mac};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::Sha256;
 
@@ -17,7 +18,7 @@ const STARS: &str = "****";
 /// Of anything shorter, four characters would be the greater part.
 const SHORTEST_WITH_A_TAIL: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mask {
     Redact,

@@ -1,4 +1,5 @@
 //! Tests that need no service.
 
+mod generated;
 mod tail;
 mod usage;

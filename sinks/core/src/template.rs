@@ -1,12 +1,14 @@
 //! Names made from a change's table and operation.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{Op, Table};
 
 /// Text with the placeholders `{source}`, `{database}`, `{schema}`, `{table}` and `{op}`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Template(Vec<Part>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]

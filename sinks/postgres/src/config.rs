@@ -5,10 +5,11 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use deltafan_core::{Secret, Template, Tls};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// The settings of a PostgreSQL sink.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// The replica, as `postgres://user:password@host:port/database`.
@@ -16,7 +17,7 @@ pub struct Config {
     /// A private CA and a client certificate.
     #[serde(default)]
     pub tls: Tls,
-    /// Where a source table's rows go.
+    /// Where a source table's rows go, such as `"copy.{table}"`. By default they keep the source's names.
     #[serde(default)]
     pub target_table: TargetTable,
     /// Exceptions to `target_table`, by the source's `schema.table`.
@@ -48,18 +49,23 @@ pub struct Config {
     pub batch_size: NonZeroUsize,
     /// How long connecting may take.
     #[serde(default = "seconds::<10>", with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub connect_timeout: Duration,
     /// How long a statement may take, and how long the server lets a transaction stand idle.
     #[serde(default = "seconds::<30>", with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub statement_timeout: Duration,
     /// How long a write waits for a lock.
     #[serde(default = "seconds::<5>", with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub lock_timeout: Duration,
     /// How long altering a table may take. Widening an integer rewrites the whole table.
     #[serde(default = "seconds::<900>", with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub schema_change_timeout: Duration,
     /// How long the values that a key change's delete removed are kept for its insert.
     #[serde(default = "seconds::<604_800>", with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub key_change_retention: Duration,
 }
 
@@ -76,7 +82,7 @@ fn seconds<const N: u64>() -> Duration {
 }
 
 /// What happens when a target lacks something that the source has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SchemaChanges {
     /// Create schemas and tables, add columns, widen types and relax NOT NULL.
@@ -87,7 +93,7 @@ pub enum SchemaChanges {
 }
 
 /// What a truncate does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Truncates {
     /// Empty the table.
@@ -98,7 +104,7 @@ pub enum Truncates {
 }
 
 /// What a delete does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Deletes {
     /// Remove the row.
@@ -111,8 +117,9 @@ pub enum Deletes {
 }
 
 /// A template for `schema.table`. Its halves are filled in apart, so a dot in a source's name stays in that name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct TargetTable {
     /// `None` keeps the source's names.
     pub(crate) schema_and_table: Option<(Template, Template)>,

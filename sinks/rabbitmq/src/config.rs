@@ -6,11 +6,12 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use deltafan_core::{Failure, Secret, Template, Tls};
-use serde::Deserialize;
+use schemars::JsonSchema;
 use serde::de::{self, Deserializer, Unexpected, Visitor};
+use serde::{Deserialize, Serialize};
 
 /// A RabbitMQ sink's settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// The broker, as `amqp://user:password@host:port/vhost` or `amqps://…`.
@@ -19,6 +20,7 @@ pub struct Config {
     pub exchange: String,
     /// Each message's routing key.
     #[serde(default = "Template::schema_table_op")]
+    #[schemars(extend("default" = "{schema}.{table}.{op}"))]
     pub routing_key: Template,
     /// What becomes of a message that no queue takes.
     #[serde(default)]
@@ -34,6 +36,7 @@ pub struct Config {
     pub batch_size: NonZeroUsize,
     /// How long connecting, declaring, or the confirms of one batch may take.
     #[serde(default = "default_timeout", with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub timeout: Duration,
     /// A private certificate authority and a client certificate.
     #[serde(default)]
@@ -41,7 +44,7 @@ pub struct Config {
 }
 
 /// What becomes of a message that no queue takes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnUnroutable {
     /// It is rejected, and so kept as a dead letter.
@@ -52,7 +55,7 @@ pub enum OnUnroutable {
 }
 
 /// A durable queue, bound to the sink's exchange.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Queue {
     /// The queue's name.
@@ -69,7 +72,7 @@ pub struct Queue {
 }
 
 /// How RabbitMQ stores a queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum QueueType {
     /// Replicated across the cluster.
@@ -80,7 +83,8 @@ pub enum QueueType {
 }
 
 /// The value of a queue's argument.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(untagged)]
 pub enum Argument {
     /// `true` or `false`.
     Bool(bool),

@@ -7,30 +7,34 @@ use std::time::Duration;
 
 use deltafan_core::{Failure, Secret, Tls};
 use reqwest::StatusCode;
-use serde::Deserialize;
+use schemars::JsonSchema;
 use serde::de::{self, Deserializer, SeqAccess, Visitor, value::SeqAccessDeserializer};
+use serde::{Deserialize, Serialize};
 
 use crate::Timeouts;
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A webhook sink's settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// Where changes are POSTed.
     pub url: Secret,
     /// The `whsec_` keys that sign each request: one, or several during a rotation. With none, nothing is signed.
     #[serde(default, deserialize_with = "one_or_more")]
+    #[schemars(length(min = 1), extend("type" = ["array", "string"]))]
     pub secret: Vec<Secret>,
     /// Headers to add to each request.
     #[serde(default)]
     pub headers: BTreeMap<String, Secret>,
     /// How long a request may take, connecting included.
     #[serde(default = "default_timeout", with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub timeout: Duration,
     /// How long connecting may take. By default 5 seconds, or half of `timeout` if that is less.
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub connect_timeout: Option<Duration>,
     /// The most requests at one time.
     #[serde(default = "default_max_in_flight")]
@@ -50,7 +54,7 @@ pub struct Config {
 }
 
 /// What a status means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// The receiver has the change.
@@ -66,7 +70,7 @@ pub enum Verdict {
 }
 
 /// An OAuth 2.0 client-credentials grant.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OAuth2 {
     /// The authorization server's token endpoint.
@@ -86,7 +90,7 @@ pub struct OAuth2 {
 }
 
 /// How a client proves itself to a token endpoint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ClientAuth {
     /// In an `Authorization: Basic` header.

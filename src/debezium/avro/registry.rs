@@ -5,6 +5,7 @@ use std::time::Duration;
 use deltafan_core::{Class, Failure, Secret, Tls, code};
 use deltafan_webhook::{Timeouts, http_client, request_failure};
 use reqwest::{Client, StatusCode, Url};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 const PEER: &str = "the schema registry";
@@ -13,13 +14,18 @@ const MAX_RESPONSE_BYTES: usize = 4 << 20;
 const MAX_REFERENCES: usize = 64;
 
 /// `[schema_registry]`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RegistrySettings {
+    /// The registry's address.
     url: Secret,
+    /// The user, for basic authentication.
     username: Option<String>,
+    /// That user's password.
     password: Option<Secret>,
+    /// A bearer token, in place of a user.
     token: Option<Secret>,
+    /// A private certificate authority and a client certificate.
     #[serde(default)]
     tls: Tls,
 }
