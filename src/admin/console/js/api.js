@@ -1,0 +1,102 @@
+// The listener's API. Its URLs are relative, so that the console works under a proxy's path prefix.
+
+/** @import { Cause, Choice, Page, Problem, Replayed, Status } from "./types.d.ts" */
+
+/** The status takes 2 s at most, so this long a silence means that the process is gone or frozen. */
+const STATUS_TIMEOUT_MS = 8000;
+/** The first look at the dead letters reads their whole topic. */
+const READ_TIMEOUT_MS = 120_000;
+
+export class ApiError extends Error {
+  /** @param {Problem} problem */
+  constructor({ code, message, fix }) {
+    super(message);
+    this.code = code;
+    this.fix = fix;
+  }
+}
+
+/**
+ * @param {unknown} error
+ * @returns {Problem}
+ */
+export function problemOf(error) {
+  return error instanceof ApiError ? error : { code: "console", message: String(error), fix: "reload the page" };
+}
+
+/**
+ * @param {Response} response
+ * @param {string} body
+ * @returns {Problem}
+ */
+function refusal({ status }, body) {
+  try {
+    const { error } = JSON.parse(body);
+    if (typeof error.message === "string") return error;
+  } catch {
+    // Not deltafan's own answer.
+  }
+  const fix = "check that deltafan runs, and that the proxy in front of it can reach it";
+  return { code: `http_${status}`, message: `something other than deltafan answered ${status}`, fix };
+}
+
+/**
+ * @param {string} path
+ * @param {RequestInit} options
+ * @returns {Promise<string>}
+ */
+async function request(path, options) {
+  const silence = () => {
+    const fix = "check that the process runs; `deltafan status` shows lag and dead letters without it";
+    throw new ApiError({ code: "no_answer", message: "deltafan does not answer", fix });
+  };
+  const response = await fetch(`api/${path}`, options).catch(silence);
+  const body = await response.text().catch(silence);
+  if (!response.ok) throw new ApiError(refusal(response, body));
+  return body;
+}
+
+/** @type {(path: string, timeout?: number, headers?: HeadersInit) => Promise<string>} */
+const get = (path, timeout = READ_TIMEOUT_MS, headers = {}) =>
+  request(path, { headers, signal: AbortSignal.timeout(timeout) });
+
+/** @type {(token: string) => Record<string, string>} */
+const bearer = (token) => ({ Authorization: `Bearer ${token}` });
+
+/**
+ * Without a timeout: a replay takes as long as its sink does.
+ * @type {(path: string, token: string, body: object) => Promise<string>}
+ */
+const post = (path, token, body) =>
+  request(path, {
+    method: "POST",
+    headers: { ...bearer(token), "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  });
+
+/** @type {() => Promise<Status>} */
+export const status = async () => JSON.parse(await get("status", STATUS_TIMEOUT_MS));
+
+/** @type {(sink: string, verb: "pause" | "resume", token: string) => Promise<string>} */
+export const control = (sink, verb, token) =>
+  request(`sinks/${encodeURIComponent(sink)}/${verb}`, { method: "POST", headers: bearer(token) });
+
+/** @type {() => Promise<Cause[]>} */
+export const causes = async () => JSON.parse(await get("dead-letters/causes")).causes;
+
+/** @type {(cause: Cause, skip: number, limit: number) => Promise<Page>} */
+export const letters = async ({ sink, code }, skip, limit) =>
+  JSON.parse(await get(`dead-letters?${new URLSearchParams({ sink, code, skip: `${skip}`, limit: `${limit}` })}`));
+
+/**
+ * As JSON text, since parsing would round the row's numbers.
+ * @type {(id: string, token: string) => Promise<string>}
+ */
+export const letter = (id, token) => get(`dead-letters/${encodeURIComponent(id)}`, READ_TIMEOUT_MS, bearer(token));
+
+/** @type {(choice: Choice, token: string) => Promise<Replayed>} */
+export const replay = async (choice, token) => JSON.parse(await post("dead-letters/replay", token, choice));
+
+/** @type {(choice: Choice, reason: string, token: string) => Promise<number>} */
+export const discard = async (choice, reason, token) =>
+  JSON.parse(await post("dead-letters/discard", token, { ...choice, reason })).discarded;

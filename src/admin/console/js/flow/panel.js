@@ -1,0 +1,66 @@
+// The flow: topics on one side, sinks on the other.
+
+/** @import { History } from "../charts/history.js" */
+/** @import { Row } from "../dom.js" */
+/** @import { Sink, Status, Topic } from "../types.d.ts" */
+
+import { byId, html, keyedList, show } from "../dom.js";
+import { count, number } from "../format.js";
+import { visible, write } from "../text.js";
+import { sinkCard } from "./sink.js";
+import { drawWires } from "./wires.js";
+
+const COUNTDOWN_MS = 500;
+
+/** @typedef {Topic & {sinks: Sink[]}} ReadTopic */
+
+/**
+ * @param {ReadTopic} topic
+ * @returns {Row<ReadTopic>}
+ */
+function topicRow({ name }) {
+  const note = html("span", { class: "quiet" });
+  return {
+    element: html("li", {}, html("code", {}, visible(name)), note),
+    update({ partitions, sinks }) {
+      const lags = sinks.map((sink) => ({ sink: sink.name, records: sink.lag?.topics[name]?.records ?? 0 }));
+      const [worst] = lags.sort((a, b) => b.records - a.records);
+      const behind = worst?.records ? ` · ${worst.sink} ${number(worst.records)} behind` : "";
+      write(note, count(partitions, "partition") + behind);
+    },
+  };
+}
+
+/**
+ * @param {History} history
+ * @param {() => Promise<void>} refresh
+ * @returns {(status: Status) => void}
+ */
+export function flowPanel(history, refresh) {
+  const [pane, list] = [byId("topic-pane"), byId("sinks")];
+  const showTopics = keyedList(byId("topics"), (topic) => topic.name, topicRow);
+  const showSinks = keyedList(
+    list,
+    (/** @type {Sink} */ sink) => sink.name,
+    (sink) => sinkCard(sink, history, refresh),
+  );
+  const draw = () => drawWires(byId("wires"), pane, list);
+  /** @type {Sink[]} */
+  let sinks = [];
+
+  pane.addEventListener("scroll", draw, { passive: true });
+  new ResizeObserver(draw).observe(byId("flow"));
+  setInterval(() => showSinks(sinks), COUNTDOWN_MS);
+
+  return (status) => {
+    sinks = status.sinks;
+    showTopics(status.topics.map((topic) => ({ ...topic, sinks })));
+    showSinks(sinks);
+    show(byId("no-topics"), status.topics.length === 0);
+    // Not every browser lets the keyboard scroll a pane by itself.
+    pane.tabIndex = pane.scrollHeight > pane.clientHeight ? 0 : -1;
+    write(byId("topic-count"), number(status.topics.length));
+    write(byId("sink-count"), number(sinks.length));
+    draw();
+  };
+}

@@ -1,0 +1,156 @@
+// One sink's card: its state, its figures, its error, and the buttons that act on it.
+
+/** @import { History } from "../charts/history.js" */
+/** @import { Row } from "../dom.js" */
+/** @import { Sink } from "../types.d.ts" */
+
+import * as api from "../api.js";
+import { button, disclosure, enable, html, show, svg } from "../dom.js";
+import { count, duration, moment, number, size } from "../format.js";
+import { report } from "../problem.js";
+import { write } from "../text.js";
+import { withToken } from "../token.js";
+import { STATES } from "./state.js";
+
+const LISTED_TOPICS = 5;
+
+/** @type {(term: string, value: HTMLElement) => HTMLElement} */
+const fact = (term, value) => html("div", {}, html("dt", {}, term), value);
+
+/**
+ * @param {Sink} sink
+ * @returns {string}
+ */
+function lagText({ lag }) {
+  if (!lag) return "unknown";
+  return lag.records === 0 ? "none" : `${count(lag.records, "record")} · ${duration(lag.seconds)}`;
+}
+
+/**
+ * @param {Sink} sink
+ * @returns {string}
+ */
+function laggingTopics({ lag }) {
+  if (!lag) return "unknown";
+  const topics = Object.entries(lag.topics).sort(([, a], [, b]) => b.records - a.records);
+  const listed = topics.slice(0, LISTED_TOPICS).map(([name, { records }]) => `${name} (${number(records)})`);
+  if (topics.length > listed.length) listed.push(`${topics.length - listed.length} more`);
+  return listed.join(", ") || "no topic";
+}
+
+/**
+ * What the card's name opens.
+ * @returns {Row<Sink>}
+ */
+function details() {
+  const [topics, changes, buffer, failed] = [html("dd"), html("dd"), html("dd"), html("p")];
+  const error = html("div");
+  const lastError = fact("Last error", html("dd", {}, failed, error));
+  const facts = [fact("Behind on", topics), fact("Since start", changes), fact("Buffer", buffer), lastError];
+  return {
+    element: html("dl", { class: "facts details" }, ...facts),
+    update(sink) {
+      const outcomes = Object.entries(sink.changes).filter(([outcome, total]) => total > 0 || outcome === "delivered");
+      const totals = outcomes.map(([outcome, total]) => `${number(total)} ${outcome.replaceAll("_", " ")}`);
+      write(topics, laggingTopics(sink));
+      write(changes, [...totals, `${number(sink.retries)} retried`].join(" · "));
+      write(buffer, `${size(sink.buffer.used)} of ${size(sink.buffer.limit)}`);
+      const past = STATES[sink.state].advice ? null : sink.error;
+      show(lastError, past !== null);
+      write(failed, past ? moment(past.at) : "");
+      report(error, past);
+    },
+  };
+}
+
+/**
+ * The current error, and the countdown to the next try.
+ * @param {History} history
+ * @param {HTMLButtonElement} retry
+ * @returns {Row<Sink>}
+ */
+function trouble(history, retry) {
+  const [error, advice] = [html("div"), html("span", { class: "quiet" })];
+  const countdown = html("span", { class: "countdown", role: "timer" });
+  const element = html("div", { class: "trouble" }, error, html("div", { class: "next" }, advice, countdown, retry));
+  return {
+    element,
+    update(sink) {
+      const look = STATES[sink.state];
+      const now = history.now();
+      const left = sink.next_retry && now !== null ? Math.ceil((Date.parse(sink.next_retry) - now) / 1000) : null;
+      show(element, look.advice !== undefined);
+      report(error, look.advice ? sink.error : null);
+      write(advice, look.advice ?? "");
+      write(countdown, left === null ? "" : left > 0 ? `Next try in ${duration(left)}` : "Trying again…");
+    },
+  };
+}
+
+/**
+ * @param {Sink} sink
+ * @param {History} history
+ * @param {() => Promise<void>} refresh
+ * @returns {Row<Sink>}
+ */
+export function sinkCard(sink, history, refresh) {
+  let shown = sink;
+  /** @type {"pause" | "resume" | null} */
+  let pending = null;
+
+  const toggle = button("", () => act(shown.state === "paused" ? "resume" : "pause"), { class: "toggle" });
+  const retry = button("Retry now", () => act("resume"), { class: "primary", "aria-label": `Retry now: ${sink.name}` });
+  const [more, current] = [details(), trouble(history, retry)];
+  const [icon, state, failure] = [svg("path"), html("span"), html("div", { role: "alert" })];
+  const [lag, rate, letters] = [html("dd", { class: "lag" }), html("dd"), html("dd", { class: "open-letters" })];
+  const head = html(
+    "div",
+    { class: "sink-head" },
+    html("div", { class: "name" }, html("h3", {}, disclosure(sink.name, more.element)), html("span", {}, sink.type)),
+    html("span", { class: "state" }, svg("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, icon), state),
+    html("dl", { class: "figures" }, fact("Lag", lag), fact("Delivered", rate), fact("Dead letters", letters)),
+    toggle,
+  );
+  const attributes = { id: `sink-${sink.name}`, class: "card sink", tabindex: -1 };
+  const element = html("li", attributes, head, current.element, failure, more.element);
+
+  /** @param {"pause" | "resume"} verb */
+  async function act(verb) {
+    report(failure, null);
+    try {
+      await withToken((token) => {
+        pending = verb;
+        update(shown);
+        return api.control(sink.name, verb, token);
+      });
+    } catch (error) {
+      report(failure, api.problemOf(error), `Could not ${verb} ${sink.name}.`);
+    }
+    await refresh();
+    pending = null;
+    update(shown);
+  }
+
+  /** @param {Sink} latest */
+  function update(latest) {
+    shown = latest;
+    const look = STATES[shown.state];
+    const perSecond = history.latest(shown.name)?.rate ?? null;
+    const verb = pending === "pause" ? "Pausing…" : shown.state === "paused" ? "Resume" : "Pause";
+    element.dataset.tone = look.tone;
+    icon.setAttribute("d", look.icon);
+    write(state, look.label);
+    write(lag, lagText(shown));
+    write(rate, perSecond === null ? "–" : `${number(perSecond)}/s`);
+    write(letters, shown.dead_letters === null ? "unknown" : number(shown.dead_letters));
+    letters.classList.toggle("some", Boolean(shown.dead_letters));
+    write(toggle, verb);
+    toggle.setAttribute("aria-label", `${verb} ${shown.name}`);
+    toggle.classList.toggle("primary", shown.state === "paused");
+    for (const control of [toggle, retry]) enable(control, pending === null);
+    current.update(shown);
+    more.update(shown);
+  }
+
+  return { element, update };
+}

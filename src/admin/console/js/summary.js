@@ -1,0 +1,99 @@
+// The top of the page: one line that says how things stand, and what casts doubt on the figures.
+
+/** @import { Problem, Sink, Status } from "./types.d.ts" */
+
+import { byId, html } from "./dom.js";
+import { STATES } from "./flow/state.js";
+import { clock, count, duration } from "./format.js";
+import { notice, report } from "./problem.js";
+import { write } from "./text.js";
+
+/** Offsets are committed in intervals, so a healthy sink is always a few seconds behind. */
+const BEHIND_SECONDS = 30;
+const NAMED_SINKS = 3;
+
+/** @type {(sink: Sink) => number} */
+const secondsBehind = (sink) => sink.lag?.seconds ?? 0;
+
+/**
+ * @param {Status} status
+ * @returns {Sink[]} Those that need a look, the worst first.
+ */
+function notable({ sinks }) {
+  return sinks
+    .filter((sink) => sink.state !== "flowing" || secondsBehind(sink) >= BEHIND_SECONDS)
+    .sort((a, b) => STATES[b.state].urgency - STATES[a.state].urgency || secondsBehind(b) - secondsBehind(a));
+}
+
+/**
+ * It holds no figure that changes with each poll, since a screen reader speaks every change.
+ * @param {Status} status
+ * @returns {string}
+ */
+function verdict(status) {
+  if (status.kafka) return "Kafka cannot be reached";
+  const sinks = notable(status);
+  if (sinks.length === 0) {
+    return `Every sink is flowing${status.sinks.some((sink) => sink.dead_letters) ? ", but dead letters are open" : ""}`;
+  }
+  const named = sinks.slice(0, NAMED_SINKS);
+  const phrases = named.map(({ name, state }) => `${name} is ${state === "flowing" ? "behind" : STATES[state].phrase}`);
+  if (sinks.length > named.length) phrases.push(`and ${sinks.length - named.length} more below`);
+  return phrases.join(", ");
+}
+
+/**
+ * @param {Status} status
+ * @returns {string}
+ */
+function attention(status) {
+  const [last] = notable(status).sort((a, b) => secondsBehind(b) - secondsBehind(a));
+  const letters = status.sinks.reduce((sum, sink) => sum + (sink.dead_letters ?? 0), 0);
+  return [
+    last?.lag?.records && `${last.name} lags by ${count(last.lag.records, "record")} (${duration(last.lag.seconds)})`,
+    letters > 0 && count(letters, "open dead letter"),
+    !status.actions && "actions are off until admin.token is set",
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+/** @param {Status} status */
+export function showSummary(status) {
+  const headline = verdict(status);
+  document.title = `${headline} · ${status.pipeline} · deltafan`;
+  document.body.classList.remove("stale");
+  write(byId("pipeline"), status.pipeline);
+  write(byId("version"), status.version);
+  write(byId("freshness"), `Live · ${clock(status.at)} UTC`);
+  write(byId("verdict"), headline);
+  write(byId("attention"), attention(status));
+  report(byId("stale"), null);
+  report(byId("kafka"), status.kafka, "Nothing new is read, and lag and dead letters are unknown.");
+}
+
+/**
+ * @param {Problem} problem
+ * @param {Status | null} last
+ */
+export function showSilence(problem, last) {
+  const title = last
+    ? `The figures below are stale: they are from ${clock(last.at)} UTC.`
+    : "There are no figures yet.";
+  document.title = "No answer · deltafan";
+  document.body.classList.add("stale");
+  write(byId("freshness"), last ? `Stale · ${clock(last.at)} UTC` : "");
+  write(byId("verdict"), "No answer from deltafan");
+  write(byId("attention"), "The console keeps asking");
+  report(byId("stale"), problem, title);
+  report(byId("kafka"), null);
+}
+
+/** @param {number | null} at When a restart was noticed, if the charts still reach back to it. */
+export function showRestart(at) {
+  const slot = byId("restarted");
+  if (slot.dataset.at === String(at)) return;
+  slot.dataset.at = String(at);
+  const detail = html("p", {}, "Its counters began again at zero, and a sink that was paused no longer is.");
+  slot.replaceChildren(at === null ? "" : notice("idle", `deltafan restarted before ${clock(at)} UTC.`, detail));
+}

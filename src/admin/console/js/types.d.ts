@@ -1,0 +1,95 @@
+// The API's answers, for the type checker. This file is not served. Times are RFC 3339.
+
+export interface Problem {
+  code: string;
+  message: string;
+  fix: string | null;
+}
+
+export interface Lag {
+  records: number;
+  seconds: number;
+}
+
+export type State = "starting" | "flowing" | "retrying" | "waiting" | "blocked" | "paused";
+
+export interface Sink {
+  name: string;
+  type: string;
+  state: State;
+  /** The last one, which stays after the sink has recovered. */
+  error: (Problem & { at: string }) | null;
+  next_retry: string | null;
+  lag: (Lag & { topics: Record<string, Lag> }) | null;
+  dead_letters: number | null;
+  /** By outcome, since the process started. */
+  changes: Record<string, number> & { delivered: number };
+  retries: number;
+  buffer: { used: number; limit: number };
+}
+
+export interface Topic {
+  name: string;
+  partitions: number;
+}
+
+export interface Status {
+  pipeline: string;
+  version: string;
+  at: string;
+  /** Whether a token is configured. */
+  actions: boolean;
+  kafka: Problem | null;
+  topics: Topic[];
+  sinks: Sink[];
+}
+
+export interface Cause {
+  sink: string;
+  code: string;
+  count: number;
+  summary: string;
+  first_failed_at: string;
+  last_failed_at: string;
+}
+
+export interface ListedLetter {
+  id: string;
+  origin: string;
+  failed_at: string;
+  summary: string;
+}
+
+export interface Page {
+  total: number;
+  letters: ListedLetter[];
+}
+
+export type Bytes = { text: string } | { base64: string } | null;
+
+export interface Letter {
+  id: string;
+  failed_at: string;
+  sink: string;
+  table: string | null;
+  code: string;
+  attempts: number;
+  origin: string;
+  cause: string;
+  masked: boolean;
+  resolution: { action: string; by: string; reason: string | null; at: string } | null;
+  /** Its rows are left out here, since JSON.parse rounds their numbers. */
+  message: { data: { op: string; unchanged: string[] } } | null;
+  record: { key: Bytes; value: Bytes } | null;
+}
+
+export type Choice = { ids: string[] } | { sink: string; code: string; until: string };
+
+export interface Replayed {
+  delivered: number;
+  superseded: number;
+  filtered: number;
+  failed: number;
+  unfinished: number;
+  errors: (Problem & { id: string | null; sink: string })[];
+}
