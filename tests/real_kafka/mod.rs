@@ -15,3 +15,4 @@ mod selection;
 mod tail;
 mod topics;
 mod transactions;
+mod webhook_receiver;
