@@ -9,6 +9,7 @@
 
 // Data goes one way, `kafka → debezium → delivery → sink`, and outcomes come back as offsets.
 
+mod admin;
 mod cli;
 mod config;
 mod dead_letter;
@@ -16,6 +17,7 @@ mod debezium;
 mod delivery;
 mod handler;
 mod kafka;
+mod lag;
 mod logging;
 mod message;
 mod pattern;

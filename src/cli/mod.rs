@@ -3,8 +3,10 @@
 mod check;
 mod dead_letters;
 mod generate;
+mod progress;
 mod rewind;
 mod run;
+mod status;
 mod tail;
 mod verify;
 
@@ -50,6 +52,8 @@ enum Command {
     Run(run::Args),
     /// Try Kafka, the topics and each sink, without writing a change
     Check(check::Args),
+    /// Show each sink's state, lag and dead letters, and what is in its way
+    Status(status::Args),
     /// Look at, replay or discard the changes that could not be delivered
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
@@ -88,6 +92,7 @@ pub fn main(handlers: Handlers) -> ExitCode {
                 Command::Run(args) => run::run(args, &global).await,
                 Command::Tail(args) => tail::run(args, &global).await,
                 Command::Check(args) => check::run(args, &global).await,
+                Command::Status(args) => status::run(args, &global).await,
                 Command::DeadLetters(command) => dead_letters::run(command, &global).await,
                 Command::Rewind(args) => rewind::run(args, &global).await,
                 Command::Verify(args) => verify::run(args, &global).await,

@@ -1,14 +1,19 @@
 //! `deltafan run`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Error, Global, say, say_json};
-use crate::pipeline::{Goal, Pipeline};
+use super::progress::Bar;
+use super::{Error, Global, remark, say, say_json};
+use crate::admin::Listener;
+use crate::delivery::Outcome;
+use crate::pipeline::{Ending, Goal, Pipeline};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,14 +38,16 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let (document, config) = global.load()?;
     let sinks = config.select(&args.sinks)?;
     sinks.iter().try_for_each(|sink| sink.destination().map(drop))?;
-    let pipeline = Pipeline::new(document, &sinks, args.until_caught_up.then(Goal::default));
+    let pipeline = Arc::new(Pipeline::new(document, &sinks, args.until_caught_up.then(Goal::default)));
+    let (began, stop) = (Instant::now(), CancellationToken::new());
     info!(pipeline = config.name, version = env!("CARGO_PKG_VERSION"), "starting");
+    let _listener = Listener::start(&config, config.admin.token()?, &pipeline, &stop).await?;
 
-    let stop = CancellationToken::new();
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let mut why_stopped = "stopped";
     let ending = tokio::select! {
         ending = pipeline.run(config, &stop) => ending?,
+        never = show_progress(&pipeline) => match never {},
         () = async {
             if tokio::time::timeout(args.timeout.unwrap_or(Duration::MAX), signalled()).await.is_err() {
                 why_stopped = "timed out";
@@ -52,19 +59,44 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     };
 
     let summary = summarize(&pipeline, global.json);
+    if ending == Ending::CaughtUp {
+        info!("caught up in {:.1}s", began.elapsed().as_secs_f64());
+    }
     pipeline.verdict(ending, why_stopped).map_err(Error::Failed).and(summary)
+}
+
+/// A bar for each sink, on the way to a goal.
+async fn show_progress(pipeline: &Pipeline) -> Infallible {
+    let Some(goal) = &pipeline.goal else { return std::future::pending().await };
+    let width = pipeline.monitors.keys().map(String::len).max().unwrap_or(0);
+    let bars: Vec<_> = pipeline.monitors.iter().map(|(name, it)| (Bar::new(&format!("{name:width$}")), it)).collect();
+    loop {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        for (bar, monitor) in &bars {
+            let (status, done) = (monitor.status(), monitor.meters.outcomes().map(|(_, count)| count).sum());
+            match status.settled.as_ref().and_then(|position| goal.distance_from(position)) {
+                Some(0) if !status.state().is_halted() => bar.show(done, done, "caught up"),
+                Some(left) => bar.show(done, done + left, status.state()),
+                None => bar.say(status.state()),
+            }
+        }
+    }
 }
 
 /// Prints how many records each sink settled, under their reasons.
 fn summarize(pipeline: &Pipeline, json: bool) -> Result<(), Error> {
+    let meters = pipeline.monitors.iter().map(|(name, monitor)| (name, &monitor.meters));
     if json {
-        let counts =
-            pipeline.monitors.iter().map(|(name, monitor)| (name, monitor.outcomes().collect::<BTreeMap<_, _>>()));
+        let counts = meters.map(|(name, meters)| (name, meters.outcomes().collect::<BTreeMap<_, _>>()));
         return say_json(&BTreeMap::from([("sinks", counts.collect::<BTreeMap<_, _>>())]));
     }
-    pipeline.monitors.iter().try_for_each(|(name, monitor)| {
-        let shown = monitor.outcomes().filter(|(outcome, count)| *count > 0 || *outcome == "delivered");
+    for (name, meters) in meters.clone() {
+        let shown = meters.outcomes().filter(|(outcome, count)| *count > 0 || *outcome == "delivered");
         let counts: Vec<_> = shown.map(|(outcome, count)| format!("{count} {}", outcome.replace('_', "-"))).collect();
-        say(format_args!("{name}: {}", counts.join(", ")))
-    })
+        say(format_args!("{name}: {}", counts.join(", ")))?;
+    }
+    if meters.into_iter().any(|(_, meters)| meters.of(Outcome::DeadLettered) > 0) {
+        remark("`deltafan dead-letters list` shows what could not be delivered");
+    }
+    Ok(())
 }

@@ -1,24 +1,19 @@
 //! `deltafan verify`.
 
-use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
-use deltafan_core::Secret;
+use deltafan_core::{Failure, Secret};
 use deltafan_postgres::verify::Fault;
 use serde::Serialize;
 
+use super::progress::Bar;
 use super::{Error, Global, say, say_json};
 use crate::config::{ConfigError, List};
 use crate::kafka::Cluster;
-use crate::logging::Printable;
 use crate::verify::{Listed, Progress, Report, Request, TableReport, Verdict, Verifier};
 
 /// Other users of a machine can see a command's arguments, but not its environment.
 const SOURCE_VARIABLE: &str = "DELTAFAN_SOURCE_URL";
-
-const BAR_WIDTH: u64 = 24;
-/// Returns to the start of the terminal's line, and empties it.
-const CLEAR_LINE: &str = "\r\x1b[K";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -77,9 +72,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let request = Request { only: List(tables).into(), slot, topic_prefix, patience: wait, limit, repair, force };
     let verifier = Verifier::new((&config, sink, &destination), &source, &cluster, request)?;
 
-    let report = verifier.run(&|progress| draw(&progress_line(progress))).await;
-    draw("");
-    let report = report?;
+    let report = run_with_bar(&verifier).await?;
 
     // A repair's sink is stopped, so on a live source there are always rows that wait for it.
     let passes = |table: &&TableReport| match table.verdict() {
@@ -99,22 +92,13 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
 }
 
-fn progress_line(progress: Progress<'_>) -> String {
-    match progress {
-        Progress::Scanning { table, rows, expected } => {
-            let share = |of: u64| rows.saturating_mul(of).checked_div(expected).unwrap_or(0);
-            let bar: String = (0..BAR_WIDTH).map(|place| if place < share(BAR_WIDTH) { '#' } else { '-' }).collect();
-            format!("[{bar}] {:>3}% {rows} rows, at {table:.24}", share(100))
-        }
-        Progress::Settling { suspects } => format!("waiting for the pipeline to catch up; rows in doubt: {suspects}"),
-    }
-}
-
-fn draw(line: &str) {
-    let mut stderr = std::io::stderr();
-    if stderr.is_terminal() {
-        write!(stderr, "{CLEAR_LINE}{}", Printable(line)).ok();
-    }
+async fn run_with_bar(verifier: &Verifier<'_>) -> Result<Report, Failure> {
+    let bar = Bar::new("rows");
+    let show = |progress: Progress<'_>| match progress {
+        Progress::Scanning { table, rows, expected } => bar.show(rows, expected.max(rows), table),
+        Progress::Settling { suspects } => bar.say(format_args!("in doubt: {suspects}; waiting for the pipeline")),
+    };
+    verifier.run(&show).await
 }
 
 fn print(report: &Report) -> Result<(), Error> {

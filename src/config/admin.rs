@@ -46,7 +46,7 @@ impl AdminConfig {
 
     /// What a request has to show to change anything or to see a row. Without one, nothing can.
     pub fn token(&self) -> Result<Option<Secret>, ConfigError> {
-        self.token.clone()
+        if self.listen.is_some() { self.token.clone() } else { Ok(None) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use deltafan_core::Failure;
 use figment::Figment;
 use figment::error::Kind;
 use figment::providers::Serialized;
@@ -15,6 +16,13 @@ pub struct ConfigError(String);
 impl ConfigError {
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
+    }
+}
+
+/// For work that meets the mistake only once it is under way.
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::blocked("configuration", error.0)
     }
 }
 

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use deltafan_core::{Class, Failure, Offset, Partition};
-use tracing::warn;
+use deltafan_core::{Failure, Offset, Partition};
 
-use super::entry::Names;
 use super::resolution::{self, Action};
-use super::{Changes, Entry, Journal, Letter, LetterId, Signature};
+use super::shelf::Shelf;
+use super::{Changes, Entry, Letter, Signature};
 use crate::config::Config;
 use crate::kafka::Cluster;
 
@@ -20,65 +19,28 @@ pub struct Archive<'a> {
     pub(super) config: &'a Config,
     pub(super) cluster: Arc<Cluster>,
     /// One for each dead-letter topic.
-    shelves: Vec<Shelf<'a>>,
+    shelves: Vec<Shelf>,
     /// Oldest first.
     pub(super) entries: Vec<Entry>,
-}
-
-struct Shelf<'a> {
-    topic: &'a str,
-    /// A group that the pipeline may name to the brokers.
-    group: &'a str,
-    journal: Journal,
 }
 
 impl<'a> Archive<'a> {
     /// Reads the pipeline's dead-letter topics and their journals. It writes nothing.
     pub async fn open(config: &'a Config, cluster: Arc<Cluster>) -> Result<Self, Failure> {
-        let topics: BTreeMap<_, _> = config.sinks.iter().map(|sink| (&*sink.letter_topic, &*sink.group)).collect();
-        let mut archive = Self { config, cluster, shelves: Vec::new(), entries: Vec::new() };
-        for (topic, group) in topics {
-            let shelf = Shelf { topic, group, journal: Journal::new(archive.cluster.clone(), topic, group) };
-            let mut entries = archive.index(&shelf).await?;
-            if !entries.is_empty() {
-                resolution::annotate(&shelf.journal, &config.name, &mut entries).await?;
-            }
-            archive.entries.append(&mut entries);
-            archive.shelves.push(shelf);
+        let (shelves, mut entries) = (Shelf::all(config, &cluster), Vec::new());
+        for shelf in &shelves {
+            let records = cluster.records_of(&shelf.group, &shelf.topic).await?;
+            let mut found = shelf.index(records, Some(Changes::new(config))).await?;
+            resolution::annotate(&shelf.journal, &config.name, &mut found).await?;
+            entries.append(&mut found);
         }
-        archive.entries.sort_unstable_by(|a, b| (a.failed_at, &a.stored).cmp(&(b.failed_at, &b.stored)));
-        Ok(archive)
+        entries.sort_unstable_by(Entry::by_age);
+        Ok(Self { config, cluster, shelves, entries })
     }
 
-    async fn index(&self, shelf: &Shelf<'_>) -> Result<Vec<Entry>, Failure> {
-        let mut records = self.cluster.records_of(shelf.group, shelf.topic).await?;
-        let (mut changes, mut names) = (Changes::new(self.config), Names::default());
-        let mut latest = HashMap::<LetterId, Entry>::new();
-        let (mut strangers, mut first_stranger) = (0u64, None);
-        while let Some(record) = records.next().await? {
-            let stored = record.origin.clone();
-            let letter = match Letter::open(record) {
-                Ok(letter) if letter.pipeline == self.config.name => letter,
-                Ok(_) => continue,
-                Err(why) => {
-                    strangers += 1;
-                    first_stranger.get_or_insert((stored, why));
-                    continue;
-                }
-            };
-            let change = match changes.of_letter(&letter).await {
-                Err(failure) if failure.class == Class::Rejected => None,
-                other => other?,
-            };
-            let entry = Entry::new(&letter, stored, change.as_ref(), &mut names);
-            if latest.get(&entry.id).is_none_or(|earlier| earlier.failed_at <= entry.failed_at) {
-                latest.insert(entry.id, entry);
-            }
-        }
-        if let Some((at, why)) = first_stranger {
-            warn!(count = strangers, "passing over records that cannot be read as letters, such as {at}: {why}");
-        }
-        Ok(latest.into_values().collect())
+    /// An archive of a letter that is known already. It is only for looking at.
+    pub fn of_one(config: &'a Config, cluster: Arc<Cluster>, entry: Entry) -> Self {
+        Self { config, shelves: Shelf::all(config, &cluster), cluster, entries: vec![entry] }
     }
 
     /// Reads these entries' letters again, in the given order.
@@ -111,7 +73,7 @@ impl<'a> Archive<'a> {
                 let range = ranges.entry(at.partition.clone()).or_insert(at.offset..at.offset);
                 *range = range.start.min(at.offset)..range.end.max(at.offset.next());
             }
-            let mut records = self.cluster.records(shelf.group, ranges)?;
+            let mut records = self.cluster.records(&shelf.group, ranges)?;
             while let Some(record) = records.next().await? {
                 if let Some(letter) = letters.get_mut(&record.origin) {
                     *letter = Letter::open(record).ok();
@@ -124,12 +86,6 @@ impl<'a> Archive<'a> {
                 .with_fix("give the topic cleanup.policy=delete and retention.ms=-1, and try again")),
         };
         entries.iter().map(pair).collect()
-    }
-}
-
-impl Shelf<'_> {
-    fn holds(&self, entry: &Entry) -> bool {
-        *entry.stored.partition.topic == *self.topic
     }
 }
 

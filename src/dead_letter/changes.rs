@@ -1,6 +1,6 @@
 //! Decoding outside the delivery loop.
 
-use deltafan_core::{Change, Destination, Failure};
+use deltafan_core::{Change, Class, Destination, Failure};
 
 use super::Letter;
 use crate::config::{Config, SinkConfig};
@@ -31,6 +31,14 @@ impl Changes {
     /// A tombstone becomes a letter only where it is a delete.
     pub async fn of_letter(&mut self, letter: &Letter) -> Result<Option<Change>, Failure> {
         self.decode(&letter.record, true).await
+    }
+
+    /// `None` too if the letter's record is at fault.
+    pub async fn if_decodable(&mut self, letter: &Letter) -> Result<Option<Change>, Failure> {
+        match self.of_letter(letter).await {
+            Err(failure) if failure.class == Class::Rejected => Ok(None),
+            other => other,
+        }
     }
 
     /// A letter's change as its sink is to see it, if at all.

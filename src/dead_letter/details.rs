@@ -5,13 +5,20 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use deltafan_core::{Class, Failure};
+use deltafan_core::Failure;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::resolution::Resolution;
 use super::{Changes, Entry, Letter, LetterId};
 use crate::config::Config;
+
+/// Whether a letter is shown as its sink may see it, or as it is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Masks {
+    On,
+    Off,
+}
 
 #[derive(Serialize)]
 pub struct Details {
@@ -24,6 +31,9 @@ pub struct Details {
     pub origin: String,
     /// With the fix and the destination's own words.
     pub cause: String,
+    /// The sink's column rules were applied, and what they cannot be applied to is left out: the raw record and the
+    /// destination's own words.
+    pub masked: bool,
     pub resolution: Option<Box<Resolution>>,
     /// The change, as a webhook would get it.
     pub message: Option<Box<RawValue>>,
@@ -60,12 +70,21 @@ impl fmt::Display for Bytes {
 }
 
 impl Details {
-    pub async fn new(entry: &Entry, letter: Letter, config: &Config, changes: &mut Changes) -> Result<Self, Failure> {
-        let change = match changes.of_letter(&letter).await {
-            Err(failure) if failure.class == Class::Rejected => None,
-            other => other?,
-        };
-        let encoder = config.sink(&letter.sink).map(|sink| sink.encoder).unwrap_or_default();
+    pub async fn new(
+        (entry, mut letter): (&Entry, Letter),
+        config: &Config,
+        changes: &mut Changes,
+        masks: Masks,
+    ) -> Result<Self, Failure> {
+        let sink = config.sink(&letter.sink).ok();
+        let masked = masks == Masks::On && hides_values(config, &letter.sink);
+        let mut change = changes.if_decodable(&letter).await?;
+        let table = change.as_ref().map(|change| change.table.id.to_string());
+        if masked {
+            change = sink.zip(change).and_then(|(sink, change)| sink.selection.clone().project(change).ok());
+            letter.drop_quotation();
+        }
+        let encoder = sink.map(|sink| sink.encoder).unwrap_or_default();
         let message = change.and_then(|change| encoder.encode(Arc::new(change), false).ok());
         let message = message.and_then(|message| serde_json::from_slice::<Box<RawValue>>(&message.body).ok());
         let raw = || RawRecord { key: letter.record.key.map(Bytes::from), value: letter.record.value.map(Bytes::from) };
@@ -73,14 +92,20 @@ impl Details {
             id: entry.id,
             failed_at: humantime::format_rfc3339_millis(entry.failed_at).to_string(),
             sink: letter.sink,
-            table: entry.gist.as_ref().map(|gist| gist.table.to_string()),
+            table,
             code: letter.code,
             attempts: letter.attempts,
             origin: entry.origin.to_string(),
             cause: letter.message,
+            masked,
             resolution: entry.resolution.clone(),
-            record: message.is_none().then(raw),
+            record: (message.is_none() && !masked).then(raw),
             message,
         })
     }
+}
+
+/// A sink that has left the configuration may have had masks.
+fn hides_values(config: &Config, sink: &str) -> bool {
+    config.sink(sink).ok().is_none_or(|sink| sink.selection.has_column_rules())
 }

@@ -6,7 +6,6 @@ use deltafan_core::{Destination, Failure};
 
 use super::resolution::Action;
 use super::{Archive, Entry, Signature};
-use crate::config::SinkConfig;
 
 /// How many resolutions are written together.
 const CHUNK: usize = 256;
@@ -16,7 +15,7 @@ impl Archive<'_> {
     pub async fn discard(&self, entries: &[&Entry], signature: &Signature) -> Result<(), Failure> {
         let mut replicas = BTreeMap::new();
         for sink in self.config.sinks.iter().filter(|sink| entries.iter().any(|entry| *entry.sink == *sink.name)) {
-            if let Destination::Replica(replica) = destination_of(sink)? {
+            if let Destination::Replica(replica) = sink.destination()? {
                 replicas.insert(sink.name.as_str(), replica);
             }
         }
@@ -34,8 +33,4 @@ impl Archive<'_> {
         }
         Ok(())
     }
-}
-
-pub(super) fn destination_of(sink: &SinkConfig) -> Result<Destination, Failure> {
-    sink.destination().map_err(|error| Failure::blocked("configuration", error.to_string()))
 }

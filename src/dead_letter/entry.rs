@@ -1,5 +1,6 @@
-//! What is kept in memory of a letter: a fixed size, and no row value.
+//! What is kept in memory of a letter: little, and no row value.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -17,12 +18,14 @@ pub struct Entry {
     pub id: LetterId,
     pub sink: Arc<str>,
     pub code: Arc<str>,
+    /// What happened, without the fix and the destination's own words.
+    pub summary: Arc<str>,
     pub failed_at: SystemTime,
     /// Where the record was read.
     pub origin: Origin,
     /// Set unless the letter is open.
     pub resolution: Option<Box<Resolution>>,
-    /// Unless the record cannot be decoded.
+    /// Unless the record cannot be decoded, or nobody has tried.
     pub(super) gist: Option<Gist>,
     pub(super) row: RowId,
     /// Where the letter is, and how large.
@@ -85,6 +88,7 @@ impl Entry {
             id: letter.id(),
             sink: names.share(&letter.sink),
             code: names.share(&letter.code),
+            summary: names.share(&letter.summary),
             failed_at: letter.failed_at,
             origin: Partition::new(names.share(&partition.topic), partition.number).at(*offset),
             resolution: None,
@@ -99,6 +103,10 @@ impl Entry {
             size: size_of::<Letter>() + letter.record.size() + letter.summary.len() + letter.message.len(),
             of_former_topic: false,
         }
+    }
+
+    pub(super) fn by_age(&self, other: &Self) -> Ordering {
+        (self.failed_at, &self.stored).cmp(&(other.failed_at, &other.stored))
     }
 
     pub fn is_open(&self) -> bool {

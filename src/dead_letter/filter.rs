@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use deltafan_core::Failure;
 
 use super::{Archive, Entry, LetterId};
+use crate::config::ConfigError;
 use crate::pattern::Patterns;
 
 /// A letter must meet every condition that is given, and one item of each list.
@@ -31,9 +32,10 @@ impl Archive<'_> {
         filter.apply(&self.entries)
     }
 
-    /// Whether any letter is for this sink, which may since have left the configuration.
-    pub fn knows_sink(&self, name: &str) -> bool {
-        self.entries.iter().any(|entry| *entry.sink == *name)
+    /// A mistyped sink must not pass for one without letters. One that has letters may have left the configuration.
+    pub fn ensure_known(&self, sinks: &[String]) -> Result<(), ConfigError> {
+        let mut without_letters = sinks.iter().filter(|name| self.entries.iter().all(|entry| *entry.sink != **name));
+        without_letters.try_for_each(|name| self.config.sink(name).map(drop))
     }
 }
 
@@ -69,7 +71,8 @@ impl Filter {
         self.ids.iter().map(complete).collect()
     }
 
-    fn matches(&self, entry: &Entry) -> bool {
+    /// Whether it meets the conditions, whatever its id and its resolution.
+    pub fn matches(&self, entry: &Entry) -> bool {
         let allows = |names: &[String], name: &str| names.is_empty() || names.iter().any(|other| other == name);
         allows(&self.sinks, &entry.sink)
             && allows(&self.codes, &entry.code)

@@ -49,6 +49,11 @@ impl LetterId {
         let digest = hash.finalize();
         Self(std::array::from_fn(|index| digest[index]))
     }
+
+    /// Whether the text is this id, in full.
+    pub fn is_written(self, text: &str) -> bool {
+        text.len() == 16 && u64::from_str_radix(text, 16) == Ok(u64::from_be_bytes(self.0))
+    }
 }
 
 impl fmt::Display for LetterId {
@@ -95,6 +100,11 @@ impl Letter {
 
     pub fn id(&self) -> LetterId {
         LetterId::of(&self.record, (&self.pipeline, &self.sink))
+    }
+
+    /// Cuts the destination's own words off the message. They begin on its second line.
+    pub fn drop_quotation(&mut self) {
+        self.message.truncate(self.message.find('\n').unwrap_or(self.message.len()));
     }
 
     /// The headers to write with the record's key and value.

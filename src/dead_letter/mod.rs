@@ -2,9 +2,10 @@
 //!
 //! A pipeline writes each `letter` through a `postbox`. An operator opens the `archive`, which keeps a small `entry`
 //! for each letter, picks some with a `filter`, and looks at their `details`, or has them go through `replay` or
-//! `discard`. Those two end in a `resolution`, which is kept in the `journal`.
+//! `discard`. Those two end in a `resolution`, which is kept in the `journal`. A `census` only keeps count of the open ones.
 
 mod archive;
+mod census;
 mod changes;
 mod details;
 mod discard;
@@ -15,10 +16,12 @@ mod letter;
 mod postbox;
 mod replay;
 mod resolution;
+mod shelf;
 
 pub use self::archive::Archive;
+pub use self::census::{Census, OpenLetters};
 pub use self::changes::Changes;
-pub use self::details::Details;
+pub use self::details::{Details, Masks};
 pub use self::entry::Entry;
 pub use self::filter::Filter;
 pub use self::journal::Journal;

@@ -69,6 +69,9 @@ pub async fn note_remade(
 
 /// Adds to entries what their journal knows of them.
 pub async fn annotate(journal: &Journal, pipeline: &str, entries: &mut [Entry]) -> Result<(), Failure> {
+    if entries.is_empty() {
+        return Ok(());
+    }
     let prefix = remade_prefix(pipeline);
     let (mut resolutions, remade) =
         tokio::try_join!(journal.read::<Resolution>(RESOLVED), journal.read::<Remade>(&prefix))?;

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use deltafan_core::{Class, Failure, Offset, Origin};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
+use tokio::time::{Instant, sleep_until};
 
 use super::intake::{Admission, Intake};
 use super::policy::Policy;
@@ -26,9 +27,15 @@ pub struct Feed<'a> {
     inbox: VecDeque<Record>,
     /// What has to happen before the first of those can be looked at again.
     delay: Option<BoxFuture<'static, Result<Option<Answer>, Failure>>>,
-    /// Why that record cannot be admitted through no fault of its own, and how often that was found.
-    halt: Option<(Failure, u32)>,
+    halt: Option<Halt>,
     paused: BTreeSet<usize>,
+}
+
+/// The first record of the inbox cannot be admitted, through no fault of its own.
+struct Halt {
+    failure: Failure,
+    failures: u32,
+    next_look: Instant,
 }
 
 /// A new entry of the window.
@@ -120,13 +127,29 @@ impl<'a> Feed<'a> {
 
     /// Why no more is added, and at which record.
     pub fn obstacle(&self) -> Option<(&Failure, &Origin)> {
-        Some((&self.halt.as_ref()?.0, &self.inbox.front()?.origin))
+        Some((&self.halt.as_ref()?.failure, &self.inbox.front()?.origin))
+    }
+
+    pub fn next_look(&self) -> Option<Instant> {
+        self.halt.as_ref().map(|halt| halt.next_look)
+    }
+
+    /// Ends the wait at an obstacle.
+    pub fn look_again(&mut self) {
+        if self.halt.is_some() {
+            self.wait_until(Instant::now());
+        }
     }
 
     fn halt(&mut self, failure: Failure) {
-        let failures = self.halt.as_ref().map_or(1, |(_, failures)| failures.saturating_add(1));
-        self.delay = Some(tokio::time::sleep(self.policy.retry.delay(failures, &failure)).map(|()| Ok(None)).boxed());
-        self.halt = Some((failure, failures));
+        let failures = self.halt.as_ref().map_or(1, |halt| halt.failures.saturating_add(1));
+        let next_look = Instant::now() + self.policy.retry.delay(failures, &failure);
+        self.halt = Some(Halt { failure, failures, next_look });
+        self.wait_until(next_look);
+    }
+
+    fn wait_until(&mut self, at: Instant) {
+        self.delay = Some(sleep_until(at).map(|()| Ok(None)).boxed());
     }
 
     /// The tracks that end in offsets that hold no record, each with the last such offset. Such a partition would

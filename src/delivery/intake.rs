@@ -7,7 +7,7 @@ use deltafan_core::{Change, Failure, Finding, Op};
 use futures_util::future::BoxFuture;
 use tracing::warn;
 
-use super::monitor::Outcome;
+use super::meters::Outcome;
 use super::ports::Topic;
 use super::progress::{Progress, Trace};
 use super::resend::{self, Verdict};

@@ -9,6 +9,7 @@ mod commits;
 mod feed;
 mod intake;
 mod lanes;
+mod meters;
 mod monitor;
 mod opening;
 mod policy;
@@ -28,7 +29,8 @@ mod window;
 mod worker;
 
 pub use self::intake::{Intake, scattered};
-pub use self::monitor::{Monitor, State};
+pub use self::meters::Outcome;
+pub use self::monitor::{Incident, Monitor, State};
 pub use self::opening::check_continuity;
 pub use self::policy::{OnBadRecord, OnOutage, Policy, Retry, Start};
 pub use self::progress::Progress;

@@ -1,99 +1,142 @@
-//! What a worker tells the outside: its state, its position and its counts.
+//! Between a worker and the outside: its state and position one way, and pause and resume the other.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use deltafan_core::{Class, Failure, Origin};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tracing::{error, info, warn};
 
+use super::meters::Meters;
 use super::ports::Offsets;
 
-/// Why an offset may move past a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Delivered,
-    DeadLettered,
-    Resent,
-    Filtered,
-    Tombstone,
-    Heartbeat,
-    SchemaChange,
-    Transaction,
-    LogicalMessage,
-}
-
-impl Outcome {
-    const NAMES: [&str; 9] = [
-        "delivered",
-        "dead_lettered",
-        "resent",
-        "filtered",
-        "tombstone",
-        "heartbeat",
-        "schema_change",
-        "transaction",
-        "logical_message",
-    ];
-}
-
-/// By outcome.
-pub type Counts = [u64; Outcome::NAMES.len()];
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// In the order of how much each calls for an operator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum State {
+    Flowing,
     #[default]
     Starting,
-    Flowing,
+    /// Single changes are being tried again, and the others flow.
+    Retrying,
+    Paused,
     /// Waiting out an outage.
     Waiting,
     /// Waiting for an operator.
     Blocked,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+impl State {
+    pub const ALL: [Self; 6] =
+        [Self::Flowing, Self::Starting, Self::Retrying, Self::Paused, Self::Waiting, Self::Blocked];
+
+    /// Whether a failure keeps everything from flowing.
+    pub fn is_halted(self) -> bool {
+        matches!(self, Self::Waiting | Self::Blocked)
+    }
+}
+
+/// A failure, with where and when it was first seen.
+#[derive(Clone, Debug)]
+pub struct Incident {
+    pub failure: Failure,
+    pub origin: Option<Origin>,
+    pub at: SystemTime,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Status {
-    pub state: State,
-    /// Why the sink is waiting or blocked.
-    pub failure: Option<Failure>,
+    /// The state, but for a pause.
+    condition: State,
+    /// What the condition is due to.
+    cause: Option<Incident>,
+    /// The latest failure that is over, or has become a dead letter.
+    past: Option<Incident>,
+    is_paused: bool,
+    /// Whether a write is in flight, or may begin without another look at the pause.
+    is_writing: bool,
+    next_retry: Option<Instant>,
     /// The first unsettled offset of each partition that this process holds. It is `None` while that is unknown.
     pub settled: Option<Offsets>,
     /// Set while all that is left in the topics waits for a transaction that is incomplete.
     pub stalled: Option<Failure>,
 }
 
+impl Status {
+    /// A sink counts as paused once nothing is in flight.
+    pub fn state(&self) -> State {
+        if self.is_paused && !self.is_writing { State::Paused } else { self.condition }
+    }
+
+    /// Why the sink is waiting or blocked.
+    pub fn obstacle(&self) -> Option<&Incident> {
+        self.cause.as_ref().filter(|_| self.state().is_halted())
+    }
+
+    /// The failure that is in the way now, or else the latest one.
+    pub fn last_error(&self) -> Option<&Incident> {
+        self.cause.as_ref().or(self.past.as_ref())
+    }
+
+    pub fn next_retry(&self) -> Option<SystemTime> {
+        let at = self.next_retry.filter(|_| !self.is_paused && self.cause.is_some())?;
+        Some(SystemTime::now() + at.saturating_duration_since(Instant::now()))
+    }
+
+    /// Says whether that is news.
+    fn enter(&mut self, condition: State, cause: Option<(&Failure, Option<&Origin>)>) -> bool {
+        let known = self.cause.as_ref().map(|incident| &incident.failure.message);
+        if self.condition == condition && known == cause.map(|(failure, _)| &failure.message) {
+            return false;
+        }
+        if self.condition.is_halted() && !condition.is_halted() {
+            info!("flowing again");
+        }
+        let earlier = std::mem::replace(&mut self.cause, cause.map(|(failure, at)| Incident::new(failure, at)));
+        if let Some(earlier) = earlier.filter(|earlier| self.past.as_ref().is_none_or(|past| past.at < earlier.at)) {
+            self.past = Some(earlier);
+        }
+        self.condition = condition;
+        true
+    }
+}
+
+impl Incident {
+    pub fn new(failure: &Failure, origin: Option<&Origin>) -> Self {
+        Self { failure: Failure { detail: None, ..failure.clone() }, origin: origin.cloned(), at: SystemTime::now() }
+    }
+}
+
 #[derive(Default)]
 pub struct Monitor {
     status: watch::Sender<Status>,
-    outcomes: [AtomicU64; Outcome::NAMES.len()],
+    /// Rung at each pause and resume.
+    bell: watch::Sender<()>,
+    pub meters: Meters,
 }
 
+/// The outside's part.
 impl Monitor {
-    pub fn watch(&self) -> watch::Receiver<Status> {
-        self.status.subscribe()
+    pub fn status(&self) -> Status {
+        self.status.borrow().clone()
     }
 
-    /// How many records ended each way, by the outcome's name.
-    pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Outcome::NAMES.into_iter().zip(self.outcomes.iter().map(|count| count.load(Ordering::Relaxed)))
+    /// Lets no new write begin, and waits until those in flight have finished. The sink keeps its partitions.
+    pub async fn pause(&self) {
+        self.order(true);
+        self.status.subscribe().wait_for(|status| !status.is_writing || !status.is_paused).await.ok();
     }
 
-    pub(super) fn count(&self, outcome: Outcome) {
-        self.outcomes[outcome as usize].fetch_add(1, Ordering::Relaxed);
+    /// Ends a pause, tries at once whatever waits for a retry, and allows a new run of dead letters.
+    pub fn resume(&self) {
+        self.order(false);
     }
 
-    pub(super) fn count_all(&self, counts: &Counts) {
-        for (total, count) in self.outcomes.iter().zip(counts) {
-            total.fetch_add(*count, Ordering::Relaxed);
-        }
-    }
-
-    pub(super) fn stalled(&self, why: Option<&Failure>) {
-        self.status.send_if_modified(|status| std::mem::replace(&mut status.stalled, why.cloned()) != status.stalled);
-    }
-
-    pub(super) fn settled(&self, offsets: Option<Offsets>) {
-        self.status.send_if_modified(|status| std::mem::replace(&mut status.settled, offsets) != status.settled);
+    fn order(&self, pause: bool) {
+        self.status.send_modify(|status| status.is_paused = pause);
+        self.bell.send_replace(());
     }
 
     pub fn report(&self, result: &Result<(), Failure>) {
@@ -102,42 +145,84 @@ impl Monitor {
             Err(failure) => self.halted(failure, None),
         }
     }
+}
+
+/// The worker's part.
+impl Monitor {
+    pub(super) fn bell(&self) -> watch::Receiver<()> {
+        self.bell.subscribe()
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.status.borrow().is_paused
+    }
+
+    pub(super) async fn outwait_pause(&self) {
+        self.status.subscribe().wait_for(|status| !status.is_paused).await.ok();
+    }
+
+    /// Whether writes may begin. It is one step, so that a pause cannot return between the look and the write.
+    pub(super) fn may_write(&self, is_in_flight: bool) -> bool {
+        let mut may = false;
+        self.status.send_if_modified(|status| {
+            may = !status.is_paused;
+            set(&mut status.is_writing, may || is_in_flight)
+        });
+        may
+    }
+
+    /// A session has ended, with all that it held.
+    pub(super) fn rest(&self) {
+        self.meters.set_buffered(0);
+        self.status.send_if_modified(|status| set(&mut status.is_writing, false));
+    }
+
+    pub(super) fn stalled(&self, why: Option<&Failure>) {
+        self.status.send_if_modified(|status| set(&mut status.stalled, why.cloned()));
+    }
+
+    pub(super) fn settled(&self, offsets: Option<Offsets>) {
+        self.status.send_if_modified(|status| set(&mut status.settled, offsets));
+    }
+
+    pub(super) fn will_retry(&self, at: Option<Instant>) {
+        self.status.send_if_modified(|status| set(&mut status.next_retry, at));
+    }
 
     pub(super) fn flowing(&self) {
-        self.status.send_if_modified(|status| {
-            if status.failure.take().is_some() {
-                info!("flowing again");
-            }
-            std::mem::replace(&mut status.state, State::Flowing) != State::Flowing
-        });
+        self.status.send_if_modified(|status| status.enter(State::Flowing, None));
+    }
+
+    pub(super) fn retrying(&self, failure: &Failure, at: &Origin) {
+        self.status.send_if_modified(|status| status.enter(State::Retrying, Some((failure, Some(at)))));
     }
 
     /// Reports why nothing flows. It is logged when it is news, not at every try.
     pub(super) fn halted(&self, failure: &Failure, at: Option<&Origin>) {
         let state = if failure.class == Class::Blocked { State::Blocked } else { State::Waiting };
-        self.status.send_if_modified(|status| {
-            if status.state == state && status.failure.as_ref().is_some_and(|last| last.message == failure.message) {
-                return false;
-            }
+        if self.status.send_if_modified(|status| status.enter(state, Some((failure, at)))) {
             let (code, at, fix) = (failure.code, at.map(tracing::field::display), failure.fix.as_deref());
             match state {
                 State::Blocked => error!(code, at, fix, "blocked: {}", failure.message),
                 _ => warn!(code, at, fix, "waiting: {}", failure.message),
             }
-            status.state = state;
-            status.failure = Some(failure.clone());
-            true
-        });
+        }
     }
+
+    pub(super) fn dead_lettered(&self, failure: &Failure, at: &Origin, attempts: u32) {
+        warn!(%at, code = failure.code, attempts, fix = failure.fix, "dead letter: {}", failure.message);
+        self.meters.count_letter(failure.code);
+        self.status.send_modify(|status| status.past = Some(Incident::new(failure, Some(at))));
+    }
+}
+
+/// Says whether that changed anything.
+fn set<T: PartialEq>(place: &mut T, value: T) -> bool {
+    std::mem::replace(place, value) != *place
 }
 
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Starting => "starting",
-            Self::Flowing => "flowing",
-            Self::Waiting => "waiting",
-            Self::Blocked => "blocked",
-        })
+        self.serialize(f)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use deltafan_core::{Advance, ApplyError, Batch, Checkpoint, Claim, Class, Failure, ReplicaSink, Step};
 use tokio::time::Instant;
 
-use super::monitor::Outcome;
+use super::meters::Outcome;
 use super::ports::Offsets;
 use super::progress::Progress;
 use super::schedule::{Report, Write};

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use deltafan_core::{Class, Failure};
+use deltafan_core::{Class, Failure, Timestamp};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, warn};
+use tracing::Instrument;
 
 use super::commits::Commits;
 use super::feed::{Added, Feed};
 use super::intake::Intake;
-use super::monitor::Outcome;
+use super::meters::Outcome;
 use super::ports::{Assignment, Queues, Topics};
 use super::progress::Trace;
 use super::schedule::{Next, Permit, Report, Schedule};
@@ -57,6 +58,7 @@ pub struct Session<'a> {
     writes: usize,
     letters: usize,
     newest_written: Arrival,
+    is_paused: bool,
     ending: Option<Ending>,
 }
 
@@ -79,12 +81,18 @@ impl<'a> Session<'a> {
             writes: 0,
             letters: 0,
             newest_written: Arrival::default(),
+            is_paused: false,
             ending: None,
         })
     }
 
     /// Also returns the newest arrival, from which the next session counts on.
-    pub async fn run(mut self, assignment: &Assignment, stop: &CancellationToken) -> (End, Arrival) {
+    pub async fn run(
+        mut self,
+        assignment: &Assignment,
+        stop: &CancellationToken,
+        bell: &mut watch::Receiver<()>,
+    ) -> (End, Arrival) {
         let mut topics = self.worker.log.topics();
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -94,13 +102,19 @@ impl<'a> Session<'a> {
             if self.ending.is_some() && wake.is_none() {
                 break;
             }
-            let reading = self.ending.is_none() && self.feed.has_room(&self.window);
+            let reading = self.ending.is_none() && !self.is_paused && self.feed.has_room(&self.window);
             tokio::select! {
                 biased;
                 () = assignment.lost.cancelled() => return (End::Interrupted, self.window.newest()),
                 () = interruption(assignment, stop), if !interrupted => {
                     interrupted = true;
                     self.end(End::Interrupted, self.newest_written);
+                }
+                Ok(()) = bell.changed() => {
+                    if !self.worker.monitor.is_paused() {
+                        self.triage.start_afresh();
+                        self.feed.look_again();
+                    }
                 }
                 Some(done) = self.tasks.join_next() => match done {
                     Ok(done) => self.complete(done),
@@ -144,7 +158,12 @@ impl<'a> Session<'a> {
         if self.ending.as_ref().is_some_and(|ending| now >= ending.deadline) {
             return None;
         }
+        self.is_paused = !self.worker.monitor.may_write(!self.tasks.is_empty());
+        if self.is_paused {
+            return self.hold();
+        }
         while let Some(slot) = self.triage.due(now, &self.window) {
+            self.worker.monitor.meters.count_retry();
             self.make_ready(slot);
         }
         while let Some(letter) = self.triage.letter() {
@@ -163,6 +182,15 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Starts nothing. A stream keeps its window, so that a pause repeats no change. A replica repeats none anyway, and
+    /// its session ends so that no open transaction holds locks.
+    fn hold(&mut self) -> Option<Instant> {
+        if self.worker.is_replica() {
+            self.end(End::Outdated, self.newest_written);
+        }
+        self.ending.as_ref().filter(|_| !self.tasks.is_empty()).map(|ending| ending.deadline)
+    }
+
     /// An obstacle counts only once all that is before it has had its turn.
     fn report(&mut self, write_is_due: bool) {
         let monitor = &self.worker.monitor;
@@ -171,7 +199,10 @@ impl<'a> Session<'a> {
         if let Some(stall) = stall.filter(|stall| stall.is_overdue) {
             monitor.halted(&stall.failure, Some(&stall.at));
         } else if self.triage.is_clear() && self.feed.obstacle().is_none() {
-            monitor.flowing();
+            match self.triage.retried() {
+                Some((why, slot)) => monitor.retrying(why, &self.window.origin(slot)),
+                None => monitor.flowing(),
+            }
         } else if self.tasks.is_empty() && (!write_is_due || self.triage.probe_at().is_some()) {
             if let Some((why, slot)) = self.triage.obstacle() {
                 monitor.halted(&why, slot.map(|slot| self.window.origin(slot)).as_ref());
@@ -179,6 +210,7 @@ impl<'a> Session<'a> {
                 monitor.halted(why, Some(origin));
             }
         }
+        monitor.will_retry(self.triage.probe_at().or(self.triage.next_retry()).or(self.feed.next_look()));
     }
 
     fn write(&mut self, now: Instant) -> Option<Instant> {
@@ -225,7 +257,7 @@ impl<'a> Session<'a> {
             }
             Done::Letter(Letter { slot, failure, attempts }, Ok(())) => {
                 self.letters -= 1;
-                warn!(at = %self.window.origin(slot), code = failure.code, attempts, fix = failure.fix, "dead letter: {}", failure.message);
+                self.worker.monitor.dead_lettered(&failure, &self.window.origin(slot), attempts);
                 self.triage.posted(slot);
                 self.settle(slot, Outcome::DeadLettered);
             }
@@ -246,6 +278,7 @@ impl<'a> Session<'a> {
                 (false, slots.iter().map(|&slot| (slot, failure.clone())).collect())
             }
             Report::Failed(at, failure) => {
+                self.worker.monitor.meters.count_retry();
                 self.triage.unavailable(self.locate(at, failure), number);
                 slots.into_iter().for_each(|slot| self.make_ready(slot));
                 return self.schedule.finish(false, &mut self.window);
@@ -260,10 +293,11 @@ impl<'a> Session<'a> {
         }
         let others = slots.into_iter().filter(|slot| !failed.contains(slot));
         if took_effect {
-            let mut oldest = None;
+            let (mut oldest, now) = (None, Timestamp::now());
             for slot in others {
                 let committed_at = self.window[slot].change.as_ref().map(|change| change.source.committed_at);
                 oldest = oldest.into_iter().chain(committed_at).min();
+                committed_at.inspect(|at| self.worker.monitor.meters.delays.observe(age(*at, now)));
                 self.triage.delivered(slot, number);
                 self.settle(slot, Outcome::Delivered);
             }
@@ -299,6 +333,7 @@ impl<'a> Session<'a> {
             }
         }
         self.worker.monitor.settled(Some(self.window.offsets()));
+        self.worker.monitor.meters.set_buffered(self.window.bytes());
         self.commits.advance(&self.window);
     }
 
@@ -326,6 +361,11 @@ impl<'a> Session<'a> {
 /// Whether the failure shows that the destination is there.
 fn is_answer(failure: &Failure) -> bool {
     !matches!(failure.class, Class::Outage | Class::Timeout)
+}
+
+/// The source's clock may be ahead of ours.
+fn age(at: Timestamp, now: Timestamp) -> Duration {
+    Duration::from_micros(u64::try_from(now.unix_micros().saturating_sub(at.unix_micros())).unwrap_or_default())
 }
 
 pub async fn interruption(assignment: &Assignment, stop: &CancellationToken) {

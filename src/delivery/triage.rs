@@ -284,6 +284,22 @@ impl<'a> Triage<'a> {
         self.is_clear() && !self.troubled.is_empty()
     }
 
+    /// The oldest entry that has failed through a fault of its own, and has attempts left.
+    pub fn retried(&self) -> Option<(&Failure, Slot)> {
+        let has_attempts_left = |trouble: &Trouble| {
+            trouble.failure.class == Class::Transient && trouble.attempts < self.policy.retry.max_attempts.get()
+        };
+        self.troubled.iter().find(|(_, trouble)| has_attempts_left(trouble)).map(|(slot, it)| (&it.failure, *slot))
+    }
+
+    /// An operator says that things have changed: every wait ends now, and a run of dead letters counts anew.
+    pub fn start_afresh(&mut self) {
+        let now = Instant::now();
+        self.streak.letters.clear();
+        self.retries = self.retries.iter().map(|(_, slot)| (now, *slot)).collect();
+        self.outage.iter_mut().for_each(|outage| outage.probe_at = now);
+    }
+
     /// Whether neither an outage nor a stuck entry is in the way.
     pub fn is_clear(&self) -> bool {
         self.outage.is_none() && self.stuck.is_empty()
@@ -302,7 +318,9 @@ impl<'a> Triage<'a> {
                     self.policy.max_in_a_row, failure.message
                 ),
             )
-            .with_fix(format!("{cause}; or restart to allow as many again, or raise dead_letter.max_in_a_row")),
+            .with_fix(format!(
+                "{cause}; or resume or restart the sink to allow as many again, or raise dead_letter.max_in_a_row"
+            )),
         }
     }
 

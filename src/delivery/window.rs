@@ -10,7 +10,8 @@ use std::sync::Arc;
 use deltafan_core::{Change, Offset, Origin, Partition};
 use foldhash::HashMap;
 
-use super::monitor::{Counts, Monitor, Outcome};
+use super::meters::{Counts, Outcome};
+use super::monitor::Monitor;
 use super::ports::Offsets;
 use super::progress::{Progress, Trace};
 use super::stowage::{Stowage, Stowed};
@@ -222,7 +223,7 @@ impl Window {
             self.occupied -= usize::from(track.entries.is_empty());
             match (entry.stage, &mut self.uncounted) {
                 (Stage::Settled(outcome), Some(counts)) => counts[outcome as usize] += 1,
-                (Stage::Settled(outcome), None) => self.monitor.count(outcome),
+                (Stage::Settled(outcome), None) => self.monitor.meters.count(outcome),
                 _ => {}
             }
         }
@@ -236,7 +237,7 @@ impl Window {
     /// Moves the positions past all that has left.
     pub fn publish(&mut self) {
         self.tracks.iter_mut().for_each(|track| track.withheld = None);
-        self.uncounted.take().inspect(|counts| self.monitor.count_all(counts));
+        self.uncounted.take().inspect(|counts| self.monitor.meters.count_all(counts));
     }
 }
 

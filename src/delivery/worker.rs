@@ -1,9 +1,11 @@
 //! One sink's life in one process: it gets ready, then serves whatever partitions its group gives it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use deltafan_core::{Destination, Failure};
-use tokio::time::{Instant, sleep};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
@@ -32,12 +34,15 @@ struct Memory {
     intake: Intake,
     streak: Streak,
     newest: Arrival,
+    /// It keeps a resume for the next session, if none is running.
+    bell: watch::Receiver<()>,
 }
 
 impl Worker {
     /// Delivers until `stop`, then finishes what is in flight. No failure ends it: each is reported and outwaited.
     pub async fn run(&self, intake: Intake, stop: &CancellationToken) {
-        let mut memory = Memory { intake, streak: Streak::default(), newest: Arrival::default() };
+        let mut memory =
+            Memory { intake, streak: Streak::default(), newest: Arrival::default(), bell: self.monitor.bell() };
         if stop.run_until_cancelled(self.get_ready()).await.is_none() {
             return;
         }
@@ -70,7 +75,7 @@ impl Worker {
         loop {
             let reopen = async {
                 if let Some(failure) = &last {
-                    sleep(self.policy.retry.delay(setbacks, failure)).await;
+                    self.back_off(self.policy.retry.delay(setbacks, failure)).await;
                 }
                 self.persist(|| self.open(&assignment.partitions)).await
             };
@@ -88,9 +93,10 @@ impl Worker {
                 window,
                 (opening.schedule, opening.stamper),
             ) {
-                Ok(session) => session.run(assignment, stop).await,
+                Ok(session) => session.run(assignment, stop, &mut memory.bell).await,
                 Err(failure) => (End::Failed(failure), memory.newest),
             };
+            self.monitor.rest();
             setbacks = if began.elapsed() > self.policy.retry.max_delay { 1 } else { setbacks.saturating_add(1) };
             last = Some(match end {
                 End::Interrupted => return,
@@ -100,6 +106,7 @@ impl Worker {
                 }
                 End::Failed(failure) => {
                     self.monitor.halted(&failure, None);
+                    self.monitor.meters.count_retry();
                     failure
                 }
             });
@@ -110,14 +117,22 @@ impl Worker {
     async fn persist<T, F: Future<Output = Result<T, Failure>>>(&self, attempt: impl Fn() -> F) -> T {
         let mut failures = 0u32;
         loop {
+            self.monitor.outwait_pause().await;
             match attempt().await {
                 Ok(value) => return value,
                 Err(failure) => {
                     failures = failures.saturating_add(1);
                     self.monitor.halted(&failure, None);
-                    sleep(self.policy.retry.delay(failures, &failure)).await;
+                    self.back_off(self.policy.retry.delay(failures, &failure)).await;
+                    self.monitor.meters.count_retry();
                 }
             }
         }
+    }
+
+    /// An operator can cut it short.
+    async fn back_off(&self, delay: Duration) {
+        self.monitor.will_retry(Some(Instant::now() + delay));
+        timeout(delay, self.monitor.bell().changed()).await.ok();
     }
 }

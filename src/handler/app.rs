@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::pin::pin;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
 use super::{Handler, Handlers};
+use crate::admin::Listener;
 use crate::config::{ConfigError, Document};
 use crate::pipeline::{Goal, Pipeline};
 
@@ -75,11 +77,13 @@ impl App {
         let unusable = |error: ConfigError| Error(error.to_string());
         let document = Document::open(path).map_err(unusable)?.with_handlers(self.handlers.clone());
         let config = document.load().map_err(unusable)?;
-        let pipeline = Pipeline::new(document, &config.select(&[]).map_err(unusable)?, goal);
+        let pipeline = Arc::new(Pipeline::new(document, &config.select(&[]).map_err(unusable)?, goal));
 
         let stop = CancellationToken::new();
         // The workers are tasks of their own, and would outlive a future that is dropped.
         let _stop_on_drop = stop.drop_guard_ref();
+        let listener = Listener::start(&config, config.admin.token().map_err(unusable)?, &pipeline, &stop).await;
+        let _listener = listener.map_err(|failure| Error(failure.to_string()))?;
         let mut delivery = pin!(pipeline.run(config, &stop));
         let ending = tokio::select! {
             ending = &mut delivery => ending,

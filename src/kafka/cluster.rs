@@ -1,11 +1,10 @@
 //! Questions to the cluster, and the making of topics.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-use deltafan_core::{Failure, Offset, Partition};
+use deltafan_core::{Failure, Partition};
 use rdkafka::admin::{self, AdminClient, AdminOptions, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -18,7 +17,6 @@ use super::native::describe_topics;
 use super::reader::PartitionReader;
 use super::settings::{MAX_RECORD_BYTES, Settings};
 use crate::delivery::ports::{Extent, Offsets, Queues, Reader, Topic, Topics};
-use crate::record::Record;
 
 /// It means the broker's own default.
 const DEFAULT_REPLICATION: i32 = -1;
@@ -114,23 +112,6 @@ impl Cluster {
         Ok(Box::new(PartitionReader::new(&self.settings, group, from, queues)?))
     }
 
-    /// Starts to read each partition's range. `group` is named to the brokers, but not joined.
-    pub fn records(&self, group: &str, mut ranges: BTreeMap<Partition, Range<Offset>>) -> Result<Records, Failure> {
-        ranges.retain(|_, range| !range.is_empty());
-        let from: Offsets = ranges.iter().map(|(partition, range)| (partition.clone(), range.start)).collect();
-        Ok(Records {
-            reader: (!from.is_empty()).then(|| self.read(group, &from, Queues::Shared)).transpose()?,
-            ends: ranges.into_iter().map(|(partition, range)| (partition, range.end)).collect(),
-            fetched: VecDeque::new(),
-        })
-    }
-
-    /// Starts to read all that a topic holds now, which is nothing if it does not exist.
-    pub async fn records_of(&self, group: &str, topic: &str) -> Result<Records, Failure> {
-        let extents = self.extents(&self.describe(vec![topic.to_owned()]).await?.partitions()).await?;
-        self.records(group, extents.into_iter().map(|(partition, all)| (partition, all.start..all.end)).collect())
-    }
-
     /// The first record at or after a time, for the partitions that have one.
     pub async fn offsets_at(&self, partitions: &[Partition], time: SystemTime) -> Result<Offsets, Failure> {
         let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
@@ -164,12 +145,7 @@ impl Cluster {
             return Ok(false);
         }
         let doing = format!("create the topic {}", topic.name);
-        let admin: AdminClient<Complaints> = self
-            .settings
-            .plain()
-            .create_with_context(Complaints::default())
-            .map_err(|error| from_error(&error, &doing))?;
-        let admin = Handle::new(admin);
+        let admin = self.admin(&doing)?;
         let new = admin::NewTopic::new(topic.name, 1, TopicReplication::Fixed(DEFAULT_REPLICATION));
         let new = topic
             .properties
@@ -194,9 +170,14 @@ impl Cluster {
         Ok(false)
     }
 
+    pub(super) fn admin(&self, doing: &str) -> Result<Handle<AdminClient<Complaints>>, Failure> {
+        let admin = self.settings.plain().create_with_context(Complaints::default());
+        admin.map(Handle::new).map_err(|error| from_error(&error, doing))
+    }
+
     /// librdkafka's built-in broker has no controller to take admin requests, and makes a topic at its first write.
     /// It is known for what it is once it has answered.
-    fn is_built_in(&self) -> bool {
+    pub(super) fn is_built_in(&self) -> bool {
         // Asked only until it is known, as each answer leaks its text.
         let learn = || {
             let id = self.client.client().fetch_cluster_id(Duration::ZERO)?;
@@ -239,42 +220,5 @@ impl Cluster {
                 answer.inspect(|_| client.context().forget()).map_err(|error| client.context().explain(&error, doing))
             })
             .await
-    }
-}
-
-/// The records of fixed ranges, in each partition's order. It holds about a megabyte of them at a time.
-pub struct Records {
-    reader: Option<Box<dyn Reader>>,
-    /// Of the partitions that have not been fetched to their end.
-    ends: Offsets,
-    fetched: VecDeque<Record>,
-}
-
-impl Records {
-    /// The next record, or `None` once every range is read. Brokers that stay silent are a failure, not an end.
-    pub async fn next(&mut self) -> Result<Option<Record>, Failure> {
-        /// A range may end in offsets that hold no record, and only the reader's position tells of those.
-        const LOOK: Duration = Duration::from_millis(100);
-        let Self { reader: Some(reader), ends, fetched } = self else { return Ok(None) };
-        let mut silence = Duration::ZERO;
-        while fetched.is_empty() && !ends.is_empty() {
-            match tokio::time::timeout(LOOK, reader.read(1 << 20)).await {
-                Ok(records) => {
-                    let within = |record: &Record| {
-                        ends.get(&record.origin.partition).is_some_and(|end| record.origin.offset < *end)
-                    };
-                    fetched.extend(records?.into_iter().filter(within));
-                }
-                Err(_) if silence < 4 * TIMEOUT => silence += LOOK,
-                Err(_) => return Err(classify(RDKafkaErrorCode::OperationTimedOut, "read from Kafka", None)),
-            }
-            for (partition, position) in reader.positions() {
-                if ends.get(&partition).is_some_and(|end| position >= *end) {
-                    ends.remove(&partition);
-                    reader.set_paused(&partition, true)?;
-                }
-            }
-        }
-        Ok(fetched.pop_front())
     }
 }

@@ -13,10 +13,13 @@ mod member;
 mod native;
 mod producer;
 mod reader;
+mod records;
+mod retention;
 mod settings;
 
 pub use self::catalog::{Catalog, SourceLog, Subscription};
 pub use self::cluster::{Cluster, NewTopic};
 pub use self::member::Member;
 pub use self::producer::Producer;
+pub use self::records::Records;
 pub use self::settings::{Settings, check_property};

@@ -23,6 +23,12 @@ impl Goal {
         self.0.get_or_init(|| extents.into_iter().map(|(partition, extent)| (partition, extent.end)).collect());
         Ok(())
     }
+
+    /// How many offsets lie between a position and the goal, in the position's partitions.
+    pub fn distance_from(&self, position: &Offsets) -> Option<u64> {
+        let left = |(partition, end): (&Partition, &Offset)| u64::try_from(end.0 - position.get(partition)?.0).ok();
+        Some(self.0.get()?.iter().filter_map(left).sum())
+    }
 }
 
 impl Pipeline {
@@ -37,13 +43,11 @@ impl Pipeline {
                     behind.push(crew);
                 }
             }
-            let states: Vec<_> = behind.iter().map(|crew| crew.worker.monitor.watch().borrow().state).collect();
+            let states: Vec<_> = behind.iter().map(|crew| crew.worker.monitor.status().state()).collect();
             if states.is_empty() {
                 return Ending::CaughtUp;
             }
-            if states.contains(&State::Blocked)
-                && states.iter().all(|state| matches!(state, State::Blocked | State::Waiting))
-            {
+            if states.contains(&State::Blocked) && states.iter().all(|state| state.is_halted()) {
                 return Ending::Blocked;
             }
         }
@@ -54,7 +58,7 @@ impl Crew {
     /// Our own partitions are judged by the worker, since a restored replica may be behind its group's offsets.
     /// Those of other processes are judged by what they have committed.
     async fn has_reached(&self, ends: &Offsets) -> bool {
-        let status = self.worker.monitor.watch().borrow().clone();
+        let status = self.worker.monitor.status();
         if let Some(why) = status.stalled {
             warn!(sink = self.worker.name, fix = why.fix, "left for the next run: {}", why.message);
             return true;

@@ -27,7 +27,7 @@ use crate::kafka::{Catalog, Cluster, SourceLog};
 const REFRESH: Duration = Duration::from_secs(2);
 
 pub struct Pipeline {
-    document: Document,
+    pub document: Document,
     /// Its sinks, by name.
     pub monitors: BTreeMap<String, Arc<Monitor>>,
     /// Whether Kafka can be reached.
@@ -138,7 +138,7 @@ impl Pipeline {
                 looked = goal.set(cluster, &topics).await;
             }
             self.kafka.report(&looked);
-            if looked.is_ok() || (self.goal.is_some() && self.kafka.watch().borrow().state == State::Blocked) {
+            if looked.is_ok() || (self.goal.is_some() && self.kafka.status().state() == State::Blocked) {
                 return looked.is_ok();
             }
             tokio::time::sleep(REFRESH / 4).await;

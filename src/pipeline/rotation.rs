@@ -61,10 +61,5 @@ impl Pipeline {
 }
 
 fn is_locked_out(monitor: &Monitor) -> bool {
-    monitor
-        .watch()
-        .borrow()
-        .failure
-        .as_ref()
-        .is_some_and(|failure| [code::CREDENTIALS, code::TLS].contains(&failure.code))
+    monitor.status().obstacle().is_some_and(|obstacle| [code::CREDENTIALS, code::TLS].contains(&obstacle.failure.code))
 }

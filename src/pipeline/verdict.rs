@@ -17,8 +17,8 @@ impl Pipeline {
 
     fn obstacles(&self) -> String {
         let describe = |who: String, monitor: &Monitor| {
-            let status = monitor.watch().borrow().clone();
-            status.failure.map(|failure| format!(". {who} is {}: {failure}", status.state))
+            let status = monitor.status();
+            status.obstacle().map(|obstacle| format!(". {who} is {}: {}", status.state(), obstacle.failure))
         };
         let sinks = self.monitors.iter().filter_map(|(name, monitor)| describe(format!("Sink \"{name}\""), monitor));
         describe("The pipeline".into(), &self.kafka).into_iter().chain(sinks).collect()

@@ -68,10 +68,12 @@ impl Selection {
         if !self.wants(&change) || !self.wants_operation(&change) {
             return Ok(None);
         }
-        match self.choose(change)? {
-            Some(change) if self.has_column_rules() => self.shapes.project(change, &self.rules).map(Some),
-            chosen => Ok(chosen),
-        }
+        self.choose(change)?.map(|change| self.project(change)).transpose()
+    }
+
+    /// The change with only the column rules applied.
+    pub fn project(&mut self, change: Change) -> Result<Change, Failure> {
+        if self.has_column_rules() { self.shapes.project(change, &self.rules) } else { Ok(change) }
     }
 
     /// Whether the sink reads this change's table.

@@ -8,43 +8,36 @@ use serde_json::value::RawValue;
 
 use crate::cli::{Error, remark, say, say_json};
 use crate::config::Config;
-use crate::dead_letter::{Archive, Changes, Details, Entry};
+use crate::dead_letter::{Archive, Changes, Details, Entry, Masks};
 
 /// One line for each letter, without row values.
-pub async fn list(archive: &Archive<'_>, entries: &[&Entry]) -> Result<(), Error> {
+pub fn list(entries: &[&Entry]) -> Result<(), Error> {
     if entries.is_empty() {
         remark("no dead letters");
     }
     let widest = |length: fn(&Entry) -> usize| entries.iter().map(|entry| length(entry)).max().unwrap_or(0).min(60);
     let (sinks, codes) = (widest(|entry| entry.sink.len()), widest(|entry| entry.code.len()));
     let origins = widest(|entry| entry.origin.to_string().len());
-    let mut letters = archive.letters(entries);
-    while let Some((Entry { id, failed_at, sink, code, origin, resolution, .. }, letter)) = letters.next().await? {
+    for Entry { id, failed_at, sink, code, origin, resolution, summary, .. } in entries {
         let (failed_at, origin) = (format_rfc3339_seconds(*failed_at), origin.to_string());
         let state = resolution.as_ref().map(|resolution| format!("({}) ", resolution.action)).unwrap_or_default();
-        let cause = letter.summary;
-        say(format_args!("{id}  {failed_at}  {sink:sinks$}  {origin:origins$}  {code:codes$}  {state}{cause}"))?;
+        say(format_args!("{id}  {failed_at}  {sink:sinks$}  {origin:origins$}  {code:codes$}  {state}{summary}"))?;
     }
     Ok(())
 }
 
-pub async fn json(archive: &Archive<'_>, config: &Config, entries: &[&Entry]) -> Result<(), Error> {
-    each(archive, config, entries, |details| say_json(&details)).await
-}
-
-pub async fn show(archive: &Archive<'_>, config: &Config, entries: &[&Entry]) -> Result<(), Error> {
-    each(archive, config, entries, describe).await
-}
-
-async fn each(
+/// All that there is to say about each letter.
+pub async fn show(
     archive: &Archive<'_>,
     config: &Config,
     entries: &[&Entry],
-    print: fn(Details) -> Result<(), Error>,
+    masks: Masks,
+    json: bool,
 ) -> Result<(), Error> {
     let (mut letters, mut changes) = (archive.letters(entries), Changes::new(config));
-    while let Some((entry, letter)) = letters.next().await? {
-        print(Details::new(entry, letter, config, &mut changes).await?)?;
+    while let Some(letter) = letters.next().await? {
+        let details = Details::new(letter, config, &mut changes, masks).await?;
+        if json { say_json(&details) } else { describe(details) }?;
     }
     Ok(())
 }
@@ -80,6 +73,9 @@ fn describe(details: Details) -> Result<(), Error> {
     if let Some(record) = &details.record {
         field("raw key", record.key.as_ref().map_or("none".into(), ToString::to_string))?;
         field("raw value", record.value.as_ref().map_or("none".into(), ToString::to_string))?;
+    }
+    if details.masked {
+        field("masked", "as the sink may see it; --unmasked shows the stored record and the destination's words")?;
     }
     Ok(())
 }

@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use clap::ArgGroup;
 
 use super::{Error, Global, instant};
-use crate::config::{Config, List};
-use crate::dead_letter::{Archive, Filter, ReplayOptions, Signature};
+use crate::config::List;
+use crate::dead_letter::{Archive, Filter, Masks, ReplayOptions, Signature};
 use crate::kafka::Cluster;
 
 #[derive(clap::Subcommand)]
@@ -27,6 +27,9 @@ pub enum Command {
     Show {
         /// The letter's id, or its first digits
         id: String,
+        /// Show it as it is stored, without the sink's masks and column rules
+        #[arg(long)]
+        unmasked: bool,
     },
     /// Deliver letters to the sinks that failed them, in order per row
     Replay {
@@ -99,12 +102,17 @@ pub struct Choice {
 pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
     let (_, config) = global.load()?;
     let filter = command.filter();
-    let archive = open(&config, &filter).await?;
+    let archive = Archive::open(&config, Arc::new(Cluster::new(&config.kafka)?)).await?;
+    archive.ensure_known(&filter.sinks)?;
     let entries = archive.select(&filter)?;
     match command {
-        Command::List { .. } | Command::Show { .. } if global.json => inspect::json(&archive, &config, &entries).await,
-        Command::List { .. } => inspect::list(&archive, &entries).await,
-        Command::Show { .. } => inspect::show(&archive, &config, &entries).await,
+        Command::List { .. } if !global.json => inspect::list(&entries),
+        Command::Show { unmasked: true, .. } => {
+            inspect::show(&archive, &config, &entries, Masks::Off, global.json).await
+        }
+        Command::List { .. } | Command::Show { .. } => {
+            inspect::show(&archive, &config, &entries, Masks::On, global.json).await
+        }
         Command::Replay { choice, skip_superseded } => {
             let (signature, dry_run) = (choice.signature(), choice.dry_run);
             let options = ReplayOptions { signature, dry_run, skip_superseded, even_if_parked: filter.sinks };
@@ -115,21 +123,12 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
     }
 }
 
-/// A mistyped sink must not pass for one without letters.
-async fn open<'a>(config: &'a Config, filter: &Filter) -> Result<Archive<'a>, Error> {
-    let archive = Archive::open(config, Arc::new(Cluster::new(&config.kafka)?)).await?;
-    for name in filter.sinks.iter().filter(|name| !archive.knows_sink(name)) {
-        config.sink(name)?;
-    }
-    Ok(archive)
-}
-
 impl Command {
     fn filter(&self) -> Filter {
         match self {
             Self::List { conditions, resolved } => Filter { resolved: *resolved, ..conditions.filter() },
             Self::Reopen { .. } => Filter::default(),
-            Self::Show { id } => Filter { ids: vec![id.clone()], ..Filter::default() },
+            Self::Show { id, .. } => Filter { ids: vec![id.clone()], ..Filter::default() },
             Self::Replay { choice, .. } | Self::Discard { choice } => {
                 Filter { ids: choice.ids.clone(), ..choice.conditions.filter() }
             }

@@ -3,7 +3,6 @@
 use deltafan_core::{Destination, Failure, Note};
 
 use crate::config::SinkConfig;
-use crate::dead_letter::discard::destination_of;
 use crate::dead_letter::resolution::Action;
 use crate::dead_letter::{Archive, Entry};
 
@@ -11,7 +10,7 @@ impl Archive<'_> {
     /// Opens the resolved letters of which a replica still has a note, and returns them. A discarded one stays so, and
     /// loses its note again. It is safe to repeat, since a note goes in the transaction that applies its letter.
     pub async fn reopen(&self, sink: &SinkConfig, dry_run: bool) -> Result<Vec<&Entry>, Failure> {
-        let Destination::Replica(replica) = destination_of(sink)? else {
+        let Destination::Replica(replica) = sink.destination()? else {
             let message = format!("sink \"{}\" is not a replica, so it cannot tell which letters it lacks", sink.name);
             return Err(Failure::blocked("configuration", message).with_fix("rewind it to send its changes again"));
         };

@@ -12,7 +12,6 @@ use super::hindsight::{Hindsight, Since};
 use super::order::{self, Holds};
 use super::{Observer, Outcome, ReplayOptions, copies};
 use crate::config::SinkConfig;
-use crate::dead_letter::discard::destination_of;
 use crate::dead_letter::entry::RowId;
 use crate::dead_letter::letter::UNDECODABLE;
 use crate::dead_letter::resolution::Action;
@@ -62,7 +61,7 @@ impl<'a> Run<'a> {
         observer: Observer<'a>,
     ) -> Result<(), Failure> {
         let sink = sink_named(archive, name, options)?;
-        let destination = destination_of(sink)?;
+        let destination = sink.destination()?;
         let replica = match &destination {
             Destination::Replica(replica) => Some(replica.clone()),
             Destination::Stream(_) => None,
@@ -253,7 +252,12 @@ impl<'a> Run<'a> {
         if !self.options.dry_run {
             self.archive.resolve(&resolved, &self.options.signature).await?;
         }
-        self.wave.decided.drain(..).for_each(|(entry, outcome)| (self.observer)(entry, &outcome));
+        for (entry, mut outcome) in self.wave.decided.drain(..) {
+            if let Outcome::Failed(failure) = &mut outcome {
+                failure.detail.take_if(|_| self.sink.selection.has_column_rules());
+            }
+            (self.observer)(entry, &outcome);
+        }
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fence::Fence;
 use super::stamper::Stamped;
 use crate::debezium::{Member, Stamp};
-use crate::delivery::monitor::Outcome;
+use crate::delivery::meters::Outcome;
 use crate::delivery::window::{Arrival, Entry, Slot, Stage, Window};
 
 pub struct Cursor<'a> {

@@ -32,7 +32,7 @@ use self::refusal::Circumstances;
 use self::runs::Runs;
 pub use self::stamper::{Stamped, Stamper, unstamped};
 pub use self::topics::TransactionTopics;
-use super::monitor::Outcome;
+use super::meters::Outcome;
 use super::policy::OnBadRecord;
 use super::ports::{Checkpoints, Topics};
 use super::progress::Progress;

@@ -9,7 +9,7 @@ use super::runs::Run;
 use super::topics::METADATA_FIX;
 use crate::debezium::{RUN_ID_HEADER, Stamp, TableName};
 use crate::delivery::intake::{Admission, is_scattered};
-use crate::delivery::monitor::Outcome;
+use crate::delivery::meters::Outcome;
 use crate::delivery::progress::{Progress, Trace};
 use crate::delivery::resend::digest;
 use crate::record::Record;

@@ -1,0 +1,126 @@
+//! The routes that show dead letters. Only the last shows a row.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::access::Operator;
+use super::report::Time;
+use super::{Admin, Refusal};
+use crate::dead_letter::{Archive, Changes, Details, Entry, Filter, LetterId, Masks};
+use crate::kafka::Cluster;
+
+const DEFAULT_PAGE: usize = 50;
+const LARGEST_PAGE: usize = 500;
+
+#[derive(Serialize)]
+pub struct Causes {
+    causes: Vec<Cause>,
+}
+
+#[derive(Serialize)]
+struct Cause {
+    sink: String,
+    code: String,
+    count: usize,
+    /// That of the newest.
+    summary: String,
+    first_failed_at: Time,
+    last_failed_at: Time,
+}
+
+/// The open letters by sink and code, the most numerous first.
+pub async fn causes(State(admin): State<Arc<Admin>>) -> Result<Json<Causes>, Refusal> {
+    let letters = admin.letters.look().await?;
+    let mut groups = BTreeMap::new();
+    for entry in letters.iter() {
+        let (_, newest, count) = groups.entry((&entry.sink, &entry.code)).or_insert((entry, entry, 0));
+        (*newest, *count) = (entry, *count + 1);
+    }
+    let cause = |(oldest, newest, count): (&Entry, &Entry, usize)| Cause {
+        sink: newest.sink.to_string(),
+        code: newest.code.to_string(),
+        count,
+        summary: newest.summary.to_string(),
+        first_failed_at: Time(oldest.failed_at),
+        last_failed_at: Time(newest.failed_at),
+    };
+    let mut causes: Vec<_> = groups.into_values().map(cause).collect();
+    causes.sort_by_key(|cause| Reverse(cause.count));
+    Ok(Json(Causes { causes }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PageRequest {
+    sink: Option<String>,
+    code: Option<String>,
+    #[serde(default)]
+    skip: usize,
+    limit: Option<usize>,
+}
+
+#[derive(Serialize)]
+pub struct Page {
+    total: usize,
+    letters: Vec<Line>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    id: LetterId,
+    sink: String,
+    code: String,
+    origin: String,
+    failed_at: Time,
+    summary: String,
+}
+
+/// The open letters, newest first.
+pub async fn list(
+    State(admin): State<Arc<Admin>>,
+    request: Result<Query<PageRequest>, QueryRejection>,
+) -> Result<Json<Page>, Refusal> {
+    let Query(PageRequest { sink, code, skip, limit }) = request?;
+    if limit > Some(LARGEST_PAGE) {
+        return Err(Refusal::request(StatusCode::BAD_REQUEST, format!("limit is at most {LARGEST_PAGE}; use skip")));
+    }
+    let filter = Filter { sinks: Vec::from_iter(sink), codes: Vec::from_iter(code), ..Filter::default() };
+    let letters = admin.letters.look().await?;
+    let matching = letters.iter().rev().filter(|entry| filter.matches(entry));
+    let line = |entry: &Entry| Line {
+        id: entry.id,
+        sink: entry.sink.to_string(),
+        code: entry.code.to_string(),
+        origin: entry.origin.to_string(),
+        failed_at: Time(entry.failed_at),
+        summary: entry.summary.to_string(),
+    };
+    let page = matching.clone().skip(skip).take(limit.unwrap_or(DEFAULT_PAGE));
+    Ok(Json(Page { letters: page.map(line).collect(), total: matching.count() }))
+}
+
+pub async fn show(
+    _: Operator,
+    State(admin): State<Arc<Admin>>,
+    id: Result<Path<String>, PathRejection>,
+) -> Result<Json<Details>, Refusal> {
+    let (Path(id), config) = (id?, admin.pipeline.document.load()?);
+    let cluster = Arc::new(Cluster::new(&config.kafka)?);
+    // An open letter's place is known, which spares reading all the others.
+    let open = admin.letters.look().await.unwrap_or_default();
+    let archive = match open.iter().find(|entry| entry.id.is_written(&id)) {
+        Some(entry) => Archive::of_one(&config, cluster, entry.clone()),
+        None => Archive::open(&config, cluster).await?,
+    };
+    let entries = archive.select(&Filter { ids: vec![id], ..Filter::default() })?;
+    let letter = archive.letters(&entries).next().await?;
+    let letter = letter.ok_or_else(|| Refusal::request(StatusCode::NOT_FOUND, "there is no such letter"))?;
+    Ok(Json(Details::new(letter, &config, &mut Changes::new(&config), Masks::On).await?))
+}

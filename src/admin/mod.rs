@@ -1,0 +1,122 @@
+//! The admin listener: health checks, metrics, a JSON API and the console.
+//!
+//! What the workers know is read from their monitors. What only Kafka knows, the lag and the open letters, is asked
+//! for by a `lookout`, and only while somebody wants it.
+
+mod access;
+mod console;
+mod letters;
+mod lookout;
+mod metrics;
+mod refusal;
+pub mod report;
+mod resolve;
+mod sinks;
+mod sources;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State as Shared;
+use axum::http::StatusCode;
+use axum::middleware::map_response;
+use axum::routing::{get, post};
+use deltafan_core::{Failure, Secret};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::info;
+
+use self::lookout::Lookout;
+use self::refusal::Refusal;
+use self::sources::{LagSource, Lags, LetterSource};
+use crate::config::Config;
+use crate::dead_letter::OpenLetters;
+use crate::delivery::State;
+use crate::pipeline::Pipeline;
+
+/// What the routes share.
+struct Admin {
+    name: String,
+    pipeline: Arc<Pipeline>,
+    sinks: Vec<sinks::Facts>,
+    token: Option<Secret>,
+    stop: CancellationToken,
+    lags: Lookout<Arc<Lags>>,
+    letters: Lookout<OpenLetters>,
+    /// Two replays at once would send the same letters twice.
+    resolving: Arc<Semaphore>,
+}
+
+/// It serves until it is dropped.
+pub struct Listener {
+    _open: DropGuard,
+}
+
+impl Listener {
+    /// Listens if the configuration says so. `stop` is the pipeline's, and only ends its readiness.
+    pub async fn start(
+        config: &Config,
+        token: Option<Secret>,
+        pipeline: &Arc<Pipeline>,
+        stop: &CancellationToken,
+    ) -> Result<Option<Self>, Failure> {
+        let Some(address) = &config.admin.listen else { return Ok(None) };
+        let unusable = |error| {
+            Failure::blocked("admin_listen", format!("cannot listen on {address}: {error}")).with_fix(
+                "give admin.listen a free port of this host; for a second process, set DELTAFAN_ADMIN__LISTEN to \
+                 another address, or to nothing",
+            )
+        };
+        let socket = TcpListener::bind(address).await.map_err(unusable)?;
+        info!("admin listener: http://{}/", socket.local_addr().map_err(unusable)?);
+
+        let closed = CancellationToken::new();
+        let sinks = config.sinks.iter().filter_map(|sink| sinks::Facts::of(sink, pipeline)).collect();
+        let admin = Admin {
+            name: config.name.clone(),
+            pipeline: pipeline.clone(),
+            sinks,
+            token,
+            stop: stop.clone(),
+            lags: Lookout::start::<LagSource>(pipeline.clone(), &closed),
+            letters: Lookout::start::<LetterSource>(pipeline.clone(), &closed),
+            resolving: Arc::new(Semaphore::new(1)),
+        };
+        let server = axum::serve(socket, routes().with_state(Arc::new(admin)));
+        tokio::spawn(server.with_graceful_shutdown(closed.clone().cancelled_owned()).into_future());
+        Ok(Some(Self { _open: closed.drop_guard() }))
+    }
+}
+
+/// A handler that changes anything or shows a row takes an [`access::Operator`].
+fn routes() -> Router<Arc<Admin>> {
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics::scrape))
+        .route("/api/status", get(sinks::status))
+        .route("/api/sinks/{name}/pause", post(sinks::pause))
+        .route("/api/sinks/{name}/resume", post(sinks::resume))
+        .route("/api/dead-letters", get(letters::list))
+        .route("/api/dead-letters/causes", get(letters::causes))
+        .route("/api/dead-letters/{id}", get(letters::show))
+        .route("/api/dead-letters/replay", post(resolve::replay))
+        .route("/api/dead-letters/discard", post(resolve::discard))
+        .merge(console::routes())
+        .fallback(async || Refusal::request(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(async || {
+            Refusal::request(StatusCode::METHOD_NOT_ALLOWED, "use GET to look and POST to act")
+        })
+        .layer(map_response(access::confine))
+}
+
+/// No sink has a say: one that is down must not get the process taken away from the others.
+async fn readiness(Shared(admin): Shared<Arc<Admin>>) -> (StatusCode, &'static str) {
+    match admin.pipeline.kafka.status().state() {
+        _ if admin.stop.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        State::Flowing => (StatusCode::OK, "ready\n"),
+        State::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "Kafka cannot be reached\n"),
+    }
+}

@@ -1,0 +1,84 @@
+//! What `/api/status` says, which `deltafan status` reads too. Fields may be added, but never changed.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use deltafan_core::Failure;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::delivery::{Incident, State};
+use crate::lag::Lag;
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub pipeline: String,
+    pub version: String,
+    pub at: Time,
+    /// Whether there is a token, without which nothing can be done.
+    pub actions: bool,
+    /// Why Kafka cannot be reached or asked.
+    pub kafka: Option<Trouble>,
+    pub topics: Vec<TopicReport>,
+    pub sinks: Vec<SinkReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TopicReport {
+    pub name: String,
+    pub partitions: usize,
+}
+
+/// The lag and the letters are the whole sink's, and the rest is this process's.
+#[derive(Serialize, Deserialize)]
+pub struct SinkReport {
+    pub name: String,
+    pub r#type: String,
+    pub state: State,
+    pub error: Option<Trouble>,
+    pub next_retry: Option<Time>,
+    pub lag: Option<Lag>,
+    pub dead_letters: Option<usize>,
+    pub changes: BTreeMap<String, u64>,
+    pub retries: u64,
+    pub buffer: Buffer,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Buffer {
+    pub used: usize,
+    pub limit: usize,
+}
+
+/// It holds only what is logged too.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trouble {
+    pub code: String,
+    pub message: String,
+    pub fix: Option<String>,
+    pub at: Time,
+    /// The record at which it was seen.
+    pub origin: Option<String>,
+}
+
+impl From<&Incident> for Trouble {
+    fn from(Incident { failure, origin, at }: &Incident) -> Self {
+        let (code, origin) = (failure.code.into(), origin.as_ref().map(ToString::to_string));
+        Self { code, message: failure.message.clone(), fix: failure.fix.clone(), at: Time(*at), origin }
+    }
+}
+
+impl From<&Failure> for Trouble {
+    fn from(failure: &Failure) -> Self {
+        Self::from(&Incident::new(failure, None))
+    }
+}
+
+/// Written in RFC 3339, to the millisecond.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub struct Time(#[serde(with = "humantime_serde")] pub SystemTime);
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(&humantime::format_rfc3339_millis(self.0))
+    }
+}

@@ -1,0 +1,153 @@
+//! The routes that replay and discard dead letters.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::extract::rejection::JsonRejection;
+use axum::http::StatusCode;
+use deltafan_core::Failure;
+use serde::{Deserialize, Serialize};
+use tracing::info;
+
+use super::access::Operator;
+use super::report::Time;
+use super::{Admin, Refusal};
+use crate::config::{Config, ConfigError};
+use crate::dead_letter::{Archive, Entry, Filter, LetterId, Outcome, ReplayOptions, Signature, Tally};
+use crate::kafka::Cluster;
+
+/// How many of a replay's errors are told.
+const MOST_ERRORS: usize = 20;
+
+/// The letters to resolve. An unknown field is refused, as leaving out a misspelt condition would widen the choice.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    ids: Option<Vec<String>>,
+    sink: Option<String>,
+    code: Option<String>,
+    until: Option<Time>,
+    #[serde(default)]
+    all: bool,
+    by: Option<String>,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Replayed {
+    #[serde(flatten)]
+    tally: Tally,
+    errors: Vec<ReplayError>,
+}
+
+#[derive(Serialize)]
+struct ReplayError {
+    /// `None` if the sink's whole replay ended early.
+    id: Option<LetterId>,
+    sink: String,
+    code: &'static str,
+    message: String,
+    fix: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Discarded {
+    discarded: usize,
+}
+
+pub async fn replay(
+    _: Operator,
+    State(admin): State<Arc<Admin>>,
+    choice: Result<Json<Choice>, JsonRejection>,
+) -> Result<Json<Replayed>, Refusal> {
+    let (filter, signature) = choice?.0.into_parts()?;
+    let replay = |config: Config| async move {
+        let archive = open(&config, &filter).await?;
+        let entries = archive.select(&filter)?;
+        let options = ReplayOptions { signature, dry_run: false, skip_superseded: false, even_if_parked: Vec::new() };
+        let mut failed = Vec::new();
+        let mut note = |entry: &Entry, outcome: &Outcome| match outcome {
+            Outcome::Failed(why) if failed.len() < MOST_ERRORS => failed.push(error(Some(entry.id), &entry.sink, why)),
+            _ => {}
+        };
+        let tally = archive.replay(&entries, &options, &mut note).await;
+        info!(delivered = tally.delivered, still_open = tally.failed + tally.unfinished, "replayed on request");
+        let stopped = tally.stopped.iter().map(|(sink, why)| error(None, sink, why));
+        Ok(Replayed { errors: stopped.chain(failed).collect(), tally })
+    };
+    admin.resolve(replay).await.map(Json)
+}
+
+pub async fn discard(
+    _: Operator,
+    State(admin): State<Arc<Admin>>,
+    choice: Result<Json<Choice>, JsonRejection>,
+) -> Result<Json<Discarded>, Refusal> {
+    let (filter, signature) = choice?.0.into_parts()?;
+    let discard = |config: Config| async move {
+        let archive = open(&config, &filter).await?;
+        let entries = archive.select(&filter)?;
+        archive.discard(&entries, &signature).await?;
+        let discarded = entries.iter().filter(|entry| entry.is_open()).count();
+        info!(discarded, "discarded on request");
+        Ok(Discarded { discarded })
+    };
+    admin.resolve(discard).await.map(Json)
+}
+
+impl Choice {
+    fn into_parts(self) -> Result<(Filter, Signature), Refusal> {
+        let is_named = match &self.ids {
+            Some(ids) => !ids.is_empty() && !self.all,
+            None => self.all || self.sink.is_some() || self.code.is_some(),
+        };
+        if !is_named {
+            let message = "name the letters: by a list of \"ids\", by \"sink\" or \"code\", or with \"all\": true";
+            return Err(Refusal::request(StatusCode::BAD_REQUEST, message));
+        }
+        let filter = Filter {
+            ids: self.ids.unwrap_or_default(),
+            sinks: Vec::from_iter(self.sink),
+            codes: Vec::from_iter(self.code),
+            until: self.until.map(|until| until.0),
+            ..Filter::default()
+        };
+        Ok((filter, Signature { by: self.by.unwrap_or_else(|| "the admin listener".into()), reason: self.reason }))
+    }
+}
+
+impl Admin {
+    /// Runs the work to its end even if the client goes away. It gets a configuration of its own, and so shares no
+    /// connection with a worker.
+    async fn resolve<T, F>(self: Arc<Self>, work: impl FnOnce(Config) -> F) -> Result<T, Refusal>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Refusal>> + Send + 'static,
+    {
+        let turn = self.resolving.clone().try_acquire_owned().map_err(|_| {
+            let failure = Failure::outage("busy", "another replay or discard is under way");
+            Refusal::new(StatusCode::CONFLICT, failure.with_fix("try again when it has ended"))
+        })?;
+        let work = work(self.pipeline.document.load()?);
+        let task = tokio::spawn(async move {
+            let result = self.stop.run_until_cancelled(work).await;
+            self.letters.outdate();
+            drop(turn);
+            result
+        });
+        let ended = || Failure::outage("interrupted", "the work was cut short").with_fix("it is safe to repeat");
+        task.await.ok().flatten().ok_or_else(ended)?
+    }
+}
+
+async fn open<'a>(config: &'a Config, filter: &Filter) -> Result<Archive<'a>, Refusal> {
+    let archive = Archive::open(config, Arc::new(Cluster::new(&config.kafka)?)).await?;
+    let unknown = |error: ConfigError| Failure::rejected("no_such_sink", error.to_string());
+    archive.ensure_known(&filter.sinks).map_err(|error| Refusal::new(StatusCode::NOT_FOUND, unknown(error)))?;
+    Ok(archive)
+}
+
+fn error(id: Option<LetterId>, sink: &str, why: &Failure) -> ReplayError {
+    ReplayError { id, sink: sink.into(), code: why.code, message: why.message.clone(), fix: why.fix.clone() }
+}

@@ -1,0 +1,55 @@
+//! The two questions that the listener has for Kafka. Each has clients of its own, so that it delays no worker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use deltafan_core::Failure;
+
+use super::lookout::Source;
+use crate::dead_letter::{Census, OpenLetters};
+use crate::delivery::Monitor;
+use crate::kafka::Cluster;
+use crate::lag::{Known, Survey, Surveyor};
+use crate::pipeline::Pipeline;
+
+pub struct LagSource(Surveyor);
+
+pub struct Lags {
+    pub survey: Survey,
+    pub retention_used: BTreeMap<String, f64>,
+}
+
+impl Source for LagSource {
+    type Origin = Arc<Pipeline>;
+    type Answer = Arc<Lags>;
+
+    fn open(pipeline: &Arc<Pipeline>) -> Result<Self, Failure> {
+        let config = pipeline.document.load()?;
+        let sinks: Vec<_> = config.sinks.iter().filter(|sink| pipeline.monitors.contains_key(&sink.name)).collect();
+        Surveyor::new(&config, &sinks, Arc::new(Cluster::new(&config.kafka)?)).map(Self)
+    }
+
+    async fn ask(&mut self, pipeline: &Arc<Pipeline>) -> Result<Arc<Lags>, Failure> {
+        let settled =
+            |(name, monitor): (&String, &Arc<Monitor>)| Some((name.clone(), Known::Settled(monitor.status().settled?)));
+        let known = pipeline.monitors.iter().filter_map(settled).collect();
+        let survey = self.0.survey(&known).await?;
+        Ok(Arc::new(Lags { retention_used: self.0.retention_used(&survey).await, survey }))
+    }
+}
+
+pub struct LetterSource(Census);
+
+impl Source for LetterSource {
+    type Origin = Arc<Pipeline>;
+    type Answer = OpenLetters;
+
+    fn open(pipeline: &Arc<Pipeline>) -> Result<Self, Failure> {
+        let config = pipeline.document.load()?;
+        Ok(Self(Census::new(&config, Arc::new(Cluster::new(&config.kafka)?))))
+    }
+
+    async fn ask(&mut self, _: &Arc<Pipeline>) -> Result<OpenLetters, Failure> {
+        self.0.take().await
+    }
+}

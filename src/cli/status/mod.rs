@@ -1,0 +1,127 @@
+//! `deltafan status`: the lag and the letters from Kafka, and the states from the processes that can be asked.
+
+mod print;
+mod processes;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafan_core::{Destination, Failure};
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use self::processes::{Address, Process};
+use super::{Error, Global, say_json};
+use crate::admin::report::{Time, Trouble};
+use crate::config::{Config, SinkConfig};
+use crate::dead_letter::Census;
+use crate::delivery::State;
+use crate::kafka::Cluster;
+use crate::lag::{Known, Lag, Survey, Surveyor};
+
+/// A replica that takes longer is judged by its group's offsets.
+const REPLICA_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show only this sink; may be repeated
+    #[arg(long = "sink", value_name = "NAME")]
+    sinks: Vec<String>,
+    /// A process's admin listener, such as http://10.0.0.7:9464; repeat it for each [default: admin.listen]
+    #[arg(long = "admin", value_name = "URL")]
+    addresses: Vec<Address>,
+}
+
+#[derive(Serialize)]
+struct Overview {
+    pipeline: String,
+    /// Why a lag or a count of letters is missing.
+    kafka: Option<Trouble>,
+    processes: Vec<Process>,
+    sinks: Vec<SinkOverview>,
+}
+
+#[derive(Serialize)]
+struct SinkOverview {
+    name: String,
+    r#type: String,
+    state: Standing,
+    /// The process that the state, the error and the retry are from: the one where the sink does worst.
+    process: Option<String>,
+    error: Option<Trouble>,
+    next_retry: Option<Time>,
+    lag: Option<Lag>,
+    dead_letters: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Standing {
+    /// Its group has members, but none of them was asked.
+    Running,
+    Stopped,
+    Parked,
+    Unknown,
+    #[serde(untagged)]
+    Told(State),
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    let (_, config) = global.load()?;
+    args.sinks.iter().try_for_each(|name| config.sink(name).map(drop))?;
+    let sinks: Vec<_> =
+        config.sinks.iter().filter(|it| args.sinks.is_empty() || args.sinks.contains(&it.name)).collect();
+    let cluster = Arc::new(Cluster::new(&config.kafka)?);
+    let mut census = Census::new(&config, cluster.clone());
+    let (survey, letters, members, processes) = tokio::join!(
+        survey(&config, &sinks, cluster.clone()),
+        census.take(),
+        join_all(sinks.iter().map(|sink| cluster.members(&sink.group))),
+        processes::ask(&config, args.addresses),
+    );
+
+    let describe = |(sink, members): (&&SinkConfig, Result<Vec<String>, Failure>)| {
+        let told = processes.iter().filter_map(|process| Some((process, process.sink(&sink.name)?)));
+        let worst = told.max_by_key(|(_, report)| (report.state, report.error.as_ref().map(|error| error.at)));
+        SinkOverview {
+            name: sink.name.clone(),
+            r#type: sink.kind.clone(),
+            state: match (worst, members) {
+                (Some((_, report)), _) => Standing::Told(report.state),
+                (None, Ok(members)) if !members.is_empty() => Standing::Running,
+                (None, _) if !sink.enabled => Standing::Parked,
+                (None, Ok(_)) => Standing::Stopped,
+                (None, Err(_)) => Standing::Unknown,
+            },
+            process: worst.map(|(process, _)| process.url.clone()),
+            error: worst.and_then(|(_, report)| report.error.clone()),
+            next_retry: worst.and_then(|(_, report)| report.next_retry),
+            lag: survey.as_ref().ok().and_then(|survey| survey.lags.get(&sink.name).cloned()),
+            dead_letters: letters.as_ref().ok().map(|letters| letters.count_of(&sink.name)),
+        }
+    };
+    let sinks = sinks.iter().zip(members).map(describe).collect();
+    let failure = survey.err().or(letters.err());
+    let overview =
+        Overview { pipeline: config.name.clone(), kafka: failure.as_ref().map(Trouble::from), processes, sinks };
+    let printed = if global.json { say_json(&overview) } else { print::overview(&overview) };
+    failure.map_or(printed, |failure| Err(failure.into()))
+}
+
+async fn survey(config: &Config, sinks: &[&SinkConfig], cluster: Arc<Cluster>) -> Result<Survey, Failure> {
+    let stored = async |sink: &&SinkConfig| {
+        let Ok(Destination::Replica(replica)) = sink.destination() else { return None };
+        let checkpoints = tokio::time::timeout(REPLICA_PATIENCE, replica.checkpoints()).await.ok()?.ok()?;
+        Some((sink.name.clone(), Known::Stored(checkpoints)))
+    };
+    let known: BTreeMap<_, _> = join_all(sinks.iter().map(stored)).await.into_iter().flatten().collect();
+    Surveyor::new(config, sinks, cluster)?.survey(&known).await
+}

@@ -1,0 +1,61 @@
+//! How long topics keep their records.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use deltafan_core::Failure;
+use rdkafka::admin::{AdminOptions, OwnedResourceSpecifier, ResourceSpecifier};
+
+use super::Cluster;
+use super::client::TIMEOUT;
+use super::failure::from_error;
+
+impl Cluster {
+    /// The age at which a record may be gone, which is `Duration::MAX` if never. A topic whose settings we may not
+    /// read is left out.
+    pub async fn retentions(&self, topics: &[&str]) -> Result<BTreeMap<String, Duration>, Failure> {
+        const DOING: &str = "read the topics' settings";
+        if topics.is_empty() || self.is_built_in() {
+            return Ok(BTreeMap::new());
+        }
+        let (admin, options) = (self.admin(DOING)?, AdminOptions::new().request_timeout(Some(TIMEOUT)));
+        let wanted: Vec<_> = topics.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
+        let described = admin.describe_configs(&wanted, &options).await.map_err(|error| from_error(&error, DOING))?;
+        let retentions = described.into_iter().flatten().filter_map(|resource| {
+            let OwnedResourceSpecifier::Topic(name) = &resource.specifier else { return None };
+            Some((name.clone(), retention(|key| resource.get(key)?.value.as_deref())?))
+        });
+        Ok(retentions.collect())
+    }
+}
+
+fn retention<'a>(setting: impl Fn(&str) -> Option<&'a str>) -> Option<Duration> {
+    let limit = |policy: &str| {
+        // Compaction keeps each row's last record, but a deleted row's tombstone only for a while.
+        let key = if policy.trim() == "compact" { "delete.retention.ms" } else { "retention.ms" };
+        Some(u64::try_from(setting(key)?.parse::<i64>().ok()?).map_or(Duration::MAX, Duration::from_millis))
+    };
+    setting("cleanup.policy")?.split(',').filter_map(limit).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shortest_limit_that_applies_counts() {
+        for (policy, retention_ms, expected) in [
+            ("delete", "5000", Duration::from_secs(5)),
+            ("delete", "-1", Duration::MAX),
+            ("compact", "1000", Duration::from_secs(2)),
+            ("compact,delete", "1000", Duration::from_secs(1)),
+            ("compact, delete", "-1", Duration::from_secs(2)),
+        ] {
+            let settings =
+                [("cleanup.policy", policy), ("retention.ms", retention_ms), ("delete.retention.ms", "2000")];
+            let settings = BTreeMap::from(settings);
+            assert_eq!(retention(|key| settings.get(key).copied()), Some(expected), "{policy} {retention_ms}");
+        }
+        assert_eq!(retention(|_| None), None);
+    }
+}
