@@ -1,5 +1,6 @@
 //! Tests that need what only Kafka itself has.
 
+mod admin;
 mod check;
 mod conflicts;
 mod dead_letters;
@@ -12,6 +13,7 @@ mod retries;
 mod rewind;
 mod security;
 mod selection;
+mod status;
 mod tail;
 mod topics;
 mod transactions;

@@ -1,10 +1,10 @@
 //! Topics and groups, as another program sees them.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::join_all;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Header, Headers, OwnedHeaders};
@@ -71,7 +71,18 @@ pub async fn delete_topics(wanted: impl Fn(&str) -> bool) {
     }
 }
 
+pub async fn set_property(topic: &str, name: &str, value: &str) {
+    let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(name, value);
+    admin().alter_configs([&change], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+}
+
 pub async fn produce(records: &[Record]) {
+    produce_at(records, SystemTime::now()).await;
+}
+
+/// As if they had been written at that time.
+pub async fn produce_at(records: &[Record], time: SystemTime) {
+    let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis().try_into().unwrap();
     let mut config = client();
     config.set("enable.idempotence", "true").set("compression.type", "lz4").set("queue.buffering.max.messages", "0");
     let producer: FutureProducer = config.create().unwrap();
@@ -81,7 +92,7 @@ pub async fn produce(records: &[Record]) {
             .iter()
             .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
         let (key, payload) = (record.key.as_deref(), record.value.as_deref());
-        let base = FutureRecord::to(&record.topic).partition(record.partition).headers(headers);
+        let base = FutureRecord::to(&record.topic).partition(record.partition).headers(headers).timestamp(millis);
         producer.send_result(FutureRecord { key, payload, ..base }).map_err(|(error, _)| error).unwrap()
     };
     for delivery in join_all(records.iter().map(enqueue).collect::<Vec<_>>()).await {

@@ -58,9 +58,19 @@ impl Pipeline {
     }
 
     pub fn spawn(&self, args: &[&str]) -> Process {
-        let config = self.file(&format!("{}.toml", unique_name()));
-        std::fs::write(&config, &self.config).unwrap();
-        Process::start(deltafan().args(args).arg("--config").arg(config), self.folder.clone())
+        self.spawn_with(args, &[])
+    }
+
+    pub fn spawn_with(&self, args: &[&str], variables: &[(&str, &str)]) -> Process {
+        let config = self.write_config();
+        Process::start(deltafan().args(args).arg("--config").arg(config).envs(variables.to_vec()), self.folder.clone())
+    }
+
+    /// Writes the configuration as it stands to a new file.
+    pub fn write_config(&self) -> PathBuf {
+        let path = self.file(&format!("{}.toml", unique_name()));
+        std::fs::write(&path, &self.config).unwrap();
+        path
     }
 
     pub async fn command(&self, args: &[&str]) -> Output {

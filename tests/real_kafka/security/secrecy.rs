@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use reqwest::Url;
 
 use super::broker::{Broker, PASSWORD};
+use crate::support::admin::{self, Listening};
 use crate::support::database::Database;
 use crate::support::pipeline::{Output, Pipeline};
 use crate::support::queue::Queue;
@@ -75,7 +76,17 @@ async fn no_secret_is_in_logs_errors_reports_or_dead_letters() {
     }
     said.push(damaged_key.command(&["run"]).await.expect_code(2));
     said.push(working.command(&["dead-letters", "list", "--json"]).await.expect_code(0));
+    for (pipeline, code) in [(&working, 0), (&sinks_refuse, 0), (&kafka_refuses, 1)] {
+        said.push(pipeline.command(&["status"]).await.expect_code(code));
+    }
+    let listening = Listening::start(&sinks_refuse).await;
+    listening.wait_for_state("replica", "blocked").await;
+    listening.wait_for_state("fraud", "blocked").await;
+    listening.wait_for_state("erp", "waiting").await;
+    let served = [listening.text("api/status").await, listening.text("metrics").await];
+    said.push(listening.process.stop().await);
     let mut texts: Vec<_> = said.into_iter().flat_map(|output| [output.stdout, output.stderr]).collect();
+    texts.extend(served);
     texts.push(broker.letter_headers(&working).await);
 
     let lines = || texts.iter().flat_map(|text| text.lines());
@@ -83,7 +94,8 @@ async fn no_secret_is_in_logs_errors_reports_or_dead_letters() {
     let replica_url = Url::parse(&replica.url).unwrap();
     let of_the_services =
         [PASSWORD, WRONG_PASSWORD, KEY_PASSWORD, key.lines().nth(1).unwrap(), replica_url.password().unwrap()];
-    for secret in of_the_services.into_iter().chain([SIGNING_KEY, URL_PASSWORD, URL_TOKEN, HEADER_TOKEN]) {
+    for secret in of_the_services.into_iter().chain([SIGNING_KEY, URL_PASSWORD, URL_TOKEN, HEADER_TOKEN, admin::TOKEN])
+    {
         assert_eq!(lines().find(|line| line.contains(secret)), None);
     }
 }

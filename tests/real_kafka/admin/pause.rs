@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::webhook;
+use crate::support::admin::Listening;
+use crate::support::database::Database;
+use crate::support::receiver::{Answer, Receiver, amounts_by_id, whole_history};
+use crate::support::records::Table;
+use crate::support::{eventually, kafka};
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn a_paused_sink_writes_nothing_holds_up_no_other_and_repeats_nothing() {
+    let (receiver, replica) = (Receiver::up(), Database::new().await);
+    receiver.answer(|_| Answer(200, Duration::from_millis(100)));
+    let (pipeline, mut payments) = webhook(&receiver, "", 0).await;
+    let pipeline = pipeline.with_sink("replica", "postgres", &replica.url);
+    kafka::produce(&payments.history(0..3, 200)).await;
+    let admin = Listening::start(&pipeline).await;
+    receiver.wait_for(1).await;
+
+    assert_eq!(admin.post("api/sinks/erp/pause", json!({})).await, (200, json!({"name": "erp", "state": "paused"})));
+    let sent = receiver.requests().len();
+    kafka::produce(&[payments.update(0, 201)]).await;
+    replica.wait_for("select max(amount) from payments", "201").await;
+
+    assert_eq!(admin.post("api/sinks/replica/pause", json!({})).await.1["state"], "paused");
+    kafka::produce(&[payments.update(1, 201), payments.update(2, 201)]).await;
+    admin.wait_for("replica", |sink| sink["lag"]["records"] == 2 && sink["lag"]["seconds"].as_u64() >= Some(2)).await;
+    assert_eq!(replica.text("select sum(amount) from payments").await, "601");
+    assert_eq!(receiver.requests().len(), sent);
+
+    receiver.answer(|_| 200);
+    for sink in ["erp", "replica"] {
+        assert_eq!(admin.post(&format!("api/sinks/{sink}/resume"), json!({})).await.0, 200);
+    }
+    replica.wait_for("select sum(amount) from payments", "603").await;
+    assert_eq!(amounts_by_id(&receiver.wait_for(606).await), whole_history(0..3, 201));
+    assert_eq!(receiver.requests().len(), 606);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_paused_process_lets_the_group_rebalance_and_stops() {
+    let receiver = Receiver::up();
+    let (pipeline, _) = webhook(&receiver, "", 1).await;
+    let mut orders = Table::new(&pipeline, "orders", 3).await;
+    let admin = Listening::start(&pipeline).await;
+    receiver.wait_for(1).await;
+    admin.post("api/sinks/erp/pause", json!({})).await;
+
+    kafka::produce(&orders.history(0..3, 0)).await;
+    let other = pipeline.spawn(&["run"]);
+    receiver.wait_for(2).await;
+    admin.wait_for_state("erp", "paused").await;
+    admin.process.stop().await;
+    receiver.wait_for(4).await;
+    other.stop().await;
+    assert_eq!(receiver.requests().len(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_resume_allows_a_new_run_of_letters() {
+    let receiver = Receiver::up();
+    receiver.answer(|_| 422);
+    let (pipeline, _) = webhook(&receiver, "dead_letter.max_in_a_row = 2", 7).await;
+    let admin = Listening::start(&pipeline).await;
+    for letters in [2, 4] {
+        let sink = admin.wait_for("erp", |sink| sink["state"] == "blocked" && sink["dead_letters"] == letters).await;
+        assert_eq!(sink["error"]["code"], "too_many_dead_letters");
+        admin.post("api/sinks/erp/resume", json!({})).await;
+    }
+    eventually("six letters are written", async || pipeline.dead_letters().len() == 6).await;
+}
