@@ -27,7 +27,7 @@ use self::ledger::Ledger;
 use self::log::SimulatedLog;
 use self::sinks::{Letters, Replica, Stream};
 use self::workload::Workload;
-use super::{Intake, OnBadRecord, Policy, Retry, Start, TransactionTopics, Worker};
+use super::{Intake, Monitor, OnBadRecord, Policy, Retry, Start, TransactionTopics, Worker};
 use crate::debezium::Decoder;
 use crate::message::Encoder;
 use crate::selection::Selection;
@@ -70,7 +70,13 @@ struct Site {
     log: Arc<SimulatedLog>,
     coordinator: Arc<Coordinator>,
     destination: Destination,
-    processes: Vec<(CancellationToken, JoinHandle<()>)>,
+    processes: Vec<Process>,
+}
+
+struct Process {
+    stop: CancellationToken,
+    monitor: Arc<Monitor>,
+    task: JoinHandle<()>,
 }
 
 impl Site {
@@ -88,7 +94,7 @@ impl Site {
         site
     }
 
-    fn start_process(&self) -> (CancellationToken, JoinHandle<()>) {
+    fn start_process(&self) -> Process {
         let retry = Retry {
             max_attempts: NonZeroU32::new(MAX_ATTEMPTS).unwrap(),
             max_delay: Duration::from_secs(2),
@@ -115,8 +121,8 @@ impl Site {
             monitor: Arc::default(),
         };
         let intake = Intake::new(Decoder::new(&Default::default()), Selection::default(), Default::default());
-        let stop = CancellationToken::new();
-        (stop.clone(), tokio::spawn(async move { worker.run(intake, &stop).await }))
+        let (stop, monitor) = (CancellationToken::new(), worker.monitor.clone());
+        Process { stop: stop.clone(), monitor, task: tokio::spawn(async move { worker.run(intake, &stop).await }) }
     }
 
     async fn disturb(&mut self) {
@@ -124,16 +130,30 @@ impl Site {
             0 => self.coordinator.rebalance(),
             1 => self.coordinator.expel_a_member(),
             kind @ (2 | 3) => {
-                let (stop, process) = self.processes.remove(fastrand::usize(..self.processes.len()));
+                let Process { stop, task, .. } = self.processes.remove(fastrand::usize(..self.processes.len()));
                 if kind == 2 {
                     stop.cancel()
                 } else {
-                    process.abort()
+                    task.abort()
                 }
                 self.processes.push(self.start_process());
-                self.await_end(process).await;
+                self.await_end(task).await;
             }
+            4 => self.pause_a_process().await,
+            5 => self.processes.iter().for_each(|process| process.monitor.resume()),
             _ => {}
+        }
+    }
+
+    /// It stays paused through whatever comes next, until a resume.
+    async fn pause_a_process(&self) {
+        let monitor = &self.processes[fastrand::usize(..self.processes.len())].monitor;
+        let deliveries = || monitor.meters.delays.cumulative().last();
+        let has_paused = timeout(Duration::from_secs(30), monitor.pause()).await.is_ok();
+        let before = deliveries();
+        sleep(millis(0..500)).await;
+        if !has_paused || deliveries() != before {
+            self.ledger.lock().unwrap().violate("a worker did not pause".into());
         }
     }
 
@@ -149,6 +169,7 @@ impl Site {
     async fn converge(mut self) -> Vec<String> {
         self.weather.calm.store(true, Ordering::Relaxed);
         self.weather.down.store(false, Ordering::Relaxed);
+        self.processes.iter().for_each(|process| process.monitor.resume());
         let caught_up = async {
             while self.coordinator.offsets() != self.log.workload.ends() {
                 sleep(Duration::from_millis(500)).await;
@@ -157,9 +178,9 @@ impl Site {
         if timeout(Duration::from_secs(600), caught_up).await.is_err() {
             self.ledger.lock().unwrap().violate(format!("it stopped at {:?}", self.coordinator.offsets()));
         }
-        for (stop, process) in std::mem::take(&mut self.processes) {
+        for Process { stop, task, .. } in std::mem::take(&mut self.processes) {
             stop.cancel();
-            self.await_end(process).await;
+            self.await_end(task).await;
         }
         std::mem::take(&mut self.ledger.lock().unwrap().violations)
     }
