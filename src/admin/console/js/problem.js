@@ -11,12 +11,14 @@ import { longText } from "./text.js";
  * @param {Problem} problem
  * @returns {HTMLElement}
  */
-export function explain({ code, message, fix }) {
+export function explain({ code, message, fix, origin }) {
   return html(
     "div",
     { class: "problem" },
     html("code", { class: "code" }, code),
     longText(message, "prose"),
+    origin ? html("strong", {}, "At") : null,
+    origin ? longText(origin, "value") : null,
     fix ? html("strong", {}, "Fix") : null,
     fix ? longText(fix, "prose fix") : null,
   );
@@ -42,7 +44,7 @@ const reported = new WeakMap();
  * @param {string} [title] Makes it a notice.
  */
 export function report(slot, problem, title) {
-  const key = JSON.stringify(problem && [title, problem.code, problem.message, problem.fix]);
+  const key = JSON.stringify(problem && [title, problem.code, problem.message, problem.fix, problem.origin]);
   if (reported.get(slot) === key) return;
   reported.set(slot, key);
   if (problem) slot.replaceChildren(title ? notice("bad", title, explain(problem)) : explain(problem));

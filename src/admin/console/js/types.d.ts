@@ -4,6 +4,8 @@ export interface Problem {
   code: string;
   message: string;
   fix: string | null;
+  /** The record at which it was seen. */
+  origin?: string | null;
 }
 
 export interface Lag {
@@ -67,6 +69,9 @@ export interface Page {
 
 export type Bytes = { text: string } | { base64: string } | null;
 
+/** deltafan's own, or Debezium's envelope for a sink with that format. */
+export type Message = { data: { op: string; unchanged: string[] } } | { op: string };
+
 export interface Letter {
   id: string;
   failed_at: string;
@@ -79,7 +84,7 @@ export interface Letter {
   masked: boolean;
   resolution: { action: string; by: string; reason: string | null; at: string } | null;
   /** Its rows are left out here, since JSON.parse rounds their numbers. */
-  message: { data: { op: string; unchanged: string[] } } | null;
+  message: Message | null;
   record: { key: Bytes; value: Bytes } | null;
 }
 
