@@ -4,6 +4,8 @@
 #   docker compose logs --follow payments webhook fraud
 #   docker compose exec deltafan deltafan dead-letters list
 #   docker compose down --volumes
+#
+# The console is at http://127.0.0.1:9464/, and its token is deltafan-demo-token.
 name: deltafan-demo
 
 x-healthcheck: &healthcheck
@@ -104,6 +106,9 @@ services:
       AMQP_URL: *amqp-url
       WEBHOOK_URL: http://webhook:8080/payments
       WEBHOOK_SECRET: *webhook-secret
+      ADMIN_LISTEN: 0.0.0.0:9464
+      ADMIN_TOKEN: deltafan-demo-token
+    ports: ["127.0.0.1:9464:9464"]
     volumes:
       - ./config/demo.toml:/etc/deltafan/deltafan.toml:ro
     # Time to finish what is in flight; the default is 10 s.
@@ -111,7 +116,7 @@ services:
 
   webhook:
     build: { context: ., target: receiver }
-    command: [webhook, "0.0.0.0:8080"]
+    command: [webhook, "0.0.0.0:8080", unknown]
     init: true
     environment:
       WEBHOOK_SECRET: *webhook-secret

@@ -1,9 +1,11 @@
 //! A team's side of deltafan: a webhook receiver and a queue consumer, as the demo runs them.
 //!
 //! ```text
-//! WEBHOOK_SECRET=whsec_... demo_receiver webhook 127.0.0.1:8080
+//! WEBHOOK_SECRET=whsec_... demo_receiver webhook 127.0.0.1:8080 [UNKNOWN_CUSTOMER]...
 //! AMQP_URL=amqp://...      demo_receiver queue demo.fraud
 //! ```
+//!
+//! The webhook refuses the payments of the customers that are named.
 //!
 //! Delivery is at least once, so both remember the ids that they have handled. Here a set in memory does that. A real
 //! receiver stores each id in the transaction that does the work, and acknowledges after the commit.
@@ -66,10 +68,10 @@ impl fmt::Display for Event {
 async fn main() {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let outcome = match arguments.as_slice() {
-        [mode, address] if mode == "webhook" => serve(address).await,
+        [mode, address, unknown @ ..] if mode == "webhook" => serve(address, unknown).await,
         [mode, queue] if mode == "queue" => consume(queue).await,
         _ => {
-            eprintln!("usage: demo_receiver webhook ADDRESS | demo_receiver queue NAME");
+            eprintln!("usage: demo_receiver webhook ADDRESS [UNKNOWN_CUSTOMER]... | demo_receiver queue NAME");
             process::exit(2);
         }
     };
@@ -85,6 +87,7 @@ fn variable(name: &str) -> Result<String> {
 
 struct Webhook {
     key: Hmac<Sha256>,
+    unknown_customers: HashSet<String>,
     ledger: Mutex<Ledger>,
 }
 
@@ -94,11 +97,16 @@ struct Ledger {
     failed_once: HashSet<String>,
 }
 
-async fn serve(address: &str) -> Result<()> {
+async fn serve(address: &str, unknown_customers: &[String]) -> Result<()> {
     let key = variable("WEBHOOK_SECRET")?.strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok());
     let key = Hmac::new_from_slice(&key.ok_or("WEBHOOK_SECRET is not \"whsec_\" followed by base64")?)?;
+    let unknown_customers = unknown_customers.iter().cloned().collect();
     let app = Router::new()
-        .fallback_service(post(receive).with_state(Arc::new(Webhook { key, ledger: Mutex::default() })))
+        .fallback_service(post(receive).with_state(Arc::new(Webhook {
+            key,
+            unknown_customers,
+            ledger: Mutex::default(),
+        })))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
     let listener = TcpListener::bind(address).await?;
     println!("listening on {}", listener.local_addr()?);
@@ -123,7 +131,7 @@ async fn receive(State(webhook): State<Arc<Webhook>>, headers: HeaderMap, body: 
         return (StatusCode::OK, "");
     }
     match event.data.after["customer"].as_str() {
-        Some("unknown") => {
+        Some(customer) if webhook.unknown_customers.contains(customer) => {
             println!("refused {event} (422, no such customer)");
             (StatusCode::UNPROCESSABLE_ENTITY, "no such customer")
         }

@@ -79,12 +79,12 @@ remove_queue() {
 
 # The mark outlives a run that was killed, and tells the next one to clear up first.
 DEMO_MARK=$DATA/demo
+# What config/demo.toml needs, for commands beside a demo that is kept running.
+DEMO_VARIABLES=$DATA/demo.env
 
 remove_demo() {
-  local name
-  for name in demo-deltafan demo-queue demo-webhook; do
-    process_stop "$name"
-  done
+  stop_demo_processes
+  rm -f "$DEMO_VARIABLES"
   [[ -f $DEMO_MARK ]] || return 0
   if [[ -n ${CONNECT_URL:-} ]]; then
     remove_connector && remove_topics || return 1
@@ -100,15 +100,24 @@ begin_demo() {
   sql postgres -c "create database $REPLICA_DATABASE"
 }
 
-start_pipeline() {
+# start_webhook UNKNOWN_CUSTOMER...
+start_webhook() {
   require_free_ports "$DEMO_WEBHOOK_PORT"
+  process_start demo-webhook "$RECEIVER" webhook "127.0.0.1:$DEMO_WEBHOOK_PORT" "$@"
+  process_await demo-webhook grep -q '^listening on ' "$(process_log demo-webhook)"
+}
+
+start_deltafan() { process_start demo-deltafan "$DELTAFAN" run --config "$ROOT/config/demo.toml"; }
+
+start_pipeline() {
   WEBHOOK_SECRET=whsec_$(head -c 24 /dev/urandom | base64)
-  export WEBHOOK_SECRET
+  ADMIN_TOKEN=$(head -c 16 /dev/urandom | od -An -tx1 | tr -d ' \n')
+  export WEBHOOK_SECRET ADMIN_TOKEN
   export WEBHOOK_URL=http://127.0.0.1:$DEMO_WEBHOOK_PORT/payments
   export REPLICA_URL=${POSTGRES_URL%/*}/$REPLICA_DATABASE
+  export ADMIN_LISTEN=127.0.0.1:0
 
-  process_start demo-webhook "$RECEIVER" webhook "127.0.0.1:$DEMO_WEBHOOK_PORT"
-  process_await demo-webhook grep -q '^listening on ' "$(process_log demo-webhook)"
+  start_webhook unknown
   process_start demo-queue "$RECEIVER" queue demo.fraud
-  process_start demo-deltafan "$DELTAFAN" run --config "$ROOT/config/demo.toml"
+  start_deltafan
 }
