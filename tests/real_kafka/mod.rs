@@ -3,6 +3,7 @@
 mod admin;
 mod check;
 mod conflicts;
+mod console;
 mod dead_letters;
 mod formats;
 mod library;

@@ -1,6 +1,7 @@
 //! What the tests share. Each test makes its own topics, databases and queues, and removes them afterwards.
 
 pub mod admin;
+pub mod browser;
 pub mod cases;
 pub mod connector;
 pub mod database;
