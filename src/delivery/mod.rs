@@ -3,7 +3,8 @@
 //! A `worker` lives as long as the process. Each time the group gives it partitions it finds out where they stand
 //! (`opening`) and runs a `session`, which owns all that is in flight and is thrown away when the partitions go. The
 //! session reads records into a `window`, lets a schedule (`lanes`, `sequence` or `transactions`) choose what to
-//! write next, and lets `triage` decide what a failure means. Kafka is seen only through `ports`.
+//! write next, and lets `triage` decide what a failure means. Kafka is seen only through `ports`, and the
+//! outside sees a worker only through its `monitor`.
 
 mod commits;
 mod feed;
@@ -23,6 +24,7 @@ mod session;
 #[cfg(test)]
 mod simulation;
 mod stowage;
+mod streak;
 mod transactions;
 mod triage;
 mod window;

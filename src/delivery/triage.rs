@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::policy::{OnBadRecord, OnOutage, Policy};
+use super::streak::Streak;
 use super::window::{Arrival, Slot, Stage, Window};
 
 const REMEMBERED_SUCCESSES: usize = 256;
@@ -14,13 +15,6 @@ const REMEMBERED_SUCCESSES: usize = 256;
 /// Counts a session's writes in the order in which they began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WriteNumber(u64);
-
-/// The dead letters written since the last success. It outlives a session, so that a rebalance does not reset it.
-#[derive(Debug, Default)]
-pub struct Streak {
-    letters: BTreeSet<Arrival>,
-    latest_success: Arrival,
-}
 
 pub struct Triage<'a> {
     policy: &'a Policy,
@@ -115,10 +109,7 @@ impl<'a> Triage<'a> {
         if self.successes.insert(write) && self.successes.len() > REMEMBERED_SUCCESSES {
             self.successes.pop_first();
         }
-        if slot.arrival > self.streak.latest_success {
-            self.streak.latest_success = slot.arrival;
-            self.streak.letters.retain(|letter| *letter > slot.arrival);
-        }
+        self.streak.succeeded(slot.arrival);
         if let Some(trouble) = self.troubled.remove(&slot)
             && self.stuck.remove(&slot)
         {
@@ -234,8 +225,9 @@ impl<'a> Triage<'a> {
     pub fn letter(&mut self) -> Option<Letter> {
         let slot = *self.stuck.first()?;
         let trouble = self.troubled.get_mut(&slot).filter(|trouble| trouble.next == Step::NeedsLetter)?;
-        let counts = trouble.failure.code != code::BEHIND_DEAD_LETTER && slot.arrival > self.streak.latest_success;
-        if self.policy.on_bad_record == OnBadRecord::Block || (counts && !self.streak.admit(slot.arrival, self.policy))
+        let counts = trouble.failure.code != code::BEHIND_DEAD_LETTER;
+        if self.policy.on_bad_record == OnBadRecord::Block
+            || (counts && !self.streak.admit(slot.arrival, self.policy.max_in_a_row))
         {
             return None;
         }
@@ -295,7 +287,7 @@ impl<'a> Triage<'a> {
     /// An operator says that things have changed: every wait ends now, and a run of dead letters counts anew.
     pub fn start_afresh(&mut self) {
         let now = Instant::now();
-        self.streak.letters.clear();
+        self.streak.forgive();
         self.retries = self.retries.iter().map(|(_, slot)| (now, *slot)).collect();
         self.outage.iter_mut().for_each(|outage| outage.probe_at = now);
     }
@@ -333,13 +325,5 @@ impl<'a> Triage<'a> {
             trouble.next = Step::Underway;
             self.retries.insert((at, slot));
         }
-    }
-}
-
-impl Streak {
-    /// Counts a letter, unless it would be one too many.
-    fn admit(&mut self, letter: Arrival, policy: &Policy) -> bool {
-        self.letters.contains(&letter)
-            || (self.letters.len() < policy.max_in_a_row.get() && self.letters.insert(letter))
     }
 }

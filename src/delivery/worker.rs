@@ -14,7 +14,7 @@ use super::monitor::Monitor;
 use super::policy::Policy;
 use super::ports::{Assignment, Group, Log, Offsets, Postbox};
 use super::session::{End, Session, interruption};
-use super::triage::Streak;
+use super::streak::Streak;
 use super::window::{Arrival, Window};
 use crate::message::Encoder;
 

@@ -1,20 +1,25 @@
 //! `deltafan tail`.
 
+mod piped;
+mod readable;
+
 use std::collections::HashMap;
 use std::io::BufRead;
 use std::sync::Arc;
 
-use deltafan_core::{Class, Failure, Offset, Partition};
+use deltafan_core::{Class, Failure, Partition};
 use serde_json::value::RawValue;
 
+use self::piped::printed_record;
+use self::readable::readable;
 use super::{Error, Global, say, say_json};
 use crate::config::{ConfigError, List};
-use crate::debezium::{self, Decoded, Decoder, Registry, RegistrySettings, unwrap_unions};
+use crate::debezium::{self, Decoded, Decoder, Registry, RegistrySettings};
 use crate::delivery::ports::Queues;
 use crate::kafka::{self, Cluster, Subscription};
 use crate::logging::{self, Printable};
 use crate::message::Encoder;
-use crate::record::{Headers, Record};
+use crate::record::Record;
 
 /// It is named to the brokers, but never joined.
 const GROUP: &str = "deltafan-tail";
@@ -168,53 +173,4 @@ impl Tail<'_> {
             Err(failure) => Err(Error::Failed(format!("{place}: {failure}"))),
         }
     }
-}
-
-/// A line of a console consumer: the value, after any timestamp, partition, headers and key, with tabs between.
-fn printed_record(line: &str, number: i64) -> Option<Record> {
-    if line.is_empty() || line.starts_with("Processed a total of ") {
-        return None;
-    }
-    let plain = |json: &str| unwrap_unions(json).unwrap_or_else(|| json.to_owned()).into_bytes();
-    let mut parts = line.rsplit('\t');
-    let (value, key) = (parts.next().map(plain), parts.next().filter(|key| key.starts_with('{')).map(plain));
-    Some(Record {
-        origin: Partition::new("stdin", 0).at(Offset(number)),
-        timestamp: None,
-        key,
-        value,
-        headers: Headers::default(),
-    })
-}
-
-/// One line for people, made from the message so that both forms show the same values.
-fn readable(message: &RawValue) -> Result<String, std::io::Error> {
-    #[derive(serde::Deserialize)]
-    struct Message<'a> {
-        timestamp: &'a str,
-        #[serde(borrow)]
-        data: Data<'a>,
-    }
-    #[derive(serde::Deserialize)]
-    struct Data<'a> {
-        op: &'a str,
-        source: Source,
-        #[serde(borrow)]
-        key: Option<&'a RawValue>,
-        before: Option<&'a RawValue>,
-        after: Option<&'a RawValue>,
-        unchanged: Vec<String>,
-    }
-    #[derive(serde::Deserialize)]
-    struct Source {
-        schema: String,
-        table: String,
-    }
-
-    let Message { timestamp, data } = serde_json::from_str(message.get())?;
-    let rows = [("key", data.key), ("before", data.before), ("after", data.after)];
-    let rows = rows.iter().filter_map(|(label, row)| Some(format!("  {label} {}", (*row)?)));
-    let unchanged = (!data.unchanged.is_empty()).then(|| format!("  unchanged {}", data.unchanged.join(", ")));
-    let details: String = rows.chain(unchanged).collect();
-    Ok(format!("{timestamp}  {:<8}  {}.{}{details}", data.op, data.source.schema, data.source.table))
 }
