@@ -12,6 +12,7 @@
 mod admin;
 mod cli;
 mod config;
+mod connector;
 mod dead_letter;
 mod debezium;
 mod delivery;

@@ -1,8 +1,10 @@
 //! The command line. Results go to standard output, and logs and errors to standard error.
 
 mod check;
+mod connect;
 mod dead_letters;
 mod generate;
+mod init;
 mod progress;
 mod rewind;
 mod run;
@@ -10,19 +12,20 @@ mod status;
 mod tail;
 mod verify;
 
+use std::cell::OnceCell;
 use std::fmt::Display;
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use clap::{Parser, Subcommand};
-use deltafan_core::Failure;
+use deltafan_core::{Failure, Finding, Severity};
 use serde::Serialize;
 
 use crate::config::{Config, ConfigError, Document};
 use crate::handler::Handlers;
-use crate::logging::{self, Printable};
+use crate::logging::{self, Printable, Shipping};
 
 /// Delivers Debezium changes from Kafka to PostgreSQL replicas, RabbitMQ and webhooks.
 #[derive(Parser)]
@@ -44,10 +47,17 @@ struct Global {
     json: bool,
     #[arg(skip)]
     handlers: Handlers,
+    /// Whether the command sends its log to `log.topic`.
+    #[arg(skip)]
+    ships_log: bool,
+    #[arg(skip)]
+    shipping: OnceCell<Shipping>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a first configuration, from flags or from a running connector
+    Init(init::Args),
     /// Deliver changes to the sinks
     Run(run::Args),
     /// Try Kafka, the topics and each sink, without writing a change
@@ -85,10 +95,11 @@ enum Error {
 /// Runs the `deltafan` command with the process's arguments, and returns its exit status.
 pub fn main(handlers: Handlers) -> ExitCode {
     let Cli { command, global } = Cli::parse();
-    let global = Global { handlers, ..global };
+    let global = Global { handlers, ships_log: matches!(command, Command::Run(_)), ..global };
     let result = tokio::runtime::Runtime::new().map_err(Error::from).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
+                Command::Init(args) => init::run(args, &global).await,
                 Command::Run(args) => run::run(args, &global).await,
                 Command::Tail(args) => tail::run(args, &global).await,
                 Command::Check(args) => check::run(args, &global).await,
@@ -104,11 +115,14 @@ pub fn main(handlers: Handlers) -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        // The reader has seen enough, as with `| head`.
-        Err(Error::Io(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
-        Err(error) => {
+    // A reader that closes its pipe has seen enough, as with `| head`.
+    let fatal = result.err().filter(|error| !matches!(error, Error::Io(io) if io.kind() == ErrorKind::BrokenPipe));
+    if let Some(shipping) = global.shipping.into_inner() {
+        shipping.finish(fatal.as_ref().map(Error::to_string));
+    }
+    match fatal {
+        None => ExitCode::SUCCESS,
+        Some(error) => {
             writeln!(std::io::stderr(), "error: {}", Printable(&error)).ok();
             ExitCode::from(if matches!(error, Error::Config(_)) { 2 } else { 1 })
         }
@@ -116,12 +130,22 @@ pub fn main(handlers: Handlers) -> ExitCode {
 }
 
 impl Global {
+    fn config_path(&self) -> &Path {
+        self.config.as_deref().unwrap_or("deltafan.toml".as_ref())
+    }
+
     /// Loads the configuration and starts logging as it says.
     fn load(&self) -> Result<(Document, Config), ConfigError> {
-        let document = Document::open(self.config.as_deref().unwrap_or("deltafan.toml".as_ref()))?
-            .with_handlers(self.handlers.clone());
+        let document = Document::open(self.config_path())?.with_handlers(self.handlers.clone());
         let config = document.load()?;
-        logging::start(config.log);
+        match &config.log.topic {
+            Some(topic) if self.ships_log => {
+                let shipping = Shipping::start(&config.kafka, topic, &config.name);
+                let shipping = shipping.map_err(|failure| ConfigError::new(format!("log.topic: {failure}")))?;
+                logging::start_shipping(&config.log, self.shipping.get_or_init(|| shipping));
+            }
+            _ => logging::start(config.log.clone()),
+        }
         Ok((document, config))
     }
 }
@@ -139,6 +163,17 @@ fn say_json(value: &impl Serialize) -> Result<(), Error> {
 /// Prints one line beside the results, where a program that reads them does not see it.
 fn remark(line: impl Display) {
     writeln!(std::io::stderr(), "{}", Printable(line)).ok();
+}
+
+/// A finding as people read it, with its fix below.
+fn finding_lines(finding: &Finding) -> impl Iterator<Item = String> {
+    let label = match finding.severity {
+        Severity::Ok => "ok",
+        Severity::Warning => "warning",
+        Severity::Error => "error",
+    };
+    let fix = finding.fix.iter().map(|fix| format!("  {:<8}fix: {fix}", ""));
+    [format!("  {label:<8}{}", finding.message)].into_iter().chain(fix)
 }
 
 /// Reads a date, a time in RFC 3339, or a duration ago. A date or a time without a zone is in UTC.

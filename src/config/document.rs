@@ -28,7 +28,7 @@ impl Document {
         Self::parse(path, &text, Environment::of_process())
     }
 
-    pub(super) fn parse(path: &Path, text: &str, environment: Environment) -> Result<Self, ConfigError> {
+    pub fn parse(path: &Path, text: &str, environment: Environment) -> Result<Self, ConfigError> {
         let text = text.trim_start_matches('\u{feff}');
         // The parser's own rendering quotes the line, which may hold a secret.
         let mut table: Dict = Toml::from_str(text).map_err(|error| {

@@ -13,6 +13,12 @@ const PREFIX: &str = "DELTAFAN_";
 #[derive(Default)]
 pub struct Environment(pub(super) BTreeMap<String, String>);
 
+impl FromIterator<(String, String)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(variables: I) -> Self {
+        Self(variables.into_iter().collect())
+    }
+}
+
 impl Environment {
     pub fn of_process() -> Self {
         Self(

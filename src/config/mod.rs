@@ -33,7 +33,8 @@ use self::expand::Expander;
 pub use self::forms::List;
 use self::forms::dotted;
 pub use self::schema::schema;
-pub use self::sink::SinkConfig;
+pub use self::sink::{SinkConfig, check_sink_name};
+use crate::connector::Definition;
 use crate::debezium::{Format, Registry, RegistrySettings};
 use crate::kafka::{self, Subscription};
 use crate::pattern::Patterns;
@@ -44,6 +45,8 @@ pub struct Config {
     pub kafka: kafka::Settings,
     pub subscription: Subscription,
     pub decoding: debezium::Settings,
+    /// `[source.connector]` as it was given.
+    pub connector: Definition,
     pub log: logging::Settings,
     pub admin: AdminConfig,
     pub sinks: Vec<SinkConfig>,
@@ -136,7 +139,8 @@ impl Config {
             return Err(top.child("shutdown_timeout").problem("give at most \"4m\": the group does not wait longer"));
         }
 
-        let connector = connector_settings(root.source.connector.clone(), &top.child("source").child("connector"))?;
+        let definition = Definition::new(dotted(root.source.connector.clone()));
+        let connector = decoding_settings(&definition)?;
         let sinks: BTreeMap<String, Dict> = extract(sinks, &top.child("sinks"), &[])?;
         let sinks = sinks
             .into_iter()
@@ -150,15 +154,24 @@ impl Config {
             }
         }
 
+        let mut log = root.log;
+        // So that `${LOG_TOPIC:-}` can turn it off.
+        log.topic.take_if(|topic| topic.is_empty());
+        let mut subscription = subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?;
+        if let Some(topic) = &log.topic {
+            reserve(topic, &mut subscription, &top.child("log").child("topic"))?;
+        }
+
         let registry = root.schema_registry.map(Registry::new).transpose();
         let registry = registry.map_err(|failure| top.child("schema_registry").problem(failure.to_string()))?;
         let decoding = debezium::Settings { format: root.source.format, registry: registry.map(Arc::new), ..connector };
         Ok(Self {
             kafka: root.kafka.settings(root.shutdown_timeout, &top.child("kafka"))?,
-            subscription: subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?,
+            subscription,
             decoding,
             name: root.name,
-            log: root.log,
+            connector: definition,
+            log,
             admin: AdminConfig::read(admin, &mut expander, document)?,
             sinks,
             files: expander.into_files(),
@@ -210,14 +223,15 @@ impl Kafka {
     }
 }
 
-fn connector_settings(table: Dict, key: &Key) -> Result<debezium::Settings, Problem> {
-    let properties = dotted(table);
+/// What decoding takes from a connector's settings.
+pub fn decoding_settings(definition: &Definition) -> Result<debezium::Settings, Problem> {
+    let (properties, key) = (definition.settings(), &Key::default().child("source").child("connector"));
     // Debezium takes its modes in any letter case.
     let setting = |(name, text): (&String, &String)| {
         (name.clone(), Value::from(if name.ends_with(".mode") { text.to_lowercase() } else { text.clone() }))
     };
     let settings = extract(properties.iter().map(setting).collect::<Dict>().into(), key, &[])?;
-    Ok(debezium::Settings { added_fields: debezium::added_fields(&properties), ..settings })
+    Ok(debezium::Settings { added_fields: debezium::added_fields(properties), ..settings })
 }
 
 fn subscription(patterns: Patterns, sinks: &[SinkConfig], key: &Key) -> Result<Subscription, Problem> {
@@ -238,6 +252,18 @@ fn subscription(patterns: Patterns, sinks: &[SinkConfig], key: &Key) -> Result<S
     }
     let implied = sinks.iter().flat_map(|sink| &sink.policy.transactions).map(|names| names.boundaries.to_string());
     Ok(Subscription { patterns, implied: implied.collect(), own })
+}
+
+/// Keeps the log's topic apart from every other topic of the pipeline.
+fn reserve(topic: &str, subscription: &mut Subscription, key: &Key) -> Result<(), Problem> {
+    check_name(topic, key)?;
+    if subscription.patterns.iter().any(|pattern| pattern.as_str() == topic) || subscription.implied.contains(topic) {
+        return Err(key.problem("the pipeline reads this topic, and would log about its own log; name another"));
+    }
+    if !subscription.own.insert(topic.into()) {
+        return Err(key.problem("dead letters are kept in this topic; name another"));
+    }
+    Ok(())
 }
 
 /// For names that become part of a topic's.

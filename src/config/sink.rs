@@ -92,9 +92,7 @@ impl SinkConfig {
         document: &Document,
     ) -> Result<Self, Problem> {
         let key = Key::default().child("sinks").child(&name);
-        if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
-            return Err(key.problem("a sink's name may have only lower-case letters, digits and \"_\""));
-        }
+        check_sink_name(&name).map_err(|why| key.problem(why))?;
         let (common, rest) = split::<Common>(table);
         let (rules, own) = split::<RuleKeys>(rest);
         let common: Common = extract(expander.expand(common.into(), &key)?, &key, &[])?;
@@ -214,6 +212,13 @@ impl Common {
             }
         }
     }
+}
+
+pub fn check_sink_name(name: &str) -> Result<(), &'static str> {
+    if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
+        return Err("a sink's name may have only lower-case letters, digits and \"_\"");
+    }
+    Ok(())
 }
 
 /// The keys of a table that `T` has, and the others.

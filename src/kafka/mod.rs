@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 mod failure;
 mod gauge;
+mod log_writer;
 mod member;
 mod native;
 mod producer;
@@ -19,6 +20,7 @@ mod settings;
 
 pub use self::catalog::{Catalog, SourceLog, Subscription};
 pub use self::cluster::{Cluster, NewTopic};
+pub use self::log_writer::{LogWriter, log_topic};
 pub use self::member::Member;
 pub use self::producer::Producer;
 pub use self::records::Records;

@@ -145,6 +145,13 @@ impl Settings {
         self.with(&defaults, &[("acks", "all"), ("enable.idempotence", "true")])
     }
 
+    /// Without idempotence no error is fatal to it, and one request at a time keeps the lines in order.
+    pub(super) fn log_producer(&self) -> ClientConfig {
+        let defaults = [("linger.ms", "20"), ("compression.type", "zstd"), ("batch.size", "262144")];
+        let fixed = [("enable.idempotence", "false"), ("max.in.flight", "1"), ("message.timeout.ms", "10000")];
+        self.with(&defaults, &fixed)
+    }
+
     fn consumer(&self, group: &str, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
         let always = [
             ("group.id", group),

@@ -1,5 +1,6 @@
 //! Tests that need no service.
 
 mod generated;
+mod init;
 mod tail;
 mod usage;

@@ -48,3 +48,21 @@ async fn check_reports_every_problem_with_its_fix() {
     assert!(fix(&report["sinks"]["replica"]).contains("create unique index"));
     assert!(!fix(&report["sinks"]["erp"]).is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_lossy_connector_and_a_short_token_are_warned_of_without_failing() {
+    let receiver = Receiver::up();
+    let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url);
+    Table::new(&pipeline, "payments", 1).await;
+    pipeline.command(&["check"]).await.expect_code(0).expect_texts(&["Connector: not checked"]);
+    pipeline.command(&["check", "--json"]).await.expect_code(0).expect_texts(&[r#""connector":[],"admin":[]"#]);
+
+    let mut pipeline = pipeline.with("[source.connector]\n'decimal.handling.mode' = 'double'");
+    pipeline = pipeline.with("[admin]\nlisten = '127.0.0.1:0'\ntoken = 'short'");
+    let expected = ["decimals are rounded", "decimal.handling.mode=precise", "admin.token is shorter than 16"];
+    pipeline.command(&["check"]).await.expect_code(0).expect_texts(&expected);
+
+    pipeline.config = pipeline.config.replace("'short'", "'${NO_SUCH_TOKEN}'");
+    pipeline.command(&["check"]).await.expect_code(2).expect_texts(&["NO_SUCH_TOKEN is not set"]);
+}

@@ -8,6 +8,7 @@ mod dead_letters;
 mod formats;
 mod library;
 mod limits;
+mod log_topic;
 mod processes;
 mod recovery;
 mod retries;

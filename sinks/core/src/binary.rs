@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum BinaryMode {
-    /// As bytes, so that no `Text` is binary data.
+    /// As bytes, so that no text is binary data.
     #[default]
     Bytes,
     /// As base64 text.

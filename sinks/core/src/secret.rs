@@ -8,6 +8,7 @@ use serde::Deserialize;
 /// A password, a token or a URL that may hold one. It has no `Display`, and its `Debug` shows nothing.
 #[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(description = "A secret, best given as `${VAR}` or `${file:PATH}`.")]
 pub struct Secret(String);
 
 impl Secret {

@@ -1,4 +1,7 @@
-//! Structured logs on standard error.
+//! Structured logs on standard error, and in a topic.
+
+mod queue;
+mod shipping;
 
 use std::fmt::{self, Write};
 use std::io::{self, IsTerminal};
@@ -10,17 +13,24 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Layer, Registry};
+
+use self::queue::Inlet;
+pub use self::shipping::Shipping;
 
 /// `[log]`.
-#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// How lines are written to standard error.
     format: Format,
     /// The least important lines that are logged.
     level: Level,
+    /// A topic to which `run` also sends each line, as JSON. It is created if missing.
+    pub topic: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -41,27 +51,42 @@ enum Level {
     Debug,
 }
 
-/// Only our own events are logged: those of the clients' libraries may quote statements, URLs and rows.
 pub fn start(settings: Settings) {
+    subscribe(&settings, None);
+}
+
+/// As [`start`], with a copy of each line for the topic.
+pub fn start_shipping(settings: &Settings, shipping: &Shipping) {
+    subscribe(settings, Some(shipping.inlet.clone()));
+}
+
+/// Only our own events are logged: those of the clients' libraries may quote statements, URLs and rows.
+fn subscribe(settings: &Settings, topic: Option<Inlet>) {
     let level = match settings.level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
         Level::Info => LevelFilter::INFO,
         Level::Debug => LevelFilter::DEBUG,
     };
-    let layer = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);
-    let layer = match settings.format {
-        Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
+    let terminal = match settings.format {
+        Format::Json => json_lines(|| AboveBars),
         Format::Text => {
             let fields = debug_fn(|out, field, value| match field.name() {
                 "message" => write!(out, "{}", Printable(format_args!("{value:?}"))),
                 name => write!(out, "{name}={}", Printable(format_args!("{value:?}"))),
             });
+            let layer = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);
             layer.with_ansi(io::stderr().is_terminal()).fmt_fields(fields.delimited(" ")).boxed()
         }
     };
+    let layers: Vec<_> = [terminal].into_iter().chain(topic.map(|inlet| json_lines(move || inlet.clone()))).collect();
     // A program that embeds us may have a subscriber of its own.
-    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("deltafan", level)).try_init().ok();
+    tracing_subscriber::registry().with(layers).with(Targets::new().with_target("deltafan", level)).try_init().ok();
+}
+
+fn json_lines(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) -> Box<dyn Layer<Registry> + Send + Sync> {
+    let layer = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    layer.json().flatten_event(true).with_span_list(false).boxed()
 }
 
 /// Where progress bars are added, so that log lines do not run into them.

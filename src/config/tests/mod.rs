@@ -1,3 +1,6 @@
+mod examples;
+mod reference;
+
 use std::path::Path;
 
 use super::*;
@@ -150,23 +153,24 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
-fn every_example_loads() {
-    let variables = [
-        ("KAFKA_BROKERS", "kafka:9092"),
-        ("REPLICA_URL", "postgres://app@replica/shop"),
-        ("AMQP_URL", "amqp://app:secret@rabbitmq"),
-        ("WEBHOOK_URL", "https://erp.example.com/hook"),
-        ("WEBHOOK_SECRET", "whsec_YSBrZXkgb2YgdHdlbnR5LWZvdXIgYnl0ZXMgb3IgbW9yZQ=="),
-    ];
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = std::fs::read_dir(root.join("config")).unwrap().map(|entry| entry.unwrap().path());
-    let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "toml"));
-    let mut examples: Vec<_> = files.map(|path| std::fs::read_to_string(path).unwrap()).collect();
-    let readme = std::fs::read_to_string(root.join("README.md")).unwrap();
-    examples.extend(readme.split("```toml\n").skip(1).map(|block| block.split("```").next().unwrap().to_owned()));
-    assert!(examples.len() > 1);
-    for text in examples {
-        let config = load(&text, &variables).unwrap();
-        config.select(&[]).unwrap().iter().for_each(|sink| drop(sink.destination().unwrap()));
+fn the_logs_topic_is_kept_apart_from_the_others() {
+    let with_topic =
+        |topic: &str| load(&format!("{BASE}{ERP}[log]\ntopic = '{topic}'").replace("*'", "*', 'db.x'"), &[]);
+    assert!(with_topic("db.public.log").unwrap().subscription.own.contains("db.public.log"));
+    assert_eq!(with_topic("${LOG_TOPIC:-}").unwrap().log.topic, None);
+    for (topic, expected) in [
+        ("db.x", "the pipeline reads this topic"),
+        ("payments.dead-letter", "dead letters are kept in this topic"),
+        ("payments.dead-letter.resolved", "dead letters are kept in this topic"),
+        ("my log", "use from 1 to 200 letters"),
+    ] {
+        let error = with_topic(topic).err().unwrap();
+        assert!(error.starts_with(&format!("f.toml:10: log.topic: {expected}")), "{error}");
     }
+}
+
+#[test]
+fn a_setting_under_its_old_and_its_new_name_is_read_by_the_new() {
+    let connector = "[source.connector]\n'database.server.name' = 'old'\n'topic.prefix' = 'new'";
+    assert_eq!(load(&format!("{BASE}{connector}"), &[]).unwrap().decoding.topic_prefix.as_deref(), Some("new"));
 }

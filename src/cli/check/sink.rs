@@ -1,0 +1,41 @@
+//! Tries one sink with a sample of the changes.
+
+use deltafan_core::{Change, Class, Destination, Finding, Severity};
+
+use crate::config::{Config, SinkConfig};
+use crate::debezium::{Decoded, Decoder};
+use crate::delivery::unstamped;
+use crate::record::Record;
+
+pub async fn check(
+    config: &Config,
+    sink: &SinkConfig,
+    destination: &Destination,
+    sample: &[(Record, Change)],
+) -> Vec<Finding> {
+    // A replica gives the types of values that have no schema, so each sink decodes for itself.
+    let (mut decoder, mut changes, mut problems) =
+        (Decoder::for_sink(&config.decoding, destination), Vec::new(), Vec::new());
+    decoder.read_stamps(sink.policy.transactions.is_some());
+    for (record, untyped) in sample {
+        match decoder.decode(record, &mut false).await {
+            Ok(Decoded::Change(change)) => {
+                // The sample may be older than the connector's present settings.
+                if sink.policy.transactions.is_some()
+                    && let Some(failure) = unstamped(&change).filter(|_| decoder.take_stamp().is_none())
+                {
+                    problems.push(Finding { severity: Severity::Warning, ..failure.into() });
+                }
+                changes.push(change);
+            }
+            Err(failure) if failure.class == Class::Blocked && sink.selection.wants(untyped) => {
+                problems.push(failure.into())
+            }
+            // The sink's own check reports an outage.
+            _ => {}
+        }
+    }
+    let (mut tables, of_rules) = sink.selection.check(&sink.name, &changes);
+    tables.retain(|table| decoder.require_types(table).map_err(|failure| problems.push(failure.into())).is_ok());
+    [destination.sink().check(&tables).await, problems, of_rules].concat()
+}

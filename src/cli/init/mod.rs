@@ -1,0 +1,133 @@
+//! `deltafan init`.
+
+mod draft;
+mod sink;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use deltafan_core::Finding;
+use serde::Serialize;
+
+use self::draft::{Draft, Variable};
+use self::source::Live;
+use super::{Error, Global, connect, finding_lines, remark, say, say_json};
+use crate::config::ConfigError;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    wishes: Wishes,
+    #[command(flatten)]
+    connect: connect::Flags,
+    /// Print the configuration instead of writing it
+    #[arg(long, conflicts_with = "force")]
+    stdout: bool,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+/// What is given here outranks what follows from the connector.
+#[derive(Default, clap::Args)]
+struct Wishes {
+    /// The pipeline's name [default: the connector's, or pipeline]
+    #[arg(long)]
+    name: Option<String>,
+    /// Kafka's brokers, with commas between them
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    brokers: Vec<String>,
+    /// A topic to read, with * as a wildcard; may be repeated
+    #[arg(long = "topic", value_name = "NAME", value_delimiter = ',')]
+    topics: Vec<String>,
+    /// A sink, by its URL or its type (postgres, rabbitmq or webhook); may be repeated [default: replica=postgres]
+    #[arg(long = "sink", value_name = "[NAME=]URL|TYPE")]
+    sinks: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    file: &'a Path,
+    warnings: &'a [Finding],
+    variables: &'a [Variable],
+    next: String,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    let mut next = vec!["deltafan".to_owned(), "check".to_owned()];
+    next.extend(global.config.iter().flat_map(|path| ["--config".into(), shell_word(&path.to_string_lossy())]));
+    let mut live = None;
+    if let Some((connect, connector)) = args.connect.fetch().await? {
+        next.extend(["--connect", &connect.address(), "--connector", &connector.name].map(shell_word));
+        live = Some(Live { written: connect.written_topics(&connector.name).await, connector });
+    }
+    let draft = compose(&args.wishes, live.as_ref())?;
+
+    let file = global.config_path();
+    let report = Report { file, warnings: &draft.warnings, variables: &draft.variables, next: next.join(" ") };
+    if args.stdout {
+        std::io::stdout().write_all(draft.text.as_bytes())?;
+        report.advice().into_iter().for_each(remark);
+        return Ok(());
+    }
+    write(file, &draft.text, args.force)?;
+    if global.json {
+        return say_json(&report);
+    }
+    say(format_args!("Wrote {}", file.display()))?;
+    report.advice().into_iter().try_for_each(say)
+}
+
+/// The whole file, which is known to load once its variables are set.
+fn compose(wishes: &Wishes, live: Option<&Live>) -> Result<Draft, ConfigError> {
+    let own_name = live.map(|live| crate::debezium::topic_name(&live.connector.name).chars().take(200).collect());
+    let name = wishes.name.clone().or(own_name).unwrap_or_else(|| "pipeline".into());
+    let mut draft = Draft::default();
+    draft.comment("Every key is in docs/configuration.md, and in what `deltafan schema` prints.");
+    draft.comment("In a string, ${VAR} stands for an environment variable, and ${file:PATH} for a file's text.");
+    draft.line("");
+    draft.comment("It names the consumer groups and the dead-letter topic, so a renamed pipeline starts over.");
+    draft.set("name", &name);
+    source::write(&mut draft, wishes, live)?;
+    draft.table("admin");
+    draft.comment("The console, health checks and metrics. Without a token they show no rows and change nothing.");
+    draft.set("listen", "127.0.0.1:9464");
+    draft.line(r#"token = "${ADMIN_TOKEN:-}""#);
+    sink::write_all(&mut draft, &name, &wishes.sinks)?;
+    draft.try_out()?;
+    Ok(draft)
+}
+
+fn write(path: &Path, text: &str, replace: bool) -> Result<(), Error> {
+    let file = if replace { File::create(path) } else { File::create_new(path) };
+    file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
+        Error::Failed(match error.kind() {
+            ErrorKind::AlreadyExists => {
+                format!("{} exists; replace it with --force, or name another file with --config", path.display())
+            }
+            _ => format!("cannot write {}: {error}", path.display()),
+        })
+    })
+}
+
+impl Report<'_> {
+    fn advice(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.warnings.iter().flat_map(finding_lines).collect();
+        if !self.variables.is_empty() {
+            lines.push("Set these variables:".into());
+            lines.extend(self.variables.iter().map(|variable| format!("  {}: {}", variable.name, variable.meaning)));
+        }
+        lines.push(format!("Next: {}", self.next));
+        lines
+    }
+}
+
+/// Quoted if need be, so that the command can be pasted.
+fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,146 @@
+//! The draft's `[kafka]`, `[source]` and `[schema_registry]`.
+
+use deltafan_core::Finding;
+
+use super::Wishes;
+use super::draft::{Draft, Variable};
+use crate::config::{ConfigError, decoding_settings};
+use crate::connector::{self, Connector, Coverage, Definition, Source};
+
+/// A running connector.
+pub struct Live {
+    pub connector: Connector,
+    /// The topics that it has written to.
+    pub written: Vec<String>,
+}
+
+pub fn write(draft: &mut Draft, wishes: &Wishes, live: Option<&Live>) -> Result<(), ConfigError> {
+    let definition = live.map(|live| &live.connector.definition);
+    brokers(draft, &wishes.brokers, definition)?;
+    draft.table("source");
+    topics(draft, &wishes.topics, live);
+    let Some(Live { connector: Connector { name, definition }, .. }) = live else { return Ok(()) };
+    format(draft, definition);
+    draft.table("source.connector");
+    draft.comment(&format!("Copied from the connector {name}. When you change one of them there, change it here too."));
+    settings(draft, definition);
+    registry(draft, definition);
+    draft.warnings.extend(connector::losses(definition));
+    Ok(())
+}
+
+fn brokers(draft: &mut Draft, given: &[String], definition: Option<&Definition>) -> Result<(), ConfigError> {
+    if given.iter().any(|broker| broker.contains('@') || broker.trim().is_empty()) {
+        return Err(ConfigError::new("give --brokers as host:port; a login belongs in the file's [kafka.properties]"));
+    }
+    let connectors = definition.and_then(|definition| definition.get("producer.override.bootstrap.servers"));
+    draft.table("kafka");
+    draft.comment("TLS and SASL are set under [kafka.properties], by librdkafka's names.");
+    match (given, connectors) {
+        ([], None) => draft.line(r#"brokers = "${KAFKA_BROKERS:-localhost:9092}""#),
+        ([], Some(brokers)) => draft.set("brokers", brokers),
+        _ => draft.set("brokers", &given.join(",")),
+    }
+    if given.is_empty() && connectors.is_none() && definition.is_some() {
+        draft.warnings.push(Finding::warning(
+            "Connect does not tell where Kafka is, so the file has localhost:9092",
+            "if it is elsewhere, set KAFKA_BROKERS or edit kafka.brokers",
+        ));
+    }
+    Ok(())
+}
+
+fn topics(draft: &mut Draft, given: &[String], live: Option<&Live>) {
+    draft.comment("Debezium names its topics prefix.schema.table, and * is a wildcard.");
+    let (names, coverage) = match live {
+        _ if !given.is_empty() => (given.iter().map(|name| name.trim().to_owned()).collect(), Coverage::Whole),
+        Some(live) => connector::topics(&live.connector.definition, &live.written),
+        None => {
+            draft.comment("Put your connector's topic.prefix in place of dbserver1.");
+            (vec!["dbserver1.public.*".to_owned()], Coverage::Whole)
+        }
+    };
+    let doubt = match coverage {
+        Coverage::Whole => None,
+        Coverage::SoFar(cause) => Some((cause, "has only those that it has written to so far")),
+        Coverage::Guess(cause) => Some((cause, "is a guess")),
+    };
+    if let Some((cause, result)) = doubt {
+        let message =
+            format!("the topics cannot be worked out from the connector's {cause}, so source.topics {result}");
+        draft.comment(&format!("CHECK THIS: {message}."));
+        draft.warnings.push(Finding::warning(message, "make source.topics cover every table's topic"));
+    }
+    draft.set_list("topics", &names);
+}
+
+fn format(draft: &mut Draft, definition: &Definition) {
+    let converter = definition.get("value.converter").unwrap_or_default();
+    // Under a predicate, some records keep their envelopes.
+    if definition.transforms().any(|transform| transform.flattens() && transform.get("predicate").is_none()) {
+        draft.set("format", "flattened");
+    } else if converter.ends_with("AvroConverter") {
+        draft.set("format", "avro");
+    } else if converter.ends_with("JsonConverter") {
+        draft.set("format", "json");
+    }
+    for key in ["key.converter", "value.converter"] {
+        let unread = ["ProtobufConverter", "JsonSchemaConverter", "StringConverter", "CloudEventsConverter"];
+        if let Some(name) = unread.iter().find(|name| definition.get(key).is_some_and(|class| class.ends_with(*name))) {
+            draft.warnings.push(Finding::warning(
+                format!("the connector's {key} is {name}, whose records would be dead letters"),
+                "use JsonConverter or AvroConverter",
+            ));
+        }
+    }
+    if definition.source() == Some(Source::MongoDb) {
+        let message = "the connector sends MongoDB's documents, which would be dead letters";
+        draft.warnings.push(Finding::warning(message, "use the connector of a relational database"));
+    }
+}
+
+fn settings(draft: &mut Draft, definition: &Definition) {
+    for (key, value) in definition.relevant().filter(|(_, value)| !value.trim().is_empty()) {
+        let alone = Definition::new([(key.to_owned(), value.to_owned())].into());
+        let why = match decoding_settings(&alone) {
+            _ if definition.hides(key) => "is a reference that only the worker can resolve",
+            Err(_) => "has a value that deltafan does not know",
+            Ok(_) => {
+                draft.set(key, value);
+                continue;
+            }
+        };
+        draft.warnings.push(Finding::warning(
+            format!("the connector's {key} {why}, so it was not copied"),
+            "add it to [source.connector] yourself",
+        ));
+    }
+}
+
+fn registry(draft: &mut Draft, definition: &Definition) {
+    let is_avro = |side: &&str| definition.get(side).is_some_and(|class| class.ends_with("AvroConverter"));
+    let Some(converter) = ["value.converter", "key.converter"].into_iter().find(is_avro) else { return };
+    let key = |name: &str| format!("{converter}.{name}");
+    let has = |names: &[&str]| names.iter().any(|name| definition.settings().contains_key(&key(name)));
+    let variable = |name: &str, meaning: &str, example| Variable {
+        name: format!("SCHEMA_REGISTRY_{name}"),
+        meaning: format!("the schema registry's {meaning}"),
+        example,
+    };
+
+    // A comma may separate several servers, or be part of a password.
+    let first = |urls: &str| if urls.contains('@') { urls } else { urls.split(',').next().unwrap_or(urls) }.to_owned();
+    let confluent = definition.get(&key("schema.registry.url")).map(first);
+    let apicurio = definition
+        .get(&key("apicurio.registry.url"))
+        .map(|url| format!("{}/apis/ccompat/v7", url.split("/apis/").next().unwrap_or(url).trim_end_matches('/')));
+    let is_http = |url: &String| reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    draft.table("schema_registry");
+    draft.set_url(confluent.or(apicurio).filter(is_http).as_deref(), variable("URL", "URL", "http://localhost:8081"));
+    if has(&["basic.auth.user.info", "schema.registry.basic.auth.user.info", "apicurio.auth.password"]) {
+        draft.set_variable("username", variable("USERNAME", "user", "user"));
+        draft.set_variable("password", variable("PASSWORD", "password", "password"));
+    } else if has(&["bearer.auth.token"]) {
+        draft.set_variable("token", variable("TOKEN", "bearer token", "token"));
+    }
+}

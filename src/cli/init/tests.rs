@@ -1,0 +1,109 @@
+use super::*;
+use crate::connector::{Connector, Definition};
+use crate::debezium::Format;
+
+const AVRO: &str = "value.converter=io.confluent.connect.avro.AvroConverter";
+
+fn with_sinks(sinks: &[&str]) -> Result<Draft, ConfigError> {
+    compose(&Wishes { sinks: sinks.iter().map(|&sink| sink.into()).collect(), ..Wishes::default() }, None)
+}
+
+fn from_connector(name: &str, definition: Definition) -> Draft {
+    let live = Live { connector: Connector { name: name.into(), definition }, written: Vec::new() };
+    compose(&Wishes::default(), Some(&live)).unwrap()
+}
+
+fn from_settings(settings: &str) -> Draft {
+    from_connector("shop", Definition::of(&format!("connector.class=PostgresConnector topic.prefix=db {settings}")))
+}
+
+fn variables(draft: &Draft) -> Vec<&str> {
+    draft.variables.iter().map(|variable| variable.name.as_str()).collect()
+}
+
+#[test]
+fn a_url_is_copied_only_if_it_holds_no_secret() {
+    for url in ["postgres://app@db/shop?sslmode=require", "amqps://mq", "https://erp.example.com/hooks/v2/payments"] {
+        let draft = with_sinks(&[url]).unwrap();
+        assert!(draft.text.contains(url) && draft.variables.is_empty(), "{url}");
+    }
+    for url in [
+        "postgres://app:hunter2@db/shop",
+        "postgres://app:12/hunter2#@db/shop",
+        "postgres://db/shop?password=hunter2",
+        "amqp://app:hunter2@mq",
+        "https://hunter2@erp.example.com",
+        "https://erp.example.com/hook?key=hunter2",
+        "https://chat.example.com/services/hunter2aaaabbbbcccc",
+    ] {
+        let draft = with_sinks(&[&format!("erp={url}")]).unwrap();
+        assert!(!draft.text.contains("hunter2") && variables(&draft) == ["ERP_URL"], "{url}");
+    }
+}
+
+#[test]
+fn a_wrong_sink_is_refused_without_being_repeated() {
+    for (sinks, expected) in [
+        (&["mysql://app:hunter2@db"][..], "--sink takes postgres"),
+        (&["host=db password=hunter2"], "--sink takes postgres"),
+        (&["a]\nb=webhook"], "a sink's name may have only"),
+        (&["webhook", "https://a"], "two sinks are named webhook"),
+        (&["postgres://db/shop?colour=red"], "would not load: sinks.replica: "),
+    ] {
+        let error = with_sinks(sinks).err().unwrap().to_string();
+        assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn whatever_a_connector_holds_stays_text() {
+    let odd = "a\"\"\"'''\\\n[admin]\r\u{0}\u{7f} $ {é}";
+    let settings = [("connector.class", "PostgresConnector"), ("topic.prefix", odd), ("database.dbname", odd)];
+    let draft = from_connector(odd, Definition::new(settings.map(|(key, value)| (key.into(), value.into())).into()));
+    assert_eq!(draft.try_out().unwrap().decoding.database.as_deref(), Some(odd));
+
+    let mut draft = from_settings("");
+    draft.table("kafka.properties");
+    draft.set("client.id", "${HOME} $${HOME} ${");
+    assert_eq!(draft.try_out().unwrap().kafka.properties["client.id"].expose(), "${HOME} $${HOME} ${");
+}
+
+#[test]
+fn a_setting_that_cannot_be_copied_is_named() {
+    let draft = from_settings("decimal.handling.mode=${env:MODE} time.precision.mode=novel binary.handling.mode=HEX");
+    let left_out = draft.warnings.iter().filter(|warning| warning.message.ends_with("was not copied"));
+    assert_eq!(left_out.count(), 2);
+    assert_eq!(draft.try_out().unwrap().decoding.binary_mode, deltafan_core::BinaryMode::Hex);
+}
+
+#[test]
+fn the_format_follows_from_the_converter_and_the_transformations() {
+    let flat = "transforms=u transforms.u.type=io.debezium.transforms.ExtractNewRecordState";
+    for (settings, format) in [
+        ("", Format::Auto),
+        ("value.converter=org.apache.kafka.connect.json.JsonConverter", Format::Json),
+        (AVRO, Format::Avro),
+        (flat, Format::Flattened),
+        (&format!("{flat} transforms.u.predicate=some"), Format::Auto),
+    ] {
+        assert_eq!(from_settings(settings).try_out().unwrap().decoding.format, format, "{settings}");
+    }
+}
+
+#[test]
+fn the_registry_is_copied_without_its_credentials() {
+    for (settings, url, needed) in [
+        ("schema.registry.url=http://a:8081,http://b:8081", "\"http://a:8081\"", &[][..]),
+        ("apicurio.registry.url=http://a/apis/registry/v2", "\"http://a/apis/ccompat/v7\"", &[]),
+        ("schema.registry.url=https://u:1,hunter2@a", "${SCHEMA_REGISTRY_URL}", &["SCHEMA_REGISTRY_URL"]),
+        (
+            "schema.registry.url=https://a value.converter.basic.auth.user.info=u:hunter2",
+            "\"https://a\"",
+            &["SCHEMA_REGISTRY_USERNAME", "SCHEMA_REGISTRY_PASSWORD"],
+        ),
+    ] {
+        let draft = from_settings(&format!("{AVRO} database.password=hunter2 value.converter.{settings}"));
+        assert!(draft.text.contains(url) && !draft.text.contains("hunter2"), "{}", draft.text);
+        assert_eq!(variables(&draft), [needed, &["REPLICA_URL"]].concat());
+    }
+}

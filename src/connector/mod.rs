@@ -1,0 +1,163 @@
+//! A Debezium connector's definition, and what follows from it.
+
+mod agreement;
+mod losses;
+mod rest;
+mod topics;
+
+use std::collections::BTreeMap;
+
+pub use self::agreement::disagreements;
+pub use self::losses::losses;
+pub use self::rest::{Connect, Connector};
+pub use self::topics::{Coverage, topics};
+
+/// Settings that Debezium has renamed, each under its old name and its new one.
+const RENAMED: [(&str, &str); 5] = [
+    ("database.server.name", "topic.prefix"),
+    ("toasted.value.placeholder", "unavailable.value.placeholder"),
+    ("database.whitelist", "database.include.list"),
+    ("schema.whitelist", "schema.include.list"),
+    ("table.whitelist", "table.include.list"),
+];
+
+/// A connector's settings, or some of them. It has no `Debug`, as they include passwords.
+#[derive(Clone, Default)]
+pub struct Definition(BTreeMap<String, String>);
+
+/// The kind of database that a connector reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Postgres,
+    /// Or MariaDB.
+    MySql,
+    Oracle,
+    MongoDb,
+    Other,
+}
+
+/// One of a connector's transformations.
+pub struct Transform<'a> {
+    definition: &'a Definition,
+    pub name: &'a str,
+}
+
+impl Definition {
+    pub fn new(mut settings: BTreeMap<String, String>) -> Self {
+        for (old, new) in RENAMED {
+            if let Some(value) = settings.remove(old) {
+                settings.entry(new.to_owned()).or_insert(value);
+            }
+        }
+        Self(settings)
+    }
+
+    pub fn settings(&self) -> &BTreeMap<String, String> {
+        &self.0
+    }
+
+    /// A setting's value, unless it is left out or hidden.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|value| value.trim()).filter(|value| !value.is_empty() && !self.hides(key))
+    }
+
+    /// Whether the value is a reference that only the worker can resolve, such as `${file:…}`.
+    pub fn hides(&self, key: &str) -> bool {
+        self.0.get(key).is_some_and(|value| value.contains("${"))
+    }
+
+    /// Connect and Debezium take flags and modes in any letter case.
+    pub fn is(&self, key: &str, value: &str) -> bool {
+        self.get(key).is_some_and(|own| own.eq_ignore_ascii_case(value))
+    }
+
+    pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.get(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
+    }
+
+    /// `None` unless the class is one of Debezium's source connectors. Connect also takes a class without its package.
+    pub fn source(&self) -> Option<Source> {
+        let class = self.get("connector.class")?;
+        let (package, name) = class.rsplit_once('.').unwrap_or(("", class));
+        if !package.is_empty() && !package.starts_with("io.debezium.") {
+            return None;
+        }
+        match name.trim_end_matches("Connector") {
+            "Postgres" => Some(Source::Postgres),
+            "MySql" | "MariaDb" => Some(Source::MySql),
+            "Oracle" => Some(Source::Oracle),
+            "MongoDb" => Some(Source::MongoDb),
+            "SqlServer" | "Db2" => Some(Source::Other),
+            name => (!package.is_empty() && !name.ends_with("Sink")).then_some(Source::Other),
+        }
+    }
+
+    /// Those that are in use, in their order.
+    pub fn transforms(&self) -> impl Iterator<Item = Transform<'_>> {
+        self.list("transforms").map(|name| Transform { definition: self, name })
+    }
+
+    /// The settings that decoding or [`losses`] reads. None of them is a secret.
+    pub fn relevant(&self) -> impl Iterator<Item = (&str, &str)> {
+        let is_flattened = self.transforms().any(|transform| transform.flattens());
+        let of_flattening = move |key: &str| {
+            let mut flattening = self.transforms().filter(Transform::flattens);
+            (is_flattened && key == "transforms")
+                || flattening.any(|transform| losses::TRANSFORM_KEYS.iter().any(|name| transform.key(name) == key))
+        };
+        let is_read = move |key: &str| {
+            agreement::keys().any(|known| known == key) || losses::KEYS.contains(&key) || of_flattening(key)
+        };
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str())).filter(move |(key, _)| is_read(key))
+    }
+}
+
+impl Transform<'_> {
+    pub fn key(&self, setting: &str) -> String {
+        format!("transforms.{}.{setting}", self.name)
+    }
+
+    pub fn get(&self, setting: &str) -> Option<&str> {
+        self.definition.get(&self.key(setting))
+    }
+
+    pub fn flattens(&self) -> bool {
+        self.get("type").is_some_and(|class| class.ends_with("ExtractNewRecordState"))
+    }
+
+    /// Whether it is known to send records to other topics.
+    pub fn routes(&self) -> bool {
+        let is_router = |class: &str| ["Router", "Topic", "TimescaleDb"].iter().any(|word| class.contains(word));
+        self.get("type").is_some_and(is_router) || self.get("route.by.field").is_some()
+    }
+}
+
+#[cfg(test)]
+impl Definition {
+    /// From `key=value` pairs with spaces between them. A later one overrides an earlier one, and `key=` removes it.
+    pub fn of(pairs: &str) -> Self {
+        let pairs = pairs.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        let mut settings: BTreeMap<String, String> = pairs.map(|(key, value)| (key.into(), value.into())).collect();
+        settings.retain(|_, value| !value.is_empty());
+        Self::new(settings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_debeziums_source_connectors_have_a_source() {
+        for (class, source) in [
+            ("io.debezium.connector.postgresql.PostgresConnector", Some(Source::Postgres)),
+            ("MariaDbConnector", Some(Source::MySql)),
+            ("io.debezium.connector.vitess.VitessConnector", Some(Source::Other)),
+            ("io.debezium.connector.jdbc.JdbcSinkConnector", None),
+            ("com.example.PostgresConnector", None),
+            ("FileStreamSource", None),
+        ] {
+            assert_eq!(Definition::of(&format!("connector.class={class}")).source(), source, "{class}");
+        }
+    }
+}
