@@ -168,8 +168,7 @@ fn verify(key: &Hmac<Sha256>, headers: &HeaderMap, body: &[u8]) -> std::result::
 }
 
 async fn consume(queue: &str) -> Result<()> {
-    let connection = Connection::connect(&variable("AMQP_URL")?, Default::default()).await?;
-    let mut consumer = subscribe(&connection, ShortString::try_new(queue)?).await?;
+    let (_connection, mut consumer) = subscribe(&variable("AMQP_URL")?, ShortString::try_new(queue)?).await?;
     let mut handled = HashSet::new();
     while let Some(delivery) = consumer.try_next().await? {
         let Ok(event) = serde_json::from_slice::<Event>(&delivery.data) else {
@@ -186,18 +185,21 @@ async fn consume(queue: &str) -> Result<()> {
 }
 
 /// Waits for deltafan to declare the queue.
-async fn subscribe(connection: &Connection, queue: ShortString) -> lapin::Result<Consumer> {
+async fn subscribe(url: &str, queue: ShortString) -> lapin::Result<(Connection, Consumer)> {
     const NOT_FOUND: u16 = 404;
+    // A quorum queue that is still being made can answer so, which closes the whole connection.
+    const INTERNAL_ERROR: u16 = 541;
+    let is_too_early = |error: &lapin::Error| match error.kind() {
+        lapin::ErrorKind::ProtocolError(reply) => matches!(reply.get_id(), NOT_FOUND | INTERNAL_ERROR),
+        _ => false,
+    };
     loop {
-        // Asking for a missing queue closes the channel.
+        let connection = Connection::connect(url, Default::default()).await?;
         let channel = connection.create_channel().await?;
         channel.basic_qos(100, Default::default()).await?;
         match channel.basic_consume(queue.clone(), "".into(), Default::default(), Default::default()).await {
-            Err(error) if matches!(error.kind(), lapin::ErrorKind::ProtocolError(reply) if reply.get_id() == NOT_FOUND) =>
-            {
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-            outcome => return outcome,
+            Err(error) if is_too_early(&error) => tokio::time::sleep(Duration::from_millis(250)).await,
+            outcome => return Ok((connection, outcome?)),
         }
     }
 }
