@@ -31,7 +31,7 @@ function notable({ sinks }) {
  * @returns {string}
  */
 function verdict(status) {
-  if (status.kafka) return "Kafka cannot be reached";
+  if (status.topics.length === 0) return status.kafka ? "Kafka cannot be asked" : "No topic matches source.topics";
   const sinks = notable(status);
   if (sinks.length === 0) {
     return `Every sink is flowing${status.sinks.some((sink) => sink.dead_letters) ? ", but dead letters are open" : ""}`;
@@ -69,7 +69,11 @@ export function showSummary(status) {
   write(byId("verdict"), headline);
   write(byId("attention"), attention(status));
   report(byId("stale"), null);
-  report(byId("kafka"), status.kafka, "Nothing new is read, and lag and dead letters are unknown.");
+  report(
+    byId("kafka"),
+    status.kafka,
+    "Figures from Kafka are unknown. If it is down, even a flowing sink gets nothing.",
+  );
 }
 
 /**

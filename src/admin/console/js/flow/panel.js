@@ -47,6 +47,8 @@ export function flowPanel(history, refresh) {
   const draw = () => drawWires(byId("wires"), pane, list);
   /** @type {Sink[]} */
   let sinks = [];
+  /** @type {Topic[]} */
+  let topics = [];
 
   pane.addEventListener("scroll", draw, { passive: true });
   new ResizeObserver(draw).observe(byId("flow"));
@@ -54,12 +56,16 @@ export function flowPanel(history, refresh) {
 
   return (status) => {
     sinks = status.sinks;
-    showTopics(status.topics.map((topic) => ({ ...topic, sinks })));
+    // While Kafka cannot be asked, the topics that were last seen stay.
+    const known = status.topics.length > 0 || !status.kafka;
+    if (known) topics = status.topics;
+    showTopics(topics.map((topic) => ({ ...topic, sinks })));
     showSinks(sinks);
-    show(byId("no-topics"), status.topics.length === 0);
+    show(byId("no-topics"), topics.length === 0);
+    write(byId("no-topics"), known ? "None matches source.topics." : "Unknown until Kafka answers.");
     // Not every browser lets the keyboard scroll a pane by itself.
     pane.tabIndex = pane.scrollHeight > pane.clientHeight ? 0 : -1;
-    write(byId("topic-count"), number(status.topics.length));
+    write(byId("topic-count"), known ? number(topics.length) : "");
     write(byId("sink-count"), number(sinks.length));
     draw();
   };
