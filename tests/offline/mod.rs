@@ -2,5 +2,6 @@
 
 mod generated;
 mod init;
+mod manual;
 mod tail;
 mod usage;
