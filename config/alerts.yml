@@ -2,13 +2,16 @@
 groups:
   - name: deltafan
     rules:
-      - alert: DeltafanGone
-        expr: group by (job) (last_over_time(deltafan_info[1d])) unless group by (job) (deltafan_info)
+      # A sink that was parked or removed on purpose keeps this firing for a day; silence it.
+      - alert: DeltafanSinkGone
+        expr: >
+          group by (job, sink) (last_over_time(deltafan_sink_state[1d]))
+          unless group by (job, sink) (deltafan_sink_state)
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: No process of {{ $labels.job }} answers
-          description: Nothing is delivered, and no other alert can fire. Start it; `deltafan status` shows the lag.
+          summary: No process that runs sink {{ $labels.sink }} answers
+          description: None of its other alerts can fire. Start it; `deltafan status` shows its lag.
 
       - alert: DeltafanKafkaUnreachable
         expr: deltafan_kafka_up == 0
@@ -26,13 +29,14 @@ groups:
           summary: Sink {{ $labels.sink }} is blocked
           description: It waits for an operator. `deltafan status` shows the error and its fix.
 
+      # A sink that is gaining on a backlog, as a new one does, is moving away from the edge.
       - alert: DeltafanLagNearsRetention
-        expr: max by (job, sink) (deltafan_retention_used_ratio) > 0.5
+        expr: max by (job, sink) (deltafan_retention_used_ratio unless delta(deltafan_retention_used_ratio[5m]) < 0) > 0.5
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: Sink {{ $labels.sink }} is {{ $value | humanizePercentage }} of a topic's retention behind
-          description: At 100% Kafka deletes changes that it has not read. Raise retention.ms now, then mend the sink.
+          description: At 100% it loses changes. Raise retention.ms, or a compacted topic's delete.retention.ms, now.
 
       - alert: DeltafanSinkWaiting
         expr: max by (job, sink) (deltafan_sink_state{state="waiting"}) == 1

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::config::{Config, SinkConfig};
-use crate::delivery::Start;
-use crate::delivery::ports::{Checkpoints, Group, Offsets, Topics};
+use crate::delivery::ports::{Checkpoints, Extent, Group, Offsets, Topics};
+use crate::delivery::{Start, check_checkpoint};
 use crate::kafka::{Cluster, Subscription};
 use crate::pipeline::SinkGroup;
 
@@ -20,9 +20,9 @@ type Backlog = BTreeMap<Partition, Range<Offset>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Behind {
-    /// Counted by offsets, so those that compaction has emptied count too.
+    /// Counted by offsets, so those that compaction or retention has removed count too.
     pub records: u64,
-    /// The age in Kafka of the oldest of them.
+    /// The age in Kafka of the oldest of them that is still there.
     pub seconds: u64,
 }
 
@@ -32,6 +32,9 @@ pub struct Lag {
     pub total: Behind,
     /// Only those in which the sink is behind.
     pub topics: BTreeMap<String, Behind>,
+    /// Set if records went before the sink had read them.
+    #[serde(skip)]
+    pub gap: Option<Failure>,
 }
 
 /// What is known of a sink's position besides its group's offsets, and outranks them.
@@ -95,26 +98,29 @@ impl Surveyor {
 
         let (mut lags, mut written) = (BTreeMap::new(), BTreeMap::new());
         for ((name, sink), position) in self.sinks.iter().zip(positions) {
-            let unsettled = extents.iter().filter_map(|(partition, extent)| {
-                let at = position.as_ref()?.get(partition).filter(|at| (extent.start..=extent.end).contains(at));
-                Some((partition.clone(), *at.unwrap_or(&extent.start)..extent.end))
-            });
-            let backlog: Backlog = unsettled.filter(|(_, range)| !range.is_empty()).collect();
-            let mut unread = backlog.clone();
+            let (backlog, gap) = position.map(|position| backlog(name, &position, &extents)).unwrap_or_default();
+            let still_there = |(partition, range): (&Partition, &Range<Offset>)| {
+                Some((partition.clone(), range.start.max(extents.get(partition)?.start)..range.end))
+            };
+            let readable: Backlog = backlog.iter().filter_map(still_there).collect();
+            let mut unread = readable.clone();
             unread.retain(|partition, range| {
                 let head = partition.at(range.start);
                 written.extend(self.written.remove_entry(&head));
                 !written.contains_key(&head) && recent.get(partition).is_none_or(|recent| range.start < *recent)
             });
             written.extend(self.heads(sink, unread).await?);
-            lags.insert(name.clone(), Lag::of(&backlog, |head| now.duration_since(*written.get(head)?).ok()));
+            let age = |partition: &Partition| {
+                now.duration_since(*written.get(&partition.at(readable.get(partition)?.start))?).ok()
+            };
+            lags.insert(name.clone(), Lag { gap, ..Lag::of(&backlog, age) });
         }
         self.written = written;
         Ok(Survey { topics, lags })
     }
 
     /// By sink, the greatest share of a topic's retention that its lag there has used up. A sink that lags in a topic
-    /// whose retention may not be read has none.
+    /// whose retention may not be read has none, and one that has missed records has at least 1.
     pub async fn retention_used(&mut self, survey: &Survey) -> BTreeMap<String, f64> {
         const KEEP: Duration = Duration::from_secs(60);
         if self.retentions_read.as_ref().is_none_or(|(at, topics)| at.elapsed() > KEEP || *topics != survey.topics) {
@@ -128,7 +134,10 @@ impl Surveyor {
             let retention = Duration::max(*self.retentions.get(topic)?, Duration::from_millis(1));
             Some(most.max(Duration::from_secs(behind.seconds).div_duration_f64(retention)))
         };
-        let used = |(name, lag): (&String, &Lag)| Some((name.clone(), lag.topics.iter().try_fold(0.0, share)?));
+        let used = |(name, lag): (&String, &Lag)| {
+            let used = lag.topics.iter().try_fold(0.0, share);
+            Some((name.clone(), if lag.gap.is_some() { used.unwrap_or_default().max(1.0) } else { used? }))
+        };
         survey.lags.iter().filter_map(used).collect()
     }
 
@@ -148,27 +157,47 @@ impl Surveyor {
 
 impl Watched {
     /// `None` if the sink will start at whatever the ends are at its first run.
-    async fn position(&self, partitions: &[Partition], known: Option<&Known>) -> Result<Option<Offsets>, Failure> {
-        let offset = |(partition, checkpoint): (&Partition, &Checkpoint)| (partition.clone(), checkpoint.offset);
+    async fn position(&self, partitions: &[Partition], known: Option<&Known>) -> Result<Option<Checkpoints>, Failure> {
         if let Some(Known::Stored(stored)) = known
             && (!stored.is_empty() || self.start == Start::Earliest)
         {
-            return Ok(Some(stored.iter().map(offset).collect()));
+            return Ok(Some(stored.clone()));
         }
-        let mut position: Offsets = self.group.committed(partitions).await?.iter().map(offset).collect();
+        let mut position = self.group.committed(partitions).await?;
         if let Some(Known::Settled(settled)) = known {
-            position.extend(settled.clone());
+            for (partition, &offset) in settled {
+                position.entry(partition.clone()).or_insert(Checkpoint { offset, state: String::new() }).offset =
+                    offset;
+            }
         }
         let is_unpinned = self.start == Start::Latest && position.is_empty() && !self.group.past().await?.has_run;
         Ok((!is_unpinned).then_some(position))
     }
 }
 
+/// Also says if the sink cannot go on from its position.
+fn backlog(sink: &str, position: &Checkpoints, extents: &BTreeMap<Partition, Extent>) -> (Backlog, Option<Failure>) {
+    let (mut backlog, mut first_gap) = (Backlog::new(), None);
+    for (partition, extent) in extents {
+        let mut from = extent.start;
+        if let Some(checkpoint) = position.get(partition) {
+            let gap = check_checkpoint(sink, partition, checkpoint, extent).err();
+            // Any other gap means that the offset is of a former topic.
+            if gap.is_none() || checkpoint.offset < extent.start {
+                from = checkpoint.offset;
+            }
+            first_gap = first_gap.or(gap);
+        }
+        backlog.extend((from < extent.end).then(|| (partition.clone(), from..extent.end)));
+    }
+    (backlog, first_gap)
+}
+
 impl Lag {
-    fn of(backlog: &Backlog, age: impl Fn(&Origin) -> Option<Duration>) -> Self {
+    fn of(backlog: &Backlog, age: impl Fn(&Partition) -> Option<Duration>) -> Self {
         let mut lag = Self::default();
         for (partition, range) in backlog {
-            let seconds = age(&partition.at(range.start)).unwrap_or_default().as_secs();
+            let seconds = age(partition).unwrap_or_default().as_secs();
             for behind in [&mut lag.total, lag.topics.entry(partition.topic.to_string()).or_default()] {
                 behind.records += range.end.0.abs_diff(range.start.0);
                 behind.seconds = behind.seconds.max(seconds);

@@ -93,6 +93,10 @@ pub async fn list(
     }
     let filter = Filter { sinks: Vec::from_iter(sink), codes: Vec::from_iter(code), ..Filter::default() };
     let letters = admin.letters.look().await?;
+    let is_unknown = |name: &&String| !admin.configured_sinks.contains(name) && letters.count_of(name) == 0;
+    if let Some(name) = filter.sinks.iter().find(is_unknown) {
+        return Err(Refusal::no_such_sink(name, admin.configured_sinks.iter()));
+    }
     let matching = letters.iter().rev().filter(|entry| filter.matches(entry));
     let line = |entry: &Entry| Line {
         id: entry.id,

@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// That one would mislead if it were older than this. It spans one interval of the slowest usual scrape.
 const STALE: Duration = Duration::from_secs(90);
 
+pub const STILL_COUNTING: &str = "still_counting";
+
 /// It is opened anew after a failure, and so picks up a rotated secret.
 pub trait Source: Sized + Send + 'static {
     type Origin: Send + Sync + 'static;
@@ -50,10 +52,12 @@ impl<T: Clone + Send + Sync + 'static> Lookout<T> {
 
     pub async fn look(&self) -> Result<T, Failure> {
         let (now, outdated_at) = (Instant::now(), *self.outdated_at.lock().unwrap_or_else(PoisonError::into_inner));
-        let is_within = |reading: &Reading<T>, age| now.saturating_duration_since(reading.asked_at) <= age;
+        let is_within = |reading: &Reading<T>, age| {
+            reading.asked_at >= outdated_at && now.saturating_duration_since(reading.asked_at) <= age
+        };
         let mut latest = self.latest.clone();
         let fresh = latest.wait_for(|reading| {
-            let is_fresh = reading.as_ref().is_some_and(|it| it.asked_at >= outdated_at && is_within(it, FRESH));
+            let is_fresh = reading.as_ref().is_some_and(|it| is_within(it, FRESH));
             if !is_fresh {
                 self.wanted.notify_one();
             }
@@ -62,7 +66,8 @@ impl<T: Clone + Send + Sync + 'static> Lookout<T> {
         timeout(PATIENCE, fresh).await.ok();
         match self.latest.borrow().as_ref().filter(|reading| is_within(reading, STALE)) {
             Some(reading) => reading.answer.clone(),
-            None => Err(Failure::outage("kafka_unavailable", "Kafka has not answered yet")),
+            None => Err(Failure::outage(STILL_COUNTING, "this is still being read from Kafka")
+                .with_fix("ask again in a moment")),
         }
     }
 
@@ -147,6 +152,17 @@ mod tests {
         assert_eq!(lookout.look().await, Ok(1));
         assert_eq!(began.elapsed(), PATIENCE);
         sleep(STALE).await;
-        assert_eq!(lookout.look().await.unwrap_err().code, "kafka_unavailable");
+        assert_eq!(lookout.look().await.unwrap_err().code, STILL_COUNTING);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outdated_answer_is_never_given() {
+        let (delay, closed) = (Arc::new(AtomicU64::new(1)), CancellationToken::new());
+        let lookout = Lookout::start::<Counter>(delay.clone(), &closed);
+        assert_eq!(lookout.look().await, Ok(1));
+        delay.store(3_000, Ordering::Relaxed);
+        lookout.outdate();
+        assert_eq!(lookout.look().await.unwrap_err().code, STILL_COUNTING);
+        assert_eq!(lookout.look().await, Ok(2));
     }
 }

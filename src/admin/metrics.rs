@@ -15,13 +15,14 @@ use super::sinks::Facts;
 use super::sources::Lags;
 use crate::dead_letter::OpenLetters;
 use crate::delivery::State;
+use crate::pipeline::Pipeline;
 
 pub async fn scrape(Shared(admin): Shared<Arc<Admin>>) -> impl IntoResponse {
     let (lags, letters) = tokio::join!(admin.lags.look(), admin.letters.look());
     let text = fmt::from_fn(|out| {
         let mut page = Page { out, sinks: &admin.sinks };
         page.process(&admin)?;
-        page.workers()?;
+        page.workers(&admin.pipeline)?;
         page.delays()?;
         page.backlogs(lags.as_deref().ok(), letters.as_ref().ok())
     });
@@ -41,9 +42,9 @@ impl Page<'_, '_> {
         self.sample("kafka_up", &[], u8::from(admin.pipeline.kafka.status().state() == State::Flowing))
     }
 
-    fn workers(&mut self) -> fmt::Result {
+    fn workers(&mut self, pipeline: &Pipeline) -> fmt::Result {
         self.by_label(("sink_state", "gauge", "1 for the state that the sink is in"), "state", |sink| {
-            let now = sink.monitor.status().state();
+            let now = pipeline.status_of(&sink.monitor).state();
             State::ALL.map(|state| (state, u64::from(state == now))).into()
         })?;
         self.by_label(("changes_total", "counter", "Records settled, by how"), "outcome", |sink| {
@@ -76,7 +77,7 @@ impl Page<'_, '_> {
         Ok(())
     }
 
-    /// These are of the whole sink, so all its processes report the same.
+    /// These are of the whole sink, so all that run it report the same.
     fn backlogs(&mut self, lags: Option<&Lags>, letters: Option<&OpenLetters>) -> fmt::Result {
         let lag = |sink: &Facts| Some(lags?.survey.lags.get(&sink.name)?.total);
         self.by_sink(("lag_records", "gauge", "Records that the sink has yet to settle"), |sink| {

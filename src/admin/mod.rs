@@ -11,6 +11,7 @@ mod metrics;
 mod refusal;
 pub mod report;
 mod resolve;
+mod server;
 mod sinks;
 mod sources;
 
@@ -39,7 +40,9 @@ use crate::pipeline::Pipeline;
 struct Admin {
     name: String,
     pipeline: Arc<Pipeline>,
+    /// Those that this process runs.
     sinks: Vec<sinks::Facts>,
+    configured_sinks: Vec<String>,
     token: Option<Secret>,
     stop: CancellationToken,
     lags: Lookout<Arc<Lags>>,
@@ -77,14 +80,15 @@ impl Listener {
             name: config.name.clone(),
             pipeline: pipeline.clone(),
             sinks,
+            configured_sinks: config.sinks.iter().map(|sink| sink.name.clone()).collect(),
             token,
             stop: stop.clone(),
             lags: Lookout::start::<LagSource>(pipeline.clone(), &closed),
             letters: Lookout::start::<LetterSource>(pipeline.clone(), &closed),
             resolving: Arc::new(Semaphore::new(1)),
         };
-        let server = axum::serve(socket, routes().with_state(Arc::new(admin)));
-        tokio::spawn(server.with_graceful_shutdown(closed.clone().cancelled_owned()).into_future());
+        let server = server::serve(socket, routes().with_state(Arc::new(admin)));
+        tokio::spawn(closed.clone().run_until_cancelled_owned(server));
         Ok(Some(Self { _open: closed.drop_guard() }))
     }
 }

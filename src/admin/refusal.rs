@@ -24,6 +24,12 @@ impl Refusal {
         Self::new(status, Failure::rejected("bad_request", message))
     }
 
+    pub fn no_such_sink<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Self {
+        let fix = format!("name one of {}", known.map(String::as_str).collect::<Vec<_>>().join(", "));
+        let failure = Failure::rejected("no_such_sink", format!("there is no sink {name:?} here")).with_fix(fix);
+        Self::new(StatusCode::NOT_FOUND, failure)
+    }
+
     #[cfg(test)]
     pub fn code(&self) -> &'static str {
         self.failure.code

@@ -13,7 +13,7 @@ use tracing::info;
 use super::access::Operator;
 use super::report::Time;
 use super::{Admin, Refusal};
-use crate::config::{Config, ConfigError};
+use crate::config::Config;
 use crate::dead_letter::{Archive, Entry, Filter, LetterId, Outcome, ReplayOptions, Signature, Tally};
 use crate::kafka::Cluster;
 
@@ -143,8 +143,9 @@ impl Admin {
 
 async fn open<'a>(config: &'a Config, filter: &Filter) -> Result<Archive<'a>, Refusal> {
     let archive = Archive::open(config, Arc::new(Cluster::new(&config.kafka)?)).await?;
-    let unknown = |error: ConfigError| Failure::rejected("no_such_sink", error.to_string());
-    archive.ensure_known(&filter.sinks).map_err(|error| Refusal::new(StatusCode::NOT_FOUND, unknown(error)))?;
+    if let Some(name) = archive.first_unknown(&filter.sinks) {
+        return Err(Refusal::no_such_sink(name, config.sinks.iter().map(|sink| &sink.name)));
+    }
     Ok(archive)
 }
 

@@ -6,12 +6,11 @@ use std::time::SystemTime;
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use deltafan_core::Failure;
 use serde_json::{Value, json};
 use tracing::info;
 
 use super::access::Operator;
+use super::lookout::STILL_COUNTING;
 use super::report::{Buffer, Report, SinkReport, Time, TopicReport, Trouble};
 use super::{Admin, Refusal};
 use crate::config::SinkConfig;
@@ -39,19 +38,22 @@ impl Facts {
 
 pub async fn status(State(admin): State<Arc<Admin>>) -> Json<Report> {
     let (lags, letters) = tokio::join!(admin.lags.look(), admin.letters.look());
-    let unanswered = || lags.as_ref().err().or(letters.as_ref().err()).map(Trouble::from);
+    let mut failures = [lags.as_ref().err(), letters.as_ref().err()].into_iter().flatten();
+    let unanswered = || failures.find(|failure| failure.code != STILL_COUNTING).map(Trouble::from);
     let kafka = admin.pipeline.kafka.status().obstacle().map(Trouble::from).or_else(unanswered);
     let survey = lags.as_ref().ok().map(|lags| &lags.survey);
     let topics = survey.iter().flat_map(|survey| &survey.topics.0);
     let report = |sink: &Facts| {
-        let (status, meters) = (sink.monitor.status(), &sink.monitor.meters);
+        let (status, meters) = (admin.pipeline.status_of(&sink.monitor), &sink.monitor.meters);
+        let lag = survey.and_then(|survey| survey.lags.get(&sink.name));
+        let gap = lag.and_then(|lag| lag.gap.as_ref()).filter(|_| status.obstacle().is_none());
         SinkReport {
             name: sink.name.clone(),
             r#type: sink.kind.clone(),
             state: status.state(),
-            error: status.last_error().map(Trouble::from),
+            error: gap.map(Trouble::from).or_else(|| status.last_error().map(Trouble::from)),
             next_retry: status.next_retry().map(Time),
-            lag: survey.and_then(|survey| survey.lags.get(&sink.name).cloned()),
+            lag: lag.cloned(),
             dead_letters: letters.as_ref().ok().map(|letters| letters.count_of(&sink.name)),
             changes: meters.outcomes().map(|(outcome, count)| (outcome.into(), count)).collect(),
             retries: meters.retries(),
@@ -93,10 +95,7 @@ pub async fn resume(
 
 impl Admin {
     fn sink(&self, name: &str) -> Result<&Facts, Refusal> {
-        self.sinks.iter().find(|sink| sink.name == name).ok_or_else(|| {
-            let names: Vec<_> = self.sinks.iter().map(|sink| sink.name.as_str()).collect();
-            let failure = Failure::rejected("no_such_sink", format!("this process runs no sink {name:?}"));
-            Refusal::new(StatusCode::NOT_FOUND, failure.with_fix(format!("name one of {}", names.join(", "))))
-        })
+        let sink = self.sinks.iter().find(|sink| sink.name == name);
+        sink.ok_or_else(|| Refusal::no_such_sink(name, self.sinks.iter().map(|sink| &sink.name)))
     }
 }

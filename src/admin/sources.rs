@@ -46,7 +46,7 @@ impl Source for LetterSource {
 
     fn open(pipeline: &Arc<Pipeline>) -> Result<Self, Failure> {
         let config = pipeline.document.load()?;
-        Ok(Self(Census::new(&config, Arc::new(Cluster::new(&config.kafka)?))))
+        Ok(Self(Census::new(&config.name, &config.sinks, Arc::new(Cluster::new(&config.kafka)?))))
     }
 
     async fn ask(&mut self, _: &Arc<Pipeline>) -> Result<OpenLetters, Failure> {

@@ -12,7 +12,7 @@ use tracing::info;
 use super::progress::Bar;
 use super::{Error, Global, remark, say, say_json};
 use crate::admin::Listener;
-use crate::delivery::Outcome;
+use crate::delivery::{Outcome, State};
 use crate::pipeline::{Ending, Goal, Pipeline};
 
 #[derive(clap::Args)]
@@ -73,11 +73,13 @@ async fn show_progress(pipeline: &Pipeline) -> Infallible {
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
         for (bar, monitor) in &bars {
-            let (status, done) = (monitor.status(), monitor.meters.outcomes().map(|(_, count)| count).sum());
+            let status = pipeline.status_of(monitor);
+            let (state, done) = (status.state(), status.passed);
             match status.settled.as_ref().and_then(|position| goal.distance_from(position)) {
-                Some(0) if !status.state().is_halted() => bar.show(done, done, "caught up"),
-                Some(left) => bar.show(done, done + left, status.state()),
-                None => bar.say(status.state()),
+                Some(0) if !state.is_halted() => bar.say("caught up"),
+                Some(left) if state <= State::Retrying => bar.show(done, done + left, state),
+                Some(left) => bar.say(format_args!("{state}, with {left} to go")),
+                None => bar.say(state),
             }
         }
     }

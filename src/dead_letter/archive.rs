@@ -27,7 +27,7 @@ pub struct Archive<'a> {
 impl<'a> Archive<'a> {
     /// Reads the pipeline's dead-letter topics and their journals. It writes nothing.
     pub async fn open(config: &'a Config, cluster: Arc<Cluster>) -> Result<Self, Failure> {
-        let (shelves, mut entries) = (Shelf::all(config, &cluster), Vec::new());
+        let (shelves, mut entries) = (Shelf::all(&config.name, &config.sinks, &cluster), Vec::new());
         for shelf in &shelves {
             let records = cluster.records_of(&shelf.group, &shelf.topic).await?;
             let mut found = shelf.index(records, Some(Changes::new(config))).await?;
@@ -40,7 +40,7 @@ impl<'a> Archive<'a> {
 
     /// An archive of a letter that is known already. It is only for looking at.
     pub fn of_one(config: &'a Config, cluster: Arc<Cluster>, entry: Entry) -> Self {
-        Self { config, shelves: Shelf::all(config, &cluster), cluster, entries: vec![entry] }
+        Self { config, shelves: Shelf::all(&config.name, &config.sinks, &cluster), cluster, entries: vec![entry] }
     }
 
     /// Reads these entries' letters again, in the given order.

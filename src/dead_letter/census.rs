@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use deltafan_core::{Failure, Partition};
 
+use super::resolution::{self, Resolution};
 use super::shelf::Shelf;
-use super::{Entry, Journal, resolution};
-use crate::config::Config;
+use super::{Entry, Journal};
+use crate::config::SinkConfig;
 use crate::delivery::ports::Extent;
-use crate::kafka::Cluster;
+use crate::kafka::{Cluster, Records};
 
 type Extents = BTreeMap<Partition, Extent>;
 
@@ -36,8 +37,10 @@ impl OpenLetters {
 }
 
 impl Census {
-    pub fn new(config: &Config, cluster: Arc<Cluster>) -> Self {
-        Self { shelves: Shelf::all(config, &cluster), cluster, read: Extents::new(), open: OpenLetters::default() }
+    /// It also counts the pipeline's other letters that are in these sinks' topics.
+    pub fn new<'a>(pipeline: &str, sinks: impl IntoIterator<Item = &'a SinkConfig>, cluster: Arc<Cluster>) -> Self {
+        let shelves = Shelf::all(pipeline, sinks, &cluster);
+        Self { shelves, cluster, read: Extents::new(), open: OpenLetters::default() }
     }
 
     /// The letters that are open now.
@@ -56,29 +59,38 @@ impl Census {
     }
 
     async fn open_on(&self, shelf: &Shelf, now: &Extents) -> Result<Vec<Entry>, Failure> {
-        let journal = Journal::name_beside(&shelf.topic);
-        // A resolution may be of any letter, and may open one again.
-        let is_sequel = of(&self.read, &journal).eq(of(now, &journal))
-            && of(&self.read, &shelf.topic).all(|(partition, then)| {
-                now.get(partition).is_some_and(|now| (now.start, &now.topic) == (then.start, &then.topic))
-            });
-        let unread = |(partition, now): (&Partition, &Extent)| {
-            let from = self.read.get(partition).filter(|_| is_sequel).map_or(now.start, |then| then.end);
-            (partition.clone(), from..now.end)
+        let (journal, nothing) = (Journal::name_beside(&shelf.topic), Extents::new());
+        let is_ours = |partition: &Partition| [&shelf.topic, &journal].iter().any(|name| **name == *partition.topic);
+        let has_only_grown = |(partition, then): (&Partition, &Extent)| {
+            now.get(partition).is_some_and(|now| (now.start, &now.topic) == (then.start, &then.topic))
         };
-        let records = self.cluster.records(&shelf.group, of(now, &shelf.topic).map(unread).collect())?;
-        let mut entries = shelf.index(records, None).await?;
-        if is_sequel && self.read.keys().any(|partition| *partition.topic == shelf.topic) {
+        let mut read = &self.read;
+        if !read.iter().filter(|(partition, _)| is_ours(partition)).all(has_only_grown) {
+            read = &nothing;
+        }
+        let mut resolutions = resolution::among(self.unread(shelf, &journal, read, now)?).await?;
+        // That opens a letter which is no longer kept here.
+        if !read.is_empty() && resolutions.values().any(Resolution::is_revoked) {
+            read = &nothing;
+            resolutions = resolution::among(self.unread(shelf, &journal, read, now)?).await?;
+        }
+
+        let mut entries = shelf.index(self.unread(shelf, &shelf.topic, read, now)?, None).await?;
+        if !read.is_empty() {
             let renewed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
             entries.extend(self.open.iter().filter(|old| shelf.holds(old) && !renewed.contains(&old.id)).cloned());
-        } else {
-            resolution::annotate(&shelf.journal, &shelf.pipeline, &mut entries).await?;
-            entries.retain(Entry::is_open);
+        }
+        if !resolutions.is_empty() {
+            entries.retain(|entry| !resolutions.get(&entry.id.to_string()).is_some_and(|it| it.covers(entry)));
         }
         Ok(entries)
     }
-}
 
-fn of<'a>(extents: &'a Extents, topic: &'a str) -> impl Iterator<Item = (&'a Partition, &'a Extent)> {
-    extents.iter().filter(move |(partition, _)| *partition.topic == *topic)
+    fn unread(&self, shelf: &Shelf, topic: &str, read: &Extents, now: &Extents) -> Result<Records, Failure> {
+        let range = |(partition, now): (&Partition, &Extent)| {
+            (partition.clone(), read.get(partition).map_or(now.start, |then| then.end)..now.end)
+        };
+        let ranges = now.iter().filter(|(partition, _)| *partition.topic == *topic).map(range);
+        self.cluster.records(&shelf.group, ranges.collect())
+    }
 }

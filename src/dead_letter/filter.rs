@@ -6,7 +6,6 @@ use std::time::SystemTime;
 use deltafan_core::Failure;
 
 use super::{Archive, Entry, LetterId};
-use crate::config::ConfigError;
 use crate::pattern::Patterns;
 
 /// A letter must meet every condition that is given, and one item of each list.
@@ -33,9 +32,9 @@ impl Archive<'_> {
     }
 
     /// A mistyped sink must not pass for one without letters. One that has letters may have left the configuration.
-    pub fn ensure_known(&self, sinks: &[String]) -> Result<(), ConfigError> {
-        let mut without_letters = sinks.iter().filter(|name| self.entries.iter().all(|entry| *entry.sink != **name));
-        without_letters.try_for_each(|name| self.config.sink(name).map(drop))
+    pub fn first_unknown<'n>(&self, sinks: &'n [String]) -> Option<&'n String> {
+        let has_letters = |name: &str| self.entries.iter().any(|entry| *entry.sink == *name);
+        sinks.iter().find(|name| self.config.sink(name).is_err() && !has_letters(name))
     }
 }
 

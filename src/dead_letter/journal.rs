@@ -7,7 +7,7 @@ use deltafan_core::Failure;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::kafka::{Cluster, NewTopic, Producer};
+use crate::kafka::{Cluster, NewTopic, Producer, Records};
 use crate::record::Headers;
 
 const FORMAT: u32 = 1;
@@ -43,7 +43,14 @@ impl Journal {
 
     /// The latest fact under each key that begins with `prefix`, by the rest of its key.
     pub async fn read<T: DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>, Failure> {
-        let mut records = self.cluster.records_of(&self.group, &self.topic).await?;
+        Self::facts_among(self.cluster.records_of(&self.group, &self.topic).await?, prefix).await
+    }
+
+    /// The same, for some of a journal's records.
+    pub async fn facts_among<T: DeserializeOwned>(
+        mut records: Records,
+        prefix: &str,
+    ) -> Result<BTreeMap<String, T>, Failure> {
         let mut facts = BTreeMap::new();
         while let Some(record) = records.next().await? {
             let key = record.key.as_deref().and_then(|key| std::str::from_utf8(key).ok());

@@ -8,6 +8,7 @@ use deltafan_core::Failure;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Journal};
+use crate::kafka::Records;
 
 const RESOLVED: &str = "letter ";
 
@@ -46,6 +47,21 @@ pub struct Resolution {
     pub failed_at: SystemTime,
 }
 
+impl Resolution {
+    pub(super) fn covers(&self, entry: &Entry) -> bool {
+        self.failed_at >= entry.failed_at
+    }
+
+    pub(super) fn is_revoked(&self) -> bool {
+        self.failed_at == SystemTime::UNIX_EPOCH
+    }
+}
+
+/// The resolutions among some of a journal's records, by their letters' ids.
+pub async fn among(records: Records) -> Result<BTreeMap<String, Resolution>, Failure> {
+    Journal::facts_among(records, RESOLVED).await
+}
+
 /// A rewind has found that one of a sink's topics was deleted and made again.
 #[derive(Serialize, Deserialize)]
 struct Remade {
@@ -77,7 +93,7 @@ pub async fn annotate(journal: &Journal, pipeline: &str, entries: &mut [Entry]) 
         tokio::try_join!(journal.read::<Resolution>(RESOLVED), journal.read::<Remade>(&prefix))?;
     for entry in entries {
         let resolution = resolutions.remove(&entry.id.to_string());
-        entry.resolution = resolution.filter(|resolution| resolution.failed_at >= entry.failed_at).map(Box::new);
+        entry.resolution = resolution.filter(|resolution| resolution.covers(entry)).map(Box::new);
         let remade = remade.get(&format!("{} {}", entry.sink, entry.origin.partition.topic));
         entry.of_former_topic = remade.is_some_and(|remade| remade.noticed_at > entry.failed_at);
     }

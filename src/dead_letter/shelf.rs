@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::entry::Names;
 use super::{Changes, Entry, Journal, Letter, LetterId};
-use crate::config::Config;
+use crate::config::SinkConfig;
 use crate::kafka::{Cluster, Records};
 
 pub struct Shelf {
@@ -20,10 +20,14 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub fn all(config: &Config, cluster: &Arc<Cluster>) -> Vec<Self> {
-        let topics: BTreeMap<_, _> = config.sinks.iter().map(|sink| (&sink.letter_topic, &sink.group)).collect();
+    pub fn all<'a>(
+        pipeline: &str,
+        sinks: impl IntoIterator<Item = &'a SinkConfig>,
+        cluster: &Arc<Cluster>,
+    ) -> Vec<Self> {
+        let topics: BTreeMap<_, _> = sinks.into_iter().map(|sink| (&sink.letter_topic, &sink.group)).collect();
         let shelf = |(topic, group): (&String, &String)| Self {
-            pipeline: config.name.clone(),
+            pipeline: pipeline.into(),
             topic: topic.clone(),
             group: group.clone(),
             journal: Journal::new(cluster.clone(), topic, group),

@@ -7,6 +7,7 @@ use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep_until};
 
 use super::intake::{Admission, Intake};
+use super::meters::Meters;
 use super::policy::Policy;
 use super::ports::Reader;
 use super::transactions::Stamper;
@@ -23,6 +24,7 @@ pub struct Feed<'a> {
     /// Only for a sink that keeps transactions whole.
     stamper: Option<Stamper>,
     policy: &'a Policy,
+    meters: &'a Meters,
     /// Read, but not yet in the window.
     inbox: VecDeque<Record>,
     /// What has to happen before the first of those can be looked at again.
@@ -50,10 +52,11 @@ impl<'a> Feed<'a> {
         reader: Box<dyn Reader>,
         (intake, stamper): (&'a mut Intake, Option<Stamper>),
         policy: &'a Policy,
+        meters: &'a Meters,
     ) -> Self {
         intake.decoder.read_stamps(stamper.is_some());
         let (inbox, paused) = Default::default();
-        Self { reader, intake, stamper, policy, inbox, delay: None, halt: None, paused }
+        Self { reader, intake, stamper, policy, meters, inbox, delay: None, halt: None, paused }
     }
 
     /// With whole transactions, each partition is limited by itself instead.
@@ -145,6 +148,7 @@ impl<'a> Feed<'a> {
         let failures = self.halt.as_ref().map_or(1, |halt| halt.failures.saturating_add(1));
         let next_look = Instant::now() + self.policy.retry.delay(failures, &failure);
         self.halt = Some(Halt { failure, failures, next_look });
+        self.meters.count_retry();
         self.wait_until(next_look);
     }
 

@@ -32,8 +32,8 @@ mod worker;
 
 pub use self::intake::{Intake, scattered};
 pub use self::meters::Outcome;
-pub use self::monitor::{Incident, Monitor, State};
-pub use self::opening::check_continuity;
+pub use self::monitor::{Incident, Monitor, State, Status};
+pub use self::opening::check_checkpoint;
 pub use self::policy::{OnBadRecord, OnOutage, Policy, Retry, Start};
 pub use self::progress::Progress;
 pub use self::transactions::{TransactionTopics, unstamped};

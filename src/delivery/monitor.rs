@@ -21,6 +21,8 @@ pub enum State {
     Starting,
     /// Single changes are being tried again, and the others flow.
     Retrying,
+    /// No write begins, and those in flight are awaited.
+    Pausing,
     Paused,
     /// Waiting out an outage.
     Waiting,
@@ -29,8 +31,8 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 6] =
-        [Self::Flowing, Self::Starting, Self::Retrying, Self::Paused, Self::Waiting, Self::Blocked];
+    pub const ALL: [Self; 7] =
+        [Self::Flowing, Self::Starting, Self::Retrying, Self::Pausing, Self::Paused, Self::Waiting, Self::Blocked];
 
     /// Whether a failure keeps everything from flowing.
     pub fn is_halted(self) -> bool {
@@ -60,14 +62,27 @@ pub struct Status {
     next_retry: Option<Instant>,
     /// The first unsettled offset of each partition that this process holds. It is `None` while that is unknown.
     pub settled: Option<Offsets>,
+    /// How many records had been settled by then.
+    pub passed: u64,
     /// Set while all that is left in the topics waits for a transaction that is incomplete.
     pub stalled: Option<Failure>,
 }
 
 impl Status {
-    /// A sink counts as paused once nothing is in flight.
     pub fn state(&self) -> State {
-        if self.is_paused && !self.is_writing { State::Paused } else { self.condition }
+        match (self.is_paused, self.is_writing) {
+            (true, true) => State::Pausing,
+            (true, false) => State::Paused,
+            (false, _) => self.condition,
+        }
+    }
+
+    /// Takes on the obstacle of something that the sink depends on, unless it has one of its own.
+    pub fn behind(self, other: &Self) -> Self {
+        match other.obstacle().filter(|_| !self.condition.is_halted()) {
+            Some(cause) => Self { condition: other.condition, cause: Some(cause.clone()), next_retry: None, ..self },
+            None => self,
+        }
     }
 
     /// Why the sink is waiting or blocked.
@@ -182,7 +197,8 @@ impl Monitor {
     }
 
     pub(super) fn settled(&self, offsets: Option<Offsets>) {
-        self.status.send_if_modified(|status| set(&mut status.settled, offsets));
+        let passed = self.meters.outcomes().map(|(_, count)| count).sum();
+        self.status.send_if_modified(|status| set(&mut status.settled, offsets) | set(&mut status.passed, passed));
     }
 
     pub(super) fn will_retry(&self, at: Option<Instant>) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Claim, Destination, Failure, Partition, ReplicaSink};
+use deltafan_core::{Checkpoint, Claim, Destination, Failure, Partition, ReplicaSink};
 use tracing::warn;
 
 use super::lanes::Lanes;
@@ -82,6 +82,7 @@ impl Worker {
             let unknown = || Failure::blocked("internal", format!("the sink gave no position for {partition}"));
             let progress = Progress::open(&partition, stored.get(&partition).ok_or_else(unknown)?, &extent.topic)?;
             check_continuity(&self.name, &partition, &progress, &extent)?;
+            warn_if_grown(&partition, &progress.topic, &extent.topic);
             start.insert(partition, Progress { topic: extent.topic, ..progress });
         }
         Ok(start)
@@ -156,12 +157,11 @@ fn gap(sink: &str, partition: &Partition, message: String) -> Failure {
 }
 
 /// Whether a sink can go on from where it stands without missing a record.
-pub fn check_continuity(
-    sink: &str,
-    partition: &Partition,
-    progress: &Progress,
-    extent: &Extent,
-) -> Result<(), Failure> {
+pub fn check_checkpoint(sink: &str, partition: &Partition, at: &Checkpoint, extent: &Extent) -> Result<(), Failure> {
+    check_continuity(sink, partition, &Progress::open(partition, at, &extent.topic)?, extent)
+}
+
+fn check_continuity(sink: &str, partition: &Partition, progress: &Progress, extent: &Extent) -> Result<(), Failure> {
     let (at, Extent { start, end, topic }) = (progress.offset, extent);
     let gap = |message| Err(gap(sink, partition, message));
     if progress.topic.id.as_ref().zip(topic.id.as_ref()).is_some_and(|(then, now)| then != now) {
@@ -179,12 +179,15 @@ pub fn check_continuity(
                  made again or has lost records"
         ));
     }
-    if partition.number == 0 && topic.partitions > progress.topic.partitions {
+    Ok(())
+}
+
+fn warn_if_grown(partition: &Partition, then: &Topic, now: &Topic) {
+    if partition.number == 0 && now.partitions > then.partitions {
         warn!(
             "{} has grown from {} to {} partitions, which moves keys: a row's changes from before and after may \
                  arrive out of order unless the sink was caught up; if it was not, have Debezium snapshot the table again",
-            partition.topic, progress.topic.partitions, topic.partitions
+            partition.topic, then.partitions, now.partitions
         );
     }
-    Ok(())
 }

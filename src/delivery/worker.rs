@@ -75,7 +75,7 @@ impl Worker {
         loop {
             let reopen = async {
                 if let Some(failure) = &last {
-                    self.back_off(self.policy.retry.delay(setbacks, failure)).await;
+                    self.back_off(self.policy.retry.delay(setbacks, failure), &mut memory.bell.clone()).await;
                 }
                 self.persist(|| self.open(&assignment.partitions)).await
             };
@@ -100,6 +100,10 @@ impl Worker {
             setbacks = if began.elapsed() > self.policy.retry.max_delay { 1 } else { setbacks.saturating_add(1) };
             last = Some(match end {
                 End::Interrupted => return,
+                End::Paused => {
+                    (setbacks, last) = (0, None);
+                    continue;
+                }
                 End::Outdated => {
                     debug!("reading the stored positions again");
                     Failure::outage("outdated", "the positions are outdated")
@@ -118,12 +122,13 @@ impl Worker {
         let mut failures = 0u32;
         loop {
             self.monitor.outwait_pause().await;
+            let mut bell = self.monitor.bell();
             match attempt().await {
                 Ok(value) => return value,
                 Err(failure) => {
                     failures = failures.saturating_add(1);
                     self.monitor.halted(&failure, None);
-                    self.back_off(self.policy.retry.delay(failures, &failure)).await;
+                    self.back_off(self.policy.retry.delay(failures, &failure), &mut bell).await;
                     self.monitor.meters.count_retry();
                 }
             }
@@ -131,8 +136,8 @@ impl Worker {
     }
 
     /// An operator can cut it short.
-    async fn back_off(&self, delay: Duration) {
+    async fn back_off(&self, delay: Duration, bell: &mut watch::Receiver<()>) {
         self.monitor.will_retry(Some(Instant::now() + delay));
-        timeout(delay, self.monitor.bell().changed()).await.ok();
+        timeout(delay, bell.changed()).await.ok();
     }
 }

@@ -48,6 +48,8 @@ impl Records {
         let Self { reader: Some(reader), ends, fetched } = self else { return Ok(None) };
         let mut silence = Duration::ZERO;
         while fetched.is_empty() && !ends.is_empty() {
+            // A reader with a backlog is always ready, and would keep the thread to itself.
+            tokio::task::yield_now().await;
             match tokio::time::timeout(LOOK, reader.read(1 << 20)).await {
                 Ok(records) => {
                     let within = |record: &Record| {

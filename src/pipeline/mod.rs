@@ -20,7 +20,7 @@ use self::rotation::Fingerprint;
 use crate::config::{Config, ConfigError, Document, SinkConfig};
 use crate::dead_letter::TopicPostbox;
 use crate::debezium::Decoder;
-use crate::delivery::{Intake, Monitor, State, Worker};
+use crate::delivery::{Intake, Monitor, State, Status, Worker};
 use crate::kafka::{Catalog, Cluster, SourceLog};
 
 /// How soon a new topic is noticed.
@@ -57,6 +57,11 @@ impl Pipeline {
     pub fn new(document: Document, sinks: &[&SinkConfig], goal: Option<Goal>) -> Self {
         let monitors = sinks.iter().map(|sink| (sink.name.clone(), Arc::default())).collect();
         Self { document, monitors, kafka: Monitor::default(), goal }
+    }
+
+    /// A worker does not notice that Kafka is away, as its reader only falls silent.
+    pub fn status_of(&self, sink: &Monitor) -> Status {
+        sink.status().behind(&self.kafka.status())
     }
 
     /// Starts over whenever a login has failed and the files that hold its secrets have changed.

@@ -56,6 +56,31 @@ async fn with_no_process_it_gives_the_lag_and_the_open_letters() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn records_that_went_unread_are_not_taken_for_being_caught_up() {
+    let (receiver, replica) = (Receiver::up(), Database::new().await);
+    let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url);
+    let pipeline = pipeline.with_sink("replica", "postgres", &replica.url);
+    let mut payments = Table::new(&pipeline, "payments", 1).await;
+    kafka::produce(&payments.history(0..2, 0)).await;
+    pipeline.catch_up().await;
+    kafka::produce(&payments.history(2..7, 0)).await;
+    kafka::delete_records(&payments.topic, 7).await;
+
+    let texts = ["stopped  5 records", "sink \"erp\" cannot go on: offsets 2 to 6", "deltafan rewind --sink replica"];
+    pipeline.command(&["status"]).await.expect_code(0).expect_texts(&texts);
+    let admin = Listening::start(&pipeline).await;
+    let used_up = "deltafan_retention_used_ratio{sink=\"erp\"} 1\n";
+    eventually("the retention counts as used up", async || admin.text("metrics").await.contains(used_up)).await;
+    admin.process.stop().await;
+
+    kafka::remake_topic(&payments.topic).await;
+    kafka::produce(&payments.history(0..2, 0)).await;
+    let sinks = status(&pipeline, &[]).await;
+    assert_eq!([&sinks["replica"]["lag"]["records"], &sinks["replica"]["error"]["code"]], [&json!(2), &json!("gap")]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn with_processes_it_gives_the_worst_state_with_its_fix() {
     let receiver = Receiver::up();
@@ -72,6 +97,8 @@ async fn with_processes_it_gives_the_worst_state_with_its_fix() {
         texts.iter().all(|text| printed.contains(text))
     })
     .await;
+    eventually("both are members", async || status(&pipeline, &[]).await["erp"]["members"] == 2).await;
+    pipeline.command(&["status", "--admin", &one.url]).await.expect_texts(&["runs in 2 processes, of which 1 told"]);
     pipeline.command(&["status"]).await.expect_texts(&["running", "set admin.listen"]);
 
     let stranger = Pipeline::new().with_sink("erp", "webhook", &receiver.url);

@@ -71,6 +71,25 @@ pub async fn delete_topics(wanted: impl Fn(&str) -> bool) {
     }
 }
 
+/// Removes the first partition's records before an offset, as retention would.
+pub async fn delete_records(topic: &str, before: i64) {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, 0, Offset::Offset(before)).unwrap();
+    admin().delete_records(&list, &AdminOptions::new()).await.unwrap().elements()[0].error().unwrap();
+}
+
+/// Deletes a topic and makes it again, with one partition.
+pub async fn remake_topic(name: &str) {
+    delete_topics(|topic| topic == name).await;
+    // The broker hears of a deletion after the controller confirms it, and until then takes records for the old topic.
+    let admin = admin();
+    eventually("the broker has dropped the topic", async || {
+        admin.inner().fetch_metadata(None, PATIENCE).unwrap().topics().iter().all(|topic| topic.name() != name)
+    })
+    .await;
+    create_topic(name, 1, &[]).await;
+}
+
 pub async fn set_property(topic: &str, name: &str, value: &str) {
     let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(name, value);
     admin().alter_configs([&change], &AdminOptions::new()).await.unwrap().remove(0).unwrap();

@@ -8,7 +8,7 @@ use crate::config::{Config, SinkConfig};
 use crate::dead_letter::{Journal, letter_topic};
 use crate::debezium::{Decoded, Decoder};
 use crate::delivery::ports::{Extent, Topics};
-use crate::delivery::{Progress, check_continuity, scattered};
+use crate::delivery::{check_checkpoint, scattered};
 use crate::kafka::{Cluster, Member, NewTopic, log_topic};
 use crate::record::Record;
 
@@ -74,7 +74,7 @@ async fn check_position(
     };
     for (partition, extent) in extents {
         if let Some(checkpoint) = stored.get(partition) {
-            check_continuity(&sink.name, partition, &Progress::open(partition, checkpoint, &extent.topic)?, extent)?;
+            check_checkpoint(&sink.name, partition, checkpoint, extent)?;
         }
     }
     Ok(())

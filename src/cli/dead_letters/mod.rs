@@ -103,7 +103,7 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
     let (_, config) = global.load()?;
     let filter = command.filter();
     let archive = Archive::open(&config, Arc::new(Cluster::new(&config.kafka)?)).await?;
-    archive.ensure_known(&filter.sinks)?;
+    archive.first_unknown(&filter.sinks).map(|name| config.sink(name)).transpose()?;
     let entries = archive.select(&filter)?;
     match command {
         Command::List { .. } if !global.json => inspect::list(&entries),

@@ -50,6 +50,9 @@ struct SinkOverview {
     state: Standing,
     /// The process that the state, the error and the retry are from: the one where the sink does worst.
     process: Option<String>,
+    /// How many processes are in its group, and how many told their state.
+    members: Option<usize>,
+    told: usize,
     error: Option<Trouble>,
     next_retry: Option<Time>,
     lag: Option<Lag>,
@@ -80,21 +83,25 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let sinks: Vec<_> =
         config.sinks.iter().filter(|it| args.sinks.is_empty() || args.sinks.contains(&it.name)).collect();
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
-    let mut census = Census::new(&config, cluster.clone());
+    let mut census = Census::new(&config.name, sinks.iter().copied(), cluster.clone());
     let (survey, letters, members, processes) = tokio::join!(
         survey(&config, &sinks, cluster.clone()),
-        census.take(),
+        // On a task of its own, as a long count would make the others miss their deadlines.
+        tokio::spawn(async move { census.take().await }),
         join_all(sinks.iter().map(|sink| cluster.members(&sink.group))),
         processes::ask(&config, args.addresses),
     );
+    let letters = letters.map_err(|_| Failure::blocked("internal", "counting the letters panicked")).flatten();
 
     let describe = |(sink, members): (&&SinkConfig, Result<Vec<String>, Failure>)| {
         let told = processes.iter().filter_map(|process| Some((process, process.sink(&sink.name)?)));
-        let worst = told.max_by_key(|(_, report)| (report.state, report.error.as_ref().map(|error| error.at)));
+        let worst = told.clone().max_by_key(|(_, report)| (report.state, report.error.as_ref().map(|error| error.at)));
+        let lag = survey.as_ref().ok().and_then(|survey| survey.lags.get(&sink.name));
+        let gap = lag.and_then(|lag| lag.gap.as_ref()).filter(|_| worst.is_none_or(|(_, it)| !it.state.is_halted()));
         SinkOverview {
             name: sink.name.clone(),
             r#type: sink.kind.clone(),
-            state: match (worst, members) {
+            state: match (worst, &members) {
                 (Some((_, report)), _) => Standing::Told(report.state),
                 (None, Ok(members)) if !members.is_empty() => Standing::Running,
                 (None, _) if !sink.enabled => Standing::Parked,
@@ -102,9 +109,11 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
                 (None, Err(_)) => Standing::Unknown,
             },
             process: worst.map(|(process, _)| process.url.clone()),
-            error: worst.and_then(|(_, report)| report.error.clone()),
+            members: members.as_ref().ok().map(Vec::len),
+            told: told.count(),
+            error: gap.map(Trouble::from).or_else(|| worst?.1.error.clone()),
             next_retry: worst.and_then(|(_, report)| report.next_retry),
-            lag: survey.as_ref().ok().and_then(|survey| survey.lags.get(&sink.name).cloned()),
+            lag: lag.cloned(),
             dead_letters: letters.as_ref().ok().map(|letters| letters.count_of(&sink.name)),
         }
     };

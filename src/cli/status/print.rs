@@ -2,11 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::processes::Process;
 use super::{Overview, SinkOverview, Standing};
-use crate::admin::report::Time;
+use crate::admin::report::{Time, Trouble};
 use crate::cli::{Error, say};
 use crate::delivery::State;
 use crate::lag::Behind;
+
+/// For how long an error that is over is still mentioned.
+const RECENT_SECONDS: u64 = 3600;
 
 pub fn overview(overview: &Overview) -> Result<(), Error> {
     let now = SystemTime::now();
@@ -35,55 +39,76 @@ fn table(sinks: &[SinkOverview]) -> Vec<String> {
 
 fn paragraph(sink: &SinkOverview, is_one_of_several: bool, now: SystemTime) -> Vec<String> {
     let place = sink.process.as_ref().filter(|_| is_one_of_several).map(|url| format!(" at {url}")).unwrap_or_default();
-    let who = format!("sink \"{}\"{place}", sink.name);
-    let ago = |Time(at): Time| span(now.duration_since(at).unwrap_or_default().as_secs());
-    let trouble = match sink.state {
-        Standing::Told(State::Retrying) => Some("is retrying"),
+    let (mut lines, letters) = (Vec::new(), sink.dead_letters.unwrap_or(0));
+    if let (Standing::Told(state @ (State::Pausing | State::Paused)), Some(url)) = (sink.state, &sink.process) {
+        let route = format!("{url}api/sinks/{}/resume", sink.name);
+        lines.push(format!("is {state}; resume it in the console, or with"));
+        lines.push(format!("curl -X POST -H \"Authorization: Bearer $ADMIN_TOKEN\" {route}"));
+    }
+    match (&sink.error, predicament(sink)) {
+        (Some(error), Some(predicament)) => {
+            lines.push(format!("{predicament}: {}", error.message));
+            lines.extend(particulars(sink, error, now));
+        }
+        (Some(error), None) if letters > 0 || ago(error.at, now) < RECENT_SECONDS => {
+            lines.push(format!("had an error {} ago: {}", span(ago(error.at, now)), error.message));
+            lines.extend(error.fix.iter().filter(|_| letters > 0).map(|fix| format!("fix: {fix}")));
+        }
+        _ => {}
+    }
+    if letters > 0 {
+        let letters = counted(letters as u64, "open dead letter");
+        lines.push(format!("has {letters}: deltafan dead-letters list --sink {}", sink.name));
+    }
+    if let Some(members) = sink.members.filter(|members| (1..*members).contains(&sink.told)) {
+        lines.push(format!(
+            "runs in {members} processes, of which {} told its state; name each with --admin",
+            sink.told
+        ));
+    }
+    let leads = [format!("sink \"{}\"{place}", sink.name)].into_iter().chain(std::iter::repeat(" ".into()));
+    leads.zip(lines).map(|(lead, line)| format!("{lead} {line}")).collect()
+}
+
+/// What the sink's error does to it, unless that is over.
+fn predicament(sink: &SinkOverview) -> Option<&'static str> {
+    match sink.state {
         Standing::Told(State::Waiting) => Some("is waiting out an outage"),
         Standing::Told(State::Blocked) => Some("is blocked"),
+        _ if sink.lag.as_ref().is_some_and(|lag| lag.gap.is_some()) => Some("cannot go on"),
+        Standing::Told(State::Retrying) => Some("is retrying"),
         _ => None,
-    };
-    let mut lines = Vec::new();
-    if sink.state == Standing::Told(State::Paused) {
-        let url = sink.process.as_deref().unwrap_or_default();
-        lines.push(format!("{who} is paused; resume it in the console at {url}"));
     }
-    if let Some(error) = &sink.error {
-        let at = error.origin.as_ref().map(|origin| format!(" at {origin}")).unwrap_or_default();
-        lines.push(format!("{who} {}: {}", trouble.unwrap_or("last failed with"), error.message));
-        lines.push(format!("  code {}, first seen {} ago{at}", error.code, ago(error.at)));
-        lines.extend(error.fix.iter().map(|fix| format!("  fix: {fix}")));
-    }
+}
+
+fn particulars(sink: &SinkOverview, error: &Trouble, now: SystemTime) -> Vec<String> {
+    let at = error.origin.as_ref().map(|origin| format!(" at {origin}")).unwrap_or_default();
+    let mut lines = vec![format!("code {}, first seen {} ago{at}", error.code, span(ago(error.at, now)))];
+    lines.extend(error.fix.iter().map(|fix| format!("fix: {fix}")));
     lines.extend(sink.next_retry.map(|Time(at)| match at.duration_since(now) {
-        Ok(wait) => format!("  next retry in {}", span(wait.as_secs() + 1)),
-        Err(_) => "  next retry now".into(),
+        Ok(wait) => format!("next retry in {}", span(wait.as_secs() + 1)),
+        Err(_) => "next retry is under way".into(),
     }));
     let oldest = sink.lag.iter().flat_map(|lag| &lag.topics).max_by_key(|(_, behind)| behind.seconds);
-    if let Some((topic, lag)) = oldest.filter(|_| trouble.is_some()) {
-        lines.push(format!("  furthest behind in {topic}: {}", behind(*lag)));
-    }
-    if let Some(count) = sink.dead_letters.filter(|count| *count > 0) {
-        let lead = if lines.is_empty() { format!("sink \"{}\" has", sink.name) } else { " ".into() };
-        let letters = counted(count as u64, "open dead letter");
-        lines.push(format!("{lead} {letters}: deltafan dead-letters list --sink {}", sink.name));
-    }
+    lines.extend(oldest.map(|(topic, lag)| format!("furthest behind in {topic}: {}", behind(*lag))));
     lines
 }
 
 fn notes(overview: &Overview) -> Vec<String> {
-    let mut lines = Vec::new();
-    for process in &overview.processes {
-        lines.extend(process.error.iter().map(|why| format!("no state from {}: {why}", process.url)));
-        lines.extend(process.kafka.iter().map(|why| format!("the process at {} says: {}", process.url, why.message)));
-    }
+    let silent = |process: &Process| Some(format!("no state from {}: {}", process.url, process.error.as_ref()?));
     let any_is = |standing| overview.sinks.iter().any(|sink| sink.state == standing);
-    if any_is(Standing::Running) {
-        lines
-            .push("for the states and errors of running sinks, set admin.listen or name a process with --admin".into());
-    } else if any_is(Standing::Stopped) && overview.processes.is_empty() {
-        lines.push("without admin.listen, a process that has never reached its sink counts as stopped too".into());
-    }
-    lines
+    let advice = match (overview.processes.is_empty(), any_is(Standing::Running)) {
+        (true, true) => Some("for the states and errors of running sinks, set admin.listen"),
+        (false, true) => Some("for the states and errors of running sinks, name their processes with --admin"),
+        (true, false) => any_is(Standing::Stopped)
+            .then_some("without admin.listen, a process that has never reached its sink counts as stopped too"),
+        (false, false) => None,
+    };
+    overview.processes.iter().filter_map(silent).chain(advice.map(String::from)).collect()
+}
+
+fn ago(Time(at): Time, now: SystemTime) -> u64 {
+    now.duration_since(at).unwrap_or_default().as_secs()
 }
 
 fn behind(Behind { records, seconds }: Behind) -> String {

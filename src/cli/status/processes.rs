@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use reqwest::{Client, Url};
 use serde::Serialize;
 
-use crate::admin::report::{Report, SinkReport, Trouble};
+use crate::admin::report::{Report, SinkReport};
 use crate::config::Config;
 
 /// A listener answers within about two seconds, even without Kafka.
@@ -48,8 +48,6 @@ pub struct Process {
     pub url: String,
     /// Why it gave no report.
     pub error: Option<String>,
-    /// Why it cannot reach Kafka.
-    pub kafka: Option<Trouble>,
     #[serde(skip)]
     sinks: Vec<SinkReport>,
 }
@@ -68,8 +66,8 @@ pub async fn ask(config: &Config, mut addresses: Vec<Address>) -> Vec<Process> {
     let process = async |Address(base): Address| {
         let url = format!("{}{}", base.origin().ascii_serialization(), base.path());
         match fetch(&base, &config.name).await {
-            Ok(Report { kafka, sinks, .. }) => Process { url, error: None, kafka, sinks },
-            Err(why) => Process { url, error: Some(why), kafka: None, sinks: Vec::new() },
+            Ok(Report { sinks, .. }) => Process { url, error: None, sinks },
+            Err(why) => Process { url, error: Some(why), sinks: Vec::new() },
         }
     };
     join_all(addresses.into_iter().map(process)).await

@@ -43,7 +43,7 @@ impl Session<'_> {
     /// its session ends so that no open transaction holds locks.
     fn hold(&mut self) -> Option<Instant> {
         if self.worker.is_replica() {
-            self.end(End::Outdated, self.newest_written);
+            self.end(End::Paused, self.newest_written);
         }
         self.ending.as_ref().filter(|_| !self.tasks.is_empty()).map(|ending| ending.deadline)
     }

@@ -32,6 +32,8 @@ pub enum End {
     Interrupted,
     /// Where the partitions stand has to be found out again.
     Outdated,
+    /// The same, once an operator has ended the pause.
+    Paused,
     Failed(Failure),
 }
 
@@ -74,7 +76,12 @@ impl<'a> Session<'a> {
         Ok(Self {
             worker,
             triage: Triage::new(&worker.policy, streak),
-            feed: Feed::new(worker.log.read(&window.offsets(), queues)?, (intake, stamper), &worker.policy),
+            feed: Feed::new(
+                worker.log.read(&window.offsets(), queues)?,
+                (intake, stamper),
+                &worker.policy,
+                &worker.monitor.meters,
+            ),
             commits: Commits::new(worker.group.clone()),
             window,
             schedule,

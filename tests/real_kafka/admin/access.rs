@@ -61,14 +61,19 @@ async fn a_mistaken_request_is_told_why_and_resolves_nothing() {
         (json!({"all": false}), 400, "name the letters"),
         (json!({"sink": "erp", "cod": "http_400"}), 422, "unknown field"),
         (json!({"sink": "erp", "until": "yesterday"}), 422, "until"),
-        (json!({"sink": "epr"}), 404, "the sinks are: erp"),
+        (json!({"sink": "epr"}), 404, "there is no sink"),
         (json!({"ids": [""]}), 404, "no dead letter has the id"),
     ] {
         let (got, answer) = admin.post("api/dead-letters/discard", body.clone()).await;
         assert!(got == status && answer["error"]["message"].as_str().unwrap().contains(text), "{body}: {got} {answer}");
     }
     assert_eq!(admin.post("api/sinks/epr/pause", json!({})).await.1["error"]["fix"], "name one of erp");
-    for (path, status) in [("api/dead-letters?limit=x", 400), ("api/dead-letters/%ff", 400), ("api/nothing", 404)] {
+    for (path, status) in [
+        ("api/dead-letters?limit=x", 400),
+        ("api/dead-letters/%ff", 400),
+        ("api/dead-letters?sink=epr", 404),
+        ("api/nothing", 404),
+    ] {
         assert_eq!(admin.get(path).await.0, status, "{path}");
     }
     pipeline.command(&["dead-letters", "list"]).await.expect_code(0).expect_texts(&["http_422"]);

@@ -1,18 +1,20 @@
 # For `promtool test rules`. Each case says which alerts fire in all, so a false alarm fails it too.
 rule_files: [../../../config/alerts.yml]
 tests:
-  - name: a healthy pipeline is quiet until its last process is gone
+  - name: a backfill and a spare process that leaves are quiet, and a sink's last process is missed
     interval: 1m
     input_series:
-      - { series: 'deltafan_info{job="p", instance="a"}', values: 1x20 stale }
-      - { series: 'deltafan_info{job="p", instance="b"}', values: 1x5 stale }
+      - { series: 'deltafan_sink_state{job="p", instance="b", sink="erp", state="blocked"}', values: 0x5 stale }
+      - { series: 'deltafan_sink_state{job="p", instance="c", sink="fraud", state="blocked"}', values: 0x30 }
+      - { series: 'deltafan_retention_used_ratio{job="p", instance="c", sink="fraud"}', values: 30-1x30 }
+      - { series: 'deltafan_dead_letters_open{job="p", instance="c", sink="fraud"}', values: 0x30 }
       - { series: 'deltafan_kafka_up{job="p", instance="a"}', values: 1x5 0 1x13 stale }
       - { series: 'deltafan_sink_state{job="p", instance="a", sink="erp", state="blocked"}', values: 0x20 stale }
       - { series: 'deltafan_retention_used_ratio{job="p", instance="a", sink="erp"}', values: 0x20 stale }
       - { series: 'deltafan_dead_letters_open{job="p", instance="a", sink="erp"}', values: 0x20 stale }
     promql_expr_test:
       - { eval_time: 20m, expr: &firing 'sum by (alertname) (ALERTS{alertstate="firing"})', exp_samples: [] }
-      - { eval_time: 24m, expr: *firing, exp_samples: [{ labels: '{alertname="DeltafanGone"}', value: 1 }] }
+      - { eval_time: 24m, expr: *firing, exp_samples: [{ labels: '{alertname="DeltafanSinkGone"}', value: 1 }] }
 
   - name: an outage warns first, and pages once when the lag nears the retention
     interval: 1m
@@ -36,7 +38,7 @@ tests:
           - exp_labels: { job: p, sink: erp, severity: critical }
             exp_annotations:
               summary: Sink erp is 60% of a topic's retention behind
-              description: At 100% Kafka deletes changes that it has not read. Raise retention.ms now, then mend the sink.
+              description: At 100% it loses changes. Raise retention.ms, or a compacted topic's delete.retention.ms, now.
 
   - name: a block, letters, a lost Kafka and a figure that cannot be read each have their alert
     interval: 1m

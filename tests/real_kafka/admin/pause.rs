@@ -15,7 +15,9 @@ async fn a_paused_sink_writes_nothing_holds_up_no_other_and_repeats_nothing() {
     let (receiver, replica) = (Receiver::up(), Database::new().await);
     receiver.answer(|_| Answer(200, Duration::from_millis(100)));
     let (pipeline, mut payments) = webhook(&receiver, "", 0).await;
-    let pipeline = pipeline.with_sink("replica", "postgres", &replica.url);
+    // So that a resume which waited for a retry would never take effect.
+    let slow = "retry = { initial_delay = '1h', max_delay = '1h' }";
+    let pipeline = pipeline.with(format!("[sinks.replica]\ntype = 'postgres'\nurl = '{}'\n{slow}", replica.url));
     kafka::produce(&payments.history(0..3, 200)).await;
     let admin = Listening::start(&pipeline).await;
     receiver.wait_for(1).await;
@@ -38,6 +40,19 @@ async fn a_paused_sink_writes_nothing_holds_up_no_other_and_repeats_nothing() {
     replica.wait_for("select sum(amount) from payments", "603").await;
     assert_eq!(amounts_by_id(&receiver.wait_for(606).await), whole_history(0..3, 201));
     assert_eq!(receiver.requests().len(), 606);
+
+    for _ in 0..5 {
+        admin.post("api/sinks/replica/pause", json!({})).await;
+        admin.post("api/sinks/replica/resume", json!({})).await;
+    }
+    receiver.answer(|_| Answer(200, Duration::from_secs(600)));
+    kafka::produce(&[payments.update(0, 202)]).await;
+    replica.wait_for("select sum(amount) from payments", "604").await;
+    receiver.wait_for(607).await;
+    tokio::select! {
+        _ = admin.post("api/sinks/erp/pause", json!({})) => panic!("a request is still in flight"),
+        _ = admin.wait_for_state("erp", "pausing") => {}
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

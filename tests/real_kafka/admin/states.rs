@@ -78,7 +78,7 @@ async fn without_kafka_it_is_alive_but_not_ready_and_claims_no_lag() {
     assert_eq!([&status["sinks"][0]["lag"], &status["sinks"][0]["dead_letters"]], [&json!(null); 2]);
     let metrics = admin.text("metrics").await;
     assert!(metrics.contains("\ndeltafan_kafka_up 0\n") && !metrics.contains("\ndeltafan_lag_"), "{metrics}");
-    let texts = ["erp   webhook  starting  ?    ?", "error: cannot"];
+    let texts = ["erp   webhook  waiting  ?    ?", "error: cannot"];
     pipeline.command(&["status", "--admin", &admin.url]).await.expect_code(1).expect_texts(&texts);
 
     let taken = admin.url.trim_start_matches("http://").trim_end_matches('/');

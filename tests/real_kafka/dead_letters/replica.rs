@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::{id, letters, list};
-use crate::real_kafka::rewind::{delete_records, remake_topic};
 use crate::support::database::Database;
 use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
@@ -72,7 +71,7 @@ async fn an_undecoded_record_is_applied_only_if_surely_nothing_follows_it() {
     kafka::produce(&[inserts, refused].concat()).await;
     pipeline.catch_up().await;
     as_if_undecodable(&replica, &pipeline).await;
-    delete_records(&payments.topic, 5).await;
+    kafka::delete_records(&payments.topic, 5).await;
     kafka::produce(&[payments.update(3, 7), partial(&mut payments, 4, 9)]).await;
 
     let process = pipeline.spawn(&["run"]);
@@ -92,7 +91,7 @@ async fn a_letter_of_a_former_topic_cannot_use_its_successors_note() {
     let (replica, pipeline, mut payments) = strict_replica().await;
     kafka::produce(&[payments.insert(1, -1)]).await;
     pipeline.catch_up().await;
-    remake_topic(&payments.topic).await;
+    kafka::remake_topic(&payments.topic).await;
     kafka::produce(&[payments.insert(2, -2), payments.update(1, 7)]).await;
     pipeline.command(&["rewind", "--sink", "replica", "--to", "earliest"]).await.expect_code(0);
     pipeline.catch_up().await;

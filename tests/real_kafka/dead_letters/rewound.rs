@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::letters;
 use super::replica::{ROWS, partial, strict_replica};
-use crate::real_kafka::rewind::delete_records;
 use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
 
@@ -39,7 +38,7 @@ async fn a_row_whose_delete_was_lost_in_a_gap_is_not_brought_back() {
     kafka::produce(&[payments.insert(2, -2)]).await;
     pipeline.catch_up().await;
     kafka::produce(&[payments.delete(2), payments.insert(3, 0)]).await;
-    delete_records(&payments.topic, 2).await;
+    kafka::delete_records(&payments.topic, 2).await;
     replica.sql(MEND).await;
     rewind(&pipeline, &["earliest"]).await;
     pipeline.catch_up().await;
@@ -67,7 +66,7 @@ async fn emptying_a_table_leaves_open_the_letters_whose_records_are_gone() {
     replica.sql("alter table payments drop constraint payments_pkey").await;
     kafka::produce(&[(1, -1), (2, 2)].map(|(id, amount)| Record { key: None, ..payments.insert(id, amount) })).await;
     pipeline.catch_up().await;
-    delete_records(&payments.topic, 1).await;
+    kafka::delete_records(&payments.topic, 1).await;
     replica.sql(MEND).await;
     rewind(&pipeline, &["earliest", "--empty-keyless"]).await;
     pipeline.catch_up().await;

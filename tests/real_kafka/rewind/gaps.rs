@@ -2,7 +2,7 @@
 
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::{SINKS, Scene, delete_records, remake_topic};
+use super::{SINKS, Scene};
 use crate::support::pipeline::Process;
 use crate::support::{PATIENCE, eventually, kafka};
 
@@ -42,7 +42,7 @@ async fn records_deleted_while_stopped_block() {
     let mut scene = Scene::new().await;
     scene.running().await.stop().await;
     scene.insert(3..7).await;
-    delete_records(&scene.payments.topic, 5).await;
+    kafka::delete_records(&scene.payments.topic, 5).await;
     scene.expect_blocked(&format!("offsets 3 to 4 of {}[0] were deleted", scene.payments.topic)).await;
     scene.mend("from 3 to 5, 2 lost", &[0, 1, 2, 5, 6]).await;
 }
@@ -61,7 +61,7 @@ async fn records_deleted_while_running_block() {
         producer.send(BaseRecord::to(&record.topic).key(&key).payload(&value)).map_err(|(error, _)| error).unwrap();
     }
     producer.flush(PATIENCE).unwrap();
-    delete_records(&scene.payments.topic, 5).await;
+    kafka::delete_records(&scene.payments.topic, 5).await;
     producer.commit_transaction(PATIENCE).unwrap();
     stop_once_both_block(process, "offsets 3 to 4").await;
     scene.mend("from 3 to 5, 2 lost", &[0, 1, 2, 5, 6]).await;
@@ -73,7 +73,7 @@ async fn a_topic_made_again_while_stopped_blocks_with_fewer_records_or_more() {
     for end in [4, 9] {
         let mut scene = Scene::new().await;
         scene.running().await.stop().await;
-        remake_topic(&scene.payments.topic).await;
+        kafka::remake_topic(&scene.payments.topic).await;
         scene.insert(3..end).await;
         scene.expect_blocked("was deleted and made again").await;
         scene.mend("in a topic that was made again", &(0..end.into()).collect::<Vec<_>>()).await;
@@ -86,7 +86,7 @@ async fn a_topic_made_again_while_running_blocks_with_fewer_records_or_more() {
     for end in [4, 9] {
         let mut scene = Scene::new().await;
         let process = scene.running().await;
-        remake_topic(&scene.payments.topic).await;
+        kafka::remake_topic(&scene.payments.topic).await;
         scene.insert(3..end).await;
         stop_once_both_block(process, "was deleted and made again").await;
         scene.expect_ids(&[0, 1, 2]).await;
@@ -99,7 +99,7 @@ async fn a_topic_made_again_while_running_blocks_with_fewer_records_or_more() {
 async fn a_new_replica_warns_that_the_beginning_is_gone() {
     let mut scene = Scene::new().await;
     scene.insert(0..4).await;
-    delete_records(&scene.payments.topic, 2).await;
+    kafka::delete_records(&scene.payments.topic, 2).await;
     scene.pipeline.catch_up().await.expect_texts(&["[0] begins at offset 2", "snapshot"]);
     scene.expect_ids(&[2, 3]).await;
 }

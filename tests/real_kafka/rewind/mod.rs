@@ -3,14 +3,11 @@
 mod gaps;
 mod moves;
 
-use rdkafka::admin::AdminOptions;
-use rdkafka::{Offset, TopicPartitionList};
-
 use crate::support::database::Database;
+use crate::support::kafka;
 use crate::support::pipeline::{Output, Pipeline};
 use crate::support::receiver::{Receiver, id_of};
 use crate::support::records::Table;
-use crate::support::{PATIENCE, eventually, kafka};
 
 const SINKS: [&str; 2] = ["erp", "replica"];
 
@@ -55,23 +52,4 @@ impl Scene {
         let stored = self.replica.text("select id from payments order by id").await;
         assert_eq!(stored.lines().map(|id| id.parse().unwrap()).collect::<Vec<i64>>(), expected);
     }
-}
-
-/// Removes the first partition's records before an offset, as retention would.
-pub async fn delete_records(topic: &str, before: i64) {
-    let mut list = TopicPartitionList::new();
-    list.add_partition_offset(topic, 0, Offset::Offset(before)).unwrap();
-    kafka::admin().delete_records(&list, &AdminOptions::new()).await.unwrap().elements()[0].error().unwrap();
-}
-
-/// Deletes a topic and makes it again, with one partition.
-pub async fn remake_topic(name: &str) {
-    kafka::delete_topics(|topic| topic == name).await;
-    // The broker hears of a deletion after the controller confirms it, and until then takes records for the old topic.
-    let admin = kafka::admin();
-    eventually("the broker has dropped the topic", async || {
-        admin.inner().fetch_metadata(None, PATIENCE).unwrap().topics().iter().all(|topic| topic.name() != name)
-    })
-    .await;
-    kafka::create_topic(name, 1, &[]).await;
 }
