@@ -8,7 +8,7 @@ use super::budget::Budget;
 use super::calendar::{self, Unit};
 use super::datum::Datum;
 use super::error::DecodeError;
-use super::guide::{Guide, untyped};
+use super::guide::Guide;
 use super::schema::{Schema, Type};
 use super::{iso, number, scanner, spatial};
 
@@ -196,6 +196,18 @@ impl Codec {
         };
         budget.spend(value.size())?;
         Ok(value)
+    }
+}
+
+/// A value as it came.
+fn untyped(datum: &Datum<'_>) -> Value {
+    match datum {
+        Datum::Null => Value::Null,
+        Datum::Bool(flag) => Value::Bool(*flag),
+        Datum::Text(text) => Value::text(&**text),
+        Datum::Number(json) | Datum::Object(json) | Datum::List(json) => {
+            datum.int().map_or_else(|_| Value::Json((*json).into()), Value::Int)
+        }
     }
 }
 

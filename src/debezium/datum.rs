@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::error::DecodeError;
+use super::json::push_json_string;
 use super::scanner;
 
 /// The most members of a row or another struct: twice the most columns, so that the schema's limit is met first.
@@ -97,15 +98,6 @@ impl<'a> Datum<'a> {
             Err(_) => <[Self; 2]>::try_from(item.items()?).map_err(|_| DecodeError::expected("a pair")),
         };
         self.items()?.iter().map(|item| pair(item).map(Into::into)).collect()
-    }
-}
-
-pub fn push_json_string(out: &mut String, text: &str) {
-    if scanner::plain_length(text.as_bytes()) == text.len() {
-        out.extend(["\"", text, "\""]);
-    } else {
-        // A string always serializes.
-        out.push_str(&serde_json::to_string(text).unwrap_or_default());
     }
 }
 

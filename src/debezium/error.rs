@@ -23,6 +23,11 @@ impl DecodeError {
         Self::new(format!("expected {what}"))
     }
 
+    pub fn not_the_format(what: &str) -> Self {
+        Self::new(format!("its {what} is not the one that source.format names"))
+            .with_fix("change or remove source.format")
+    }
+
     pub fn with_fix(self, fix: &'static str) -> Self {
         Self { fix: Some(fix), ..self }
     }

@@ -5,7 +5,7 @@ use deltafan_core::{Op, Source};
 use super::Skip;
 use super::datum::{Datum, Fields, Preopened};
 use super::error::DecodeError;
-use super::source::{Names, SourceBlock};
+use super::source::{Database, Names, SourceBlock};
 
 /// A change whose values have not been given their types yet.
 pub struct Event<'a> {
@@ -17,28 +17,10 @@ pub struct Event<'a> {
     pub after: Option<Fields<'a>>,
 }
 
-/// The kinds of source whose connectors differ in how they write values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Database {
-    Postgres,
-    Mysql,
-    Other,
-}
-
-impl Database {
-    /// From `source.connector`, or from the connector's class.
-    pub fn named(name: &str) -> Self {
-        match name.strip_prefix("io.debezium.connector.").and_then(|class| class.split('.').next()).unwrap_or(name) {
-            "postgresql" => Self::Postgres,
-            "mysql" | "mariadb" => Self::Mysql,
-            _ => Self::Other,
-        }
-    }
-}
-
 impl<'a> Event<'a> {
     pub fn of_envelope<'b: 'a>(
-        (envelope, preopened): (&Fields<'b>, &mut Preopened<'b>),
+        envelope: &Fields<'b>,
+        preopened: &mut Preopened<'b>,
         block: &'a SourceBlock<'a>,
     ) -> Result<Self, DecodeError> {
         if matches!(block.0.get("connector"), Datum::Text(name) if name == "mongodb") {

@@ -4,9 +4,10 @@
 
 use deltafan_core::{Change, Op, Row, Value};
 
-use super::datum::{Datum, Fields, push_json_string};
+use super::datum::{Datum, Fields};
 use super::error::DecodeError;
 use super::flattened::Flattened;
+use super::json::{Object, push_json_string};
 use crate::selection::{Selection, Treatment};
 
 pub struct Familiar<'a> {
@@ -85,22 +86,4 @@ fn without(object: &Fields<'_>, left_out: &str) -> String {
     let mut out = Object::default();
     object.0.iter().filter(|(name, _)| name != left_out).for_each(|(name, value)| value.write_json(out.member(name)));
     out.finish()
-}
-
-/// A JSON object in the making.
-#[derive(Default)]
-pub struct Object(String);
-
-impl Object {
-    /// Begins a member, and returns the text to which its value is to be appended.
-    pub fn member(&mut self, name: &str) -> &mut String {
-        self.0.push(if self.0.is_empty() { '{' } else { ',' });
-        push_json_string(&mut self.0, name);
-        self.0.push(':');
-        &mut self.0
-    }
-
-    pub fn finish(self) -> String {
-        if self.0.is_empty() { "{}".into() } else { self.0 + "}" }
-    }
 }

@@ -11,9 +11,9 @@ use tracing::warn;
 
 use super::datum::{Datum, Fields};
 use super::error::DecodeError;
-use super::event::{Database, Event, operation};
-use super::source::Names;
-use super::{RUN_ID_HEADER, Settings};
+use super::event::{Event, operation};
+use super::source::{Database, Names};
+use super::{OLD_KEY_HEADER, RUN_ID_HEADER, Settings};
 use crate::record::Record;
 
 const DELETED: &str = "__deleted";
@@ -142,13 +142,9 @@ impl Flattened {
 
         let op = match field("op") {
             _ if is_tombstone => Op::Delete,
-            _ if field("deleted")
-                .is_some_and(|flag| flag == Datum::Bool(true) || matches!(flag.text(), Ok("true"))) =>
-            {
-                Op::Delete
-            }
+            _ if field("deleted").is_some_and(|flag| is_true(&flag)) => Op::Delete,
             Some(op) => op.text().and_then(operation).map_err(|error| error.within("__op"))?,
-            None if record.headers.get("__debezium.oldkey").is_some() => Op::Insert,
+            None if record.headers.get(OLD_KEY_HEADER).is_some() => Op::Insert,
             // An update is the one that holds whether the row is new or not. Without a key there are only inserts.
             None if has_key => Op::Update,
             None => Op::Insert,
@@ -187,6 +183,16 @@ impl Flattened {
             table,
         }
     }
+}
+
+/// Whether the row is the delete itself.
+pub fn says_deleted(row: &Fields<'_>) -> bool {
+    is_true(row.get(DELETED))
+}
+
+/// Debezium writes a string, which a `Cast` transformation may have made a boolean.
+fn is_true(flag: &Datum<'_>) -> bool {
+    matches!(flag, Datum::Bool(true)) || matches!(flag, Datum::Text(text) if text == "true")
 }
 
 /// `add.headers` writes numbers and strings alike as bare text.

@@ -8,6 +8,7 @@ use super::datum::{Datum, Fields, Preopened};
 use super::error::DecodeError;
 use super::layout::Layout;
 use super::schema::Schema;
+use super::{Skip, event};
 
 /// The most schema text that is remembered. Past it the cache starts afresh, which costs only time.
 const MAX_CACHED_BYTES: usize = 16 << 20;
@@ -111,6 +112,20 @@ impl Frames {
 impl<'a> Frame<'a> {
     fn new(schema: Option<Arc<Compiled>>, payload: Fields<'a>) -> Self {
         Self { schema, payload, preopened: Preopened::default(), is_null: false }
+    }
+
+    pub fn is_envelope(&self) -> bool {
+        self.schema.as_ref().is_some_and(|schema| matches!(schema.layout, Layout::Envelope(_)))
+            || event::is_envelope(&self.payload)
+    }
+
+    /// Which of Debezium's other records this value is, if it is no change.
+    pub fn notice(&self, key: Option<&Fields<'_>>) -> Option<Skip> {
+        match self.schema.as_ref().map(|schema| &schema.layout) {
+            Some(Layout::Notice(skip)) => Some(*skip),
+            Some(_) => None,
+            None => event::notice(&self.payload, key),
+        }
     }
 
     /// The quick way, for a payload that is a sound object. The other way says what is wrong with the rest.

@@ -7,8 +7,8 @@ use super::calendar::Unit;
 use super::codec::Codec;
 use super::datum::Datum;
 use super::error::DecodeError;
-use super::event::Database;
 use super::settings::{DecimalMode, Settings, TimeMode};
+use super::source::Database;
 
 /// How a column's values are read, given that the source's column is like the target's.
 #[derive(Clone, Debug, PartialEq)]
@@ -129,17 +129,5 @@ impl Guide {
             }
             _ => Codec::Untyped,
         })
-    }
-}
-
-/// A value as it came.
-pub fn untyped(datum: &Datum<'_>) -> Value {
-    match datum {
-        Datum::Null => Value::Null,
-        Datum::Bool(flag) => Value::Bool(*flag),
-        Datum::Text(text) => Value::text(&**text),
-        Datum::Number(json) | Datum::Object(json) | Datum::List(json) => {
-            datum.int().map_or_else(|_| Value::Json((*json).into()), Value::Int)
-        }
     }
 }

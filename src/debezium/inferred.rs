@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::{Column, Failure, Kind, Table, TargetType};
+use deltafan_core::{Column, Failure, Kind, ReplicaSink, Table, TargetType};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -13,9 +13,12 @@ use super::Settings;
 use super::codec::Codec;
 use super::datum::Fields;
 use super::error::DecodeError;
-use super::event::{Database, Event};
+use super::event::Event;
+use super::frame::Frame;
 use super::guide::Guide;
-use super::layout::{ColumnLayout, RowLayout};
+use super::layout::{ColumnLayout, Layout, RowLayout};
+use super::source::Database;
+use super::stop::{Answer, Stop};
 
 /// The most columns that are remembered. Past it the cache starts afresh, which costs only time.
 const MAX_CACHED_COLUMNS: usize = 50_000;
@@ -27,15 +30,16 @@ const TYPES_LIFE: Duration = Duration::from_secs(5);
 pub type Numbered = (u64, Arc<RowLayout>);
 
 /// The columns whose types the replica is asked for.
-#[derive(Clone, Debug)]
 pub struct Question {
-    pub table: Table,
+    table: Table,
     database: Database,
     lookup: Vec<u8>,
 }
 
 pub struct Inferred {
     settings: Settings,
+    /// Gives the types of values that come without a schema. Other sinks get those as they came.
+    replica: Option<Arc<dyn ReplicaSink>>,
     known: HashMap<Vec<u8>, (Numbered, Option<Instant>)>,
     cached_columns: usize,
     /// They count down, away from those of schemas.
@@ -44,9 +48,10 @@ pub struct Inferred {
 }
 
 impl Inferred {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, replica: Option<Arc<dyn ReplicaSink>>) -> Self {
         Self {
             settings: settings.clone(),
+            replica,
             known: HashMap::new(),
             cached_columns: 0,
             next_id: u64::MAX,
@@ -54,8 +59,42 @@ impl Inferred {
         }
     }
 
+    /// A flattened row's layout, without the fields that are no columns.
+    pub fn of_flattened(
+        &mut self,
+        schema: (u64, &RowLayout),
+        is_column: impl Fn(&str) -> bool,
+    ) -> Result<Numbered, DecodeError> {
+        self.subset(b'v', schema, is_column)
+    }
+
+    /// The layout of a change whose value has no schema. One that has no row is known by its key alone.
+    pub fn without_schema(&mut self, event: &Event<'_>, key: Option<&Frame<'_>>) -> Result<Numbered, Stop> {
+        let row = event.after.as_ref().or(event.before.as_ref());
+        if let (None, Some(schema)) = (row, key.and_then(|key| key.schema.as_ref()))
+            && let Layout::Row(layout) = &schema.layout
+        {
+            return Ok(self.subset(b'k', (schema.id, layout), |_| true)?);
+        }
+        self.by_names(event, row.or(key.map(|key| &key.payload)).unwrap_or(&Fields::default()))
+    }
+
+    /// Refuses a replica's table with a column for which neither a schema nor the replica had a type.
+    pub fn require_types(&self, table: &Table) -> Result<(), Failure> {
+        let untyped =
+            self.replica.as_ref().and_then(|_| table.columns.iter().find(|column| column.kind == Kind::Unknown));
+        let Some(column) = untyped else { return Ok(()) };
+        let message = format!(
+            "the records of {} have no schema, and the replica has no column {:?} to give a type",
+            table.id, column.name
+        );
+        Err(Failure::blocked("no_schema", message).with_fix(
+            "create the table or the column with the source's type, or set value.converter.schemas.enable=true",
+        ))
+    }
+
     /// A schema's layout, with only the columns that pass. `role` tells keys from values, whose ids overlap.
-    pub fn subset(
+    fn subset(
         &mut self,
         role: u8,
         (id, layout): (u64, &RowLayout),
@@ -69,13 +108,8 @@ impl Inferred {
         Ok(self.remember(lookup, RowLayout::new(columns)?, None))
     }
 
-    /// The layout of a row without a schema, or what to ask a replica first.
-    pub fn schemaless(
-        &mut self,
-        event: &Event<'_>,
-        row: &Fields<'_>,
-        ask: bool,
-    ) -> Result<Result<Numbered, Question>, DecodeError> {
+    /// The layout for a row's names, whose types a replica is asked for first.
+    fn by_names(&mut self, event: &Event<'_>, row: &Fields<'_>) -> Result<Numbered, Stop> {
         let names = &event.names;
         let mut lookup = vec![0xfe, event.database as u8];
         for name in [names.source, names.database, names.schema, names.table]
@@ -88,12 +122,12 @@ impl Inferred {
         if let Some((known, _)) =
             self.known.get(&lookup).filter(|(_, learnt)| learnt.is_none_or(|at| at.elapsed() < TYPES_LIFE))
         {
-            return Ok(Ok(known.clone()));
+            return Ok(known.clone());
         }
         let layout = RowLayout::new(row.0.iter().map(|(name, _)| column(name, Codec::Untyped)).collect())?;
-        if !ask || layout.columns.is_empty() {
-            return Ok(Ok(self.remember(lookup, layout, None)));
-        }
+        let Some(replica) = self.replica.clone().filter(|_| !layout.columns.is_empty()) else {
+            return Ok(self.remember(lookup, layout, None));
+        };
         let table = Table {
             source_name: names.source.into(),
             id: names.table_id(),
@@ -101,7 +135,11 @@ impl Inferred {
             key: Vec::new(),
             binary_mode: self.settings.binary_mode,
         };
-        Ok(Err(Question { table, database: event.database, lookup }))
+        let question = Box::new(Question { table, database: event.database, lookup });
+        Err(Stop::Needs(Box::pin(async move {
+            let types = replica.column_types(&question.table).await?;
+            Ok(Answer::Types(question, types))
+        })))
     }
 
     /// Takes a replica's answer. A column that it lacks stays of [`Kind::Unknown`].
@@ -149,15 +187,4 @@ impl Inferred {
 /// It counts as NOT NULL: a zero may then be padding, and a replica's column is not relaxed on a guess.
 fn column(name: &str, codec: Codec) -> ColumnLayout {
     ColumnLayout { column: Column { nullable: false, ..Column::new(name, codec.kind()) }, codec, default: None }
-}
-
-/// Refuses a table with a column for which neither a schema nor the replica had a type.
-pub fn require_types(table: &Table) -> Result<(), Failure> {
-    let Some(column) = table.columns.iter().find(|column| column.kind == Kind::Unknown) else { return Ok(()) };
-    let message = format!(
-        "the records of {} have no schema, and the replica has no column {:?} to give a type",
-        table.id, column.name
-    );
-    Err(Failure::blocked("no_schema", message)
-        .with_fix("create the table or the column with the source's type, or set value.converter.schemas.enable=true"))
 }

@@ -1,8 +1,9 @@
 //! From a record's bytes to a [`Change`].
 //!
-//! The `decoder` splits a record into its schema and its payload (`frame`, `avro`), and finds the `event` in it. Each
-//! distinct schema is compiled once into a codec for each column (`schema`, `layout`, `codec`); where there is none,
-//! the layout is `inferred`. The `rows` are then read through those codecs without being copied first (`datum`).
+//! The `opener` splits a record into its schema and its payload (`frame`, `avro`), and the `decoder` finds the `event`
+//! in it. Each distinct schema is compiled once into a codec for each column (`schema`, `layout`, `codec`); where there
+//! is none, the layout is `inferred`. The `rows` are then read through those codecs without being copied first
+//! (`datum`).
 
 mod avro;
 mod budget;
@@ -19,8 +20,10 @@ mod frame;
 mod guide;
 mod inferred;
 mod iso;
+mod json;
 mod layout;
 mod number;
+mod opener;
 mod padding;
 mod placeholder;
 mod rows;
@@ -30,6 +33,7 @@ mod settings;
 mod source;
 mod spatial;
 mod stamp;
+mod stop;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -37,13 +41,18 @@ mod tests;
 use deltafan_core::Change;
 
 pub use self::avro::{Registry, RegistrySettings, unwrap_unions};
-pub use self::decoder::{Answer, Decoder, Stop};
+pub use self::decoder::Decoder;
 pub use self::flattened::added_fields;
 pub use self::settings::{Format, Settings};
 pub use self::stamp::{End, Member, Rank, Stamp, TableName, TransactionId};
+pub use self::stop::{Answer, Stop};
 
 /// Changes with each start of the connector. Older versions lack it.
 pub const RUN_ID_HEADER: &str = "__debezium.context.runId";
+/// Marks the delete of a key change.
+const NEW_KEY_HEADER: &str = "__debezium.newkey";
+/// Marks its insert.
+const OLD_KEY_HEADER: &str = "__debezium.oldkey";
 
 /// Debezium puts `_` for each UTF-16 unit that Kafka does not allow in a topic's name.
 pub fn topic_name(wanted: &str) -> String {

@@ -6,12 +6,13 @@ use super::budget::Budget;
 use super::datum::Fields;
 use super::doubts::Doubts;
 use super::error::DecodeError;
-use super::event::{Database, Event};
+use super::event::Event;
 use super::frame::Frame;
 use super::layout::RowLayout;
 use super::placeholder::Placeholder;
+use super::source::Database;
 use super::tables::{Tables, key_column};
-use super::{RUN_ID_HEADER, Settings, padding};
+use super::{NEW_KEY_HEADER, OLD_KEY_HEADER, RUN_ID_HEADER, Settings, padding};
 use crate::record::Record;
 
 pub struct RowReader {
@@ -49,8 +50,8 @@ impl RowReader {
         };
         rows.read_key(key.as_ref()).map_err(|error| error.within("the key"))?;
         let rekeyed = match op {
-            Op::Insert => record.headers.get("__debezium.oldkey").is_some(),
-            Op::Delete => record.headers.get("__debezium.newkey").is_some(),
+            Op::Insert => record.headers.get(OLD_KEY_HEADER).is_some(),
+            Op::Delete => record.headers.get(NEW_KEY_HEADER).is_some(),
             _ => false,
         };
         let before = before.map(|row| rows.before(row, op, is_postgres)).transpose();

@@ -5,6 +5,7 @@
 
 mod keyless;
 mod plan;
+mod stopped;
 mod target;
 
 use std::collections::BTreeSet;
@@ -14,8 +15,8 @@ use deltafan_core::{Checkpoint, Destination, Failure, Offset, Partition, Replica
 use tokio::sync::watch;
 
 pub use self::plan::{Move, Plan};
+pub use self::stopped::ensure_stopped;
 pub use self::target::Target;
-use self::target::ensure_empty;
 use crate::config::{Config, SinkConfig};
 use crate::dead_letter::{Journal, note_remade};
 use crate::delivery::ports::{Checkpoints, Group, Topics};
@@ -47,12 +48,8 @@ impl<'a> Rewinder<'a> {
         destination: Destination,
         cluster: Arc<Cluster>,
     ) -> Result<Self, Failure> {
-        let replica = match destination {
-            Destination::Replica(replica) => Some(replica),
-            Destination::Stream(_) => None,
-        };
         let group = SinkGroup::new(cluster.clone(), sink, watch::Sender::default().subscribe())?;
-        Ok(Self { config, sink, replica, cluster, group })
+        Ok(Self { config, sink, replica: destination.replica().cloned(), cluster, group })
     }
 
     /// Works out what the request would do, or why it must not be done. It changes nothing.
@@ -158,15 +155,6 @@ impl<'a> Rewinder<'a> {
         let remade = topics.partitions().into_iter().filter(|partition| is_remade(partition) == Some(true));
         Ok(remade.map(|partition| partition.topic).collect())
     }
-}
-
-/// Refuses while any process runs the sink.
-pub async fn ensure_stopped(cluster: &Cluster, sink: &SinkConfig) -> Result<(), Failure> {
-    let fix = format!(
-        "stop sink \"{}\" in every process first; one that was killed counts until its session times out",
-        sink.name
-    );
-    ensure_empty(cluster, &sink.group, &fix).await
 }
 
 /// The partitions that `only` names. A topic that was made again is moved whole or not at all.

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use deltafan_core::{Failure, Offset, Partition};
 
+use super::stopped::ensure_empty;
 use crate::delivery::ports::{Extent, Offsets};
 use crate::kafka::{Cluster, Member};
 
@@ -62,13 +63,4 @@ fn left_off(group: &str, partition: &Partition, offset: Option<Offset>, extent: 
         None => Err(Failure::blocked("no_offsets", format!("the group {group} has no offset for {partition}"))
             .with_fix("check the name (Kafka Connect's is connect-<connector>), or name its topics with --topic")),
     }
-}
-
-pub(super) async fn ensure_empty(cluster: &Cluster, group: &str, fix: &str) -> Result<(), Failure> {
-    let hosts = cluster.members(group).await?;
-    if hosts.is_empty() {
-        return Ok(());
-    }
-    let message = format!("the group {group} has members that are running, on {}", hosts.join(", "));
-    Err(Failure::blocked("group_running", message).with_fix(fix))
 }

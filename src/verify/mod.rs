@@ -88,7 +88,7 @@ impl<'a> Verifier<'a> {
         request: Request,
     ) -> Result<Self, ConfigError> {
         let postgres = (destination.sink() as &dyn Any).downcast_ref::<PostgresSink>();
-        let (Destination::Replica(replica), Some(postgres)) = (destination, postgres) else {
+        let (Some(replica), Some(postgres)) = (destination.replica(), postgres) else {
             let name = &sink.name;
             return Err(ConfigError::new(format!("sink \"{name}\" is no replica; name one of type = \"postgres\"")));
         };

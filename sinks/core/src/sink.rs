@@ -87,4 +87,12 @@ impl Destination {
             Self::Replica(sink) => sink.as_ref(),
         }
     }
+
+    /// The sink, if it is a replica.
+    pub fn replica(&self) -> Option<&Arc<dyn ReplicaSink>> {
+        match self {
+            Self::Stream(_) => None,
+            Self::Replica(sink) => Some(sink),
+        }
+    }
 }

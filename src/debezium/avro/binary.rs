@@ -6,7 +6,7 @@ use std::num::NonZero;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::debezium::datum::push_json_string;
+use crate::debezium::json::push_json_string;
 
 /// The most JSON for one value. An array of records repeats their names, so a few bytes can stand for a great deal.
 const MAX_JSON_BYTES: usize = 128 << 20;

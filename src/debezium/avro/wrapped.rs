@@ -3,7 +3,7 @@
 use super::translate::base64_of_latin1;
 use crate::debezium::datum::{Datum, Fields};
 use crate::debezium::error::DecodeError;
-use crate::debezium::familiar::Object;
+use crate::debezium::json::Object;
 
 /// An envelope, a row, an array and a struct, each inside its union.
 const MAX_DEPTH: usize = 8;

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
-use super::records::decode_with;
-use super::records::recorded;
+use super::records::{decode_with, recorded};
 use crate::debezium::{Decoded, Decoder, Settings};
 use crate::message::Encoder;
 use crate::record::Record;

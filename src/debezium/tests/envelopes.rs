@@ -1,11 +1,11 @@
 //! Old rows, unchanged values, and the records that are no changes.
 
-use deltafan_core::{Change, Value};
+use deltafan_core::{Change, Op, Value};
 use serde_json::{Value as Json, json};
 
 use super::records::{Event, array, change, decimal, decode, logical, plain, with_value};
 use crate::debezium::doubts::doubtful;
-use crate::debezium::{Decoded, RUN_ID_HEADER, Settings, Skip};
+use crate::debezium::{Decoded, Decoder, RUN_ID_HEADER, Settings, Skip};
 use crate::record::Record;
 
 const PLACEHOLDER: &str = r#""__debezium_unavailable_value""#;
@@ -129,6 +129,17 @@ fn records_that_are_no_changes_are_skipped() {
     }
     for tombstone in [Record { value: None, ..with_value("") }, with_value(r#"{"schema":null,"payload":null}"#)] {
         assert_eq!(decode(&tombstone).unwrap(), Decoded::Skip(Skip::Tombstone));
+    }
+}
+
+#[test]
+fn a_tombstone_does_not_repeat_a_flattened_delete() {
+    for flag in [json!("true"), json!(true)] {
+        let row = Record { key: Some(r#"{"id":85}"#.into()), ..with_value(json!({"id": 85, "__deleted": flag})) };
+        let (mut decoder, mut flattened) = (Decoder::new(&Settings::default()), true);
+        let mut decode = |record: &Record| decoder.try_decode(record, &mut flattened).ok();
+        assert!(matches!(decode(&row), Some(Decoded::Change(Change { op: Op::Delete, .. }))), "{flag}");
+        assert_eq!(decode(&Record { value: None, ..row }), Some(Decoded::Skip(Skip::Tombstone)), "{flag}");
     }
 }
 

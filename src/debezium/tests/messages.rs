@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::records::decode_with;
-use super::records::{Event, array, body, decimal, plain, recorded};
+use super::records::{Event, array, body, decimal, decode_with, plain, recorded};
 use crate::debezium::{Decoded, Decoder, Settings};
 use crate::message::{Bigints, Encoder};
 
