@@ -12,18 +12,6 @@ use crate::delivery::window::Entry;
 const MAX_BEGUN: usize = 64;
 const MAX_RUNS: usize = 16;
 
-/// Stored with a checkpoint that lies between two transactions. One without it may lie anywhere.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Alignment {
-    /// What comes before this offset may belong to transactions of which a part was applied or skipped.
-    pub from: i64,
-    /// A digest of `source.topics`. A table that is added to those brings changes whose ENDs have been passed.
-    pub topics: u64,
-    /// Only for the transaction topic.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ledger: Option<Ledger>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     /// The LSN of the last commit that was applied.
@@ -38,7 +26,8 @@ pub struct Ledger {
     unaligned_ms: Option<i64>,
     /// The transactions of the BEGIN records that have had no END, repeats included.
     begun: Vec<String>,
-    /// The latest runs that have written to the topic, in order.
+    /// The latest runs that have written to the topic, in order. A session that starts past their BEGIN records may
+    /// find two of them in no partition together, and must still know whose keyless rows to give up first.
     runs: Vec<Run>,
 }
 

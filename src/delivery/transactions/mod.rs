@@ -4,6 +4,7 @@
 //! `ledger` of it, and will `gather` a transaction until its `tally` agrees with its END. Where counts cannot tell,
 //! a `fence` does.
 
+mod alignment;
 mod cursor;
 mod fence;
 mod gather;
@@ -12,7 +13,6 @@ mod plan;
 mod refusal;
 mod runs;
 mod stamper;
-mod start;
 mod tally;
 mod topics;
 
@@ -25,8 +25,8 @@ use futures_util::FutureExt;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+pub use self::alignment::Alignment;
 use self::fence::Fences;
-pub use self::ledger::Alignment;
 use self::plan::{Layout, Plan, State, Wait};
 use self::refusal::Circumstances;
 use self::runs::Runs;
@@ -73,7 +73,7 @@ impl Transactions {
         scribe: Scribe,
         (stored, start): (&Checkpoints, &BTreeMap<Partition, Progress>),
     ) -> Result<(Self, Stamper), Failure> {
-        let (alignments, is_new) = start::alignments(&*worker.log, names, (stored, start)).await?;
+        let (alignments, is_new) = alignment::at_start(&*worker.log, names, (stored, start)).await?;
         let aligned_from: Vec<_> = alignments.iter().map(|alignment| Offset(alignment.from)).collect();
         let ledger = alignments.into_iter().find_map(|alignment| alignment.ledger).unwrap_or_default();
         let reads = names.reads(topics);

@@ -1,4 +1,4 @@
-//! Which runs of the connector are over.
+//! Which runs of the connector are over, as far as any partition has shown in this session.
 
 use std::collections::{HashMap, HashSet};
 

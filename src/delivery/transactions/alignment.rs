@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use deltafan_core::{Failure, Partition};
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::ledger::{Alignment, Ledger};
+use super::ledger::Ledger;
 use super::topics::TransactionTopics;
 use crate::delivery::ports::{Checkpoints, Extent, Log};
 use crate::delivery::progress::Progress;
@@ -14,11 +15,24 @@ use crate::delivery::progress::Progress;
 /// Long enough for the END of every change that was in Kafka before it to have followed.
 const SETTLING: Duration = Duration::from_secs(1);
 
+/// Stored with a checkpoint that lies between two transactions. One without it may lie anywhere.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alignment {
+    /// What comes before this offset may belong to transactions of which a part was applied or skipped.
+    pub from: i64,
+    /// A digest of `source.topics`. A table that is added to those brings changes whose ENDs have been passed.
+    pub topics: u64,
+    /// Only for the transaction topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<Ledger>,
+}
+
 /// One alignment for each partition, and whether they are new.
 ///
 /// After `consistency = "row"`, a rewind, `start = "latest"`, the topics' retention or a change of `source.topics`,
-/// some transactions have lost a part. What the topics hold by now is then applied as it comes, and transactions are whole from there on.
-pub async fn alignments(
+/// some transactions have lost a part. What the topics hold by now is then applied as it comes, and transactions are
+/// whole from there on.
+pub async fn at_start(
     log: &dyn Log,
     names: &TransactionTopics,
     (stored, start): (&Checkpoints, &BTreeMap<Partition, Progress>),
