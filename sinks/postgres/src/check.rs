@@ -7,14 +7,14 @@ use deltafan_core::{Failure, Finding, Table};
 
 use crate::SchemaChanges;
 use crate::connection::Transaction;
-use crate::ledger::migrate::{self, Installed, PRIVILEGE_FIX};
+use crate::ledger::migrate::{self, PRIVILEGE_FIX};
 use crate::ledger::sources;
-use crate::names::{SourceId, TableName, join};
+use crate::names::{SourceId, TableName};
 use crate::replica::Replica;
 use crate::schema::catalog::{REPLICA_ROLE_FIX, Target};
 use crate::schema::evolve::survey;
 use crate::schema::mapping::key_index;
-use crate::schema::plan::{Alteration, Shape, refuse};
+use crate::schema::plan::{Alteration, Shape, refuse, statements};
 
 pub async fn run(replica: &Replica, tables: &[Arc<Table>]) -> Vec<Finding> {
     let mut check = Check { replica, findings: Vec::new(), claimed: HashMap::new(), has_ledger: false };
@@ -62,7 +62,7 @@ impl Check<'_> {
                 and triggers will fire";
             self.findings.push(Finding::warning(message, REPLICA_ROLE_FIX));
         }
-        self.has_ledger = matches!(migrate::installed(tx).await?, Installed::Version(1..));
+        self.has_ledger = migrate::has_ledger(tx).await?;
         if !self.has_ledger && !may_create_in(tx, "deltafan").await? {
             self.findings.push(Finding::error("the role may not create deltafan's own tables", PRIVILEGE_FIX));
         }
@@ -124,7 +124,7 @@ impl Check<'_> {
         alterations: &[Alteration],
     ) -> Result<(), Failure> {
         let Some(refusal) = refuse(alterations) else { return Ok(()) };
-        let statements = join(alterations.iter().map(|alteration| &alteration.statement), " ");
+        let statements = statements(alterations);
         let finding = match self.replica.config.schema_changes {
             SchemaChanges::Block if alterations.iter().all(|alteration| alteration.for_values_of.is_some()) => {
                 Finding::warning(refusal.message, format!("before a value needs it, run: {statements}"))

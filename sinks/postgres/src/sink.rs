@@ -11,11 +11,9 @@ use deltafan_core::{
 };
 
 use crate::ledger::checkpoint::{self, Existing};
-use crate::ledger::migrate::{self, Installed};
-use crate::ledger::{Owner, moved, notes, rewound};
-use crate::replica::Replica;
+use crate::ledger::{Owner, migrate, moved, notes, rewound};
+use crate::replica::{Long, Replica};
 use crate::schema::target_types;
-use crate::write::long::Long;
 use crate::{Config, check};
 
 /// Keeps a PostgreSQL replica equal to its source.
@@ -69,9 +67,9 @@ impl ReplicaSink for PostgresSink {
 
     async fn checkpoints(&self) -> Result<BTreeMap<Partition, Checkpoint>, Failure> {
         let mut tx = self.0.database.begin(None).await?;
-        let claims = match migrate::installed(&mut tx).await? {
-            Installed::Version(1..) => checkpoint::load(&mut tx, &self.0.owner).await?,
-            _ => BTreeMap::new(),
+        let claims = match migrate::has_ledger(&mut tx).await? {
+            true => checkpoint::load(&mut tx, &self.0.owner).await?,
+            false => BTreeMap::new(),
         };
         tx.rollback().await?;
         Ok(claims.into_iter().map(|(partition, claim)| (partition, claim.checkpoint)).collect())
@@ -99,9 +97,9 @@ impl ReplicaSink for PostgresSink {
 
     async fn notes(&self) -> Result<BTreeMap<Origin, Note>, Failure> {
         let mut tx = self.0.database.begin(None).await?;
-        let notes = match migrate::installed(&mut tx).await? {
-            Installed::Version(1..) => notes::all(&mut tx, &self.0.owner).await?,
-            _ => BTreeMap::new(),
+        let notes = match migrate::has_ledger(&mut tx).await? {
+            true => notes::all(&mut tx, &self.0.owner).await?,
+            false => BTreeMap::new(),
         };
         tx.rollback().await.map(|()| notes)
     }

@@ -13,15 +13,19 @@ pub const PRIVILEGE_FIX: &str = "as an administrator, run: CREATE SCHEMA deltafa
 
 /// What the replica has of the `deltafan` schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Installed {
+enum Installed {
     Nothing,
     /// An administrator made the schema for us.
     EmptySchema,
     Version(usize),
 }
 
-/// Reads what is installed, and refuses a version that this build does not know.
-pub async fn installed(tx: &mut Transaction<'_>) -> Result<Installed, Failure> {
+/// Whether deltafan's own tables exist. It fails on a version that this build does not know.
+pub async fn has_ledger(tx: &mut Transaction<'_>) -> Result<bool, Failure> {
+    Ok(matches!(installed(tx).await?, Installed::Version(1..)))
+}
+
+async fn installed(tx: &mut Transaction<'_>) -> Result<Installed, Failure> {
     let exist = sqlx::query(
         "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'deltafan'),
                 EXISTS (SELECT FROM pg_tables WHERE schemaname = 'deltafan' AND tablename = 'migrations')",

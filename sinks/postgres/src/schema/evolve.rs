@@ -6,7 +6,7 @@ use deltafan_core::{Class, Failure, Table};
 
 use super::catalog::{self, Target};
 use super::mapping::Mapping;
-use super::plan::{self, Alteration, Coverage, Shape};
+use super::plan::{self, Alteration, Coverage, Shape, statements};
 use crate::connection::{Lock, Transaction};
 use crate::ledger::sources;
 use crate::names::{SourceId, join};
@@ -86,10 +86,6 @@ async fn alter(
         tx.set_timeouts(replica.config.schema_change_timeout, ALTER_LOCK_TIMEOUT).await?;
     }
     tx.script(&statements(alterations)).await
-}
-
-fn statements(alterations: &[Alteration]) -> String {
-    join(alterations.iter().map(|alteration| &alteration.statement), " ")
 }
 
 fn explain(failure: Failure, alterations: &[Alteration]) -> Failure {

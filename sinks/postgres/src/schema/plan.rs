@@ -168,6 +168,10 @@ impl<'a> Shape<'a> {
     }
 }
 
+pub fn statements(alterations: &[Alteration]) -> String {
+    join(alterations.iter().map(|alteration| &alteration.statement), " ")
+}
+
 /// The failure of `schema_changes = "block"`, if there is anything to block on.
 pub fn refuse<'a>(alterations: impl IntoIterator<Item = &'a Alteration>) -> Option<Failure> {
     let (problems, statements): (Vec<_>, Vec<_>) =

@@ -11,8 +11,7 @@ use super::rules::Rules;
 use super::server::Server;
 use super::side::Side;
 use super::{Comparison, unfit};
-use crate::ledger::migrate::{self, Installed};
-use crate::ledger::sources;
+use crate::ledger::{migrate, sources};
 use crate::names::{Ident, SourceId, TableName};
 use crate::schema::catalog::{Target, TargetColumn};
 use crate::schema::target_types::target_type;
@@ -93,9 +92,9 @@ impl Comparison<'_> {
         let shares_target =
             |other: &&Arc<Table>| TableName::for_source(other, &self.replica.config).is_ok_and(|name| name == *target);
         let sibling = all.iter().filter(|other| other.id != sent.id).find(shares_target);
-        let registered = self.target().read(async |tx| match migrate::installed(tx).await? {
-            Installed::Version(1..) => sources::other(tx, target, &SourceId::of(sent)).await,
-            _ => Ok(None),
+        let registered = self.target().read(async |tx| match migrate::has_ledger(tx).await? {
+            true => sources::other(tx, target, &SourceId::of(sent)).await,
+            false => Ok(None),
         });
         match sibling.map(|other| other.id.to_string()).or(registered.await?) {
             Some(other) => {
@@ -107,9 +106,8 @@ impl Comparison<'_> {
 
     /// Why the source's rows may not be what belongs in the target.
     async fn doubt(&self, sent: &Table, target: &TableName) -> Result<Option<Failure>, Failure> {
-        let is_registered = self.target().read(async |tx| match migrate::installed(tx).await? {
-            Installed::Version(1..) => sources::is_registered(tx, target, &SourceId::of(sent)).await,
-            _ => Ok(false),
+        let is_registered = self.target().read(async |tx| {
+            Ok(migrate::has_ledger(tx).await? && sources::is_registered(tx, target, &SourceId::of(sent)).await?)
         });
         if !is_registered.await? {
             let message = format!("the sink has never written it to {}, which may be another table", target.plain());

@@ -20,7 +20,8 @@ impl Comparison<'_> {
         let Upstream { publication, skipped } = &self.upstream;
         if let Some(op) = [Op::Insert, Op::Update].into_iter().find(|op| skipped.contains(op)) {
             return Err(unfit(format!(
-                "the connector's skipped.operations leaves out \"{op}\", so a row's history decides what the replica holds"
+                "the connector's skipped.operations leaves out \"{op}\", so a row's history decides what the replica \
+                 holds"
             )));
         }
         terms.takes_deletes &= !skipped.contains(&Op::Delete);

@@ -1,29 +1,12 @@
 //! Updates and deletes in a table without a key, each of which changes exactly one of the equal rows.
 
 use deltafan_core::{Change, Failure};
-use sqlx::AssertSqlSafe;
 
+use super::parameters::{Parameters, holds};
 use crate::code;
-use crate::connection::{Query, Transaction};
+use crate::connection::Transaction;
 use crate::render::{Cell, Cells};
-use crate::schema::catalog::TargetColumn;
 use crate::schema::mapping::Mapping;
-use crate::schema::types::Scalar;
-
-/// The text parameters of a statement that is being written.
-#[derive(Default)]
-pub struct Parameters<'a>(Vec<Option<&'a str>>);
-
-impl<'a> Parameters<'a> {
-    pub fn add(&mut self, text: Option<&'a str>, cast: &str) -> String {
-        self.0.push(text);
-        format!("${}::{cast}", self.0.len())
-    }
-
-    pub fn query(self, sql: String) -> Query<'static> {
-        self.0.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), Query::bind)
-    }
-}
 
 pub async fn replace(tx: &mut Transaction<'_>, mapping: &Mapping, old: &Cells, new: &Cells) -> Result<(), Failure> {
     let mut parameters = Parameters::default();
@@ -70,26 +53,4 @@ async fn change_one<'a>(
             .with_fix("replay the table's letters in order, or take a new snapshot into an empty table"));
     }
     Ok(())
-}
-
-/// The condition that a column holds a value.
-pub fn holds<'a>(column: &TargetColumn, cell: Cell<'a>, parameters: &mut Parameters<'a>) -> String {
-    let name = &column.name;
-    let Cell::Text(text) = cell else { return format!("{name} IS NULL") };
-    match &column.ty.scalar {
-        Scalar::Other(ty) if ty == "uuid" && !column.is_domain => {
-            format!("{name} = {}", parameters.add(Some(text), &column.cast))
-        }
-        // These have no equality, or one under which different values are equal: 0 and -0, a day and 24 hours.
-        Scalar::Json
-        | Scalar::Jsonb
-        | Scalar::Hstore(_)
-        | Scalar::Other(_)
-        | Scalar::Real
-        | Scalar::Double
-        | Scalar::Interval(_) => format!("{name}::text = {}::text", parameters.add(Some(text), &column.cast)),
-        // The rest can use an index. The cast takes the domains off an array's elements.
-        _ if column.is_domain => format!("{name}::{} = {}", column.cast, parameters.add(Some(text), &column.cast)),
-        _ => format!("{name} = {}", parameters.add(Some(text), &column.cast)),
-    }
 }

@@ -1,15 +1,16 @@
 //! Writes changes, with the same result as if they were taken one by one.
 
 mod binary;
+mod blame;
 mod copy;
 mod edit;
 mod fold;
 mod keyless;
 pub mod lane;
-pub mod long;
 mod narrow;
 mod overlap;
 mod padded;
+mod parameters;
 mod rows;
 mod screen;
 mod setwise;

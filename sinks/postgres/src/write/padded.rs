@@ -5,7 +5,7 @@
 
 use deltafan_core::{Change, Class, Date, Failure, Op, Time, Timestamp, Value};
 
-use super::keyless::{Parameters, holds};
+use super::parameters::{Parameters, holds};
 use crate::connection::Transaction;
 use crate::render::{Cell, Cells};
 use crate::schema::mapping::Mapping;

@@ -34,7 +34,7 @@ impl<'a> Rows<'a> {
             let (alias, values) = (format!("c{index}"), rows.iter().map(|row| row[index].text()));
             match BinaryArray::new(&column.target.ty, values.clone()) {
                 Some(array) => {
-                    // Statements are cached by their text, which therefore has to differ with the parameters' types.
+                    // The driver knows a statement by its text alone, so that names the parameters' types.
                     all.selects.push(format!("unnest(${}::{}[]) AS {alias}", all.next_parameter(), array.item));
                     all.arrays.push(Array::Binary(array));
                 }

@@ -6,9 +6,10 @@ use std::collections::HashSet;
 use deltafan_core::{Failure, Kind};
 use sqlx::AssertSqlSafe;
 
+use super::blame::{blame, may_be_a_bad_value};
 use super::edit::{Action, Edit, RowAction, behind_dead_letter};
 use super::rows::Rows;
-use super::{Refusals, narrow, write_edits};
+use super::{Refusals, write_edits};
 use crate::code;
 use crate::connection::Transaction;
 use crate::render::Cells;
@@ -46,7 +47,7 @@ pub async fn violations(
         let outcome = write_edits(tx, replica, std::slice::from_ref(edit)).await;
         let is_own_fault = |failure: &Failure| matches!(failure.code, code::CONSTRAINT | code::INVALID_VALUE);
         if let Some(failure) = tx.undo(outcome).await?.filter(is_own_fault) {
-            refusals.push((edit.entry.step, narrow::blame(tx, edit, failure).await?));
+            refusals.push((edit.entry.step, blame(tx, edit, failure).await?));
         }
     }
     // Each partial row that falls behind one of those would otherwise cost a try of its own.
@@ -91,7 +92,7 @@ async fn unreadable<'a>(
     while let Some(piece) = pieces.pop() {
         let Err(failure) = tx.execute(sqlx::query(AssertSqlSafe(sql.as_str())).bind(piece)).await else { continue };
         // Any other failure, such as a missing privilege, would be the same for every piece.
-        if tx.undo(Err(failure)).await?.is_none_or(|failure| !narrow::may_be_a_bad_value(&failure)) {
+        if tx.undo(Err(failure)).await?.is_none_or(|failure| !may_be_a_bad_value(&failure)) {
             break;
         }
         match piece.split_at(piece.len() / 2) {

@@ -1,9 +1,12 @@
 //! The transactions that change the replica's rows.
 
+mod long;
+
 use std::sync::Arc;
 
 use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
 
+pub use self::long::Long;
 use crate::connection::{Database, Transaction};
 use crate::countdown::Countdown;
 use crate::ledger::checkpoint::{self, Existing};
@@ -17,7 +20,7 @@ use crate::write::{self, Outcome, Pace, truncate};
 use crate::{Config, code};
 
 /// A transaction starts over when a table was altered under it, and once more to trace a failure.
-pub const MAX_STARTS: usize = 5;
+const MAX_STARTS: usize = 5;
 
 /// Bad rows tend to keep coming, and screening a batch costs less than writing it in vain.
 const SCREENED_AFTER_A_REFUSAL: u8 = 8;
@@ -45,7 +48,7 @@ impl Replica {
         for _ in 0..MAX_STARTS {
             let lanes = Lane::all(self, &entries).await?;
             let mut tx = self.begin_writing().await?;
-            let Some(outcome) = self.write_batch(&mut tx, (batch, &entries, &lanes), pace).await? else {
+            let Some(outcome) = self.write_batch(&mut tx, batch, &entries, &lanes, pace).await? else {
                 return tx.rollback().await.map(|()| Err(ApplyError::Stale))?;
             };
             match outcome {
@@ -64,15 +67,17 @@ impl Replica {
         Err(restless().into())
     }
 
-    pub async fn begin_writing(&self) -> Result<Transaction<'_>, Failure> {
+    async fn begin_writing(&self) -> Result<Transaction<'_>, Failure> {
         self.database.begin(Some(self.owner.lock().shared())).await
     }
 
     /// Moves the checkpoints and writes the rows, unless a checkpoint is not where the batch expects it.
-    pub async fn write_batch(
+    async fn write_batch(
         &self,
         tx: &mut Transaction<'_>,
-        (batch, entries, lanes): (&Batch, &[Entry<'_>], &[Lane<'_>]),
+        batch: &Batch,
+        entries: &[Entry<'_>],
+        lanes: &[Lane<'_>],
         pace: Pace,
     ) -> Result<Option<Outcome>, Failure> {
         moved::seal_repeated(tx, &self.owner, entries.iter().map(|entry| entry.change)).await?;
@@ -166,6 +171,6 @@ impl Replica {
     }
 }
 
-pub fn restless() -> Failure {
+fn restless() -> Failure {
     Failure::outage(code::CONTENTION, "the replica's tables keep being altered while they are written")
 }

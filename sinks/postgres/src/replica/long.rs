@@ -5,11 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltafan_core::{ApplyError, Batch, Class, LongTransaction};
 
-use super::lane::{Entry, Lane};
-use super::{Outcome, Pace};
+use super::{MAX_STARTS, restless};
 use crate::connection::Suspended;
-use crate::replica::{MAX_STARTS, restless};
 use crate::sink::PostgresSink;
+use crate::write::lane::{Entry, Lane};
+use crate::write::{Outcome, Pace};
 
 pub struct Long {
     sink: Arc<PostgresSink>,
@@ -42,7 +42,7 @@ impl LongTransaction for Long {
                 None => replica.begin_writing().await?,
             };
             tx.script("SAVEPOINT batch").await?;
-            let Some(outcome) = replica.write_batch(&mut tx, (batch, &entries, &lanes), pace).await? else {
+            let Some(outcome) = replica.write_batch(&mut tx, batch, &entries, &lanes, pace).await? else {
                 return Err(ApplyError::Stale);
             };
             match outcome {
