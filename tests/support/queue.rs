@@ -42,8 +42,8 @@ impl Queue {
                         message: serde_json::from_slice(&got.data).unwrap(),
                     }),
                     Ok(None) => return self.received.len() >= count,
-                    // Asking for a queue that is not declared yet closes the channel, and now and then lapin loses
-                    // the connection with it.
+                    // RabbitMQ closes the channel if the queue is not declared yet, and the whole connection if it is
+                    // a quorum queue that is just starting.
                     Err(_) => {
                         link = connect().await;
                         return false;

@@ -10,7 +10,7 @@ use deltafan_core::{Failure, Tls, code};
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::tcp::RustlsConnector;
 use lapin::uri::{AMQPScheme, AMQPUri};
-use lapin::{AsyncTcpStream, Connection, ConnectionProperties};
+use lapin::{AsyncTcpStream, Channel, Connection, ConnectionProperties};
 use socket2::{SockRef, Socket};
 use tokio::net::TcpStream;
 
@@ -47,26 +47,41 @@ impl Broker {
 
     pub async fn connect(&self) -> Result<Link, Failure> {
         let (stream, cord) = self.within("connect", self.dial()).await?;
-        match self.within("log in", self.log_in(stream)).await {
-            Ok(connection) => Ok(Link { connection, _cord: cord }),
+        let connection = self.within("log in", self.log_in(stream)).await.map_err(|failure| match failure.code {
             // TLS 1.3 refuses a client's certificate only after the handshake, and the reset that follows can
             // overtake the alert. A load balancer without a broker behind it looks the same, so this stays an outage.
-            Err(failure) if failure.code == classify::UNREACHABLE && self.tls.is_some() => Err(Failure {
+            classify::UNREACHABLE if self.tls.is_some() => Failure {
                 code: code::TLS,
                 ..failure.with_fix("check that the broker runs, and that it accepts tls.cert_file if it asks for one")
-            }),
-            Err(failure) => Err(failure),
+            },
+            _ => failure,
+        })?;
+        let channel = self.within("open a channel", connection.create_channel()).await?;
+        Ok(Link { channel, connection, _cord: cord })
+    }
+
+    /// The link's channel, from a new connection if a refusal has closed it.
+    pub async fn channel(&self, link: &mut Link) -> Result<Channel, Failure> {
+        if !link.channel.status().connected() {
+            self.close(link).await;
+            *link = self.connect().await?;
         }
+        Ok(link.channel.clone())
     }
 
     /// Gives `work` the timeout, and classifies its error. `action` completes the words "cannot …".
     pub async fn within<T>(&self, action: &str, work: impl Future<Output = lapin::Result<T>>) -> Result<T, Failure> {
-        let context = || format!("cannot {action} at {self}");
         match tokio::time::timeout(self.timeout, work).await {
-            Ok(outcome) => outcome.map_err(|error| classify::failure(&context(), &error)),
-            Err(_) => Err(Failure::outage("timeout", format!("{}: no answer in {:?}", context(), self.timeout))
-                .with_fix("check the broker and the network, or raise timeout")),
+            Ok(outcome) => outcome.map_err(|error| self.failure(action, &error)),
+            Err(_) => {
+                Err(Failure::outage("timeout", format!("cannot {action} at {self}: no answer in {:?}", self.timeout))
+                    .with_fix("check the broker and the network, or raise timeout"))
+            }
         }
+    }
+
+    pub fn failure(&self, action: &str, error: &lapin::Error) -> Failure {
+        classify::failure(&format!("cannot {action} at {self}"), error)
     }
 
     async fn dial(&self) -> lapin::Result<(Stream, Cord)> {
@@ -95,7 +110,7 @@ impl Broker {
     }
 
     /// Says goodbye, which spares the broker's log a warning.
-    pub async fn close(&self, link: Link) {
+    pub async fn close(&self, link: &Link) {
         // If that fails, dropping the link ends the connection all the same.
         let _ = self.within("close", link.connection.close(REPLY_SUCCESS, "OK".into())).await;
     }
@@ -117,8 +132,12 @@ fn parse_url(url: &str) -> Result<AMQPUri, String> {
     url.parse()
 }
 
-/// An open connection.
+/// An open connection, and the only channel that it ever has.
+///
+/// lapin remembers a refusal under its channel's number, and gives it again when that number comes round. Under a low
+/// `channel_max` that is soon.
 pub(crate) struct Link {
+    pub channel: Channel,
     pub connection: Connection,
     _cord: Cord,
 }

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use deltafan_core::Failure;
 use futures_util::future::join_all;
+use lapin::Confirmation;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::types::ShortString;
-use lapin::{Channel, Confirmation};
 
 use crate::broker::{Broker, Link};
 use crate::envelope::Envelope;
@@ -26,7 +26,6 @@ pub(crate) enum Fate {
 /// Publishes and awaits confirms. After a failure or a cancelled call it must be dropped, since late confirms and
 /// returns would be taken for those of the next batch.
 pub(crate) struct Publisher {
-    channel: Channel,
     link: Link,
     exchange: ShortString,
     /// The largest body that the broker has taken on this channel.
@@ -36,15 +35,14 @@ pub(crate) struct Publisher {
 impl Publisher {
     /// Connects and declares the topology, which a restarted or replaced broker may have lost.
     pub async fn open(broker: &Broker, topology: &Topology) -> Result<Self, Failure> {
-        let link = broker.connect().await?;
-        topology.declare(broker, &link.connection).await?;
-        let channel = broker.within("open a channel", link.connection.create_channel()).await?;
-        broker.within("ask for confirms", channel.confirm_select(ConfirmSelectOptions::default())).await?;
-        Ok(Self { channel, link, exchange: topology.exchange.clone(), proven_size: 0 })
+        let mut link = broker.connect().await?;
+        topology.declare(broker, &mut link).await?;
+        broker.within("ask for confirms", link.channel.confirm_select(ConfirmSelectOptions::default())).await?;
+        Ok(Self { link, exchange: topology.exchange.clone(), proven_size: 0 })
     }
 
     pub fn is_open(&self) -> bool {
-        self.link.connection.status().connected() && self.channel.status().connected()
+        self.link.connection.status().connected() && self.link.channel.status().connected()
     }
 
     /// How many of these messages, from the first, may be published together.
@@ -81,7 +79,7 @@ impl Publisher {
     async fn confirm(&self, envelope: &Envelope<'_>) -> lapin::Result<Confirmation> {
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let (exchange, key, body) = (self.exchange.clone(), envelope.routing_key.clone(), &envelope.message.body);
-        self.channel.basic_publish(exchange, key, options, body, envelope.properties()).await?.await
+        self.link.channel.basic_publish(exchange, key, options, body, envelope.properties()).await?.await
     }
 }
 

@@ -79,22 +79,18 @@ impl RabbitSink {
             Err(failure) if failure.code == classify::TOO_LARGE && run.len() == 1 => return Ok(vec![Err(failure)]),
             outcome => outcome?,
         };
-        let returned = |fate: &Fate| matches!(fate, Fate::Unroutable);
         // One of our own queues may have been deleted. A new connection declares it again.
         if self.declares_queues
-            && fates.iter().any(returned)
+            && fates.contains(&Fate::Unroutable)
             && state.redeclared_at.is_none_or(|at| at.elapsed() > REDECLARE)
         {
             publisher = Publisher::open(&self.broker, &self.topology).await?;
             state.redeclared_at = Some(Instant::now());
-            let again: Vec<_> = run
-                .iter()
-                .zip(&fates)
-                .filter(|(_, fate)| returned(fate))
-                .map(|(envelope, _)| envelope.clone())
-                .collect();
-            let second = publisher.publish(&self.broker, &again).await?;
-            fates.iter_mut().filter(|fate| returned(fate)).zip(second).for_each(|(fate, second)| *fate = second);
+            let returned = run.iter().zip(&mut fates).filter(|(_, fate)| **fate == Fate::Unroutable);
+            let (again, outdated): (Vec<_>, Vec<_>) = returned.map(|(envelope, fate)| (envelope.clone(), fate)).unzip();
+            for (fate, second) in outdated.into_iter().zip(publisher.publish(&self.broker, &again).await?) {
+                *fate = second;
+            }
         }
         state.publisher = Some(publisher);
 
@@ -122,13 +118,13 @@ impl RabbitSink {
 #[async_trait]
 impl Sink for RabbitSink {
     async fn check(&self, _tables: &[Arc<Table>]) -> Vec<Finding> {
-        let link = match self.broker.connect().await {
+        let mut link = match self.broker.connect().await {
             Ok(link) => link,
             Err(failure) => return vec![failure.into()],
         };
         let mut findings = vec![Finding::ok(format!("logged in to {}", self.broker))];
-        findings.extend(self.topology.inspect(&self.broker, &link.connection).await);
-        self.broker.close(link).await;
+        findings.extend(self.topology.inspect(&self.broker, &mut link).await);
+        self.broker.close(&link).await;
         if self.may_drop_everything {
             findings.push(Finding::warning(
                 "changes are dropped for as long as no queue is bound",

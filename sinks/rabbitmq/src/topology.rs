@@ -1,12 +1,14 @@
 //! The exchange, the queues and the bindings that the configuration asks for.
 
+use std::fmt;
+
 use deltafan_core::{Failure, Finding};
 use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions};
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{Connection, Error, ErrorKind, ExchangeKind};
+use lapin::{Channel, Error, ErrorKind, ExchangeKind};
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Link};
 use crate::config::invalid;
 use crate::{Argument, Config, Queue, QueueType, classify};
 
@@ -25,6 +27,12 @@ struct BoundQueue {
     bindings: Vec<ShortString>,
 }
 
+#[derive(Clone, Copy)]
+enum Entity<'a> {
+    Exchange(&'a ShortString),
+    Queue(&'a BoundQueue),
+}
+
 impl Topology {
     pub fn new(config: &Config) -> Result<Self, Failure> {
         if !config.declare && !config.queues.is_empty() {
@@ -39,54 +47,97 @@ impl Topology {
     }
 
     /// Makes what is missing. What exists is used as it is, whatever its type and arguments.
-    pub async fn declare(&self, broker: &Broker, connection: &Connection) -> Result<(), Failure> {
+    ///
+    /// If it succeeds, the link's channel is open.
+    pub async fn declare(&self, broker: &Broker, link: &mut Link) -> Result<(), Failure> {
         if !self.declares {
             return Ok(());
         }
-        let exchange = ensure(|passive| self.declare_exchange(connection, passive));
-        broker.within(&format!("declare the exchange \"{}\"", self.exchange), exchange).await?;
+        Entity::Exchange(&self.exchange).ensure(broker, link).await?;
         for queue in &self.queues {
-            let declared = ensure(|passive| queue.declare(connection, passive));
-            broker.within(&format!("declare the queue \"{}\"", queue.name), declared).await?;
-            broker
-                .within(&format!("bind the queue \"{}\"", queue.name), queue.bind(connection, &self.exchange))
-                .await?;
+            Entity::Queue(queue).ensure(broker, link).await?;
+            let action = format!("bind {}", Entity::Queue(queue));
+            broker.within(&action, queue.bind(&link.channel, &self.exchange)).await?;
         }
         Ok(())
     }
 
     /// Says what exists, and changes nothing.
-    pub async fn inspect(&self, broker: &Broker, connection: &Connection) -> Vec<Finding> {
-        let exchange = format!("the exchange \"{}\"", self.exchange);
-        let mut findings = vec![self.look_up(broker, &exchange, self.declare_exchange(connection, true)).await];
+    pub async fn inspect(&self, broker: &Broker, link: &mut Link) -> Vec<Finding> {
+        let mut findings = vec![self.look_up(broker, link, Entity::Exchange(&self.exchange)).await];
         for queue in &self.queues {
-            let what = format!("the queue \"{}\"", queue.name);
-            findings.push(self.look_up(broker, &what, queue.declare(connection, true)).await);
+            findings.push(self.look_up(broker, link, Entity::Queue(queue)).await);
         }
         findings
     }
 
-    async fn look_up(&self, broker: &Broker, what: &str, probe: impl Future<Output = lapin::Result<()>>) -> Finding {
-        let exists = async {
-            match probe.await {
-                Err(error) if self.declares && refusal(&error) == Some(&AMQPSoftError::NOTFOUND) => Ok(false),
-                outcome => outcome.map(|()| true),
+    async fn look_up(&self, broker: &Broker, link: &mut Link, entity: Entity<'_>) -> Finding {
+        let action = format!("find {entity}");
+        let failure = match entity.declare(broker, link, &action, true).await {
+            Ok(None) => return Finding::ok(format!("{entity} exists")),
+            Ok(Some(error)) if self.declares && refusal(&error) == Some(&AMQPSoftError::NOTFOUND) => {
+                return Finding::ok(format!("{entity} is missing, and will be declared"));
             }
+            Ok(Some(error)) => broker.failure(&action, &error),
+            Err(failure) => failure,
         };
-        match broker.within(&format!("find {what}"), exists).await {
-            Ok(true) => Finding::ok(format!("{what} exists")),
-            Ok(false) => Finding::ok(format!("{what} is missing, and will be declared")),
-            Err(failure) if failure.code == classify::PERMISSION && !self.declares => {
-                Finding::warning(failure.message, "make sure that it exists, and that this user may write to it")
-            }
-            Err(failure) => failure.into(),
+        if failure.code == classify::PERMISSION && !self.declares {
+            return Finding::warning(failure.message, "make sure that it exists, and that this user may write to it");
         }
+        failure.into()
+    }
+}
+
+impl Entity<'_> {
+    /// Declares it, and forgives a refusal if a passive declaration then finds it.
+    async fn ensure(self, broker: &Broker, link: &mut Link) -> Result<(), Failure> {
+        let action = format!("declare {self}");
+        if let Some(error) = self.declare(broker, link, &action, false).await?
+            && self.declare(broker, link, &action, true).await?.is_some()
+        {
+            return Err(broker.failure(&action, &error));
+        }
+        Ok(())
     }
 
-    async fn declare_exchange(&self, connection: &Connection, passive: bool) -> lapin::Result<()> {
-        let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
-        let channel = connection.create_channel().await?;
-        channel.exchange_declare(self.exchange.clone(), ExchangeKind::Topic, options, FieldTable::default()).await
+    /// Returns the broker's refusal, if it refuses.
+    async fn declare(
+        self,
+        broker: &Broker,
+        link: &mut Link,
+        action: &str,
+        passive: bool,
+    ) -> Result<Option<Error>, Failure> {
+        let channel = broker.channel(link).await?;
+        let answer = async {
+            match self.declare_on(&channel, passive).await {
+                Err(error) if refusal(&error).is_some() => Ok(Some(error)),
+                outcome => outcome.map(|()| None),
+            }
+        };
+        broker.within(action, answer).await
+    }
+
+    async fn declare_on(self, channel: &Channel, passive: bool) -> lapin::Result<()> {
+        match self {
+            Self::Exchange(name) => {
+                let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
+                channel.exchange_declare(name.clone(), ExchangeKind::Topic, options, FieldTable::default()).await
+            }
+            Self::Queue(queue) => {
+                let options = QueueDeclareOptions { passive, durable: true, ..Default::default() };
+                channel.queue_declare(queue.name.clone(), options, queue.arguments.clone()).await.map(drop)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Entity<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exchange(name) => write!(f, "the exchange \"{name}\""),
+            Self::Queue(queue) => write!(f, "the queue \"{}\"", queue.name),
+        }
     }
 }
 
@@ -118,30 +169,12 @@ impl BoundQueue {
         Ok(Self { name: name(&key("name"), &queue.name)?, arguments, bindings: bindings.collect::<Result<_, _>>()? })
     }
 
-    async fn declare(&self, connection: &Connection, passive: bool) -> lapin::Result<()> {
-        let options = QueueDeclareOptions { passive, durable: true, ..Default::default() };
-        let channel = connection.create_channel().await?;
-        channel.queue_declare(self.name.clone(), options, self.arguments.clone()).await.map(drop)
-    }
-
-    async fn bind(&self, connection: &Connection, exchange: &ShortString) -> lapin::Result<()> {
-        let channel = connection.create_channel().await?;
+    async fn bind(&self, channel: &Channel, exchange: &ShortString) -> lapin::Result<()> {
         for pattern in &self.bindings {
             let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
             channel.queue_bind(self.name.clone(), exchange.clone(), pattern.clone(), options, arguments).await?;
         }
         Ok(())
-    }
-}
-
-/// Declares a thing, and forgives a refusal if a passive declaration then finds it. Each declaration opens a channel
-/// of its own, because a refusal closes it.
-async fn ensure<F: Future<Output = lapin::Result<()>>>(declare: impl Fn(bool) -> F) -> lapin::Result<()> {
-    match declare(false).await {
-        Err(error) if refusal(&error).is_some() => {
-            declare(true).await.map_err(|second| if refusal(&second).is_some() { error } else { second })
-        }
-        outcome => outcome,
     }
 }
 

@@ -48,6 +48,21 @@ async fn an_exchange_and_a_queue_of_other_types_are_used_as_they_are() {
 
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
+async fn a_refusal_is_not_heard_again_however_few_channels_there_may_be() {
+    let scene = Scene::new("channels").await;
+    let (url, other) = (format!("{}?channel_max=2", scene.url), format!("{}.other", scene.name));
+    scene.sink(json!({"queues": [{"name": scene.name, "type": "classic"}]})).prepare().await.unwrap();
+
+    let sink = scene.sink(json!({"url": url, "queues": [{"name": other}, {"name": other}, {"name": scene.name}]}));
+    assert_eq!(findings(&sink, Severity::Ok, "exists").await, 2);
+    assert_eq!(send(&sink, &payments(0..2)).await, [Ok(()); 2]);
+    assert_eq!(scene.numbers().await, [0, 1]);
+    scene.channel().await.queue_delete(other.into(), Default::default()).await.unwrap();
+    scene.clear().await;
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
 async fn an_argument_that_the_broker_refuses_blocks_with_its_reason() {
     let scene = Scene::new("bad-argument").await;
     let sink = scene.sink(json!({"queues": [{"name": scene.name, "arguments": {"x-max-length": "many"}}]}));
