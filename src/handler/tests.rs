@@ -3,12 +3,12 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use deltafan_core::{Class, Failure, Message, StreamSink, Value};
+use deltafan_testkit::sample::insert;
 use serde::Deserialize;
 
 use super::sink::Config;
 use super::*;
 use crate::message::Encoder;
-use crate::selection::sample::insert;
 
 /// Does what the row's `act` says.
 struct Actor(Mutex<mpsc::Receiver<()>>);

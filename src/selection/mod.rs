@@ -6,8 +6,6 @@ mod columns;
 mod filter;
 mod findings;
 mod mask;
-#[cfg(test)]
-pub mod sample;
 mod shape;
 mod stored;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use deltafan_core::{Class, Date, Offset};
+use deltafan_testkit::sample::{decimal, insert};
 
-use super::sample::{decimal, insert};
 use super::*;
 use crate::config::List;
 

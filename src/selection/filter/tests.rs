@@ -1,7 +1,7 @@
 use deltafan_core::{Class, Timestamp};
+use deltafan_testkit::sample::{decimal, insert};
 
 use super::*;
-use crate::selection::sample::{decimal, insert};
 
 fn verdict(expression: &str) -> Result<bool, Failure> {
     let change = insert(

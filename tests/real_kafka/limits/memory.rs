@@ -1,13 +1,9 @@
 //! Peak memory while every sink is down. `BACKLOG_RECORDS` sets the backlog, and `--nocapture` shows the figures.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use reqwest::Url;
-use tokio::io::copy_bidirectional;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinSet, block_in_place};
-use tokio_util::sync::CancellationToken;
+use deltafan_testkit::{Fault, Relay};
+use tokio::task::block_in_place;
 
 use super::backlog::Backlog;
 use crate::support::database::Database;
@@ -20,21 +16,6 @@ const LIMIT_MIB: u64 = 256;
 /// Three sinks' default buffers. A peak below it would mean that they never filled.
 const BUFFERS_MIB: u64 = 3 * 24;
 
-/// The URL of a relay to a service on loopback. Once `cut`, it drops every connection, old and new.
-async fn relay(url: &str, cut: CancellationToken) -> String {
-    let (mut url, listener) = (Url::parse(url).unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let target = SocketAddr::from((Ipv4Addr::LOCALHOST, url.port().unwrap()));
-    url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-    tokio::spawn(async move {
-        let mut connections = JoinSet::new();
-        while let Ok((mut client, _)) = listener.accept().await {
-            let carry = async move { copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await };
-            connections.spawn(cut.clone().run_until_cancelled_owned(carry));
-        }
-    });
-    url.into()
-}
-
 fn peak_mib(process: &Process) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
@@ -45,14 +26,16 @@ async fn expect_bounded_memory(compression: &'static str) {
     // By default more than the limit, so that even one sink that read it all would fail the test.
     let records = std::env::var("BACKLOG_RECORDS").map_or(100_000, |count| count.parse().unwrap());
     let (replica, mut queue, receiver) = (Database::new().await, Queue::new(), Receiver::up());
-    let (cut, amqp_url) = (CancellationToken::new(), service("AMQP_URL"));
     let mut pipeline = queue.attach(Pipeline::new(), "fraud").with_sink("replica", "postgres", &replica.url).with_sink(
         "erp",
         "webhook",
         &receiver.url,
     );
-    for url in [&replica.url, &amqp_url, &receiver.url] {
-        pipeline.config = pipeline.config.replace(url, &relay(url, cut.clone()).await);
+    let mut relays = Vec::new();
+    for url in [&replica.url, &service("AMQP_URL"), &receiver.url] {
+        let relay = Relay::start(url).await;
+        pipeline.config = pipeline.config.replace(url, relay.url.as_str());
+        relays.push(relay);
     }
     let backlog = Backlog::new(&pipeline, compression).await;
 
@@ -63,7 +46,7 @@ async fn expect_bounded_memory(compression: &'static str) {
     receiver.wait_for(1).await;
     replica.wait_for("select count(*) from transaction", "1").await;
     let idle = peak_mib(&process);
-    cut.cancel();
+    relays.iter().for_each(|relay| relay.fail(Fault::Cut));
     block_in_place(|| backlog.produce(1..records + 1));
 
     let (mut peak, mut since) = (idle, Instant::now());

@@ -6,6 +6,7 @@ use std::process::{Child, Command};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use deltafan_testkit::Authority;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::message::Headers;
@@ -14,7 +15,6 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use super::authority::Authority;
 use crate::support::kafka::Record;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
@@ -59,7 +59,7 @@ impl Broker {
             ("@TLS_PORT@", tls.port().to_string()),
             ("@SASL_PORT@", sasl.port().to_string()),
             ("@DATA@", folder.path().display().to_string()),
-            ("@IDENTITY@", authority.issue("127.0.0.1").display().to_string()),
+            ("@IDENTITY@", authority.issue_bundle("127.0.0.1").display().to_string()),
             ("@CA@", authority.file.display().to_string()),
             ("@PASSWORD@", PASSWORD.into()),
         ];

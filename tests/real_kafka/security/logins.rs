@@ -1,15 +1,22 @@
 //! Each way of logging in to Kafka, done right and done wrong.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use deltafan_testkit::Authority;
 use futures_util::future::join_all;
 
-use super::authority::{Authority, tls};
 use super::broker::{Broker, PASSWORD, pipeline_at};
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
 
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+
+/// The properties of a client that trusts `ca` and shows `identity`.
+fn tls(ca: &Path, identity: Option<&Path>) -> String {
+    let shown = identity.map(|file| format!("ssl.certificate.location = {file:?}\nssl.key.location = {file:?}"));
+    format!("security.protocol = 'SSL'\nssl.ca.location = {ca:?}\n{}", shown.unwrap_or_default())
+}
 
 async fn expect_delivery(broker: &Broker, pipeline: Pipeline) {
     let receiver = Receiver::up();
@@ -33,7 +40,7 @@ async fn expect_refusal(pipeline: Pipeline, cause: &[&str]) {
 #[ignore = "needs Kafka and its jars"]
 async fn a_client_certificate_from_a_private_authority_logs_in() {
     let broker = Broker::shared().await;
-    let properties = tls(&broker.authority.file, Some(&broker.authority.issue("trusted")));
+    let properties = tls(&broker.authority.file, Some(&broker.authority.issue_bundle("trusted")));
     expect_delivery(&broker, pipeline_at(&broker.tls_address, &properties)).await;
 }
 
@@ -41,7 +48,7 @@ async fn a_client_certificate_from_a_private_authority_logs_in() {
 #[ignore = "needs Kafka and its jars"]
 async fn a_broker_is_refused_if_its_certificate_has_another_authority_or_name() {
     let (broker, other) = (Broker::shared().await, Authority::new("another authority"));
-    let identity = broker.authority.issue("trusted");
+    let identity = broker.authority.issue_bundle("trusted");
     let other_authority = pipeline_at(&broker.tls_address, &tls(&other.file, Some(&identity)));
     let by_name = broker.tls_address.replace("127.0.0.1", "localhost");
     let other_name = pipeline_at(&by_name, &tls(&broker.authority.file, Some(&identity)));
@@ -55,7 +62,7 @@ async fn a_missing_or_forged_client_certificate_is_named_as_the_cause() {
     let broker = Broker::shared().await;
     // A certificate is sent only if its issuer has a name that the broker asks for.
     let namesake = Authority::new("the cluster's authority");
-    let pipelines = [None, Some(namesake.issue("trusted"))]
+    let pipelines = [None, Some(namesake.issue_bundle("trusted"))]
         .map(|identity| pipeline_at(&broker.tls_address, &tls(&broker.authority.file, identity.as_deref())));
     join_all(pipelines.map(|pipeline| expect_refusal(pipeline, &["alert", "certificate", "check the ssl.* settings"])))
         .await;

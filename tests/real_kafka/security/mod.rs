@@ -1,7 +1,6 @@
 //! TLS, SASL, ACLs and secrets, against a broker of the tests' own.
 
 mod acls;
-mod authority;
 mod broker;
 mod logins;
 mod rotation;

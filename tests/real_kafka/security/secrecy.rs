@@ -47,7 +47,7 @@ async fn no_secret_is_in_logs_errors_reports_or_dead_letters() {
     let (broker, replica, queue) = (Broker::shared().await, Database::new().await, Queue::new());
     let (refusing, down) = (Receiver::up(), Receiver::down());
     refusing.answer(|_| 422);
-    let key = fs::read_to_string(broker.authority.issue("trusted")).unwrap();
+    let key = fs::read_to_string(broker.authority.issue_bundle("trusted")).unwrap();
     let key = key.split_inclusive("-----END PRIVATE KEY-----").next().unwrap();
     // librdkafka's own debugging prints its whole configuration.
     let kafka = |password| {

@@ -1,23 +1,28 @@
 //! Outages, cancelled calls and poolers.
 
 use deltafan_core::{ApplyError, Class, Kind, ReplicaSink, Sink, code};
+use deltafan_testkit::{Fault, Relay};
 use serde_json::json;
 
-use crate::support::proxy::{Fault, Proxy};
 use crate::support::servers::Server;
-use crate::support::{Database, Pipeline, Source, UNCHANGED, codes, int, sink, text, wait_until};
+use crate::support::{Database, Pipeline, Source, UNCHANGED, codes, eventually, int, sink, text};
+
+/// Without TLS, so that it can read the answers.
+async fn relay(db: &Database) -> Relay {
+    Relay::start(&format!("{}?sslmode=disable", db.url)).await
+}
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_batch_written_but_reported_failed_is_not_written_twice() {
     let (db, log) = (Database::new("").await, Source::new("log", 0, &[("n", Kind::Int32)]));
-    let proxy = Proxy::start(&db.url).await;
-    let mut pipeline = Pipeline::with(&proxy.url, json!({})).await;
+    let relay = relay(&db).await;
+    let mut pipeline = Pipeline::with(&relay.url, json!({})).await;
     pipeline.apply([log.insert([int(1)])]).await;
 
-    proxy.set(Fault::LoseCommit);
+    relay.fail(Fault::LoseAnswer(b"COMMIT\0"));
     pipeline.outage(log.insert([int(2)])).await;
-    proxy.set(Fault::None);
+    relay.mend();
     assert_eq!(pipeline.submit(&pipeline.batch([log.insert([int(2)])])).await, Err(ApplyError::Stale));
     assert_eq!(db.table("log").await, ["1", "2"]);
 }
@@ -26,14 +31,14 @@ async fn a_batch_written_but_reported_failed_is_not_written_twice() {
 #[ignore = "needs PostgreSQL"]
 async fn a_hanging_connection_ends_as_an_outage() {
     let (db, t) = (Database::new("").await, Source::simple("t"));
-    let proxy = Proxy::start(&db.url).await;
-    let mut pipeline = Pipeline::with(&proxy.url, json!({"statement_timeout": "3s", "connect_timeout": "3s"})).await;
-    proxy.set(Fault::Hang);
+    let relay = relay(&db).await;
+    let mut pipeline = Pipeline::with(&relay.url, json!({"statement_timeout": "3s", "connect_timeout": "3s"})).await;
+    relay.fail(Fault::Hang);
     // First the open connection hangs, and then a new one.
     for _ in 0..2 {
         assert_eq!(pipeline.outage(t.insert([int(1), text("a")])).await.code, "timeout");
     }
-    proxy.set(Fault::None);
+    relay.mend();
     pipeline.apply([t.insert([int(1), text("a")])]).await;
 }
 
@@ -48,7 +53,7 @@ async fn a_dropped_call_leaves_nothing_behind() {
     let batch = pipeline.batch([t.insert([int(2), text("dropped")])]);
     tokio::select! {
         result = pipeline.sink.apply(&batch) => panic!("it did not wait for the lock: {result:?}"),
-        () = wait_until("the write waits", async || db.has_waiting_session().await) => {}
+        () = eventually("the write waits", async || db.has_waiting_session().await) => {}
     }
     drop(holder);
     pipeline.apply([t.insert([int(3), text("c")])]).await;

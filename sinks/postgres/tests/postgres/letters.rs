@@ -2,7 +2,7 @@
 
 use deltafan_core::{Kind, Replayed, ReplicaSink, Step, code};
 
-use crate::support::{Database, Pipeline, Source, UNCHANGED, codes, int, text, wait_until};
+use crate::support::{Database, Pipeline, Source, UNCHANGED, codes, eventually, int, text};
 
 const MEND: &str = "ALTER TABLE t DROP CONSTRAINT good";
 
@@ -104,12 +104,12 @@ async fn a_replay_waits_for_a_batch_that_supersedes_it() {
     let holder = db.session("BEGIN; LOCK TABLE t IN EXCLUSIVE MODE").await;
     let batch = pipeline.batch([t.delete([int(1)])]);
     let replay = async {
-        wait_until("the batch waits", async || db.has_waiting_session().await).await;
+        eventually("the batch waits", async || db.has_waiting_session().await).await;
         pipeline.sink.replay(&letter).await
     };
     let release = async {
         let waiting = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
-        wait_until("the replay waits", async || !db.rows(waiting).await.is_empty()).await;
+        eventually("the replay waits", async || !db.rows(waiting).await.is_empty()).await;
         drop(holder);
     };
     assert_eq!(tokio::join!(pipeline.sink.apply(&batch), replay, release), (Ok(()), Ok(Replayed::Superseded), ()));

@@ -3,7 +3,7 @@
 use deltafan_core::{Class, Date, Kind, SourceType, Timestamp, Value};
 use serde_json::json;
 
-use crate::support::{Database, NULL, Pipeline, Source, codes, decimal, int, logged, text, wait_until};
+use crate::support::{Database, NULL, Pipeline, Source, codes, decimal, eventually, int, logged, text};
 
 fn numeric(precision: u32, scale: i32) -> Kind {
     Kind::Decimal { precision: Some(precision), scale: Some(scale) }
@@ -141,7 +141,7 @@ async fn an_alteration_gives_way_to_a_long_reader() {
     drop(reader);
     let locks = "SELECT 1 FROM pg_locks JOIN pg_database ON oid = database
         WHERE datname = current_database() AND relation = 't'::regclass";
-    wait_until("the reader is gone", async || db.rows(locks).await.is_empty()).await;
+    eventually("the reader is gone", async || db.rows(locks).await.is_empty()).await;
     pipeline.apply([t.insert([int(1), text("a")])]).await;
 }
 

@@ -36,15 +36,15 @@ async fn a_wrong_password_or_virtual_host_blocks() {
 async fn after_a_cut_the_sink_reconnects_and_declares_again() {
     let scene = Scene::new("cut").await;
     let relay = Relay::start(&scene.url).await;
-    let sink = scene.sink(json!({"url": relay.url}));
+    let sink = scene.sink(json!({"url": relay.url.as_str()}));
     sink.prepare().await.unwrap();
 
-    relay.cut();
+    relay.fail(Fault::Cut);
     scene.clear().await;
     for _ in 0..2 {
         assert_eq!(send(&sink, &payments(0..2)).await, [Err((Class::Outage, "unreachable")); 2]);
     }
-    relay.pass();
+    relay.mend();
     assert_eq!(send(&sink, &payments(0..2)).await, [Ok(()); 2]);
     assert_eq!(scene.numbers().await, [0, 1]);
     scene.clear().await;
@@ -55,16 +55,16 @@ async fn after_a_cut_the_sink_reconnects_and_declares_again() {
 async fn a_hanging_connection_is_an_outage_and_is_closed() {
     let scene = Scene::new("hang").await;
     let relay = Relay::start(&scene.url).await;
-    let sink = scene.sink(json!({"url": relay.url, "timeout": "3s"}));
+    let sink = scene.sink(json!({"url": relay.url.as_str(), "timeout": "3s"}));
     eventually("the sink is prepared", async || sink.prepare().await.is_ok()).await;
 
-    relay.hang();
+    relay.fail(Fault::Hang);
     // First the open connection hangs, and then a new one's handshake.
     for _ in 0..2 {
         assert_eq!(send(&sink, &payments(0..2)).await, [Err((Class::Outage, "timeout")); 2]);
         relay.await_no_connections().await;
     }
-    relay.pass();
+    relay.mend();
     eventually("the sink delivers", async || send(&sink, &payments(0..2)).await == [Ok(()); 2]).await;
     scene.clear().await;
 }
@@ -74,13 +74,13 @@ async fn a_hanging_connection_is_an_outage_and_is_closed() {
 async fn a_cancelled_call_does_not_disturb_the_next() {
     let scene = Scene::new("cancel").await;
     let relay = Relay::start(&scene.url).await;
-    let sink = scene.sink(json!({"url": relay.url}));
+    let sink = scene.sink(json!({"url": relay.url.as_str()}));
     sink.prepare().await.unwrap();
 
-    relay.hang();
+    relay.fail(Fault::Hang);
     assert!(tokio::time::timeout(Duration::from_millis(50), send(&sink, &payments(0..2))).await.is_err());
     relay.await_no_connections().await;
-    relay.pass();
+    relay.mend();
     assert_eq!(send(&sink, &payments(2..4)).await, [Ok(()); 2]);
     assert_eq!(scene.numbers().await, [2, 3]);
     scene.clear().await;

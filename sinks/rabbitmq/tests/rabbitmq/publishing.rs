@@ -17,7 +17,7 @@ async fn a_message_is_persistent_and_carries_its_id_type_and_replay_mark() {
     assert_eq!(deliveries.len(), 2);
     for (delivery, message) in deliveries.iter().zip(&messages) {
         let properties = &delivery.properties;
-        assert_eq!((delivery.routing_key.as_str(), &delivery.data[..]), ("db.payment", &message.body[..]));
+        assert_eq!((delivery.routing_key.as_str(), &delivery.data[..]), ("dbserver1.payment", &message.body[..]));
         assert_eq!(properties.delivery_mode(), &Some(2));
         assert_eq!(properties.message_id(), &Some(message.id.to_string().into()));
         assert_eq!(properties.content_type(), &Some("application/json".into()));

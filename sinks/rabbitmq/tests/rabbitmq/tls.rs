@@ -14,7 +14,7 @@ async fn both_sides_verify_certificates_and_refuse_a_wrong_one() {
         [
             "listeners.tcp = none".to_owned(),
             format!("listeners.ssl.default = {address}"),
-            format!("ssl_options.cacertfile = {}", ours.file().display()),
+            format!("ssl_options.cacertfile = {}", ours.file.display()),
             format!("ssl_options.certfile = {}", cert.display()),
             format!("ssl_options.keyfile = {}", key.display()),
             "ssl_options.verify = verify_peer".to_owned(),
@@ -26,7 +26,7 @@ async fn both_sides_verify_certificates_and_refuse_a_wrong_one() {
 
     let publish = async |host: &str, trusted: Option<&Authority>, issuer: Option<&Authority>| {
         let (cert, key) = issuer.map(|issuer| issuer.issue("client")).unzip();
-        let tls = json!({"ca_file": trusted.map(Authority::file), "cert_file": cert, "key_file": key});
+        let tls = json!({"ca_file": trusted.map(|authority| &authority.file), "cert_file": cert, "key_file": key});
         let url = format!("amqps://guest:guest@{host}:{}/%2f", node.port);
         let sink = sink(json!({"url": url, "exchange": "payments", "queues": [{"name": "fraud"}], "tls": tls}));
         send(&sink, &payments(0..1)).await.remove(0)

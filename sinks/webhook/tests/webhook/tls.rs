@@ -21,7 +21,7 @@ async fn https(authority: &Authority, name: &str, clients: Option<&Authority>) -
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |clients| {
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(clients.file()).unwrap()).unwrap();
+        roots.add(CertificateDer::from_pem_file(&clients.file).unwrap()).unwrap();
         WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider)).build().unwrap()
     });
     let (cert, key) = authority.issue(name);
@@ -55,12 +55,12 @@ async fn https(authority: &Authority, name: &str, clients: Option<&Authority>) -
 async fn a_server_is_trusted_only_with_the_right_authority_and_name() {
     let (ours, other) = (Authority::new("ours"), Authority::new("other"));
     let url = https(&ours, "127.0.0.1", None).await;
-    send(&sink(json!({"url": url, "tls": {"ca_file": ours.file()}}))).await.unwrap();
+    send(&sink(json!({"url": url, "tls": {"ca_file": ours.file}}))).await.unwrap();
 
     assert_eq!(failure(&sink(json!({"url": url}))).await, REFUSED);
-    assert_eq!(failure(&sink(json!({"url": url, "tls": {"ca_file": other.file()}}))).await, REFUSED);
+    assert_eq!(failure(&sink(json!({"url": url, "tls": {"ca_file": other.file}}))).await, REFUSED);
     let misnamed = https(&ours, "elsewhere.test", None).await;
-    assert_eq!(failure(&sink(json!({"url": misnamed, "tls": {"ca_file": ours.file()}}))).await, REFUSED);
+    assert_eq!(failure(&sink(json!({"url": misnamed, "tls": {"ca_file": ours.file}}))).await, REFUSED);
 }
 
 #[tokio::test]
@@ -69,12 +69,12 @@ async fn a_client_certificate_is_presented_and_a_wrong_one_blocks() {
     let url = https(&ours, "127.0.0.1", Some(&ours)).await;
     let client = |authority: &Authority| {
         let (cert, key) = authority.issue("client");
-        sink(json!({"url": url, "tls": {"ca_file": ours.file(), "cert_file": cert, "key_file": key}}))
+        sink(json!({"url": url, "tls": {"ca_file": ours.file, "cert_file": cert, "key_file": key}}))
     };
     send(&client(&ours)).await.unwrap();
 
     assert_eq!(failure(&client(&other)).await, REFUSED);
-    assert_eq!(failure(&sink(json!({"url": url, "tls": {"ca_file": ours.file()}}))).await, REFUSED);
+    assert_eq!(failure(&sink(json!({"url": url, "tls": {"ca_file": ours.file}}))).await, REFUSED);
 }
 
 #[test]

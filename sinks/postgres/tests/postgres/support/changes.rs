@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use deltafan_core::{
-    BinaryMode, Change, Column, Decimal, Kind, Offset, Op, Partition, Position, Table, TableId, Timestamp, Value,
+    BinaryMode, Change, Column, Kind, Offset, Op, Partition, Position, Table, TableId, Timestamp, Value,
 };
 
 pub const NULL: Value = Value::Null;
@@ -14,10 +14,6 @@ pub fn int(number: i64) -> Value {
 
 pub fn text(text: &str) -> Value {
     Value::text(text)
-}
-
-pub fn decimal(text: &str) -> Value {
-    Value::Decimal(Decimal::parse(text).unwrap())
 }
 
 /// One shape of a source table, which makes changes. They get their offsets from a `Pipeline`.

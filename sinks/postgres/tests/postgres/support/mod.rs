@@ -3,15 +3,15 @@
 mod changes;
 mod database;
 mod pipeline;
-pub mod proxy;
 pub mod servers;
 
 use std::io::{self, Write};
 use std::sync::{Mutex, Once};
-use std::time::Duration;
 
-pub use changes::{NULL, Source, UNCHANGED, decimal, int, text};
+pub use changes::{NULL, Source, UNCHANGED, int, text};
 pub use database::Database;
+pub use deltafan_testkit::eventually;
+pub use deltafan_testkit::sample::decimal;
 pub use pipeline::{Pipeline, codes, sink};
 
 static LOG: Mutex<String> = Mutex::new(String::new());
@@ -37,13 +37,4 @@ fn capture_log() {
 /// How many log lines, of all tests, hold this text.
 pub fn logged(text: &str) -> usize {
     LOG.lock().unwrap().lines().filter(|line| line.contains(text)).count()
-}
-
-pub async fn wait_until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
-    let polling = async {
-        while !condition().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), polling).await.unwrap_or_else(|_| panic!("gave up waiting: {what}"));
 }

@@ -7,11 +7,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use deltafan_testkit::Authority;
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 use url::Url;
 
-use super::{Database, wait_until};
+use super::{Database, eventually};
 
 /// Neither server runs as root.
 const NOBODY: u32 = 65_534;
@@ -42,13 +43,13 @@ impl Server {
         let mut command = Command::new("pgbouncer");
         command.arg(home.write("pgbouncer.ini", &settings));
         let server = Self::spawn(command, url, home);
-        wait_until("PgBouncer listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+        eventually("PgBouncer listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
         server
     }
 
     /// PostgreSQL with TLS, from the same programs as the shared server. Its database `template1` takes only clients
     /// with a certificate for `postgres`.
-    pub async fn postgres_with_tls(database: &Database, ca: &str, certificate: &str, key: &str) -> Self {
+    pub async fn postgres_with_tls(database: &Database, authority: &Authority) -> Self {
         let programs =
             PathBuf::from(database.rows("SELECT setting FROM pg_config WHERE name = 'BINDIR'").await.remove(0));
         let (home, port) = (Home::new(), free_port());
@@ -59,14 +60,17 @@ impl Server {
         let rules = "hostssl template1 all 127.0.0.1/32 cert\nhostssl postgres all 127.0.0.1/32 trust\n";
         let mut command = home.command(&programs.join("postgres"));
         command.arg("-D").arg(&data).args(["-h", "127.0.0.1", "-k", "", "-l", "-F", "-p", &port.to_string()]);
+        let (certificate, key) = authority.issue("127.0.0.1");
+        let [ca, certificate, key] =
+            [&authority.file, &certificate, &key].map(|file| fs::read_to_string(file).unwrap());
         for (setting, text) in
-            [("hba_file", rules), ("ssl_ca_file", ca), ("ssl_cert_file", certificate), ("ssl_key_file", key)]
+            [("hba_file", rules), ("ssl_ca_file", &ca), ("ssl_cert_file", &certificate), ("ssl_key_file", &key)]
         {
             command.arg(format!("--{setting}={}", home.write(setting, text).display()));
         }
         let server =
             Self::spawn(command, format!("postgres://postgres@127.0.0.1:{port}/postgres").parse().unwrap(), home);
-        wait_until("PostgreSQL is up", async || PgConnection::connect(server.url.as_str()).await.is_ok()).await;
+        eventually("PostgreSQL is up", async || PgConnection::connect(server.url.as_str()).await.is_ok()).await;
         server
     }
 

@@ -1,19 +1,14 @@
 //! Sinks, messages and servers for the tests.
 
-mod authority;
 mod receiver;
 
-use std::sync::Arc;
-
-use deltafan_core::{
-    Change, Class, Column, Failure, Kind, Message, Offset, Op, Partition, Source, StreamSink, Table, TableId,
-    Timestamp, Value,
-};
+use deltafan_core::{Class, Failure, Message, StreamSink};
+pub use deltafan_testkit::Authority;
+use deltafan_testkit::sample;
 use deltafan_webhook::WebhookSink;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
-pub use authority::Authority;
 pub use receiver::Receiver;
 
 pub fn sink(config: serde_json::Value) -> WebhookSink {
@@ -21,26 +16,7 @@ pub fn sink(config: serde_json::Value) -> WebhookSink {
 }
 
 pub fn message(number: i64) -> Message {
-    let id = TableId { database: "shop".into(), schema: "public".into(), name: "payment".into() };
-    let table = Table {
-        source_name: "db".into(),
-        id,
-        columns: vec![Column::new("id", Kind::Int64)],
-        key: vec![0],
-        binary_mode: Default::default(),
-    };
-    let change = Change {
-        op: Op::Insert,
-        table: Arc::new(table),
-        key: vec![Value::Int(number)],
-        before: None,
-        after: Some(vec![Value::Int(number)]),
-        rekeyed: false,
-        envelope: None,
-        source: Source { committed_at: Timestamp::EPOCH, transaction_id: None, position: None },
-        origin: Partition::new("db.public.payment", 0).at(Offset(number)),
-    };
-    Message { id: change.id(), body: format!(r#"{{"n":{number}}}"#).into(), change: Arc::new(change), replay: false }
+    sample::message("payment", number, format!(r#"{{"n":{number}}}"#))
 }
 
 pub async fn send(sink: &WebhookSink) -> Result<(), Failure> {

@@ -1,9 +1,10 @@
-//! Made-up changes for tests.
+//! Made-up changes and messages.
 
 use std::sync::Arc;
 
-use deltafan_core::{Change, Column, Kind, Offset, Op, Origin, Partition, Position, Source, Table, TableId};
-use deltafan_core::{Decimal, Timestamp, Value};
+use deltafan_core::{
+    Change, Column, Decimal, Kind, Message, Offset, Op, Partition, Position, Source, Table, TableId, Timestamp, Value,
+};
 
 /// An insert into `public.payments`, whose key is its first `key` columns.
 pub fn insert(key: usize, cells: &[(&str, Value)]) -> Change {
@@ -25,10 +26,18 @@ pub fn insert(key: usize, cells: &[(&str, Value)]) -> Change {
         rekeyed: false,
         envelope: None,
         source: Source { committed_at: Timestamp::EPOCH, transaction_id: None, position },
-        origin: Origin { partition: Partition { topic: "payments".into(), number: 0 }, offset: Offset(0) },
+        origin: Partition::new("payments", 0).at(Offset(0)),
     }
 }
 
+/// A message with this body, about the insert of the row `id` into `public.<table>`.
+pub fn message(table: &str, id: i64, body: String) -> Message {
+    let mut change = insert(1, &[("id", Value::Int(id))]);
+    Arc::make_mut(&mut change.table).id.name = table.into();
+    Message { id: change.id(), body: body.into(), change: Arc::new(change), replay: false }
+}
+
+/// The number that the text spells.
 pub fn decimal(text: &str) -> Value {
     Value::Decimal(Decimal::parse(text).unwrap())
 }
