@@ -57,7 +57,7 @@ impl Cluster {
         if names.is_empty() {
             return Ok(Topics::default());
         }
-        if self.is_built_in() {
+        if self.is_built_in().await {
             return self
                 .ask("describe Kafka's topics", move |client| {
                     let metadata = client.fetch_metadata(None, TIMEOUT)?;
@@ -141,7 +141,7 @@ impl Cluster {
         if self.exists(topic.name).await? {
             return Ok(true);
         }
-        if self.is_built_in() {
+        if self.is_built_in().await {
             return Ok(false);
         }
         let doing = format!("create the topic {}", topic.name);
@@ -176,14 +176,13 @@ impl Cluster {
     }
 
     /// librdkafka's built-in broker has no controller to take admin requests, and makes a topic at its first write.
-    /// It is known for what it is once it has answered.
-    pub(super) fn is_built_in(&self) -> bool {
-        // Asked only until it is known, as each answer leaks its text.
-        let learn = || {
-            let id = self.client.client().fetch_cluster_id(Duration::ZERO)?;
-            Some(self.built_in.get_or_init(|| id.starts_with("mockCluster")))
-        };
-        self.built_in.get().or_else(learn) == Some(&true)
+    pub(super) async fn is_built_in(&self) -> bool {
+        // Asked only until it is known, as each answer leaks its text. A broker in our own host answers at once.
+        if self.built_in.get().is_none() {
+            let id = self.client.call(|client| Ok(client.client().fetch_cluster_id(Duration::from_millis(500)))).await;
+            id.ok().flatten().inspect(|id| _ = self.built_in.set(id.starts_with("mockCluster")));
+        }
+        self.built_in.get() == Some(&true)
     }
 
     async fn exists(&self, name: &str) -> Result<bool, Failure> {

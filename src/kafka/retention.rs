@@ -15,7 +15,7 @@ impl Cluster {
     /// read is left out.
     pub async fn retentions(&self, topics: &[&str]) -> Result<BTreeMap<String, Duration>, Failure> {
         const DOING: &str = "read the topics' settings";
-        if topics.is_empty() || self.is_built_in() {
+        if topics.is_empty() || self.is_built_in().await {
             return Ok(BTreeMap::new());
         }
         let (admin, options) = (self.admin(DOING)?, AdminOptions::new().request_timeout(Some(TIMEOUT)));

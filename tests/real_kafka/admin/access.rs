@@ -10,7 +10,7 @@ use crate::support::receiver::Receiver;
 async fn acting_and_seeing_rows_take_the_token_and_are_off_without_one() {
     let receiver = Receiver::up();
     receiver.answer(|_| 422);
-    let (pipeline, _) = webhook(&receiver, "", 1).await;
+    let (pipeline, _) = webhook(&receiver, "format = 'debezium'", 1).await;
     pipeline.catch_up().await;
     let (guarded, open) = tokio::join!(Listening::start(&pipeline), Listening::start_with_token(&pipeline, ""));
     open.wait_for("erp", |sink| sink["dead_letters"] == 1).await;
@@ -43,7 +43,7 @@ async fn acting_and_seeing_rows_take_the_token_and_are_off_without_one() {
 
     let sink = guarded.wait_for_state("erp", "flowing").await;
     assert_eq!((&sink["dead_letters"], receiver.requests().len()), (&json!(1), 1));
-    assert_eq!(guarded.get(&letter).await.0, 200);
+    assert_eq!(guarded.get(&letter).await.1["message"]["data"]["op"], "insert", "whatever the sink's format");
 }
 
 #[tokio::test(flavor = "multi_thread")]

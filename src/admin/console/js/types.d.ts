@@ -13,7 +13,7 @@ export interface Lag {
   seconds: number;
 }
 
-export type State = "starting" | "flowing" | "retrying" | "waiting" | "blocked" | "paused";
+export type State = "starting" | "flowing" | "retrying" | "waiting" | "blocked" | "pausing" | "paused";
 
 export interface Sink {
   name: string;
@@ -69,9 +69,6 @@ export interface Page {
 
 export type Bytes = { text: string } | { base64: string } | null;
 
-/** deltafan's own, or Debezium's envelope for a sink with that format. */
-export type Message = { data: { op: string; unchanged: string[] } } | { op: string };
-
 export interface Letter {
   id: string;
   failed_at: string;
@@ -84,7 +81,7 @@ export interface Letter {
   masked: boolean;
   resolution: { action: string; by: string; reason: string | null; at: string } | null;
   /** Its rows are left out here, since JSON.parse rounds their numbers. */
-  message: Message | null;
+  message: { data: { op: string; unchanged: string[] } } | null;
   record: { key: Bytes; value: Bytes } | null;
 }
 

@@ -17,6 +17,9 @@ const LISTED_TOPICS = 5;
 /** @type {(term: string, value: HTMLElement) => HTMLElement} */
 const fact = (term, value) => html("div", {}, html("dt", {}, term), value);
 
+/** @type {(sink: Sink) => boolean} */
+const isPaused = ({ state }) => state === "pausing" || state === "paused";
+
 /**
  * @param {Sink} sink
  * @returns {string}
@@ -98,7 +101,7 @@ export function sinkCard(sink, history, refresh) {
   /** @type {"pause" | "resume" | null} */
   let pending = null;
 
-  const toggle = button("", () => act(shown.state === "paused" ? "resume" : "pause"), { class: "toggle" });
+  const toggle = button("", () => act(isPaused(shown) ? "resume" : "pause"), { class: "toggle" });
   const retry = button("Retry now", () => act("resume"), { class: "primary", "aria-label": `Retry now: ${sink.name}` });
   const [more, current] = [details(), trouble(history, retry)];
   const [icon, state, failure] = [svg("path"), html("span"), html("div", { role: "alert" })];
@@ -136,7 +139,7 @@ export function sinkCard(sink, history, refresh) {
     shown = latest;
     const look = STATES[shown.state];
     const perSecond = history.latest(shown.name)?.rate ?? null;
-    const verb = pending === "pause" ? "Pausing…" : shown.state === "paused" ? "Resume" : "Pause";
+    const verb = pending === "pause" ? "Pausing…" : isPaused(shown) ? "Resume" : "Pause";
     element.dataset.tone = look.tone;
     icon.setAttribute("d", look.icon);
     write(state, look.label);
@@ -146,7 +149,7 @@ export function sinkCard(sink, history, refresh) {
     letters.classList.toggle("some", Boolean(shown.dead_letters));
     write(toggle, verb);
     toggle.setAttribute("aria-label", `${verb} ${shown.name}`);
-    toggle.classList.toggle("primary", shown.state === "paused");
+    toggle.classList.toggle("primary", isPaused(shown));
     for (const control of [toggle, retry]) enable(control, pending === null);
     current.update(shown);
     more.update(shown);

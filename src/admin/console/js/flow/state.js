@@ -13,11 +13,14 @@
  * @property {string} [advice] What the state means for the operator. Only a state with a current error has it.
  */
 
+const PAUSE = "M5.5 3.5v9M10.5 3.5v9";
+
 /** @type {Record<State, Look>} */
 export const STATES = {
   flowing: { label: "Flowing", phrase: "flowing", tone: "good", urgency: 0, icon: "M3 8.5l3.5 3.5L13 4.5" },
   starting: { label: "Starting", phrase: "starting", tone: "idle", urgency: 1, icon: "M3 8h.1M8 8h.1M13 8h.1" },
-  paused: { label: "Paused", phrase: "paused", tone: "idle", urgency: 2, icon: "M5.5 3.5v9M10.5 3.5v9" },
+  pausing: { label: "Pausing", phrase: "pausing", tone: "idle", urgency: 2, icon: PAUSE },
+  paused: { label: "Paused", phrase: "paused", tone: "idle", urgency: 2, icon: PAUSE },
   retrying: {
     label: "Retrying",
     phrase: "retrying",

@@ -1,18 +1,12 @@
 // A letter's row, before and after its change.
 
-/** @import { Bytes, Letter, Message } from "../types.d.ts" */
+/** @import { Bytes, Letter } from "../types.d.ts" */
 
 import { html } from "../dom.js";
 import { longText, visible } from "../text.js";
 import { members } from "./json.js";
 
 /** @typedef {Map<string, string> | null} Columns Each column's value as JSON text, or null without a row. */
-
-/** @type {Record<string, string>} */
-const ENVELOPE_OPS = { c: "insert", u: "update", d: "delete", r: "snapshot", t: "truncate" };
-
-/** @type {(message: Message) => string} */
-export const operation = (message) => ("data" in message ? message.data.op : (ENVELOPE_OPS[message.op] ?? "change"));
 
 /** @type {(text: string) => HTMLElement} */
 const remark = (text) => html("span", { class: "remark" }, text);
@@ -51,14 +45,12 @@ function missingSide(op, before) {
 }
 
 /**
- * @param {Message} message
+ * @param {NonNullable<Letter["message"]>} message
  * @param {string} json The whole letter.
  * @returns {HTMLElement[]}
  */
-function rows(message, json) {
-  const [op, unchanged] = [operation(message), "data" in message ? message.data.unchanged : []];
-  const whole = members(members(json)?.get("message"));
-  const data = members(whole?.get("data")) ?? whole;
+function rows({ data: { op, unchanged } }, json) {
+  const data = members(members(members(json)?.get("message"))?.get("data"));
   const [key = null, before = null, after = null] = ["key", "before", "after"].map((part) => members(data?.get(part)));
   const names = new Set([...(before?.keys() ?? []), ...(after ?? key ?? new Map()).keys(), ...unchanged]);
   // All that is known of a row that was deleted unlogged is its key.
@@ -82,9 +74,6 @@ function rows(message, json) {
   const sides = `change${old ? "" : " no-before"}${after ? "" : " no-after"}`;
   const body = html("tbody", {}, ...[...names].map(row));
   return [
-    ...("data" in message
-      ? []
-      : [note("This sink gets Debezium's envelope, with values as the connector wrote them.")]),
     ...(why ? [note(why)] : []),
     ...(unchanged.length > 0 ? [note("The source leaves out a large value that is unchanged.")] : []),
     ...(names.size > 0 ? [html("table", { class: sides }, head("Column", "Before", "After"), body)] : []),

@@ -10,7 +10,7 @@ import { capital, moment, number } from "../format.js";
 import { notice } from "../problem.js";
 import { longText, visible } from "../text.js";
 import { withToken } from "../token.js";
-import { change, operation } from "./change.js";
+import { change } from "./change.js";
 
 /** @type {(term: string, text: string) => HTMLElement} */
 const fact = (term, text) => html("div", {}, html("dt", {}, term), html("dd", {}, visible(text)));
@@ -68,7 +68,7 @@ export async function openLetter(id, resolver) {
     button("Replay", closeAnd(resolver.replay), { class: "primary" }),
     button("Discard…", closeAnd(resolver.discard), { class: "danger" }),
   );
-  const subject = letter.message ? `${capital(operation(letter.message))} · ${letter.table}` : "The record";
+  const subject = letter.message ? `${capital(letter.message.data.op)} · ${letter.table}` : "The record";
   const dialog = openDialog(
     `Dead letter ${id}`,
     "letter",
