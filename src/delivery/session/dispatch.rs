@@ -58,6 +58,7 @@ impl Session<'_> {
         } else if self.triage.is_clear() && self.feed.obstacle().is_none() {
             match self.triage.retried() {
                 Some((why, slot)) => monitor.retrying(why, &self.window.origin(slot)),
+                None if self.untried_since.is_some() => {}
                 None => monitor.flowing(),
             }
         } else if self.tasks.is_empty() && (!write_is_due || self.triage.probe_at().is_some()) {

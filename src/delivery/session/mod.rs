@@ -26,6 +26,9 @@ use super::worker::Worker;
 /// How often positions are published and committed.
 const TICK: Duration = Duration::from_millis(250);
 
+/// A reader that has given nothing for this long has no backlog.
+const FIRST_READ: Duration = Duration::from_secs(2);
+
 /// Why a session ended.
 pub enum End {
     /// The partitions are wanted back, or the process is stopping.
@@ -62,6 +65,8 @@ pub struct Session<'a> {
     letters: usize,
     newest_written: Arrival,
     is_paused: bool,
+    /// Set until a write is answered or none turns out to be due. Till then, an earlier session's obstacle stands.
+    untried_since: Option<Instant>,
     ending: Option<Ending>,
 }
 
@@ -90,6 +95,7 @@ impl<'a> Session<'a> {
             letters: 0,
             newest_written: Arrival::default(),
             is_paused: false,
+            untried_since: worker.monitor.status().state().is_halted().then(Instant::now),
             ending: None,
         })
     }
@@ -166,6 +172,7 @@ impl<'a> Session<'a> {
     }
 
     fn tick(&mut self) {
+        self.untried_since.take_if(|since| since.elapsed() >= FIRST_READ && self.window.bytes() == 0);
         if self.ending.is_none() {
             for (track, offset) in self.feed.holes(&self.window) {
                 let slot = self.window.push_settled(track, offset, Trace::default(), Stage::Hole);

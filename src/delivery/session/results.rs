@@ -49,6 +49,7 @@ impl Session<'_> {
         };
         if failures.len() < slots.len() || slots.is_empty() || failures.iter().any(|(_, failure)| is_answer(failure)) {
             self.triage.answered(number);
+            self.untried_since = None;
         }
         let failed: BTreeSet<_> = failures.iter().map(|(slot, _)| *slot).collect();
         for (slot, failure) in failures {

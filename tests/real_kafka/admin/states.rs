@@ -7,6 +7,7 @@ use super::webhook;
 use crate::support::admin::Listening;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{Receiver, id_of};
+use crate::support::records::Table;
 use crate::support::{eventually, kafka, service};
 
 async fn probes(admin: &Listening) -> [u16; 2] {
@@ -42,6 +43,24 @@ async fn each_state_comes_with_its_cause_and_fails_no_probe() {
     assert_eq!(sink["error"]["code"], "credentials", "the last error stays");
     assert_eq!(sink["retries"], receiver.requests().len() - 4);
     admin.process.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_rebalance_does_not_pass_for_the_end_of_an_outage() {
+    let receiver = Receiver::up();
+    receiver.answer(|_| 503);
+    let (pipeline, _) = webhook(&receiver, "", 1).await;
+    let admin = Listening::start(&pipeline).await;
+    admin.wait_for_state("erp", "waiting").await;
+
+    Table::new(&pipeline, "orders", 1).await;
+    eventually("it is assigned anew", async || admin.process.log().matches("assigned").count() == 2).await;
+    let tries = receiver.requests().len();
+    eventually("it has tried again", async || receiver.requests().len() > tries + 1).await;
+    assert!(!admin.process.log().contains("flowing again"));
+    receiver.answer(|_| 200);
+    admin.wait_for_state("erp", "flowing").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
