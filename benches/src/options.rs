@@ -10,7 +10,7 @@ use crate::scenario::{Contender, Scenario, Size};
 #[derive(Parser)]
 #[command(
     bin_name = "scripts/bench",
-    after_help = "DELTAFAN_BENCH_BUILD names a folder with deltafan and deltafan-bench, to run without a build."
+    after_help = "DELTAFAN_BENCH_BUILD names a folder with deltafan and examples/deltafan-bench, to skip the build."
 )]
 pub struct Options {
     /// Smaller workloads, and one run unless --runs says otherwise

@@ -34,22 +34,25 @@ copy_checkout() {
 
 install_from_git() {
   say "installing from Git"
-  "${CARGO_INSTALL[@]}" --root "$WORK/git" --git "file://$WORK/$RUN" deltafan
+  "${CARGO_INSTALL[@]}" --root "$WORK/git" --git "file://$WORK/$RUN"
 }
 
 install_from_crates() {
   local crate name main
   say "installing from the crates"
   # The build below verifies them.
-  cargo package --quiet --workspace --exclude deltafan-bench --locked --no-verify \
+  cargo package --quiet --workspace --locked --no-verify \
     --manifest-path "$WORK/$RUN/Cargo.toml" --target-dir "$WORK/packed"
   rm -rf "${WORK:?}/$RUN"
 
   mkdir -p "$WORK/unpacked/.cargo"
   for crate in "$WORK"/packed/package/*.crate; do
-    check_contents "$crate"
     name=$(basename "$crate")
     name=${name%%-[0-9]*}
+    if tar --extract --to-stdout --file "$crate" --wildcards '*/Cargo.toml' | grep -x 'publish = false' >/dev/null; then
+      continue
+    fi
+    check_contents "$crate"
     mkdir "$WORK/unpacked/$name"
     tar --extract --file "$crate" --strip-components 1 --directory "$WORK/unpacked/$name"
     [[ $name == deltafan ]] ||
