@@ -14,6 +14,8 @@ mod refusal;
 mod runs;
 mod stamper;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 use std::collections::{BTreeMap, HashMap};
