@@ -170,17 +170,30 @@ impl Flattened {
         Ok((Event { op, names: self.names(&record.origin.partition.topic), source, database, before, after }, guessed))
     }
 
-    /// Debezium's topics are named `<topic.prefix>.<schema>.<table>`, and the prefix may have dots of its own.
+    /// Debezium's topics are named `<topic.prefix>.<schema>.<table>`.
     pub fn names<'a>(&'a self, topic: &'a str) -> Names<'a> {
-        let prefix = self.settings.topic_prefix.as_deref();
-        let known = prefix.and_then(|prefix| Some((prefix, topic.strip_prefix(prefix)?.strip_prefix('.')?)));
-        let mut parts = known.map_or(topic, |(_, rest)| rest).rsplitn(3, '.');
-        let (table, schema) = (parts.next().unwrap_or(topic), parts.next().unwrap_or("public"));
+        let (prefix, delimiter) = (self.settings.topic_prefix.as_deref(), self.settings.delimiter());
+        let known = prefix.and_then(|prefix| Some((prefix, topic.strip_prefix(prefix)?.strip_prefix(delimiter)?)));
+        let rest = known.map_or(topic, |(_, rest)| rest);
+        // A dot is likeliest in the prefix, and any other delimiter in the table's name.
+        let (source, schema, table) = if delimiter == "." {
+            let mut parts = rest.rsplitn(3, '.');
+            let (table, schema) = (parts.next(), parts.next());
+            (parts.next(), schema, table)
+        } else {
+            let mut parts = rest.splitn(if known.is_some() { 2 } else { 3 }, delimiter);
+            match [parts.next(), parts.next(), parts.next()] {
+                [table, None, _] => (None, None, table),
+                [schema, table, None] => (None, schema, table),
+                [source, schema, table] => (source, schema, table),
+            }
+        };
+        let schema = schema.unwrap_or("public");
         Names {
-            source: known.map(|(prefix, _)| prefix).or(parts.next()).unwrap_or_default(),
+            source: known.map(|(prefix, _)| prefix).or(source).unwrap_or_default(),
             database: self.settings.database.as_deref().unwrap_or(schema),
             schema,
-            table,
+            table: table.unwrap_or(topic),
         }
     }
 }
@@ -200,4 +213,25 @@ fn header<'a>(record: &'a Record, meaning: &str) -> Option<Datum<'a>> {
     let (_, value) = record.headers.iter().find(|(name, _)| name.strip_prefix(b"__") == Some(meaning.as_bytes()))?;
     let text = std::str::from_utf8(value?).ok()?;
     Some(Datum::parse(text).unwrap_or(Datum::Text(text.into())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_topic_names_the_table_whatever_its_delimiter() {
+        for (prefix, delimiter, topic, expected) in [
+            (None, None, "eu.db.sales.order_lines", ["eu.db", "sales", "order_lines"]),
+            (None, None, "orders", ["", "public", "orders"]),
+            (None, Some("_"), "db_sales_order_lines", ["db", "sales", "order_lines"]),
+            (Some("eu_db"), Some("_"), "eu_db_sales_order_lines", ["eu_db", "sales", "order_lines"]),
+            (Some("db"), Some("-"), "db-orders", ["db", "public", "orders"]),
+        ] {
+            let (topic_prefix, topic_delimiter) = (prefix.map(String::from), delimiter.map(String::from));
+            let flattened = Flattened::new(&Settings { topic_prefix, topic_delimiter, ..Settings::default() });
+            let Names { source, schema, table, .. } = flattened.names(topic);
+            assert_eq!([source, schema, table], expected, "{topic}");
+        }
+    }
 }

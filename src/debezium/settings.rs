@@ -63,6 +63,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// What separates the parts of a topic's name.
+    pub fn delimiter(&self) -> &str {
+        self.topic_delimiter.as_deref().filter(|delimiter| !delimiter.is_empty()).unwrap_or(".")
+    }
+
     /// The operations that the connector is known not to send.
     pub fn skipped(&self) -> Vec<Op> {
         let op = |code: &str| match code.trim().to_ascii_lowercase().as_str() {

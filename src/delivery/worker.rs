@@ -56,7 +56,7 @@ impl Worker {
     }
 
     pub(super) fn is_replica(&self) -> bool {
-        matches!(self.destination, Destination::Replica(_))
+        self.destination.replica().is_some()
     }
 
     /// The group is joined only afterwards, so that a process that cannot reach the sink takes no partitions.

@@ -51,7 +51,7 @@ impl Verifier<'_> {
         gone.retain(|id| self.sink.selection.wants_table(id));
 
         let read = stored.into_iter().filter_map(|SourceTable { id, is_published }| {
-            let topic = topic_of(&prefix, &id);
+            let topic = self.topic_of(&prefix, &id);
             let has_topic = extents.keys().any(|partition| *partition.topic == topic);
             let is_subscribed = is_rerouted || self.config.subscription.patterns.matches(&topic);
             let sample = samples.remove(&(prefix.clone(), id.clone())).map(|sample| sample.table);
@@ -101,12 +101,13 @@ impl Verifier<'_> {
             |schema: &str, name: &str| TableId { database: database.clone(), schema: schema.into(), name: name.into() };
         let mut known: BTreeSet<_> = sampled.map(|table| id(&table.schema, &table.name)).collect();
         let ids = known.iter().chain(stored.iter().map(|table| &table.id));
-        let explained: BTreeSet<_> = ids.map(|id| topic_of(prefix, id)).collect();
+        let explained: BTreeSet<_> = ids.map(|id| self.topic_of(prefix, id)).collect();
 
         // Once its records have expired, only a topic's name tells of its table.
-        let head = topic_name(&format!("{prefix}."));
+        let delimiter = self.config.decoding.delimiter();
+        let head = topic_name(&format!("{prefix}{delimiter}"));
         let others = extents.keys().map(|partition| &*partition.topic).filter(|topic| !explained.contains(*topic));
-        let names = others.filter_map(|topic| topic.strip_prefix(&head)?.split_once('.'));
+        let names = others.filter_map(|topic| topic.strip_prefix(&head)?.split_once(delimiter));
         known.extend(names.filter(|(_, name)| !name.contains('.')).map(|(schema, name)| id(schema, name)));
         for table in stored {
             known.remove(&table.id);
@@ -126,7 +127,7 @@ impl Verifier<'_> {
             // A delete may be known by its key alone, and a truncate has no key whatever its table.
             let is_whole = after.is_some() || (1..table.columns.len()).contains(&key.len());
             if is_whole && samples.get(&name).is_none_or(|known| known.committed_at <= source.committed_at) {
-                let is_rerouted = *origin.partition.topic != topic_of(&table.source_name, &table.id);
+                let is_rerouted = *origin.partition.topic != self.topic_of(&table.source_name, &table.id);
                 samples.insert(name, Sample { table, committed_at: source.committed_at, is_rerouted });
             }
         };
@@ -159,9 +160,9 @@ impl Verifier<'_> {
                 .with_fix("give its topic.prefix with --topic-prefix")),
         }
     }
-}
 
-/// Where Debezium sends a table's changes unless it is told otherwise.
-fn topic_of(prefix: &str, table: &TableId) -> String {
-    topic_name(&format!("{prefix}.{table}"))
+    /// Where Debezium sends a table's changes unless it is told otherwise.
+    fn topic_of(&self, prefix: &str, table: &TableId) -> String {
+        topic_name(&[prefix, &table.schema, &table.name].join(self.config.decoding.delimiter()))
+    }
 }

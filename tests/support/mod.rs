@@ -12,10 +12,7 @@ pub mod receiver;
 pub mod records;
 pub mod registry;
 
-use std::time::{Duration, Instant};
-
-/// Generous, since only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub use deltafan_testkit::{PATIENCE, eventually};
 
 /// One of the addresses that `scripts/stack env` prints.
 pub fn service(variable: &str) -> String {
@@ -25,15 +22,6 @@ pub fn service(variable: &str) -> String {
 /// Valid as a topic prefix, a database, a slot and a queue.
 pub fn unique_name() -> String {
     format!("t{:012x}", fastrand::u64(..1 << 48))
-}
-
-/// Waits for a condition.
-pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds().await {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
 }
 
 /// Runs asynchronous clean-up from a `Drop`. Its failure must not hide the test's own.

@@ -106,16 +106,10 @@ fn load(path: &Path, text: &str, pem: &Path) -> Result<(), String> {
     results.reduce(Result::or).unwrap().map_err(|error| error.to_string())
 }
 
-fn certificate_and_key() -> tempfile::NamedTempFile {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
-    file
-}
-
 #[test]
 fn every_example_loads() {
-    let (root, pem) = (Path::new(env!("CARGO_MANIFEST_DIR")), certificate_and_key());
+    let authority = deltafan_testkit::Authority::new("examples");
+    let (root, pem) = (Path::new(env!("CARGO_MANIFEST_DIR")), authority.issue_bundle("localhost"));
     let read = |path: &Path| std::fs::read_to_string(path).unwrap();
     let pages = [vec![root.join("README.md")], files(&root.join("docs"), "md")].concat();
     let shown: Vec<_> =
@@ -124,8 +118,7 @@ fn every_example_loads() {
         files(&root.join("config"), "toml").into_iter().map(|path| (path.clone(), read(&path))).collect();
     assert!(!shown.is_empty() && !shipped.is_empty());
 
-    let errors: Vec<_> =
-        shown.iter().chain(&shipped).filter_map(|(path, text)| load(path, text, pem.path()).err()).collect();
+    let errors: Vec<_> = shown.iter().chain(&shipped).filter_map(|(path, text)| load(path, text, &pem).err()).collect();
     assert!(errors.is_empty(), "{}", errors.join("\n"));
 }
 

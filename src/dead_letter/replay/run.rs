@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::{Change, Class, Destination, Failure, Note, Origin, ReplicaSink};
+use deltafan_core::{Change, Class, Failure, Note, Origin, ReplicaSink};
 use tracing::warn;
 
 use super::courier::{Courier, Verdict};
@@ -62,10 +62,7 @@ impl<'a> Run<'a> {
     ) -> Result<(), Failure> {
         let sink = sink_named(archive, name, options)?;
         let destination = sink.destination()?;
-        let replica = match &destination {
-            Destination::Replica(replica) => Some(replica.clone()),
-            Destination::Stream(_) => None,
-        };
+        let replica = destination.replica().cloned();
         if !options.dry_run {
             destination.sink().prepare().await?;
         }

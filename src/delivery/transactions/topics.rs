@@ -27,7 +27,7 @@ pub struct TransactionTopics {
 impl TransactionTopics {
     /// Without a `topic.prefix`, that is taken to be the first part of the first topic's name.
     pub fn new(connector: &Settings, subscribed: &Patterns) -> Option<Self> {
-        let delimiter = connector.topic_delimiter.as_deref().unwrap_or(".");
+        let delimiter = connector.delimiter();
         let guess = || subscribed.iter().find_map(|pattern| Some(pattern.as_str().split_once(delimiter)?.0));
         let prefix = connector.topic_prefix.as_deref().or_else(guess).filter(|prefix| !prefix.contains('*'))?;
         let prefix = format!("{prefix}{delimiter}");

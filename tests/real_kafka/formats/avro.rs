@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use deltafan_testkit::Authority;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::{life_of, webhook};
@@ -137,13 +139,14 @@ impl axum::serve::Listener for TlsListener {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn the_registrys_certificate_is_verified() {
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
+    let authority = Authority::new("registry");
+    let bundle = authority.issue_bundle("127.0.0.1");
+    let (certificate, key) = (CertificateDer::from_pem_file(&bundle), PrivateKeyDer::from_pem_file(&bundle));
     let tls = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
-        .with_single_cert(vec![identity.cert.der().clone()], key)
+        .with_single_cert(vec![certificate.unwrap()], key.unwrap())
         .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let origin = format!("https://{}", listener.local_addr().unwrap());
@@ -157,9 +160,11 @@ async fn the_registrys_certificate_is_verified() {
         .await
         .expect_code(1)
         .expect_texts(&["TLS with the schema registry failed"]);
-    let authority = pipeline.file("ca.pem");
-    std::fs::write(&authority, identity.cert.pem()).unwrap();
-    pipeline.with(format!("tls.ca_file = '{}'", authority.display())).catch_up().await.expect_texts(&[ALL_PAYMENTS]);
+    pipeline
+        .with(format!("tls.ca_file = '{}'", authority.file.display()))
+        .catch_up()
+        .await
+        .expect_texts(&[ALL_PAYMENTS]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
