@@ -106,6 +106,7 @@ fn plain(expected: &str) -> &str {
     match expected {
         "a duration" => "a duration with its unit, such as \"500ms\" or \"5s\"",
         "a string" => "a string, in quotes",
+        "parsable string" => "a size with its unit, such as \"24MiB\"",
         "a boolean" => "true or false",
         "a map" => "a table",
         "a sequence" => "a list",

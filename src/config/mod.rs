@@ -140,6 +140,10 @@ impl Config {
         }
 
         let definition = Definition::new(dotted(root.source.connector.clone()));
+        if definition.get("config.connector.class").is_some() {
+            let key = top.child("source").child("connector").child("config");
+            return Err(key.problem("put the connector's settings directly under [source.connector]"));
+        }
         let connector = decoding_settings(&definition)?;
         let sinks: BTreeMap<String, Dict> = extract(sinks, &top.child("sinks"), &[])?;
         let sinks = sinks

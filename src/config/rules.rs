@@ -19,6 +19,7 @@ pub struct RuleKeys {
     /// Tables that the sink does not get.
     exclude_tables: Patterns,
     /// The only operations that the sink gets: `insert`, `update`, `delete`, `snapshot` or `truncate`.
+    #[schemars(extend("items" = { "type": "string", "enum": Op::ALL.map(Op::as_str) }))]
     operations: Option<List>,
     /// An update passes only if it changed one of these columns.
     changed: Option<List>,

@@ -8,9 +8,9 @@ mod topics;
 use std::collections::BTreeMap;
 
 pub use self::agreement::disagreements;
-pub use self::losses::losses;
-pub use self::rest::{Connect, Connector};
-pub use self::topics::{Coverage, topics};
+pub use self::losses::{losses, unjudged};
+pub use self::rest::Connect;
+pub use self::topics::Coverage;
 
 /// Settings that Debezium has renamed, each under its old name and its new one.
 const RENAMED: [(&str, &str); 5] = [
@@ -20,6 +20,14 @@ const RENAMED: [(&str, &str); 5] = [
     ("schema.whitelist", "schema.include.list"),
     ("table.whitelist", "table.include.list"),
 ];
+
+/// A running connector.
+pub struct Connector {
+    pub name: String,
+    pub definition: Definition,
+    /// The topics that Connect has seen it write to.
+    pub written: Vec<String>,
+}
 
 /// A connector's settings, or some of them. It has no `Debug`, as they include passwords.
 #[derive(Clone, Default)]
@@ -92,9 +100,12 @@ impl Definition {
         }
     }
 
-    /// Those that are in use, in their order.
+    /// Those that are in use. In an excerpt, a transformation's type is enough to show that.
     pub fn transforms(&self) -> impl Iterator<Item = Transform<'_>> {
-        self.list("transforms").map(|name| Transform { definition: self, name })
+        let is_unlisted = self.source().is_none() && !self.0.contains_key("transforms");
+        let typed = self.0.keys().filter_map(|key| key.strip_prefix("transforms.")?.strip_suffix(".type"));
+        let names = self.list("transforms").chain(typed.filter(move |_| is_unlisted));
+        names.map(|name| Transform { definition: self, name })
     }
 
     /// The settings that decoding or [`losses`] reads. None of them is a secret.

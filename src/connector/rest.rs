@@ -9,7 +9,7 @@ use reqwest::{Client, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Definition;
+use super::{Connector, Definition};
 
 const PEER: &str = "Kafka Connect";
 const TIMEOUTS: Timeouts = Timeouts { connect: Duration::from_secs(5), request: Duration::from_secs(15) };
@@ -20,11 +20,6 @@ const WRONG_URL: &str = "give --connect the address of Connect's REST API, such 
 pub struct Connect {
     client: Client,
     url: Url,
-}
-
-pub struct Connector {
-    pub name: String,
-    pub definition: Definition,
 }
 
 #[derive(Deserialize)]
@@ -59,10 +54,15 @@ impl Connect {
 
     /// The named Debezium source connector, or the only one. A failure of the code `usage` lists the choices.
     pub async fn connector(&self, name: Option<&str>) -> Result<Connector, Failure> {
+        let connector = self.choose(name).await?;
+        Ok(Connector { written: self.written_topics(&connector.name).await, ..connector })
+    }
+
+    async fn choose(&self, name: Option<&str>) -> Result<Connector, Failure> {
         let all: BTreeMap<String, Expanded> = self.get(&["connectors"], Some("expand=info")).await?;
         let connector = |(name, Expanded { info }): (String, Expanded)| {
             let settings = info.config.into_iter().filter_map(|(key, value)| Some((key, value?)));
-            Connector { name, definition: Definition::new(settings.collect()) }
+            Connector { name, definition: Definition::new(settings.collect()), written: Vec::new() }
         };
         let mut sources: Vec<_> =
             all.into_iter().map(connector).filter(|connector| connector.definition.source().is_some()).collect();
@@ -80,8 +80,8 @@ impl Connect {
         Err(Failure::blocked("usage", problem).with_fix(format!("give --connector one of: {}", choices.join(", "))))
     }
 
-    /// The topics that a connector has written to. A worker need not keep track of them, and then there are none.
-    pub async fn written_topics(&self, name: &str) -> Vec<String> {
+    /// A worker need not keep track of them, and then there are none.
+    async fn written_topics(&self, name: &str) -> Vec<String> {
         let answer = self.get::<BTreeMap<String, Written>>(&["connectors", name, "topics"], None).await;
         answer.unwrap_or_default().into_values().flat_map(|written| written.topics).collect()
     }

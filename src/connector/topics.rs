@@ -1,12 +1,22 @@
 //! The topics to which a connector writes changes.
+//!
+//! Its include lists are not used to narrow them. They ignore letter case and are edited later, so a pipeline that
+//! mirrored them would miss a table in silence.
 
-use super::{Definition, Source};
-use crate::config::List;
+use deltafan_core::Finding;
+
+use super::{Connector, Definition};
 use crate::debezium::topic_name;
 use crate::pattern::Patterns;
 
-/// Beyond so many, a list would swamp the file, and a wildcard serves better.
-const MOST_NAMES: usize = 50;
+/// The settings that name a topic which holds no changes, though its records could pass for flattened rows.
+const SIDE_TOPICS: [&str; 4] = [
+    "schema.history.internal.kafka.topic",
+    "database.history.kafka.topic",
+    "signal.kafka.topic",
+    "notification.sink.topic.name",
+];
+const MOST_NAMED: usize = 5;
 
 /// How far the topics follow from the definition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,35 +29,57 @@ pub enum Coverage {
     Guess(String),
 }
 
-/// Names and wildcards for `source.topics`. `written` are the topics that Connect has seen the connector use.
-pub fn topics(definition: &Definition, written: &[String]) -> (Vec<String>, Coverage) {
-    let delimiter = definition.get("topic.delimiter").unwrap_or(".");
-    let prefix = definition.get("topic.prefix");
-    let start = topic_name(&format!("{}{delimiter}", prefix.unwrap_or("dbserver1")));
-    let everything = vec![format!("{start}*")];
-
-    let transactions = format!("{start}{}", definition.get("topic.transaction").unwrap_or("transaction"));
-    let heartbeats = definition.get("topic.heartbeat.prefix").unwrap_or("__debezium-heartbeat");
-    let has_changes =
-        |name: &&String| **name != transactions && Some(name.as_str()) != prefix && !name.starts_with(heartbeats);
-    let mut written: Vec<_> = written.iter().filter(has_changes).cloned().collect();
-    written.sort();
-
-    if let Some(cause) = obscured_by(definition) {
-        return if written.is_empty() {
-            (everything, Coverage::Guess(cause))
-        } else {
-            (written, Coverage::SoFar(cause))
-        };
+impl Connector {
+    /// Names or a wildcard for `source.topics`.
+    pub fn topics(&self) -> (Vec<String>, Coverage) {
+        // A table's topic has two more parts, which leaves out most of the connector's other topics.
+        let every_table = vec![format!("{}*{}*", self.start(), topic_name(self.delimiter()))];
+        match (obscured_by(&self.definition), self.change_topics()) {
+            (None, _) => (every_table, Coverage::Whole),
+            (Some(cause), written) if written.is_empty() => (every_table, Coverage::Guess(cause)),
+            (Some(cause), written) => (written.into_iter().map(String::from).collect(), Coverage::SoFar(cause)),
+        }
     }
-    let listed = included(definition).filter(|_| delimiter == ".");
-    let listed = listed.map(|tables| tables.iter().map(|table| format!("{start}{table}")).collect::<Vec<_>>());
-    // Debezium's lists ignore letter case, and topics' names do not.
-    let misses_none = |names: &Vec<String>| {
-        let patterns = Patterns::from(List(names.clone()));
-        written.iter().all(|topic| patterns.matches(topic))
-    };
-    (listed.filter(misses_none).unwrap_or(everything), Coverage::Whole)
+
+    /// Warnings of changes that `subscribed` misses, and of other topics that it takes in.
+    pub fn mismatches(&self, subscribed: &Patterns) -> Vec<Finding> {
+        let mut missed = self.change_topics();
+        missed.retain(|topic| !subscribed.matches(topic));
+        let more = missed.split_off(missed.len().min(MOST_NAMED)).len();
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let missed = (!missed.is_empty()).then(|| {
+            let message = format!("source.topics leaves out {}{more}, which the connector writes", missed.join(", "));
+            Finding::warning(message, "add them, unless no sink is to get those tables")
+        });
+        let taken_in = |key| {
+            let topic = self.definition.get(key).filter(|topic| subscribed.matches(topic))?;
+            let message = format!("source.topics takes in {topic}, the connector's {key}, which holds no changes");
+            Some(Finding::warning(message, "narrow source.topics"))
+        };
+        missed.into_iter().chain(SIDE_TOPICS.into_iter().filter_map(taken_in)).collect()
+    }
+
+    /// Those that it has written to so far, sorted.
+    fn change_topics(&self) -> Vec<&str> {
+        let get = |key| self.definition.get(key);
+        let transactions = format!("{}{}", self.start(), get("topic.transaction").unwrap_or("transaction"));
+        let others: Vec<_> = SIDE_TOPICS.into_iter().chain(["topic.prefix"]).filter_map(get).collect();
+        let heartbeats = get("topic.heartbeat.prefix").unwrap_or("__debezium-heartbeat");
+        let has_changes =
+            |name: &&str| *name != transactions && !others.contains(name) && !name.starts_with(heartbeats);
+        let mut topics: Vec<_> = self.written.iter().map(String::as_str).filter(has_changes).collect();
+        topics.sort_unstable();
+        topics
+    }
+
+    fn delimiter(&self) -> &str {
+        self.definition.get("topic.delimiter").unwrap_or(".")
+    }
+
+    /// What its topics begin with.
+    fn start(&self) -> String {
+        topic_name(&format!("{}{}", self.definition.get("topic.prefix").unwrap_or("dbserver1"), self.delimiter()))
+    }
 }
 
 /// The setting that keeps the topics' names from being worked out.
@@ -62,96 +94,55 @@ fn obscured_by(definition: &Definition) -> Option<String> {
     router.map(|router| format!("transforms.{}", router.name)).or(setting.map(str::to_owned))
 }
 
-/// The tables as wildcards, from the narrowest include list that can be written so.
-fn included(definition: &Definition) -> Option<Vec<String>> {
-    let schemas = match definition.source()? {
-        Source::Postgres => "schema.include.list",
-        Source::MySql => "database.include.list",
-        _ => return None,
-    };
-    let read = |key, suffix: &str| {
-        let lists: Vec<_> = definition.list(key).map(wildcards).collect::<Option<_>>()?;
-        let names: Vec<_> = lists.concat().into_iter().map(|name| name + suffix).collect();
-        (1..=MOST_NAMES).contains(&names.len()).then_some(names)
-    };
-    read("table.include.list", "").or_else(|| read(schemas, ".*"))
-}
-
-/// What a regular expression matches, if it has no more than names, `.*` and groups of alternatives.
-fn wildcards(expression: &str) -> Option<Vec<String>> {
-    let mut rest = expression.trim_start_matches('^').trim_end_matches('$');
-    let mut names = vec![String::new()];
-    while !rest.is_empty() {
-        let (endings, after) = match rest.strip_prefix('(') {
-            Some(group) => {
-                let (group, after) = group.trim_start_matches("?:").split_once(')')?;
-                (group.split('|').map(wildcard).collect::<Option<Vec<_>>>()?, after)
-            }
-            None => {
-                let (plain, after) = rest.split_at(rest.find('(').unwrap_or(rest.len()));
-                (vec![wildcard(plain)?], after)
-            }
-        };
-        names = names.iter().flat_map(|name| endings.iter().map(move |ending| format!("{name}{ending}"))).collect();
-        if names.len() > MOST_NAMES {
-            return None;
-        }
-        rest = after;
-    }
-    Some(names)
-}
-
-/// A bare dot is taken for the dot that nearly everybody means by it.
-fn wildcard(expression: &str) -> Option<String> {
-    let literal = |piece: &str| {
-        let piece = piece.replace(r"\.", ".");
-        piece.chars().all(|c| c.is_alphanumeric() || "._- ".contains(c)).then(|| topic_name(&piece))
-    };
-    let pieces: Option<Vec<_>> = expression.replace(".+", ".*").split(".*").map(literal).collect();
-    Some(pieces?.join("*"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::List;
+
+    fn connector(settings: &str, written: &[&str]) -> Connector {
+        let definition = Definition::of(&format!("connector.class=PostgresConnector topic.prefix=db {settings}"));
+        Connector { name: "shop".into(), definition, written: written.iter().map(|&name| name.into()).collect() }
+    }
 
     fn derive(settings: &str, written: &[&str]) -> (String, Coverage) {
-        let definition = Definition::of(&format!("connector.class=PostgresConnector topic.prefix=db {settings}"));
-        let (names, coverage) = topics(&definition, &written.iter().map(|&name| name.into()).collect::<Vec<_>>());
+        let (names, coverage) = connector(settings, written).topics();
         (names.join(" "), coverage)
     }
 
     #[test]
-    fn include_lists_become_wildcards_where_they_can() {
+    fn every_table_is_covered_whatever_the_include_lists_say() {
         for (settings, expected) in [
-            ("", "db.*"),
-            ("topic.prefix= database.server.name=old table.whitelist=s.t", "old.s.t"),
-            (r"table.include.list=public.a,^public\.b_.*$,audit\..+", "db.public.a db.public.b_* db.audit.*"),
-            (r"table.include.list=(a|b)\.(?:x|y)", "db.a.x db.a.y db.b.x db.b.y"),
-            ("table.include.list=public.größe", "db.public.gr__e"),
-            (r"table.include.list=public.a,public.t\d+", "db.*"),
-            ("table.include.list=public.(a|b)? schema.include.list=public", "db.public.*"),
-            ("table.include.list=public.(a", "db.*"),
-            ("connector.class=MySqlConnector database.include.list=shop", "db.shop.*"),
-            ("connector.class=SqlServerConnector table.include.list=dbo.a", "db.*"),
-            ("topic.delimiter=_ table.include.list=public.a", "db_*"),
+            ("", "db.*.*"),
+            ("table.include.list=public.lineitems", "db.*.*"),
+            ("topic.prefix= database.server.name=old", "old.*.*"),
+            ("topic.delimiter=_", "db_*_*"),
         ] {
             assert_eq!(derive(settings, &[]), (expected.into(), Coverage::Whole), "{settings}");
         }
     }
 
     #[test]
-    fn a_list_that_misses_a_written_topic_is_not_used() {
-        let list = "table.include.list=public.orders";
-        assert_eq!(derive(list, &["db.public.Orders"]).0, "db.*");
-        assert_eq!(derive(list, &["db", "db.transaction", "__debezium-heartbeat.db"]).0, "db.public.orders");
+    fn renamed_topics_are_known_only_once_they_are_written() {
+        let router = "transforms=r transforms.r.type=org.apache.kafka.connect.transforms.RegexRouter";
+        let written = ["b", "a", "db", "db.transaction", "__debezium-heartbeat.db"];
+        assert_eq!(derive(router, &written), ("a b".into(), Coverage::SoFar("transforms.r".into())));
+        assert_eq!(derive(router, &[]), ("db.*.*".into(), Coverage::Guess("transforms.r".into())));
+        assert_eq!(derive("topic.prefix=${env:P}", &["p.s.t"]).1, Coverage::SoFar("topic.prefix".into()));
     }
 
     #[test]
-    fn renamed_topics_are_known_only_once_they_are_written() {
-        let router = "transforms=r transforms.r.type=org.apache.kafka.connect.transforms.RegexRouter";
-        assert_eq!(derive(router, &["b", "a"]), ("a b".into(), Coverage::SoFar("transforms.r".into())));
-        assert_eq!(derive(router, &[]), ("db.*".into(), Coverage::Guess("transforms.r".into())));
-        assert_eq!(derive("topic.prefix=${env:P}", &["p.s.t"]).1, Coverage::SoFar("topic.prefix".into()));
+    fn a_missed_table_and_a_topic_without_changes_are_named() {
+        let connector =
+            connector("signal.kafka.topic=db.signals", &["db.public.Orders", "db.signals", "db.transaction"]);
+        let warnings = |pattern: &str| {
+            let findings = connector.mismatches(&List(vec![pattern.into()]).into());
+            findings.into_iter().map(|finding| finding.message).collect::<Vec<_>>().join("\n")
+        };
+        assert_eq!(warnings("db.*.*"), "");
+        assert_eq!(
+            warnings("db.public.orders"),
+            "source.topics leaves out db.public.Orders, which the connector writes"
+        );
+        assert!(warnings("db.*").starts_with("source.topics takes in db.signals, the connector's signal.kafka.topic"));
     }
 }

@@ -54,6 +54,12 @@ async fn a_file_is_replaced_only_by_force() {
     assert_eq!(folder.read("deltafan.toml").unwrap(), first);
     folder.init(&["--name", "second", "--force"]).await.expect_code(0);
     assert!(folder.read("deltafan.toml").unwrap().contains("name = \"second\""));
+
+    // As on a full disk.
+    let mut limited = tokio::process::Command::new("sh");
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 0; exec \"$0\" init --force", env!("CARGO_BIN_EXE_deltafan")]);
+    assert_eq!(limited.current_dir(folder.0.path()).output().await.unwrap().status.code(), Some(1));
+    assert!(folder.read("deltafan.toml").unwrap().contains("name = \"second\""));
 }
 
 #[tokio::test]
@@ -73,7 +79,7 @@ async fn the_only_debezium_source_is_picked_and_no_password_is_shown() {
     let list = json!({ "shop": connector("PostgresConnector"), "sink": connector("io.debezium.x.JdbcSinkConnector") });
     let url = serve(list.to_string()).await;
     let output = Folder::new().init(&["--stdout", "--connect", &url]).await.expect_code(0);
-    let output = output.expect_texts(&["name = \"shop\"", "topics = [\"db.*\"]", "truncates", "--connector shop"]);
+    let output = output.expect_texts(&["name = \"shop\"", "topics = [\"db.*.*\"]", "truncates", "--connector shop"]);
     let all = output.stdout + &output.stderr;
     assert!(!all.contains("hunter2") && !all.contains("p%40ss"), "{all}");
 }

@@ -44,7 +44,7 @@ async fn what_init_writes_delivers_and_check_notices_when_it_is_out_of_date() {
     let (mut pipeline, source, receiver) = (Pipeline::new(), source().await, Receiver::up());
     let settings = [("table.include.list", r"public\.ord.*"), ("binary.handling.mode", "hex")];
     let _connector = Connector::start(&pipeline, &source, &settings).await;
-    let topics = format!("topics = [\"{}.public.ord*\"]", pipeline.name);
+    let topics = format!("topics = [\"{}.*.*\"]", pipeline.name);
     let advice = init(&mut pipeline, &receiver, &topics).await;
     assert!(!advice.contains("warning") && !pipeline.config.contains("database.password"), "{advice}");
 

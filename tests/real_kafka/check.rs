@@ -55,8 +55,12 @@ async fn a_lossy_connector_and_a_short_token_are_warned_of_without_failing() {
     let receiver = Receiver::up();
     let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url);
     Table::new(&pipeline, "payments", 1).await;
-    pipeline.command(&["check"]).await.expect_code(0).expect_texts(&["Connector: not checked"]);
-    pipeline.command(&["check", "--json"]).await.expect_code(0).expect_texts(&[r#""connector":[],"admin":[]"#]);
+    pipeline.command(&["check"]).await.expect_code(0).expect_texts(&["  not checked: the settings that are not given"]);
+    pipeline
+        .command(&["check", "--json"])
+        .await
+        .expect_code(0)
+        .expect_texts(&[r#""connector":[],"connector_unchecked":"the"#, r#""admin":[]"#]);
 
     let mut pipeline = pipeline.with("[source.connector]\n'decimal.handling.mode' = 'double'");
     pipeline = pipeline.with("[admin]\nlisten = '127.0.0.1:0'\ntoken = 'short'");

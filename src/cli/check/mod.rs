@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use self::acls::{Acl, acls};
 use super::{Error, Global, connect, finding_lines, say, say_json};
-use crate::config::{AdminConfig, ConfigError};
-use crate::connector::{Connector, Definition, disagreements, losses};
+use crate::config::{AdminConfig, Config, ConfigError};
+use crate::connector::{Connector, disagreements, losses, unjudged};
 
 /// A token of fewer characters is too easily guessed.
 const SHORTEST_TOKEN: usize = 16;
@@ -32,6 +32,7 @@ struct Report {
     ok: bool,
     kafka: Vec<Finding>,
     connector: Vec<Finding>,
+    connector_unchecked: Option<String>,
     admin: Vec<Finding>,
     sinks: BTreeMap<String, Vec<Finding>>,
     acls: Vec<Acl>,
@@ -54,8 +55,17 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
 
     let errors =
         kafka.iter().chain(by_sink.values().flatten()).filter(|finding| finding.severity == Severity::Error).count();
-    let connector = check_connector(&config.connector, live.as_ref());
-    let report = Report { ok: errors == 0, kafka, connector, admin, sinks: by_sink, acls: acls(&config, &sinks) };
+    let connector = check_connector(&config, live.as_ref());
+    let connector_unchecked = left_unchecked(&config, live.as_ref());
+    let report = Report {
+        ok: errors == 0,
+        kafka,
+        connector,
+        connector_unchecked,
+        admin,
+        sinks: by_sink,
+        acls: acls(&config, &sinks),
+    };
     let printed = if global.json { say_json(&report) } else { print(&report, live.as_ref()) };
     match errors {
         0 => printed,
@@ -64,15 +74,32 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
 }
 
-/// Of an excerpt without warnings it says nothing, since the defaults of what is left out may lose data.
-fn check_connector(stated: &Definition, live: Option<&Connector>) -> Vec<Finding> {
-    let definition = live.map_or(stated, |live| &live.definition);
+fn check_connector(config: &Config, live: Option<&Connector>) -> Vec<Finding> {
+    let definition = live.map_or(&config.connector, |live| &live.definition);
     let mut findings = losses(definition);
-    if findings.is_empty() && definition.source().is_some() {
+    if findings.is_empty() && left_unchecked(config, live).is_none() {
         findings.push(Finding::ok("none of its settings is known to lose data"));
     }
-    findings.extend(live.iter().flat_map(|live| disagreements(stated, &live.definition)));
+    match live {
+        Some(live) => {
+            findings.extend(disagreements(&config.connector, &live.definition));
+            findings.extend(live.mismatches(&config.subscription.patterns));
+        }
+        None => {
+            let fixes = findings.iter_mut().filter_map(|finding| finding.fix.as_mut());
+            fixes.for_each(|fix| fix.push_str("; then copy it to [source.connector]"));
+        }
+    }
     findings
+}
+
+/// What cannot be told of the connector, so that silence does not pass for safety.
+fn left_unchecked(config: &Config, live: Option<&Connector>) -> Option<String> {
+    let definition = live.map_or(&config.connector, |live| &live.definition);
+    match (definition.source(), unjudged(definition)) {
+        (None, _) => Some("the settings that are not given, some of whose defaults lose data".into()),
+        (Some(_), keys) => (!keys.is_empty()).then(|| format!("{}, which only the worker can tell", keys.join(", "))),
+    }
 }
 
 fn check_admin(admin: &AdminConfig) -> Result<Vec<Finding>, ConfigError> {
@@ -97,11 +124,9 @@ fn print(report: &Report, live: Option<&Connector>) -> Result<(), Error> {
     section("Kafka", &report.kafka)?;
     match live {
         Some(live) => section(&format!("Connector {}", live.name), &report.connector)?,
-        None if report.connector.is_empty() => {
-            say("Connector: not checked, though some of its defaults lose data; add --connect URL")?;
-        }
         None => section("Connector, as far as [source.connector] tells; --connect URL reads it", &report.connector)?,
     }
+    report.connector_unchecked.iter().try_for_each(|what| say(format_args!("  not checked: {what}")))?;
     if !report.admin.is_empty() {
         section("Admin listener", &report.admin)?;
     }

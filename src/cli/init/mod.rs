@@ -6,17 +6,17 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use deltafan_core::Finding;
 use serde::Serialize;
 
 use self::draft::{Draft, Variable};
-use self::source::Live;
 use super::{Error, Global, connect, finding_lines, remark, say, say_json};
 use crate::config::ConfigError;
+use crate::connector::Connector;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,12 +58,15 @@ struct Report<'a> {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    if args.stdout && global.json {
+        return Err(ConfigError::new("--stdout prints TOML; leave out --json").into());
+    }
     let mut next = vec!["deltafan".to_owned(), "check".to_owned()];
     next.extend(global.config.iter().flat_map(|path| ["--config".into(), shell_word(&path.to_string_lossy())]));
     let mut live = None;
     if let Some((connect, connector)) = args.connect.fetch().await? {
         next.extend(["--connect", &connect.address(), "--connector", &connector.name].map(shell_word));
-        live = Some(Live { written: connect.written_topics(&connector.name).await, connector });
+        live = Some(connector);
     }
     let draft = compose(&args.wishes, live.as_ref())?;
 
@@ -83,8 +86,11 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
 }
 
 /// The whole file, which is known to load once its variables are set.
-fn compose(wishes: &Wishes, live: Option<&Live>) -> Result<Draft, ConfigError> {
-    let own_name = live.map(|live| crate::debezium::topic_name(&live.connector.name).chars().take(200).collect());
+fn compose(wishes: &Wishes, live: Option<&Connector>) -> Result<Draft, ConfigError> {
+    if [&wishes.brokers, &wishes.topics, &wishes.sinks].into_iter().flatten().any(|flag| flag.contains("${")) {
+        return Err(ConfigError::new("a flag's ${…} would be written as plain text; put it in the file afterwards"));
+    }
+    let own_name = live.map(|live| crate::debezium::topic_name(&live.name).chars().take(200).collect());
     let name = wishes.name.clone().or(own_name).unwrap_or_else(|| "pipeline".into());
     let mut draft = Draft::default();
     draft.comment("Every key is in docs/configuration.md, and in what `deltafan schema` prints.");
@@ -102,11 +108,23 @@ fn compose(wishes: &Wishes, live: Option<&Live>) -> Result<Draft, ConfigError> {
     Ok(draft)
 }
 
+/// It leaves either the whole new file, or things as they were.
 fn write(path: &Path, text: &str, replace: bool) -> Result<(), Error> {
-    let file = if replace { File::create(path) } else { File::create_new(path) };
-    file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
+    let fill = |path: &Path| {
+        let mut file = File::create_new(path)?;
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(path)))
+    };
+    // Through any link, and with the same permissions, as writing in place would.
+    let swap = |old: PathBuf| {
+        let new = old.with_added_extension(format!("{}.new", std::process::id()));
+        fill(&new)?;
+        let swapped = fs::metadata(&old).and_then(|old| fs::set_permissions(&new, old.permissions()));
+        swapped.and_then(|()| fs::rename(&new, &old)).inspect_err(|_| drop(fs::remove_file(&new)))
+    };
+    let old = path.canonicalize().ok().filter(|old| replace && old.is_file());
+    old.map_or_else(|| fill(path), swap).map_err(|error| {
         Error::Failed(match error.kind() {
-            ErrorKind::AlreadyExists => {
+            ErrorKind::AlreadyExists if !replace => {
                 format!("{} exists; replace it with --force, or name another file with --config", path.display())
             }
             _ => format!("cannot write {}: {error}", path.display()),

@@ -80,6 +80,9 @@ impl<'a> Sink<'a> {
         draft.comment(purpose);
         draft.set("type", kind);
         let meaning = format!("the URL of the sink {}", self.name);
+        if let (Kind::Webhook, Some(_)) = (self.kind, self.url) {
+            draft.comment(&format!("Where knowing the URL is enough to call it, keep it in ${{{prefix}_URL}}."));
+        }
         draft.set_url(self.url, Variable { name: format!("{prefix}_URL"), meaning, example });
         match self.kind {
             Kind::Postgres => {}

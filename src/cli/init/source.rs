@@ -4,22 +4,15 @@ use deltafan_core::Finding;
 
 use super::Wishes;
 use super::draft::{Draft, Variable};
-use crate::config::{ConfigError, decoding_settings};
+use crate::config::{ConfigError, List, decoding_settings};
 use crate::connector::{self, Connector, Coverage, Definition, Source};
 
-/// A running connector.
-pub struct Live {
-    pub connector: Connector,
-    /// The topics that it has written to.
-    pub written: Vec<String>,
-}
-
-pub fn write(draft: &mut Draft, wishes: &Wishes, live: Option<&Live>) -> Result<(), ConfigError> {
-    let definition = live.map(|live| &live.connector.definition);
+pub fn write(draft: &mut Draft, wishes: &Wishes, live: Option<&Connector>) -> Result<(), ConfigError> {
+    let definition = live.map(|live| &live.definition);
     brokers(draft, &wishes.brokers, definition)?;
     draft.table("source");
     topics(draft, &wishes.topics, live);
-    let Some(Live { connector: Connector { name, definition }, .. }) = live else { return Ok(()) };
+    let Some(Connector { name, definition, .. }) = live else { return Ok(()) };
     format(draft, definition);
     draft.table("source.connector");
     draft.comment(&format!("Copied from the connector {name}. When you change one of them there, change it here too."));
@@ -30,7 +23,7 @@ pub fn write(draft: &mut Draft, wishes: &Wishes, live: Option<&Live>) -> Result<
 }
 
 fn brokers(draft: &mut Draft, given: &[String], definition: Option<&Definition>) -> Result<(), ConfigError> {
-    if given.iter().any(|broker| broker.contains('@') || broker.trim().is_empty()) {
+    if given.iter().any(|broker| broker.trim().is_empty() || broker.trim().contains(['@', ' '])) {
         return Err(ConfigError::new("give --brokers as host:port; a login belongs in the file's [kafka.properties]"));
     }
     let connectors = definition.and_then(|definition| definition.get("producer.override.bootstrap.servers"));
@@ -50,11 +43,11 @@ fn brokers(draft: &mut Draft, given: &[String], definition: Option<&Definition>)
     Ok(())
 }
 
-fn topics(draft: &mut Draft, given: &[String], live: Option<&Live>) {
+fn topics(draft: &mut Draft, given: &[String], live: Option<&Connector>) {
     draft.comment("Debezium names its topics prefix.schema.table, and * is a wildcard.");
     let (names, coverage) = match live {
         _ if !given.is_empty() => (given.iter().map(|name| name.trim().to_owned()).collect(), Coverage::Whole),
-        Some(live) => connector::topics(&live.connector.definition, &live.written),
+        Some(live) => live.topics(),
         None => {
             draft.comment("Put your connector's topic.prefix in place of dbserver1.");
             (vec!["dbserver1.public.*".to_owned()], Coverage::Whole)
@@ -72,6 +65,9 @@ fn topics(draft: &mut Draft, given: &[String], live: Option<&Live>) {
         draft.warnings.push(Finding::warning(message, "make source.topics cover every table's topic"));
     }
     draft.set_list("topics", &names);
+    if let Some(live) = live {
+        draft.warnings.extend(live.mismatches(&List(names).into()));
+    }
 }
 
 fn format(draft: &mut Draft, definition: &Definition) {
@@ -92,6 +88,13 @@ fn format(draft: &mut Draft, definition: &Definition) {
                 "use JsonConverter or AvroConverter",
             ));
         }
+    }
+    if converter.ends_with("JsonConverter") && definition.is("value.converter.schemas.enable", "false") {
+        draft.warnings.push(Finding::warning(
+            "the connector sends no schemas, so a replica cannot create its tables, and other sinks get decimals and \
+             times as Debezium encodes them",
+            "set the connector's value.converter.schemas.enable=true, or see docs/formats.md",
+        ));
     }
     if definition.source() == Some(Source::MongoDb) {
         let message = "the connector sends MongoDB's documents, which would be dead letters";
@@ -135,6 +138,12 @@ fn registry(draft: &mut Draft, definition: &Definition) {
         .get(&key("apicurio.registry.url"))
         .map(|url| format!("{}/apis/ccompat/v7", url.split("/apis/").next().unwrap_or(url).trim_end_matches('/')));
     let is_http = |url: &String| reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    if apicurio.is_some() {
+        draft.warnings.push(Finding::warning(
+            "Apicurio's converter can be read only if it writes schema ids as Confluent's does",
+            "try it with `deltafan check`",
+        ));
+    }
     draft.table("schema_registry");
     draft.set_url(confluent.or(apicurio).filter(is_http).as_deref(), variable("URL", "URL", "http://localhost:8081"));
     if has(&["basic.auth.user.info", "schema.registry.basic.auth.user.info", "apicurio.auth.password"]) {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::connector::{Connector, Definition};
+use crate::connector::Definition;
 use crate::debezium::Format;
 
 const AVRO: &str = "value.converter=io.confluent.connect.avro.AvroConverter";
@@ -9,7 +9,7 @@ fn with_sinks(sinks: &[&str]) -> Result<Draft, ConfigError> {
 }
 
 fn from_connector(name: &str, definition: Definition) -> Draft {
-    let live = Live { connector: Connector { name: name.into(), definition }, written: Vec::new() };
+    let live = Connector { name: name.into(), definition, written: Vec::new() };
     compose(&Wishes::default(), Some(&live)).unwrap()
 }
 
@@ -47,6 +47,7 @@ fn a_wrong_sink_is_refused_without_being_repeated() {
         (&["mysql://app:hunter2@db"][..], "--sink takes postgres"),
         (&["host=db password=hunter2"], "--sink takes postgres"),
         (&["a]\nb=webhook"], "a sink's name may have only"),
+        (&["postgres://db/${DB}"], "put it in the file afterwards"),
         (&["webhook", "https://a"], "two sinks are named webhook"),
         (&["postgres://db/shop?colour=red"], "would not load: sinks.replica: "),
     ] {

@@ -5,13 +5,17 @@ use deltafan_core::Finding;
 use super::{Definition, Source, Transform};
 
 const TOMBSTONES: &str = "delete.tombstone.handling.mode";
+/// The two settings that it has replaced.
+const OLD_DELETES: &str = "delete.handling.mode";
+const OLD_TOMBSTONES: &str = "drop.tombstones";
+const CONFLUENT_AVRO: &str = "io.confluent.connect.avro.AvroConverter";
 const JSON_NULLS: &str = "value.converter.replace.null.with.default";
 const AVRO_NULLS: &str = "value.converter.ignore.default.for.nullables";
 const IDEMPOTENCE: &str = "producer.override.enable.idempotence";
 const SKIPPED: &str = "skipped.operations";
 
 /// What is read here, beside what decoding reads.
-pub(super) const KEYS: [&str; 11] = [
+pub(super) const KEYS: [&str; 12] = [
     "value.converter",
     JSON_NULLS,
     AVRO_NULLS,
@@ -23,10 +27,11 @@ pub(super) const KEYS: [&str; 11] = [
     "bigint.unsigned.handling.mode",
     "event.processing.failure.handling.mode",
     "errors.tolerance",
+    "tombstones.on.delete",
 ];
 /// What is read of a transformation that flattens, here or by decoding.
-pub(super) const TRANSFORM_KEYS: [&str; 5] =
-    ["type", "add.fields", "add.fields.prefix", "replace.null.with.default", TOMBSTONES];
+pub(super) const TRANSFORM_KEYS: [&str; 7] =
+    ["type", "add.fields", "add.fields.prefix", "replace.null.with.default", TOMBSTONES, OLD_DELETES, OLD_TOMBSTONES];
 
 const DEFAULTS_FOR_NULLS: &str = "a NULL arrives as its column's default";
 
@@ -82,6 +87,14 @@ pub fn losses(definition: &Definition) -> Vec<Finding> {
     nulls(definition).into_iter().chain(skipped(definition)).chain(simple).chain(flattening).collect()
 }
 
+/// The settings of which [`losses`] can say nothing: references that only the worker resolves, and a converter whose
+/// way with NULLs is not known.
+pub fn unjudged(definition: &Definition) -> Vec<&str> {
+    let hidden = definition.relevant().map(|(key, _)| key).filter(|key| definition.hides(key));
+    let is_unknown = |class: &&str| *class != CONFLUENT_AVRO && !class.ends_with("JsonConverter");
+    hidden.chain(definition.get("value.converter").filter(is_unknown).map(|_| "value.converter")).collect()
+}
+
 impl Rule<'_> {
     fn apply(&self, definition: &Definition) -> Option<Finding> {
         let Self { key, effect, safe, .. } = self;
@@ -112,7 +125,7 @@ fn nulls(definition: &Definition) -> Option<Finding> {
         ));
     }
     let (key, lossy, safe, otherwise) = match definition.get("value.converter") {
-        Some("io.confluent.connect.avro.AvroConverter") => (AVRO_NULLS, "false", "true", Otherwise::Lossy),
+        Some(CONFLUENT_AVRO) => (AVRO_NULLS, "false", "true", Otherwise::Lossy),
         Some(class) if class.ends_with("JsonConverter") => (JSON_NULLS, "true", "false", Otherwise::Lossy),
         _ => (JSON_NULLS, "true", "false", Otherwise::Safe),
     };
@@ -141,6 +154,9 @@ fn skipped(definition: &Definition) -> Option<Finding> {
 
 fn flattening(definition: &Definition, transform: &Transform<'_>) -> Option<Finding> {
     let (nulls, deletes) = (transform.key("replace.null.with.default"), transform.key(TOMBSTONES));
+    if !definition.settings().contains_key(&deletes) {
+        return old_flattening(definition, transform);
+    }
     // Only the step that adds `__deleted` fills in defaults.
     let rule = if definition.is(&deletes, "rewrite") || definition.is(&deletes, "rewrite-with-tombstone") {
         Rule { key: &nulls, lossy: &["true"], otherwise: Otherwise::Lossy, effect: DEFAULTS_FOR_NULLS, safe: "false" }
@@ -149,6 +165,26 @@ fn flattening(definition: &Definition, transform: &Transform<'_>) -> Option<Find
         Rule { key: &deletes, lossy: &["drop"], otherwise: Otherwise::Safe, effect, safe: "rewrite" }
     };
     rule.apply(definition)
+}
+
+/// The settings that older versions have in its place let no delete through by default.
+fn old_flattening(definition: &Definition, transform: &Transform<'_>) -> Option<Finding> {
+    let (key, deletes, tombstones) =
+        (transform.key(TOMBSTONES), transform.key(OLD_DELETES), transform.key(OLD_TOMBSTONES));
+    let passes_deletes = definition.is(&deletes, "rewrite") || definition.is(&deletes, "none");
+    let passes_tombstones = definition.is(&tombstones, "false") && !definition.is("tombstones.on.delete", "false");
+    if passes_deletes || passes_tombstones || definition.hides(&deletes) || definition.hides(&tombstones) {
+        return None;
+    }
+    let message = match (definition.get(&deletes).or(definition.get(&tombstones)), definition.source()) {
+        (Some(_), _) => format!("under {deletes} and {OLD_TOMBSTONES}, deletes are left out"),
+        (None, Some(_)) => format!("{key} is not given, and older versions of Debezium then leave deletes out"),
+        (None, None) => return None,
+    };
+    Some(Finding::warning(
+        message,
+        format!("set the connector's {key}=rewrite, or {deletes}=rewrite where it lacks that"),
+    ))
 }
 
 #[cfg(test)]

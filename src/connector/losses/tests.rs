@@ -32,6 +32,9 @@ fn each_lossy_setting_gives_one_warning_that_names_its_cause() {
         ("errors.tolerance=all", "errors.tolerance is all"),
         (&format!("{FLAT} transforms.u.{TOMBSTONES}=rewrite"), "transforms.u.replace.null.with.default is not given"),
         (&format!("{FLAT} transforms.u.{TOMBSTONES}=drop"), "deletes are left out"),
+        (FLAT, "older versions of Debezium then leave deletes out"),
+        (&format!("{FLAT} transforms.u.{OLD_DELETES}=drop transforms.u.{OLD_TOMBSTONES}=true"), "deletes are left out"),
+        (&format!("{FLAT} transforms.u.{OLD_TOMBSTONES}=false tombstones.on.delete=false"), "deletes are left out"),
     ] {
         let definition = Definition::of(&format!("{SOUND} {change}"));
         let found = messages(&definition);
@@ -52,7 +55,9 @@ fn nothing_is_claimed_of_what_is_safe_or_cannot_be_seen() {
         "skipped.operations= truncate.handling.mode=include",
         "connector.class=SqlServerConnector skipped.operations= interval.handling.mode=",
         "value.converter=com.example.Converter value.converter.replace.null.with.default=",
-        FLAT,
+        &format!("{FLAT} transforms.u.{TOMBSTONES}=tombstone"),
+        &format!("{FLAT} transforms.u.{OLD_TOMBSTONES}=false"),
+        &format!("{FLAT} transforms.u.{OLD_DELETES}=rewrite"),
         &format!("{FLAT} transforms.u.{TOMBSTONES}=rewrite transforms.u.replace.null.with.default=false"),
         &format!("{FLAT} transforms.u.{TOMBSTONES}=drop transforms="),
         &format!("{AVRO} {AVRO_NULLS}=true"),
@@ -66,6 +71,14 @@ fn an_excerpt_is_judged_only_by_what_it_gives() {
     assert_eq!(messages(&Definition::of("topic.prefix=db")), [""; 0]);
     let lossy = format!("decimal.handling.mode=double skipped.operations=t {JSON_NULLS}=true {IDEMPOTENCE}=false");
     assert_eq!(messages(&Definition::of(&lossy)).len(), 4);
+    assert_eq!(messages(&Definition::of(&format!("{FLAT} transforms= transforms.u.{TOMBSTONES}=drop"))).len(), 1);
+}
+
+#[test]
+fn what_cannot_be_judged_is_named() {
+    assert_eq!(unjudged(&Definition::of(&format!("{SOUND} database.password=${{env:P}}"))), [""; 0]);
+    let obscure = Definition::of(&format!("{SOUND} {SKIPPED}=${{env:S}} value.converter=com.example.AvroConverter"));
+    assert_eq!(unjudged(&obscure), [SKIPPED, "value.converter"]);
 }
 
 #[test]
