@@ -1,7 +1,7 @@
 //! The routes that show dead letters. Only the last shows a row.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use axum::Json;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::access::Operator;
 use super::report::Time;
 use super::{Admin, Refusal};
-use crate::dead_letter::{Archive, Changes, Details, Entry, Filter, LetterId, Masks};
+use crate::dead_letter::{Archive, Bookmark, Changes, Details, Entry, Filter, LetterId, Masks};
 use crate::kafka::Cluster;
 
 const DEFAULT_PAGE: usize = 50;
@@ -31,27 +31,33 @@ struct Cause {
     count: usize,
     /// That of the newest.
     summary: String,
+    /// How many different summaries the letters have.
+    summaries: usize,
     first_failed_at: Time,
     last_failed_at: Time,
+    /// With it, a replay or a discard takes these letters and no later ones.
+    through: Bookmark,
 }
 
 /// The open letters by sink and code, the most numerous first.
 pub async fn causes(State(admin): State<Arc<Admin>>) -> Result<Json<Causes>, Refusal> {
     let letters = admin.letters.look().await?;
-    let mut groups = BTreeMap::new();
-    for entry in letters.iter() {
-        let (_, newest, count) = groups.entry((&entry.sink, &entry.code)).or_insert((entry, entry, 0));
-        (*newest, *count) = (entry, *count + 1);
-    }
-    let cause = |(oldest, newest, count): (&Entry, &Entry, usize)| Cause {
-        sink: newest.sink.to_string(),
-        code: newest.code.to_string(),
-        count,
-        summary: newest.summary.to_string(),
-        first_failed_at: Time(oldest.failed_at),
-        last_failed_at: Time(newest.failed_at),
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    letters.iter().for_each(|entry| groups.entry((&entry.sink, &entry.code)).or_default().push(entry));
+    let cause = |group: Vec<&Entry>| {
+        let (oldest, newest) = (group.first()?, group.last()?);
+        Some(Cause {
+            sink: newest.sink.to_string(),
+            code: newest.code.to_string(),
+            count: group.len(),
+            summary: newest.summary.to_string(),
+            summaries: group.iter().map(|entry| &entry.summary).collect::<HashSet<_>>().len(),
+            first_failed_at: Time(oldest.failed_at),
+            last_failed_at: Time(newest.failed_at),
+            through: Bookmark::after(group),
+        })
     };
-    let mut causes: Vec<_> = groups.into_values().map(cause).collect();
+    let mut causes: Vec<_> = groups.into_values().filter_map(cause).collect();
     causes.sort_by_key(|cause| Reverse(cause.count));
     Ok(Json(Causes { causes }))
 }

@@ -11,10 +11,9 @@ use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::access::Operator;
-use super::report::Time;
 use super::{Admin, Refusal};
 use crate::config::Config;
-use crate::dead_letter::{Archive, Entry, Filter, LetterId, Outcome, ReplayOptions, Signature, Tally};
+use crate::dead_letter::{Archive, Bookmark, Entry, Filter, LetterId, Outcome, ReplayOptions, Signature, Tally};
 use crate::kafka::Cluster;
 
 /// How many of a replay's errors are told.
@@ -27,9 +26,12 @@ pub struct Choice {
     ids: Option<Vec<String>>,
     sink: Option<String>,
     code: Option<String>,
-    until: Option<Time>,
+    through: Option<Bookmark>,
     #[serde(default)]
     all: bool,
+    /// Only for a replay.
+    #[serde(default)]
+    skip_superseded: bool,
     by: Option<String>,
     reason: Option<String>,
 }
@@ -61,11 +63,12 @@ pub async fn replay(
     State(admin): State<Arc<Admin>>,
     choice: Result<Json<Choice>, JsonRejection>,
 ) -> Result<Json<Replayed>, Refusal> {
-    let (filter, signature) = choice?.0.into_parts()?;
+    let Json(choice) = choice?;
+    let (skip_superseded, (filter, signature)) = (choice.skip_superseded, choice.into_parts()?);
     let replay = |config: Config| async move {
         let archive = open(&config, &filter).await?;
         let entries = archive.select(&filter)?;
-        let options = ReplayOptions { signature, dry_run: false, skip_superseded: false, even_if_parked: Vec::new() };
+        let options = ReplayOptions { signature, dry_run: false, skip_superseded, even_if_parked: Vec::new() };
         let mut failed = Vec::new();
         let mut note = |entry: &Entry, outcome: &Outcome| match outcome {
             Outcome::Failed(why) if failed.len() < MOST_ERRORS => failed.push(error(Some(entry.id), &entry.sink, why)),
@@ -84,7 +87,11 @@ pub async fn discard(
     State(admin): State<Arc<Admin>>,
     choice: Result<Json<Choice>, JsonRejection>,
 ) -> Result<Json<Discarded>, Refusal> {
-    let (filter, signature) = choice?.0.into_parts()?;
+    let Json(choice) = choice?;
+    if choice.skip_superseded {
+        return Err(Refusal::request(StatusCode::BAD_REQUEST, "skip_superseded is for a replay"));
+    }
+    let (filter, signature) = choice.into_parts()?;
     let discard = |config: Config| async move {
         let archive = open(&config, &filter).await?;
         let entries = archive.select(&filter)?;
@@ -110,7 +117,7 @@ impl Choice {
             ids: self.ids.unwrap_or_default(),
             sinks: Vec::from_iter(self.sink),
             codes: Vec::from_iter(self.code),
-            until: self.until.map(|until| until.0),
+            through: self.through,
             ..Filter::default()
         };
         Ok((filter, Signature { by: self.by.unwrap_or_else(|| "the admin listener".into()), reason: self.reason }))

@@ -1,9 +1,10 @@
 //! Which letters an operator means.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::SystemTime;
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, Origin};
+use serde::{Deserialize, Serialize};
 
 use super::{Archive, Entry, LetterId};
 use crate::pattern::Patterns;
@@ -21,8 +22,29 @@ pub struct Filter {
     pub since: Option<SystemTime>,
     /// Before this time of failure.
     pub until: Option<SystemTime>,
+    /// Only those that were stored by then. A time would not do, as a letter is stamped before it is stored.
+    pub through: Option<Bookmark>,
     /// Whether resolved letters are meant too.
     pub resolved: bool,
+}
+
+/// A place in the dead-letter topics: the last offset of each partition.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bookmark(BTreeMap<String, i64>);
+
+impl Bookmark {
+    /// The least that is past all of these letters.
+    pub fn after<'e>(entries: impl IntoIterator<Item = &'e Entry>) -> Self {
+        let mut last = BTreeMap::new();
+        for Origin { partition, offset } in entries.into_iter().map(|entry| &entry.stored) {
+            last.entry(partition).and_modify(|at: &mut i64| *at = offset.0.max(*at)).or_insert(offset.0);
+        }
+        Self(last.into_iter().map(|(partition, offset)| (partition.to_string(), offset)).collect())
+    }
+
+    fn is_past(&self, entry: &Entry) -> bool {
+        self.0.get(&entry.stored.partition.to_string()).is_some_and(|last| entry.stored.offset.0 <= *last)
+    }
 }
 
 impl Archive<'_> {
@@ -78,6 +100,7 @@ impl Filter {
             && (self.tables.is_empty() || entry.gist.as_ref().is_some_and(|gist| self.tables.matches(&gist.table)))
             && self.since.is_none_or(|since| entry.failed_at >= since)
             && self.until.is_none_or(|until| entry.failed_at < until)
+            && self.through.as_ref().is_none_or(|bookmark| bookmark.is_past(entry))
     }
 }
 
@@ -101,6 +124,13 @@ mod tests {
         for id in ["", "x", "00000000000000000"] {
             assert_eq!(find(id), Err("no_such_letter"));
         }
+    }
+
+    #[test]
+    fn a_bookmark_leaves_out_what_was_stored_later_whenever_it_failed() {
+        let [later, elsewhere, seen] = [(0, 8), (1, 0), (0, 7)].map(|(number, at)| Entry::example(number, at, None));
+        let filter = Filter { through: Some(Bookmark::after([&seen])), ..Filter::default() };
+        assert_eq!([&seen, &later, &elsewhere].map(|entry| filter.matches(entry)), [true, false, false]);
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub use self::census::{Census, OpenLetters};
 pub use self::changes::Changes;
 pub use self::details::{Details, Masks};
 pub use self::entry::Entry;
-pub use self::filter::Filter;
+pub use self::filter::{Bookmark, Filter};
 pub use self::journal::Journal;
 pub use self::letter::{Letter, LetterId};
 pub use self::postbox::{TopicPostbox, letter_topic};

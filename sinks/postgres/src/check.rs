@@ -9,7 +9,7 @@ use crate::SchemaChanges;
 use crate::connection::Transaction;
 use crate::ledger::migrate::{self, PRIVILEGE_FIX};
 use crate::ledger::sources;
-use crate::names::{SourceId, TableName};
+use crate::names::{Ident, SourceId, TableName};
 use crate::replica::Replica;
 use crate::schema::catalog::{REPLICA_ROLE_FIX, Target};
 use crate::schema::evolve::survey;
@@ -17,9 +17,13 @@ use crate::schema::mapping::key_index;
 use crate::schema::plan::{Alteration, Shape, refuse, statements};
 
 pub async fn run(replica: &Replica, tables: &[Arc<Table>]) -> Vec<Finding> {
-    let mut check = Check { replica, findings: Vec::new(), claimed: HashMap::new(), has_ledger: false };
+    let mut check = Check { replica, findings: Vec::new(), claimed: HashMap::new(), has_ledger: false, role: None };
     if let Err(failure) = check.everything(tables).await {
         check.findings.push(failure.into());
+    }
+    if let Some(role) = &check.role {
+        let fixes = check.findings.iter_mut().filter_map(|finding| finding.fix.as_mut());
+        fixes.for_each(|fix| *fix = fix.replace("<role>", &role.to_string()));
     }
     check.findings
 }
@@ -30,6 +34,8 @@ struct Check<'a> {
     /// The first source that was seen for each target.
     claimed: HashMap<TableName, SourceId>,
     has_ledger: bool,
+    /// Once it is known.
+    role: Option<Ident>,
 }
 
 impl Check<'_> {
@@ -54,6 +60,7 @@ impl Check<'_> {
         );
         let (version, role, is_read_only): (String, String, bool) = tx.fetch_one(about).await?;
         self.findings.push(Finding::ok(format!("connected to PostgreSQL {version} as {role}")));
+        self.role = Some(Ident::existing(role));
         if is_read_only {
             self.findings.push(Finding::error("the database is read-only", "point the url at a writable primary"));
         }

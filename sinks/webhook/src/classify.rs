@@ -11,14 +11,15 @@ use crate::Verdict;
 /// What the status from `origin` means for a change. `reclassed` is the user's own reading of it.
 pub(crate) fn status(origin: &str, status: StatusCode, reclassed: Option<Verdict>) -> Result<(), Failure> {
     const RECLASS: &str = "look at the receiver's log, or say in statuses what this answer means";
+    const AWAY: &str = "bring back the receiver, or look at the proxy in front of it";
     const ADDRESS: &str = "check that url is the address that takes POSTs";
 
     let (usual, code, fix) = match status.as_u16() {
         200..=299 => (Verdict::Delivered, "http_2xx", None),
         429 => (Verdict::Outage, "http_429", Some("if this persists, lower rate_limit or max_in_flight")),
-        502 => (Verdict::Outage, "http_502", None),
-        503 => (Verdict::Outage, "http_503", None),
-        504 => (Verdict::Outage, "http_504", None),
+        502 => (Verdict::Outage, "http_502", Some(AWAY)),
+        503 => (Verdict::Outage, "http_503", Some(AWAY)),
+        504 => (Verdict::Outage, "http_504", Some(AWAY)),
         408 => (Verdict::Transient, "http_408", None),
         500 => (Verdict::Transient, "http_500", None),
         400 => (Verdict::Rejected, "http_400", None),

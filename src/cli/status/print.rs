@@ -14,7 +14,7 @@ const RECENT_SECONDS: u64 = 3600;
 
 pub fn overview(overview: &Overview) -> Result<(), Error> {
     let now = SystemTime::now();
-    let paragraphs = overview.sinks.iter().map(|sink| paragraph(sink, overview.processes.len() > 1, now));
+    let paragraphs = overview.sinks.iter().map(|sink| paragraph(sink, overview, now));
     let paragraphs = paragraphs.chain([notes(overview)]).filter(|lines| !lines.is_empty());
     let text =
         table(&overview.sinks).into_iter().chain(paragraphs.flat_map(|lines| [vec![String::new()], lines].concat()));
@@ -37,7 +37,8 @@ fn table(sinks: &[SinkOverview]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-fn paragraph(sink: &SinkOverview, is_one_of_several: bool, now: SystemTime) -> Vec<String> {
+fn paragraph(sink: &SinkOverview, overview: &Overview, now: SystemTime) -> Vec<String> {
+    let is_one_of_several = overview.processes.len() > 1;
     let place = sink.process.as_ref().filter(|_| is_one_of_several).map(|url| format!(" at {url}")).unwrap_or_default();
     let (mut lines, letters) = (Vec::new(), sink.dead_letters.unwrap_or(0));
     if let (Standing::Told(state @ (State::Pausing | State::Paused)), Some(url)) = (sink.state, &sink.process) {
@@ -46,12 +47,21 @@ fn paragraph(sink: &SinkOverview, is_one_of_several: bool, now: SystemTime) -> V
         lines.push(format!("curl -X POST -H \"Authorization: Bearer $ADMIN_TOKEN\" {route}"));
     }
     match (&sink.error, predicament(sink)) {
-        (Some(error), Some(predicament)) => {
-            lines.push(format!("{predicament}: {}", error.message));
-            lines.extend(particulars(sink, error, now));
+        (Some(error), Some(its)) => {
+            // An outage of Kafka is every sink's, and is told once.
+            let is_alike = |other: &&SinkOverview| {
+                predicament(other) == Some(its)
+                    && other.error.as_ref().is_some_and(|it| (&it.message, &it.fix) == (&error.message, &error.fix))
+            };
+            match overview.sinks.iter().find(is_alike).filter(|first| first.name != sink.name) {
+                Some(first) => lines.push(format!("{its}, with the same error as sink \"{}\"", first.name)),
+                None => {
+                    lines.extend([format!("{its}: {}", error.message)].into_iter().chain(particulars(sink, error, now)))
+                }
+            }
         }
         (Some(error), None) if letters > 0 || ago(error.at, now) < RECENT_SECONDS => {
-            lines.push(format!("had an error {} ago: {}", span(ago(error.at, now)), error.message));
+            lines.push(format!("had the error {} {} ago: {}", error.code, span(ago(error.at, now)), error.message));
             lines.extend(error.fix.iter().filter(|_| letters > 0).map(|fix| format!("fix: {fix}")));
         }
         _ => {}

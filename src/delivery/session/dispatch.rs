@@ -42,6 +42,7 @@ impl Session<'_> {
     /// Starts nothing. A stream keeps its window, so that a pause repeats no change. A replica repeats none anyway, and
     /// its session ends so that no open transaction holds locks.
     fn hold(&mut self) -> Option<Instant> {
+        self.report(false);
         if self.worker.is_replica() {
             self.end(End::Paused, self.newest_written);
         }

@@ -60,7 +60,8 @@ async fn a_mistaken_request_is_told_why_and_resolves_nothing() {
         (json!({"ids": [], "sink": "erp"}), 400, "name the letters"),
         (json!({"all": false}), 400, "name the letters"),
         (json!({"sink": "erp", "cod": "http_400"}), 422, "unknown field"),
-        (json!({"sink": "erp", "until": "yesterday"}), 422, "until"),
+        (json!({"sink": "erp", "through": "yesterday"}), 422, "through"),
+        (json!({"all": true, "skip_superseded": true}), 400, "for a replay"),
         (json!({"sink": "epr"}), 404, "there is no sink"),
         (json!({"ids": [""]}), 404, "no dead letter has the id"),
     ] {

@@ -22,6 +22,7 @@ async fn letters_are_grouped_paged_shown_replayed_and_discarded() {
     let (pipeline, mut payments) = webhook(&receiver, "", 3).await;
     let admin = Listening::start(&pipeline).await;
     admin.wait_for("erp", |sink| sink["dead_letters"] == 3).await;
+    let through = admin.get("api/dead-letters/causes").await.1["causes"][0]["through"].clone();
     kafka::produce(&[payments.insert(3, 9_007_199_254_740_993)]).await;
     admin.wait_for("erp", |sink| sink["dead_letters"] == 4).await;
 
@@ -39,7 +40,7 @@ async fn letters_are_grouped_paged_shown_replayed_and_discarded() {
     let (_, again) = admin.post("api/dead-letters/replay", json!({"ids": [newest]})).await;
     assert_eq!([&again["failed"], &again["errors"][0]["code"]], [&json!(1), &json!("http_422")]);
     receiver.answer(|_| 200);
-    let before_the_newest = json!({"sink": "erp", "code": "http_422", "until": letter["failed_at"]});
+    let before_the_newest = json!({"sink": "erp", "code": "http_422", "through": through});
     assert_eq!(admin.post("api/dead-letters/replay", before_the_newest).await.1["delivered"], 2);
     let mut delivered: Vec<_> = receiver.accepted().iter().map(id_of).collect();
     delivered.sort_unstable();

@@ -77,6 +77,18 @@ async fn a_paused_process_lets_the_group_rebalance_and_stops() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
+async fn a_write_that_fails_during_a_pause_is_reported() {
+    let receiver = Receiver::up();
+    receiver.answer(|_| Answer(503, Duration::from_secs(3)));
+    let (pipeline, _) = webhook(&receiver, "", 1).await;
+    let admin = Listening::start(&pipeline).await;
+    eventually("a request is in flight", async || !receiver.requests().is_empty()).await;
+    admin.post("api/sinks/erp/pause", json!({})).await;
+    admin.wait_for("erp", |sink| sink["state"] == "paused" && sink["error"]["code"] == "http_503").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
 async fn a_resume_allows_a_new_run_of_letters() {
     let receiver = Receiver::up();
     receiver.answer(|_| 422);

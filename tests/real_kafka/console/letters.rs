@@ -96,13 +96,16 @@ async fn letters_are_grouped_shown_as_text_discarded_and_replayed() {
     browser.wait_for("#letter-count", "2 open").await;
 
     mended.store(true, Ordering::SeqCst);
+    kafka::produce(&[payments.update(2, 5)]).await;
+    browser.evaluate("document.getElementById('skip-superseded').focus()").await;
+    browser.press(" ").await;
     browser.activate("Replay 2 letters of erp with http_422").await;
-    browser.wait_for("#outcome", "2 delivered").await;
+    browser.wait_for("#outcome", "1 delivered, 1 superseded").await;
     browser.wait_for("#no-letters", "No open dead letters").await;
 
     let resolved = list(&pipeline, "--resolved").await;
     let actions: Vec<_> = resolved.iter().map(|letter| &letter["resolution"]["action"]).collect();
-    assert_eq!(actions, ["delivered", "delivered", "discarded"]);
+    assert_eq!(actions, ["delivered", "superseded", "discarded"]);
     assert_eq!(resolved[2]["resolution"]["reason"], "not a payment");
     expect_clean(&browser, &admin.url).await;
 }

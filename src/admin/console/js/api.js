@@ -47,7 +47,7 @@ function refusal({ status }, body) {
  */
 async function request(path, options) {
   const silence = () => {
-    const fix = "check that the process runs; `deltafan status` shows lag and dead letters without it";
+    const fix = "check that the process runs; the status command shows lag and dead letters without it";
     throw new ApiError({ code: "no_answer", message: "deltafan does not answer", fix });
   };
   const response = await fetch(`api/${path}`, options).catch(silence);
@@ -94,8 +94,9 @@ export const letters = async ({ sink, code }, skip, limit) =>
  */
 export const letter = (id, token) => get(`dead-letters/${encodeURIComponent(id)}`, READ_TIMEOUT_MS, bearer(token));
 
-/** @type {(choice: Choice, token: string) => Promise<Replayed>} */
-export const replay = async (choice, token) => JSON.parse(await post("dead-letters/replay", token, choice));
+/** @type {(choice: Choice, skipSuperseded: boolean, token: string) => Promise<Replayed>} */
+export const replay = async (choice, skipSuperseded, token) =>
+  JSON.parse(await post("dead-letters/replay", token, { ...choice, skip_superseded: skipSuperseded }));
 
 /** @type {(choice: Choice, reason: string, token: string) => Promise<number>} */
 export const discard = async (choice, reason, token) =>

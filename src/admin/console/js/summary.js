@@ -69,11 +69,7 @@ export function showSummary(status) {
   write(byId("verdict"), headline);
   write(byId("attention"), attention(status));
   report(byId("stale"), null);
-  report(
-    byId("kafka"),
-    status.kafka,
-    "Figures from Kafka are unknown. If it is down, even a flowing sink gets nothing.",
-  );
+  report(byId("kafka"), status.kafka, "Kafka cannot be asked, so the figures from it are unknown.");
 }
 
 /**

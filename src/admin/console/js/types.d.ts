@@ -50,9 +50,12 @@ export interface Cause {
   sink: string;
   code: string;
   count: number;
+  /** That of the newest letter, and how many different ones there are. */
   summary: string;
+  summaries: number;
   first_failed_at: string;
   last_failed_at: string;
+  through: object;
 }
 
 export interface ListedLetter {
@@ -85,7 +88,7 @@ export interface Letter {
   record: { key: Bytes; value: Bytes } | null;
 }
 
-export type Choice = { ids: string[] } | { sink: string; code: string; until: string };
+export type Choice = { ids: string[] } | { sink: string; code: string; through: object };
 
 export interface Replayed {
   delivered: number;

@@ -55,7 +55,10 @@ export function flowPanel(history, refresh) {
   setInterval(() => showSinks(sinks), COUNTDOWN_MS);
 
   return (status) => {
-    sinks = status.sinks;
+    // Kafka's own error is every sink's, and stands once, at the top.
+    sinks = status.sinks.map((sink) =>
+      sink.error?.message === status.kafka?.message ? { ...sink, error: null } : sink,
+    );
     // While Kafka cannot be asked, the topics that were last seen stay.
     const known = status.topics.length > 0 || !status.kafka;
     if (known) topics = status.topics;

@@ -6,7 +6,7 @@
 
 import * as api from "../api.js";
 import { button, disclosure, enable, html, show, svg } from "../dom.js";
-import { count, duration, moment, number, size } from "../format.js";
+import { clock, count, duration, moment, number, size } from "../format.js";
 import { report } from "../problem.js";
 import { write } from "../text.js";
 import { withToken } from "../token.js";
@@ -84,7 +84,8 @@ function trouble(history, retry) {
       const left = sink.next_retry && now !== null ? Math.ceil((Date.parse(sink.next_retry) - now) / 1000) : null;
       show(element, look.advice !== undefined);
       report(error, look.advice ? sink.error : null);
-      write(advice, look.advice ?? "");
+      write(advice, sink.error ? (look.advice ?? "") : "It waits for Kafka.");
+      show(retry, sink.error !== null);
       write(countdown, left === null ? "" : left > 0 ? `Next try in ${duration(left)}` : "Trying again…");
     },
   };
@@ -100,6 +101,8 @@ export function sinkCard(sink, history, refresh) {
   let shown = sink;
   /** @type {"pause" | "resume" | null} */
   let pending = null;
+  /** Whether the failure on show is only that the process did not answer. */
+  let wasSilent = false;
 
   const toggle = button("", () => act(isPaused(shown) ? "resume" : "pause"), { class: "toggle" });
   const retry = button("Retry now", () => act("resume"), { class: "primary", "aria-label": `Retry now: ${sink.name}` });
@@ -120,6 +123,7 @@ export function sinkCard(sink, history, refresh) {
   /** @param {"pause" | "resume"} verb */
   async function act(verb) {
     report(failure, null);
+    wasSilent = false;
     try {
       await withToken((token) => {
         pending = verb;
@@ -127,7 +131,9 @@ export function sinkCard(sink, history, refresh) {
         return api.control(sink.name, verb, token);
       });
     } catch (error) {
-      report(failure, api.problemOf(error), `Could not ${verb} ${sink.name}.`);
+      const problem = api.problemOf(error);
+      wasSilent = problem.code === "no_answer";
+      report(failure, problem, `Could not ${verb} ${sink.name} at ${clock(Date.now())} UTC.`);
     }
     await refresh();
     pending = null;
@@ -136,6 +142,9 @@ export function sinkCard(sink, history, refresh) {
 
   /** @param {Sink} latest */
   function update(latest) {
+    if (wasSilent && latest !== shown) report(failure, null);
+    // The answer to a pause waits for the writes in flight, and it can be taken back meanwhile.
+    if (pending === "pause" && isPaused(latest)) pending = null;
     shown = latest;
     const look = STATES[shown.state];
     const perSecond = history.latest(shown.name)?.rate ?? null;

@@ -96,9 +96,12 @@ function pages(cause, resolver) {
  * @param {Cause} cause
  * @returns {Target} The letters that the operator has seen counted, and no later ones.
  */
-function targetOf({ sink, code, count: letters, last_failed_at }) {
-  const until = new Date(Date.parse(last_failed_at) + 1).toISOString();
-  return { choice: { sink, code, until }, description: `${count(letters, "letter")} of ${sink} with ${code}` };
+function targetOf({ sink, code, count: letters, summaries, through }) {
+  const mixed = summaries > 1 ? `, which have ${number(summaries)} different causes` : "";
+  return {
+    choice: { sink, code, through },
+    description: `${count(letters, "letter")} of ${sink} with ${code}${mixed}`,
+  };
 }
 
 /**
@@ -123,7 +126,10 @@ export function causeCard(cause, resolver) {
       const [first, last] = [moment(shown.first_failed_at), moment(shown.last_failed_at)];
       const { description } = targetOf(shown);
       write(total, count(shown.count, "letter"));
-      write(summary, shown.summary);
+      write(
+        summary,
+        shown.summaries > 1 ? `${number(shown.summaries)} causes; the newest: ${shown.summary}` : shown.summary,
+      );
       write(period, first === last ? last : `${first} to ${last}`);
       opener.setAttribute("aria-label", description);
       replay.setAttribute("aria-label", `Replay ${description}`);

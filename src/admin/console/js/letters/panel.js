@@ -36,6 +36,7 @@ export function lettersPanel(refresh) {
       showCauses(causes);
       write(byId("letter-count"), total > 0 ? `${number(total)} open` : "");
       show(byId("no-letters"), total === 0);
+      show(byId("replay-options"), total > 0);
       report(byId("causes-problem"), null);
     } catch (error) {
       counts = "";

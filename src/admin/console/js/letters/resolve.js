@@ -5,7 +5,7 @@
 import * as api from "../api.js";
 import { ask } from "../dialog.js";
 import { byId, html } from "../dom.js";
-import { count, number } from "../format.js";
+import { clock, count, number } from "../format.js";
 import { explain, notice } from "../problem.js";
 import { requireActions, withToken } from "../token.js";
 
@@ -13,6 +13,8 @@ import { requireActions, withToken } from "../token.js";
  * @typedef {{choice: Choice, description: string}} Target
  * @typedef {Record<"replay" | "discard", (target: Target) => Promise<void>>} Resolver
  */
+
+const now = () => `${clock(Date.now())} UTC`;
 
 /**
  * Letters that failed alike are reported once.
@@ -25,10 +27,11 @@ function distinct(errors) {
 }
 
 /**
+ * @param {string} description
  * @param {Replayed} replayed
  * @returns {HTMLElement}
  */
-function replayReport({ delivered, superseded, filtered, failed, unfinished, errors }) {
+function replayReport(description, { delivered, superseded, filtered, failed, unfinished, errors }) {
   const outcomes = [
     `${number(delivered)} delivered`,
     superseded > 0 && `${number(superseded)} superseded by a newer change`,
@@ -36,7 +39,7 @@ function replayReport({ delivered, superseded, filtered, failed, unfinished, err
     failed > 0 && `${number(failed)} failed again`,
     unfinished > 0 && `${number(unfinished)} unfinished`,
   ];
-  const title = `Replay: ${outcomes.filter(Boolean).join(", ")}.`;
+  const title = `Replay of ${description}, at ${now()}: ${outcomes.filter(Boolean).join(", ")}.`;
   if (failed + unfinished === 0 && errors.length === 0) return notice("good", title);
   return notice("warn", title, html("p", {}, "Those that were not resolved stay open."), ...distinct(errors));
 }
@@ -104,13 +107,16 @@ export function resolver(resolved) {
   return {
     async replay({ choice, description }) {
       if (!isFree()) return;
-      await run(`Replaying ${description}…`, async (token) => replayReport(await api.replay(choice, token)));
+      const skips = byId("skip-superseded").matches(":checked");
+      await run(`Replaying ${description}…`, async (token) =>
+        replayReport(description, await api.replay(choice, skips, token)),
+      );
     },
     async discard({ choice, description }) {
       const reason = isFree() ? await confirmDiscard(description) : null;
       if (reason === null) return;
       await run(`Discarding ${description}…`, async (token) =>
-        notice("good", `Discarded ${count(await api.discard(choice, reason, token), "letter")}.`),
+        notice("good", `Discarded ${count(await api.discard(choice, reason, token), "letter")} at ${now()}.`),
       );
     },
   };
