@@ -9,10 +9,13 @@ use super::lookout::Source;
 use crate::dead_letter::{Census, OpenLetters};
 use crate::delivery::Monitor;
 use crate::kafka::Cluster;
-use crate::lag::{Known, Survey, Surveyor};
+use crate::lag::{Known, Retentions, Survey, Surveyor};
 use crate::pipeline::Pipeline;
 
-pub struct LagSource(Surveyor);
+pub struct LagSource {
+    surveyor: Surveyor,
+    retentions: Retentions,
+}
 
 pub struct Lags {
     pub survey: Survey,
@@ -26,15 +29,16 @@ impl Source for LagSource {
     fn open(pipeline: &Arc<Pipeline>) -> Result<Self, Failure> {
         let config = pipeline.document.load()?;
         let sinks: Vec<_> = config.sinks.iter().filter(|sink| pipeline.monitors.contains_key(&sink.name)).collect();
-        Surveyor::new(&config, &sinks, Arc::new(Cluster::new(&config.kafka)?)).map(Self)
+        let cluster = Arc::new(Cluster::new(&config.kafka)?);
+        Ok(Self { surveyor: Surveyor::new(&config, &sinks, cluster.clone())?, retentions: Retentions::new(cluster) })
     }
 
     async fn ask(&mut self, pipeline: &Arc<Pipeline>) -> Result<Arc<Lags>, Failure> {
         let settled =
             |(name, monitor): (&String, &Arc<Monitor>)| Some((name.clone(), Known::Settled(monitor.status().settled?)));
         let known = pipeline.monitors.iter().filter_map(settled).collect();
-        let survey = self.0.survey(&known).await?;
-        Ok(Arc::new(Lags { retention_used: self.0.retention_used(&survey).await, survey }))
+        let survey = self.surveyor.survey(&known).await?;
+        Ok(Arc::new(Lags { retention_used: self.retentions.used(&survey).await, survey }))
     }
 }
 

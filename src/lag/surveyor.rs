@@ -1,41 +1,19 @@
-//! How far sinks are behind, as Kafka tells it. It needs no running process.
+//! Finds out where sinks stand, and how old the records are that they stand at.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use deltafan_core::{Checkpoint, Failure, Offset, Origin, Partition};
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::{Backlog, Lag, Survey, backlog};
 use crate::config::{Config, SinkConfig};
-use crate::delivery::ports::{Checkpoints, Extent, Group, Offsets, Topics};
-use crate::delivery::{Start, check_checkpoint};
+use crate::delivery::Start;
+use crate::delivery::ports::{Checkpoints, Group, Offsets};
 use crate::kafka::{Cluster, Subscription};
 use crate::pipeline::SinkGroup;
-
-/// The offsets that a sink has yet to settle, in the partitions that have any.
-type Backlog = BTreeMap<Partition, Range<Offset>>;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Behind {
-    /// Counted by offsets, so those that compaction or retention has removed count too.
-    pub records: u64,
-    /// The age in Kafka of the oldest of them that is still there.
-    pub seconds: u64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Lag {
-    #[serde(flatten)]
-    pub total: Behind,
-    /// Only those in which the sink is behind.
-    pub topics: BTreeMap<String, Behind>,
-    /// Set if records went before the sink had read them.
-    #[serde(skip)]
-    pub gap: Option<Failure>,
-}
 
 /// What is known of a sink's position besides its group's offsets, and outranks them.
 pub enum Known {
@@ -45,19 +23,12 @@ pub enum Known {
     Stored(Checkpoints),
 }
 
-pub struct Survey {
-    pub topics: Topics,
-    pub lags: BTreeMap<String, Lag>,
-}
-
 pub struct Surveyor {
     cluster: Arc<Cluster>,
     subscription: Subscription,
     sinks: BTreeMap<String, Watched>,
     /// When the records were written at which the sinks last stood, so that a stuck sink costs one read.
     written: BTreeMap<Origin, SystemTime>,
-    retentions: BTreeMap<String, Duration>,
-    retentions_read: Option<(Instant, Topics)>,
 }
 
 struct Watched {
@@ -77,8 +48,6 @@ impl Surveyor {
             subscription: config.subscription.clone(),
             cluster,
             written: BTreeMap::new(),
-            retentions: BTreeMap::new(),
-            retentions_read: None,
         })
     }
 
@@ -119,28 +88,6 @@ impl Surveyor {
         Ok(Survey { topics, lags })
     }
 
-    /// By sink, the greatest share of a topic's retention that its lag there has used up. A sink that lags in a topic
-    /// whose retention may not be read has none, and one that has missed records has at least 1.
-    pub async fn retention_used(&mut self, survey: &Survey) -> BTreeMap<String, f64> {
-        const KEEP: Duration = Duration::from_secs(60);
-        if self.retentions_read.as_ref().is_none_or(|(at, topics)| at.elapsed() > KEEP || *topics != survey.topics) {
-            let names: Vec<_> = survey.topics.0.keys().map(|name| &**name).collect();
-            if let Ok(retentions) = self.cluster.retentions(&names).await {
-                self.retentions = retentions;
-            }
-            self.retentions_read = Some((Instant::now(), survey.topics.clone()));
-        }
-        let share = |most: f64, (topic, behind): (&String, &Behind)| {
-            let retention = Duration::max(*self.retentions.get(topic)?, Duration::from_millis(1));
-            Some(most.max(Duration::from_secs(behind.seconds).div_duration_f64(retention)))
-        };
-        let used = |(name, lag): (&String, &Lag)| {
-            let used = lag.topics.iter().try_fold(0.0, share);
-            Some((name.clone(), if lag.gap.is_some() { used.unwrap_or_default().max(1.0) } else { used? }))
-        };
-        survey.lags.iter().filter_map(used).collect()
-    }
-
     /// When the first record of each range was written, by the range's start.
     async fn heads(&self, sink: &Watched, ranges: Backlog) -> Result<BTreeMap<Origin, SystemTime>, Failure> {
         let (mut records, mut heads) = (self.cluster.records(&sink.group_id, ranges.clone())?, BTreeMap::new());
@@ -172,37 +119,5 @@ impl Watched {
         }
         let is_unpinned = self.start == Start::Latest && position.is_empty() && !self.group.past().await?.has_run;
         Ok((!is_unpinned).then_some(position))
-    }
-}
-
-/// Also says if the sink cannot go on from its position.
-fn backlog(sink: &str, position: &Checkpoints, extents: &BTreeMap<Partition, Extent>) -> (Backlog, Option<Failure>) {
-    let (mut backlog, mut first_gap) = (Backlog::new(), None);
-    for (partition, extent) in extents {
-        let mut from = extent.start;
-        if let Some(checkpoint) = position.get(partition) {
-            let gap = check_checkpoint(sink, partition, checkpoint, extent).err();
-            // Any other gap means that the offset is of a former topic.
-            if gap.is_none() || checkpoint.offset < extent.start {
-                from = checkpoint.offset;
-            }
-            first_gap = first_gap.or(gap);
-        }
-        backlog.extend((from < extent.end).then(|| (partition.clone(), from..extent.end)));
-    }
-    (backlog, first_gap)
-}
-
-impl Lag {
-    fn of(backlog: &Backlog, age: impl Fn(&Partition) -> Option<Duration>) -> Self {
-        let mut lag = Self::default();
-        for (partition, range) in backlog {
-            let seconds = age(partition).unwrap_or_default().as_secs();
-            for behind in [&mut lag.total, lag.topics.entry(partition.topic.to_string()).or_default()] {
-                behind.records += range.end.0.abs_diff(range.start.0);
-                behind.seconds = behind.seconds.max(seconds);
-            }
-        }
-        lag
     }
 }
