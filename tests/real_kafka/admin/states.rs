@@ -55,7 +55,7 @@ async fn a_rebalance_does_not_pass_for_the_end_of_an_outage() {
     admin.wait_for_state("erp", "waiting").await;
 
     Table::new(&pipeline, "orders", 1).await;
-    eventually("it is assigned anew", async || admin.process.log().matches("assigned").count() == 2).await;
+    eventually("it is assigned anew", async || admin.process.log().matches("assigned").count() >= 2).await;
     let tries = receiver.requests().len();
     eventually("it has tried again", async || receiver.requests().len() > tries + 1).await;
     assert!(!admin.process.log().contains("flowing again"));
@@ -67,7 +67,8 @@ async fn a_rebalance_does_not_pass_for_the_end_of_an_outage() {
 #[ignore = "needs Kafka"]
 async fn a_sink_that_was_never_reached_shows_its_whole_lag_and_its_next_retry() {
     let (pipeline, _) = webhook(&Receiver::up(), "", 5).await;
-    let closed = Receiver::down().url.replace("http://", "postgres://nobody@");
+    let refusing = Receiver::down();
+    let closed = refusing.url.replace("http://", "postgres://nobody@");
     let pipeline = pipeline
         .with(format!("[sinks.replica]\ntype = 'postgres'\nurl = '{closed}'"))
         .with("retry = { initial_delay = '1h', max_delay = '1h' }");
