@@ -13,7 +13,7 @@ use serde::Serialize;
 use self::acls::{Acl, acls};
 use super::{Error, Global, connect, finding_lines, say, say_json};
 use crate::config::{AdminConfig, Config, ConfigError};
-use crate::connector::{Connector, disagreements, losses, unjudged};
+use crate::connector::{Connector, Definition, disagreements, losses, unjudged};
 
 /// A token of fewer characters is too easily guessed.
 const SHORTEST_TOKEN: usize = 16;
@@ -55,8 +55,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
 
     let errors =
         kafka.iter().chain(by_sink.values().flatten()).filter(|finding| finding.severity == Severity::Error).count();
-    let connector = check_connector(&config, live.as_ref());
-    let connector_unchecked = left_unchecked(&config, live.as_ref());
+    let (connector, connector_unchecked) = check_connector(&config, live.as_ref());
     let report = Report {
         ok: errors == 0,
         kafka,
@@ -74,10 +73,11 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
 }
 
-fn check_connector(config: &Config, live: Option<&Connector>) -> Vec<Finding> {
+/// The findings, and what was left unchecked.
+fn check_connector(config: &Config, live: Option<&Connector>) -> (Vec<Finding>, Option<String>) {
     let definition = live.map_or(&config.connector, |live| &live.definition);
-    let mut findings = losses(definition);
-    if findings.is_empty() && left_unchecked(config, live).is_none() {
+    let (mut findings, unchecked) = (losses(definition), left_unchecked(definition));
+    if findings.is_empty() && unchecked.is_none() {
         findings.push(Finding::ok("none of its settings is known to lose data"));
     }
     match live {
@@ -90,12 +90,11 @@ fn check_connector(config: &Config, live: Option<&Connector>) -> Vec<Finding> {
             fixes.for_each(|fix| fix.push_str("; then copy it to [source.connector]"));
         }
     }
-    findings
+    (findings, unchecked)
 }
 
 /// What cannot be told of the connector, so that silence does not pass for safety.
-fn left_unchecked(config: &Config, live: Option<&Connector>) -> Option<String> {
-    let definition = live.map_or(&config.connector, |live| &live.definition);
+fn left_unchecked(definition: &Definition) -> Option<String> {
     match (definition.source(), unjudged(definition)) {
         (None, _) => Some("the settings that are not given, some of whose defaults lose data".into()),
         (Some(_), keys) => (!keys.is_empty()).then(|| format!("{}, which only the worker can tell", keys.join(", "))),
