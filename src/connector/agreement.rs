@@ -18,12 +18,13 @@ const ASSUMED: [(&str, Option<&str>); 6] = [
 ];
 
 /// Of these nothing is assumed, so only one that is given can be wrong.
-const OPTIONAL: [(&str, Option<&str>); 6] = [
+const OPTIONAL: [(&str, Option<&str>); 7] = [
     ("connector.class", None),
     ("topic.prefix", None),
     ("database.dbname", None),
     ("provide.transaction.metadata", Some("false")),
     ("publication.name", Some("dbz_publication")),
+    ("publish.via.partition.root", Some("false")),
     ("skipped.operations", Some("t")),
 ];
 
@@ -65,7 +66,11 @@ fn meaning(key: &str, value: &str) -> BTreeSet<String> {
     match key {
         "connector.class" => value.rsplit('.').take(1).map(|name| name.trim_end_matches("Connector").into()).collect(),
         "skipped.operations" => value.split(',').map(|code| code.trim().to_lowercase()).collect(),
-        _ if key.ends_with(".mode") || key == "provide.transaction.metadata" => [value.to_lowercase()].into(),
+        _ if key.ends_with(".mode")
+            || ["provide.transaction.metadata", "publish.via.partition.root"].contains(&key) =>
+        {
+            [value.to_lowercase()].into()
+        }
         _ => [value.to_owned()].into(),
     }
 }

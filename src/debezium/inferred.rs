@@ -132,8 +132,8 @@ impl Inferred {
             source_name: names.source.into(),
             id: names.table_id(),
             columns: layout.columns.into_iter().map(|layout| layout.column).collect(),
-            key: Vec::new(),
             binary_mode: self.settings.binary_mode,
+            ..Table::default()
         };
         let question = Box::new(Question { table, database: event.database, lookup });
         Err(Stop::Needs(Box::pin(async move {

@@ -47,6 +47,10 @@ pub struct Settings {
     /// The publication that the connector reads.
     #[serde(rename = "publication.name")]
     pub publication: Option<String>,
+    /// Whether a partitioned table's changes come under its own name, and not under its partitions'.
+    #[serde(rename = "publish.via.partition.root")]
+    #[schemars(with = "Option<bool>")]
+    pub publishes_via_root: Option<String>,
     /// The operations that the connector does not send: `c`, `u`, `d`, `t`, or `none`.
     #[serde(rename = "skipped.operations")]
     #[schemars(with = "Option<crate::config::List>")]

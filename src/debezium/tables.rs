@@ -49,8 +49,8 @@ impl Tables {
             source_name: names.source.into(),
             id: names.table_id(),
             columns: row.columns.iter().map(|layout| layout.column.clone()).collect(),
-            key: Vec::new(),
             binary_mode: self.binary_mode,
+            ..Table::default()
         };
         for name in key_names() {
             let layout = key_column(name, row, key)?;

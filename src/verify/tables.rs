@@ -56,7 +56,7 @@ impl Verifier<'_> {
             let is_subscribed = is_rerouted || self.config.subscription.patterns.matches(&topic);
             let sample = samples.remove(&(prefix.clone(), id.clone())).map(|sample| sample.table);
             let (source_name, binary_mode) = (prefix.clone(), self.config.decoding.binary_mode);
-            let bare = || Arc::new(Table { source_name, id, columns: Vec::new(), key: Vec::new(), binary_mode });
+            let bare = || Arc::new(Table { source_name, id, binary_mode, ..Table::default() });
             sample.or_else(|| (has_topic || is_published && is_subscribed).then(bare))
         });
         let present: Vec<_> = read.filter(|table| self.sink.selection.wants_table(&table.id)).collect();

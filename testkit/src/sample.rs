@@ -13,7 +13,7 @@ pub fn insert(key: usize, cells: &[(&str, Value)]) -> Change {
         id: TableId { database: "shop".into(), schema: "public".into(), name: "payments".into() },
         columns: cells.iter().map(|(name, _)| Column::new(*name, Kind::Int64)).collect(),
         key: (0..key).collect(),
-        binary_mode: Default::default(),
+        ..Table::default()
     };
     let row: Vec<_> = cells.iter().map(|(_, value)| value.clone()).collect();
     let position = Some(Position::Wal { lsn: 7, previous_commit: None });

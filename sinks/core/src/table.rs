@@ -5,7 +5,7 @@ use std::fmt;
 use crate::BinaryMode;
 
 /// A source table's name, shown as `schema.table`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableId {
     /// The database that holds the table.
     pub database: String,
@@ -24,17 +24,22 @@ impl fmt::Display for TableId {
 /// One shape of a source table. Altering the source gives a new shape, and old and new may interleave.
 ///
 /// Changes of one shape usually share one allocation, so `Arc::ptr_eq` is a quick first test of equality.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Table {
     /// The connector's logical name: its `topic.prefix`.
     pub source_name: String,
     /// The table's name.
     pub id: TableId,
+    /// Its other name, if a router has renamed the topic of a flattened row, so that the topic names one table and
+    /// the record another.
+    pub alias: Option<TableId>,
     /// The columns, in the order of a [`Row`](crate::Row)'s values. Names are distinct.
     pub columns: Vec<Column>,
     /// Indexes into `columns` of the record key's columns, in key order. Empty for a table without a key, and for
     /// a truncate, whose record has none. It may end in [`HIDDEN_KEY`](Self::HIDDEN_KEY).
     pub key: Vec<usize>,
+    /// Whether the key may be no unique one, as under the connector's `message.key.columns`.
+    pub key_may_repeat: bool,
     /// How the connector sends binary columns. In all modes but the default they look like any other `Text`, and
     /// only a sink that knows a column to be binary can decode it, with [`BinaryMode::decode`].
     pub binary_mode: BinaryMode,
@@ -44,6 +49,11 @@ impl Table {
     /// Ends [`key`](Self::key) when a sink's rules drop or blur a key column, so that different rows may show the
     /// same key. It is no column's index, and has no value in a change's key. A replica never meets it.
     pub const HIDDEN_KEY: usize = usize::MAX;
+
+    /// Its name, and then its alias.
+    pub fn names(&self) -> impl Iterator<Item = &TableId> {
+        std::iter::once(&self.id).chain(&self.alias)
+    }
 
     /// The key's columns, in key order.
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> {

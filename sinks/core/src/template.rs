@@ -73,13 +73,12 @@ impl TryFrom<String> for Template {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{BinaryMode, TableId};
+    use crate::TableId;
 
     #[test]
     fn a_name_that_looks_like_a_placeholder_stays_text() {
         let id = TableId { database: "shop".into(), schema: "public".into(), name: "{op}".into() };
-        let binary_mode = BinaryMode::Bytes;
-        let table = Table { source_name: "dbserver1".into(), id, columns: vec![], key: vec![], binary_mode };
+        let table = Table { source_name: "dbserver1".into(), id, ..Table::default() };
         let template = Template::try_from("{source}/{database}.{schema}.{table}.{op}!".to_owned()).unwrap();
         assert_eq!(template.render(&table, Op::Update), "dbserver1/shop.public.{op}.update!");
     }

@@ -104,14 +104,14 @@ pub fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> 
 
 #[cfg(test)]
 mod tests {
-    use deltafan_core::{BinaryMode, TableId};
+    use deltafan_core::TableId;
     use serde_json::json;
 
     use super::*;
 
     fn table(schema: &str, name: &str) -> Table {
         let id = TableId { database: "shop".into(), schema: schema.into(), name: name.into() };
-        Table { source_name: "db1".into(), id, columns: vec![], key: vec![], binary_mode: BinaryMode::Bytes }
+        Table { source_name: "db1".into(), id, ..Table::default() }
     }
 
     #[test]

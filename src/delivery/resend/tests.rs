@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use deltafan_core::{BinaryMode, Offset, Partition, Source, Table, TableId, Timestamp, Value};
+use deltafan_core::{Offset, Partition, Source, Table, TableId, Timestamp, Value};
 
 use super::*;
 
@@ -9,13 +9,7 @@ fn keyed(transaction: u64, [previous_commit, lsn]: [u64; 2], time: i64) -> Chang
     let id = TableId { database: "shop".into(), schema: "public".into(), name: "t".into() };
     Change {
         op: Op::Update,
-        table: Arc::new(Table {
-            source_name: "one".into(),
-            id,
-            columns: vec![],
-            key: vec![],
-            binary_mode: BinaryMode::Bytes,
-        }),
+        table: Arc::new(Table { source_name: "one".into(), id, columns: vec![], key: vec![], ..Table::default() }),
         key: vec![Value::Int(1)],
         before: None,
         after: Some(vec![]),

@@ -1,9 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use deltafan_core::{
-    BinaryMode, Change, Column, Kind, Offset, Op, Partition, Position, Table, TableId, Timestamp, Value,
-};
+use deltafan_core::{Change, Column, Kind, Offset, Op, Partition, Position, Table, TableId, Timestamp, Value};
 
 pub const NULL: Value = Value::Null;
 pub const UNCHANGED: Value = Value::Unchanged;
@@ -29,7 +27,7 @@ impl Source {
             id: TableId { database: "shop".into(), schema: schema.into(), name: name.into() },
             columns: columns.iter().map(|(name, kind)| Column::new(*name, kind.clone())).collect(),
             key: (0..key_length).collect(),
-            binary_mode: BinaryMode::Bytes,
+            ..Table::default()
         }))
     }
 
