@@ -2,7 +2,11 @@
 
 mod differential;
 mod first_run;
+mod mysql;
 mod payments;
 mod pgbench;
+mod privacy;
+mod setups;
+mod source_tables;
 mod types;
 mod verify;

@@ -1,22 +1,28 @@
 //! Tests that need what only Kafka itself has.
 
 mod admin;
+mod binlog;
 mod check;
 mod conflicts;
 mod console;
+mod continuity;
 mod dead_letters;
 mod formats;
 mod library;
 mod limits;
 mod log_topic;
+mod privacy;
 mod processes;
 mod recovery;
 mod retries;
 mod rewind;
 mod security;
 mod selection;
+mod setups;
+mod source_tables;
 mod status;
 mod tail;
 mod topics;
 mod transactions;
+mod upgrade;
 mod webhook_receiver;

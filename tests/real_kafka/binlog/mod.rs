@@ -1,0 +1,1 @@
+//! MySQL's and MariaDB's positions, from made-up records.

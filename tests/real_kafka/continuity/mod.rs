@@ -1,0 +1,1 @@
+//! Topics that have lost records that a sink needs.

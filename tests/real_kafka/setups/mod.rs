@@ -1,0 +1,1 @@
+//! Connector set-ups other than our own.

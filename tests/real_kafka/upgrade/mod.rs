@@ -1,0 +1,1 @@
+//! State that earlier releases stored.
