@@ -6,31 +6,55 @@ use deltafan_core::{Class, Failure, Offset, Origin};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep_until};
 
+use super::compaction::{Clearance, CompactionGuard};
 use super::intake::{Admission, Intake};
 use super::meters::Meters;
 use super::policy::Policy;
-use super::ports::Reader;
+use super::ports::{FetchPosition, Fetched, Reader};
+use super::progress::Trace;
 use super::transactions::Stamper;
 use super::window::{Slot, Stage, Window};
 use crate::debezium::Answer;
-use crate::record::Record;
 
 /// Small enough that decoding it does not keep finished writes waiting, and that it stays in the processor's cache.
 const READ_BYTES: usize = 256 << 10;
 
 pub struct Feed<'a> {
     reader: Box<dyn Reader>,
+    guard: CompactionGuard,
     intake: &'a mut Intake,
     /// Only for a sink that keeps transactions whole.
     stamper: Option<Stamper>,
     policy: &'a Policy,
     meters: &'a Meters,
     /// Read, but not yet in the window.
-    inbox: VecDeque<Record>,
+    inbox: VecDeque<Item>,
     /// What has to happen before the first of those can be looked at again.
-    delay: Option<BoxFuture<'static, Result<Option<Answer>, Failure>>>,
+    delay: Option<BoxFuture<'static, Result<Outcome, Failure>>>,
     halt: Option<Halt>,
     paused: BTreeSet<usize>,
+}
+
+enum Item {
+    Record(Fetched),
+    /// A transaction marker with no record after it, and its leader epoch.
+    Marker(Origin, Option<i32>),
+}
+
+impl Item {
+    fn origin(&self) -> &Origin {
+        match self {
+            Self::Record(fetched) => &fetched.record.origin,
+            Self::Marker(origin, _) => origin,
+        }
+    }
+}
+
+/// How a delay has ended.
+enum Outcome {
+    Elapsed,
+    Answered(Answer),
+    Reviewed(Result<Clearance, Failure>),
 }
 
 /// The first record of the inbox cannot be admitted, through no fault of its own.
@@ -50,13 +74,14 @@ pub enum Added {
 impl<'a> Feed<'a> {
     pub fn new(
         reader: Box<dyn Reader>,
+        guard: CompactionGuard,
         (intake, stamper): (&'a mut Intake, Option<Stamper>),
         policy: &'a Policy,
         meters: &'a Meters,
     ) -> Self {
         intake.decoder.read_stamps(stamper.is_some());
         let (inbox, paused) = Default::default();
-        Self { reader, intake, stamper, policy, meters, inbox, delay: None, halt: None, paused }
+        Self { reader, guard, intake, stamper, policy, meters, inbox, delay: None, halt: None, paused }
     }
 
     /// With whole transactions, each partition is limited by itself instead.
@@ -71,16 +96,19 @@ impl<'a> Feed<'a> {
             let outcome = delay.await;
             self.delay = None;
             match outcome {
-                Ok(Some(answer)) => self.intake.decoder.learn(answer),
+                Ok(Outcome::Answered(answer)) => self.intake.decoder.learn(answer),
                 // An operator may have mended the replica meanwhile.
-                Ok(None) => self.intake.decoder.forget_types(),
-                Err(failure) => self.halt(failure),
+                Ok(Outcome::Elapsed) => self.intake.decoder.forget_types(),
+                Ok(Outcome::Reviewed(Ok(clearance))) => self.guard.learn(clearance),
+                // The hole may be gone from the log by now, which only a new session finds out.
+                Ok(Outcome::Reviewed(Err(failure))) if failure.class != Class::Blocked => return Err(failure),
+                Ok(Outcome::Reviewed(Err(failure))) | Err(failure) => self.halt(failure),
             }
         } else if self.inbox.is_empty() {
             // While way is being made, a partition that turns out to be waiting too must not take all the new room.
             let share =
                 self.policy.buffer_bytes / if self.paused.is_empty() || self.stamper.is_some() { 8 } else { 256 };
-            self.inbox = self.reader.read(share.clamp(1, READ_BYTES)).await?.into();
+            self.inbox.extend(self.reader.read(share.clamp(1, READ_BYTES)).await?.into_iter().map(Item::Record));
         }
         Ok(())
     }
@@ -88,10 +116,30 @@ impl<'a> Feed<'a> {
     /// Adds the next record to the window, if there is one and there is room.
     pub fn add(&mut self, window: &mut Window) -> Option<Added> {
         while self.delay.is_none() && self.has_room(window) {
-            let record = self.inbox.pop_front()?;
-            let Some(track) = window.track_awaiting(&record.origin.partition, record.origin.offset) else { continue };
+            let item = self.inbox.pop_front()?;
+            let origin = item.origin();
+            let Some(track) = window.track_awaiting(&origin.partition, origin.offset) else { continue };
+            if let Some(review) = self.guard.review(track, &window.tracks()[track], origin.offset) {
+                self.inbox.push_front(item);
+                self.delay = Some(review.map(|result| Ok(Outcome::Reviewed(result))).boxed());
+                return None;
+            }
+            let Fetched { mut record, leader_epoch } = match item {
+                Item::Record(fetched) => fetched,
+                Item::Marker(origin, leader_epoch) => {
+                    window.enter_epoch(track, leader_epoch);
+                    self.halt = None;
+                    return Some(Added::Skipped(window.push_settled(
+                        track,
+                        origin.offset,
+                        Trace::default(),
+                        Stage::Hole,
+                    )));
+                }
+            };
+            window.enter_epoch(track, leader_epoch);
             let read = &window.tracks()[track].read;
-            let (admission, trace) = self.intake.admit(&record, read);
+            let (admission, trace) = self.intake.admit(&mut record, read);
             let (admission, stamped) = match &mut self.stamper {
                 Some(stamper) => {
                     stamper.review((track, read), &record, (admission, &trace), self.intake.decoder.take_stamp())
@@ -107,12 +155,12 @@ impl<'a> Feed<'a> {
                     Added::Refused(window.push(track, &record, trace, None), failure)
                 }
                 Admission::Wait(answer) => {
-                    self.inbox.push_front(record);
-                    self.delay = Some(answer.map_ok(Some).boxed());
+                    self.inbox.push_front(Item::Record(Fetched { record, leader_epoch }));
+                    self.delay = Some(answer.map_ok(Outcome::Answered).boxed());
                     return None;
                 }
                 Admission::Refuse(failure) => {
-                    self.inbox.push_front(record);
+                    self.inbox.push_front(Item::Record(Fetched { record, leader_epoch }));
                     self.halt(failure);
                     return None;
                 }
@@ -122,6 +170,7 @@ impl<'a> Feed<'a> {
             {
                 window.stamp(*slot, stamped);
             }
+            self.guard.note_record(track, record.timestamp);
             self.halt = None;
             return Some(added);
         }
@@ -130,7 +179,7 @@ impl<'a> Feed<'a> {
 
     /// Why no more is added, and at which record.
     pub fn obstacle(&self) -> Option<(&Failure, &Origin)> {
-        Some((&self.halt.as_ref()?.failure, &self.inbox.front()?.origin))
+        Some((&self.halt.as_ref()?.failure, self.inbox.front()?.origin()))
     }
 
     pub fn next_look(&self) -> Option<Instant> {
@@ -153,23 +202,19 @@ impl<'a> Feed<'a> {
     }
 
     fn wait_until(&mut self, at: Instant) {
-        self.delay = Some(sleep_until(at).map(|()| Ok(None)).boxed());
+        self.delay = Some(sleep_until(at).map(|()| Ok(Outcome::Elapsed)).boxed());
     }
 
-    /// The tracks that end in offsets that hold no record, each with the last such offset. Such a partition would
-    /// otherwise never count as caught up.
-    pub fn holes(&self, window: &Window) -> Vec<(usize, Offset)> {
-        let waiting: BTreeSet<_> = self.inbox.iter().map(|record| &record.origin.partition).collect();
-        let hole = |(partition, position): (_, Offset)| {
-            let last = Offset(position.0 - 1);
-            Some((window.track_awaiting(&partition, last)?, last))
-        };
-        self.reader
-            .positions()
-            .into_iter()
-            .filter(|(partition, _)| !waiting.contains(partition))
-            .filter_map(hole)
-            .collect()
+    /// Queues the transaction markers in which partitions end. Such a partition would otherwise never count as caught
+    /// up.
+    pub fn queue_markers(&mut self, window: &Window) {
+        let waiting: BTreeSet<_> = self.inbox.iter().map(|item| item.origin().partition.clone()).collect();
+        for (partition, FetchPosition { offset, leader_epoch }) in self.reader.positions() {
+            let last = Offset(offset.0 - 1);
+            if !waiting.contains(&partition) && window.track_awaiting(&partition, last).is_some() {
+                self.inbox.push_back(Item::Marker(partition.at(last), leader_epoch));
+            }
+        }
     }
 
     /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Checkpoint, Claim, Destination, Failure, Partition, ReplicaSink};
+use deltafan_core::{Claim, Destination, Failure, Offset, Partition, ReplicaSink};
 use tracing::warn;
 
+use super::continuity::{check_beginning, check_progress, truncated, under_former_leaders};
 use super::lanes::Lanes;
 use super::policy::Start;
 use super::ports::{Checkpoints, Extent, Topic, TopicIds, Topics};
@@ -34,7 +35,7 @@ impl Worker {
         let partitions = topics.partitions();
         if !partitions.is_empty() && self.group.committed(&partitions).await?.is_empty() {
             let end = |(partition, extent): (Partition, Extent)| {
-                (partition, Progress::at(extent.end, extent.topic).checkpoint())
+                (partition, Progress::starting_at(extent.end, &extent).checkpoint())
             };
             self.group.commit(self.log.extents(&partitions).await?.into_iter().map(end).collect()).await?;
         }
@@ -78,14 +79,28 @@ impl Worker {
         // Another process may have moved the position past the ends that were read before it.
         let extents = self.log.extents(partitions).await?;
         let mut start = BTreeMap::new();
-        for (partition, extent) in extents {
+        for (partition, extent) in &extents {
             let unknown = || Failure::blocked("internal", format!("the sink gave no position for {partition}"));
-            let progress = Progress::open(&partition, stored.get(&partition).ok_or_else(unknown)?, &extent.topic)?;
-            check_continuity(&self.name, &partition, &progress, &extent)?;
-            warn_if_grown(&partition, &progress.topic, &extent.topic);
-            start.insert(partition, Progress { topic: extent.topic, ..progress });
+            let mut progress = Progress::open(partition, stored.get(partition).ok_or_else(unknown)?, &extent.topic)?;
+            check_progress(&self.name, partition, &progress, extent)?;
+            warn_if_grown(partition, &progress.topic, &extent.topic);
+            if progress.offset == Offset(0) && progress.first_pass.is_none() {
+                progress.first_pass = Progress::starting_at(progress.offset, extent).first_pass;
+            }
+            let (topic, leader_epoch) = (extent.topic.clone(), extent.leader_epoch);
+            start.insert(partition.clone(), Progress { topic, leader_epoch, ..progress });
         }
-        Ok(start)
+        match self.log.truncations(under_former_leaders(stored, &extents)).await?.pop_first() {
+            Some((partition, from)) => Err(truncated(&self.name, &partition, from)),
+            None => Ok(start),
+        }
+    }
+
+    fn check_beginning(&self, partition: &Partition, extent: &Extent, past: &TopicIds) -> Result<(), Failure> {
+        if let Some(finding) = check_beginning(&self.name, partition, extent, past)? {
+            warn!(fix = finding.fix, "{}", finding.message);
+        }
+        Ok(())
     }
 
     async fn open_stream(&self, extents: &Extents) -> Result<Checkpoints, Failure> {
@@ -93,21 +108,8 @@ impl Worker {
         let past = self.group.past().await?.partitions;
         let mut beginnings = Checkpoints::new();
         for (partition, extent) in extents.iter().filter(|(partition, _)| !stored.contains_key(partition)) {
-            let id = past.get(partition).unwrap_or(&extent.topic.id).clone();
-            let beginning = Progress::at(extent.start, Topic { id, ..extent.topic });
-            check_continuity(&self.name, partition, &beginning, extent)?;
-            if past.contains_key(partition) {
-                let lost = format!("the group's offset in {partition} has expired or was deleted");
-                if extent.start.0 > 0 {
-                    return Err(gap(
-                        &self.name,
-                        partition,
-                        format!("{lost}, and offsets 0 to {} are gone, read or not", extent.start.0 - 1),
-                    ));
-                }
-                warn!("{lost}, so the partition is read again from its beginning");
-            }
-            beginnings.insert(partition.clone(), beginning.checkpoint());
+            self.check_beginning(partition, extent, &past)?;
+            beginnings.insert(partition.clone(), Progress::starting_at(extent.start, extent).checkpoint());
         }
         // In this order, so that a partition that is noted has surely had an offset.
         if !beginnings.is_empty() {
@@ -131,55 +133,16 @@ impl Worker {
             known = self.group.committed(&partitions).await?;
             sink.seed(&known).await?;
         }
-        for (partition, extent) in extents {
-            if extent.start.0 > 0 && !known.contains_key(partition) {
-                warn!(
-                    "{partition} begins at offset {}, and this replica has not read what came before; if the rows \
-                     that it lacks matter, have Debezium snapshot the table again",
-                    extent.start
-                );
-            }
+        for (partition, extent) in extents.iter().filter(|(partition, _)| !known.contains_key(partition)) {
+            self.check_beginning(partition, extent, &TopicIds::new())?;
         }
         let beginning = |(partition, extent): (&Partition, &Extent)| {
             let aligned =
                 self.policy.transactions.as_ref().filter(|_| extent.start.0 == 0).map(TransactionTopics::beginning);
-            (partition.clone(), Progress::at(extent.start, extent.topic.clone()).checkpoint_with(aligned))
+            (partition.clone(), Progress::starting_at(extent.start, extent).checkpoint_with(aligned))
         };
         sink.claim(&extents.iter().map(beginning).collect()).await
     }
-}
-
-fn gap(sink: &str, partition: &Partition, message: String) -> Failure {
-    Failure::blocked("gap", message).with_fix(format!(
-        "stop the sink and run `deltafan rewind --sink {sink} --topic '{partition}' --to earliest` to go on with what is there; have \
-         Debezium snapshot the table again to make up for what is gone"
-    ))
-}
-
-/// Whether a sink can go on from where it stands without missing a record.
-pub fn check_checkpoint(sink: &str, partition: &Partition, at: &Checkpoint, extent: &Extent) -> Result<(), Failure> {
-    check_continuity(sink, partition, &Progress::open(partition, at, &extent.topic)?, extent)
-}
-
-fn check_continuity(sink: &str, partition: &Partition, progress: &Progress, extent: &Extent) -> Result<(), Failure> {
-    let (at, Extent { start, end, topic }) = (progress.offset, extent);
-    let gap = |message| Err(gap(sink, partition, message));
-    if progress.topic.id.as_ref().zip(topic.id.as_ref()).is_some_and(|(then, now)| then != now) {
-        return gap(format!(
-            "the topic of {partition} was deleted and made again, with whatever the sink had not read; \
-                 the new partition holds offsets {start} to {end}"
-        ));
-    }
-    if at < *start {
-        return gap(format!("offsets {at} to {} of {partition} were deleted before the sink read them", start.0 - 1));
-    }
-    if at > *end {
-        return gap(format!(
-            "the sink is at offset {at} of {partition}, which holds only offsets {start} to {end}: the topic was \
-                 made again or has lost records"
-        ));
-    }
-    Ok(())
 }
 
 fn warn_if_grown(partition: &Partition, then: &Topic, now: &Topic) {

@@ -1,6 +1,7 @@
 //! All that delivery needs of Kafka, narrow enough to be simulated.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,6 +13,16 @@ use crate::record::Record;
 
 pub type Checkpoints = BTreeMap<Partition, Checkpoint>;
 pub type Offsets = BTreeMap<Partition, Offset>;
+pub type Positions = BTreeMap<Partition, FetchPosition>;
+/// The partitions that were truncated before a position, each with the first offset that was cut off if it is known.
+pub type Truncations = BTreeMap<Partition, Option<Offset>>;
+
+/// The next offset to read, and the leader epoch in whose log the offsets before it were read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FetchPosition {
+    pub offset: Offset,
+    pub leader_epoch: Option<i32>,
+}
 
 /// The source topics.
 #[async_trait]
@@ -23,7 +34,26 @@ pub trait Log: Send + Sync {
     async fn extents(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Extent>, Failure>;
 
     /// Starts to read. It joins no group.
-    fn read(&self, from: &Offsets, queues: Queues) -> Result<Box<dyn Reader>, Failure>;
+    fn read(&self, from: Positions, queues: Queues) -> Result<Box<dyn Reader>, Failure>;
+
+    async fn truncations(&self, positions: Positions) -> Result<Truncations, Failure>;
+
+    /// Looks at offsets that gave a reader no record, and at some of those that follow.
+    async fn audit(&self, partition: &Partition, hole: Range<Offset>) -> Result<Audit, Failure>;
+
+    /// How many records a reader gets from these offsets now.
+    async fn count(&self, partition: &Partition, offsets: Range<Offset>) -> Result<i64, Failure>;
+}
+
+/// What a stretch of a partition's log holds, aborted records and transaction markers included.
+#[derive(Clone, Debug)]
+pub struct Audit {
+    /// The first offsets that hold nothing at all. The audit ends there.
+    pub removed: Option<Range<Offset>>,
+    /// The offsets of transaction markers, in order.
+    pub markers: Vec<Offset>,
+    /// Unless the topic's `cleanup.policy` is known to rule it out.
+    pub may_be_compacted: bool,
 }
 
 /// Where a reader keeps what it has fetched ahead.
@@ -60,17 +90,25 @@ pub struct Extent {
     pub start: Offset,
     /// The offset after the newest record that may be read.
     pub end: Offset,
+    /// Grows with each new leader of the partition. Brokers before Kafka 2.1 have none.
+    pub leader_epoch: Option<i32>,
     pub topic: Topic,
+}
+
+/// A record, and the leader epoch in which it was written.
+pub struct Fetched {
+    pub record: Record,
+    pub leader_epoch: Option<i32>,
 }
 
 /// Reads partitions in order. It fetches only a bounded amount ahead, so not calling it is back-pressure enough.
 #[async_trait]
 pub trait Reader: Send {
     /// Waits for a record, then adds those already fetched up to about `bytes`. Dropping the call loses nothing.
-    async fn read(&mut self, bytes: usize) -> Result<Vec<Record>, Failure>;
+    async fn read(&mut self, bytes: usize) -> Result<Vec<Fetched>, Failure>;
 
-    /// Offsets before which every record has been returned. They pass holes, such as transaction markers.
-    fn positions(&self) -> Offsets;
+    /// Offsets before which every record has been returned. They also pass transaction markers.
+    fn positions(&self) -> Positions;
 
     fn set_paused(&mut self, partition: &Partition, paused: bool) -> Result<(), Failure>;
 }

@@ -3,7 +3,8 @@
 use deltafan_core::{Checkpoint, Failure, Offset, Partition};
 use serde::{Deserialize, Serialize};
 
-use super::ports::Topic;
+use super::compaction::FirstPass;
+use super::ports::{Extent, FetchPosition, Topic};
 use super::resend::Mark;
 use super::transactions::Alignment;
 
@@ -21,6 +22,10 @@ pub struct Progress {
     pub marks: Vec<Mark>,
     /// Whether the last value was a flattened row, after which a tombstone is a delete.
     pub flattened: bool,
+    /// In whose log the offsets before this one were read.
+    pub leader_epoch: Option<i32>,
+    /// Until the sink has passed what the partition held when it began.
+    pub first_pass: Option<FirstPass>,
 }
 
 /// What one record changes in its partition's progress, besides the offset.
@@ -42,6 +47,10 @@ struct Stored {
     marks: Vec<Mark>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     aligned: Option<Alignment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    leader_epoch: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first_pass: Option<FirstPass>,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +61,22 @@ struct Versioned {
 impl Progress {
     /// A position about which nothing more is known.
     pub fn at(offset: Offset, topic: Topic) -> Self {
-        Self { offset, topic, marks: Vec::new(), flattened: false }
+        Self { offset, topic, marks: Vec::new(), flattened: false, leader_epoch: None, first_pass: None }
+    }
+
+    /// A position that takes the partition as it is now, with whatever it has lost so far.
+    pub fn starting_at(offset: Offset, extent: &Extent) -> Self {
+        let first_pass = Some(FirstPass::over(offset..extent.end));
+        Self { leader_epoch: extent.leader_epoch, first_pass, ..Self::at(offset, extent.topic.clone()) }
+    }
+
+    pub fn position(&self) -> FetchPosition {
+        FetchPosition { offset: self.offset, leader_epoch: self.leader_epoch }
+    }
+
+    /// Whether compaction may have removed the next records without that being a gap.
+    pub fn expects_holes(&self) -> bool {
+        self.first_pass.map_or(self.offset == Offset(0), |pass| self.offset < pass.until)
     }
 
     /// Reads a checkpoint. One that another program committed has only its offset, and belongs to `topic`.
@@ -70,12 +94,23 @@ impl Progress {
         let stored: Stored = serde_json::from_str(&checkpoint.state)
             .map_err(|_| unreadable("is damaged".into(), "set it anew with `deltafan rewind`"))?;
         let topic = Topic { id: stored.topic_id, partitions: stored.partitions };
-        Ok(Self { offset: checkpoint.offset, topic, marks: stored.marks, flattened: stored.flattened })
+        let Stored { marks, flattened, leader_epoch, first_pass, .. } = stored;
+        Ok(Self { offset: checkpoint.offset, topic, marks, flattened, leader_epoch, first_pass })
     }
 
     /// It is no part of the progress, so that whatever else moves a checkpoint drops it.
     pub(super) fn alignment_of(checkpoint: &Checkpoint) -> Option<Alignment> {
         serde_json::from_str::<Stored>(&checkpoint.state).ok()?.aligned
+    }
+
+    /// A checkpoint for another offset of the same topic. A leader epoch holds only for the offset that it came with.
+    pub fn moved(checkpoint: &Checkpoint, offset: Offset) -> Checkpoint {
+        match serde_json::from_str::<Stored>(&checkpoint.state) {
+            Ok(Stored { topic_id: id, partitions, .. }) if offset != checkpoint.offset => {
+                Self::at(offset, Topic { id, partitions }).checkpoint()
+            }
+            _ => Checkpoint { offset, state: checkpoint.state.clone() },
+        }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -91,15 +126,28 @@ impl Progress {
             flattened: self.flattened,
             marks: self.marks.clone(),
             aligned,
+            leader_epoch: self.leader_epoch,
+            first_pass: self.first_pass,
         };
         // Numbers and strings always serialize.
         Checkpoint { offset: self.offset, state: serde_json::to_string(&stored).unwrap_or_default() }
     }
 
+    /// Moves past a transaction marker.
+    pub fn pass_marker(&mut self, offset: Offset) {
+        self.advance(offset.next(), offset.next());
+    }
+
+    fn advance(&mut self, hole_end: Offset, to: Offset) {
+        let unfinished = self.first_pass.filter(|pass| to < pass.until);
+        self.first_pass = unfinished.map(|pass| pass.with_hole(self.offset..hole_end));
+        self.offset = to;
+    }
+
     /// Moves past a record.
     pub fn pass(&mut self, offset: Offset, trace: Trace) {
         self.flattened = trace.flattened.unwrap_or(self.flattened);
-        self.offset = offset.next();
+        self.advance(offset, offset.next());
         if let Some(mark) = trace.mark {
             self.marks.retain(|other| other.source != mark.source);
             if self.marks.len() >= MAX_MARKS {
@@ -164,6 +212,9 @@ mod tests {
             mark.source = u64::MAX - source;
             progress.pass(Offset(50), Trace { mark: Some(mark), ..Trace::default() });
         }
+        let large = Offset(1 << 48);
+        progress.leader_epoch = Some(i32::MAX);
+        progress.first_pass = Some(FirstPass::over(large..Offset(2 * large.0)).with_hole(large..Offset(2 * large.0)));
         // The five counters and digests that are short here can add 20 digits each.
         assert!(progress.checkpoint().state.len() + MAX_MARKS * 6 * 20 < 4096);
     }

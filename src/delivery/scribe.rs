@@ -55,7 +55,7 @@ impl Draft {
     /// The same, without writing its change.
     pub fn pass_over(&mut self, slot: Slot, window: &Window) -> usize {
         let taken = self.touch(slot.track, window);
-        taken.progress.pass(window[slot].offset, window[slot].trace);
+        window[slot].advance(&mut taken.progress);
         taken.entries += 1;
         taken.entries
     }

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use super::meters::{Counts, Outcome};
 use super::monitor::Monitor;
-use super::ports::Offsets;
+use super::ports::{Offsets, Positions};
 use super::progress::{Progress, Trace};
 use super::stowage::{Stowage, Stowed};
 use super::transactions::Stamped;
@@ -45,6 +45,7 @@ pub struct Entry {
     pub arrival: Arrival,
     pub offset: Offset,
     pub trace: Trace,
+    leader_epoch: Option<i32>,
     pub stage: Stage,
     /// Kept until the entry is settled, in case it becomes a dead letter.
     pub record: Option<Stowed>,
@@ -57,6 +58,15 @@ pub struct Entry {
 impl Entry {
     pub fn is_settled(&self) -> bool {
         matches!(self.stage, Stage::Settled(_) | Stage::Hole)
+    }
+
+    /// Moves a position past this entry.
+    pub fn advance(&self, progress: &mut Progress) {
+        progress.leader_epoch = self.leader_epoch;
+        match self.stage {
+            Stage::Hole => progress.pass_marker(self.offset),
+            _ => progress.pass(self.offset, self.trace),
+        }
     }
 }
 
@@ -148,6 +158,18 @@ impl Window {
         self.tracks.iter().map(|track| (track.partition.clone(), track.position().offset)).collect()
     }
 
+    /// The same, with their leader epochs.
+    pub fn positions(&self) -> Positions {
+        self.tracks.iter().map(|track| (track.partition.clone(), track.position().position())).collect()
+    }
+
+    /// Notes the leader epoch in which a track's next entry was written. One that is older than the track's is part
+    /// of the newer leader's log too.
+    pub fn enter_epoch(&mut self, track: usize, leader_epoch: Option<i32>) {
+        let read = &mut self.tracks[track].read;
+        read.leader_epoch = read.leader_epoch.max(leader_epoch);
+    }
+
     pub fn origin(&self, slot: Slot) -> Origin {
         self.tracks[slot.track].partition.at(self[slot].offset)
     }
@@ -168,10 +190,12 @@ impl Window {
     pub fn push_settled(&mut self, track: usize, offset: Offset, trace: Trace, stage: Stage) -> Slot {
         self.newest.0 += 1;
         let Track { entries, departed, read, .. } = &mut self.tracks[track];
-        read.pass(offset, trace);
         self.occupied += usize::from(entries.is_empty());
-        let arrival = self.newest;
-        entries.push_back(Entry { arrival, offset, trace, stage, record: None, change: None, stamped: None, bytes: 0 });
+        let (arrival, leader_epoch) = (self.newest, read.leader_epoch);
+        let entry =
+            Entry { arrival, offset, trace, leader_epoch, stage, record: None, change: None, stamped: None, bytes: 0 };
+        entry.advance(read);
+        entries.push_back(entry);
         let slot = Slot { arrival, track, number: *departed + entries.len() - 1 };
         self.resize(slot, size_of::<Entry>());
         slot
@@ -217,7 +241,7 @@ impl Window {
         for _ in 0..most {
             let Some(entry) = track.entries.pop_front_if(|entry| entry.is_settled()) else { break };
             track.departed += 1;
-            track.passed.pass(entry.offset, entry.trace);
+            entry.advance(&mut track.passed);
             self.bytes -= entry.bytes;
             track.bytes -= entry.bytes;
             self.occupied -= usize::from(track.entries.is_empty());

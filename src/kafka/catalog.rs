@@ -3,16 +3,18 @@
 //! librdkafka's own pattern subscriptions could not leave out the pipeline's own topics, nor say what they miss.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltafan_core::{Failure, Finding, Partition};
+use deltafan_core::{Failure, Finding, Offset, Partition};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::Cluster;
+use super::reader::PartitionReader;
 use crate::config::nearest;
-use crate::delivery::ports::{Extent, Log, Offsets, Queues, Reader, Topics};
+use crate::delivery::ports::{Audit, Extent, Log, Positions, Queues, Reader, Topics, Truncations};
 use crate::pattern::{Pattern, Patterns};
 
 #[derive(Clone, Debug, Default)]
@@ -115,7 +117,23 @@ impl Log for SourceLog {
         self.cluster.extents(partitions).await
     }
 
-    fn read(&self, from: &Offsets, queues: Queues) -> Result<Box<dyn Reader>, Failure> {
-        self.cluster.read(&self.group, from, queues)
+    fn read(&self, from: Positions, queues: Queues) -> Result<Box<dyn Reader>, Failure> {
+        Ok(Box::new(PartitionReader::new(&self.cluster.settings, &self.group, from, queues)?))
+    }
+
+    async fn truncations(&self, positions: Positions) -> Result<Truncations, Failure> {
+        self.cluster.truncations(positions).await
+    }
+
+    async fn audit(&self, partition: &Partition, hole: Range<Offset>) -> Result<Audit, Failure> {
+        self.cluster.audit(partition, hole).await
+    }
+
+    async fn count(&self, partition: &Partition, offsets: Range<Offset>) -> Result<i64, Failure> {
+        let (mut records, mut count) = (self.cluster.records(&self.group, [(partition.clone(), offsets)].into())?, 0);
+        while records.next().await?.is_some() {
+            count += 1;
+        }
+        Ok(count)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use deltafan_core::{Class, Failure, Offset, Partition};
+use deltafan_core::{Class, Failure, Partition};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -108,12 +108,4 @@ pub fn list_of<'a>(
         list.add_partition(&partition.topic, partition.number).set_offset(offset)?;
     }
     Ok(list)
-}
-
-/// The list's partitions that have a real offset.
-pub fn offsets_of(list: &TopicPartitionList) -> impl Iterator<Item = (Partition, Offset)> {
-    list.elements().into_iter().filter_map(|element| match element.offset() {
-        rdkafka::Offset::Offset(offset) => Some((Partition::new(element.topic(), element.partition()), Offset(offset))),
-        _ => None,
-    })
 }

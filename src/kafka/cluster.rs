@@ -5,21 +5,18 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use deltafan_core::{Failure, Partition};
-use rdkafka::admin::{self, AdminClient, AdminOptions, TopicReplication};
+use rdkafka::admin::AdminClient;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::groups::GroupInfo;
 use tracing::warn;
 
-use super::client::{Complaints, Handle, TIMEOUT, list_of, offsets_of};
+use super::client::{Complaints, Handle, TIMEOUT, list_of};
 use super::failure::{classify, from_error};
-use super::native::describe_topics;
+use super::native::{describe_topics, positions_of};
 use super::reader::PartitionReader;
-use super::settings::{MAX_RECORD_BYTES, Settings};
-use crate::delivery::ports::{Extent, Offsets, Queues, Reader, Topic, Topics};
-
-/// It means the broker's own default.
-const DEFAULT_REPLICATION: i32 = -1;
+use super::settings::Settings;
+use crate::delivery::ports::{Extent, FetchPosition, Offsets, Positions, Queues, Reader, Topic, Topics};
 
 pub struct Cluster {
     pub(super) settings: Settings,
@@ -94,10 +91,14 @@ impl Cluster {
         }
         let starts = self.look_up(partitions, rdkafka::Offset::Beginning).await?;
         let ends = self.look_up(partitions, rdkafka::Offset::End).await?;
+        // The built-in broker makes its epochs up.
+        let has_epochs = !self.is_built_in().await;
         let extent = |partition| {
+            let end = ends.get(partition)?;
             Some(Extent {
-                start: *starts.get(partition)?,
-                end: *ends.get(partition)?,
+                start: starts.get(partition)?.offset,
+                end: end.offset,
+                leader_epoch: end.leader_epoch.filter(|_| has_epochs),
                 topic: topics.0.get(&partition.topic)?.clone(),
             })
         };
@@ -109,13 +110,17 @@ impl Cluster {
 
     /// Reads the partitions from the given offsets on. `group` is named to the brokers, but not joined.
     pub fn read(&self, group: &str, from: &Offsets, queues: Queues) -> Result<Box<dyn Reader>, Failure> {
-        Ok(Box::new(PartitionReader::new(&self.settings, group, from, queues)?))
+        let at =
+            |(partition, &offset): (&Partition, _)| (partition.clone(), FetchPosition { offset, leader_epoch: None });
+        Ok(Box::new(PartitionReader::new(&self.settings, group, from.iter().map(at).collect(), queues)?))
     }
 
     /// The first record at or after a time, for the partitions that have one.
     pub async fn offsets_at(&self, partitions: &[Partition], time: SystemTime) -> Result<Offsets, Failure> {
         let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
-        self.look_up(partitions, rdkafka::Offset::Offset(i64::try_from(millis).unwrap_or(i64::MAX))).await
+        let found =
+            self.look_up(partitions, rdkafka::Offset::Offset(i64::try_from(millis).unwrap_or(i64::MAX))).await?;
+        Ok(found.into_iter().map(|(partition, at)| (partition, at.offset)).collect())
     }
 
     /// The hosts of a group's members, one for each.
@@ -144,22 +149,7 @@ impl Cluster {
         if self.is_built_in().await {
             return Ok(false);
         }
-        let doing = format!("create the topic {}", topic.name);
-        let admin = self.admin(&doing)?;
-        let new = admin::NewTopic::new(topic.name, 1, TopicReplication::Fixed(DEFAULT_REPLICATION));
-        let new = topic
-            .properties
-            .iter()
-            .fold(new.set("max.message.bytes", MAX_RECORD_BYTES), |new, (name, value)| new.set(name, value));
-        let options =
-            AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT)).validate_only(dry_run);
-        match admin.create_topics([&new], &options).await.map_err(|error| from_error(&error, &doing))?.pop() {
-            Some(Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists))) | None => {}
-            Some(Err((_, code))) => {
-                return Err(classify(code, &doing, None)
-                    .with_fix("create it yourself, or grant the ACLs that `deltafan check` lists"));
-            }
-        }
+        self.create(topic, dry_run).await?;
         // A new topic reaches the brokers' metadata a moment after its creation is confirmed.
         for _ in 0..50 {
             if dry_run || self.exists(topic.name).await? {
@@ -190,21 +180,21 @@ impl Cluster {
     }
 
     /// Finds each partition's offset for a time, or for one of its two ends.
-    async fn look_up(&self, partitions: &[Partition], target: rdkafka::Offset) -> Result<Offsets, Failure> {
+    async fn look_up(&self, partitions: &[Partition], target: rdkafka::Offset) -> Result<Positions, Failure> {
         if partitions.is_empty() {
-            return Ok(Offsets::new());
+            return Ok(Positions::new());
         }
         let partitions = partitions.to_vec();
         self.ask("look up Kafka's offsets", move |client| {
             let found =
                 client.offsets_for_times(list_of(partitions.iter().map(|partition| (partition, target)))?, TIMEOUT)?;
             found.elements().iter().try_for_each(|element| element.error())?;
-            Ok(offsets_of(&found).collect())
+            Ok(positions_of(&found).collect())
         })
         .await
     }
 
-    async fn ask<R: Send + 'static>(
+    pub(super) async fn ask<R: Send + 'static>(
         &self,
         doing: &'static str,
         question: impl FnOnce(&BaseConsumer<Complaints>) -> KafkaResult<R> + Send + 'static,

@@ -12,9 +12,11 @@ mod gauge;
 mod log_writer;
 mod member;
 mod native;
+mod probe;
 mod producer;
 mod reader;
 mod records;
+mod replication;
 mod retention;
 mod settings;
 

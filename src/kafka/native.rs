@@ -1,18 +1,21 @@
 //! The few things that librdkafka can do and the `rdkafka` crate cannot. It is the project's only unsafe code.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rdkafka::ClientContext;
+use deltafan_core::{Offset, Partition};
 use rdkafka::bindings as c;
 use rdkafka::client::Client;
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::{RDKafkaAdminOp, RDKafkaRespErr};
+use rdkafka::{ClientContext, TopicPartitionList};
 
-use crate::delivery::ports::Topic;
+use super::client::list_of;
+use crate::delivery::ports::{FetchPosition, Positions, Topic};
 use crate::record::Headers;
 
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -22,7 +25,7 @@ const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 pub fn keep_openssl_until_the_end() {
     const OPENSSL_INIT_NO_ATEXIT: u64 = 0x0008_0000;
     unsafe extern "C" {
-        fn OPENSSL_init_crypto(options: u64, settings: *const std::ffi::c_void) -> std::ffi::c_int;
+        fn OPENSSL_init_crypto(options: u64, settings: *const c_void) -> std::ffi::c_int;
     }
     // SAFETY: this is the function's signature in the OpenSSL that librdkafka links. It takes null for its settings,
     // and may be called repeatedly and from any thread. Should it fail, so does making the client.
@@ -48,6 +51,132 @@ pub fn headers(message: &BorrowedMessage<'_>) -> Headers {
         }
     }
     headers
+}
+
+/// The leader epoch in which a message was written.
+pub fn leader_epoch(message: &BorrowedMessage<'_>) -> Option<i32> {
+    // SAFETY: the borrow keeps the message alive.
+    Some(unsafe { c::rd_kafka_message_leader_epoch(message.ptr()) }).filter(|epoch| *epoch >= 0)
+}
+
+/// A list of offsets with their leader epochs.
+pub fn list_at(positions: &Positions) -> KafkaResult<TopicPartitionList> {
+    let list = list_of(positions.iter().map(|(partition, at)| (partition, rdkafka::Offset::Offset(at.offset.0))))?;
+    for (index, at) in positions.values().enumerate() {
+        // SAFETY: the list is alive and ours alone, and has an element for each position.
+        unsafe {
+            c::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(index), at.leader_epoch.unwrap_or(-1))
+        }
+    }
+    Ok(list)
+}
+
+/// The list's partitions that have a real offset.
+pub fn positions_of(list: &TopicPartitionList) -> impl Iterator<Item = (Partition, FetchPosition)> {
+    list.elements().into_iter().enumerate().filter_map(|(index, element)| {
+        let rdkafka::Offset::Offset(offset) = element.offset() else { return None };
+        // SAFETY: the list is borrowed, and has an element at this index.
+        let epoch = unsafe { c::rd_kafka_topic_partition_get_leader_epoch((*list.ptr()).elems.add(index)) };
+        let position = FetchPosition { offset: Offset(offset), leader_epoch: (epoch >= 0).then_some(epoch) };
+        Some((Partition::new(element.topic(), element.partition()), position))
+    })
+}
+
+/// What a [`RawFetcher`] has met next.
+pub enum Fetch {
+    Record(Offset),
+    Marker(Offset),
+    /// There is nothing more. It holds the partition's end.
+    End(Offset),
+    /// The log has no such position, for the reason given.
+    OutOfRange(String),
+}
+
+/// Goes through one partition of a [probe](super::Settings::probe), one offset at a time.
+///
+/// A poll passes over transaction markers in silence. librdkafka's simple consumer can be made to serve one entry of
+/// its queue a call, and a call that brings no message but moves the position has then passed a marker.
+pub struct RawFetcher<'a> {
+    client: *mut c::rd_kafka_t,
+    topic: Owned<c::rd_kafka_topic_t>,
+    number: i32,
+    /// Of this one partition, to ask for its position with.
+    list: TopicPartitionList,
+    next: Offset,
+    _client: PhantomData<&'a ()>,
+}
+
+impl<'a> RawFetcher<'a> {
+    pub fn start<C: ClientContext>(client: &'a Client<C>, partition: &Partition, from: Offset) -> KafkaResult<Self> {
+        let (name, number) = (CString::new(&*partition.topic)?, partition.number);
+        let (client, list) = (client.native_ptr(), list_of([(partition, rdkafka::Offset::Invalid)])?);
+        // SAFETY: the client outlives the fetcher, and the name the call. The topic is checked not to be null, and is
+        // freed once, after `drop` has stopped the partition.
+        unsafe {
+            let topic = c::rd_kafka_topic_new(client, name.as_ptr(), null_mut());
+            let topic = Owned::new(topic, c::rd_kafka_topic_destroy).map_err(KafkaError::MessageConsumption)?;
+            if c::rd_kafka_consume_start(topic.0, number, from.0) != 0 {
+                return Err(KafkaError::MessageConsumption(c::rd_kafka_last_error().into()));
+            }
+            Ok(Self { client, topic, number, list, next: from, _client: PhantomData })
+        }
+    }
+
+    pub fn next(&mut self, timeout: Duration) -> KafkaResult<Fetch> {
+        let deadline = Instant::now() + timeout;
+        let fetch = loop {
+            if let Some(fetch) = self.serve_one() {
+                break fetch?;
+            }
+            if Instant::now() >= deadline {
+                return Err(KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut));
+            }
+        };
+        if let Fetch::Record(offset) | Fetch::Marker(offset) = fetch {
+            self.next = offset.next();
+        }
+        Ok(fetch)
+    }
+
+    fn serve_one(&mut self) -> Option<KafkaResult<Fetch>> {
+        let mut served: Option<KafkaResult<Fetch>> = None;
+        // SAFETY: the topic and the client are alive, and the list is ours alone. The callback runs within the call,
+        // and is given the type that it expects.
+        unsafe {
+            c::rd_kafka_consume_callback(self.topic.0, self.number, 100, Some(copy_fetch), (&raw mut served).cast());
+            if served.is_some() {
+                return served;
+            }
+            c::rd_kafka_position(self.client, self.list.ptr());
+        }
+        let (_, position) = positions_of(&self.list).next()?;
+        (position.offset > self.next).then(|| Ok(Fetch::Marker(Offset(position.offset.0 - 1))))
+    }
+}
+
+impl Drop for RawFetcher<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the topic is alive, and this partition of it was started.
+        unsafe { c::rd_kafka_consume_stop(self.topic.0, self.number) };
+    }
+}
+
+/// # Safety
+///
+/// The message must be alive, and `served` must point to an `Option<KafkaResult<Fetch>>` that nothing else uses.
+unsafe extern "C" fn copy_fetch(message: *mut c::rd_kafka_message_t, served: *mut c_void) {
+    // SAFETY: promised by the caller. A message with an error has a text, as a C string.
+    unsafe {
+        let offset = Offset((*message).offset);
+        *served.cast::<Option<KafkaResult<Fetch>>>() = Some(match (*message).err.into() {
+            RDKafkaErrorCode::NoError => Ok(Fetch::Record(offset)),
+            RDKafkaErrorCode::PartitionEOF => Ok(Fetch::End(offset)),
+            RDKafkaErrorCode::AutoOffsetReset => Ok(Fetch::OutOfRange(
+                CStr::from_ptr(c::rd_kafka_message_errstr(message)).to_string_lossy().into_owned(),
+            )),
+            code => Err(KafkaError::MessageConsumption(code)),
+        });
+    }
 }
 
 /// A topic's name, and what the cluster says of it.

@@ -16,11 +16,12 @@ use rdkafka::{Message, TopicPartitionList};
 use tokio::sync::oneshot;
 use tracing::debug;
 
-use super::client::{Complaints, Handle, list_of, offsets_of};
+use super::client::{Complaints, Handle, list_of};
 use super::failure::from_error;
 use super::gauge::{self, SAMPLE_BYTES, SMALL_FETCH};
+use super::native::{list_at, positions_of};
 use super::{Settings, native};
-use crate::delivery::ports::{Offsets, Queues, Reader};
+use crate::delivery::ports::{Fetched, Positions, Queues, Reader};
 use crate::record::Record;
 
 const DOING: &str = "read from Kafka";
@@ -43,7 +44,7 @@ struct Recipe {
     settings: Settings,
     group: String,
     /// Where the present fetcher began.
-    from: Offsets,
+    from: Positions,
     queues: Queues,
 }
 
@@ -67,8 +68,9 @@ impl Recipe {
         self.settings.reader(&self.group, fetch_bytes, own_queues)
     }
 
+    /// With the epochs, librdkafka notices a log that is truncated even before its first record is fetched.
     fn assignment(&self) -> Result<TopicPartitionList, KafkaError> {
-        list_of(self.from.iter().map(|(partition, at)| (partition, rdkafka::Offset::Offset(at.0))))
+        list_at(&self.from)
     }
 
     fn start(&self, fetch_bytes: usize) -> Result<Fetcher, Failure> {
@@ -87,13 +89,14 @@ impl Recipe {
 }
 
 impl PartitionReader {
-    pub fn new(settings: &Settings, group: &str, from: &Offsets, queues: Queues) -> Result<Self, Failure> {
-        let recipe = Recipe { settings: settings.clone(), group: group.into(), from: from.clone(), queues };
+    pub fn new(settings: &Settings, group: &str, from: Positions, queues: Queues) -> Result<Self, Failure> {
+        let topics = from.keys().map(|partition| partition.topic.clone()).collect();
+        let recipe = Recipe { settings: settings.clone(), group: group.into(), from, queues };
         Ok(Self {
             fetcher: recipe.start(SMALL_FETCH)?,
             recipe,
             paused: BTreeSet::new(),
-            topics: from.keys().map(|partition| partition.topic.clone()).collect(),
+            topics,
             turn: 0,
             gauge: if settings.fixes_fetch_size() { Gauge::Done } else { Gauge::Waiting(2 * SAMPLE_BYTES) },
             failure: None,
@@ -115,7 +118,7 @@ impl PartitionReader {
                 self.gauge = Gauge::Done;
                 if let (Ok(Some(bytes)), Ok(reached)) = (answer, self.fetcher.consumer.position()) {
                     debug!(bytes, "changing to larger fetches");
-                    self.recipe.from.extend(offsets_of(&reached));
+                    self.recipe.from.extend(positions_of(&reached));
                     self.fetcher = self.recipe.start(bytes)?;
                 }
             }
@@ -124,7 +127,7 @@ impl PartitionReader {
         Ok(())
     }
 
-    async fn take(&mut self, bytes: usize) -> (Vec<Record>, usize) {
+    async fn take(&mut self, bytes: usize) -> (Vec<Fetched>, usize) {
         let (mut records, mut taken) = (Vec::new(), 0);
         let open = self.fetcher.own_queues.iter().filter(|(partition, _)| !self.paused.contains(partition));
         let mut streams: Vec<_> =
@@ -137,9 +140,9 @@ impl PartitionReader {
                     && let Poll::Ready(Some(next)) = streams[self.turn].poll_next_unpin(context)
                 {
                     match next.map(|message| copy(&message, &self.topics)) {
-                        Ok(record) => {
-                            taken += size_of::<Record>() + record.size();
-                            records.push(record);
+                        Ok(fetched) => {
+                            taken += size_of::<Fetched>() + fetched.record.size();
+                            records.push(fetched);
                         }
                         Err(error) => self.failure = fatal(&error),
                     }
@@ -156,16 +159,17 @@ impl PartitionReader {
     }
 }
 
-fn copy(message: &BorrowedMessage<'_>, topics: &BTreeSet<Arc<str>>) -> Record {
+fn copy(message: &BorrowedMessage<'_>, topics: &BTreeSet<Arc<str>>) -> Fetched {
     let topic = message.topic();
     let topic = topics.get(topic).cloned().unwrap_or_else(|| topic.into());
-    Record {
+    let record = Record {
         origin: Origin { partition: Partition::new(topic, message.partition()), offset: Offset(message.offset()) },
         timestamp: message.timestamp().to_millis(),
         key: message.key().map(<[u8]>::to_vec),
         value: message.payload().map(<[u8]>::to_vec),
         headers: native::headers(message),
-    }
+    };
+    Fetched { record, leader_epoch: native::leader_epoch(message) }
 }
 
 /// librdkafka rides out an outage by itself. After any other error it has stopped, or has skipped a record.
@@ -177,7 +181,7 @@ fn fatal(error: &KafkaError) -> Option<Failure> {
 
 #[async_trait]
 impl Reader for PartitionReader {
-    async fn read(&mut self, bytes: usize) -> Result<Vec<Record>, Failure> {
+    async fn read(&mut self, bytes: usize) -> Result<Vec<Fetched>, Failure> {
         if self.failure.is_none() {
             self.failure = self.tune().err();
         }
@@ -191,10 +195,10 @@ impl Reader for PartitionReader {
         }
     }
 
-    fn positions(&self) -> Offsets {
+    fn positions(&self) -> Positions {
         let mut positions = self.recipe.from.clone();
         match self.fetcher.consumer.position() {
-            Ok(list) if self.failure.is_none() => positions.extend(offsets_of(&list)),
+            Ok(list) if self.failure.is_none() => positions.extend(positions_of(&list)),
             _ => positions.clear(),
         }
         positions

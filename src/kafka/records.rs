@@ -55,13 +55,13 @@ impl Records {
                     let within = |record: &Record| {
                         ends.get(&record.origin.partition).is_some_and(|end| record.origin.offset < *end)
                     };
-                    fetched.extend(records?.into_iter().filter(within));
+                    fetched.extend(records?.into_iter().map(|fetched| fetched.record).filter(within));
                 }
                 Err(_) if silence < 4 * TIMEOUT => silence += LOOK,
                 Err(_) => return Err(classify(RDKafkaErrorCode::OperationTimedOut, "read from Kafka", None)),
             }
             for (partition, position) in reader.positions() {
-                if ends.get(&partition).is_some_and(|end| position >= *end) {
+                if ends.get(&partition).is_some_and(|end| position.offset >= *end) {
                     ends.remove(&partition);
                     reader.set_paused(&partition, true)?;
                 }

@@ -1,10 +1,10 @@
-//! How long topics keep their records.
+//! How long topics keep their records, and whether they are compacted.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use deltafan_core::Failure;
-use rdkafka::admin::{AdminOptions, OwnedResourceSpecifier, ResourceSpecifier};
+use rdkafka::admin::{AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier};
 
 use super::Cluster;
 use super::client::TIMEOUT;
@@ -14,6 +14,21 @@ impl Cluster {
     /// The age at which a record may be gone, which is `Duration::MAX` if never. A topic whose settings we may not
     /// read is left out.
     pub async fn retentions(&self, topics: &[&str]) -> Result<BTreeMap<String, Duration>, Failure> {
+        self.settings_of(topics, |resource| retention(|key| resource.get(key)?.value.as_deref())).await
+    }
+
+    /// Whether a topic is compacted. One whose settings cannot be read is left out: not every cluster tells them.
+    pub async fn compaction(&self, topics: &[&str]) -> BTreeMap<String, bool> {
+        let is_compacted =
+            |resource: &ConfigResource| Some(resource.get("cleanup.policy")?.value.as_ref()?.contains("compact"));
+        self.settings_of(topics, is_compacted).await.unwrap_or_default()
+    }
+
+    async fn settings_of<T>(
+        &self,
+        topics: &[&str],
+        read: impl Fn(&ConfigResource) -> Option<T>,
+    ) -> Result<BTreeMap<String, T>, Failure> {
         const DOING: &str = "read the topics' settings";
         if topics.is_empty() || self.is_built_in().await {
             return Ok(BTreeMap::new());
@@ -21,11 +36,11 @@ impl Cluster {
         let (admin, options) = (self.admin(DOING)?, AdminOptions::new().request_timeout(Some(TIMEOUT)));
         let wanted: Vec<_> = topics.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
         let described = admin.describe_configs(&wanted, &options).await.map_err(|error| from_error(&error, DOING))?;
-        let retentions = described.into_iter().flatten().filter_map(|resource| {
+        let settings = described.into_iter().flatten().filter_map(|resource| {
             let OwnedResourceSpecifier::Topic(name) = &resource.specifier else { return None };
-            Some((name.clone(), retention(|key| resource.get(key)?.value.as_deref())?))
+            Some((name.clone(), read(&resource)?))
         });
-        Ok(retentions.collect())
+        Ok(settings.collect())
     }
 }
 

@@ -128,6 +128,32 @@ impl Settings {
         self.consumer(group, &defaults, &[("auto.offset.reset", "error")])
     }
 
+    /// It belongs to no group, and sees aborted records too. It fetches a partition until so many records are queued.
+    pub(super) fn probe(&self, queued_records: usize) -> ClientConfig {
+        let defaults = [
+            ("queued.max.messages.kbytes", "1024"),
+            ("fetch.max.bytes", "131072"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.error.backoff.ms", "100"),
+            ("receive.message.max.bytes", "268435456"),
+        ];
+        let queued_records = queued_records.to_string();
+        let fixed = [
+            ("queued.min.messages", queued_records.as_str()),
+            ("isolation.level", "read_uncommitted"),
+            ("enable.partition.eof", "true"),
+            ("fetch.wait.max.ms", "10"),
+            ("consume.callback.max.messages", "1"),
+            ("auto.offset.reset", "error"),
+            ("enable.auto.offset.store", "false"),
+            ("allow.auto.create.topics", "false"),
+            SMALL_MESSAGES,
+        ];
+        let mut config = self.with(&defaults, &fixed);
+        config.remove("max.poll.interval.ms");
+        config
+    }
+
     pub(super) fn fixes_fetch_size(&self) -> bool {
         self.properties.contains_key("fetch.max.bytes")
     }
@@ -187,7 +213,9 @@ mod tests {
     fn every_consumer_takes_a_fetch_size_below_a_megabyte() {
         let properties = [("fetch.max.bytes".into(), Secret::from("524288"))].into();
         let settings = Settings { brokers: Vec::new(), properties };
-        for config in [settings.plain(), settings.member("group"), settings.reader("group", 1 << 20, 0)] {
+        for config in
+            [settings.plain(), settings.probe(1), settings.member("group"), settings.reader("group", 1 << 20, 0)]
+        {
             assert_eq!(config.create::<BaseConsumer>().err(), None);
         }
     }

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 
 use super::{Backlog, Lag, Survey, backlog};
 use crate::config::{Config, SinkConfig};
-use crate::delivery::Start;
-use crate::delivery::ports::{Checkpoints, Group, Offsets};
+use crate::delivery::ports::{Checkpoints, Extent, FetchPosition, Group, Offsets, Truncations};
+use crate::delivery::{Progress, Start, truncated, under_former_leaders};
 use crate::kafka::{Cluster, Subscription};
 use crate::pipeline::SinkGroup;
 
@@ -29,6 +29,9 @@ pub struct Surveyor {
     sinks: BTreeMap<String, Watched>,
     /// When the records were written at which the sinks last stood, so that a stuck sink costs one read.
     written: BTreeMap<Origin, SystemTime>,
+    /// By sink and partition, the position that was last found intact and the leader epoch at that time, so that a
+    /// quiet partition costs one probe for each new leader.
+    intact: BTreeMap<(String, Partition), (FetchPosition, Option<i32>)>,
 }
 
 struct Watched {
@@ -40,7 +43,7 @@ struct Watched {
 impl Surveyor {
     pub fn new(config: &Config, sinks: &[&SinkConfig], cluster: Arc<Cluster>) -> Result<Self, Failure> {
         let watched = |sink: &&SinkConfig| {
-            let group = SinkGroup::new(cluster.clone(), sink, watch::Sender::default().subscribe())?;
+            let group = SinkGroup::new(cluster.clone(), (config, sink), watch::Sender::default().subscribe())?;
             Ok((sink.name.clone(), Watched { group, group_id: sink.group.clone(), start: sink.policy.start }))
         };
         Ok(Self {
@@ -48,6 +51,7 @@ impl Surveyor {
             subscription: config.subscription.clone(),
             cluster,
             written: BTreeMap::new(),
+            intact: BTreeMap::new(),
         })
     }
 
@@ -65,9 +69,21 @@ impl Surveyor {
         // Whoever has come this far is less than a second behind, and no record has to be read to say so.
         let recent = self.cluster.offsets_at(&partitions, now - Duration::from_secs(1)).await.unwrap_or_default();
 
+        let mut truncations = Vec::new();
+        for (name, position) in self.sinks.keys().cloned().collect::<Vec<_>>().into_iter().zip(&positions) {
+            truncations
+                .push(self.truncations(&name, position.as_ref().unwrap_or(&Checkpoints::new()), &extents).await?);
+        }
+
         let (mut lags, mut written) = (BTreeMap::new(), BTreeMap::new());
-        for ((name, sink), position) in self.sinks.iter().zip(positions) {
-            let (backlog, gap) = position.map(|position| backlog(name, &position, &extents)).unwrap_or_default();
+        for (((name, sink), position), truncations) in self.sinks.iter().zip(positions).zip(truncations) {
+            let (mut backlog, mut gap) =
+                position.map(|position| backlog(name, &position, &extents)).unwrap_or_default();
+            for (partition, from) in truncations {
+                gap.get_or_insert_with(|| truncated(name, &partition, from));
+                let unread = extents.get(&partition).map(|extent| from.unwrap_or(extent.start)..extent.end);
+                backlog.extend(unread.map(|unread| (partition, unread)));
+            }
             let still_there = |(partition, range): (&Partition, &Range<Offset>)| {
                 Some((partition.clone(), range.start.max(extents.get(partition)?.start)..range.end))
             };
@@ -86,6 +102,26 @@ impl Surveyor {
         }
         self.written = written;
         Ok(Survey { topics, lags })
+    }
+
+    async fn truncations(
+        &mut self,
+        sink: &str,
+        position: &Checkpoints,
+        extents: &BTreeMap<Partition, Extent>,
+    ) -> Result<Truncations, Failure> {
+        let entry = |partition: &Partition, at: FetchPosition| {
+            ((sink.to_owned(), partition.clone()), (at, extents.get(partition).and_then(|extent| extent.leader_epoch)))
+        };
+        let mut doubtful = under_former_leaders(position, extents);
+        doubtful.retain(|partition, at| {
+            let (key, now) = entry(partition, *at);
+            self.intact.get(&key) != Some(&now)
+        });
+        let truncations = self.cluster.truncations(doubtful.clone()).await?;
+        doubtful.retain(|partition, _| !truncations.contains_key(partition));
+        self.intact.extend(doubtful.iter().map(|(partition, at)| entry(partition, *at)));
+        Ok(truncations)
     }
 
     /// When the first record of each range was written, by the range's start.
@@ -113,11 +149,12 @@ impl Watched {
         let mut position = self.group.committed(partitions).await?;
         if let Some(Known::Settled(settled)) = known {
             for (partition, &offset) in settled {
-                position.entry(partition.clone()).or_insert(Checkpoint { offset, state: String::new() }).offset =
-                    offset;
+                let checkpoint =
+                    position.entry(partition.clone()).or_insert(Checkpoint { offset, state: String::new() });
+                *checkpoint = Progress::moved(checkpoint, offset);
             }
         }
-        let is_unpinned = self.start == Start::Latest && position.is_empty() && !self.group.past().await?.has_run;
+        let is_unpinned = self.start == Start::Latest && position.is_empty() && !self.group.recall().await?.has_run;
         Ok((!is_unpinned).then_some(position))
     }
 }

@@ -1,14 +1,19 @@
 //! A sink's consumer group, with the memory of which topics it has read.
+//!
+//! That memory is in the journal beside the sink's dead-letter topic. So that it outlives a change of
+//! `dead_letter.topic`, a copy is in the journal of the default topic, whose name only the pipeline's decides.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use deltafan_core::{Failure, Partition};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tracing::warn;
+use tracing::{debug, warn};
 
-use crate::config::SinkConfig;
+use crate::config::{Config, SinkConfig};
 use crate::dead_letter::Journal;
 use crate::delivery::ports::{Assignment, Checkpoints, Group, Past, TopicIds, Topics};
 use crate::kafka::{Cluster, Member};
@@ -17,26 +22,73 @@ pub struct SinkGroup {
     pub member: Member,
     topics: watch::Receiver<Topics>,
     journal: Journal,
+    /// The default topic's journal, unless that is the sink's own.
+    copy: Option<Journal>,
     /// Begins the journal's keys for this group.
     prefix: String,
 }
 
 /// The journal's facts about a group.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "fact", rename_all = "snake_case")]
 enum Fact {
     HasRun,
     Reads { topic: String, partition: i32, topic_id: Option<String> },
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Dated {
+    #[serde(flatten)]
+    fact: Fact,
+    /// Where the two journals differ, the later fact holds.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    noted_at: Option<SystemTime>,
+}
+
+/// By the rest of their keys.
+type Facts = BTreeMap<String, Dated>;
+
 impl SinkGroup {
-    pub fn new(cluster: Arc<Cluster>, sink: &SinkConfig, topics: watch::Receiver<Topics>) -> Result<Self, Failure> {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        (config, sink): (&Config, &SinkConfig),
+        topics: watch::Receiver<Topics>,
+    ) -> Result<Self, Failure> {
+        let journal = |letter_topic: &str| Journal::new(cluster.clone(), letter_topic, &sink.group);
         Ok(Self {
             member: Member::new(&cluster, &sink.group)?,
             topics,
-            journal: Journal::new(cluster, &sink.letter_topic, &sink.group),
+            journal: journal(&sink.letter_topic),
+            copy: Self::other_letter_topic(config, sink).as_deref().map(journal),
             prefix: format!("group {} ", sink.group),
         })
+    }
+
+    /// The topic that holds a copy of the group's facts, if there is one besides the sink's own journal.
+    pub fn copy_topic(config: &Config, sink: &SinkConfig) -> Option<String> {
+        Self::other_letter_topic(config, sink).as_deref().map(Journal::name_beside)
+    }
+
+    fn other_letter_topic(config: &Config, sink: &SinkConfig) -> Option<String> {
+        Some(format!("{}.dead-letter", config.name)).filter(|default| *default != sink.letter_topic)
+    }
+
+    /// Like [`Group::past`], but it only reads.
+    pub async fn recall(&self) -> Result<Past, Failure> {
+        Ok(past_of(latest(&self.read_journals().await?)))
+    }
+
+    /// The facts in each journal that we may read.
+    async fn read_journals(&self) -> Result<Vec<(&Journal, Facts)>, Failure> {
+        let mut found = Vec::new();
+        for journal in std::iter::once(&self.journal).chain(&self.copy) {
+            match journal.read(&self.prefix).await {
+                // `remember` and `check` warn of it.
+                Err(failure) if failure.code == "kafka_forbidden" => {}
+                facts => found.push((journal, facts?)),
+            }
+        }
+        Ok(found)
     }
 
     /// Makes these the topics that the group is known to read, in place of any of the same names.
@@ -55,8 +107,41 @@ impl SinkGroup {
                 Fact::Reads { topic: partition.topic.to_string(), partition: partition.number, topic_id },
             )
         });
-        self.journal.write(&self.prefix, &reads.chain([("has run".to_owned(), Fact::HasRun)]).collect()).await
+        let noted_at = Some(SystemTime::now());
+        let facts = reads.chain([("has run".to_owned(), Fact::HasRun)]);
+        let facts: Facts = facts.map(|(name, fact)| (name, Dated { fact, noted_at })).collect();
+        let noted = self.journal.write(&self.prefix, &facts).await;
+        if let Some(copy) = &self.copy {
+            self.copy_to(copy, &facts).await;
+        }
+        noted
     }
+
+    /// What fails is copied at the next start.
+    async fn copy_to(&self, journal: &Journal, facts: &Facts) {
+        if let Err(failure) = journal.write(&self.prefix, facts).await {
+            debug!("the group's facts were not copied: {failure}");
+        }
+    }
+}
+
+/// Of facts that are equally old, the first journal's hold.
+fn latest(journals: &[(&Journal, Facts)]) -> Facts {
+    let mut latest = Facts::new();
+    for (name, fact) in journals.iter().flat_map(|(_, facts)| facts) {
+        if latest.get(name).is_none_or(|known| known.noted_at < fact.noted_at) {
+            latest.insert(name.clone(), fact.clone());
+        }
+    }
+    latest
+}
+
+fn past_of(facts: Facts) -> Past {
+    let read = |dated: Dated| match dated.fact {
+        Fact::Reads { topic, partition, topic_id } => Some((Partition::new(topic, partition), topic_id)),
+        Fact::HasRun => None,
+    };
+    Past { has_run: !facts.is_empty(), partitions: facts.into_values().filter_map(read).collect() }
 }
 
 fn warn_unguarded(failure: &Failure) {
@@ -77,17 +162,16 @@ impl Group for SinkGroup {
         self.member.commit(checkpoints).await
     }
 
+    /// It also gives each journal the facts that only the other has.
     async fn past(&self) -> Result<Past, Failure> {
-        let facts = match self.journal.read(&self.prefix).await {
-            // `remember` warns of it.
-            Err(failure) if failure.code == "kafka_forbidden" => return Ok(Past::default()),
-            facts => facts?,
-        };
-        let read = |fact| match fact {
-            Fact::Reads { topic, partition, topic_id } => Some((Partition::new(topic, partition), topic_id)),
-            Fact::HasRun => None,
-        };
-        Ok(Past { has_run: !facts.is_empty(), partitions: facts.into_values().filter_map(read).collect() })
+        let journals = self.read_journals().await?;
+        let facts = latest(&journals);
+        for (journal, known) in &journals {
+            let mut news = facts.clone();
+            news.retain(|name, fact| known.get(name) != Some(fact));
+            self.copy_to(journal, &news).await;
+        }
+        Ok(past_of(facts))
     }
 
     async fn remember(&self, partitions: TopicIds) {

@@ -89,7 +89,7 @@ impl Pipeline {
         let mut crews = Vec::new();
         for (name, monitor) in &self.monitors {
             let sink = config.sink(name)?;
-            let group = Arc::new(SinkGroup::new(cluster.clone(), sink, catalog.topics()).map_err(unusable)?);
+            let group = Arc::new(SinkGroup::new(cluster.clone(), (config, sink), catalog.topics()).map_err(unusable)?);
             let postbox = Arc::new(TopicPostbox::new(cluster.clone(), &sink.letter_topic, &config.name, name));
             let worker = Arc::new(Worker {
                 name: name.clone(),

@@ -20,7 +20,7 @@ pub use self::target::Target;
 use crate::config::{Config, SinkConfig};
 use crate::dead_letter::{Journal, note_remade};
 use crate::delivery::ports::{Checkpoints, Group, Topics};
-use crate::delivery::{Progress, Start};
+use crate::delivery::{Progress, Start, under_former_leaders};
 use crate::kafka::Cluster;
 use crate::pattern::Patterns;
 use crate::pipeline::SinkGroup;
@@ -48,7 +48,7 @@ impl<'a> Rewinder<'a> {
         destination: Destination,
         cluster: Arc<Cluster>,
     ) -> Result<Self, Failure> {
-        let group = SinkGroup::new(cluster.clone(), sink, watch::Sender::default().subscribe())?;
+        let group = SinkGroup::new(cluster.clone(), (config, sink), watch::Sender::default().subscribe())?;
         Ok(Self { config, sink, replica: destination.replica().cloned(), cluster, group })
     }
 
@@ -67,6 +67,7 @@ impl<'a> Rewinder<'a> {
         }
 
         let mut extents = self.cluster.extents(&partitions).await?;
+        let truncations = self.cluster.truncations(under_former_leaders(&stored, &extents)).await?;
         let mut plan = Plan::default();
         for (partition, to) in request.to.locate(&self.cluster, &extents).await? {
             let Some(extent) = extents.remove(&partition) else { continue };
@@ -74,7 +75,18 @@ impl<'a> Rewinder<'a> {
                 Move { to, remade: remade.contains(&partition.topic), stored: stored.remove(&partition), extent };
             plan.moves.insert(partition, step);
         }
-        if plan.moves.values().any(|step| step.remade || step.lost() > 0) {
+        let is_beyond_end = |step: &Move| !step.remade && step.from() > Some(step.extent.end);
+        let truncated =
+            plan.moves.iter().filter(|(partition, step)| truncations.contains_key(partition) || is_beyond_end(step));
+        let truncated: Vec<_> = truncated.map(|(partition, _)| partition.clone()).collect();
+        for partition in &truncated {
+            plan.warnings.push(format!(
+                "the log of {partition} was truncated, so some of the offsets that the sink has passed hold other \
+                 records now; replay its open dead letters first"
+            ));
+        }
+        self.warn_of_compaction(&mut plan).await;
+        if !truncated.is_empty() || plan.moves.values().any(|step| step.remade || step.lost() > 0) {
             plan.warnings
                 .push("have Debezium snapshot the tables again to make up for the records that are gone".into());
         }
@@ -86,6 +98,19 @@ impl<'a> Rewinder<'a> {
             self.guard_keyless(&mut plan, request.empty_keyless).await?;
         }
         Ok(plan)
+    }
+
+    /// A sink that is rewound takes a compacted topic as it finds it.
+    async fn warn_of_compaction(&self, plan: &mut Plan) {
+        let behind = plan.moves.iter().filter(|(_, step)| step.from().is_some_and(|from| from < step.extent.end));
+        let topics: BTreeSet<_> = behind.map(|(partition, _)| &*partition.topic).collect();
+        let policies = self.cluster.compaction(&Vec::from_iter(topics)).await;
+        for (topic, _) in policies.iter().filter(|(_, is_compacted)| **is_compacted) {
+            plan.warnings.push(format!(
+                "{topic} is compacted, and the sink will pass over any unread records that are gone from it; \
+                 `deltafan verify --repair` mends a replica's stale and deleted rows"
+            ));
+        }
     }
 
     /// Carries out a plan. If it is interrupted, the sink is wholly at its old place or wholly at its new one, and the
@@ -142,7 +167,7 @@ impl<'a> Rewinder<'a> {
     async fn remade(&self, topics: &Topics, stored: &Checkpoints) -> Result<BTreeSet<Arc<str>>, Failure> {
         let noted = match self.replica {
             Some(_) => <_>::default(),
-            None => self.group.past().await?.partitions,
+            None => self.group.recall().await?.partitions,
         };
         let is_remade = |partition: &Partition| {
             let topic = topics.0.get(&partition.topic)?;

@@ -76,7 +76,11 @@ impl Move {
         let topic = &self.extent.topic;
         let unmoved = self.stored.as_ref().filter(|stored| stored.offset == self.to && !self.remade);
         let kept = unmoved.and_then(|stored| Progress::open(partition, stored, topic).ok());
-        kept.unwrap_or_else(|| Progress::at(self.to, topic.clone())).checkpoint()
+        let mut progress = Progress::starting_at(self.to, &self.extent);
+        if let Some(Progress { topic, marks, flattened, .. }) = kept {
+            progress = Progress { topic, marks, flattened, ..progress };
+        }
+        progress.checkpoint()
     }
 }
 
@@ -92,7 +96,8 @@ mod tests {
     /// In a partition that holds the offsets from 10 up to 20.
     fn step(from: Option<i64>, to: i64, remade: bool) -> Move {
         let stored = from.map(|offset| Checkpoint { offset: Offset(offset), state: r#"{"deltafan":1}"#.into() });
-        let extent = Extent { start: Offset(10), end: Offset(20), topic: Topic { id: None, partitions: 1 } };
+        let extent =
+            Extent { start: Offset(10), end: Offset(20), leader_epoch: None, topic: Topic { id: None, partitions: 1 } };
         Move { to: Offset(to), remade, stored, extent }
     }
 

@@ -1,6 +1,7 @@
 //! Topics and groups, as another program sees them.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::join_all;
@@ -101,8 +102,11 @@ pub async fn produce(records: &[Record]) {
 
 /// As if they had been written at that time.
 pub async fn produce_at(records: &[Record], time: SystemTime) {
+    produce_with(client(), records, time).await;
+}
+
+pub async fn produce_with(mut config: ClientConfig, records: &[Record], time: SystemTime) {
     let millis = time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis().try_into().unwrap();
-    let mut config = client();
     config.set("enable.idempotence", "true").set("compression.type", "lz4").set("queue.buffering.max.messages", "0");
     let producer: FutureProducer = config.create().unwrap();
     let enqueue = |record: &Record| {
@@ -133,9 +137,12 @@ fn watermarks(consumer: &BaseConsumer, topic: &str) -> BTreeMap<i32, (i64, i64)>
 
 /// All that a topic without holes holds now.
 pub fn read_topic(topic: &str) -> Vec<Record> {
-    let consumer = consumer("test-reader");
+    read_topic_with(&consumer("test-reader"), topic)
+}
+
+pub fn read_topic_with(consumer: &BaseConsumer, topic: &str) -> Vec<Record> {
     let (mut list, mut count) = (TopicPartitionList::new(), 0);
-    for (number, (first, next)) in watermarks(&consumer, topic) {
+    for (number, (first, next)) in watermarks(consumer, topic) {
         list.add_partition_offset(topic, number, Offset::Offset(first)).unwrap();
         count += usize::try_from(next - first).unwrap();
     }
@@ -154,6 +161,16 @@ pub fn read_topic(topic: &str) -> Vec<Record> {
         });
     }
     records
+}
+
+/// One of Kafka's programs, with a small heap.
+pub fn java(class: &str) -> Command {
+    let logging =
+        concat!("-Dlog4j2.configurationFile=", env!("CARGO_MANIFEST_DIR"), "/scripts/stack.d/log4j2.properties");
+    let mut java = Command::new("java");
+    java.args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true", logging]);
+    java.args(["-cp", &service("KAFKA_CLASSPATH"), class]);
+    java
 }
 
 /// How many of a topic's offsets a group has not committed.

@@ -19,6 +19,11 @@ impl Table {
     pub async fn new(pipeline: &Pipeline, name: &str, partitions: i32) -> Self {
         let topic = format!("{}.public.{name}", pipeline.name);
         kafka::create_topic(&topic, partitions, &[]).await;
+        Self::on(topic, name, partitions)
+    }
+
+    /// For a topic that the test makes itself.
+    pub fn on(topic: String, name: &str, partitions: i32) -> Self {
         Self { topic, name: name.into(), partitions, lsn: 1000 }
     }
 

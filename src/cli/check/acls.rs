@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::config::{Config, SinkConfig};
 use crate::kafka::Subscription;
+use crate::pipeline::SinkGroup;
 
 #[derive(Serialize)]
 pub struct Acl {
@@ -20,9 +21,16 @@ pub fn acls(config: &Config, sinks: &[&SinkConfig]) -> Vec<Acl> {
     let Subscription { patterns, implied, .. } = &config.subscription;
     let sources =
         patterns.iter().map(ToString::to_string).chain(implied.iter().filter(|name| !patterns.matches(name)).cloned());
-    let sources =
-        sources.map(|name| topic(name, "Describe, Read; optionally DescribeConfigs, for the retention metric"));
-    let own: BTreeSet<_> = sinks.iter().flat_map(|sink| sink.own_topics()).collect();
+    let sources = sources.map(|name| {
+        topic(
+            name,
+            "Describe, Read; optionally DescribeConfigs, for the retention metric and to spot compaction cheaply",
+        )
+    });
+    let own: BTreeSet<_> = sinks
+        .iter()
+        .flat_map(|sink| sink.own_topics().into_iter().chain(SinkGroup::copy_topic(config, sink)))
+        .collect();
     let own = own.into_iter().map(|name| topic(name, "Describe, Read, Write; Create unless it exists"));
     let log = config.log.topic.clone().map(|name| topic(name, "Describe, Write; Create unless it exists"));
     let groups =

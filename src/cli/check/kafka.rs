@@ -1,15 +1,20 @@
 //! Tries the cluster, the topics and the sinks' positions in them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use deltafan_core::{Change, Class, Destination, Failure, Finding, Offset, Partition, Severity};
+use tokio::sync::watch;
 
 use crate::config::{Config, SinkConfig};
 use crate::dead_letter::{Journal, letter_topic};
 use crate::debezium::{Decoded, Decoder};
-use crate::delivery::ports::{Extent, Topics};
-use crate::delivery::{check_checkpoint, scattered};
-use crate::kafka::{Cluster, Member, NewTopic, log_topic};
+use crate::delivery::ports::{Checkpoints, Extent, Group, Topics};
+use crate::delivery::{
+    Progress, Start, check_beginning, check_checkpoint, overtaken, scattered, truncated, under_former_leaders,
+};
+use crate::kafka::{Cluster, NewTopic, log_topic};
+use crate::pipeline::SinkGroup;
 use crate::record::Record;
 
 /// How many of each partition's newest records are decoded.
@@ -22,7 +27,7 @@ pub async fn check(
     findings: &mut Vec<Finding>,
     changes: &mut Vec<(Record, Change)>,
 ) -> Result<(), Failure> {
-    let cluster = Cluster::new(&config.kafka)?;
+    let cluster = Arc::new(Cluster::new(&config.kafka)?);
     let all_names = cluster.topic_names().await?;
     findings.push(Finding::ok(format!("connected to {}", config.kafka.brokers.join(", "))));
 
@@ -35,14 +40,21 @@ pub async fn check(
         findings.push(check_own_topic(&cluster, letter_topic(name), Severity::Error).await);
         findings.push(check_own_topic(&cluster, Journal::topic(&Journal::name_beside(name)), Severity::Warning).await);
     }
+    if let Some(name) = sinks.iter().find_map(|sink| SinkGroup::copy_topic(config, sink)) {
+        let finding = check_own_topic(&cluster, Journal::topic(&name), Severity::Warning).await;
+        let message = format!("{}; it keeps what the groups have read if dead_letter.topic changes", finding.message);
+        findings.push(Finding { message, ..finding });
+    }
     if let Some(name) = &config.log.topic {
         findings.push(check_own_topic(&cluster, log_topic(name), Severity::Warning).await);
     }
     let extents = cluster.extents(&topics.partitions()).await?;
     for sink in sinks {
-        if let Err(failure) = check_position(&cluster, sink, &extents).await {
-            findings.push(Finding { message: format!("sink {}: {}", sink.name, failure.message), ..failure.into() });
-        }
+        let found =
+            check_position(&cluster, (config, sink), &extents).await.unwrap_or_else(|failure| vec![failure.into()]);
+        let of_sink =
+            |finding: Finding| Finding { message: format!("sink {}: {}", sink.name, finding.message), ..finding };
+        findings.extend(found.into_iter().map(of_sink));
     }
     if let Some(names) = sinks.iter().find_map(|sink| sink.policy.transactions.as_ref()) {
         findings.push(names.check(&config.decoding, &topics));
@@ -54,7 +66,14 @@ pub async fn check(
 /// Whether a topic that the pipeline writes exists or can be made. `severity` is that of having to do without it.
 async fn check_own_topic(cluster: &Cluster, topic: NewTopic<'_>, severity: Severity) -> Finding {
     match cluster.ensure(&topic, true).await {
-        Ok(true) => Finding::ok(format!("the topic {} exists", topic.name)),
+        Ok(true) => match cluster.is_unreplicated(topic.name).await {
+            Ok(false) => Finding::ok(format!("the topic {} exists", topic.name)),
+            Ok(true) => Finding::warning(
+                format!("the topic {} has one replica, so the loss of one broker loses its records", topic.name),
+                "raise its replication factor with kafka-reassign-partitions; with 3, set min.insync.replicas=2",
+            ),
+            Err(failure) => Finding { severity, ..failure.into() },
+        },
         Ok(false) => Finding::ok(format!("the topic {} will be created", topic.name)),
         Err(failure) => Finding { severity, ..failure.into() },
     }
@@ -62,19 +81,57 @@ async fn check_own_topic(cluster: &Cluster, topic: NewTopic<'_>, severity: Sever
 
 /// Whether the sink's group can be read, and the sink can go on from where it stands.
 async fn check_position(
-    cluster: &Cluster,
-    sink: &SinkConfig,
+    cluster: &Arc<Cluster>,
+    (config, sink): (&Config, &SinkConfig),
     extents: &BTreeMap<Partition, Extent>,
-) -> Result<(), Failure> {
-    let committed = Member::new(cluster, &sink.group)?.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
+) -> Result<Vec<Finding>, Failure> {
+    let group = SinkGroup::new(cluster.clone(), (config, sink), watch::Sender::default().subscribe())?;
+    let committed = group.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
+    let mut past = group.recall().await?;
+    let starts_at_ends = sink.policy.start == Start::Latest && committed.is_empty() && !past.has_run;
     let stored = match sink.destination() {
-        // A replica that cannot be reached is reported by its own check.
-        Ok(Destination::Replica(replica)) => replica.checkpoints().await.unwrap_or_default(),
+        Ok(Destination::Replica(replica)) => {
+            past.partitions.clear();
+            match replica.checkpoints().await {
+                Ok(stored) if stored.is_empty() && sink.policy.start == Start::Latest => committed,
+                Ok(stored) => stored,
+                // A replica that cannot be reached is reported by its own check.
+                Err(_) => return Ok(Vec::new()),
+            }
+        }
         _ => committed,
     };
+    let mut findings = Vec::new();
     for (partition, extent) in extents {
-        if let Some(checkpoint) = stored.get(partition) {
-            check_checkpoint(&sink.name, partition, checkpoint, extent)?;
+        match stored.get(partition) {
+            Some(checkpoint) => check_checkpoint(&sink.name, partition, checkpoint, extent)?,
+            None if starts_at_ends => {}
+            None => findings.extend(check_beginning(&sink.name, partition, extent, &past.partitions)?),
+        }
+    }
+    if let Some((partition, from)) = cluster.truncations(under_former_leaders(&stored, extents)).await?.pop_first() {
+        return Err(truncated(&sink.name, &partition, from));
+    }
+    check_compaction(cluster, &sink.name, &stored, extents).await.map(|()| findings)
+}
+
+/// Whether the next records that the sink has to read in its compacted topics are all there.
+async fn check_compaction(
+    cluster: &Cluster,
+    sink: &str,
+    stored: &Checkpoints,
+    extents: &BTreeMap<Partition, Extent>,
+) -> Result<(), Failure> {
+    let unread = |(partition, extent): (&Partition, &Extent)| {
+        let progress = Progress::open(partition, stored.get(partition)?, &extent.topic).ok()?;
+        (progress.offset < extent.end && !progress.expects_holes()).then(|| (partition.clone(), progress.offset))
+    };
+    let behind: Vec<_> = extents.iter().filter_map(unread).collect();
+    let topics: BTreeSet<_> = behind.iter().map(|(partition, _)| &*partition.topic).collect();
+    let policies = cluster.compaction(&Vec::from_iter(topics)).await;
+    for (partition, at) in behind.iter().filter(|(partition, _)| policies.get(&*partition.topic) == Some(&true)) {
+        if let Some(removed) = cluster.audit(partition, *at..*at).await?.removed {
+            return Err(overtaken(sink, partition, &removed));
         }
     }
     Ok(())

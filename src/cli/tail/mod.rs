@@ -15,7 +15,7 @@ use self::readable::readable;
 use super::{Error, Global, say, say_json};
 use crate::config::{ConfigError, List};
 use crate::debezium::{self, Decoded, Decoder, Registry, RegistrySettings};
-use crate::delivery::ports::Queues;
+use crate::delivery::ports::{Fetched, Queues};
 use crate::kafka::{self, Cluster, Subscription};
 use crate::logging::{self, Printable};
 use crate::message::Encoder;
@@ -119,7 +119,7 @@ impl Tail<'_> {
                 }
                 continue;
             };
-            for record in records? {
+            for Fetched { record, .. } in records? {
                 read += 1;
                 self.show(&record, &record.origin).await?;
             }

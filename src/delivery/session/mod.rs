@@ -12,10 +12,10 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::commits::Commits;
+use super::compaction::CompactionGuard;
 use super::feed::{Added, Feed};
 use super::intake::Intake;
 use super::ports::{Assignment, Queues, Topics};
-use super::progress::Trace;
 use super::schedule::{Report, Schedule};
 use super::streak::Streak;
 use super::transactions::Stamper;
@@ -82,7 +82,8 @@ impl<'a> Session<'a> {
             worker,
             triage: Triage::new(&worker.policy, streak),
             feed: Feed::new(
-                worker.log.read(&window.offsets(), queues)?,
+                worker.log.read(window.positions(), queues)?,
+                CompactionGuard::new(worker.log.clone(), &worker.name, window.tracks().len()),
                 (intake, stamper),
                 &worker.policy,
                 &worker.monitor.meters,
@@ -174,10 +175,7 @@ impl<'a> Session<'a> {
     fn tick(&mut self) {
         self.untried_since.take_if(|since| since.elapsed() >= FIRST_READ && self.window.bytes() == 0);
         if self.ending.is_none() {
-            for (track, offset) in self.feed.holes(&self.window) {
-                let slot = self.window.push_settled(track, offset, Trace::default(), Stage::Hole);
-                self.schedule.settle(slot, &mut self.window);
-            }
+            self.feed.queue_markers(&self.window);
         }
         self.worker.monitor.settled(Some(self.window.offsets()));
         self.worker.monitor.meters.set_buffered(self.window.bytes());

@@ -15,7 +15,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use crate::support::kafka::Record;
+use crate::support::kafka::{Record, java};
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
 use crate::support::records::Table;
@@ -165,15 +165,6 @@ pub fn pipeline_at(address: &str, properties: &str) -> Pipeline {
     let mut pipeline = Pipeline::new();
     pipeline.config = pipeline.config.replace(&service("KAFKA_BROKERS"), address);
     pipeline.with(format!("[kafka.properties]\n{properties}"))
-}
-
-fn java(class: &str) -> Command {
-    let logging =
-        concat!("-Dlog4j2.configurationFile=", env!("CARGO_MANIFEST_DIR"), "/scripts/stack.d/log4j2.properties");
-    let mut java = Command::new("java");
-    java.args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true", logging]);
-    java.args(["-cp", &service("KAFKA_CLASSPATH"), class]);
-    java
 }
 
 async fn succeed(command: Command) {
