@@ -162,6 +162,9 @@ impl Config {
         // So that `${LOG_TOPIC:-}` can turn it off.
         log.topic.take_if(|topic| topic.is_empty());
         let mut subscription = subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?;
+        // Whatever `dead_letter.topic` says now, these may hold earlier letters and the groups' facts.
+        let letters = format!("{}.dead-letter", root.name);
+        subscription.own.extend([crate::dead_letter::Journal::name_beside(&letters), letters]);
         if let Some(topic) = &log.topic {
             reserve(topic, &mut subscription, &top.child("log").child("topic"))?;
         }
