@@ -88,10 +88,10 @@ impl<'a> Feed<'a> {
     /// Adds the next record to the window, if there is one and there is room.
     pub fn add(&mut self, window: &mut Window) -> Option<Added> {
         while self.delay.is_none() && self.has_room(window) {
-            let record = self.inbox.pop_front()?;
+            let mut record = self.inbox.pop_front()?;
             let Some(track) = window.track_awaiting(&record.origin.partition, record.origin.offset) else { continue };
             let read = &window.tracks()[track].read;
-            let (admission, trace) = self.intake.admit(&record, read);
+            let (admission, trace) = self.intake.admit(&mut record, read);
             let (admission, stamped) = match &mut self.stamper {
                 Some(stamper) => {
                     stamper.review((track, read), &record, (admission, &trace), self.intake.decoder.take_stamp())
