@@ -8,7 +8,13 @@ use crate::connection::Transaction;
 use crate::render::{Cell, Cells};
 use crate::schema::mapping::Mapping;
 
-pub async fn replace(tx: &mut Transaction<'_>, mapping: &Mapping, old: &Cells, new: &Cells) -> Result<(), Failure> {
+pub async fn replace(
+    tx: &mut Transaction<'_>,
+    mapping: &Mapping,
+    change: &Change,
+    old: &Cells,
+    new: &Cells,
+) -> Result<(), Failure> {
     let mut parameters = Parameters::default();
     let assignments: Vec<_> = (mapping.columns.iter().zip(old.iter().zip(new.iter())))
         .filter(|(_, (old, new))| old != new && *new != Cell::Unknown)

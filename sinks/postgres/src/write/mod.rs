@@ -139,7 +139,9 @@ async fn write_edits(tx: &mut Transaction<'_>, replica: &Replica, mut edits: &[E
             }
             Action::Row(mapping, cells, action) => match action {
                 RowAction::MoveIn => setwise::move_in(tx, replica, mapping, change, cells).await.map(|()| rest)?,
-                RowAction::ReplaceOne { old } => keyless::replace(tx, mapping, old, cells).await.map(|()| rest)?,
+                RowAction::ReplaceOne { old } => {
+                    keyless::replace(tx, mapping, change, old, cells).await.map(|()| rest)?
+                }
                 RowAction::DeleteOne => keyless::delete(tx, mapping, change, cells).await.map(|()| rest)?,
                 _ => {
                     let (fold, rest) = Fold::leading(mapping, edits);
