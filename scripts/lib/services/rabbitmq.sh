@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # RabbitMQ, with an Erlang port mapper of its own so that it never meets the machine's node.
+# DELTAFAN_RABBITMQ4 names a conda environment whose RabbitMQ 4 is run in place of Debian's.
 
 RABBITMQ_UNPACKED=$STACK/packages/rabbitmq-server
 
@@ -8,6 +9,10 @@ rabbitmq_url() { echo "amqp://guest:guest@127.0.0.1:$AMQP_PORT/%2f"; }
 # Debian's /usr/sbin/rabbitmq-server is a wrapper that insists on the system's account and folders.
 rabbitmq_programs() {
   local server
+  if [[ -n ${DELTAFAN_RABBITMQ4:-} ]]; then
+    echo "$DELTAFAN_RABBITMQ4/lib/rabbitmq/sbin"
+    return
+  fi
   for server in {"$RABBITMQ_UNPACKED",}/usr/lib/rabbitmq/bin/rabbitmq-server \
     "$(command -v rabbitmq-server)"; do
     if [[ -x $server ]]; then
@@ -40,7 +45,7 @@ rabbitmq_start() {
   echo '[].' >"$home/enabled_plugins"
   # Every path is named, so that nothing is read from /etc/rabbitmq.
   local run=(env "HOME=$home" LC_ALL=C.UTF-8
-    "PATH=$RABBITMQ_UNPACKED/usr/lib/erlang/bin:$PATH"
+    "PATH=${DELTAFAN_RABBITMQ4:+$DELTAFAN_RABBITMQ4/bin:}$RABBITMQ_UNPACKED/usr/lib/erlang/bin:$PATH"
     "LD_LIBRARY_PATH=$(library_path "$RABBITMQ_UNPACKED")"
     "UNPACKED_ERLANG=$RABBITMQ_UNPACKED/usr/lib/erlang"
     "ERL_EPMD_PORT=$EPMD_PORT" ERL_EPMD_ADDRESS=127.0.0.1

@@ -15,7 +15,7 @@ use socket2::{SockRef, Socket};
 use tokio::net::TcpStream;
 
 use crate::config::invalid;
-use crate::{Config, classify, tls};
+use crate::{Config, classify, greeting, tls};
 
 type Stream = AsyncTcpStream<Compat<TcpStream>>;
 
@@ -58,6 +58,19 @@ impl Broker {
         })?;
         let channel = self.within("open a channel", connection.create_channel()).await?;
         Ok(Link { channel, connection, _cord: cord })
+    }
+
+    /// The first number of the broker's version, if it tells. It takes a connection of its own.
+    pub async fn major_version(&self) -> Result<Option<u32>, Failure> {
+        let ask = async {
+            let (stream, _cord) = self.dial().await?;
+            Ok(greeting::major_version(Compat::new(stream)).await?)
+        };
+        self.within("read the version", ask).await
+    }
+
+    pub fn vhost(&self) -> &str {
+        &self.uri.vhost
     }
 
     /// The link's channel, from a new connection if a refusal has closed it.

@@ -2,10 +2,12 @@
 //!
 //! This crate is a part of `deltafan`. Only what that crate re-exports is a stable interface.
 
+mod arguments;
 mod broker;
 mod classify;
 mod config;
 mod envelope;
+mod greeting;
 mod publisher;
 mod sink;
 mod tls;

@@ -1,36 +1,44 @@
 //! The exchange, the queues and the bindings that the configuration asks for.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 
 use deltafan_core::{Failure, Finding};
 use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions};
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
-use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::types::{FieldTable, ShortString};
 use lapin::{Channel, Error, ErrorKind, ExchangeKind};
+use tracing::warn;
 
+use crate::arguments::{Arguments, Defaults, QUEUE_TYPE};
 use crate::broker::{Broker, Link};
 use crate::config::invalid;
-use crate::{Argument, Config, Queue, QueueType, classify};
+use crate::{Config, Queue, classify};
 
-const QUEUE_TYPE: &str = "x-queue-type";
+/// More than the arguments that RabbitMQ compares. Each refusal names only one.
+const MAX_DIFFERENCES: usize = 20;
 
 pub(crate) struct Topology {
     pub exchange: ShortString,
     /// Whether it is ours to declare.
     pub declares: bool,
     queues: Vec<BoundQueue>,
+    /// The queues, declared by others, of which it has been said what they can lose.
+    reviewed: Mutex<HashSet<(ShortString, Defaults)>>,
 }
 
 struct BoundQueue {
     name: ShortString,
-    arguments: FieldTable,
+    /// As they are configured.
+    arguments: Arguments,
     bindings: Vec<ShortString>,
 }
 
 #[derive(Clone, Copy)]
 enum Entity<'a> {
     Exchange(&'a ShortString),
-    Queue(&'a BoundQueue),
+    Queue(&'a ShortString, &'a Arguments),
 }
 
 impl Topology {
@@ -43,6 +51,7 @@ impl Topology {
             exchange: name("exchange", &config.exchange)?,
             declares: config.declare,
             queues: queues.collect::<Result<_, _>>()?,
+            reviewed: Mutex::default(),
         })
     }
 
@@ -54,50 +63,76 @@ impl Topology {
             return Ok(());
         }
         Entity::Exchange(&self.exchange).ensure(broker, link).await?;
+        let defaults = self.defaults(broker).await?;
+        let reviewed = || self.reviewed.lock().unwrap_or_else(PoisonError::into_inner);
         for queue in &self.queues {
-            Entity::Queue(queue).ensure(broker, link).await?;
-            let action = format!("bind {}", Entity::Queue(queue));
-            broker.within(&action, queue.bind(&link.channel, &self.exchange)).await?;
+            let (arguments, review) = (queue.arguments.lossless(defaults), (queue.name.clone(), defaults));
+            let entity = Entity::Queue(&queue.name, &arguments);
+            if !entity.ensure(broker, link).await? && !reviewed().contains(&review) {
+                if let Some(Finding { message, fix, .. }) = queue.review(broker, link, defaults).await? {
+                    warn!(fix, "{message}");
+                }
+                reviewed().insert(review);
+            }
+            let channel = broker.channel(link).await?;
+            broker.within(&format!("bind {entity}"), queue.bind(&channel, &self.exchange)).await?;
         }
         Ok(())
     }
 
-    /// Says what exists, and changes nothing.
+    /// Says what exists and what it can lose, and changes nothing.
     pub async fn inspect(&self, broker: &Broker, link: &mut Link) -> Vec<Finding> {
-        let mut findings = vec![self.look_up(broker, link, Entity::Exchange(&self.exchange)).await];
+        let (_, exchange) = self.look_up(broker, link, Entity::Exchange(&self.exchange)).await;
+        let mut findings = vec![exchange];
+        let defaults = self.defaults(broker).await.unwrap_or_else(|failure| {
+            findings.push(failure.into());
+            Defaults::default()
+        });
         for queue in &self.queues {
-            findings.push(self.look_up(broker, link, Entity::Queue(queue)).await);
+            let (exists, finding) = self.look_up(broker, link, Entity::Queue(&queue.name, &queue.arguments)).await;
+            findings.push(finding);
+            if exists {
+                findings
+                    .extend(queue.review(broker, link, defaults).await.unwrap_or_else(|failure| Some(failure.into())));
+            }
         }
         findings
     }
 
-    async fn look_up(&self, broker: &Broker, link: &mut Link, entity: Entity<'_>) -> Finding {
+    /// They matter only to quorum queues.
+    async fn defaults(&self, broker: &Broker) -> Result<Defaults, Failure> {
+        let matters = self.queues.iter().any(|queue| queue.arguments.is_quorum());
+        Ok(Defaults { limits_deliveries: matters && broker.major_version().await? >= Some(4) })
+    }
+
+    /// Whether it exists, and that in words.
+    async fn look_up(&self, broker: &Broker, link: &mut Link, entity: Entity<'_>) -> (bool, Finding) {
         let action = format!("find {entity}");
         let failure = match entity.declare(broker, link, &action, true).await {
-            Ok(None) => return Finding::ok(format!("{entity} exists")),
+            Ok(None) => return (true, Finding::ok(format!("{entity} exists"))),
             Ok(Some(error)) if self.declares && refusal(&error) == Some(&AMQPSoftError::NOTFOUND) => {
-                return Finding::ok(format!("{entity} is missing, and will be declared"));
+                return (false, Finding::ok(format!("{entity} is missing, and will be declared")));
             }
             Ok(Some(error)) => broker.failure(&action, &error),
             Err(failure) => failure,
         };
         if failure.code == classify::PERMISSION && !self.declares {
-            return Finding::warning(failure.message, "make sure that it exists, and that this user may write to it");
+            let fix = "make sure that it exists, and that this user may write to it";
+            return (false, Finding::warning(failure.message, fix));
         }
-        failure.into()
+        (false, failure.into())
     }
 }
 
 impl Entity<'_> {
-    /// Declares it, and forgives a refusal if a passive declaration then finds it.
-    async fn ensure(self, broker: &Broker, link: &mut Link) -> Result<(), Failure> {
+    /// Declares it, and forgives a refusal if a passive declaration then finds it. Says whether it is as declared.
+    async fn ensure(self, broker: &Broker, link: &mut Link) -> Result<bool, Failure> {
         let action = format!("declare {self}");
-        if let Some(error) = self.declare(broker, link, &action, false).await?
-            && self.declare(broker, link, &action, true).await?.is_some()
-        {
-            return Err(broker.failure(&action, &error));
+        let Some(error) = self.declare(broker, link, &action, false).await? else { return Ok(true) };
+        match self.declare(broker, link, &action, true).await? {
+            Some(_) => Err(broker.failure(&action, &error)),
+            None => Ok(false),
         }
-        Ok(())
     }
 
     /// Returns the broker's refusal, if it refuses.
@@ -124,9 +159,9 @@ impl Entity<'_> {
                 let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
                 channel.exchange_declare(name.clone(), ExchangeKind::Topic, options, FieldTable::default()).await
             }
-            Self::Queue(queue) => {
+            Self::Queue(name, arguments) => {
                 let options = QueueDeclareOptions { passive, durable: true, ..Default::default() };
-                channel.queue_declare(queue.name.clone(), options, queue.arguments.clone()).await.map(drop)
+                channel.queue_declare(name.clone(), options, arguments.table()).await.map(drop)
             }
         }
     }
@@ -136,7 +171,7 @@ impl fmt::Display for Entity<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exchange(name) => write!(f, "the exchange \"{name}\""),
-            Self::Queue(queue) => write!(f, "the queue \"{}\"", queue.name),
+            Self::Queue(name, _) => write!(f, "the queue \"{name}\""),
         }
     }
 }
@@ -151,22 +186,31 @@ impl BoundQueue {
             return Err(invalid(format!("{} sets {QUEUE_TYPE}", key("arguments")), format!("use {}", key("type"))));
         }
 
-        let mut arguments = FieldTable::default();
-        let kind = match queue.kind {
-            QueueType::Quorum => "quorum",
-            QueueType::Classic => "classic",
-        };
-        arguments.insert(QUEUE_TYPE.into(), AMQPValue::LongString(kind.into()));
+        let mut own = BTreeMap::new();
         for (argument, value) in &queue.arguments {
-            let value = match value {
-                Argument::Bool(value) => AMQPValue::Boolean(*value),
-                Argument::Int(value) => AMQPValue::LongLongInt(*value),
-                Argument::Text(value) => AMQPValue::LongString(value.as_str().into()),
-            };
-            arguments.insert(name(&format!("a key of {}", key("arguments")), argument)?, value);
+            own.insert(name(&format!("a key of {}", key("arguments")), argument)?, value.clone());
         }
+        let arguments = Arguments::new(queue.kind, own);
         let bindings = queue.bindings.iter().map(|pattern| short(&key("bindings"), pattern));
         Ok(Self { name: name(&key("name"), &queue.name)?, arguments, bindings: bindings.collect::<Result<_, _>>()? })
+    }
+
+    /// Says what the queue, which exists, can lose.
+    ///
+    /// AMQP has no way to ask for a queue's arguments. But the broker refuses a declaration that differs from them and
+    /// names the difference, so they are found one by one.
+    async fn review(&self, broker: &Broker, link: &mut Link, defaults: Defaults) -> Result<Option<Finding>, Failure> {
+        let mut found = self.arguments.lossless(defaults);
+        for _ in 0..MAX_DIFFERENCES {
+            let entity = Entity::Queue(&self.name, &found);
+            let Some(error) = entity.declare(broker, link, &format!("review {entity}"), false).await? else {
+                return Ok(found.warning(&self.arguments, defaults, (broker.vhost(), self.name.as_str())));
+            };
+            if !matches!(error.kind(), ErrorKind::ProtocolError(reply) if found.adopt(reply.get_message().as_str())) {
+                break;
+            }
+        }
+        Ok(None)
     }
 
     async fn bind(&self, channel: &Channel, exchange: &ShortString) -> lapin::Result<()> {

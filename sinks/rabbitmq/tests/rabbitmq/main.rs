@@ -4,6 +4,7 @@
 
 mod config;
 mod limits;
+mod losses;
 mod outages;
 mod publishing;
 mod support;

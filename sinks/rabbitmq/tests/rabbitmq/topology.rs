@@ -28,6 +28,9 @@ async fn check_declares_nothing_and_prepare_declares_a_quorum_queue() {
     let mut arguments = FieldTable::default();
     arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
     let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+    if limits_deliveries() {
+        arguments.insert("x-delivery-limit".into(), AMQPValue::LongLongInt(i32::MAX.into()));
+    }
     scene.channel().await.queue_declare(scene.name.clone().into(), durable, arguments).await.unwrap();
     scene.clear().await;
 }

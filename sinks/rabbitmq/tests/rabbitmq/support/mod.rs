@@ -16,6 +16,11 @@ pub use scene::Scene;
 /// A result, reduced to what tests compare.
 pub type Outcome = Result<(), (Class, &'static str)>;
 
+/// Whether the brokers are RabbitMQ 4, as under `scripts/test-rabbitmq4`.
+pub fn limits_deliveries() -> bool {
+    std::env::var_os("DELTAFAN_RABBITMQ4").is_some()
+}
+
 pub fn sink(config: serde_json::Value) -> RabbitSink {
     RabbitSink::new(serde_json::from_value(config).unwrap()).unwrap()
 }

@@ -74,16 +74,17 @@ impl Node {
     /// Names every path, so that nothing is read from or written to the machine's own installation.
     fn command(&self, program: &str) -> Command {
         let path = std::env::var("PATH").unwrap();
+        let programs = match std::env::var("DELTAFAN_RABBITMQ4") {
+            Ok(prefix) => format!("{prefix}/lib/rabbitmq/sbin:{prefix}/bin"),
+            Err(_) => format!("{UNPACKED}/usr/lib/rabbitmq/bin:{UNPACKED}/usr/lib/erlang/bin:/usr/lib/rabbitmq/bin"),
+        };
         let mut command = Command::new(program);
         command
             .stdin(Stdio::null())
             .current_dir(self.home.path())
             .env("HOME", self.home.path())
             .env("LC_ALL", "C.UTF-8")
-            .env(
-                "PATH",
-                format!("{UNPACKED}/usr/lib/rabbitmq/bin:{UNPACKED}/usr/lib/erlang/bin:/usr/lib/rabbitmq/bin:{path}"),
-            )
+            .env("PATH", format!("{programs}:{path}"))
             .env("LD_LIBRARY_PATH", format!("{UNPACKED}/usr/lib/{ARCH}-linux-gnu:{UNPACKED}/lib/{ARCH}-linux-gnu"))
             .env("UNPACKED_ERLANG", Path::new(UNPACKED).join("usr/lib/erlang"))
             .env("ERL_EPMD_ADDRESS", "127.0.0.1")
