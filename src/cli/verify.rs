@@ -57,6 +57,8 @@ struct JsonReport<'a> {
 #[derive(Serialize)]
 struct JsonTable<'a> {
     verdict: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    advice: Option<&'a str>,
     #[serde(flatten)]
     report: &'a TableReport,
 }
@@ -81,7 +83,11 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     };
     let failed = report.tables.iter().filter(|table| !passes(table)).count();
     let printed = if global.json {
-        let tables = report.tables.iter().map(|report| JsonTable { verdict: report.verdict(), report }).collect();
+        let tables = report
+            .tables
+            .iter()
+            .map(|report| JsonTable { verdict: report.verdict(), advice: report.advice(), report })
+            .collect();
         say_json(&JsonReport { sink: &name, ok: failed == 0, assumed_idle: report.assumed_idle, tables })
     } else {
         print(&report)
@@ -126,6 +132,7 @@ fn lines(table: &TableReport) -> Vec<String> {
     lines.extend(table.differences.iter().map(difference));
     let unlisted = table.differing().saturating_sub(table.differences.iter().map(|row| row.rows).sum());
     lines.extend((unlisted > 0).then(|| format!("  and {unlisted} more; --limit lists them")));
+    lines.extend(table.advice().map(|advice| format!("  note: {advice}")));
     lines.extend(table.not_repaired_because.iter().map(|why| format!("  not repaired: {why}")));
     lines.extend(table.unsettled_keys.iter().map(|key| format!("  unsettled {key}")));
     lines.extend(table.unsettled_because.iter().map(|why| format!("  unsettled because {why}")));

@@ -7,6 +7,7 @@
 mod barrier;
 mod case;
 mod caution;
+mod gone;
 mod report;
 mod settle;
 mod suspect;
@@ -30,9 +31,6 @@ use crate::rewind::ensure_stopped;
 
 /// When there are this many, they are settled before the scan goes on.
 const MAX_SUSPECTS: usize = 100_000;
-
-const GONE: &str =
-    "it has a topic, but the source has dropped or renamed it; if that is meant, name it in exclude_tables";
 
 pub struct Request {
     /// The tables to compare. None means all.
@@ -104,18 +102,17 @@ impl<'a> Verifier<'a> {
         self.slots().await?;
         self.checkpoints().await?;
         let tables = self.tables().await?;
-        let gone = tables.gone.iter().filter(|id| self.is_chosen(id));
+        let unfit = tables.unfit.into_iter().filter(|(id, _)| self.is_chosen(id));
         let mut reports: Vec<_> =
-            gone.map(|id| TableReport { obstacle: Some(GONE.into()), ..TableReport::new(id) }).collect();
+            unfit.map(|(id, why)| TableReport { obstacle: Some(why), ..TableReport::new(&id) }).collect();
         let mut cases = Vec::new();
         for table in tables.present.iter().filter(|table| self.is_chosen(&table.id)) {
             let report = TableReport::new(&table.id);
             match self.comparison.pair(table, &tables.present, &self.sink.selection).await {
-                Ok(Some(mut pair)) => {
+                Ok(mut pair) => {
                     pair.doubt.take_if(|_| self.request.force);
                     cases.push(Case::new(pair, report, self.request.limit));
                 }
-                Ok(None) => reports.push(report),
                 Err(failure) if failure.class == Class::Outage => return Err(failure),
                 Err(failure) => reports.push(TableReport { obstacle: Some(failure.to_string()), ..report }),
             }

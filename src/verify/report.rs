@@ -86,6 +86,15 @@ impl TableReport {
         worst_first.into_iter().find(|(_, holds)| *holds).map_or(Verdict::Equal, |(verdict, _)| verdict)
     }
 
+    /// What extra rows that are still there may come from, and what to do. No record tells of either cause.
+    pub fn advice(&self) -> Option<&'static str> {
+        let has_extra_rows = self.extra > 0 && self.repaired == 0 && self.not_repaired_because.is_empty();
+        has_extra_rows.then_some(
+            "old rows stay in the replica when the source's table is dropped and made again, or replaced by a renamed \
+             one; stop the sink, and verify with --repair to remove them",
+        )
+    }
+
     pub(super) fn count_of(&mut self, fault: Fault) -> &mut u64 {
         match fault {
             Fault::Missing => &mut self.missing,

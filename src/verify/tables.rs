@@ -10,6 +10,12 @@ use super::Verifier;
 use super::topics::Extents;
 use crate::debezium::topic_name;
 
+const UNPUBLISHED: &str = "no publication has it, as when a table is dropped and made again, so the replica keeps its \
+                           old rows and gets no change; run ALTER PUBLICATION … ADD TABLE at the source, then verify \
+                           with --repair, or name it in exclude_tables";
+const SECOND_COPY: &str = "it is a partition whose changes come under its parent's name, so its own table in the \
+                           replica is an outdated copy; drop that, or name it in exclude_tables";
+
 /// The newest row of a table that the topics hold.
 struct Sample {
     table: Arc<Table>,
@@ -30,8 +36,8 @@ struct Survey {
 pub struct Tables {
     /// Each in the shape of its newest record, or without columns if it has none.
     pub present: Vec<Arc<Table>>,
-    /// Those that the topics know, but the source does not.
-    pub gone: BTreeSet<TableId>,
+    /// Those that cannot be compared whatever they hold, each with the cause and the fix.
+    pub unfit: BTreeMap<TableId, String>,
 }
 
 impl Verifier<'_> {
@@ -47,29 +53,59 @@ impl Verifier<'_> {
         let is_rerouted = samples.values().any(|sample| sample.is_rerouted);
 
         let stored = self.comparison.source_tables().await?;
-        let mut gone = self.gone(&prefix, &stored, samples.keys().map(|(_, id)| id), &extents).await?;
-        gone.retain(|id| self.sink.selection.wants_table(id));
+        let mut unfit = self.gone((&prefix, is_rerouted), &stored, samples.keys().map(|(_, id)| id), &extents).await?;
 
-        let read = stored.into_iter().filter_map(|SourceTable { id, is_published }| {
-            let topic = self.topic_of(&prefix, &id);
+        // Without publish.via.partition.root, a partitioned table's changes come under its partitions' names.
+        let published = stored.iter().filter(|table| table.is_published);
+        let streamed: BTreeSet<_> = published.flat_map(|table| table.ancestors.iter().chain([&table.id])).collect();
+        let mut read = BTreeMap::new();
+        for SourceTable { id, is_published, .. } in stored.iter().filter(|it| self.sink.selection.wants_table(&it.id)) {
+            let topic = self.topic_of(&prefix, id);
             let has_topic = extents.keys().any(|partition| *partition.topic == topic);
             let is_subscribed = is_rerouted || self.config.subscription.patterns.matches(&topic);
             let sample = samples.remove(&(prefix.clone(), id.clone())).map(|sample| sample.table);
             let (source_name, binary_mode) = (prefix.clone(), self.config.decoding.binary_mode);
-            let bare = || Arc::new(Table { source_name, id, binary_mode, ..Table::default() });
-            sample.or_else(|| (has_topic || is_published && is_subscribed).then(bare))
-        });
-        let present: Vec<_> = read.filter(|table| self.sink.selection.wants_table(&table.id)).collect();
-        if present.is_empty() {
+            let bare = || Arc::new(Table { source_name, id: id.clone(), binary_mode, ..Table::default() });
+            read.extend(sample.or_else(|| (has_topic || *is_published && is_subscribed).then(bare)).map(|it| (id, it)));
+        }
+        let mut present = Vec::new();
+        for (stored, table) in stored.iter().filter_map(|stored| Some((stored, read.get(&stored.id)?))) {
+            if self.is_compared_with_parent(stored, table, &read).await? {
+                continue;
+            }
+            if streamed.contains(&stored.id) {
+                present.push(table.clone());
+            } else {
+                let is_copy = stored.ancestors.iter().any(|id| streamed.contains(id));
+                unfit.insert(stored.id.clone(), if is_copy { SECOND_COPY } else { UNPUBLISHED }.into());
+            }
+        }
+        if present.is_empty() && unfit.is_empty() {
             return Err(Failure::blocked("no_tables", format!("the sink reads no table of the source {prefix:?}"))
                 .with_fix("check --source, source.topics and the sink's tables"));
         }
-        let names: Vec<_> = present.iter().map(|table| &table.id).chain(&gone).map(TableId::to_string).collect();
+        let names: Vec<_> = present.iter().map(|table| &table.id).chain(unfit.keys()).map(TableId::to_string).collect();
         if let Some(name) = self.request.only.iter().find(|wanted| !names.iter().any(|name| wanted.matches(name))) {
             return Err(Failure::blocked("no_tables", format!("the sink reads no table {name}"))
                 .with_fix("write it as the source's schema.table"));
         }
-        Ok(Tables { present, gone })
+        Ok(Tables { present, unfit })
+    }
+
+    /// Whether it is a partition of a table that the sink reads, and the replica has no second copy of its rows.
+    async fn is_compared_with_parent(
+        &self,
+        stored: &SourceTable,
+        table: &Table,
+        read: &BTreeMap<&TableId, Arc<Table>>,
+    ) -> Result<bool, Failure> {
+        let parents: Vec<_> = stored.ancestors.iter().filter_map(|id| read.get(id)).collect();
+        for parent in &parents {
+            if self.comparison.target_includes(parent, table).await? {
+                return Ok(true);
+            }
+        }
+        Ok(!parents.is_empty() && self.comparison.target_with_rows(table).await?.is_none())
     }
 
     /// Whether the table was asked for.
@@ -86,33 +122,6 @@ impl Verifier<'_> {
             ));
         }
         Ok(())
-    }
-
-    /// The tables that have a record or a topic, but are not `stored`.
-    async fn gone(
-        &self,
-        prefix: &str,
-        stored: &[SourceTable],
-        sampled: impl Iterator<Item = &TableId>,
-        extents: &Extents,
-    ) -> Result<BTreeSet<TableId>, Failure> {
-        let database = self.comparison.source_database().await?;
-        let id =
-            |schema: &str, name: &str| TableId { database: database.clone(), schema: schema.into(), name: name.into() };
-        let mut known: BTreeSet<_> = sampled.map(|table| id(&table.schema, &table.name)).collect();
-        let ids = known.iter().chain(stored.iter().map(|table| &table.id));
-        let explained: BTreeSet<_> = ids.map(|id| self.topic_of(prefix, id)).collect();
-
-        // Once its records have expired, only a topic's name tells of its table.
-        let delimiter = self.config.decoding.delimiter();
-        let head = topic_name(&format!("{prefix}{delimiter}"));
-        let others = extents.keys().map(|partition| &*partition.topic).filter(|topic| !explained.contains(*topic));
-        let names = others.filter_map(|topic| topic.strip_prefix(&head)?.split_once(delimiter));
-        known.extend(names.filter(|(_, name)| !name.contains('.')).map(|(schema, name)| id(schema, name)));
-        for table in stored {
-            known.remove(&table.id);
-        }
-        Ok(known)
     }
 
     async fn survey(&self, extents: &Extents) -> Result<Survey, Failure> {
@@ -162,7 +171,7 @@ impl Verifier<'_> {
     }
 
     /// Where Debezium sends a table's changes unless it is told otherwise.
-    fn topic_of(&self, prefix: &str, table: &TableId) -> String {
+    pub(super) fn topic_of(&self, prefix: &str, table: &TableId) -> String {
         topic_name(&[prefix, &table.schema, &table.name].join(self.config.decoding.delimiter()))
     }
 }

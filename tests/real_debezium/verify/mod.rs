@@ -5,6 +5,7 @@ mod lag;
 mod repair;
 mod scale;
 mod shapes;
+mod tables;
 mod usage;
 
 use serde_json::Value;

@@ -21,6 +21,7 @@ mod side;
 mod source;
 mod upstream;
 mod value;
+mod written;
 
 use std::sync::Arc;
 
@@ -69,7 +70,9 @@ impl<'a> Comparison<'a> {
     }
 }
 
+const NOT_COMPARABLE: &str = "not_comparable";
+
 /// Says why a table cannot be compared or mended.
 fn unfit(message: impl Into<String>) -> Failure {
-    Failure::blocked("not_comparable", message)
+    Failure::blocked(NOT_COMPARABLE, message)
 }

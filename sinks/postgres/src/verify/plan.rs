@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use deltafan_core::{Column, Failure, Table};
-use sqlx::AssertSqlSafe;
 
 use super::key;
 use super::pair::{Leftovers, Pair};
@@ -22,7 +21,7 @@ const STRIDE_ROWS: u32 = 32_000;
 const STRIDE_BYTES: u64 = 16 << 20;
 
 impl Comparison<'_> {
-    /// Pairs a source table with its target. It is `None` while the table has neither a row nor a target.
+    /// Pairs a source table with its target.
     ///
     /// `sent` is the table as its newest record has it, or without columns if there is none. `all` are the tables
     /// that the sink reads.
@@ -35,18 +34,20 @@ impl Comparison<'_> {
         sent: &Table,
         all: &[Arc<Table>],
         rules: &'a dyn Rules,
-    ) -> Result<Option<Pair<'a>>, Failure> {
+    ) -> Result<Pair<'a>, Failure> {
         let config = &self.replica.config;
         let [schema, name] = [&sent.id.schema, &sent.id.name].map(|name| Ident::existing(name.clone()));
         let (name, target) = (TableName { schema, table: name }, TableName::for_source(sent, config)?);
         let source = self.source().read(async |tx| Target::describe(tx, &name).await).await?;
         let source = source.ok_or_else(|| unfit("the source has dropped it"))?;
         let Some(replica) = self.target().read(async |tx| Target::describe(tx, &target).await).await? else {
-            let any = sqlx::query(AssertSqlSafe(format!("SELECT EXISTS (SELECT FROM {})", source.own_rows())));
-            let (has_rows,) = self.source().fetch_one(any).await?;
-            let failure = unfit(format!("it has rows, and the replica has no table {}", target.plain()))
-                .with_fix("have Debezium snapshot it and run the sink, or name it in exclude_tables");
-            return if has_rows { Err(failure) } else { Ok(None) };
+            let (state, fix) = match self.source().has_rows(&source).await? {
+                true => ("it has rows", "have Debezium snapshot it and run the sink, or name it in exclude_tables"),
+                false => {
+                    ("it is empty", "create it there, as no record makes the sink do so, or name it in exclude_tables")
+                }
+            };
+            return Err(unfit(format!("{state}, and the replica has no table {}", target.plain())).with_fix(fix));
         };
         self.ensure_sole_source(sent, all, &target).await?;
 
@@ -85,7 +86,7 @@ impl Comparison<'_> {
         } else if needs_rows {
             return Err(unfit("it has no key, by which to match the rows that a filter or a mask makes"));
         }
-        Ok(Some(pair))
+        Ok(pair)
     }
 
     async fn ensure_sole_source(&self, sent: &Table, all: &[Arc<Table>], target: &TableName) -> Result<(), Failure> {

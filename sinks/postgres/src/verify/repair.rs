@@ -7,7 +7,7 @@ use sqlx::AssertSqlSafe;
 
 use super::pair::{Key, Leftovers, Pair, Sighting};
 use super::rows::{Rows, as_stored, seen};
-use super::{Comparison, unfit};
+use super::{Comparison, NOT_COMPARABLE, unfit};
 use crate::code;
 use crate::connection::{Query, Transaction};
 use crate::ledger::checkpoint::{self, Existing};
@@ -17,6 +17,9 @@ use crate::names::{Ident, SourceId, join};
 
 /// The most rows in one transaction. Their values are in memory meanwhile.
 const BATCH: usize = 200;
+
+/// The failures that no one row is to blame for.
+const OF_EVERY_ROW: [&str; 3] = [code::PRIVILEGE, code::FOREIGN_KEYS, NOT_COMPARABLE];
 
 /// Claims on all of a sink's partitions. While they stand as they are, the sink has not written.
 #[derive(Debug)]
@@ -48,14 +51,33 @@ impl Pair<'_> {
     ///
     /// If a server is away, or the sink has started.
     pub async fn repair(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<Vec<Option<Failure>>, Failure> {
+        let mut outcomes: Vec<_> = rows.iter().map(|(_, last)| self.ensure_mendable(last).err()).collect();
+        let mut due: Vec<_> = (0..rows.len()).filter(|&index| outcomes[index].is_none()).collect();
+        // A row that was mended later may have given up the unique value that an earlier one needs.
+        while !due.is_empty() {
+            let tried = due.len();
+            let refusals = self.mend_each(fence, &Vec::from_iter(due.iter().map(|&index| rows[index]))).await?;
+            due.iter().zip(refusals).for_each(|(&index, refusal)| outcomes[index] = refusal);
+            let has_progressed = due.iter().filter(|&&index| outcomes[index].is_some()).count() < tried;
+            due.retain(|&index| {
+                has_progressed && outcomes[index].as_ref().is_some_and(|it| it.code == code::UNIQUE_CONFLICT)
+            });
+        }
+        Ok(outcomes)
+    }
+
+    /// Halves a piece that is refused, until the rows at fault stand alone.
+    async fn mend_each(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<Vec<Option<Failure>>, Failure> {
         let mut outcomes = Vec::with_capacity(rows.len());
-        let mut pieces: Vec<_> = rows.chunks(BATCH.min(self.page() as usize)).rev().collect();
+        // The role may have the right to delete but not to write, or the other way round.
+        let alike = rows.chunk_by(|(_, one), (_, next)| one.source.content.is_some() == next.source.content.is_some());
+        let mut pieces: Vec<_> = alike.flat_map(|rows| rows.chunks(BATCH.min(self.page() as usize))).rev().collect();
         while let Some(piece) = pieces.pop() {
             match self.mend(fence, piece).await {
                 Err(failure) if failure.class == Class::Outage || failure.code == Fence::BREACHED => {
                     return Err(failure);
                 }
-                Err(failure) if failure.class == Class::Rejected && piece.len() > 1 => {
+                Err(failure) if piece.len() > 1 && !OF_EVERY_ROW.contains(&failure.code) => {
                     let (first, second) = piece.split_at(piece.len() / 2);
                     pieces.extend([second, first]);
                 }
@@ -85,7 +107,6 @@ impl Pair<'_> {
             let chosen = rows.iter().filter(|(_, last)| last.source.content.is_some() == belongs);
             chosen.map(|(key, _)| *key).collect::<Vec<_>>()
         });
-        self.ensure_mendable(!extra.is_empty(), !wanted.is_empty())?;
         let written: Vec<_> = self.printed.iter().map(|(_, sql)| sql.clone()).collect();
         let (source, changes) = (self.source_rows(&keys, &written).await?, self.changes_of(&keys).await?);
 
@@ -115,11 +136,12 @@ impl Pair<'_> {
         tx.commit().await
     }
 
-    fn ensure_mendable(&self, removes: bool, writes: bool) -> Result<(), Failure> {
+    fn ensure_mendable(&self, last: &Sighting) -> Result<(), Failure> {
+        let writes = last.source.content.is_some();
         if !self.has_key() {
             return Err(unfit("the table has no key").with_fix("empty the target and take a new snapshot"));
         }
-        if removes && self.leftovers == Leftovers::OfTruncates {
+        if !writes && self.leftovers == Leftovers::OfTruncates {
             return Err(Failure::rejected("kept", "the sink ignores truncates, so the row may be wanted")
                 .with_fix("delete it by hand if it is not"));
         }

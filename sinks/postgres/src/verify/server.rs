@@ -1,11 +1,12 @@
 //! One of the two databases, read in transactions of a moment each.
 
 use deltafan_core::Failure;
-use sqlx::FromRow;
 use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, FromRow};
 
 use crate::code;
 use crate::connection::{Database, Query, Transaction};
+use crate::schema::catalog::Target;
 
 #[derive(Clone, Copy)]
 pub struct Server<'a> {
@@ -33,6 +34,11 @@ impl Server<'_> {
 
     pub async fn fetch_one<T: for<'r> FromRow<'r, PgRow>>(self, query: Query<'_>) -> Result<T, Failure> {
         self.read(async |tx| tx.fetch_one(query).await).await
+    }
+
+    pub async fn has_rows(self, table: &Target) -> Result<bool, Failure> {
+        let any = sqlx::query(AssertSqlSafe(format!("SELECT EXISTS (SELECT FROM {})", table.own_rows())));
+        self.fetch_one(any).await.map(|(has_rows,)| has_rows)
     }
 
     /// The usual advice is about writing to a replica.

@@ -22,6 +22,8 @@ pub struct SourceTable {
     pub id: TableId,
     /// Whether a connector can get its changes under that name.
     pub is_published: bool,
+    /// The partitioned tables that hold its rows too.
+    pub ancestors: Vec<TableId>,
 }
 
 /// A logical replication slot of the source's database.
@@ -47,19 +49,29 @@ impl Comparison<'_> {
 
     /// The source's own tables, by name.
     pub async fn source_tables(&self) -> Result<Vec<SourceTable>, Failure> {
-        // Without any publication, the connector uses a plug-in that sends every table.
+        // Other plug-ins than pgoutput send every table, and need no publication.
         let query = sqlx::query(
             "SELECT current_database()::text, nspname::text, relname::text,
                     (nspname, relname) IN (SELECT schemaname, tablename FROM pg_publication_tables)
-                        OR (relkind = 'r' AND NOT EXISTS (SELECT FROM pg_publication))
-             FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+                        OR (relkind = 'r' AND NOT EXISTS (SELECT FROM pg_publication, pg_replication_slots
+                                                          WHERE database = current_database() AND plugin = 'pgoutput')),
+                    coalesce(ancestors.schemas, '{}'), coalesce(ancestors.names, '{}')
+             FROM pg_class AS own JOIN pg_namespace ON pg_namespace.oid = relnamespace, LATERAL (
+                 SELECT array_agg(space.nspname::text) AS schemas, array_agg(parent.relname::text) AS names
+                 FROM pg_partition_ancestors(own.oid) JOIN pg_class AS parent ON parent.oid = relid
+                 JOIN pg_namespace AS space ON space.oid = parent.relnamespace
+                 WHERE parent.oid <> own.oid) AS ancestors
              WHERE relkind IN ('r', 'p') AND relpersistence = 'p'
                AND nspname NOT IN ('deltafan', 'information_schema') AND NOT starts_with(nspname, 'pg_')
              ORDER BY nspname, relname",
         );
-        let table = |(database, schema, name, is_published)| SourceTable {
-            id: TableId { database, schema, name },
-            is_published,
+        let table = |(database, schema, name, is_published, schemas, names): (String, _, _, _, Vec<_>, Vec<_>)| {
+            let id = |(schema, name)| TableId { database: database.clone(), schema, name };
+            SourceTable {
+                id: id((schema, name)),
+                is_published,
+                ancestors: schemas.into_iter().zip(names).map(id).collect(),
+            }
         };
         Ok(self.source().fetch(query).await?.into_iter().map(table).collect())
     }
