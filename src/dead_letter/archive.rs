@@ -9,7 +9,8 @@ use deltafan_core::{Failure, Offset, Partition};
 use super::resolution::{self, Action};
 use super::shelf::Shelf;
 use super::{Changes, Entry, Letter, Signature};
-use crate::config::Config;
+use crate::config::{Config, SinkConfig};
+use crate::delivery::ports::Extent;
 use crate::kafka::Cluster;
 
 /// How many bytes of letters are in memory at a time, unless one alone is larger.
@@ -46,6 +47,21 @@ impl<'a> Archive<'a> {
     /// Reads these entries' letters again, in the given order.
     pub fn letters<'e>(&'e self, entries: &'e [&'e Entry]) -> Letters<'e> {
         Letters { archive: self, unread: entries, read: VecDeque::new() }
+    }
+
+    /// The letters that a sink's dead-letter topic has gained since the archive was opened.
+    pub(super) async fn written_since(&self, sink: &SinkConfig) -> Result<Vec<Entry>, Failure> {
+        let Some(shelf) = self.shelves.iter().find(|shelf| shelf.topic == sink.letter_topic) else {
+            return Ok(Vec::new());
+        };
+        let partitions = self.cluster.describe(vec![shelf.topic.clone()]).await?.partitions();
+        let unread = |(partition, extent): (Partition, Extent)| {
+            let known = self.entries.iter().map(|entry| &entry.stored).filter(|at| at.partition == partition);
+            let start = known.map(|at| at.offset.next()).fold(extent.start, Offset::max);
+            (partition, start..extent.end)
+        };
+        let ranges = self.cluster.extents(&partitions).await?.into_iter().map(unread).collect();
+        shelf.index(self.cluster.records(&shelf.group, ranges)?, None).await
     }
 
     /// Records resolutions, each in the journal beside its letter.

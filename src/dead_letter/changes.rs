@@ -3,6 +3,7 @@
 use deltafan_core::{Change, Class, Destination, Failure};
 
 use super::Letter;
+use super::entry::{Gist, Names};
 use crate::config::{Config, SinkConfig};
 use crate::debezium::{Decoded, Decoder};
 use crate::delivery::Intake;
@@ -12,6 +13,25 @@ use crate::selection::Selection;
 
 /// Decodes records as the pipeline would today, which need not be as it did when it first read them.
 pub struct Changes(Intake);
+
+/// What a record is to a sink.
+pub(super) enum Reading {
+    /// A tombstone, a heartbeat and the like.
+    Nothing,
+    /// It cannot be decoded, or the sink's rules fail on it.
+    Unreadable,
+    /// The source's change, and what the sink takes of it.
+    Change { gist: Gist, seen: Option<Box<Change>> },
+}
+
+impl Reading {
+    pub fn seen(&self) -> Option<&Change> {
+        match self {
+            Self::Change { seen, .. } => seen.as_deref(),
+            Self::Nothing | Self::Unreadable => None,
+        }
+    }
+}
 
 impl Changes {
     pub fn new(config: &Config) -> Self {
@@ -25,12 +45,12 @@ impl Changes {
 
     /// A record's change, or `None` for a tombstone, a heartbeat and the like.
     pub async fn of(&mut self, record: &Record) -> Result<Option<Change>, Failure> {
-        self.decode(record, false).await
+        self.decode(record, &mut false).await
     }
 
     /// A tombstone becomes a letter only where it is a delete.
     pub async fn of_letter(&mut self, letter: &Letter) -> Result<Option<Change>, Failure> {
-        self.decode(&letter.record, true).await
+        self.decode(&letter.record, &mut true).await
     }
 
     /// `None` too if the letter's record is at fault.
@@ -46,8 +66,28 @@ impl Changes {
         self.of_letter(letter).await?.map_or(Ok(None), |change| self.0.present(&letter.record, change))
     }
 
-    async fn decode(&mut self, record: &Record, mut flattened: bool) -> Result<Option<Change>, Failure> {
-        Ok(match self.0.decoder.decode(record, &mut flattened).await? {
+    /// Takes a record through the sink's rules. `flattened` is its partition's, and is brought up to date.
+    pub(super) async fn read(
+        &mut self,
+        record: &Record,
+        flattened: &mut bool,
+        destination: &Destination,
+    ) -> Result<Reading, Failure> {
+        let is_taken = |seen: &Change| destination.replica().is_none_or(|replica| !replica.ignores(seen));
+        let reading = self.decode(record, flattened).await.and_then(|change| {
+            let Some(change) = change else { return Ok(Reading::Nothing) };
+            let gist = Gist::of(&change, &mut Names::default());
+            Ok(Reading::Change { gist, seen: self.0.present(record, change)?.filter(is_taken).map(Box::new) })
+        });
+        reading.or_else(|failure| match self.0.decoder.table_of(record) {
+            Some(table) if !self.0.selection.wants_table(&table) => Ok(Reading::Nothing),
+            _ if failure.class == Class::Rejected => Ok(Reading::Unreadable),
+            _ => Err(failure),
+        })
+    }
+
+    async fn decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Option<Change>, Failure> {
+        Ok(match self.0.decoder.decode(record, flattened).await? {
             Decoded::Change(change) => Some(change),
             Decoded::Skip(_) => None,
         })

@@ -44,6 +44,17 @@ pub struct Gist {
     pub position: Option<[u64; 3]>,
 }
 
+impl Gist {
+    pub fn of(change: &Change, names: &mut Names) -> Self {
+        Self {
+            table: names.share(&change.table.id.to_string()),
+            op: change.op,
+            committed_at: change.source.committed_at,
+            position: change.source.position.as_ref().map(Position::own),
+        }
+    }
+}
+
 /// Names a row by its key's bytes, which even a record that cannot be decoded has. Rows without a key cannot be told
 /// apart, so those of one partition count as one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,12 +103,7 @@ impl Entry {
             failed_at: letter.failed_at,
             origin: Partition::new(names.share(&partition.topic), partition.number).at(*offset),
             resolution: None,
-            gist: change.map(|change| Gist {
-                table: names.share(&change.table.id.to_string()),
-                op: change.op,
-                committed_at: change.source.committed_at,
-                position: change.source.position.as_ref().map(Position::own),
-            }),
+            gist: change.map(|change| Gist::of(change, names)),
             row: RowId::of(&letter.record),
             stored,
             size: size_of::<Letter>() + letter.record.size() + letter.summary.len() + letter.message.len(),

@@ -17,6 +17,7 @@ mod postbox;
 mod replay;
 mod resolution;
 mod shelf;
+mod skips;
 
 pub use self::archive::Archive;
 pub use self::census::{Census, OpenLetters};
@@ -27,5 +28,6 @@ pub use self::filter::{Bookmark, Filter};
 pub use self::journal::Journal;
 pub use self::letter::{Letter, LetterId};
 pub use self::postbox::{TopicPostbox, letter_topic};
-pub use self::replay::{Outcome, ReplayOptions, Tally};
+pub use self::replay::{Outcome, ReplayOptions, Tally, UndoneReplays};
 pub use self::resolution::{Signature, note_remade};
+pub use self::skips::{Jump, note_jumps};

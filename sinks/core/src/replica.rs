@@ -44,6 +44,11 @@ pub trait ReplicaSink: Sink {
     /// transaction. It may run beside `apply`, in another process.
     async fn replay(&self, change: &Change) -> Result<Replayed, Failure>;
 
+    /// Whether its settings have it pass this change without writing anything, so that it supersedes no letter.
+    fn ignores(&self, _change: &Change) -> bool {
+        false
+    }
+
     /// The note of each letter that has one. It only reads, and is empty before the first `prepare`.
     async fn notes(&self) -> Result<BTreeMap<Origin, Note>, Failure>;
 

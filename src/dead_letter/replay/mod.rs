@@ -2,14 +2,18 @@
 //!
 //! One sink's letters are put in the source's `order` and taken in waves, in which no two are about the same row. A
 //! `courier` sends a wave until each of its letters has an outcome. Where a letter must not arrive after a later
-//! change of its row, `hindsight` looks for one in the source topic.
+//! change of its row, `hindsight` looks for one in the source topic. That has an `effect` only if the `receipts` show
+//! that the sink got it. A replay that a replica has lost is made again by `undone`.
 
 mod copies;
 mod courier;
+mod effect;
 mod hindsight;
 mod order;
+mod receipts;
 mod reopen;
 mod run;
+mod undone;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,6 +22,7 @@ use deltafan_core::Failure;
 use serde::Serialize;
 
 use self::run::Run;
+pub use self::undone::UndoneReplays;
 use super::resolution::Action;
 use super::{Archive, Entry, Signature};
 

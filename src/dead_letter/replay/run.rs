@@ -8,7 +8,8 @@ use deltafan_core::{Change, Class, Failure, Note, Origin, ReplicaSink};
 use tracing::warn;
 
 use super::courier::{Courier, Verdict};
-use super::hindsight::{Hindsight, Since};
+use super::effect::Since;
+use super::hindsight::Hindsight;
 use super::order::{self, Holds};
 use super::{Observer, Outcome, ReplayOptions, copies};
 use crate::config::SinkConfig;
@@ -19,6 +20,7 @@ use crate::dead_letter::{Archive, Changes, Entry, Letter, LetterId};
 use crate::selection::Filter;
 
 const SNAPSHOT_INSTEAD: &str = "have Debezium snapshot the row again, then discard the letter";
+const REPLAY_ANYWAY: &str = "replay it without --skip-superseded, or discard it";
 
 pub struct Run<'a> {
     archive: &'a Archive<'a>,
@@ -53,6 +55,8 @@ enum Decision {
 
 impl<'a> Run<'a> {
     /// Replays those of `chosen` that are for the named sink. A failure is the reason for ending early.
+    ///
+    /// One that is resolved already is replayed again, and keeps its resolution.
     pub async fn replay(
         archive: &'a Archive<'a>,
         name: &str,
@@ -68,9 +72,9 @@ impl<'a> Run<'a> {
         }
 
         // The open letters that were not chosen take part too, since they hold back later ones.
-        let open = archive.entries.iter().filter(|entry| entry.is_open() && *entry.sink == *name);
-        let open = order::as_at_the_source(open.collect());
         let ids: HashSet<_> = chosen.iter().map(|entry| entry.id).collect();
+        let takes_part = |entry: &&Entry| *entry.sink == *name && (entry.is_open() || ids.contains(&entry.id));
+        let open = order::as_at_the_source(archive.entries.iter().filter(takes_part).collect());
         let chosen: Vec<_> = open.iter().copied().filter(|entry| ids.contains(&entry.id)).collect();
         let (notes, copies) = match &replica {
             Some(replica) => (replica.notes().await?, copies::find(archive, name, &chosen).await?),
@@ -84,7 +88,7 @@ impl<'a> Run<'a> {
         let doubtful: Vec<_> = chosen.iter().copied().filter(needs_hindsight).collect();
 
         let mut run = Run {
-            hindsight: Hindsight::gather(archive, sink, &doubtful).await?,
+            hindsight: Hindsight::gather(archive, (sink, &destination), &doubtful).await?,
             changes: Changes::for_sink(archive.config, sink, &destination),
             courier: Courier::new(sink, destination),
             notes,
@@ -141,11 +145,7 @@ impl<'a> Run<'a> {
 
     async fn decide(&mut self, entry: &Entry, letter: &Letter) -> Result<Decision, Failure> {
         let since = self.hindsight.since(entry);
-        // A stream's receiver has been told of any later change, but a replica needs a whole row to do without this.
-        // Without a key, a later change may be of another row.
-        let is_keyed = matches!(entry.row, RowId::Keyed(_));
-        let superseding = if self.replica.is_none() && is_keyed { Since::Amended } else { Since::Replaced };
-        if since >= Some(superseding) || self.copies.contains(&entry.id) {
+        if since == Some(Since::Replaced) || self.copies.contains(&entry.id) {
             return Ok(Decision::LeaveOut(Action::Superseded));
         }
         let Some(change) = self.changes.as_seen(letter).await? else {
@@ -160,7 +160,7 @@ impl<'a> Run<'a> {
                 return refuse("the record's topic has since been deleted and made again", SNAPSHOT_INSTEAD);
             }
             (Some(_), Some(Since::Amended)) => {
-                let message = if is_keyed {
+                let message = if matches!(entry.row, RowId::Keyed(_)) {
                     "a later record of its key neither replaces it nor may be overwritten"
                 } else {
                     "its table has no key, and a later record may be about the same row"
@@ -168,13 +168,27 @@ impl<'a> Run<'a> {
                 return refuse(message, SNAPSHOT_INSTEAD);
             }
             (Some(_), Some(Since::Unknown)) => return refuse(gone, SNAPSHOT_INSTEAD),
+            (_, Some(Since::Skipped)) => {
+                let message =
+                    "a rewind may have skipped a later change of its row, which the replica may or may not hold";
+                return refuse(message, SNAPSHOT_INSTEAD);
+            }
+            (_, Some(Since::Unconfirmed)) => {
+                let message = "a later change follows it, and the sink has yet to confirm that it delivered that";
+                return Err(Failure::rejected("pending", message).with_fix("let the sink catch up, then replay again"));
+            }
             (None, Some(Since::Amended | Since::Unknown)) if entry.is_truncate() => {
                 return refuse(
                     "the truncate may remove rows that the receiver has got since",
                     "discard it, or replay it without --skip-superseded and have Debezium snapshot the table again",
                 );
             }
-            (None, Some(Since::Unknown)) => return refuse(gone, "replay it without --skip-superseded, or discard it"),
+            (None, Some(Since::Amended)) => {
+                let message = "the receiver has got a later change of its row, but not all of its values, such as an \
+                               unchanged TOAST value";
+                return refuse(message, REPLAY_ANYWAY);
+            }
+            (None, Some(Since::Unknown)) => return refuse(gone, REPLAY_ANYWAY),
             (Some(replica), Some(_)) => self.rely_on_hindsight(replica.clone(), entry).await?,
             _ => {}
         }
@@ -194,12 +208,12 @@ impl<'a> Run<'a> {
     }
 
     /// The note of an undecoded record has no key, so a newer row would not remove it. What hindsight has found holds
-    /// only while the sink applies nothing beyond the records that it saw.
+    /// only while the sink applies nothing more.
     async fn ensure_at_rest(&mut self, replica: Arc<dyn ReplicaSink>, entry: &Entry) -> Result<(), Failure> {
         let partition = &entry.origin.partition;
         let running = !self.archive.cluster.members(&self.sink.group).await?.is_empty();
         let reached = replica.checkpoints().await?.get(partition).map(|checkpoint| checkpoint.offset);
-        if running || reached.as_ref() > self.hindsight.ends.get(partition) {
+        if running || reached.as_ref() > self.hindsight.reached.get(partition) {
             let message =
                 "the sink is running, and might write a newer row just before this one, whose key it never learnt";
             return Err(Failure::rejected("sink_running", message).with_fix("stop the sink while you replay it"));
@@ -242,7 +256,7 @@ impl<'a> Run<'a> {
         let mut resolved = Vec::new();
         for (entry, outcome) in &self.wave.decided {
             match outcome {
-                Outcome::Resolved(action) => resolved.push((*entry, *action)),
+                Outcome::Resolved(action) => resolved.extend(entry.is_open().then_some((*entry, *action))),
                 Outcome::Failed(_) => self.holds.stays_open(entry),
             }
         }

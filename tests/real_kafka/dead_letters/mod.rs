@@ -1,9 +1,11 @@
 //! Writing, inspecting, replaying and discarding dead letters.
 
+mod failover;
 mod inspection;
 mod replica;
 mod rewound;
 mod stream;
+mod superseded;
 mod writing;
 
 use serde_json::Value;

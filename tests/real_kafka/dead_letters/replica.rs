@@ -25,7 +25,7 @@ pub fn partial(payments: &mut Table, id: i32, amount: i64) -> Record {
 }
 
 /// Leaves letters and notes as a deltafan would that could not decode these records, all of which were refused.
-async fn as_if_undecodable(replica: &Database, pipeline: &Pipeline) {
+pub async fn as_if_undecodable(replica: &Database, pipeline: &Pipeline) {
     let mut copies = pipeline.dead_letters();
     copies.iter_mut().for_each(|letter| letter.headers.push(("deltafan.code".into(), b"undecodable".into())));
     kafka::produce(&copies).await;

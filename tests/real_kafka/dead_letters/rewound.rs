@@ -15,7 +15,7 @@ async fn rewind(pipeline: &Pipeline, to: &[&str]) {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka and PostgreSQL"]
-async fn skipped_records_still_supersede_letters() {
+async fn a_letter_neither_overwrites_nor_yields_to_a_skipped_record() {
     let (replica, pipeline, mut payments) = strict_replica().await;
     kafka::produce(&[1, 2, 3, 4].map(|id| payments.insert(id, -1))).await;
     pipeline.catch_up().await;
@@ -23,11 +23,11 @@ async fn skipped_records_still_supersede_letters() {
     replica.sql(MEND).await;
     replica.sql("insert into payments values (1, 50)").await;
     rewind(&pipeline, &["latest"]).await;
-    letters(&pipeline, "replay --all", 1).await.expect_texts(&["1 delivered, 2 superseded, 1 failed again"]);
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["1 delivered, 0 superseded, 3 failed again"]);
 
     kafka::produce(&[Record { key: None, ..payments.change("t", 0, Value::Null) }]).await;
     rewind(&pipeline, &["latest"]).await;
-    letters(&pipeline, "replay --all", 0).await.expect_texts(&["0 delivered, 1 superseded"]);
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["0 superseded, 3 failed again", "may have skipped"]);
     assert_eq!(replica.text(ROWS).await, "1|50\n4|-1");
 }
 

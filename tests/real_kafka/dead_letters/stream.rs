@@ -69,8 +69,10 @@ async fn only_a_real_later_change_supersedes_a_letter() {
     })
     .await;
     kafka::produce(&[resent, vec![payments.update(1, 5)]].concat()).await;
+    pipeline.catch_up().await;
     letters(&pipeline, "replay --all --skip-superseded", 0).await.expect_texts(&["2 delivered, 1 superseded"]);
-    assert_eq!(amounts_by_id(&receiver.accepted()).into_keys().collect::<Vec<_>>(), [2, 3]);
+    assert_eq!(amounts_by_id(&receiver.accepted()).into_keys().collect::<Vec<_>>(), [1, 2, 3]);
+    assert_eq!(receiver.accepted().len(), 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -89,7 +91,7 @@ async fn a_replay_keeps_to_the_sinks_rate_limit_and_tables() {
     letters(&pipeline, "replay --all", 0).await.expect_texts(&[id(&all[7]), "0 delivered", "1 filtered"]);
 }
 
-fn truncate(table: &mut Table) -> Record {
+pub fn truncate(table: &mut Table) -> Record {
     Record { key: None, ..table.change("t", 0, Value::Null) }
 }
 
@@ -114,7 +116,7 @@ async fn skipping_superseded_letters_sends_no_truncate_after_later_rows() {
     let (receiver, pipeline, mut payments) = refused("", |table| vec![table.insert(1, 0), truncate(table)]).await;
     kafka::produce(&[payments.insert(2, 0)]).await;
     pipeline.catch_up().await;
-    let texts = ["0 delivered, 1 superseded, 1 failed again", "may remove rows"];
+    let texts = ["1 delivered, 0 superseded, 1 failed again", "may remove rows"];
     letters(&pipeline, "replay --all --skip-superseded", 1).await.expect_texts(&texts);
-    assert_eq!(receiver.accepted().len(), 1);
+    assert_eq!(amounts_by_id(&receiver.accepted()).into_keys().collect::<Vec<_>>(), [1, 2]);
 }

@@ -3,17 +3,27 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use deltafan_core::{Change, Failure, Note, Offset, Origin, Partition};
+use deltafan_core::{Change, Failure, Note, Offset, Op, Origin, Partition};
 use sha2::{Digest, Sha256};
 
 use super::Owner;
 use crate::connection::{Query, Transaction};
 use crate::names::SourceId;
+use crate::{Config, Deletes, Truncates};
 
 type KeyDigest = [u8; 32];
 
 fn key_digest(change: &Change) -> Option<KeyDigest> {
     (!change.key.is_empty()).then(|| Sha256::digest(change.key_identity()).into())
+}
+
+/// Whether the settings have a change passed over, so that it removes no note.
+pub fn is_ignored(change: &Change, config: &Config) -> bool {
+    match change.op {
+        Op::Delete => config.deletes == Deletes::Ignore && !change.rekeyed,
+        Op::Truncate => config.truncates == Truncates::Ignore,
+        Op::Insert | Op::Update | Op::Snapshot => false,
+    }
 }
 
 /// A note's place among the others.

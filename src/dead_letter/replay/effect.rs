@@ -1,0 +1,107 @@
+//! What one later record means for a letter.
+
+use deltafan_core::{Change, Op, Position, Value};
+
+use super::receipts::Receipt;
+use crate::dead_letter::Entry;
+use crate::dead_letter::changes::Reading;
+use crate::dead_letter::entry::{Gist, RowId};
+
+/// What the sink has got after a letter's record, in its partition: under the same key bytes, or in the same table
+/// where one of the two is a truncate. A later variant outranks an earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Since {
+    Nothing,
+    /// The record is no longer in its place, so a later one may have gone too.
+    Unknown,
+    /// Newer than the letter, yet no substitute for it: partial rows, undecodable records, or rows after a truncate.
+    Amended,
+    /// A later change that a rewind may have skipped.
+    Skipped,
+    /// A later change that the sink may or may not have sent yet.
+    Unconfirmed,
+    /// All of the letter's columns, a delete or a truncate.
+    Replaced,
+}
+
+/// A letter, with what the records after it have shown so far.
+pub struct Followed<'e> {
+    pub entry: &'e Entry,
+    pub since: Since,
+    /// The columns that only the letter has a value for. `None` if its own are unknown.
+    undelivered: Option<Vec<String>>,
+    /// The latest change of its row that is an undelivered letter too.
+    refused: Option<Gist>,
+}
+
+impl<'e> Followed<'e> {
+    /// `own` is its change as the sink would get it.
+    pub fn new(entry: &'e Entry, since: Since, own: Option<&Change>) -> Self {
+        let carried = |change: &Change| {
+            let cells = change.table.columns.iter().zip(change.after.iter().flatten());
+            let known = cells.filter(|(_, value)| **value != Value::Unchanged);
+            known.map(|(column, _)| column.name.clone()).collect()
+        };
+        Self { entry, since, undelivered: own.map(carried), refused: None }
+    }
+
+    /// Takes in a later record of its key, or of its topic where one of the two is a truncate.
+    pub fn follow(&mut self, later: &Reading, receipt: Receipt) {
+        let (gist, seen) = match later {
+            Reading::Nothing => return,
+            Reading::Unreadable => (None, None),
+            Reading::Change { gist, seen } => (Some(gist), seen.as_deref()),
+        };
+        if gist.is_some_and(|gist| seen.is_none() || !self.is_newer_of_its_table(gist)) {
+            return;
+        }
+        let since = match receipt {
+            Receipt::Received => seen.map_or(Since::Amended, |change| self.receive(change)),
+            Receipt::Unconfirmed => Since::Unconfirmed,
+            Receipt::Doubtful => Since::Skipped,
+            Receipt::Unread => Since::Nothing,
+            Receipt::Refused => {
+                self.refused = gist.cloned().or(self.refused.take());
+                Since::Nothing
+            }
+        };
+        self.since = self.since.max(since);
+    }
+
+    fn is_newer_of_its_table(&self, later: &Gist) -> bool {
+        let own = self.entry.gist.as_ref();
+        // A record that cannot be decoded is of the table of its key, and of no known one for a truncate.
+        let is_of_table = own.map_or(later.op != Op::Truncate, |own| own.table == later.table);
+        is_of_table && !own.into_iter().chain(&self.refused).any(|earlier| is_sent_again(earlier, later))
+    }
+
+    fn receive(&mut self, later: &Change) -> Since {
+        if later.op == Op::Truncate {
+            return Since::Replaced;
+        }
+        // Without a key, any later change may be of this row.
+        if matches!(self.entry.row, RowId::Keyless(_)) {
+            return Since::Amended;
+        }
+        let is_covered = self.undelivered.as_mut().map_or(!later.is_partial(), |names| {
+            names.retain(|name| later.unchanged().any(|column| column.name == *name));
+            names.is_empty()
+        });
+        if is_covered { Since::Replaced } else { Since::Amended }
+    }
+}
+
+/// After a crash Debezium repeats a change and those before it, and the pipeline drops them.
+fn is_sent_again(earlier: &Gist, later: &Gist) -> bool {
+    let is_repeated = |(position, own)| position < own || (position == own && later.op == earlier.op);
+    later.op != Op::Snapshot
+        && later.committed_at <= earlier.committed_at
+        && later.position.zip(earlier.position).is_some_and(is_repeated)
+}
+
+/// The rest of a letter's own snapshot is of other rows.
+pub fn is_same_snapshot(letter: &Entry, later: &Change) -> bool {
+    let position = later.source.position.as_ref().map(Position::own);
+    let is_same = |own: &Gist| own.op == Op::Snapshot && position.is_some() && own.position == position;
+    later.op == Op::Snapshot && letter.gist.as_ref().is_some_and(is_same)
+}
