@@ -23,7 +23,7 @@ pub fn classify(error: sqlx::Error) -> Failure {
     }
 }
 
-fn handshake_failed(cause: &dyn std::fmt::Display) -> Failure {
+pub fn handshake_failed(cause: &dyn std::fmt::Display) -> Failure {
     Failure::blocked(code::TLS, format!("TLS with PostgreSQL failed: {cause}"))
         .with_fix("check the host and sslmode in the url, and tls.ca_file, tls.cert_file and tls.key_file")
 }

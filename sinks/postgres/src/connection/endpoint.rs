@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
-use deltafan_core::{Failure, Secret, Tls};
+use deltafan_core::{Failure, Pem, Secret, Tls};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection};
 use url::Url;
 
+use super::trust::{self, names_the_system, parameter};
+use super::tunnel::{self, NO_TLS};
 use crate::classify::classify;
 use crate::code;
 use crate::warnings::Warnings;
@@ -63,6 +65,9 @@ impl Endpoint {
             // The driver would verify nothing under `require`.
             PgSslMode::Require => Security::Mode(PgSslMode::VerifyFull),
             _ if has_certificates => Security::Mode(PgSslMode::VerifyFull),
+            PgSslMode::Allow | PgSslMode::Prefer if names_the_system(&url) && !is_socket(&options) => {
+                Security::Mode(PgSslMode::VerifyFull)
+            }
             PgSslMode::Prefer if !has("sslmode") && (has("hostaddr") || !is_local(&options)) => {
                 Security::VerifyIfOffered
             }
@@ -71,23 +76,55 @@ impl Endpoint {
         Ok(Self { url, tls: tls.clone(), security })
     }
 
+    /// The files are read for each connection, so that rotated certificates are picked up.
     pub async fn connect(&self, warnings: &Warnings) -> Result<PgConnection, Failure> {
-        let options = self.options()?;
+        let pem = self.tls.load()?;
+        let options = self.options(&pem)?;
         let connected = match self.security {
+            Security::Mode(mode @ (PgSslMode::VerifyCa | PgSslMode::VerifyFull)) => {
+                self.connect_verified(options.ssl_mode(mode), pem).await?
+            }
             Security::Mode(mode) => options.ssl_mode(mode).connect().await,
-            Security::VerifyIfOffered => match options.clone().ssl_mode(PgSslMode::VerifyFull).connect().await {
-                Err(sqlx::Error::Tls(cause)) if cause.to_string() == "server does not support TLS" => {
-                    warnings.once("PostgreSQL offers no TLS, so rows travel unencrypted; set sslmode in the url");
-                    options.ssl_mode(PgSslMode::Disable).connect().await
+            Security::VerifyIfOffered => {
+                match self.connect_verified(options.clone().ssl_mode(PgSslMode::VerifyFull), pem).await? {
+                    Err(sqlx::Error::Tls(cause)) if cause.to_string() == NO_TLS => {
+                        warnings.once("PostgreSQL offers no TLS, so rows travel unencrypted; set sslmode in the url");
+                        options.ssl_mode(PgSslMode::Disable).connect().await
+                    }
+                    connected => connected,
                 }
-                connected => connected,
-            },
+            }
         };
         connected.map_err(classify)
     }
 
-    /// Made anew for each connection, so that rotated certificates are picked up.
-    fn options(&self) -> Result<PgConnectOptions, Failure> {
+    /// Trusts the private authorities if any are named, and else the system's. The outer error is one of the settings.
+    async fn connect_verified(
+        &self,
+        options: PgConnectOptions,
+        pem: Pem,
+    ) -> Result<sqlx::Result<PgConnection>, Failure> {
+        if is_socket(&options) {
+            return Ok(Err(sqlx::Error::Tls(NO_TLS.into())));
+        }
+        let checks_name = matches!(options.get_ssl_mode(), PgSslMode::VerifyFull);
+        match trust::private_authorities(&self.url, &pem)? {
+            Some(authorities) => {
+                let config = trust::client_config(&self.url, pem, &authorities, checks_name)?;
+                let address = parameter(&self.url, "hostaddr").and_then(|address| address.parse().ok());
+                Ok(tunnel::connect(options, address, config).await)
+            }
+            // The driver would take `sslrootcert=system` for a file's name.
+            None if checks_name => Ok(options.ssl_root_cert_from_pem(Vec::new()).connect().await),
+            None => Err(Failure::blocked(
+                deltafan_core::code::TLS,
+                "sslmode=verify-ca has no private authority to trust, and anyone can get a public one's certificate",
+            )
+            .with_fix("name the authority in tls.ca_file or sslrootcert, or write sslmode=verify-full")),
+        }
+    }
+
+    fn options(&self, pem: &Pem) -> Result<PgConnectOptions, Failure> {
         // PgBouncer loses named statements between transactions, and refuses `extra_float_digits` at startup.
         let mut options = PgConnectOptions::from_url(&self.url)
             .map_err(|_| malformed())?
@@ -97,11 +134,7 @@ impl Endpoint {
         if options.get_application_name().is_none() {
             options = options.application_name("deltafan");
         }
-        let pem = self.tls.load()?;
-        if let Some(ca) = pem.ca {
-            options = options.ssl_root_cert_from_pem(ca.into_bytes());
-        }
-        if let Some((certificate, key)) = pem.identity {
+        if let Some((certificate, key)) = &pem.identity {
             options = options.ssl_client_cert_from_pem(certificate).ssl_client_key_from_pem(key);
         }
         Ok(options)
@@ -110,10 +143,11 @@ impl Endpoint {
 
 fn is_local(options: &PgConnectOptions) -> bool {
     let host = options.get_host().trim_matches(['[', ']']);
-    options.get_socket().is_some()
-        || host.starts_with('/')
-        || host == "localhost"
-        || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    is_socket(options) || host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+fn is_socket(options: &PgConnectOptions) -> bool {
+    options.get_socket().is_some() || options.get_host().starts_with('/')
 }
 
 fn malformed() -> Failure {

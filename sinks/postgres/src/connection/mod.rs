@@ -2,6 +2,8 @@
 
 mod endpoint;
 mod transaction;
+mod trust;
+mod tunnel;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

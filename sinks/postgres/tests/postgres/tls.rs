@@ -16,6 +16,9 @@ async fn both_sides_are_verified() {
     let identity = |(cert_file, key_file)| json!({"ca_file": ca, "cert_file": cert_file, "key_file": key_file});
     let stranger = theirs.issue("postgres");
     let port = server.url.port().unwrap();
+    let (certificate, key) = ours.issue("postgres");
+    let [root, certificate, key] = [ca, &certificate, &key].map(|file| file.display());
+    let as_for_libpq = format!("template1?sslrootcert={root}&sslcert={certificate}&sslkey={key}");
 
     for (host, rest, tls, is_accepted) in [
         ("127.0.0.1", "postgres", json!({"ca_file": ca}), true),
@@ -25,6 +28,8 @@ async fn both_sides_are_verified() {
         ("127.0.0.1", "postgres?hostaddr=127.0.0.1", json!({}), false),
         ("localhost", "postgres", json!({"ca_file": ca}), false),
         ("localhost", "postgres?sslmode=verify-ca", json!({"ca_file": ca}), true),
+        ("localhost", "postgres?sslmode=verify-ca", json!({"ca_file": wrong_ca}), false),
+        ("127.0.0.1", &as_for_libpq, json!({}), true),
         ("127.0.0.1", "template1", identity(ours.issue("postgres")), true),
         ("127.0.0.1", "template1", identity(stranger.clone()), false),
         ("127.0.0.1", "template1", json!({"ca_file": ca}), false),
