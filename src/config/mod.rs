@@ -38,6 +38,7 @@ use crate::connector::Definition;
 use crate::debezium::{Format, Registry, RegistrySettings};
 use crate::kafka::{self, Subscription};
 use crate::pattern::Patterns;
+use crate::selection::SourceTopics;
 use crate::{debezium, logging};
 
 pub struct Config {
@@ -149,7 +150,7 @@ impl Config {
         let sinks = sinks
             .into_iter()
             .map(|(name, table)| SinkConfig::read(name, table, (&root, &connector), &mut expander, document));
-        let sinks: Vec<_> = sinks.collect::<Result<_, _>>()?;
+        let mut sinks: Vec<_> = sinks.collect::<Result<_, _>>()?;
         for (index, sink) in sinks.iter().enumerate() {
             if let Some(other) = sinks[..index].iter().find(|other| other.group == sink.group) {
                 let message =
@@ -172,8 +173,17 @@ impl Config {
         let registry = root.schema_registry.map(Registry::new).transpose();
         let registry = registry.map_err(|failure| top.child("schema_registry").problem(failure.to_string()))?;
         let decoding = debezium::Settings { format: root.source.format, registry: registry.map(Arc::new), ..connector };
+        let kafka = root.kafka.settings(root.shutdown_timeout, &top.child("kafka"))?;
+        for sink in &mut sinks {
+            sink.selection.look_in(SourceTopics {
+                kafka: kafka.clone(),
+                subscription: subscription.clone(),
+                decoding: decoding.clone(),
+                group: sink.group.clone(),
+            });
+        }
         Ok(Self {
-            kafka: root.kafka.settings(root.shutdown_timeout, &top.child("kafka"))?,
+            kafka,
             subscription,
             decoding,
             name: root.name,

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use bytesize::ByteSize;
-use deltafan_core::Destination;
+use deltafan_core::{Destination, Finding};
 use figment::value::Dict;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -34,6 +34,8 @@ pub struct SinkConfig {
     pub selection: Selection,
     pub encoder: Encoder,
     pub format: Format,
+    /// What is doubtful in its settings, for `check` and `run` to say.
+    pub warnings: Vec<Finding>,
     /// A variable or a file that is missing matters only to a command that uses this sink.
     destination: Result<Destination, ConfigError>,
 }
@@ -135,12 +137,14 @@ impl SinkConfig {
         let letter_topic = common.dead_letter.topic.clone().or_else(|| root.dead_letter.topic.clone());
         let owner = if common.dead_letter.topic.is_some() { key.clone() } else { Key::default() };
         letter_topic.iter().try_for_each(|topic| check_name(topic, &owner.child("dead_letter").child("topic")))?;
+        let selection = Selection::new(rules);
         Ok(Self {
             enabled: common.enabled.unwrap_or(true),
             group: common.group_id.clone().unwrap_or_else(|| format!("{}.{name}", root.name)),
             letter_topic: letter_topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
             policy: common.policy(root, connector, &key)?,
-            selection: Selection::new(rules),
+            warnings: selection.unfiltered_deletes(&name, &connector.skipped()).into_iter().collect(),
+            selection,
             format: common.format,
             encoder: Encoder { bigints: common.bigints },
             destination: destination.map_err(|problem| document.place(&problem)),

@@ -1,6 +1,6 @@
 //! A change as Debezium's own envelope, without its schema, for receivers that already read that.
 //!
-//! Values stay as the connector wrote them, except where a sink's rules drop or mask a column.
+//! Values stay as the connector wrote them, except where a sink's rules drop or mask a column, or hide a row.
 
 use deltafan_core::{Change, Op, Row, Value};
 
@@ -18,16 +18,21 @@ pub struct Familiar<'a> {
 
 impl Familiar<'_> {
     pub fn of_envelope(&self, envelope: &Fields<'_>) -> Result<String, DecodeError> {
+        let op = self.seen.op;
         let mut out = Object::default();
         for (name, value) in &envelope.0 {
             match &**name {
                 _ if value.is_null() => out.member(name).push_str("null"),
+                // An update that enters the filter is an insert, and one that leaves it a delete.
+                "op" => push_json_string(out.member(name), letter(op)),
+                "before" if op == Op::Insert => out.member(name).push_str("null"),
+                "after" if op == Op::Delete => out.member(name).push_str("null"),
                 "before" => *out.member(name) += &self.row(&value.fields()?, self.seen.before.as_ref()),
                 "after" => *out.member(name) += &self.row(&value.fields()?, self.seen.after.as_ref()),
-                _ if !self.selection.has_column_rules() => value.write_json(out.member(name)),
+                _ if !self.selection.hides_values() => value.write_json(out.member(name)),
                 // MySQL's connector can add the statement, with every value in it.
                 "source" => *out.member(name) += &without(&value.fields()?, "query"),
-                "op" | "ts_ms" | "ts_us" | "ts_ns" | "transaction" => value.write_json(out.member(name)),
+                "ts_ms" | "ts_us" | "ts_ns" | "transaction" => value.write_json(out.member(name)),
                 // Whatever a transformation has added may hold values too.
                 _ => {}
             }
@@ -39,13 +44,12 @@ impl Familiar<'_> {
     pub fn of_row(&self, row: &Fields<'_>, flattened: &Flattened) -> String {
         let columns = Fields(row.0.iter().filter(|(name, _)| flattened.meaning(name).is_none()).cloned().collect());
         let Change { op, table, source, before, after, .. } = self.seen;
-        let (letter, before, after) = match op {
-            Op::Delete => ("d", Some(self.row(&columns, before.as_ref())), None),
-            Op::Truncate => ("t", None, None),
-            Op::Insert => ("c", None, Some(self.row(&columns, after.as_ref()))),
-            Op::Update => ("u", None, Some(self.row(&columns, after.as_ref()))),
-            Op::Snapshot => ("r", None, Some(self.row(&columns, after.as_ref()))),
+        let (before, after) = match op {
+            Op::Delete => (Some(self.row(&columns, before.as_ref())), None),
+            Op::Truncate => (None, None),
+            Op::Insert | Op::Update | Op::Snapshot => (None, Some(self.row(&columns, after.as_ref()))),
         };
+        let letter = letter(*op);
         let millis = source.committed_at.unix_micros().div_euclid(1_000);
         let block = serde_json::json!({
             "name": table.source_name, "ts_ms": millis, "db": table.id.database, "schema": table.id.schema, "table": table.id.name,
@@ -57,7 +61,7 @@ impl Familiar<'_> {
     fn row(&self, members: &Fields<'_>, seen: Option<&Row>) -> String {
         let mut out = Object::default();
         for (name, value) in &members.0 {
-            match self.selection.treatment(&self.seen.table.id, name) {
+            match self.selection.treatment(&self.seen.table, name) {
                 Treatment::Keep => value.write_json(out.member(name)),
                 Treatment::Drop => {}
                 Treatment::Mask(_) => match self.masked(name, seen) {
@@ -79,6 +83,16 @@ impl Familiar<'_> {
             Some(row) => row.get(index),
             None => self.seen.key.get(table.key.iter().position(|&part| part == index)?),
         }
+    }
+}
+
+fn letter(op: Op) -> &'static str {
+    match op {
+        Op::Insert => "c",
+        Op::Update => "u",
+        Op::Delete => "d",
+        Op::Snapshot => "r",
+        Op::Truncate => "t",
     }
 }
 

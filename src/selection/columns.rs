@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Failure, Table, TableId};
+use deltafan_core::{Failure, Table};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{HashKey, Mask};
 use crate::config::{List, nearest};
-use crate::pattern::Patterns;
+use crate::pattern::{Pattern, Patterns};
 
 /// One `[sinks.NAME.columns."TABLES"]`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -20,6 +20,8 @@ pub struct ColumnRule {
     pub exclude: List,
     /// By column, what stands in for its values.
     pub mask: BTreeMap<String, Mask>,
+    /// Tables that have the same columns but are not the rule's own under another name, with `*` as a wildcard.
+    pub unrelated_tables: Patterns,
 }
 
 /// All of a sink's column rules.
@@ -39,7 +41,7 @@ pub enum Treatment {
 }
 
 impl ColumnRule {
-    fn treatment(&self, column: &str) -> Treatment {
+    pub(super) fn treatment(&self, column: &str) -> Treatment {
         let names_it = |list: &List| list.0.iter().any(|name| name == column);
         if names_it(&self.exclude) || self.include.as_ref().is_some_and(|include| !names_it(include)) {
             return Treatment::Drop;
@@ -47,7 +49,7 @@ impl ColumnRule {
         self.mask.get(column).map_or(Treatment::Keep, |mask| Treatment::Mask(*mask))
     }
 
-    fn names(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
         self.include.iter().chain([&self.exclude]).flat_map(|list| &list.0).chain(self.mask.keys())
     }
 }
@@ -62,8 +64,13 @@ impl ColumnRules {
         self.rules.is_empty()
     }
 
+    /// The names that the rules are for.
+    pub(super) fn tables(&self) -> impl Iterator<Item = &Pattern> {
+        self.rules.iter().flat_map(|(tables, _)| tables.iter())
+    }
+
     /// Where several rules match a table, the sink sees only what all of them allow.
-    pub(super) fn treatment(&self, table: &TableId, column: &str) -> Treatment {
+    pub(super) fn treatment(&self, table: &Table, column: &str) -> Treatment {
         self.of(table).fold(Treatment::Keep, |so_far, rule| match (so_far, rule.treatment(column)) {
             (Treatment::Drop, _) | (_, Treatment::Drop) => Treatment::Drop,
             (Treatment::Keep, other) | (other, Treatment::Keep) => other,
@@ -74,8 +81,7 @@ impl ColumnRules {
 
     /// A name that is misspelt, or was renamed at the source, would let the real column through.
     pub(super) fn ensure_columns_exist(&self, table: &Table) -> Result<(), Failure> {
-        let Some(name) = self.of(&table.id).flat_map(ColumnRule::names).find(|name| table.index_of(name).is_none())
-        else {
+        let Some(name) = self.of(table).flat_map(ColumnRule::names).find(|name| table.index_of(name).is_none()) else {
             return Ok(());
         };
         let guess = nearest(name, table.columns.iter().map(|column| column.name.as_str()));
@@ -84,10 +90,14 @@ impl ColumnRules {
             .with_fix(format!("correct the name under the sink's columns{guess}, or narrow the rule's tables")))
     }
 
-    fn of(&self, table: &TableId) -> impl Iterator<Item = &ColumnRule> {
-        let name = table.to_string();
-        self.rules.iter().filter(move |(tables, _)| tables.matches(&name)).map(|(_, rule)| rule)
+    pub(super) fn of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a ColumnRule> {
+        self.rules.iter().filter(|(tables, _)| tables.iter().any(|it| stands_for(it, table))).map(|(_, rule)| rule)
     }
+}
+
+/// Whether the pattern matches either of the table's names.
+pub(super) fn stands_for(pattern: &Pattern, table: &Table) -> bool {
+    table.names().any(|name| pattern.matches(&name.to_string()))
 }
 
 /// The rules do not fit a table, and nothing of it may flow until they do.

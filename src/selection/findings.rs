@@ -4,28 +4,32 @@ use std::sync::Arc;
 
 use deltafan_core::{Change, Finding, Op, Severity, Table};
 
-use super::shape::Shapes;
+use super::columns::stands_for;
 use super::{Filter, Selection, Treatment};
 use crate::pattern::Pattern;
 
 impl Selection {
     /// The sample's tables as the sink would see them, and what is wrong with the rules.
-    pub fn check(&self, sink: &str, sample: &[Change]) -> (Vec<Arc<Table>>, Vec<Finding>) {
+    pub async fn check(&self, sink: &str, sample: &[Change]) -> (Vec<Arc<Table>>, Vec<Finding>) {
         let (mut tables, mut findings, rules) = (Vec::new(), Vec::new(), &self.rules);
+        // Whether an update can be judged by `changed` is for `run` to warn of.
+        let mut trial = self.clone();
+        trial.rules.changed = None;
         for change in sample.iter().filter(|change| change.op != Op::Truncate && self.wants(change)) {
-            match Shapes::default().project(change.clone(), rules) {
+            match trial.prepare(change).await.and_then(|()| trial.project(change.clone())) {
                 Ok(seen) => {
                     findings.extend(self.hidden_columns(&change.table));
                     tables.push(seen.table);
                 }
                 Err(failure) => findings.push(failure.into()),
             }
-            if let Some(Err(failure)) = rules.filter.as_ref().map(|filter| filter.admits(change)) {
+            // The sink may be past this change, or start after it.
+            if let Err(failure) = trial.choose(change.clone()) {
                 findings.push(Finding { severity: Severity::Warning, ..failure.into() });
             }
         }
 
-        let is_unseen = |pattern: &Pattern| !sample.iter().any(|change| pattern.matches(&change.table.id.to_string()));
+        let is_unseen = |pattern: &Pattern| !sample.iter().any(|change| stands_for(pattern, &change.table));
         let lists = rules.tables.iter().map(|tables| ("tables", tables));
         for (key, patterns) in lists.chain(rules.columns.rules.iter().map(|(tables, _)| ("columns", tables))) {
             findings.extend(patterns.iter().filter(|pattern| !sample.is_empty() && is_unseen(pattern)).map(
@@ -40,14 +44,28 @@ impl Selection {
         if rules.is_replica && rules.filter.as_ref().is_some_and(Filter::looks_beyond_the_row) {
             findings.push(Finding::warning(
                 "the filter reads op or before, so an update may delete a row whose values match",
-                "in a replica, filter on table and after only",
+                "in a replica, filter on table and row only",
             ));
         }
         (tables, findings)
     }
 
+    /// A warning if the filter looks like a limit on which rows the sink may know of, and is none.
+    pub fn unfiltered_deletes(&self, sink: &str, skipped: &[Op]) -> Option<Finding> {
+        let gets_deletes = !self.rules.is_replica && self.takes(Op::Delete) && !skipped.contains(&Op::Delete);
+        (gets_deletes && self.rules.filter.as_ref().is_some_and(Filter::passes_other_rows_deletes)).then(|| {
+            Finding::warning(
+                "the filter does not judge deletes, so the sink gets the deletes of all rows, with their old values",
+                format!(
+                    "in sinks.{sink}.filter write row.COLUMN in place of after.COLUMN, or leave \"delete\" out of \
+                     operations"
+                ),
+            )
+        })
+    }
+
     fn hidden_columns(&self, table: &Table) -> Option<Finding> {
-        let hidden = table.columns.iter().filter_map(|column| match self.treatment(&table.id, &column.name) {
+        let hidden = table.columns.iter().filter_map(|column| match self.treatment(table, &column.name) {
             Treatment::Keep => None,
             Treatment::Mask(_) => Some(format!("{} is masked", column.name)),
             Treatment::Drop => Some(format!("{} is left out", column.name)),

@@ -6,20 +6,27 @@ mod columns;
 mod filter;
 mod findings;
 mod mask;
+mod misnamed;
+mod row_filter;
 mod shape;
 mod stored;
+mod survey;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use deltafan_core::{Change, Failure, Op, TableId, Value};
+use deltafan_core::{Change, Failure, Op, Table, TableId, Value};
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use tracing::warn;
 
 pub use self::columns::{ColumnRule, ColumnRules, Treatment};
 pub use self::filter::Filter;
 pub use self::mask::{HashKey, Mask};
 use self::shape::Shapes;
+pub use self::survey::SourceTopics;
+use self::survey::Survey;
 use crate::pattern::Patterns;
 
 /// A sink's rules. The default lets everything through.
@@ -50,6 +57,7 @@ impl Rules {
 pub struct Selection {
     rules: Rules,
     shapes: Shapes,
+    survey: Arc<Survey>,
     /// The tables of which it has been said that `changed` cannot judge them.
     warned: HashSet<TableId>,
 }
@@ -59,11 +67,35 @@ impl Selection {
         Self { rules, ..Self::default() }
     }
 
+    /// Says where to look for the tables that the column rules name. Until then, none of them is known to exist.
+    pub fn look_in(&mut self, topics: SourceTopics) {
+        self.survey = Arc::new(Survey::new(topics, self.rules.columns.tables().cloned().collect()));
+    }
+
+    /// What has to be awaited before the rules are applied to this change, lest they block it for want of knowing
+    /// which other tables there are.
+    pub fn lookup(&mut self, change: &Change) -> Option<BoxFuture<'static, Result<(), Failure>>> {
+        let is_due = self.has_column_rules()
+            && self.shapes.of(&change.table, &self.rules).needs_survey(&self.rules, &self.survey)
+            && self.wants(change);
+        is_due.then(|| self.survey.clone()).map(|survey| async move { survey.run().await }.boxed())
+    }
+
+    /// Awaits the [`lookup`](Self::lookup), if one is due.
+    pub async fn prepare(&mut self, change: &Change) -> Result<(), Failure> {
+        OptionFuture::from(self.lookup(change)).await.unwrap_or(Ok(()))
+    }
+
+    /// Prepares the rules for tables of which there is no change at hand.
+    pub async fn survey(&self) -> Result<(), Failure> {
+        if self.has_column_rules() { self.survey.run().await } else { Ok(()) }
+    }
+
     /// The change as the sink is to see it, if at all.
     ///
-    /// A filter that fails on the change rejects it. A column rule that does not fit its table blocks.
+    /// A filter that fails on the change rejects it. A rule that cannot be applied to its table blocks.
     pub fn apply(&mut self, change: Change) -> Result<Option<Change>, Failure> {
-        if !self.wants(&change) || !self.wants_operation(&change) {
+        if !self.wants(&change) {
             return Ok(None);
         }
         self.choose(change)?.map(|change| self.project(change)).transpose()
@@ -71,21 +103,25 @@ impl Selection {
 
     /// The change with only the column rules applied.
     pub fn project(&mut self, change: Change) -> Result<Change, Failure> {
-        if self.has_column_rules() { self.shapes.project(change, &self.rules) } else { Ok(change) }
+        if !self.has_column_rules() {
+            return Ok(change);
+        }
+        self.shapes.of(&change.table, &self.rules).project(change, &self.rules, &self.survey)
     }
 
-    /// Whether the sink reads this change's table.
+    /// Whether the sink reads this change's table, under either of its names.
     pub fn wants(&self, change: &Change) -> bool {
-        self.wants_table(&change.table.id)
+        self.wants_any(|| change.table.names())
     }
 
     pub fn wants_table(&self, table: &TableId) -> bool {
+        self.wants_any(|| std::iter::once(table))
+    }
+
+    fn wants_any<'a, Names: Iterator<Item = &'a TableId>>(&self, names: impl Fn() -> Names) -> bool {
         let Rules { tables, exclude_tables, .. } = &self.rules;
-        if tables.is_none() && exclude_tables.is_empty() {
-            return true;
-        }
-        let name = table.to_string();
-        tables.as_ref().is_none_or(|tables| tables.matches(&name)) && !exclude_tables.matches(&name)
+        let lists = |patterns: &Patterns| !patterns.is_empty() && names().any(|id| patterns.matches(&id.to_string()));
+        tables.as_ref().is_none_or(lists) && !lists(exclude_tables)
     }
 
     /// Whether `operations` takes some of inserts, updates and snapshot rows, but not all.
@@ -101,23 +137,32 @@ impl Selection {
         !self.rules.columns.is_empty()
     }
 
+    /// Whether a record may hold more than the sink is allowed to see, be it columns or rows.
+    pub fn hides_values(&self) -> bool {
+        self.has_column_rules() || self.rules.filter.as_ref().is_some_and(Filter::is_row_filter)
+    }
+
     /// What the sink sees of a column.
-    pub fn treatment(&self, table: &TableId, column: &str) -> Treatment {
+    pub fn treatment(&self, table: &Table, column: &str) -> Treatment {
         self.rules.columns.treatment(table, column)
     }
 
-    fn wants_operation(&self, change: &Change) -> bool {
-        // Half a key change would leave a replica with the row twice, or not at all.
-        let op = if self.rules.is_replica && change.rekeyed { Op::Update } else { change.op };
+    fn takes(&self, op: Op) -> bool {
         self.rules.operations.as_ref().is_none_or(|operations| operations.contains(&op))
     }
 
     fn choose(&mut self, change: Change) -> Result<Option<Change>, Failure> {
         if self.rules.is_replica {
-            return self.choose_for_replica(change);
+            // Half a key change would leave a replica with the row twice, or not at all.
+            let op = if change.rekeyed { Op::Update } else { change.op };
+            return if self.takes(op) { self.choose_for_replica(change) } else { Ok(None) };
         }
-        let wanted =
-            !self.is_idle_update(&change) && self.rules.filter.as_ref().map_or(Ok(true), |f| f.admits(&change))?;
+        if let Some(filter) = self.rules.filter.as_ref().filter(|filter| filter.is_row_filter()) {
+            return self.choose_by_row(&filter.clone(), change);
+        }
+        let wanted = self.takes(change.op)
+            && !self.is_idle_update(&change)
+            && self.rules.filter.as_ref().map_or(Ok(true), |filter| filter.admits(&change))?;
         Ok(wanted.then_some(change))
     }
 
@@ -173,6 +218,11 @@ fn choose_keyless(filter: &Filter, change: Change) -> Result<Option<Change>, Fai
 
 fn removal(change: Change) -> Change {
     Change { op: Op::Delete, after: None, ..change }
+}
+
+/// A tombstone describes only its table's key, and a truncate perhaps not even that.
+fn lists_all_columns(change: &Change) -> bool {
+    change.after.is_some() || change.before.is_some() || change.table.columns.len() > change.key.len()
 }
 
 /// Compares by identity, under which NaN equals itself and 1.50 equals 1.5.

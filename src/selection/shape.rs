@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use deltafan_core::{Change, Column, Failure, Kind, Op, Table, Value};
 
 use super::columns::misfit;
-use super::{HashKey, Mask, Rules, Treatment};
+use super::survey::Survey;
+use super::{HashKey, Mask, Rules, Treatment, lists_all_columns, misnamed};
 
 /// Past this many the cache starts afresh, which costs only time.
 const MAX_SHAPES: usize = 1024;
@@ -16,7 +18,7 @@ const MAX_SHAPES: usize = 1024;
 pub struct Shapes(HashMap<usize, Shape>);
 
 #[derive(Clone, Debug)]
-struct Shape {
+pub struct Shape {
     /// Holding it keeps its address from being reused.
     source: Arc<Table>,
     /// The table as the sink sees it.
@@ -25,22 +27,24 @@ struct Shape {
     treatments: Vec<Treatment>,
     columns_exist: Result<(), Failure>,
     usable: Result<(), Failure>,
+    /// Whether it has been shown not to be another rule's table under a new name.
+    is_cleared: bool,
+    /// When a survey was first wanted for that, since the shape was last blocked.
+    asked_at: Option<Instant>,
 }
 
 impl Shapes {
-    /// Drops and masks columns, in the key and both rows alike.
-    pub fn project(&mut self, change: Change, rules: &Rules) -> Result<Change, Failure> {
+    pub fn of(&mut self, table: &Arc<Table>, rules: &Rules) -> &mut Shape {
         if self.0.len() > MAX_SHAPES {
             self.0.clear();
         }
-        let shape = self.0.entry(Arc::as_ptr(&change.table).addr()).or_insert_with(|| Shape::new(&change.table, rules));
-        shape.project(change, rules.columns.hash_key.as_ref())
+        self.0.entry(Arc::as_ptr(table).addr()).or_insert_with(|| Shape::new(table, rules))
     }
 }
 
 impl Shape {
     fn new(source: &Arc<Table>, rules: &Rules) -> Self {
-        let treatment = |column: &Column| rules.columns.treatment(&source.id, &column.name);
+        let treatment = |column: &Column| rules.columns.treatment(source, &column.name);
         let treatments: Vec<_> = source.columns.iter().map(treatment).collect();
         let columns = source.columns.iter().zip(&treatments).filter_map(|(column, treatment)| match treatment {
             Treatment::Keep => Some(column.clone()),
@@ -66,19 +70,38 @@ impl Shape {
             _ => Ok(()),
         };
         let columns_exist = rules.columns.ensure_columns_exist(source);
-        Self { source: source.clone(), seen: Arc::new(seen), treatments, columns_exist, usable }
+        Self {
+            source: source.clone(),
+            seen: Arc::new(seen),
+            treatments,
+            columns_exist,
+            usable,
+            is_cleared: false,
+            asked_at: None,
+        }
     }
 
-    fn project(&self, change: Change, hash_key: Option<&HashKey>) -> Result<Change, Failure> {
+    pub fn needs_survey(&mut self, rules: &Rules, survey: &Survey) -> bool {
+        if !self.is_cleared && self.asked_at.is_none() {
+            self.is_cleared = misnamed::is_cleared(&rules.columns, &self.source, survey);
+        }
+        !self.is_cleared && !survey.has_run_since(*self.asked_at.get_or_insert_with(Instant::now))
+    }
+
+    /// Drops and masks columns, in the key and both rows alike.
+    pub fn project(&mut self, change: Change, rules: &Rules, survey: &Survey) -> Result<Change, Failure> {
         if change.op != Op::Truncate {
-            // A tombstone describes only the key, so it cannot show that another column is missing.
-            let is_bare_key =
-                change.after.is_none() && change.before.is_none() && self.source.columns.len() == change.key.len();
-            if !is_bare_key {
+            if lists_all_columns(&change) {
                 self.columns_exist.clone()?;
             }
             self.usable.clone()?;
+            if !self.is_cleared {
+                self.asked_at = None;
+                misnamed::rule_out(&rules.columns, &self.source, &survey.inventory())?;
+                self.is_cleared = true;
+            }
         }
+        let hash_key = rules.columns.hash_key.as_ref();
         let of_key = self.source.key.iter().filter_map(|&index| self.treatments.get(index));
         let row = |values| treat(values, self.treatments.iter(), hash_key);
         Ok(Change {

@@ -4,14 +4,13 @@ use deltafan_core::{Column, Failure, Op, Row, Table};
 use deltafan_postgres::verify::{self, Terms, View};
 
 use super::mask::REDACTED;
-use super::{Filter, Mask, Selection, Treatment};
+use super::{Filter, Mask, Selection, Treatment, misnamed};
 
 impl verify::Rules for Selection {
     fn terms(&self, table: &Table) -> Result<Terms, Failure> {
         let rules = &self.rules;
-        let takes = |op| rules.operations.as_ref().is_none_or(|operations| operations.contains(&op));
         let refuse = |why: String| Err(Failure::blocked("not_comparable", why));
-        if let Some(op) = [Op::Insert, Op::Update, Op::Snapshot].into_iter().find(|&op| !takes(op)) {
+        if let Some(op) = [Op::Insert, Op::Update, Op::Snapshot].into_iter().find(|&op| !self.takes(op)) {
             return refuse(format!(
                 "operations leaves out \"{op}\", so a row's history decides what the replica holds"
             ));
@@ -25,13 +24,14 @@ impl verify::Rules for Selection {
             return refuse("the filter reads op or before, which a stored row does not have".into());
         }
         rules.columns.ensure_columns_exist(table)?;
+        misnamed::rule_out(&rules.columns, table, &self.survey.inventory())?;
 
-        let is_kept = |column: &&Column| !matches!(self.treatment(&table.id, &column.name), Treatment::Drop);
+        let is_kept = |column: &&Column| !matches!(self.treatment(table, &column.name), Treatment::Drop);
         if let Some(column) = table.columns.iter().filter(is_kept).find(|column| column.is_altered) {
             return refuse(format!("the connector masks or cuts the column {:?}", column.name));
         }
 
-        let view = |column: &Column| match self.treatment(&table.id, &column.name) {
+        let view = |column: &Column| match self.treatment(table, &column.name) {
             Treatment::Keep => View::Plain,
             Treatment::Mask(Mask::Redact) => View::Replaced(REDACTED),
             Treatment::Mask(Mask::LastFour | Mask::Hash) => View::Masked,
@@ -40,8 +40,8 @@ impl verify::Rules for Selection {
         Ok(Terms {
             views: table.columns.iter().map(view).collect(),
             is_filtered: rules.filter.is_some(),
-            takes_deletes: takes(Op::Delete),
-            takes_truncates: takes(Op::Truncate),
+            takes_deletes: self.takes(Op::Delete),
+            takes_truncates: self.takes(Op::Truncate),
         })
     }
 
@@ -49,11 +49,10 @@ impl verify::Rules for Selection {
         if !self.rules.filter.as_ref().map_or(Ok(true), |filter| filter.admits_stored(table, &row))? {
             return Ok(None);
         }
-        let masked =
-            table.columns.iter().zip(row).map(|(column, value)| match self.treatment(&table.id, &column.name) {
-                Treatment::Mask(mask) => mask.apply(value, self.rules.columns.hash_key.as_ref()),
-                Treatment::Keep | Treatment::Drop => Ok(value),
-            });
+        let masked = table.columns.iter().zip(row).map(|(column, value)| match self.treatment(table, &column.name) {
+            Treatment::Mask(mask) => mask.apply(value, self.rules.columns.hash_key.as_ref()),
+            Treatment::Keep | Treatment::Drop => Ok(value),
+        });
         masked.collect::<Result<_, _>>().map(Some)
     }
 }

@@ -61,6 +61,124 @@ fn a_replica_holds_the_rows_that_match() {
     }
 }
 
+/// The operation that a stream sink sees, or the code of the failure.
+fn verdict(filter: &str, rules: &Rules, change: Change) -> Result<Option<Op>, &'static str> {
+    let rules = Rules { filter: Some(Filter::compile(filter).unwrap()), ..rules.clone() };
+    let seen = Selection::new(rules).apply(change).map_err(|failure| failure.code)?;
+    Ok(seen.map(|change| {
+        assert!(change.op != Op::Insert || change.before.is_none());
+        assert!(change.op != Op::Delete || change.after.is_none());
+        change.op
+    }))
+}
+
+#[test]
+fn a_row_filter_shows_a_table_of_the_matching_rows() {
+    use Op::*;
+    let (small, large, blocked) = (Some((1, "new")), Some((500, "new")), Err("no_old_row"));
+    for (op, before, after, expected) in [
+        (Insert, None, large, Ok(Some(Insert))),
+        (Insert, None, small, Ok(None)),
+        (Snapshot, None, large, Ok(Some(Snapshot))),
+        (Snapshot, None, small, Ok(None)),
+        (Update, large, large, Ok(Some(Update))),
+        (Update, small, large, Ok(Some(Insert))),
+        (Update, large, small, Ok(Some(Delete))),
+        (Update, small, small, Ok(None)),
+        (Update, None, large, blocked),
+        (Update, None, small, blocked),
+        (Delete, large, None, Ok(Some(Delete))),
+        (Delete, small, None, Ok(None)),
+        (Delete, None, None, blocked),
+        (Truncate, None, None, Ok(Some(Truncate))),
+    ] {
+        for key in [0, 1] {
+            let change = || payment(key, op, before, after);
+            assert_eq!(verdict("row.amount > 100", &Rules::default(), change()), expected, "{op} {before:?} {after:?}");
+            let replica = Rules { is_replica: true, ..Rules::default() };
+            assert_eq!(verdict("row.amount > 100", &replica, change()), Ok(outcome(&large_payments(true), change())));
+        }
+    }
+}
+
+#[test]
+fn the_key_decides_where_the_old_row_is_missing() {
+    let tombstone = || Change { op: Op::Delete, after: None, ..insert(1, &[("id", Value::Int(1))]) };
+    for (filter, passes) in [
+        ("row.id == 1", Ok(true)),
+        ("row.id == 2", Ok(false)),
+        ("row.id == 2 && row.amount > 0", Ok(false)),
+        ("row.amount > 0 && row.id == 2", Ok(false)),
+        ("row.amount > 0 || row.id == 1", Ok(true)),
+        ("(row.amount > 0 && row.id == 2) || row.id == 3", Ok(false)),
+        ("row.amount > 0 && table == 'public.other'", Ok(false)),
+        ("table != 'public.other' || row.amount > 0", Ok(true)),
+        ("row.id == 1 && row.amount > 0", Err("no_old_row")),
+        ("!has(row.amount) || row.amount > 0", Err("no_old_row")),
+    ] {
+        for change in [payment(1, Op::Update, None, Some((5, "new"))), payment(1, Op::Delete, None, None), tombstone()]
+        {
+            let expected = passes.map(|passes| passes.then_some(change.op));
+            assert_eq!(verdict(filter, &Rules::default(), change), expected, "{filter}");
+        }
+    }
+}
+
+#[test]
+fn the_other_rules_judge_a_change_as_the_row_filter_leaves_it() {
+    use Op::*;
+    let (small, large, paid) = (Some((1, "new")), Some((500, "new")), Some((500, "paid")));
+    let all = Rules::default();
+    let inserts = Rules { operations: Some(vec![Insert]), ..Rules::default() };
+    let on_status = Rules { changed: Some(vec!["status".into()]), ..Rules::default() };
+    for (rest, rules, op, before, after, expected) in [
+        ("", &inserts, Update, small, large, Ok(Some(Insert))),
+        ("", &inserts, Update, large, small, Ok(None)),
+        ("", &inserts, Update, None, small, Ok(None)),
+        ("", &inserts, Update, None, large, Err("no_old_row")),
+        ("", &inserts, Delete, None, None, Ok(None)),
+        ("", &on_status, Update, large, Some((600, "new")), Ok(None)),
+        ("", &on_status, Update, small, large, Ok(Some(Insert))),
+        ("", &on_status, Update, large, small, Ok(Some(Delete))),
+        ("&& after.status == 'paid'", &all, Update, large, paid, Ok(Some(Update))),
+        ("&& after.status == 'paid'", &all, Update, paid, large, Ok(None)),
+        ("&& after.status == 'paid'", &all, Update, paid, small, Ok(Some(Delete))),
+        ("&& after.status == 'paid'", &all, Delete, large, None, Ok(Some(Delete))),
+        ("&& after.status == 'paid'", &all, Delete, small, None, Ok(None)),
+        ("&& has(after.status)", &all, Delete, large, None, Ok(Some(Delete))),
+        ("&& before == null", &all, Update, small, large, Ok(Some(Insert))),
+        ("&& op == 'update'", &all, Update, large, paid, Ok(Some(Update))),
+        ("&& op != 'delete'", &all, Update, large, small, Ok(None)),
+        ("&& table == 'public.other'", &all, Truncate, None, None, Ok(None)),
+        ("|| after.status == 'paid'", &all, Update, small, Some((1, "paid")), Ok(Some(Insert))),
+        ("|| after.status == 'paid'", &all, Delete, small, None, Ok(None)),
+        ("&& row.missing == 1", &all, Update, large, large, Err("filter")),
+    ] {
+        let seen = verdict(&format!("row.amount > 100 {rest}"), rules, payment(1, op, before, after));
+        assert_eq!(seen, expected, "{rest} {op} {before:?} {after:?}");
+    }
+}
+
+#[test]
+fn a_macros_variable_named_row_makes_no_row_filter() {
+    let delete = payment(1, Op::Delete, Some((1, "new")), None);
+    assert_eq!(verdict("[after].exists(row, row.amount > 100)", &Rules::default(), delete), Ok(Some(Op::Delete)));
+}
+
+#[test]
+fn tables_and_column_rules_match_either_name() {
+    let mut routed = card("4000000000001234");
+    let table = Arc::make_mut(&mut routed.table);
+    table.alias = Some(TableId { name: "cards".into(), ..table.id.clone() });
+    for name in ["public.cards", "public.payments"] {
+        let seen = masking(false, &[(name, r#"{"exclude": ["cvv"]}"#)]).apply(routed.clone()).unwrap().unwrap();
+        assert_eq!(seen.table.index_of("cvv"), None);
+        let listed = || Patterns::from(List(vec![name.into()]));
+        assert!(Selection::new(Rules { tables: Some(listed()), ..Rules::default() }).wants(&routed));
+        assert!(!Selection::new(Rules { exclude_tables: listed(), ..Rules::default() }).wants(&routed));
+    }
+}
+
 #[test]
 fn changed_leaves_out_only_updates_that_are_known_to_be_idle() {
     let watching = |name: &str, rules| Rules { changed: Some(vec![name.into()]), ..rules };

@@ -35,7 +35,7 @@ pub async fn check(
             _ => {}
         }
     }
-    let (mut tables, of_rules) = sink.selection.check(&sink.name, &changes);
+    let (mut tables, of_rules) = sink.selection.check(&sink.name, &changes).await;
     tables.retain(|table| decoder.require_types(table).map_err(|failure| problems.push(failure.into())).is_ok());
-    [destination.sink().check(&tables).await, problems, of_rules].concat()
+    [destination.sink().check(&tables).await, problems, of_rules, sink.warnings.clone()].concat()
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use cel::common::ast::operators::{ADD, EQUALS, IN, NOT_EQUALS};
+use cel::common::ast::operators::{ADD, EQUALS, IN, LOGICAL_AND, NOT_EQUALS};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SourceInfo};
 use cel::{Context, Env, ExecutionError, IdedExpr};
 use deltafan_core::Op;
@@ -12,20 +12,36 @@ use super::operators;
 
 /// Evaluation recurses, and has to fit the stack of any thread.
 const MAX_DEPTH: u16 = 32;
-const VARIABLES: [&str; 4] = ["op", "table", "before", "after"];
+const VARIABLES: [&str; 5] = ["op", "table", "row", "before", "after"];
 
 pub struct Program {
-    pub expression: IdedExpr,
+    /// All of them have to hold.
+    pub terms: Vec<Term>,
     pub environment: Arc<Env>,
     /// The names after its dots. An error may quote these, as they do not come from a row.
     pub fields: HashSet<String>,
+}
+
+/// An operand of the expression's outermost `&&`, or the whole expression if it has none.
+pub struct Term {
+    pub expression: IdedExpr,
+    variables: HashSet<String>,
+}
+
+impl Term {
+    pub fn reads(&self, variable: &str) -> bool {
+        self.variables.contains(variable)
+    }
 }
 
 struct Compiler<'a> {
     source: &'a SourceInfo,
     /// Has the functions and types, and no variables.
     context: Context<'static, 'static>,
-    variables: Vec<String>,
+    /// The variables of the enclosing macros, which hide the filter's own.
+    locals: Vec<String>,
+    /// The filter's variables that the present term reads.
+    variables: HashSet<String>,
     fields: HashSet<String>,
 }
 
@@ -35,33 +51,40 @@ impl Program {
         let mut environment = Env::stdlib().with_optional_support(false);
         operators::declare(&mut environment).map_err(|error| error.to_string())?;
         let parser = environment.parser().max_recursion_depth(MAX_DEPTH);
-        let (mut expression, source) =
-            parser.parse_with_source_info(source).map_err(|all| match all.errors.first() {
-                Some(first) => format!("not valid CEL at line {}, column {}: {}", first.pos.0, first.pos.1, first.msg),
-                None => "not valid CEL".into(),
-            })?;
+        let (expression, source) = parser.parse_with_source_info(source).map_err(|all| match all.errors.first() {
+            Some(first) => format!("not valid CEL at line {}, column {}: {}", first.pos.0, first.pos.1, first.msg),
+            None => "not valid CEL".into(),
+        })?;
         let environment = Arc::new(environment);
         let mut compiler = Compiler {
             source: &source,
             context: Context::with_env(environment.clone()),
-            variables: VARIABLES.map(String::from).into(),
+            locals: Vec::new(),
+            variables: HashSet::new(),
             fields: HashSet::new(),
         };
-        compiler.visit(&mut expression, 0)?;
-        Ok(Self { expression, environment, fields: compiler.fields })
+        let terms = conjuncts(expression).into_iter().map(|term| compiler.term(term)).collect::<Result<_, _>>()?;
+        Ok(Self { terms, environment, fields: compiler.fields })
     }
 }
 
 impl Compiler<'_> {
+    fn term(&mut self, mut expression: IdedExpr) -> Result<Term, String> {
+        self.visit(&mut expression, 0)?;
+        Ok(Term { expression, variables: std::mem::take(&mut self.variables) })
+    }
+
     fn visit(&mut self, node: &mut IdedExpr, depth: u16) -> Result<(), String> {
         if depth > MAX_DEPTH {
             return Err(format!("it is nested more than {MAX_DEPTH} deep; simplify it"));
         }
         let depth = depth + 1;
         match &mut node.expr {
-            Expr::Ident(name) if self.variables.contains(name) => {}
+            Expr::Ident(name) if self.locals.contains(name) => {}
+            Expr::Ident(name) if VARIABLES.contains(&name.as_str()) => drop(self.variables.insert(name.clone())),
             Expr::Ident(name) => {
-                let unknown = format!("{name:?} is not known; use op, table, before.COLUMN and after.COLUMN");
+                let unknown =
+                    format!("{name:?} is not known; use op, table, row.COLUMN, before.COLUMN and after.COLUMN");
                 self.try_out(node.expr.clone()).map_err(|_| unknown)?;
             }
             Expr::Literal(LiteralValue::Double(double)) => {
@@ -98,12 +121,12 @@ impl Compiler<'_> {
             }
             Expr::Comprehension(fold) => {
                 self.visit(&mut fold.iter_range, depth)?;
-                let outer = self.variables.len();
-                self.variables.extend([fold.iter_var.clone(), fold.accu_var.clone()]);
+                let outer = self.locals.len();
+                self.locals.extend([fold.iter_var.clone(), fold.accu_var.clone()]);
                 for part in [&mut fold.accu_init, &mut fold.loop_cond, &mut fold.loop_step, &mut fold.result] {
                     self.visit(part, depth)?;
                 }
-                self.variables.truncate(outer);
+                self.locals.truncate(outer);
             }
             Expr::Struct(_) | Expr::Unspecified => return Err("there are no message types; write a map".into()),
         }
@@ -140,6 +163,13 @@ impl Compiler<'_> {
     }
 }
 
+fn conjuncts(expression: IdedExpr) -> Vec<IdedExpr> {
+    match expression.expr {
+        Expr::Call(call) if call.func_name == LOGICAL_AND => call.args.into_iter().flat_map(conjuncts).collect(),
+        _ => vec![expression],
+    }
+}
+
 /// Debezium's own `op == "c"` would leave out every change without a word.
 fn check_operation_names(call: &CallExpr) -> Result<(), String> {
     let is_op = |operand: &IdedExpr| matches!(&operand.expr, Expr::Ident(name) if name == "op");
@@ -152,7 +182,8 @@ fn check_operation_names(call: &CallExpr) -> Result<(), String> {
     });
     operands.try_for_each(|operand| match &operand.expr {
         Expr::Literal(LiteralValue::String(name)) if Op::ALL.iter().all(|op| op.as_str() != name.inner()) => {
-            Err("op is \"insert\", \"update\" or \"snapshot\"; compare it with one of those".into())
+            Err("op is \"insert\", \"update\", \"delete\", \"snapshot\" or \"truncate\"; compare it with one of those"
+                .into())
         }
         _ => Ok(()),
     })

@@ -1,4 +1,4 @@
-//! A sink's `filter`: a CEL expression over `op`, `table`, `before` and `after`.
+//! A sink's `filter`: a CEL expression over `op`, `table`, `row`, `before` and `after`.
 //!
 //! The `cel` crate parses and evaluates. It has no decimals and compares large integers as doubles, so the operators
 //! that take numbers are replaced with exact ones.
@@ -9,7 +9,9 @@ mod operators;
 mod row;
 #[cfg(test)]
 mod tests;
+mod variables;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -19,14 +21,36 @@ use cel::common::value::Val;
 use cel::{Context, ExecutionError};
 use deltafan_core::{Change, Failure, Op, Table, Value};
 
-use self::compile::Program;
+use self::compile::{Program, Term};
 use self::row::{Row, UNCHANGED, UNREADABLE};
+use self::variables::Variables;
+use super::lists_all_columns;
 
 /// Unoptimized, the generated parser overflows an ordinary thread's stack before it reaches its limit on nesting.
 const PARSER_STACK_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub struct Filter(Arc<Program>);
+
+/// Which terms of the expression to evaluate.
+#[derive(Clone, Copy)]
+enum Terms {
+    All,
+    /// Those that read `row`.
+    OfRow,
+    /// The others.
+    OfChange,
+}
+
+impl Terms {
+    fn include(self, term: &Term) -> bool {
+        match self {
+            Self::All => true,
+            Self::OfRow => term.reads("row"),
+            Self::OfChange => !term.reads("row"),
+        }
+    }
+}
 
 impl Filter {
     /// The code of a change on which the expression fails.
@@ -43,69 +67,113 @@ impl Filter {
         compiled.map(|program| Self(Arc::new(program)))
     }
 
-    /// Deletes and truncates pass, having no row to judge.
+    /// Whether it says which rows the sink may know of, and not only which changes it wants.
+    pub fn is_row_filter(&self) -> bool {
+        self.reads("row")
+    }
+
+    /// Whether it picks changes by their values, and yet lets every delete pass.
+    pub fn passes_other_rows_deletes(&self) -> bool {
+        !self.is_row_filter() && (self.reads("after") || self.reads("before"))
+    }
+
+    /// Whether the verdict depends on how a row came about, and not only on its values.
+    pub fn looks_beyond_the_row(&self) -> bool {
+        self.reads("op") || self.reads("before")
+    }
+
+    /// Judges the new row. Deletes and truncates pass, having none.
     pub fn admits(&self, change: &Change) -> Result<bool, Failure> {
-        let judge = |after| self.judge(&change.table, change.op, change.before.as_deref(), after);
+        let judge = |after| self.judge(Terms::All, Variables::of(change).with_row(Row::new(&change.table, after)));
         change.after.as_deref().map_or(Ok(true), judge)
     }
 
     /// Whether the old row would pass as an insert. One that is not known may have.
     pub fn admitted_old_row(&self, change: &Change) -> Result<bool, Failure> {
-        change.before.as_deref().map_or(Ok(true), |old| self.judge(&change.table, Op::Insert, None, old))
-    }
-
-    /// Whether the verdict depends on how a row came about, and not only on its values.
-    pub fn looks_beyond_the_row(&self) -> bool {
-        let references = self.0.expression.references();
-        references.has_variable("op") || references.has_variable("before")
+        let judge = |old| self.judge(Terms::All, Variables::of_new_row(Op::Insert, &change.table, old));
+        change.before.as_deref().map_or(Ok(true), judge)
     }
 
     /// Whether a row that was read from its table would pass. What could not be read of it is `Unchanged`.
     pub fn admits_stored(&self, table: &Table, row: &[Value]) -> Result<bool, Failure> {
-        self.evaluate(table, Op::Snapshot, None, row).map_err(|error| {
-            let why = match error {
-                ExecutionError::FunctionError { function, message: column } if function == UNCHANGED => {
-                    format!("it reads {column:?}, whose type it can be given only by Debezium")
-                }
-                error => self.explain(&error).0,
+        self.evaluate(Terms::All, Variables::of_new_row(Op::Snapshot, table, row)).map_err(|error| {
+            let why = match missing_column(&error) {
+                Some(column) => format!("it reads {column:?}, whose type it can be given only by Debezium"),
+                None => self.explain(&error).0,
             };
             Failure::rejected(Self::FAILED, format!("the filter fails on a stored row: {why}"))
         })
     }
 
-    fn judge(&self, table: &Table, op: Op, before: Option<&[Value]>, after: &[Value]) -> Result<bool, Failure> {
-        self.evaluate(table, op, before, after).map_err(|error| {
-            let (why, fix) = self.explain(&error);
-            Failure::rejected(Self::FAILED, format!("the filter fails on a row of {}: {why}", table.id)).with_fix(fix)
+    /// Whether the sink may know of the row as the change leaves it.
+    pub(super) fn covers_new_row(&self, change: &Change) -> Result<bool, Failure> {
+        let judge = |after| self.judge(Terms::OfRow, Variables::of(change).with_row(Row::new(&change.table, after)));
+        change.after.as_deref().map_or(Ok(false), judge)
+    }
+
+    /// Whether the sink may know of the row as the change found it. Without an old row, the key has to decide.
+    pub(super) fn covers_old_row(&self, change: &Change) -> Result<bool, Failure> {
+        let table = &change.table;
+        let values = change.before.as_deref().map_or_else(|| Cow::Owned(key_as_row(change)), Cow::Borrowed);
+        let row = Row { table, values: &values, lists_all_columns: lists_all_columns(change) };
+        let verdict = self.evaluate(Terms::OfRow, Variables::of(change).with_row(row));
+        verdict.map_err(|error| match missing_column(&error) {
+            Some(column) => no_old_row(change, column),
+            None => self.rejection(table, &error),
         })
     }
 
-    fn evaluate(
-        &self,
-        table: &Table,
-        op: Op,
-        before: Option<&[Value]>,
-        after: &[Value],
-    ) -> Result<bool, ExecutionError> {
-        let before: Box<dyn Val> = match before {
-            Some(values) => Box::new(Row { table, values }),
-            None => Box::new(CelNull),
-        };
+    /// Whether the terms that are not about `row` let the change through, if it arrives as `op`.
+    pub(super) fn admits_as(&self, op: Op, change: &Change) -> Result<bool, Failure> {
+        let variables = Variables { op, ..Variables::of(change) };
+        match op {
+            Op::Update => self.judge(Terms::OfChange, variables),
+            Op::Insert | Op::Snapshot => self.judge(Terms::OfChange, Variables { before: None, ..variables }),
+            // A term that needs the new row has no say.
+            Op::Delete | Op::Truncate => {
+                Ok(self.evaluate(Terms::OfChange, Variables { after: None, ..variables }).unwrap_or(true))
+            }
+        }
+    }
+
+    fn reads(&self, variable: &str) -> bool {
+        self.0.terms.iter().any(|term| term.reads(variable))
+    }
+
+    fn judge(&self, terms: Terms, variables: Variables<'_>) -> Result<bool, Failure> {
+        self.evaluate(terms, variables).map_err(|error| self.rejection(variables.table, &error))
+    }
+
+    fn rejection(&self, table: &Table, error: &ExecutionError) -> Failure {
+        let (why, fix) = self.explain(error);
+        Failure::rejected(Self::FAILED, format!("the filter fails on a row of {}: {why}", table.id)).with_fix(fix)
+    }
+
+    /// As with `&&`, a term that is false outweighs one that fails.
+    fn evaluate(&self, terms: Terms, variables: Variables<'_>) -> Result<bool, ExecutionError> {
+        let mut terms = self.0.terms.iter().filter(|term| terms.include(term)).peekable();
+        if terms.peek().is_none() {
+            return Ok(true);
+        }
+        let Variables { op, table, row, before, after } = variables;
         let mut context = Context::with_env(self.0.environment.clone());
         context.add_variable_as_val("op", Box::new(CelString::from(op.as_str())));
         context.add_variable_as_val("table", Box::new(CelString::from(table.id.to_string())));
-        context.add_variable_as_val("before", before);
-        context.add_variable_as_val("after", Box::new(Row { table, values: after }));
-        let evaluate = || {
-            let verdict = cel::Value::resolve_val(&self.0.expression, &context)?;
-            verdict.downcast_ref::<CelBool>().map(|flag| *flag.inner()).ok_or_else(|| ExecutionError::UnexpectedType {
-                got: verdict.get_type().name().into(),
-                want: "bool".into(),
-            })
-        };
-        // The interpreter asserts some of its assumptions, and one record must not end the process.
-        let verdict = catch_unwind(AssertUnwindSafe(evaluate));
-        verdict.unwrap_or_else(|_| Err(ExecutionError::InternalError(String::new())))
+        for (name, row) in [("row", row), ("before", before), ("after", after)] {
+            let value: Box<dyn Val> = match row {
+                Some(row) => Box::new(row),
+                None => Box::new(CelNull),
+            };
+            context.add_variable_as_val(name, value);
+        }
+        let mut verdict = Ok(true);
+        for term in terms {
+            match holds(term, &context) {
+                Ok(false) => return Ok(false),
+                outcome => verdict = verdict.and(outcome),
+            }
+        }
+        verdict
     }
 
     /// Most of the crate's own messages quote values, so only names and types are taken from them.
@@ -137,6 +205,42 @@ impl Filter {
             _ => ("it cannot be evaluated".into(), CORRECT),
         }
     }
+}
+
+fn holds(term: &Term, context: &Context<'_, '_>) -> Result<bool, ExecutionError> {
+    let evaluate = || {
+        let verdict = cel::Value::resolve_val(&term.expression, context)?;
+        verdict.downcast_ref::<CelBool>().map(|flag| *flag.inner()).ok_or_else(|| ExecutionError::UnexpectedType {
+            got: verdict.get_type().name().into(),
+            want: "bool".into(),
+        })
+    };
+    // The interpreter asserts some of its assumptions, and one record must not end the process.
+    let verdict = catch_unwind(AssertUnwindSafe(evaluate));
+    verdict.unwrap_or_else(|_| Err(ExecutionError::InternalError(String::new())))
+}
+
+/// The column, if the error is that its value is not known.
+fn missing_column(error: &ExecutionError) -> Option<&str> {
+    match error {
+        ExecutionError::FunctionError { function, message: column } if function == UNCHANGED => Some(column),
+        _ => None,
+    }
+}
+
+/// A row of which only the key is known.
+fn key_as_row(change: &Change) -> Vec<Value> {
+    let value = |index| change.table.key.iter().zip(&change.key).find(|(part, _)| **part == index);
+    (0..change.table.columns.len()).map(|index| value(index).map_or(Value::Unchanged, |(_, it)| it.clone())).collect()
+}
+
+fn no_old_row(change: &Change, column: &str) -> Failure {
+    let Change { op, table, .. } = change;
+    let message = format!("the filter reads row.{column}, and this {op} of {} comes without its old value", table.id);
+    Failure::blocked("no_old_row", message).with_fix(
+        "set REPLICA IDENTITY FULL on the source table, and do not flatten its rows; then rewind the sink past the \
+         changes that lack their old row, or filter on key columns only",
+    )
 }
 
 impl fmt::Debug for Filter {

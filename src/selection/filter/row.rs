@@ -22,12 +22,25 @@ const MAX_JSON_DEPTH: usize = 64;
 pub struct Row<'a> {
     pub table: &'a Table,
     pub values: &'a [Value],
+    /// Whether `table` lists all of the source's columns. That of a tombstone has only the key's.
+    pub lists_all_columns: bool,
 }
 
 impl<'a> Row<'a> {
+    pub fn new(table: &'a Table, values: &'a [Value]) -> Self {
+        Self { table, values, lists_all_columns: true }
+    }
+
+    fn index_of(&self, name: &str) -> Result<Option<usize>, ExecutionError> {
+        match self.table.index_of(name) {
+            None if !self.lists_all_columns => Err(ExecutionError::function_error(UNCHANGED, name)),
+            index => Ok(index),
+        }
+    }
+
     fn read(&self, name: &dyn Val) -> Result<Box<dyn Val + 'a>, ExecutionError> {
         let name = column_name(name)?;
-        match self.table.index_of(name).and_then(|index| self.values.get(index)) {
+        match self.index_of(name)?.and_then(|index| self.values.get(index)) {
             None => Err(ExecutionError::no_such_key(name)),
             Some(Value::Unchanged) => Err(ExecutionError::function_error(UNCHANGED, name)),
             Some(value) => convert(value).ok_or_else(|| ExecutionError::function_error(UNREADABLE, name)),
@@ -114,7 +127,7 @@ impl Val for Row<'_> {
 
 impl Container for Row<'_> {
     fn contains(&self, name: &dyn Val) -> Result<bool, ExecutionError> {
-        Ok(self.table.index_of(column_name(name)?).is_some())
+        Ok(self.index_of(column_name(name)?)?.is_some())
     }
 }
 
