@@ -162,7 +162,7 @@ impl Reader {
                     }
                 }
                 Ok(Decoded::Skip(skip)) if skip != Skip::Tombstone => {
-                    drop(self.is_mixed.entry(topic.clone()).or_default())
+                    self.is_mixed.entry(topic.clone()).or_default();
                 }
                 Err(failure) if failure.class == Class::Outage => return Err(failure),
                 _ => {}

@@ -276,7 +276,7 @@ fn overlapping_rules_show_only_what_all_allow() {
     let rules = [
         ("*", r#"{"mask": {"number": "hash", "cvv": "hash"}}"#),
         ("public.*", r#"{"mask": {"number": "last_four"}, "exclude": "cvv"}"#),
-        ("public.other", r#"{"exclude": ["shop"]}"#),
+        ("public.other", r#"{"exclude": ["shop"], "unrelated_tables": "public.payments"}"#),
     ];
     let seen = masking(false, &rules).apply(card("4000000000001234")).unwrap().unwrap();
     assert_eq!(seen.after, Some(vec![Value::text("[redacted]"), Value::Int(1)]));

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::real_kafka::dead_letters::list;
 use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
@@ -140,9 +141,11 @@ async fn a_letter_is_neither_shown_nor_replayed_past_a_misnamed_rule() {
     scene.receiver.answer(|_| 422);
     scene.pipeline.catch_up().await.expect_texts(&["2 dead-lettered"]);
     scene.receiver.answer(|_| 200);
+    let letters = list(&scene.pipeline, "").await;
     let shown = async |scene: &Scene| {
         let mut text = String::new();
-        for id in ["0", "1"] {
+        for letter in &letters {
+            let id = letter["id"].as_str().unwrap();
             text += &scene.pipeline.command(&["dead-letters", "show", id]).await.expect_code(0).stdout;
         }
         assert!(!text.contains(CARD), "{text}");
