@@ -2,6 +2,7 @@
 
 mod catch_up;
 mod group;
+mod replay_audit;
 mod rotation;
 mod verdict;
 
@@ -124,7 +125,7 @@ impl Pipeline {
         let oversight = async {
             let ending = tokio::select! {
                 () = finish.cancelled() => Ending::Stopped,
-                ending = self.catch_up(&crews) => ending,
+                ending = self.auditing_replays(config, &cluster, self.catch_up(&crews)) => ending,
                 never = self.follow_topics(&mut catalog) => match never {},
             };
             finish.cancel();

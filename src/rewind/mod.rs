@@ -18,7 +18,7 @@ pub use self::plan::{Move, Plan};
 pub use self::stopped::ensure_stopped;
 pub use self::target::Target;
 use crate::config::{Config, SinkConfig};
-use crate::dead_letter::{Journal, note_remade};
+use crate::dead_letter::{Journal, Jump, note_jumps, note_remade};
 use crate::delivery::ports::{Checkpoints, Group, Topics};
 use crate::delivery::{Progress, Start};
 use crate::kafka::Cluster;
@@ -103,6 +103,16 @@ impl<'a> Rewinder<'a> {
             replica.prepare().await?;
         }
         self.part_with_former_topics(plan).await?;
+        if self.replica.is_none() {
+            // A record that was skipped supersedes no dead letter. A replica's notes tell that by themselves.
+            let journal = Journal::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
+            let jumps = plan.moves.iter().map(|(partition, step)| Jump {
+                partition,
+                from: step.from().filter(|_| !step.remade),
+                to: step.to,
+            });
+            note_jumps(&journal, (&self.config.name, &self.sink.name), &Vec::from_iter(jumps)).await?;
+        }
 
         // Kafka takes this commit only while the group is empty, so it comes before the replica's own position.
         let to = plan.checkpoints();

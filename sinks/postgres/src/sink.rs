@@ -95,6 +95,10 @@ impl ReplicaSink for PostgresSink {
         self.0.replay(change).await
     }
 
+    fn ignores(&self, change: &Change) -> bool {
+        notes::is_ignored(change, &self.0.config)
+    }
+
     async fn notes(&self) -> Result<BTreeMap<Origin, Note>, Failure> {
         let mut tx = self.0.database.begin(None).await?;
         let notes = match migrate::has_ledger(&mut tx).await? {
