@@ -63,7 +63,9 @@ impl Changes {
 
     /// A letter's change as its sink is to see it, if at all.
     pub async fn as_seen(&mut self, letter: &Letter) -> Result<Option<Change>, Failure> {
-        self.of_letter(letter).await?.map_or(Ok(None), |change| self.0.present(&letter.record, change))
+        let Some(change) = self.of_letter(letter).await? else { return Ok(None) };
+        self.0.selection.prepare(&change).await?;
+        self.0.present(&letter.record, change)
     }
 
     /// Takes a record through the sink's rules. `flattened` is its partition's, and is brought up to date.
@@ -74,12 +76,13 @@ impl Changes {
         destination: &Destination,
     ) -> Result<Reading, Failure> {
         let is_taken = |seen: &Change| destination.replica().is_none_or(|replica| !replica.ignores(seen));
-        let reading = self.decode(record, flattened).await.and_then(|change| {
-            let Some(change) = change else { return Ok(Reading::Nothing) };
+        let reading = async {
+            let Some(change) = self.decode(record, flattened).await? else { return Ok(Reading::Nothing) };
+            self.0.selection.prepare(&change).await?;
             let gist = Gist::of(&change, &mut Names::default());
             Ok(Reading::Change { gist, seen: self.0.present(record, change)?.filter(is_taken).map(Box::new) })
-        });
-        reading.or_else(|failure| match self.0.decoder.table_of(record) {
+        };
+        reading.await.or_else(|failure: Failure| match self.0.decoder.table_of(record) {
             Some(table) if !self.0.selection.wants_table(&table) => Ok(Reading::Nothing),
             _ if failure.class == Class::Rejected => Ok(Reading::Unreadable),
             _ => Err(failure),

@@ -81,7 +81,14 @@ impl Details {
         let mut change = changes.if_decodable(&letter).await?;
         let table = change.as_ref().map(|change| change.table.id.to_string());
         if masked {
-            change = sink.zip(change).and_then(|(sink, change)| sink.selection.clone().project(change).ok());
+            change = match sink.zip(change) {
+                Some((sink, change)) => {
+                    let mut selection = sink.selection.clone();
+                    selection.prepare(&change).await?;
+                    selection.project(change).ok()
+                }
+                None => None,
+            };
             letter.drop_quotation();
         }
         let encoder = sink.map(|sink| sink.encoder).unwrap_or_default();

@@ -66,7 +66,8 @@ impl Decoder {
 
     /// The envelope of a record that has just been decoded, with a sink's rules applied as they are in `seen`.
     pub fn envelope(&mut self, record: &Record, seen: &Change, selection: &Selection) -> Result<String, Failure> {
-        let (familiar, mut json) = (Familiar { seen, selection }, Default::default());
+        let familiar = Familiar { seen, selection, placeholder: &self.rows.placeholder };
+        let mut json = Default::default();
         let Opened { key, value } = self.opener.open(record, &mut json).map_err(|stop| match stop {
             Stop::Failed(failure) => failure,
             Stop::Needs(_) => Failure::outage("registry", "a schema was forgotten while it was in use"),

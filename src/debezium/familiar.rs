@@ -4,21 +4,26 @@
 
 use deltafan_core::{Change, Op, Row, Value};
 
+use super::codec::Codec;
 use super::datum::{Datum, Fields};
 use super::error::DecodeError;
 use super::flattened::Flattened;
 use super::json::{Object, push_json_string};
+use super::placeholder::Placeholder;
 use crate::selection::{Selection, Treatment};
 
 pub struct Familiar<'a> {
     /// The change as the sink is to see it, which has the masked values.
     pub seen: &'a Change,
     pub selection: &'a Selection,
+    pub placeholder: &'a Placeholder,
 }
 
 impl Familiar<'_> {
     pub fn of_envelope(&self, envelope: &Fields<'_>) -> Result<String, DecodeError> {
         let op = self.seen.op;
+        // A row that enters the sink's filter has the values that the update left out in its old row only.
+        let old_row = envelope.get("before").fields().ok().filter(|_| op == Op::Insert);
         let mut out = Object::default();
         for (name, value) in &envelope.0 {
             match &**name {
@@ -28,7 +33,10 @@ impl Familiar<'_> {
                 "before" if op == Op::Insert => out.member(name).push_str("null"),
                 "after" if op == Op::Delete => out.member(name).push_str("null"),
                 "before" => *out.member(name) += &self.row(&value.fields()?, self.seen.before.as_ref()),
-                "after" => *out.member(name) += &self.row(&value.fields()?, self.seen.after.as_ref()),
+                "after" => {
+                    let row = self.completed(value.fields()?, old_row.as_ref());
+                    *out.member(name) += &self.row(&row, self.seen.after.as_ref());
+                }
                 _ if !self.selection.hides_values() => value.write_json(out.member(name)),
                 // MySQL's connector can add the statement, with every value in it.
                 "source" => *out.member(name) += &without(&value.fields()?, "query"),
@@ -56,6 +64,17 @@ impl Familiar<'_> {
         });
         let [before, after] = [before, after].map(|row| row.unwrap_or_else(|| "null".into()));
         format!(r#"{{"before":{before},"after":{after},"source":{block},"op":"{letter}","ts_ms":{millis}}}"#)
+    }
+
+    /// Puts the old row's values in place of placeholders.
+    fn completed<'a>(&self, mut row: Fields<'a>, old_row: Option<&Fields<'a>>) -> Fields<'a> {
+        let Some(old_row) = old_row else { return row };
+        for (name, value) in row.0.iter_mut().filter(|(_, value)| self.placeholder.matches(&Codec::Untyped, value)) {
+            if let Some(old) = old_row.find(name) {
+                value.clone_from(old);
+            }
+        }
+        row
     }
 
     fn row(&self, members: &Fields<'_>, seen: Option<&Row>) -> String {

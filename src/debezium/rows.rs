@@ -16,7 +16,7 @@ use super::{NEW_KEY_HEADER, OLD_KEY_HEADER, RUN_ID_HEADER, Settings, padding};
 use crate::record::Record;
 
 pub struct RowReader {
-    placeholder: Placeholder,
+    pub placeholder: Placeholder,
     tables: Tables,
     doubts: Doubts,
 }

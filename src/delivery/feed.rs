@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use deltafan_core::{Class, Failure, Offset, Origin};
-use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
+use futures_util::future::{BoxFuture, FutureExt};
 use tokio::time::{Instant, sleep_until};
 
 use super::intake::{Admission, Intake};
@@ -108,7 +108,7 @@ impl<'a> Feed<'a> {
                 }
                 Admission::Wait(answer) => {
                     self.inbox.push_front(record);
-                    self.delay = Some(answer.map_ok(Some).boxed());
+                    self.delay = Some(answer);
                     return None;
                 }
                 Admission::Refuse(failure) => {

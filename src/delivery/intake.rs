@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltafan_core::{Change, Failure, Finding, Op};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tracing::warn;
 
 use super::meters::Outcome;
@@ -27,8 +27,8 @@ pub enum Admission {
     Deliver(Change),
     Skip(Outcome),
     Refuse(Failure),
-    /// It can be looked at again once the decoder has learnt the answer.
-    Wait(BoxFuture<'static, Result<Answer, Failure>>),
+    /// It can be looked at again once this has ended, and the decoder has learnt any answer.
+    Wait(BoxFuture<'static, Result<Option<Answer>, Failure>>),
 }
 
 impl Intake {
@@ -70,9 +70,12 @@ impl Intake {
     pub(super) fn admit(&mut self, record: &Record, read: &Progress) -> (Admission, Trace) {
         let mut flattened = read.flattened;
         let (admission, verdict) = match self.decoder.try_decode(record, &mut flattened) {
-            Ok(Decoded::Change(change)) => self.admit_change(record, change, read),
+            Ok(Decoded::Change(change)) => match self.selection.lookup(&change) {
+                Some(lookup) => (Admission::Wait(lookup.map_ok(|()| None).boxed()), None),
+                None => self.admit_change(record, change, read),
+            },
             Ok(Decoded::Skip(skip)) => (Admission::Skip(outcome_of(skip)), None),
-            Err(Stop::Needs(answer)) => (Admission::Wait(answer), None),
+            Err(Stop::Needs(answer)) => (Admission::Wait(answer.map_ok(Some).boxed()), None),
             Err(Stop::Failed(failure)) => match self.decoder.table_of(record) {
                 Some(table) if !self.selection.wants_table(&table) => (Admission::Skip(Outcome::Filtered), None),
                 _ => (Admission::Refuse(failure), None),

@@ -90,6 +90,9 @@ impl Pipeline {
         let mut crews = Vec::new();
         for (name, monitor) in &self.monitors {
             let sink = config.sink(name)?;
+            for finding in &sink.warnings {
+                warn!(sink = name, fix = finding.fix, "{}", finding.message);
+            }
             let group = Arc::new(SinkGroup::new(cluster.clone(), sink, catalog.topics()).map_err(unusable)?);
             let postbox = Arc::new(TopicPostbox::new(cluster.clone(), &sink.letter_topic, &config.name, name));
             let worker = Arc::new(Worker {
