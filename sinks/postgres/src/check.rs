@@ -17,7 +17,14 @@ use crate::schema::mapping::key_index;
 use crate::schema::plan::{Alteration, Shape, refuse, statements};
 
 pub async fn run(replica: &Replica, tables: &[Arc<Table>]) -> Vec<Finding> {
-    let mut check = Check { replica, findings: Vec::new(), claimed: HashMap::new(), has_ledger: false, role: None };
+    let mut check = Check {
+        replica,
+        findings: Vec::new(),
+        claimed: HashMap::new(),
+        has_ledger: false,
+        is_current: false,
+        role: None,
+    };
     if let Err(failure) = check.everything(tables).await {
         check.findings.push(failure.into());
     }
@@ -31,9 +38,11 @@ pub async fn run(replica: &Replica, tables: &[Arc<Table>]) -> Vec<Finding> {
 struct Check<'a> {
     replica: &'a Replica,
     findings: Vec<Finding>,
-    /// The first source that was seen for each target.
-    claimed: HashMap<TableName, SourceId>,
+    /// The first source that was seen for each target, with its alias.
+    claimed: HashMap<TableName, (SourceId, Option<SourceId>)>,
     has_ledger: bool,
+    /// Whether the ledger has had all its migrations.
+    is_current: bool,
     /// Once it is known.
     role: Option<Ident>,
 }
@@ -70,7 +79,8 @@ impl Check<'_> {
             self.findings.push(Finding::warning(message, REPLICA_ROLE_FIX));
         }
         self.has_ledger = migrate::has_ledger(tx).await?;
-        if !self.has_ledger && !may_create_in(tx, "deltafan").await? {
+        self.is_current = migrate::is_current(tx).await?;
+        if !self.is_current && !may_create_in(tx, "deltafan").await? {
             self.findings.push(Finding::error("the role may not create deltafan's own tables", PRIVILEGE_FIX));
         }
         Ok(())
@@ -110,17 +120,23 @@ impl Check<'_> {
         shape: &Shape<'_>,
         exists: bool,
     ) -> Result<(), Failure> {
-        if self.replica.config.merge_tables {
+        let (config, name) = (&self.replica.config, &shape.target);
+        if self.has_ledger {
+            sources::ensure_unmoved(tx, config, (shape.source, name), self.is_current).await?;
+        }
+        if config.merge_tables {
             return Ok(());
         }
-        let (name, source) = (&shape.target, SourceId::of(shape.source));
-        let first = self.claimed.entry(name.clone()).or_insert_with(|| source.clone());
-        let other = match *first == source {
-            false => Some(first.as_str().to_owned()),
-            true if exists && self.has_ledger => sources::other(tx, name, &source).await?,
-            true => None,
-        };
-        other.map_or(Ok(()), |other| Err(sources::unwanted_merge(name, &source, &other)))
+        let (source, alias) = SourceId::with_alias(shape.source, config);
+        let (first, first_alias) = self.claimed.entry(name.clone()).or_insert_with(|| (source.clone(), alias.clone()));
+        match (first_alias, &alias) {
+            _ if *first != source => Err(sources::unwanted_merge(name, &source, first.as_str())),
+            (Some(first), Some(alias)) if first != alias => Err(sources::unwanted_merge(name, alias, first.as_str())),
+            _ if exists && self.has_ledger => {
+                sources::ensure_unmerged(tx, config, (shape.source, name), self.is_current).await
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn alterations(

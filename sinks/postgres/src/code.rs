@@ -21,11 +21,14 @@ pub const UNIQUE_CONFLICT: &str = "unique_conflict";
 // What an operator has to mend.
 pub const CONFIG: &str = "config";
 pub const FOREIGN_KEYS: &str = "foreign_keys";
+pub const GENERATED_COLUMN: &str = "generated_column";
 pub const NAME: &str = "name";
 pub const NEWER_VERSION: &str = "newer_version";
 pub const NO_OLD_ROW: &str = "no_old_row";
 pub const NO_UNIQUE_INDEX: &str = "no_unique_index";
+pub const PARTITIONED_TABLE: &str = "partitioned_table";
 pub const PRIVILEGE: &str = "privilege";
+pub const RENAMED_TABLE: &str = "renamed_table";
 pub const SCHEMA: &str = "schema";
 pub const TABLE_MERGE: &str = "table_merge";
 pub const TRUNCATE: &str = "truncate";

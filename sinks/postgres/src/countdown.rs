@@ -6,6 +6,14 @@ use std::sync::atomic::{AtomicU8, Ordering};
 pub struct Countdown(AtomicU8);
 
 impl Countdown {
+    pub fn new(turns: u8) -> Self {
+        Self(AtomicU8::new(turns))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.0.load(Ordering::Relaxed) > 0
+    }
+
     pub fn set(&self, turns: u8) {
         self.0.store(turns, Ordering::Relaxed);
     }

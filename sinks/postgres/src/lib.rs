@@ -3,7 +3,7 @@
 //! A batch takes one transaction. `schema` maps each shape of a source table onto its target, and alters the target
 //! if need be. `render` turns values into text that the target's columns hold exactly. `write` folds the changes per
 //! key and writes them set-wise. `ledger` keeps the checkpoints and the notes of dead letters beside the rows.
-//! [`verify`] compares the replica with its source.
+//! `source_tables` notices partitions, renames and lost columns at the source. [`verify`] compares the replica with its source.
 //!
 //! This crate is a part of `deltafan`. Only what that crate re-exports is a stable interface.
 
@@ -19,6 +19,7 @@ mod render;
 mod replica;
 mod schema;
 mod sink;
+mod source_tables;
 pub mod verify;
 mod warnings;
 mod write;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use deltafan_core::{Failure, Op, Table};
+use deltafan_core::{Failure, Op, Table, TableId};
 
 use crate::{Config, Deletes, code};
 
@@ -53,9 +53,14 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// A name that was read from the replica's catalog.
+    pub fn existing(schema: String, table: String) -> Self {
+        Self { schema: Ident(schema), table: Ident(table) }
+    }
+
     /// Where the rows of a source table go.
     pub fn for_source(source: &Table, config: &Config) -> Result<Self, Failure> {
-        let target = config.rename.get(&source.id.to_string()).unwrap_or(&config.target_table);
+        let target = config.rename.get(&routed_name(source, config).to_string()).unwrap_or(&config.target_table);
         let (schema, table) = match &target.schema_and_table {
             Some((schema, table)) => (schema.render(source, Op::Insert), table.render(source, Op::Insert)),
             None => (source.id.schema.clone(), source.id.name.clone()),
@@ -81,20 +86,67 @@ impl fmt::Display for TableName {
     }
 }
 
+/// The name that decides where a table is written: its alias, if `rename` lists only that.
+pub fn routed_name<'a>(table: &'a Table, config: &Config) -> &'a TableId {
+    let is_listed = |id: &TableId| !config.rename.is_empty() && config.rename.contains_key(&id.to_string());
+    table.alias.as_ref().filter(|alias| is_listed(alias) && !is_listed(&table.id)).unwrap_or(&table.id)
+}
+
 /// Tells a source table from every other, in whatever shape. It is stored, so its form must never change.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceId(String);
 
 impl SourceId {
     pub fn of(table: &Table) -> Self {
-        let parts = [&table.source_name, &table.id.database, &table.id.schema, &table.id.name];
-        let escape = |part: &String| part.replace('%', "%25").replace('/', "%2F").replace('\0', "%00");
+        Self::new(&table.source_name, &table.id)
+    }
+
+    /// By its [`routed_name`].
+    pub fn routed(table: &Table, config: &Config) -> Self {
+        Self::new(&table.source_name, routed_name(table, config))
+    }
+
+    /// The [routed](Self::routed) name, and the table's other one.
+    pub fn with_alias(table: &Table, config: &Config) -> (Self, Option<Self>) {
+        let routed = routed_name(table, config);
+        let other = table.names().find(|&id| id != routed);
+        (Self::new(&table.source_name, routed), other.map(|id| Self::new(&table.source_name, id)))
+    }
+
+    fn new(source_name: &str, id: &TableId) -> Self {
+        let parts = [source_name, &id.database, &id.schema, &id.name];
+        let escape = |part: &str| part.replace('%', "%25").replace('/', "%2F").replace('\0', "%00");
         Self(parts.map(escape).join("/"))
+    }
+
+    /// One that was read from the ledger.
+    pub fn stored(id: String) -> Self {
+        Self(id)
     }
 
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// What the ids of all tables of its connector and database begin with.
+    pub fn database_prefix(&self) -> &str {
+        &self.0[..self.0.match_indices('/').nth(1).map_or(0, |(place, _)| place + 1)]
+    }
+
+    /// The table's own name, still escaped.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// `schema.table`, as the configuration names it.
+    pub fn plain(&self) -> String {
+        self.0[self.database_prefix().len()..].replace('/', ".").replace("%2F", "/").replace("%25", "%")
+    }
+}
+
+/// Text as a constant in a statement that the operator is to run.
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 /// Joins pieces of SQL or of a message.

@@ -14,6 +14,7 @@ use crate::ledger::checkpoint::{self, Existing};
 use crate::ledger::{Owner, migrate, moved, notes, rewound};
 use crate::replica::{Long, Replica};
 use crate::schema::target_types;
+use crate::source_tables::Rereads;
 use crate::{Config, check};
 
 /// Keeps a PostgreSQL replica equal to its source.
@@ -29,6 +30,13 @@ impl PostgresSink {
         Replica::new(Owner { pipeline: pipeline.to_owned(), sink: sink.to_owned() }, config).map(Self)
     }
 
+    /// Says whether the connector is known to have `publish.via.partition.root`.
+    #[must_use]
+    pub fn with_publishing_via_root(mut self, publishes_via_root: bool) -> Self {
+        self.0.publishes_via_root = publishes_via_root;
+        self
+    }
+
     async fn store(
         &self,
         checkpoints: &BTreeMap<Partition, Checkpoint>,
@@ -36,6 +44,9 @@ impl PostgresSink {
     ) -> Result<BTreeMap<Partition, Claim>, Failure> {
         let mut tx = self.0.database.begin(None).await?;
         let claims = checkpoint::store(&mut tx, &self.0.owner, checkpoints, existing).await?;
+        // Only a rewind changes this, and it ends every claim.
+        let rereads = Rereads(checkpoint::read_ahead(&mut tx, &self.0.owner).await?);
+        *self.0.rereads() = rereads;
         tx.commit().await.map(|()| claims)
     }
 }

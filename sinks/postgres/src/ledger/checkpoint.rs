@@ -28,6 +28,16 @@ pub async fn load(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Pa
     tx.fetch(query).await.map(claims)
 }
 
+/// For each partition that has been read beyond its checkpoint, how far.
+pub async fn read_ahead(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Partition, Offset>, Failure> {
+    let query = owner.query(
+        "SELECT topic, partition, read_until FROM deltafan.checkpoints
+         WHERE (pipeline, sink) = ($1, $2) AND read_until > next_offset",
+    );
+    let rows: Vec<(String, i32, i64)> = tx.fetch(query).await?;
+    Ok(rows.into_iter().map(|(topic, number, until)| (Partition::new(topic, number), Offset(until))).collect())
+}
+
 /// Stores checkpoints, and returns the claims on those that it made or changed.
 pub async fn store(
     tx: &mut Transaction<'_>,

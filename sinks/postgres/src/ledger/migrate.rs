@@ -6,7 +6,8 @@ use crate::code;
 use crate::connection::{Database, Lock, Transaction};
 
 /// A migration's version is its place in this list, from 1.
-const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/0001_ledger.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("../../migrations/0001_ledger.sql"), include_str!("../../migrations/0002_source_states.sql")];
 
 pub const PRIVILEGE_FIX: &str = "as an administrator, run: CREATE SCHEMA deltafan AUTHORIZATION <role>; or, if the \
     schema exists, grant the role USAGE and CREATE on it, and SELECT, INSERT, UPDATE and DELETE on its tables";
@@ -23,6 +24,11 @@ enum Installed {
 /// Whether deltafan's own tables exist. It fails on a version that this build does not know.
 pub async fn has_ledger(tx: &mut Transaction<'_>) -> Result<bool, Failure> {
     Ok(matches!(installed(tx).await?, Installed::Version(1..)))
+}
+
+/// Whether no migration is missing.
+pub async fn is_current(tx: &mut Transaction<'_>) -> Result<bool, Failure> {
+    Ok(installed(tx).await? == Installed::Version(MIGRATIONS.len()))
 }
 
 async fn installed(tx: &mut Transaction<'_>) -> Result<Installed, Failure> {
@@ -82,6 +88,6 @@ fn explain(failure: Failure) -> Failure {
     if failure.code != code::PRIVILEGE {
         return failure;
     }
-    Failure { message: "the role may not create or use the deltafan schema".to_owned(), ..failure }
+    Failure { message: "the role may not create, upgrade or use the deltafan schema".to_owned(), ..failure }
         .with_fix(PRIVILEGE_FIX)
 }

@@ -6,6 +6,7 @@ pub mod moved;
 pub mod notes;
 pub mod rewound;
 pub mod sources;
+pub mod states;
 
 use sqlx::SqlSafeStr;
 

@@ -8,7 +8,6 @@ use deltafan_core::{ApplyError, Batch, Class, LongTransaction};
 use super::{MAX_STARTS, restless};
 use crate::connection::Suspended;
 use crate::sink::PostgresSink;
-use crate::write::lane::{Entry, Lane};
 use crate::write::{Outcome, Pace};
 
 pub struct Long {
@@ -26,14 +25,15 @@ impl Long {
 #[async_trait]
 impl LongTransaction for Long {
     async fn apply(&mut self, batch: &Batch, is_last: bool) -> Result<(), ApplyError> {
-        let (replica, entries, mut pace) = (&self.sink.0, Entry::all(batch), Pace::AtOnce);
+        let (replica, mut pace) = (&self.sink.0, Pace::AtOnce);
+        let mut intake = replica.intake(batch).await?;
         for _ in 0..MAX_STARTS {
-            let lanes = match Lane::all(replica, &entries).await {
+            let lanes = match intake.lanes(replica).await {
                 // A table that has to be altered may be waiting for this very transaction. Once that has let go, the
                 // table is altered for good, and the caller's next try gets through.
                 Err(failure) if failure.class == Class::Outage && self.open.is_some() => {
                     self.open = None;
-                    return Lane::all(replica, &entries).await.map(|_| Err(ApplyError::Stale))?;
+                    return intake.lanes(replica).await.map(|_| Err(ApplyError::Stale))?;
                 }
                 lanes => lanes?,
             };
@@ -42,7 +42,7 @@ impl LongTransaction for Long {
                 None => replica.begin_writing().await?,
             };
             tx.script("SAVEPOINT batch").await?;
-            let Some(outcome) = replica.write_batch(&mut tx, batch, &entries, &lanes, pace).await? else {
+            let Some(outcome) = replica.write_batch(&mut tx, batch, &mut intake, &lanes, pace).await? else {
                 return Err(ApplyError::Stale);
             };
             match outcome {

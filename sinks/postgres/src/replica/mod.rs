@@ -2,9 +2,9 @@
 
 mod long;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
+use deltafan_core::{ApplyError, Batch, Change, Failure, Offset, Op, Replayed, Rewind, Step};
 
 pub use self::long::Long;
 use crate::connection::{Database, Transaction};
@@ -14,9 +14,10 @@ use crate::ledger::notes::{self, Sequence};
 use crate::ledger::{Owner, moved, rewound};
 use crate::names::SourceId;
 use crate::schema::Mappings;
+use crate::source_tables::{Intake, Rereads};
 use crate::warnings::Warnings;
 use crate::write::lane::{Entry, Lane};
-use crate::write::{self, Outcome, Pace, truncate};
+use crate::write::{Outcome, Pace, truncate};
 use crate::{Config, code};
 
 /// A transaction starts over when a table was altered under it, and once more to trace a failure.
@@ -32,6 +33,10 @@ pub struct Replica {
     pub database: Database,
     pub mappings: Mappings,
     pub warnings: Arc<Warnings>,
+    /// Whether the connector is known to send a partition's changes under its table's name.
+    pub publishes_via_root: bool,
+    /// As of the latest claim.
+    rereads: Mutex<Rereads>,
     /// How many more batches are screened before they are written.
     to_screen: Countdown,
 }
@@ -40,15 +45,33 @@ impl Replica {
     pub fn new(owner: Owner, config: Config) -> Result<Self, Failure> {
         let warnings = Arc::new(Warnings::new(&owner.sink));
         let database = Database::new(&config, Arc::clone(&warnings))?;
-        Ok(Self { owner, config, database, mappings: Mappings::default(), warnings, to_screen: Countdown::default() })
+        Ok(Self {
+            owner,
+            config,
+            database,
+            mappings: Mappings::default(),
+            warnings,
+            publishes_via_root: false,
+            rereads: Mutex::default(),
+            to_screen: Countdown::default(),
+        })
+    }
+
+    pub fn rereads(&self) -> MutexGuard<'_, Rereads> {
+        self.rereads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn intake<'a>(&self, batch: &'a Batch) -> Result<Intake<'a>, Failure> {
+        let rereads = self.rereads().clone();
+        Intake::new(self, Entry::all(batch), rereads).await
     }
 
     pub async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
-        let (entries, mut pace) = (Entry::all(batch), self.first_pace(batch));
+        let (mut intake, mut pace) = (self.intake(batch).await?, self.first_pace(batch));
         for _ in 0..MAX_STARTS {
-            let lanes = Lane::all(self, &entries).await?;
+            let lanes = intake.lanes(self).await?;
             let mut tx = self.begin_writing().await?;
-            let Some(outcome) = self.write_batch(&mut tx, batch, &entries, &lanes, pace).await? else {
+            let Some(outcome) = self.write_batch(&mut tx, batch, &mut intake, &lanes, pace).await? else {
                 return tx.rollback().await.map(|()| Err(ApplyError::Stale))?;
             };
             match outcome {
@@ -76,11 +99,11 @@ impl Replica {
         &self,
         tx: &mut Transaction<'_>,
         batch: &Batch,
-        entries: &[Entry<'_>],
+        intake: &mut Intake<'_>,
         lanes: &[Lane<'_>],
         pace: Pace,
     ) -> Result<Option<Outcome>, Failure> {
-        moved::seal_repeated(tx, &self.owner, entries.iter().map(|entry| entry.change)).await?;
+        moved::seal_repeated(tx, &self.owner, intake.changes()).await?;
         if !checkpoint::advance(tx, &self.owner, &batch.advances).await? {
             return Ok(None);
         }
@@ -90,7 +113,7 @@ impl Replica {
             _ => None,
         });
         notes::add_undecoded(tx, &self.owner, &undecoded.collect::<Vec<_>>()).await?;
-        write::write(tx, self, lanes, Sequence::END, pace).await.map(Some)
+        intake.write(tx, self, lanes, Sequence::END, pace).await.map(Some)
     }
 
     /// A batch with dead letters in it is a second try, and has been looked through.
@@ -113,15 +136,17 @@ impl Replica {
                 .with_fix("discard the letter, then empty the target and take a new snapshot of the table"));
         }
 
-        let entries = [Entry { step: 0, change, letter: None, has_siblings: false }];
+        let entries = vec![Entry { step: 0, change, letter: None, has_siblings: false }];
+        let rereads = Rereads([(change.origin.partition.clone(), Offset(i64::MAX))].into());
+        let mut intake = Intake::new(self, entries, rereads).await?;
         for _ in 0..MAX_STARTS {
-            let lanes = Lane::all(self, &entries).await?;
+            let lanes = intake.lanes(self).await?;
             let mut tx = self.database.begin(Some(self.owner.lock())).await?;
             let sequence = match self.take_note(&mut tx, change).await? {
                 Ok(sequence) => sequence,
                 Err(replayed) => return tx.rollback().await.map(|()| replayed),
             };
-            let refusal = match write::write(&mut tx, self, &lanes, sequence, Pace::Piecewise).await? {
+            let refusal = match intake.write(&mut tx, self, &lanes, sequence, Pace::Piecewise).await? {
                 Outcome::Written => return tx.commit().await.map(|()| Replayed::Applied),
                 Outcome::Refused(mut refusals) => refusals.pop(),
                 Outcome::Untraced | Outcome::Altered => None,
@@ -146,7 +171,7 @@ impl Replica {
         if claims.get(&origin.partition).is_none_or(|claim| claim.checkpoint.offset <= origin.offset) {
             return Ok(Err(Replayed::Pending));
         }
-        let source = SourceId::of(&change.table);
+        let source = SourceId::routed(&change.table, &self.config);
         let note = notes::remove(tx, &self.owner, origin).await?;
         let standing = note.filter(|note| note.truncated_since.iter().all(|table| table != source.as_str()));
         Ok(match standing {
@@ -165,7 +190,7 @@ impl Replica {
         checkpoint::store(&mut tx, &self.owner, &rewind.to, Existing::Replace).await?;
         for table in &rewind.empty {
             truncate::empty(&mut tx, self, table, None).await?;
-            rewound::mark_table(&mut tx, &self.owner, &SourceId::of(table)).await?;
+            rewound::mark_table(&mut tx, &self.owner, &SourceId::routed(table, &self.config)).await?;
         }
         tx.commit().await
     }

@@ -8,7 +8,7 @@ use super::catalog::{self, Target};
 use super::mapping::Mapping;
 use super::plan::{self, Alteration, Coverage, Shape, statements};
 use crate::connection::{Lock, Transaction};
-use crate::ledger::sources;
+use crate::ledger::{sources, states};
 use crate::names::{SourceId, join};
 use crate::replica::Replica;
 use crate::{SchemaChanges, code};
@@ -28,7 +28,7 @@ pub async fn survey(tx: &mut Transaction<'_>, shape: &Shape<'_>) -> Result<(Opti
 }
 
 pub async fn map(replica: &Replica, table: &Table, coverage: Coverage) -> Result<Mapping, Failure> {
-    let (shape, source) = (Shape { coverage, ..Shape::new(table, &replica.config)? }, SourceId::of(table));
+    let shape = Shape { coverage, ..Shape::new(table, &replica.config)? };
     let name = &shape.target;
     let mut tx = replica.database.begin(Some(Lock::exclusive(&["table", &name.to_string()]))).await?;
     if !catalog::schema_exists(&mut tx, &name.schema).await? {
@@ -36,13 +36,14 @@ pub async fn map(replica: &Replica, table: &Table, coverage: Coverage) -> Result
     }
     let (mut target, mut pending) = survey(&mut tx, &shape).await?;
 
-    if target.is_none() {
+    let is_created = target.is_none();
+    if is_created {
         sources::forget(&mut tx, name).await?;
-    } else if !replica.config.merge_tables
-        && let Some(other) = sources::other(&mut tx, name, &source).await?
-    {
-        return Err(sources::unwanted_merge(name, &source, &other));
+    } else {
+        sources::ensure_unmerged(&mut tx, &replica.config, (table, name), true).await?;
     }
+    sources::ensure_unmoved(&mut tx, &replica.config, (table, name), true).await?;
+    let (source, alias) = SourceId::with_alias(table, &replica.config);
     sources::register(&mut tx, name, &source).await?;
 
     let mut made = Vec::new();
@@ -56,19 +57,12 @@ pub async fn map(replica: &Replica, table: &Table, coverage: Coverage) -> Result
         return Err(plan::refuse(&pending).unwrap_or_else(vanished));
     };
     let mapping = Mapping::new(&shape, target, &pending)?;
+    states::enroll(&mut tx, &replica.owner, (&source, alias.as_ref()), name, is_created).await?;
     tx.commit().await?;
 
     for alteration in &made {
         tracing::info!(sink = replica.owner.sink, "ran {}", alteration.statement);
         alteration.caveat.iter().for_each(|caveat| replica.warnings.once(caveat));
-    }
-    for column in shape.unsent(&mapping.target) {
-        replica.warnings.once(&format!(
-            "{} has the column {}, which the source does not send: if it was dropped or renamed there, its values \
-             stay here and are no longer updated",
-            name.plain(),
-            column.name
-        ));
     }
     Ok(mapping)
 }

@@ -10,6 +10,9 @@ use crate::code;
 use crate::countdown::Countdown;
 use crate::names::{Ident, join};
 
+/// That a table shares rows with another shows soon if at all, and looking for it is not cheap.
+const SEARCHES_IN_VAIN: u8 = 32;
+
 #[derive(Debug)]
 pub struct Mapping {
     pub target: Target,
@@ -18,6 +21,10 @@ pub struct Mapping {
     pub deleted_at: Option<Ident>,
     /// How many more writes do without `COPY`, which has failed.
     pub without_copy: Countdown,
+    /// How many more times other tables are searched for one of which this is a partition.
+    pub root_searches: Countdown,
+    /// How many more times they are searched for changed rows that this one lacks.
+    pub row_searches: Countdown,
 }
 
 #[derive(Debug)]
@@ -74,7 +81,14 @@ impl Mapping {
                 });
             }
         }
-        Ok(Self { target, columns, deleted_at: shape.deleted_at.clone(), without_copy: Countdown::default() })
+        Ok(Self {
+            target,
+            columns,
+            deleted_at: shape.deleted_at.clone(),
+            without_copy: Countdown::default(),
+            root_searches: Countdown::new(SEARCHES_IN_VAIN),
+            row_searches: Countdown::new(SEARCHES_IN_VAIN),
+        })
     }
 
     /// The columns that pass a test, each with its index into a rendered row.

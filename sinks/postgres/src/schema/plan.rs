@@ -120,12 +120,12 @@ impl<'a> Shape<'a> {
             alterations.push(self.add(name, &"timestamptz"));
         }
         let unfillable = self.unsent(target).filter(|column| column.not_null && !column.has_default);
-        alterations.extend(unfillable.map(|column| self.relax(&column.name, "which the source does not send")));
+        alterations.extend(unfillable.map(|column| self.relax(&column.name, "which a change has no value for")));
         alterations
     }
 
     /// The target's columns that get no value from this shape.
-    pub fn unsent<'t>(&self, target: &'t Target) -> impl Iterator<Item = &'t TargetColumn> {
+    fn unsent<'t>(&self, target: &'t Target) -> impl Iterator<Item = &'t TargetColumn> {
         target.columns.iter().filter(|column| {
             self.coverage == Coverage::Whole
                 && !column.is_generated

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use deltafan_core::{Batch, Change, Class, Failure, Op, Origin, Step, Table};
 
-use crate::names::SourceId;
+use crate::Config;
+use crate::names::{SourceId, routed_name};
 use crate::replica::Replica;
 use crate::schema::mapping::Mapping;
 use crate::schema::plan::Coverage;
@@ -51,10 +52,12 @@ impl<'a> Lane<'a> {
     /// Sorts entries into lanes and maps their shapes. The order is the same in every process, so that workers take
     /// their locks alike.
     pub async fn all(replica: &Replica, entries: &[Entry<'a>]) -> Result<Vec<Self>, Failure> {
-        let mut lanes = BTreeMap::new();
+        let (mut lanes, config) = (BTreeMap::new(), &replica.config);
         for &entry in entries {
             let table = &entry.change.table;
-            let lane = lanes.entry((&table.id, &table.source_name)).or_insert_with(|| Self::new(table));
+            let lane = lanes
+                .entry((routed_name(table, config), &table.source_name))
+                .or_insert_with(|| Self::new(table, config));
             if lane.unmapped.is_some() {
                 continue;
             }
@@ -74,8 +77,8 @@ impl<'a> Lane<'a> {
         Ok(lanes.into_values().collect())
     }
 
-    fn new(table: &Table) -> Self {
-        Self { source: SourceId::of(table), entries: Vec::new(), unmapped: None, shapes: Vec::new() }
+    fn new(table: &Table, config: &Config) -> Self {
+        Self { source: SourceId::routed(table, config), entries: Vec::new(), unmapped: None, shapes: Vec::new() }
     }
 
     pub fn mapping(&self, table: &Arc<Table>) -> Option<&Mapping> {

@@ -11,9 +11,10 @@ mod narrow;
 mod overlap;
 mod padded;
 mod parameters;
-mod rows;
+pub mod rows;
 mod screen;
 mod setwise;
+pub mod stale;
 pub mod truncate;
 
 use deltafan_core::{Class, Failure};
@@ -46,7 +47,7 @@ pub enum Outcome {
     Refused(Refusals),
     /// Something failed that was not written [piecewise](Pace::Piecewise), and it is not known what.
     Untraced,
-    /// A table is no longer as its mapping says, so nothing that was found out counts.
+    /// A table is no longer as its mapping or its state said, so nothing that was found out counts.
     Altered,
 }
 

@@ -5,7 +5,7 @@ use sqlx::AssertSqlSafe;
 
 use crate::code;
 use crate::connection::Transaction;
-use crate::ledger::sources;
+use crate::ledger::{sources, states};
 use crate::names::{Ident, SourceId, TableName};
 use crate::replica::Replica;
 use crate::schema::catalog::Target;
@@ -22,7 +22,12 @@ pub async fn empty(
     let name = TableName::for_source(source, &replica.config)?;
     let Some(target) = Target::describe(tx, &name).await? else { return Ok(()) };
     target.ensure_writable(tx.has_replica_role())?;
-    if let Some(other) = sources::other(tx, &name, &SourceId::of(source)).await? {
+    let (id, alias) = SourceId::with_alias(source, &replica.config);
+    let other = match (sources::other_than(tx, &name, (&id, alias.as_ref())).await?, &alias) {
+        (None, Some(alias)) => states::other_alias(tx, &name, (&id, alias)).await?,
+        (other, _) => other,
+    };
+    if let Some(other) = other {
         let message = format!("{} cannot be emptied for {}: it also holds rows of {other}", name.plain(), source.id);
         return Err(Failure::blocked(code::TRUNCATE, message)
             .with_fix("delete that source's rows by hand, and set truncates = \"ignore\""));

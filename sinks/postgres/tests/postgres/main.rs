@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod aliases;
 mod batching;
 mod bulk;
 mod checkpoints;
@@ -11,11 +12,15 @@ mod key_overlaps;
 mod keys;
 mod large_values;
 mod letters;
+mod lost_columns;
 mod options;
+mod partitions;
 mod privileges;
 mod refusals;
+mod renames;
 mod rewinds;
 mod schema;
 mod support;
 mod tls;
 mod types;
+mod upgrade;

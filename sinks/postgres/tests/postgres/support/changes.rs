@@ -45,6 +45,13 @@ impl Source {
         self.change(Op::Insert, None, Some(row.into()))
     }
 
+    /// A row of the initial snapshot.
+    pub fn read(&self, row: impl Into<Vec<Value>>) -> Change {
+        let mut change = self.change(Op::Snapshot, None, Some(row.into()));
+        change.source.position = Some(Position::WalSnapshot { lsn: 1 });
+        change
+    }
+
     pub fn update(&self, row: impl Into<Vec<Value>>) -> Change {
         self.change(Op::Update, None, Some(row.into()))
     }

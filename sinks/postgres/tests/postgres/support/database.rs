@@ -72,6 +72,16 @@ impl Database {
         self.rows(&format!("SELECT * FROM {name} ORDER BY 1")).await
     }
 
+    /// The names of the tables in `public`.
+    pub async fn tables(&self) -> Vec<String> {
+        self.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY tablename COLLATE \"C\"").await
+    }
+
+    /// Runs the statements that end a failure's fix.
+    pub async fn follow(&self, failure: &deltafan_core::Failure) {
+        self.run(failure.fix.as_ref().unwrap().rsplit_once("run: ").unwrap().1).await;
+    }
+
     pub async fn columns(&self, table: &str) -> Vec<String> {
         self.rows(&format!(
             "SELECT attname || ' ' || format_type(atttypid, atttypmod) || CASE WHEN attnotnull THEN '!' ELSE '' END

@@ -113,6 +113,14 @@ impl Pipeline {
         failure
     }
 
+    /// The failure of changes that must block the sink together, through no fault of any one.
+    pub async fn blocked_batch(&self, changes: impl IntoIterator<Item = Change>) -> Failure {
+        match self.sink.apply(&self.batch(changes)).await {
+            Err(ApplyError::Failed(failure)) if failure.class == Class::Blocked => failure,
+            other => panic!("expected a block, got {other:?}"),
+        }
+    }
+
     /// The failure of a change that must meet an outage.
     pub async fn outage(&self, change: Change) -> Failure {
         match self.sink.apply(&self.batch([change])).await {

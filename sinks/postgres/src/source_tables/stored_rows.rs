@@ -1,0 +1,279 @@
+//! Changes that do not fit the rows which the replica holds, and what they tell of the source's tables.
+
+use std::collections::HashMap;
+
+use deltafan_core::{Change, Failure, Op};
+
+use super::partitions::{frozen, is_named_as_partition};
+use super::{Rereads, is_snapshot};
+use crate::connection::Transaction;
+use crate::ledger::notes;
+use crate::ledger::sources::{self, Lookalike};
+use crate::ledger::states::{SourceState, declare_ordinary};
+use crate::names::{Ident, TableName, join};
+use crate::render::{Cell, Cells};
+use crate::replica::Replica;
+use crate::schema::mapping::Mapping;
+use crate::write::lane::{Entry, Lane};
+use crate::write::rows::{Rows, names, same_key};
+use crate::{Deletes, code};
+
+/// The most keys of one batch that are looked up. What has happened to a table shows in most of its rows.
+const SAMPLE: usize = 64;
+
+/// What the target held before a lane was written.
+#[derive(Default)]
+pub struct Probe<'a> {
+    /// Updates and deletes of rows that it lacked.
+    orphans: Option<Sample<'a>>,
+    refusal: Option<(usize, Failure)>,
+}
+
+/// Changes of one shape.
+struct Sample<'a> {
+    mapping: &'a Mapping,
+    entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Probe<'a> {
+    pub async fn before_writing(
+        tx: &mut Transaction<'_>,
+        replica: &Replica,
+        lane: &'a Lane<'a>,
+        state: &SourceState,
+        rereads: &Rereads,
+    ) -> Result<Self, Failure> {
+        // In these tables a key may be stored, or missing, for other reasons.
+        let is_reread = lane.entries.iter().any(|entry| rereads.contains(&entry.change.origin));
+        let is_keyless = lane.mappings().any(|mapping| mapping.key().is_empty());
+        if is_reread || is_keyless || replica.config.merge_tables || lane.entries.iter().all(is_snapshot) {
+            return Ok(Self::default());
+        }
+        let (firsts, repeats_a_key) = first_changes(lane);
+        let has_snapshot = state.snapshot_lsn.is_some() || lane.entries.iter().any(is_snapshot);
+        if !has_snapshot
+            && !state.is_ordinary
+            && lane.mappings().any(|mapping| mapping.root_searches.is_running())
+            && let Some(sample) = Sample::of(lane, &firsts, needs_a_row)
+            && let refusal @ Some(_) = find_frozen_root(tx, replica, state, &sample).await?
+        {
+            return Ok(Self { orphans: None, refusal });
+        }
+        // Rows from elsewhere may be newer than the changes.
+        if state.had_rows {
+            return Ok(Self::default());
+        }
+
+        let expects_no_row = |change: &Change| is_insert(change) && replica.config.deletes != Deletes::Ignore;
+        let is_searched = !state.is_ordinary && lane.mappings().any(|mapping| mapping.row_searches.is_running());
+        let expects_a_row = |change: &Change| is_searched && needs_a_row(change) && change.source.position.is_some();
+        let mut is_remade = repeats_a_key && replica.config.deletes != Deletes::Ignore;
+        let mut orphans = Sample::of(lane, &firsts, |change| expects_no_row(change) || expects_a_row(change));
+        if let Some(sample) = &mut orphans {
+            let mut stored = sample.stored_in(tx, replica, &sample.mapping.target.name).await?;
+            sample.entries.retain(|it| needs_a_row(it.change) && stored.iter().all(|found| found.step != it.step));
+            stored.retain(|entry| is_insert(entry.change));
+            is_remade |= any_differs(tx, replica, sample.mapping, &stored).await?;
+        }
+        orphans.take_if(|sample| sample.entries.is_empty());
+        if (is_remade || orphans.is_some()) && has_letters(tx, replica, lane).await? {
+            return Ok(Self::default());
+        }
+        if is_remade {
+            replica.warnings.once(&remade(lane));
+        }
+        Ok(Self { orphans, refusal: None })
+    }
+
+    /// The step that must not be applied, if the table goes on from the rows of another. Those may have been written
+    /// by the same batch.
+    pub async fn after_writing(
+        self,
+        tx: &mut Transaction<'_>,
+        replica: &Replica,
+        state: &SourceState,
+    ) -> Result<Option<(usize, Failure)>, Failure> {
+        let Some(orphans) = self.orphans else { return Ok(self.refusal) };
+        let mapping = orphans.mapping;
+        for former in sources::lookalikes(tx, &replica.owner, &state.source, &mapping.target.name, false).await? {
+            let held = orphans.stored_in(tx, replica, &former.target).await?;
+            let Some(entry) = held.first() else { continue };
+            if shares_older_keys(tx, mapping, &former.target).await? {
+                continue;
+            }
+            let failure = renamed(state, mapping, &former);
+            if former.is_complete {
+                return Ok(Some((entry.step, failure)));
+            }
+            replica.warnings.once(&failure.to_string());
+        }
+        mapping.row_searches.take();
+        Ok(None)
+    }
+}
+
+/// A change without a position may be a flattened row, whose operation is a guess.
+fn is_insert(change: &Change) -> bool {
+    change.op == Op::Insert && !change.rekeyed && change.source.position.is_some() && !change.table.key_may_repeat
+}
+
+fn needs_a_row(change: &Change) -> bool {
+    matches!(change.op, Op::Update | Op::Delete)
+}
+
+/// The first change of each key up to a truncate, and whether an insert follows a live row of its key.
+fn first_changes<'a>(lane: &Lane<'a>) -> (Vec<Entry<'a>>, bool) {
+    let (mut firsts, mut repeats_a_key) = (Vec::new(), false);
+    let mut latest = HashMap::with_capacity(lane.entries.len());
+    for entry in lane.entries.iter().take_while(|entry| entry.change.op != Op::Truncate) {
+        let change = entry.change;
+        match latest.insert(change.key_identity(), change) {
+            None => firsts.extend(entry.letter.is_none().then_some(entry)),
+            Some(earlier) => {
+                let order = |change: &Change| change.source.position.as_ref().map(|it| it.stream_order());
+                let differs = earlier.after.is_some() && earlier.after != change.after;
+                repeats_a_key |= is_insert(change) && differs && order(earlier) < order(change);
+            }
+        }
+    }
+    (firsts, repeats_a_key)
+}
+
+/// Whether an insert finds another row under its key. An equal row is the same one, sent again.
+async fn any_differs(
+    tx: &mut Transaction<'_>,
+    replica: &Replica,
+    mapping: &Mapping,
+    entries: &[Entry<'_>],
+) -> Result<bool, Failure> {
+    let rows = entries.iter().map(|it| Cells::new(mapping, it.change, it.change.after.as_deref(), &replica.config));
+    let rows: Vec<_> = rows.filter_map(Result::ok).collect();
+    if rows.is_empty() {
+        return Ok(false);
+    }
+    let (rows, columns): (Vec<Vec<_>>, _) =
+        (rows.iter().map(|it| it.iter().collect()).collect(), mapping.select(|_, _| true));
+    let differs = columns.iter().map(|(index, column)| {
+        let ty = &column.target.ty;
+        format!("t.{}::{ty}::text IS DISTINCT FROM s.c{index}::{ty}::text", column.name())
+    });
+    let s = Rows::new(&columns, &Vec::from_iter(rows.iter().map(Vec::as_slice)));
+    let (table, differs) = (mapping.target.own_rows(), join(differs, " OR "));
+    let sql = format!("SELECT FROM {table} AS t, {s} WHERE {} AND ({differs})", same_key(&columns));
+    Ok(tx.execute(s.query(sql)).await? > 0)
+}
+
+/// A dead letter explains any row that is missing or left over.
+async fn has_letters(tx: &mut Transaction<'_>, replica: &Replica, lane: &Lane<'_>) -> Result<bool, Failure> {
+    Ok(lane.entries.iter().any(|entry| entry.letter.is_some())
+        || !notes::noted_tables(tx, &replica.owner, &[lane.source.as_str()]).await?.is_empty())
+}
+
+/// Whether two tables had keys in common before this transaction, as shards that each count from 1 have.
+async fn shares_older_keys(tx: &mut Transaction<'_>, mapping: &Mapping, other: &TableName) -> Result<bool, Failure> {
+    let key = names(&mapping.key());
+    let sql = format!(
+        "SELECT FROM (SELECT {key} FROM {other} LIMIT 1000) AS sample JOIN {} AS own USING ({key})
+         WHERE age(own.xmin) > 0 LIMIT 1",
+        mapping.target.own_rows()
+    );
+    Ok(tx.execute(sqlx::query(sqlx::AssertSqlSafe(sql))).await? > 0)
+}
+
+/// Recognises a partition whose snapshot was not counted, because an older release wrote it or its rows were
+/// flattened: the table after which it is named holds the very rows that it is about to change.
+async fn find_frozen_root(
+    tx: &mut Transaction<'_>,
+    replica: &Replica,
+    state: &SourceState,
+    sample: &Sample<'_>,
+) -> Result<Option<(usize, Failure)>, Failure> {
+    let mapping = sample.mapping;
+    for root in sources::lookalikes(tx, &replica.owner, &state.source, &mapping.target.name, true).await? {
+        if !is_named_as_partition(&state.source, &root.source) {
+            continue;
+        }
+        let row = |alias| join(mapping.columns.iter().map(|column| format!("{alias}.{}", column.name())), ", ");
+        let has_copy = format!(
+            "EXISTS (SELECT FROM {} AS own, {} AS t WHERE {} AND {} AND ROW({})::text = ROW({})::text)",
+            mapping.target.own_rows(),
+            root.target,
+            same_key(&mapping.key()),
+            join(mapping.key().iter().map(|(_, column)| format!("own.{0} = t.{0}", column.name())), " AND "),
+            row("own"),
+            row("t"),
+        );
+        if let Some(entry) = sample.matching(tx, replica, &has_copy).await?.first() {
+            return Ok(Some((entry.step, frozen(&root.source, &state.source, &state.source))));
+        }
+    }
+    mapping.root_searches.take();
+    Ok(None)
+}
+
+impl<'a> Sample<'a> {
+    /// Some of the entries that pass, spread evenly from the first, whose shape they have.
+    fn of(lane: &'a Lane<'a>, entries: &[Entry<'a>], test: impl Fn(&Change) -> bool) -> Option<Self> {
+        let passed: Vec<_> = entries.iter().filter(|entry| test(entry.change)).collect();
+        let mapping = lane.mapping(&passed.first()?.change.table)?;
+        let spread = passed.iter().step_by(passed.len().div_ceil(SAMPLE)).map(|&&entry| entry);
+        let has_shape = |it: &Entry<'_>| lane.mapping(&it.change.table).is_some_and(|it| std::ptr::eq(it, mapping));
+        Some(Self { mapping, entries: spread.filter(has_shape).collect() })
+    }
+
+    /// The entries under whose keys a table has a live row.
+    async fn stored_in(
+        &self,
+        tx: &mut Transaction<'_>,
+        replica: &Replica,
+        table: &TableName,
+    ) -> Result<Vec<Entry<'a>>, Failure> {
+        let is_live = self.mapping.deleted_at.iter().map(|name: &Ident| format!("t.{name} IS NULL"));
+        let found = join([same_key(&self.mapping.key())].into_iter().chain(is_live), " AND ");
+        self.matching(tx, replica, &format!("EXISTS (SELECT FROM {table} AS t WHERE {found})")).await
+    }
+
+    /// The entries whose keys, as the rows of `s`, meet a condition.
+    async fn matching(
+        &self,
+        tx: &mut Transaction<'_>,
+        replica: &Replica,
+        condition: &str,
+    ) -> Result<Vec<Entry<'a>>, Failure> {
+        let key_of =
+            |entry: &Entry<'a>| Some((*entry, Cells::new(self.mapping, entry.change, None, &replica.config).ok()?));
+        let (entries, keys): (Vec<_>, Vec<_>) = self.entries.iter().filter_map(key_of).unzip();
+        if entries.is_empty() {
+            return Ok(entries);
+        }
+        let keys: Vec<Vec<Cell<'_>>> = keys.iter().map(|cells| cells.iter().collect()).collect();
+        let s = Rows::new(&self.mapping.key(), &Vec::from_iter(keys.iter().map(Vec::as_slice)));
+        let (matches,): (Vec<bool>,) = tx.fetch_one(s.query(format!("SELECT array_agg({condition}) FROM {s}"))).await?;
+        Ok(entries.into_iter().zip(matches).filter_map(|(entry, matches)| matches.then_some(entry)).collect())
+    }
+}
+
+fn remade(lane: &Lane<'_>) -> String {
+    format!(
+        "an insert into {} found another row under its key, of which the sink got no delete: if the table was dropped \
+         and made again, or emptied without a truncate being sent, its old rows are still here, and `deltafan verify \
+         --repair` removes them",
+        lane.source.plain()
+    )
+}
+
+fn renamed(state: &SourceState, mapping: &Mapping, former: &Lookalike) -> Failure {
+    let (own, other) = (state.source.plain(), former.source.plain());
+    let message = format!(
+        "{own} changes a row that it has never sent, and that {other} holds with the same columns: that table seems \
+         to have been renamed to it, or attached to it as a partition, and its other rows would be missing"
+    );
+    let (target, old) = (&mapping.target.name, &former.target);
+    let own_columns = mapping.select(|_, column| !column.target.is_generated);
+    let columns = join([names(&own_columns)].into_iter().chain(mapping.deleted_at.iter().map(Ident::to_string)), ", ");
+    Failure::blocked(code::RENAMED_TABLE, message).with_fix(format!(
+        "if the two are unrelated, say so with: {} Otherwise run: INSERT INTO {target} \
+         ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {old} ON CONFLICT DO NOTHING; DROP TABLE {old};",
+        declare_ordinary(&state.source)
+    ))
+}
