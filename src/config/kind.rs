@@ -14,12 +14,17 @@ use serde::de::DeserializeOwned;
 use super::error::{Key, Problem, extract, field_names, one_of};
 use super::rules::RuleKeys;
 use super::sink::Common;
+use crate::debezium;
 use crate::handler::{HandlerSink, Handlers};
 
 /// A new type of sink needs only a line here, from which both the loader and the schema learn its keys.
 pub fn kinds() -> Vec<Kind> {
     vec![
-        Kind::new("postgres", |keys, at| Ok(Replica(Arc::new(PostgresSink::new(at.pipeline, at.name, keys)?)))),
+        Kind::new("postgres", |keys, at| {
+            let via_root =
+                at.connector.publishes_via_root.as_ref().is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
+            Ok(Replica(Arc::new(PostgresSink::new(at.pipeline, at.name, keys)?.with_publishing_via_root(via_root))))
+        }),
         Kind::new("rabbitmq", |keys, _| Ok(Stream(Arc::new(RabbitSink::new(keys)?)))),
         Kind::new("webhook", |keys, _| Ok(Stream(Arc::new(WebhookSink::new(keys)?)))),
         Kind::new("handler", |keys, at| Ok(Stream(Arc::new(HandlerSink::new(at.name, at.handlers, keys)?)))),
@@ -32,6 +37,7 @@ pub struct Site<'a> {
     pub name: &'a str,
     pub key: &'a Key,
     pub handlers: &'a Handlers,
+    pub connector: &'a debezium::Settings,
 }
 
 /// The outer error is about one key, and the inner about what the sink makes of them all.
