@@ -16,7 +16,7 @@ apt_install() {
     -o DPkg::Lock::Timeout=120 "$@" || die "could not install $*"
 }
 
-# apt_unpack PACKAGE: unpacks it, with the dependencies that the machine lacks, into
+# apt_unpack PACKAGE [OTHER...]: unpacks them, with the dependencies that the machine lacks, into
 # .stack/packages/PACKAGE. That needs no privileges. Installing a server's package would also
 # start it as a system service, on its usual port.
 apt_unpack() {
@@ -31,7 +31,7 @@ apt_unpack() {
     quietly "${apt[@]}" update || true
     APT_LISTS_ARE_FRESH=1
   fi
-  quietly "${apt[@]}" install -y --download-only --reinstall --no-install-recommends "$1" ||
+  quietly "${apt[@]}" install -y --download-only --reinstall --no-install-recommends "$@" ||
     die "could not download the package $1"
   for deb in "$state"/archives/*.deb; do
     dpkg-deb -x "$deb" "$target.partial"

@@ -6,3 +6,6 @@ KAFKA_VERSION=4.3.0
 DEBEZIUM_VERSION=3.6.3.Final
 # Debezium's JDBC sink, which scripts/bench compares with.
 PEER_VERSION=3.6.0.Final
+# Debezium's MySQL and MariaDB connectors. MariaDB itself is the distribution's.
+BINLOG_CONNECTOR_VERSION=3.6.1.Final
+MYSQL_VERSION=9.6

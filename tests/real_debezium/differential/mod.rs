@@ -8,26 +8,29 @@ use std::time::{Duration, Instant};
 use self::history::History;
 use super::types::database;
 use crate::support::connector::Connector;
-use crate::support::database::Database;
+use crate::support::database::{Database, Rows};
 use crate::support::pipeline::Pipeline;
 use crate::support::{PATIENCE, kafka};
 
-/// Seeds to run instead of the usual two, such as `7` or `100..120`.
+/// Seeds to run instead of the usual ones, such as `7` or `100..120`.
 const SEEDS: &str = "DIFFERENTIAL_SEEDS";
 const TRANSACTIONS: usize = 40;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn the_replica_equals_its_source_after_random_changes() {
-    let seeds = std::env::var(SEEDS).unwrap_or_else(|_| "1..3".into());
+    for seed in seeds("1..3") {
+        run(seed).await;
+    }
+}
+
+pub fn seeds(usual: &str) -> impl Iterator<Item = u64> {
+    let seeds = std::env::var(SEEDS).unwrap_or_else(|_| usual.into());
     let number = |text: &str| text.parse::<u64>().expect("a seed or a range of seeds");
     let (first, end) =
         seeds.split_once("..").map_or_else(|| (number(&seeds), number(&seeds) + 1), |(a, b)| (number(a), number(b)));
-    for seed in first..end {
-        // The output of a failed test ends with its seed.
-        println!("{SEEDS}={seed}");
-        run(seed).await;
-    }
+    // The output of a failed test ends with its seed.
+    (first..end).inspect(|seed| println!("{SEEDS}={seed}"))
 }
 
 async fn run(seed: u64) {
@@ -51,16 +54,20 @@ async fn run(seed: u64) {
     source.sql(&history.ending()).await;
 
     for table in history.tables() {
-        assert_becomes_equal(&source, &replica, &table.comparison()).await;
+        let query = table.comparison();
+        assert_becomes(&replica, &query, &source.sql(&query).await).await;
     }
     process.stop().await;
     assert_eq!(pipeline.dead_letters().len(), 0);
 }
 
-async fn assert_becomes_equal(source: &Database, replica: &Database, query: &str) {
-    let (expected, deadline) = (source.sql(query).await, Instant::now() + PATIENCE);
+/// Waits until the query gives these rows, in any order.
+pub async fn assert_becomes(replica: &Database, query: &str, expected: &Rows) {
+    let (mut expected, deadline) = (expected.clone(), Instant::now() + PATIENCE);
+    expected.sort();
     loop {
-        let rows = replica.try_sql(query).await.unwrap_or_default();
+        let mut rows = replica.try_sql(query).await.unwrap_or_default();
+        rows.sort();
         if rows == expected {
             return;
         }
