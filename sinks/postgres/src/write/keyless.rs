@@ -1,6 +1,8 @@
 //! Updates and deletes in a table without a key, each of which changes exactly one of the equal rows.
 
-use deltafan_core::{Change, Failure};
+mod respelled;
+
+use deltafan_core::{Change, Failure, Position};
 
 use super::parameters::{Parameters, holds};
 use crate::code;
@@ -24,7 +26,7 @@ pub async fn replace(
         return Ok(());
     }
     let statement = format!("UPDATE {} SET {}", mapping.target.own_rows(), assignments.join(", "));
-    change_one(tx, mapping, &statement, parameters, old).await
+    change_one(tx, mapping, change, &statement, parameters, old).await
 }
 
 pub async fn delete(tx: &mut Transaction<'_>, mapping: &Mapping, change: &Change, old: &Cells) -> Result<(), Failure> {
@@ -34,29 +36,50 @@ pub async fn delete(tx: &mut Transaction<'_>, mapping: &Mapping, change: &Change
         Some(name) => format!("UPDATE {table} SET {name} = {}", parameters.add(Some(&committed_at), "timestamptz")),
         None => format!("DELETE FROM {table}"),
     };
-    change_one(tx, mapping, &statement, parameters, old).await
+    change_one(tx, mapping, change, &statement, parameters, old).await
 }
 
 async fn change_one<'a>(
     tx: &mut Transaction<'_>,
     mapping: &Mapping,
+    change: &Change,
     statement: &str,
     mut parameters: Parameters<'a>,
     old: &'a Cells,
 ) -> Result<(), Failure> {
-    let table = mapping.target.own_rows();
-    let equal =
-        mapping.columns.iter().zip(old.iter()).map(|(column, cell)| holds(&column.target, cell, &mut parameters));
-    let conditions: Vec<_> = equal.chain(mapping.deleted_at.iter().map(|name| format!("{name} IS NULL"))).collect();
-    // Each partition of a table numbers its rows anew.
-    let sql = format!(
-        "{statement} WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM {table} WHERE {} LIMIT 1 FOR UPDATE)",
-        conditions.join(" AND ")
-    );
-    if tx.execute(parameters.query(sql)).await? == 0 {
-        let message = format!("{}: no row equals the old row of the change", mapping.target.name.plain());
-        return Err(Failure::rejected(code::NO_MATCHING_ROW, message)
-            .with_fix("replay the table's letters in order, or take a new snapshot into an empty table"));
+    let cells = || mapping.columns.iter().zip(old.iter());
+    let mut exact = parameters.clone();
+    let conditions = cells().map(|(column, cell)| holds(&column.target, cell, &mut exact)).collect();
+    if tx.execute(exact.query(on_one_row(statement, mapping, conditions, &[]))).await? > 0 {
+        return Ok(());
     }
-    Ok(())
+    if matches!(change.source.position, Some(Position::Binlog { .. })) {
+        let mut order = Vec::new();
+        let conditions = cells()
+            .map(|(column, cell)| {
+                respelled::holds_either(column, cell, &mut parameters, &mut order)
+                    .unwrap_or_else(|| holds(&column.target, cell, &mut parameters))
+            })
+            .collect();
+        if !order.is_empty()
+            && tx.execute(parameters.query(on_one_row(statement, mapping, conditions, &order))).await? > 0
+        {
+            return Ok(());
+        }
+    }
+    let message = format!("{}: no row equals the old row of the change", mapping.target.name.plain());
+    Err(Failure::rejected(code::NO_MATCHING_ROW, message)
+        .with_fix("replay the table's letters in order, or take a new snapshot into an empty table"))
+}
+
+/// Limits a statement to the first live row that meets the conditions.
+fn on_one_row(statement: &str, mapping: &Mapping, mut conditions: Vec<String>, order: &[String]) -> String {
+    conditions.extend(mapping.deleted_at.iter().map(|name| format!("{name} IS NULL")));
+    let (table, conditions) = (mapping.target.own_rows(), conditions.join(" AND "));
+    let order = if order.is_empty() { String::new() } else { format!("ORDER BY {}", order.join(", ")) };
+    // Each partition of a table numbers its rows anew.
+    format!(
+        "{statement} WHERE (tableoid, ctid) = \
+         (SELECT tableoid, ctid FROM {table} WHERE {conditions} {order} LIMIT 1 FOR UPDATE)"
+    )
 }

@@ -1,5 +1,7 @@
 //! One row as the parameters of a statement that finds it by its values.
 
+use std::borrow::Cow;
+
 use sqlx::AssertSqlSafe;
 
 use crate::connection::Query;
@@ -8,17 +10,25 @@ use crate::schema::catalog::TargetColumn;
 use crate::schema::types::Scalar;
 
 /// The text parameters of a statement that is being written.
-#[derive(Default)]
-pub struct Parameters<'a>(Vec<Option<&'a str>>);
+#[derive(Clone, Default)]
+pub struct Parameters<'a>(Vec<Option<Cow<'a, str>>>);
 
 impl<'a> Parameters<'a> {
     pub fn add(&mut self, text: Option<&'a str>, cast: &str) -> String {
+        self.push(text.map(Cow::Borrowed), cast)
+    }
+
+    pub fn add_owned(&mut self, text: String, cast: &str) -> String {
+        self.push(Some(Cow::Owned(text)), cast)
+    }
+
+    fn push(&mut self, text: Option<Cow<'a, str>>, cast: &str) -> String {
         self.0.push(text);
         format!("${}::{cast}", self.0.len())
     }
 
     pub fn query(self, sql: String) -> Query<'static> {
-        self.0.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), Query::bind)
+        self.0.iter().map(Option::as_deref).fold(sqlx::query(AssertSqlSafe(sql)), Query::bind)
     }
 }
 
