@@ -93,11 +93,16 @@ impl SourceBlock<'_> {
 
     /// The files are numbered, as in `binlog.000042`.
     fn binlog_position(&self) -> Option<Position> {
-        let file = self.0.get("file").text().ok()?.rsplit('.').next()?.parse().ok()?;
+        let name = self.0.get("file").text().ok()?;
+        let (series, file) = name.rsplit_once('.').unwrap_or(("", name));
         Some(Position::Binlog {
-            file,
-            offset: self.0.get("pos").int().ok()?,
+            series: fnv1a(series),
+            server: self.0.get("server_id").int().unwrap_or(0),
+            file: file.parse().ok()?,
+            // Some connectors subtract the event's length from its end, which MariaDB 11.4 gives as 0.
+            offset: u64::try_from(self.0.get("pos").int::<i64>().ok()?).unwrap_or(0),
             row: self.0.get("row").int().unwrap_or(0),
+            repeat: 0,
         })
     }
 
@@ -107,4 +112,9 @@ impl SourceBlock<'_> {
             serde_json::from_str(self.0.get("sequence").text().ok()?).ok()?;
         previous.map_or(Some(0), |lsn| lsn.parse().ok())
     }
+}
+
+/// Marks store this digest, so it must never change.
+fn fnv1a(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }

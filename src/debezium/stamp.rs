@@ -36,6 +36,8 @@ pub struct Member {
 /// Sorts a transaction's changes as the source made them, however they were counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
+    /// `total_order` again, for a binary log alone: its positions may wrap or repeat within a transaction.
+    pub binlog_order: Option<u64>,
     pub position: [u64; 3],
     /// The halves of a key change share a position, and the delete comes first.
     pub is_no_delete: bool,
@@ -60,6 +62,8 @@ impl Stamp {
         }
         let member = |block: &Datum<'_>| {
             let block = block.fields()?;
+            let total_order = block.read("total_order", Datum::int)?;
+            let is_binlog = matches!(event.source.position, Some(Position::Binlog { .. }));
             Ok(Self::Member(Member {
                 transaction: split(block.read("id", Datum::text)?).0,
                 table: format_compact!("{}.{}", event.names.schema, event.names.table),
@@ -70,9 +74,10 @@ impl Stamp {
                     _ => None,
                 },
                 rank: Rank {
+                    binlog_order: is_binlog.then_some(total_order),
                     position: event.source.position.as_ref().map(Position::own).unwrap_or_default(),
                     is_no_delete: event.source.position.is_some() && event.op != Op::Delete,
-                    total_order: block.read("total_order", Datum::int)?,
+                    total_order,
                 },
             }))
         };

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use deltafan_core::{Change, Failure, Finding, Op};
+use deltafan_core::{Change, Failure, Finding, Op, Position};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tracing::warn;
 
@@ -15,6 +15,9 @@ use crate::debezium::{Answer, Decoded, Decoder, RUN_ID_HEADER, Skip, Stop};
 use crate::message::Format;
 use crate::record::Record;
 use crate::selection::Selection;
+
+/// Added to a record whose id depends on those before it, so that its dead letter is replayed under the same id.
+const REPEAT_HEADER: &str = "deltafan.repeat";
 
 pub struct Intake {
     pub decoder: Decoder,
@@ -37,7 +40,10 @@ impl Intake {
     }
 
     /// A record's change as the sink is to see it, if at all.
-    pub fn present(&mut self, record: &Record, change: Change) -> Result<Option<Change>, Failure> {
+    pub fn present(&mut self, record: &Record, mut change: Change) -> Result<Option<Change>, Failure> {
+        if let Some(Position::Binlog { repeat, .. }) = &mut change.source.position {
+            *repeat = repeat_of(record);
+        }
         if self.decoder.guessed_operation() && self.selection.tells_new_rows_apart() && self.selection.wants(&change) {
             let message = format!(
                 "the flattened rows of {} do not say their operation, which operations asks for",
@@ -67,7 +73,7 @@ impl Intake {
         }
     }
 
-    pub(super) fn admit(&mut self, record: &Record, read: &Progress) -> (Admission, Trace) {
+    pub(super) fn admit(&mut self, record: &mut Record, read: &Progress) -> (Admission, Trace) {
         let mut flattened = read.flattened;
         let (admission, verdict) = match self.decoder.try_decode(record, &mut flattened) {
             Ok(Decoded::Change(change)) => match self.selection.lookup(&change) {
@@ -85,13 +91,21 @@ impl Intake {
         (admission, Trace { mark: verdict.map(|verdict| verdict.mark), flattened: Some(flattened), is_behind_mark })
     }
 
-    fn admit_change(&mut self, record: &Record, change: Change, read: &Progress) -> (Admission, Option<Verdict>) {
+    fn admit_change(&mut self, record: &mut Record, change: Change, read: &Progress) -> (Admission, Option<Verdict>) {
         let verdict = resend::judge(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
-        if verdict.as_ref().is_some_and(Verdict::is_doubtful) {
+        if let Some(Verdict { mark, .. }) = &verdict
+            && matches!(change.source.position, Some(Position::Binlog { .. }))
+            && !change.key.is_empty()
+            && mark.repeat() != repeat_of(record)
+        {
+            record.headers.push(REPEAT_HEADER.as_bytes(), Some(mark.repeat().to_string().as_bytes()));
+        }
+        if verdict.as_ref().is_some_and(|verdict| verdict.is_doubtful) {
             warn!(
                 at = %record.origin,
                 "dropping keyless rows that a restarted connector has sent again; if it restarted in the middle of a \
-                 COPY of identical rows, some of them are new, so compare the table's row count with the source's"
+                 COPY or a transaction of identical rows, some of them are new, so compare the table's row count \
+                 with the source's"
             );
         }
         // Of a keyless record on several partitions, a transaction's counts know better than one partition's mark.
@@ -109,6 +123,11 @@ impl Intake {
         };
         (admission, verdict)
     }
+}
+
+fn repeat_of(record: &Record) -> u32 {
+    let text = record.headers.get(REPEAT_HEADER).and_then(|bytes| str::from_utf8(bytes).ok());
+    text.and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 /// Whether a copy of this record may be in any of several partitions.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use sha2::{Digest, Sha256};
 
-use crate::{Change, Op, Table};
+use crate::{Change, Op, Position, Table};
 
 /// Names one change, however often it is delivered. It prints as 32 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,15 +28,19 @@ impl Change {
         field(self.op.as_str().as_bytes());
         field(&source.committed_at.unix_micros().div_euclid(1_000).to_be_bytes());
         field(&self.key_identity());
-        if let Some(position) = &source.position {
+        let is_placed = |position: &&Position| !matches!(position, Position::Binlog { offset: 0, .. });
+        let position = source.position.as_ref().filter(|position| self.op == Op::Snapshot || is_placed(position));
+        if let Some(position) = position {
             field(position.own().map(u64::to_be_bytes).as_flattened());
         }
         // Two changes must never share an id, even at the price of not recognising a re-send.
         let names_its_row = !self.key.is_empty() && table.key.last() != Some(&Table::HIDDEN_KEY);
-        if source.position.is_none() || (!names_its_row && self.op != Op::Truncate) {
+        if position.is_none() || (!names_its_row && self.op != Op::Truncate) {
             field(self.origin.partition.topic.as_bytes());
             field(&self.origin.partition.number.to_be_bytes());
             field(&self.origin.offset.0.to_be_bytes());
+        } else if let Some(Position::Binlog { repeat: repeat @ 1.., .. }) = position {
+            field(&repeat.to_be_bytes());
         }
         let mut id = [0; 16];
         id.copy_from_slice(&hash.finalize()[..16]);

@@ -22,12 +22,19 @@ pub enum Position {
     },
     /// In MySQL's or MariaDB's binary log.
     Binlog {
+        /// A digest of the file's name without its number.
+        series: u32,
+        /// The `server_id` of the server that made the change, which need not be the one that the log belongs to.
+        server: u32,
         /// The number that ends the file's name.
         file: u64,
-        /// The event's place in the file.
+        /// The event's place in the file, which wraps at 4 GiB, or 0 if the connector gives none. The events of a
+        /// transaction may all have the same.
         offset: u64,
         /// The row's place in the event.
         row: u64,
+        /// Sets the change apart from earlier ones of its key with the same offset and row. It is 0 for the first.
+        repeat: u32,
     },
 }
 
@@ -38,11 +45,11 @@ impl Position {
             // Both LSNs lie before this transaction's commit, which is the next one's `previous_commit`.
             Self::Wal { lsn, previous_commit } => [lsn.max(previous_commit.unwrap_or(0)), lsn, 0],
             Self::WalSnapshot { lsn } => [0, lsn, 0],
-            Self::Binlog { file, offset, row } => [file, offset, row],
+            Self::Binlog { file, offset, row, .. } => [file, offset, row],
         }
     }
 
-    /// The part that stays the same when the change is sent again.
+    /// The part that stays the same when the same server sends the change again.
     pub fn own(&self) -> [u64; 3] {
         match *self {
             Self::Wal { lsn, .. } | Self::WalSnapshot { lsn } => [0, lsn, 0],

@@ -5,7 +5,7 @@ use deltafan_core::{Offset, Partition, Source, Table, TableId, Timestamp, Value}
 use super::*;
 
 /// A keyed update of transaction `transaction`, committed at `time`.
-fn keyed(transaction: u64, [previous_commit, lsn]: [u64; 2], time: i64) -> Change {
+pub(super) fn keyed(transaction: u64, [previous_commit, lsn]: [u64; 2], time: i64) -> Change {
     let id = TableId { database: "shop".into(), schema: "public".into(), name: "t".into() };
     Change {
         op: Op::Update,
@@ -30,7 +30,7 @@ fn copied(value: i64) -> Change {
 }
 
 /// For each run of the connector, which of its changes are delivered (`+`) and which are dropped (`-`).
-fn verdicts(runs: &[&[Change]], with_run_ids: bool) -> String {
+pub(super) fn verdicts(runs: &[&[Change]], with_run_ids: bool) -> String {
     let mut marks: Vec<Mark> = Vec::new();
     let mut of_run = |(run, changes): (u8, &&[Change])| {
         let sign = |change| {

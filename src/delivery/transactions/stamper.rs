@@ -11,7 +11,7 @@ use crate::debezium::{RUN_ID_HEADER, Stamp, TableName};
 use crate::delivery::intake::{Admission, is_scattered};
 use crate::delivery::meters::Outcome;
 use crate::delivery::progress::{Progress, Trace};
-use crate::delivery::resend::digest;
+use crate::delivery::resend::{Mark, digest};
 use crate::record::Record;
 
 #[derive(Clone, Debug)]
@@ -91,7 +91,8 @@ impl Stamper {
                 }
                 // Equal rows of a table without a key differ only in their count.
                 let keyless = record.key.is_none().then_some((run, member.rank.total_order));
-                let identity = (member.rank.position, member.rank.is_no_delete, &record.key, keyless);
+                let repeat = trace.mark.as_ref().map(Mark::repeat);
+                let identity = (member.rank.position, repeat, member.rank.is_no_delete, &record.key, keyless);
                 let identity = memory.at_mark.hasher().hash_one(identity);
                 if trace.mark.is_some_and(|mark| read.marks.iter().all(|earlier| !earlier.is_beside(&mark))) {
                     memory.at_mark.clear();

@@ -7,6 +7,7 @@ use super::ledger::{Ledger, Proof};
 use super::runs::Run;
 use super::stamper::Stamped;
 use crate::debezium::{End, Member, TableName, TransactionId};
+use crate::delivery::resend::RESTART_REACH;
 
 /// Where a change's transaction stands among those of an END, and the change in the source's log.
 type Place = (Option<usize>, [u64; 3]);
@@ -21,7 +22,7 @@ pub struct Tally {
     tables: BTreeMap<TableName, Count>,
     /// The table whose next change is known to be missing, as a later one has come.
     gap: Option<TableName>,
-    /// The place of the change that was taken last, for each table.
+    /// The furthest place of a change that was taken, for each table.
     last: BTreeMap<TableName, Place>,
     pub committed_us: i64,
     /// The keyless tables whose remaining changes from a run are left to the copies that a later run sends.
@@ -75,10 +76,22 @@ impl Tally {
         let order = self.last.get(&member.table).map(|last| (self.place_of(member), member.rank.position).cmp(last));
         match order {
             _ if self.proof == Proof::Sweep && stamped.is_behind_mark => true,
+            // A binary log's position falls within a transaction when it wraps, or when its events share an offset.
+            Some(Ordering::Less) if member.rank.binlog_order.is_some() => {
+                member.number <= taken || self.is_of_earlier_event(member)
+            }
             // The rows of a `COPY` share a position.
             Some(Ordering::Equal) => member.number <= taken,
             order => order == Some(Ordering::Less),
         }
+    }
+
+    fn is_of_earlier_event(&self, member: &Member) -> bool {
+        let [file, offset, _] = member.rank.position;
+        self.last.get(&member.table).is_some_and(|&(place, [last_file, last_offset, _])| {
+            self.place_of(member) < place
+                || (file == last_file && (1..=RESTART_REACH).contains(&last_offset.saturating_sub(offset)))
+        })
     }
 
     /// Whether a change comes after one of its table that is missing.
@@ -92,7 +105,9 @@ impl Tally {
 
     pub fn count(&mut self, member: &Member, run: Run, is_resent: bool) {
         if !is_resent {
-            self.last.insert(member.table.clone(), (self.place_of(member), member.rank.position));
+            let place = (self.place_of(member), member.rank.position);
+            let last = self.last.entry(member.table.clone()).or_insert(place);
+            *last = if member.rank.binlog_order.is_some() { place.max(*last) } else { place };
             self.committed_us = self.committed_us.max(member.committed_us);
         }
         let is_own = self.transactions.last() == Some(&member.transaction);

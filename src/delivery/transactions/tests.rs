@@ -18,7 +18,7 @@ const TRANSACTION: &str = "570";
 const TABLE: &str = "public.log";
 
 fn keyless_row(number: u64) -> Stamp {
-    let rank = Rank { position: [0, number, 0], is_no_delete: true, total_order: number };
+    let rank = Rank { binlog_order: None, position: [0, number, 0], is_no_delete: true, total_order: number };
     let (transaction, table) = (TRANSACTION.into(), TABLE.into());
     Stamp::Member(Member { transaction, table, number, rank, committed_us: 1_000, previous_commit: None })
 }

@@ -1,23 +1,22 @@
-//! Recognises the changes that Debezium sends again, at new offsets, after a crash.
-//!
-//! Applied again they would turn rows back in time and double the rows of keyless tables. Dropping a new change would
-//! be worse, so in doubt a change is delivered.
+//! Re-sends from PostgreSQL, whose log positions only grow within one life of the source.
 
 use std::cmp::Ordering;
 
-use deltafan_core::{Change, Op, Position};
+use deltafan_core::{Change, Position};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-/// What one partition last accepted from one source. It is stored with the partition's offset.
+use super::binlog::RESTART_REACH;
+use super::{Mark, Verdict, digest};
+
+/// A whole mark, as it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct State {
     /// A digest of the source's name.
-    pub source: u64,
+    source: u64,
     /// The last accepted position, even when it is lower than the one before.
     place: Place,
     /// The greatest commit time accepted, in microseconds.
-    pub latest_commit: i64,
+    latest_commit: i64,
     /// The greatest own position accepted. Nothing beyond it can have been seen before.
     furthest: [u64; 3],
     /// A digest of the connector's run id.
@@ -31,17 +30,35 @@ pub struct Mark {
     rewound: bool,
 }
 
-impl Mark {
-    /// Whether both stand at one position of one life of one source.
+impl From<State> for Mark {
+    fn from(state: State) -> Self {
+        Self { source: state.source, latest_commit: state.latest_commit, state: super::State::Wal(state) }
+    }
+}
+
+impl State {
     pub fn is_beside(&self, other: &Self) -> bool {
-        (self.source, self.latest_commit) == (other.source, other.latest_commit)
-            && self.place.compare(&other.place).is_eq()
+        self.place.compare(&other.place).is_eq()
+    }
+
+    /// Judges a change by a mark that 0.1.0 stored for a binary log. One that the mark does not cover has no verdict.
+    pub fn judge_binlog(&self, change: &Change, run: Option<u64>) -> Option<Verdict> {
+        let ([file, offset], [marked_file, marked_offset]) = (Place::of(change)?.order, self.place.order);
+        let has_wrapped = file == marked_file && marked_offset.saturating_sub(offset) > RESTART_REACH;
+        let is_among_keyless_rows = change.key.is_empty() && [file, offset] == self.place.order;
+        judge(Some(self), self.source, change, run)
+            .filter(|verdict| !has_wrapped && (verdict.resent || is_among_keyless_rows))
+    }
+
+    fn verdict(self, resent: bool) -> Option<Verdict> {
+        let is_doubtful = resent && !self.rewound && self.rows > 1 && self.to_drop == self.rows - 1;
+        Some(Verdict { resent, is_doubtful, mark: self.into() })
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Place {
-    /// For PostgreSQL, the previous commit and the LSN. For MySQL, the file and the event.
+    /// For PostgreSQL, the previous commit and the LSN. For a binary log under 0.1.0, the file and the event.
     order: [u64; 2],
     /// PostgreSQL's transaction id.
     transaction: Option<u64>,
@@ -50,12 +67,11 @@ struct Place {
 impl Place {
     /// The place of a streamed change whose source tells us its order.
     fn of(change: &Change) -> Option<Self> {
-        match *change.source.position.as_ref().filter(|_| change.op != Op::Snapshot)? {
+        match *change.source.position.as_ref()? {
             Position::Wal { lsn, previous_commit } => Some(Self {
                 order: [previous_commit?, lsn],
                 transaction: change.source.transaction_id.as_ref().and_then(|id| id.parse().ok()),
             }),
-            // The row number is left out: it starts over within an event when the log is compressed.
             Position::Binlog { file, offset, .. } => Some(Self { order: [file, offset], transaction: None }),
             _ => None,
         }
@@ -71,62 +87,46 @@ impl Place {
     }
 }
 
-/// Whether a change was delivered before, and the mark as it stands afterwards.
-#[derive(Debug)]
-pub struct Verdict {
-    pub resent: bool,
-    pub mark: Mark,
-}
-
-/// Judges a change by its partition's marks. A change without a known order has no verdict, and is delivered.
-pub fn judge(marks: &[Mark], change: &Change, run_id: Option<&[u8]>) -> Option<Verdict> {
+pub fn judge(mark: Option<&State>, source: u64, change: &Change, run: Option<u64>) -> Option<Verdict> {
     let place = Place::of(change)?;
     let keyless = change.key.is_empty();
-    let fresh = Mark {
-        source: digest(change.table.source_name.as_bytes()),
+    let fresh = State {
+        source,
         place,
         latest_commit: change.source.committed_at.unix_micros(),
         furthest: change.source.position.as_ref()?.own(),
-        run: run_id.map(digest),
+        run,
         rows: u64::from(keyless),
         first_row: if keyless { row_digest(change) } else { 0 },
         to_drop: 0,
         rewound: false,
     };
-    let accept = |mark| Some(Verdict { resent: false, mark });
-    let drop = |mark| Some(Verdict { resent: true, mark });
-    let Some(&mark) = marks.iter().find(|mark| mark.source == fresh.source) else { return accept(fresh) };
+    let accept = |mark: State| mark.verdict(false);
+    let drop = |mark: State| mark.verdict(true);
+    let Some(&mark) = mark else { return accept(fresh) };
 
     // A restored or failed-over source uses positions again, but with later times.
     let could_be_old = fresh.latest_commit <= mark.latest_commit && fresh.furthest <= mark.furthest;
-    let fresh = Mark {
+    let fresh = State {
         latest_commit: fresh.latest_commit.max(mark.latest_commit),
         furthest: fresh.furthest.max(mark.furthest),
         ..fresh
     };
     match place.compare(&mark.place) {
-        Ordering::Less if could_be_old => drop(Mark { rewound: true, ..mark }),
+        Ordering::Less if could_be_old => drop(State { rewound: true, ..mark }),
         // Keyed rows that share a position are different rows, or the same change again, which does no harm.
         Ordering::Equal if keyless && mark.rows > 0 && fresh.latest_commit == mark.latest_commit => {
             let restarted = mark.rewound || fresh.run != mark.run;
             match (restarted, mark.to_drop) {
                 (true, _) if fresh.first_row == mark.first_row => {
-                    drop(Mark { run: fresh.run, to_drop: mark.rows - 1, rewound: false, ..mark })
+                    drop(State { run: fresh.run, to_drop: mark.rows - 1, rewound: false, ..mark })
                 }
                 (true, _) => accept(fresh),
-                (false, 0) => accept(Mark { rows: mark.rows.saturating_add(1), ..mark }),
-                (false, left) => drop(Mark { to_drop: left - 1, ..mark }),
+                (false, 0) => accept(State { rows: mark.rows.saturating_add(1), ..mark }),
+                (false, left) => drop(State { to_drop: left - 1, ..mark }),
             }
         }
         _ => accept(fresh),
-    }
-}
-
-impl Verdict {
-    /// Whether this drops the first of several keyless rows at one position. Had the connector instead resumed in
-    /// the middle of identical rows, its records would look just the same.
-    pub fn is_doubtful(&self) -> bool {
-        self.resent && !self.mark.rewound && self.mark.rows > 1 && self.mark.to_drop == self.mark.rows - 1
     }
 }
 
@@ -135,11 +135,3 @@ fn row_digest(change: &Change) -> u64 {
     change.before.iter().chain(&change.after).flatten().for_each(|value| value.write_identity(&mut bytes));
     digest(&bytes)
 }
-
-/// Digests are stored, so they come from a hash that never changes.
-pub fn digest(bytes: &[u8]) -> u64 {
-    Sha256::digest(bytes).iter().take(8).fold(0, |high, &byte| high << 8 | u64::from(byte))
-}
-
-#[cfg(test)]
-mod tests;

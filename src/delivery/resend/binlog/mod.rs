@@ -1,0 +1,225 @@
+//! Re-sends from MySQL and MariaDB.
+//!
+//! A position alone proves little here: it wraps at 4 GiB, another server numbers its files anew, and times may be
+//! whole seconds. So changes are compared only within one [`Stream`], and those of the last [`Group`] one by one.
+
+mod footprint;
+mod group;
+mod packed;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use deltafan_core::{Change, Op, Position};
+
+pub use self::footprint::Footprint;
+use self::group::{Group, Print, Standing};
+use self::stream::{Place, Stream};
+use super::{Mark, Verdict};
+
+/// The streams that a mark remembers. Re-sends from one that it has forgotten are delivered.
+const STREAMS: usize = 4;
+/// An event's offset has four bytes.
+const WRAP: u64 = 1 << 32;
+/// How far a restarted connector is believed to go back in a file. Further than this, the offset has wrapped.
+pub const RESTART_REACH: u64 = WRAP / 2;
+/// The same for a connector that has not restarted, whose producer can only repeat its last batches.
+const RETRY_REACH: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct State {
+    /// A digest of the connector's run id.
+    run: Option<u64>,
+    /// Whether a re-send has gone back behind the group, and will therefore pass all of it again.
+    rewound: bool,
+    /// Whether one log has had a stream's GTIDs out of order, as under Group Replication with several primaries.
+    disordered: bool,
+    /// The most recent first, which is the group's.
+    streams: [Stream; STREAMS],
+    group: Group,
+}
+
+/// Where a change stands in one server's log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Event {
+    series: u32,
+    file: u64,
+    /// Counted on past 4 GiB.
+    offset: u64,
+    /// Twice the row's number, plus one unless it is a delete: the halves of a key change share a number.
+    row: u32,
+}
+
+impl Event {
+    fn is_in_file_of(&self, other: &Self) -> bool {
+        (self.series, self.file) == (other.series, other.file)
+    }
+
+    fn order(&self) -> (u64, u64, u32) {
+        (self.file, self.offset, self.row)
+    }
+
+    /// Takes the offset for one at most `reach` behind `last` and not before `start`, or else for one ahead.
+    fn unwrapped(self, last: &Self, start: u64, reach: u64) -> Self {
+        if !self.is_in_file_of(last) || self.offset >= WRAP {
+            return self;
+        }
+        let back = last.offset.wrapping_sub(self.offset) % WRAP;
+        let behind = last.offset.checked_sub(back).filter(|&offset| back <= reach && offset >= start);
+        Self { offset: behind.unwrap_or(last.offset.saturating_add(WRAP - back)), ..self }
+    }
+}
+
+/// A change as the mark sees it.
+struct Arrival<'a> {
+    change: &'a Change,
+    run: Option<u64>,
+    place: Place,
+    event: Event,
+}
+
+pub fn judge(mark: Option<&Mark>, source: u64, change: &Change, run: Option<u64>) -> Option<Verdict> {
+    let mut state = match mark.map(|mark| mark.state) {
+        Some(super::State::Binlog(state)) => state,
+        _ => State::default(),
+    };
+    let arrival = state.locate(change, run)?;
+    let (time, latest) = (change.source.committed_at.unix_micros(), mark.map_or(i64::MIN, |mark| mark.latest_commit));
+    let is_in_group = state.is_in_group(arrival.place);
+    let (resent, is_doubtful) = if time > latest {
+        // A restored source uses positions and GTIDs again, but with later times.
+        state.streams.iter_mut().for_each(Stream::begin_instant);
+        state.accept(&arrival, true);
+        (false, false)
+    } else if is_in_group {
+        state.judge_in_group(&arrival, time == latest)
+    } else if state.has_passed(&arrival, time == latest) {
+        state.rewound = true;
+        (true, false)
+    } else {
+        state.accept(&arrival, time == latest);
+        (false, false)
+    };
+    if time <= latest && mark.is_some_and(|mark| matches!(mark.state, super::State::Wal(_))) {
+        // A mark of 0.1.0 does not say where the changes of its latest time began.
+        state.streams[0].floor = 0;
+    }
+    let mark = Mark { source, latest_commit: time.max(latest), state: super::State::Binlog(state) };
+    Some(Verdict { resent, is_doubtful, mark })
+}
+
+impl State {
+    pub fn is_beside(&self, other: &Self) -> bool {
+        let at = |State { streams, group, .. }: &Self| (streams[0].id, group.sequence, group.last.offset);
+        at(self) == at(other)
+    }
+
+    pub fn repeat(&self) -> u32 {
+        self.group.repeat()
+    }
+
+    fn locate<'a>(&self, change: &'a Change, run: Option<u64>) -> Option<Arrival<'a>> {
+        let Some(Position::Binlog { series, server, file, offset, row, .. }) = change.source.position else {
+            return None;
+        };
+        let row = u32::try_from(row).unwrap_or(u32::MAX).saturating_mul(2) | u32::from(change.op != Op::Delete);
+        let event = Event { series, file, offset, row };
+        let reach = if self.is_same_run(run) { RETRY_REACH } else { RESTART_REACH };
+        // A file is closed after the transaction that fills it, so no other comes after a wrap.
+        let (place, event) = match change.source.transaction_id.as_deref().and_then(Place::of_gtid) {
+            Some(place) if self.is_in_group(place) => {
+                (place, event.unwrapped(&self.group.last, self.group.first.offset, reach))
+            }
+            Some(place) => (place, event),
+            None => {
+                let is_same_stream = Place::of_event(&event, server).stream == self.streams[0].id;
+                let event = if is_same_stream { event.unwrapped(&self.group.last, 0, reach) } else { event };
+                (Place::of_event(&event, server), event)
+            }
+        };
+        Some(Arrival { change, run, place, event })
+    }
+
+    fn is_same_run(&self, run: Option<u64>) -> bool {
+        run.is_some() && run == self.run
+    }
+
+    fn is_in_group(&self, place: Place) -> bool {
+        self.group.count > 0 && (place.stream, place.sequence) == (self.streams[0].id, self.group.sequence)
+    }
+
+    fn stream_of(&self, place: Place) -> Option<&Stream> {
+        self.streams.iter().find(|stream| stream.id == place.stream)
+    }
+
+    /// Whether a change outside the group has been accepted before.
+    fn has_passed(&self, arrival: &Arrival<'_>, is_of_latest_instant: bool) -> bool {
+        let Arrival { place, event, .. } = arrival;
+        let is_behind = event.series == self.group.last.series && event.order() < self.group.last.order();
+        self.stream_of(*place).is_some_and(|stream| stream.covers(place.sequence, is_of_latest_instant))
+            && !self.goes_on_in_same_log(arrival)
+            && (is_behind || !self.disordered)
+    }
+
+    /// Whether a change comes later in the very log that the group is in. Another server's may have the same names,
+    /// but the connector gets there by a restart.
+    fn goes_on_in_same_log(&self, &Arrival { run, place, event, .. }: &Arrival<'_>) -> bool {
+        let last = &self.group.last;
+        let is_same_log = match run {
+            Some(_) => run == self.run && event.series == last.series,
+            None => !self.rewound && event.is_in_file_of(last),
+        };
+        place.is_gtid && is_same_log && event.order() > last.order()
+    }
+
+    /// Says whether to drop the change, and whether that is doubtful.
+    fn judge_in_group(&mut self, arrival: &Arrival<'_>, is_of_latest_instant: bool) -> (bool, bool) {
+        let Arrival { change, run, event, .. } = *arrival;
+        let (is_keyless, was_rewound) = (change.key.is_empty(), self.rewound);
+        let restarted = was_rewound || run != self.run;
+        let is_doubtful = match self.group.standing(change, &event, restarted, was_rewound) {
+            Standing::New => {
+                self.accept(arrival, is_of_latest_instant);
+                return (false, false);
+            }
+            Standing::Passed => {
+                self.rewound = false;
+                if event == self.group.last {
+                    self.run = run;
+                }
+                false
+            }
+            Standing::Repeats(index) => {
+                (self.run, self.rewound) = (run, false);
+                self.group.pass_again(index, &event);
+                is_keyless && restarted && !was_rewound && !self.group.is_ordered()
+            }
+        };
+        // At the mark's own position a keyed change has the id that it had, and does no harm.
+        let last = &self.group.last;
+        let has_same_id = !is_keyless && event.is_in_file_of(last) && event.offset == last.offset && event.offset > 0;
+        (!has_same_id, is_doubtful)
+    }
+
+    fn accept(&mut self, arrival: &Arrival<'_>, is_of_latest_instant: bool) {
+        let Arrival { change, run, place, event } = *arrival;
+        if !self.is_in_group(place) {
+            let is_lower = self.stream_of(place).is_some_and(|stream| place.sequence < stream.last);
+            self.disordered |= is_lower && self.goes_on_in_same_log(arrival);
+            self.group = Group::at(place.sequence, event);
+        }
+        self.group.push(event, || Print::of(change, &event));
+        (self.run, self.rewound) = (run, false);
+
+        let known = self.streams.iter().position(|stream| stream.id == place.stream);
+        self.streams[..=known.unwrap_or(STREAMS - 1)].rotate_right(1);
+        let stream = &mut self.streams[0];
+        if known.is_none() {
+            *stream = Stream::new(place.stream);
+        }
+        stream.last = if self.disordered { stream.last.max(place.sequence) } else { place.sequence };
+        if is_of_latest_instant {
+            stream.floor = stream.floor.min(place.sequence);
+        }
+    }
+}
