@@ -33,7 +33,7 @@ pub enum Position {
         offset: u64,
         /// The row's place in the event.
         row: u64,
-        /// Sets the change apart from earlier ones of its key with the same offset and row. It is 0 for the first.
+        /// Sets the change apart from earlier ones of its key with the same numbers and time. It is 0 for the first.
         repeat: u32,
     },
 }

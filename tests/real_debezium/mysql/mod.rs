@@ -35,6 +35,8 @@ async fn replicas_equal_live_mysql_after_crashes_and_a_switchover() {
 async fn run(flavour: Flavour, seed: u64) {
     let (by_rows, by_transactions, receiver) = (Database::new().await, Database::new().await, Receiver::up());
     let pipeline = Pipeline::new()
+        // The group waits this long for the process that is killed.
+        .with("[kafka.properties]\n'session.timeout.ms' = '6000'\n'heartbeat.interval.ms' = '1000'")
         .with_sink("erp", "webhook", &receiver.url)
         .with_sink("rows", "postgres", &by_rows.url)
         .with_sink("transactions", "postgres", &by_transactions.url)

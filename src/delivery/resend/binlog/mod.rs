@@ -15,12 +15,14 @@ use deltafan_core::{Change, Op, Position};
 pub use self::footprint::Footprint;
 use self::group::{Group, Print, Standing};
 use self::stream::{Place, Stream};
-use super::{Mark, Verdict};
+use super::{Mark, Verdict, digest};
 
 /// The streams that a mark remembers. Re-sends from one that it has forgotten are delivered.
 const STREAMS: usize = 4;
 /// An event's offset has four bytes.
 const WRAP: u64 = 1 << 32;
+/// Room for a file of 64 GiB, below the file's number.
+const OFFSET_BITS: u32 = 36;
 /// How far a restarted connector is believed to go back in a file. Further than this, the offset has wrapped.
 pub const RESTART_REACH: u64 = WRAP / 2;
 /// The same for a connector that has not restarted, whose producer can only repeat its last batches.
@@ -37,6 +39,10 @@ pub struct State {
     /// The most recent first, which is the group's.
     streams: [Stream; STREAMS],
     group: Group,
+    /// The lowest and the highest [`Event::sequence`] accepted with the mark's latest time.
+    used: [u64; 2],
+    /// Whether the group lies between those, in another log than they did. Its ids may be taken.
+    overlaps: bool,
 }
 
 /// Where a change stands in one server's log.
@@ -53,6 +59,11 @@ struct Event {
 impl Event {
     fn is_in_file_of(&self, other: &Self) -> bool {
         (self.series, self.file) == (other.series, other.file)
+    }
+
+    /// The file and the offset as one number.
+    fn sequence(&self) -> u64 {
+        self.file << OFFSET_BITS | self.offset.min((1 << OFFSET_BITS) - 1)
     }
 
     fn order(&self) -> (u64, u64, u32) {
@@ -89,6 +100,7 @@ pub fn judge(mark: Option<&Mark>, source: u64, change: &Change, run: Option<u64>
     let (resent, is_doubtful) = if time > latest {
         // A restored source uses positions and GTIDs again, but with later times.
         state.streams.iter_mut().for_each(Stream::begin_instant);
+        state.used = [u64::MAX, 0];
         state.accept(&arrival, true);
         (false, false)
     } else if is_in_group {
@@ -103,6 +115,7 @@ pub fn judge(mark: Option<&Mark>, source: u64, change: &Change, run: Option<u64>
     if time <= latest && mark.is_some_and(|mark| matches!(mark.state, super::State::Wal(_))) {
         // A mark of 0.1.0 does not say where the changes of its latest time began.
         state.streams[0].floor = 0;
+        state.used = [arrival.event.sequence(); 2];
     }
     let mark = Mark { source, latest_commit: time.max(latest), state: super::State::Binlog(state) };
     Some(Verdict { resent, is_doubtful, mark })
@@ -115,7 +128,11 @@ impl State {
     }
 
     pub fn repeat(&self) -> u32 {
-        self.group.repeat()
+        if !self.overlaps {
+            return self.group.repeat();
+        }
+        let log = digest(&(u64::from(self.streams[0].id) << 32 ^ self.group.sequence).to_be_bytes()) as u32;
+        log.wrapping_add(self.group.passed) | 1 << 31
     }
 
     fn locate<'a>(&self, change: &'a Change, run: Option<u64>) -> Option<Arrival<'a>> {
@@ -206,6 +223,7 @@ impl State {
         if !self.is_in_group(place) {
             let is_lower = self.stream_of(place).is_some_and(|stream| place.sequence < stream.last);
             self.disordered |= is_lower && self.goes_on_in_same_log(arrival);
+            self.overlaps = is_of_latest_instant && (self.used[0]..=self.used[1]).contains(&event.sequence());
             self.group = Group::at(place.sequence, event);
         }
         self.group.push(event, || Print::of(change, &event));
@@ -220,6 +238,7 @@ impl State {
         stream.last = if self.disordered { stream.last.max(place.sequence) } else { place.sequence };
         if is_of_latest_instant {
             stream.floor = stream.floor.min(place.sequence);
+            self.used = [self.used[0].min(event.sequence()), self.used[1].max(event.sequence())];
         }
     }
 }

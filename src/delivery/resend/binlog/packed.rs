@@ -11,9 +11,10 @@ const VERSION: u8 = 1;
 
 impl Serialize for State {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (Self { run, rewound, disordered, streams, group }, mut out) = (self, vec![VERSION]);
-        out.extend([run.is_some(), *rewound, *disordered, group.relocated].map(u8::from));
+        let (Self { run, rewound, disordered, streams, group, used, overlaps }, mut out) = (self, vec![VERSION]);
+        out.extend([run.is_some(), *rewound, *disordered, *overlaps, group.relocated].map(u8::from));
         out.put_u64(run.unwrap_or(0));
+        out.extend(used.map(u64::to_be_bytes).as_flattened());
         for stream in streams {
             out.put_u32(stream.id);
             out.put_u64(stream.last);
@@ -48,11 +49,12 @@ impl<'de> Deserialize<'de> for State {
 
 fn unpack(mut bytes: &[u8]) -> Result<State, TryGetError> {
     let (mut state, mut has_run) = (State::default(), false);
-    let State { run, rewound, disordered, streams, group } = &mut state;
-    for flag in [&mut has_run, rewound, disordered, &mut group.relocated] {
+    let State { run, rewound, disordered, streams, group, used, overlaps } = &mut state;
+    for flag in [&mut has_run, rewound, disordered, overlaps, &mut group.relocated] {
         *flag = bytes.try_get_u8()? != 0;
     }
     *run = has_run.then_some(bytes.try_get_u64()?);
+    *used = [bytes.try_get_u64()?, bytes.try_get_u64()?];
     for stream in streams {
         (stream.id, stream.last, stream.floor) = (bytes.try_get_u32()?, bytes.try_get_u64()?, bytes.try_get_u64()?);
     }

@@ -3,9 +3,6 @@
 use super::Event;
 use crate::delivery::resend::digest;
 
-/// Room for a file of 64 GiB, below the file's number.
-const OFFSET_BITS: u32 = 36;
-
 /// The transactions that one server has numbered, or without GTIDs the events that it wrote to one series of files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stream {
@@ -50,8 +47,7 @@ impl Place {
 
     pub(super) fn of_event(event: &Event, server: u32) -> Self {
         let name = [event.series, server].map(u32::to_be_bytes);
-        let sequence = event.file << OFFSET_BITS | event.offset.min((1 << OFFSET_BITS) - 1);
-        Self { stream: stream_id(name.as_flattened()), sequence, is_gtid: false }
+        Self { stream: stream_id(name.as_flattened()), sequence: event.sequence(), is_gtid: false }
     }
 }
 

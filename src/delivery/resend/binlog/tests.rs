@@ -4,8 +4,8 @@ use std::slice;
 use deltafan_core::{Source, Timestamp, Value};
 
 use super::*;
+use crate::delivery::resend::judge;
 use crate::delivery::resend::tests::{keyed, verdicts};
-use crate::delivery::resend::{digest, judge};
 
 /// A server's id, and the name of its files.
 type Server = (u32, u32);
@@ -129,6 +129,17 @@ fn only_a_change_whose_id_is_taken_gets_a_repeat_and_keeps_it_when_sent_again() 
     assert_eq!(repeats(&[&stream[..3], &stream[3..]]), [0, 0, 2, 3, 4]);
     let toggles: Vec<_> = (0..40).map(|index| update(1, index % 2, 1 - index % 2, 0)).collect();
     assert_eq!(repeats(&[&toggles]), Vec::from_iter(0..40));
+}
+
+#[test]
+fn a_position_that_another_log_had_in_the_same_second_gets_a_repeat() {
+    let of_one_key = |changes: Vec<Change>| {
+        changes.into_iter().map(|change| Change { key: vec![Value::Int(1)], ..change }).collect::<Vec<_>>()
+    };
+    let old = of_one_key(logged(FIRST, [1, 400], &["a:7", "a:8"]));
+    let new = of_one_key(logged(SECOND, [1, 400], &["b:1", "b:2", "b:3"]));
+    let has_repeat: Vec<_> = repeats(&[&old, &new]).into_iter().map(|repeat| repeat > 0).collect();
+    assert_eq!(has_repeat, [false, false, true, true, false]);
 }
 
 #[test]
