@@ -3,6 +3,7 @@
 #   FLAVOUR, FLAVOUR-standby   two servers that replicate each other by GTID, so either can take the writes
 #   FLAVOUR-connect            a Connect worker with that Debezium connector, which a test may crash
 
+# shellcheck disable=SC2034 # scripts/stack reads it.
 BINLOG_FLAVOURS=(mariadb mysql)
 BINLOG_PASSWORD=stack-superuser
 BINLOG_PORT_BASE=28450
