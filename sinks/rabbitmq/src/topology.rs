@@ -70,7 +70,8 @@ impl Topology {
             let entity = Entity::Queue(&queue.name, &arguments);
             if !entity.ensure(broker, link).await? && !reviewed().contains(&review) {
                 if let Some(Finding { message, fix, .. }) = queue.review(broker, link, defaults).await? {
-                    warn!(fix, "{message}");
+                    // Unescaped, so that its command can be copied from the log.
+                    warn!(fix = fix.map(tracing::field::display), "{message}");
                 }
                 reviewed().insert(review);
             }
