@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::resolution::Resolution;
 use super::{Letter, LetterId};
+use crate::delivery::resend::Footprint;
 use crate::record::Record;
 
 /// Stands for all copies of one letter, and describes the latest.
@@ -42,6 +43,8 @@ pub struct Gist {
     pub op: Op,
     pub committed_at: Timestamp,
     pub position: Option<[u64; 3]>,
+    /// Only from a binary log, whose positions may fall or repeat.
+    pub footprint: Option<Box<Footprint>>,
 }
 
 impl Gist {
@@ -51,6 +54,7 @@ impl Gist {
             op: change.op,
             committed_at: change.source.committed_at,
             position: change.source.position.as_ref().map(Position::own),
+            footprint: Footprint::of(change).map(Box::new),
         }
     }
 }
@@ -146,7 +150,7 @@ impl Entry {
         };
         let letter = Letter::new(record, ("payments", "erp"), &deltafan_core::Failure::rejected("refused", ""), 1);
         let committed_at = Timestamp::from_unix_micros(offset);
-        let gist = Gist { table: "public.orders".into(), op: Op::Update, committed_at, position: None };
+        let gist = Gist { table: "public.orders".into(), op: Op::Update, committed_at, position: None, footprint: None };
         Self { gist: Some(gist), ..Self::new(&letter, origin, None, &mut Names::default()) }
     }
 }

@@ -96,7 +96,10 @@ fn is_sent_again(earlier: &Gist, later: &Gist) -> bool {
     let is_repeated = |(position, own)| position < own || (position == own && later.op == earlier.op);
     later.op != Op::Snapshot
         && later.committed_at <= earlier.committed_at
-        && later.position.zip(earlier.position).is_some_and(is_repeated)
+        && match (&later.footprint, &earlier.footprint) {
+            (Some(later), Some(earlier)) => later.is_no_later_than(earlier),
+            _ => later.position.zip(earlier.position).is_some_and(is_repeated),
+        }
 }
 
 /// The rest of a letter's own snapshot is of other rows.
