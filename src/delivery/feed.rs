@@ -156,7 +156,8 @@ impl<'a> Feed<'a> {
                 }
                 Admission::Wait(answer) => {
                     self.inbox.push_front(Item::Record(Fetched { record, leader_epoch }));
-                    self.delay = Some(answer.map_ok(Outcome::Answered).boxed());
+                    self.delay =
+                        Some(answer.map_ok(|answer| answer.map_or(Outcome::Elapsed, Outcome::Answered)).boxed());
                     return None;
                 }
                 Admission::Refuse(failure) => {

@@ -2,6 +2,7 @@
 
 mod catch_up;
 mod group;
+mod replay_audit;
 mod rotation;
 mod verdict;
 
@@ -89,6 +90,9 @@ impl Pipeline {
         let mut crews = Vec::new();
         for (name, monitor) in &self.monitors {
             let sink = config.sink(name)?;
+            for finding in &sink.warnings {
+                warn!(sink = name, fix = finding.fix, "{}", finding.message);
+            }
             let group = Arc::new(SinkGroup::new(cluster.clone(), (config, sink), catalog.topics()).map_err(unusable)?);
             let postbox = Arc::new(TopicPostbox::new(cluster.clone(), &sink.letter_topic, &config.name, name));
             let worker = Arc::new(Worker {
@@ -124,7 +128,7 @@ impl Pipeline {
         let oversight = async {
             let ending = tokio::select! {
                 () = finish.cancelled() => Ending::Stopped,
-                ending = self.catch_up(&crews) => ending,
+                ending = self.auditing_replays(config, &cluster, self.catch_up(&crews)) => ending,
                 never = self.follow_topics(&mut catalog) => match never {},
             };
             finish.cancel();

@@ -11,9 +11,10 @@ mod narrow;
 mod overlap;
 mod padded;
 mod parameters;
-mod rows;
+pub mod rows;
 mod screen;
 mod setwise;
+pub mod stale;
 pub mod truncate;
 
 use deltafan_core::{Class, Failure};
@@ -46,7 +47,7 @@ pub enum Outcome {
     Refused(Refusals),
     /// Something failed that was not written [piecewise](Pace::Piecewise), and it is not known what.
     Untraced,
-    /// A table is no longer as its mapping says, so nothing that was found out counts.
+    /// A table is no longer as its mapping or its state said, so nothing that was found out counts.
     Altered,
 }
 
@@ -139,7 +140,9 @@ async fn write_edits(tx: &mut Transaction<'_>, replica: &Replica, mut edits: &[E
             }
             Action::Row(mapping, cells, action) => match action {
                 RowAction::MoveIn => setwise::move_in(tx, replica, mapping, change, cells).await.map(|()| rest)?,
-                RowAction::ReplaceOne { old } => keyless::replace(tx, mapping, old, cells).await.map(|()| rest)?,
+                RowAction::ReplaceOne { old } => {
+                    keyless::replace(tx, mapping, change, old, cells).await.map(|()| rest)?
+                }
                 RowAction::DeleteOne => keyless::delete(tx, mapping, change, cells).await.map(|()| rest)?,
                 _ => {
                     let (fold, rest) = Fold::leading(mapping, edits);
