@@ -102,7 +102,7 @@ impl<'a> Intake<'a> {
             unwritten => return Ok(unwritten),
         }
         for (lane, state, probe) in probes {
-            let refusal = match probe.after_writing(tx, replica, state).await? {
+            let refusal = match probe.after_writing(tx, replica, state, &tables).await? {
                 None => columns::clear_unsent(tx, replica, lane, state).await?,
                 refusal => refusal,
             };

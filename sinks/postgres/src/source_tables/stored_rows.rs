@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use deltafan_core::{Change, Failure, Op};
 
 use super::partitions::{frozen, is_named_as_partition};
-use super::{Rereads, is_snapshot};
+use super::{BySource, Rereads, is_snapshot};
 use crate::connection::Transaction;
 use crate::ledger::notes;
 use crate::ledger::sources::{self, Lookalike};
@@ -92,6 +92,7 @@ impl<'a> Probe<'a> {
         tx: &mut Transaction<'_>,
         replica: &Replica,
         state: &SourceState,
+        batch: &BySource<'_>,
     ) -> Result<Option<(usize, Failure)>, Failure> {
         let Some(orphans) = self.orphans else { return Ok(self.refusal) };
         let mapping = orphans.mapping;
@@ -102,7 +103,7 @@ impl<'a> Probe<'a> {
                 continue;
             }
             let failure = renamed(state, mapping, &former);
-            if former.is_complete {
+            if former.is_complete || batch.get(&former.source).is_some_and(|entries| entries.iter().any(is_snapshot)) {
                 return Ok(Some((entry.step, failure)));
             }
             replica.warnings.once(&failure.to_string());

@@ -23,6 +23,15 @@ async fn a_renamed_table_blocks_until_it_has_its_older_rows() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn it_blocks_too_when_the_snapshot_is_in_the_same_batch() {
+    let (db, old, new) = (Database::new("").await, Source::simple("old"), Source::simple("new"));
+    let backlog = [old.read([int(1), text("a")]), old.read([int(2), text("a")]), new.update([int(1), text("b")])];
+    let (step, failure) = Pipeline::start(&db).await.refusals(backlog).await.remove(0);
+    assert_eq!((step, failure.code), (2, "renamed_table"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_table_that_is_attached_with_its_rows_blocks_until_the_root_has_them() {
     let (db, root, late) = (Database::new("").await, Source::simple("pay"), Source::simple("late"));
     let mut pipeline = Pipeline::start(&db).await;
