@@ -69,6 +69,14 @@ impl Mark {
             }
     }
 
+    /// Tells the change that was judged last from the others of its transaction at the same binlog position.
+    pub fn index(&self) -> u32 {
+        match &self.state {
+            State::Wal(_) => 0,
+            State::Binlog(state) => state.index(),
+        }
+    }
+
     /// The `repeat` of [`Position::Binlog`] for the change that was judged last.
     pub fn repeat(&self) -> u32 {
         match &self.state {

@@ -91,8 +91,8 @@ impl Stamper {
                 }
                 // Equal rows of a table without a key differ only in their count.
                 let keyless = record.key.is_none().then_some((run, member.rank.total_order));
-                let repeat = trace.mark.as_ref().map(Mark::repeat);
-                let identity = (member.rank.position, repeat, member.rank.is_no_delete, &record.key, keyless);
+                let index = trace.mark.as_ref().map(Mark::index);
+                let identity = (member.rank.position, index, member.rank.is_no_delete, &record.key, keyless);
                 let identity = memory.at_mark.hasher().hash_one(identity);
                 if trace.mark.is_some_and(|mark| read.marks.iter().all(|earlier| !earlier.is_beside(&mark))) {
                     memory.at_mark.clear();

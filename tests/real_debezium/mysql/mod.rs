@@ -27,7 +27,7 @@ async fn replicas_equal_live_mariadb_after_crashes_and_a_switchover() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka, PostgreSQL and MySQL"]
 async fn replicas_equal_live_mysql_after_crashes_and_a_switchover() {
-    for seed in seeds("1") {
+    for seed in seeds("1..3") {
         run(Flavour::Mysql, seed).await;
     }
 }

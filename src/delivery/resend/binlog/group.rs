@@ -98,12 +98,17 @@ impl Group {
         self.passed = index.saturating_add(1);
     }
 
+    /// The index of the change that passed last, or 0 while positions tell the group's changes apart.
+    pub fn index(&self) -> u32 {
+        if self.passed > self.ordered { self.passed - 1 } else { 0 }
+    }
+
     /// The index of the change that passed last if an earlier one may have the same id without it, and otherwise 0.
     pub fn repeat(&self) -> u32 {
-        let index = self.passed.saturating_sub(1);
+        let index = self.index();
         let is_taken = |(print, earlier): (&Print, &[Print])| earlier.iter().any(|it| it.identity == print.identity);
         let may_collide = || self.prints.get(..=index as usize).and_then(<[Print]>::split_last).is_none_or(is_taken);
-        if index >= self.ordered && may_collide() { index } else { 0 }
+        if may_collide() { index } else { 0 }
     }
 
     /// `restarted` says that the connector may have gone back, and `rewound` that it went back behind the group.

@@ -127,6 +127,10 @@ impl State {
         at(self) == at(other)
     }
 
+    pub fn index(&self) -> u32 {
+        self.group.index()
+    }
+
     pub fn repeat(&self) -> u32 {
         if !self.overlaps {
             return self.group.repeat();

@@ -132,6 +132,13 @@ fn only_a_change_whose_id_is_taken_gets_a_repeat_and_keeps_it_when_sent_again() 
 }
 
 #[test]
+fn an_insert_and_an_update_at_one_position_differ_in_their_index_alone() {
+    let inserted = judge(&[], &Change { op: Op::Insert, before: None, ..update(1, 0, 1, 0) }, None).unwrap().mark;
+    let updated = judge(&[inserted], &update(1, 1, 2, 0), None).unwrap().mark;
+    assert_eq!([inserted, updated].map(|mark| (mark.index(), mark.repeat())), [(0, 0), (1, 0)]);
+}
+
+#[test]
 fn a_position_that_another_log_had_in_the_same_second_gets_a_repeat() {
     let of_one_key = |changes: Vec<Change>| {
         changes.into_iter().map(|change| Change { key: vec![Value::Int(1)], ..change }).collect::<Vec<_>>()
