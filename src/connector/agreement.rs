@@ -8,11 +8,13 @@ use super::{Definition, Source};
 use crate::debezium::added_fields;
 
 /// Where `[source.connector]` leaves one of these out, decoding assumes Debezium's default.
-const ASSUMED: [(&str, Option<&str>); 6] = [
+const ASSUMED: [(&str, Option<&str>); 8] = [
     ("binary.handling.mode", Some("bytes")),
     ("decimal.handling.mode", Some("precise")),
     ("time.precision.mode", Some("adaptive")),
     ("unavailable.value.placeholder", Some("__debezium_unavailable_value")),
+    ("field.name.adjustment.mode", Some("none")),
+    ("message.key.columns", Some("")),
     ("topic.delimiter", Some(".")),
     ("topic.transaction", Some("transaction")),
 ];

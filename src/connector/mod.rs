@@ -1,6 +1,7 @@
 //! A Debezium connector's definition, and what follows from it.
 
 mod agreement;
+mod formats;
 mod losses;
 mod rest;
 mod topics;
@@ -8,7 +9,8 @@ mod topics;
 use std::collections::BTreeMap;
 
 pub use self::agreement::disagreements;
-pub use self::losses::{losses, unjudged};
+pub use self::formats::unreadable;
+pub use self::losses::{flattened_truncates, losses, unjudged};
 pub use self::rest::Connect;
 pub use self::topics::Coverage;
 

@@ -31,6 +31,8 @@ pub enum Codec {
     VariableDecimal,
     /// A string that needs no change, of this kind.
     Text(Kind),
+    /// A MySQL `ENUM` with a comma in a label, which the stream escapes and a snapshot does not.
+    EscapedEnum,
     Bytes,
     Json,
     /// An `hstore` under `hstore.handling.mode=map`.
@@ -71,6 +73,9 @@ impl Codec {
             },
             ("data.VariableScaleDecimal", _) => Self::VariableDecimal,
             ("data.Json", Type::String) => Self::Json,
+            ("data.Enum", Type::String) if schema.parameter("allowed").is_some_and(|it: String| it.contains(r"\,")) => {
+                Self::EscapedEnum
+            }
             ("data.Uuid", Type::String) => Self::Text(Kind::Uuid),
             ("data.Xml", Type::String) => Self::Text(Kind::Xml),
             ("data.Bits", _) => {
@@ -132,6 +137,7 @@ impl Codec {
             Self::Guided(guide) => guide.kind.clone(),
             Self::VariableDecimal | Self::DecimalText => Kind::Decimal { precision: None, scale: None },
             Self::Text(kind) | Self::Wkb(kind) => kind.clone(),
+            Self::EscapedEnum => Kind::Text,
             Self::Bytes => Kind::Bytes,
             Self::Json | Self::Map => Kind::Json,
             Self::Bits { length } => Kind::Bits { length: *length },
@@ -165,6 +171,7 @@ impl Codec {
                 Value::Decimal(number::decimal(parts.get("value"), parts.read("scale", Datum::int)?)?)
             }
             Self::Text(_) => Value::text(datum.text()?),
+            Self::EscapedEnum => Value::text(datum.text()?.replace(r"\,", ",")),
             Self::Bytes => Value::Bytes(datum.bytes()?),
             Self::Json => json(datum.text()?)?,
             Self::Map => map(datum)?,

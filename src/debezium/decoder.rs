@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use deltafan_core::{Change, Destination, Failure, Op, ReplicaSink, Table, TableId};
+use deltafan_core::{Change, Destination, Failure, KEY_NOT_UNIQUE_FIX, Op, ReplicaSink, Table, TableId, code};
 use foldhash::HashSet;
+use tracing::warn;
 
 use super::error::DecodeError;
 use super::event::Event;
@@ -14,6 +15,7 @@ use super::inferred::Inferred;
 use super::layout::Layout;
 use super::opener::{Opened, Opener};
 use super::rows::RowReader;
+use super::schema_change::stranded_tables;
 use super::source::SourceBlock;
 use super::stamp::Stamp;
 use super::stop::{Answer, Stop};
@@ -30,6 +32,7 @@ pub struct Decoder {
     rows: RowReader,
     /// The topics that have had an envelope or a schema. On those, bare JSON is a stray and no row.
     formal_topics: HashSet<Arc<str>>,
+    was_flattened: bool,
     guessed_operation: bool,
     reads_stamps: bool,
     stamp: Option<Stamp>,
@@ -52,15 +55,24 @@ impl Decoder {
             inferred: Inferred::new(settings, replica),
             rows: RowReader::new(settings),
             formal_topics: HashSet::default(),
+            was_flattened: false,
             guessed_operation: false,
             reads_stamps: false,
             stamp: None,
         }
     }
 
-    /// Refuses a table whose values this decoder's sink cannot take without knowing their types. It is asked of the
-    /// table as the sink is to see it, so that what is left out needs no type.
+    /// Refuses the last record's table if this decoder's sink would have to guess at its values or its rows. It is
+    /// asked of the table as the sink is to see it, so that what is left out needs no type.
     pub fn require_types(&self, table: &Table) -> Result<(), Failure> {
+        if self.guessed_operation && table.key_may_repeat && self.inferred.is_for_replica() {
+            let message = format!(
+                "the key of {} may not be unique, as under message.key.columns, and its flattened rows do not tell a \
+                 new row from an update of another",
+                table.id
+            );
+            return Err(Failure::blocked(code::KEY_NOT_UNIQUE, message).with_fix(KEY_NOT_UNIQUE_FIX));
+        }
         self.inferred.require_types(table)
     }
 
@@ -80,12 +92,16 @@ impl Decoder {
 
     /// The table of a record that cannot be decoded, as far as it tells.
     pub fn table_of(&mut self, record: &Record) -> Option<TableId> {
-        let mut json = String::new();
-        let value = self.opener.open_value(record, &mut json).ok()??;
-        match value.payload.get("source").fields() {
-            Ok(source) => Some(SourceBlock(source).names().ok()?.table_id()),
-            Err(_) => value.schema.map(|_| self.flattened.names(&record.origin.partition.topic).table_id()),
+        let mut json = <[String; 2]>::default();
+        let value = self.opener.open_value(record, &mut json[1]).ok()??;
+        if let Ok(source) = value.payload.get("source").fields() {
+            return Some(SourceBlock(source).names().ok()?.table_id());
         }
+        let Opened { key, value } = self.opener.open(record, &mut json).ok()?;
+        let value = value.filter(|value| value.schema.is_some())?;
+        let name = self.flattened.table_name(record, key.as_ref(), Some(&value)).ok()?;
+        // A table with two names may be wanted under the other.
+        name.alias.as_ref().is_none_or(|alias| alias.to_string() == name.id.to_string()).then(|| name.id.clone())
     }
 
     /// Decodes a record, asking the registry or the replica if need be.
@@ -104,7 +120,7 @@ impl Decoder {
 
     /// As [`decode`](Self::decode), for a caller that has other work to do while it waits.
     pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Stop> {
-        (self.guessed_operation, self.stamp) = (false, None);
+        (self.was_flattened, self.guessed_operation, self.stamp) = (false, false, None);
         let tombstone_deletes = *flattened || self.format == Format::Flattened;
         if record.value.is_none() && !tombstone_deletes {
             return Ok(Decoded::Skip(Skip::Tombstone));
@@ -123,6 +139,11 @@ impl Decoder {
         if let Some(skip) = value.notice(key_members) {
             if self.reads_stamps && skip == Skip::Transaction {
                 self.stamp = Some(Stamp::of_boundary(&value.payload)?);
+            }
+            if skip == Skip::SchemaChange {
+                for message in stranded_tables(&value.payload) {
+                    warn!(at = %record.origin, fix = "drop or rename it in each replica, and tell the receivers", "{message}");
+                }
             }
             return Ok(Decoded::Skip(skip));
         }
@@ -144,7 +165,7 @@ impl Decoder {
             format if format == Format::Flattened || is_row() => {
                 // A row that says `__deleted` is the delete itself, and a tombstone after it only clears the key.
                 *flattened = !says_deleted(&value.payload);
-                self.read_row(record, Some(value).filter(|value| !value.is_null), key)
+                self.read_row(record, Some(value), key)
             }
             _ => Err(DecodeError::new(
                 "the value is neither a Debezium change event nor a flattened row like its topic's",
@@ -154,6 +175,11 @@ impl Decoder {
             )
             .into()),
         }
+    }
+
+    /// Whether the last record was a flattened row, or the tombstone of one.
+    pub fn was_flattened(&self) -> bool {
+        self.was_flattened
     }
 
     /// Whether the last record was a flattened row that did not say if it was inserted or updated.
@@ -209,16 +235,23 @@ impl Decoder {
     }
 
     fn read_row(&mut self, record: &Record, row: Option<Frame<'_>>, key: Option<Frame<'_>>) -> Result<Decoded, Stop> {
-        let (schema, members) = row.map(|row| (row.schema, row.payload)).unzip();
+        let table = self.flattened.table_name(record, key.as_ref(), row.as_ref())?;
+        let (schema, members) = row.map_or((None, None), |row| (row.schema, (!row.is_null).then_some(row.payload)));
+        let is_tombstone = members.is_none();
         if members.is_none() && key.is_none() {
             return Err(DecodeError::new("it is the delete of a flattened row without a key, and does not say which")
                 .with_fix("set the transformation's delete.tombstone.handling.mode to rewrite")
                 .into());
         }
         self.flattened.review(record, members.as_ref(), key.is_some());
-        let (event, guessed) = self.flattened.event(record, members, key.is_some())?;
-        self.guessed_operation = guessed;
-        let (id, layout) = match schema.flatten().as_ref().map(|schema| (schema.id, &schema.layout)) {
+        let (event, guessed) = self.flattened.event(record, &table, members, key.is_some())?;
+        (self.was_flattened, self.guessed_operation) = (true, guessed);
+        let (id, layout) = match schema.as_ref().map(|schema| (schema.id, &schema.layout)) {
+            // Only a row's schema has the source's names and types for the key's columns.
+            Some((id, Layout::Row(layout))) if is_tombstone => {
+                let is_in_key = |name: &str| key.as_ref().is_some_and(|key| key.payload.find(name).is_some());
+                self.inferred.of_tombstone((id, layout), is_in_key)?
+            }
             Some((id, Layout::Row(layout))) => {
                 self.inferred.of_flattened((id, layout), |name| self.flattened.meaning(name).is_none())?
             }

@@ -1,16 +1,18 @@
 //! What a record says, in whichever shape it comes: Debezium's envelope, or a flattened row.
 
-use deltafan_core::{Op, Source};
+use deltafan_core::{Op, Source, TableId};
 
 use super::Skip;
+use super::database::Database;
 use super::datum::{Datum, Fields, Preopened};
 use super::error::DecodeError;
-use super::source::{Database, Names, SourceBlock};
+use super::source::{Names, SourceBlock};
 
 /// A change whose values have not been given their types yet.
 pub struct Event<'a> {
     pub op: Op,
     pub names: Names<'a>,
+    pub alias: Option<&'a TableId>,
     pub source: Source,
     pub database: Database,
     pub before: Option<Fields<'a>>,
@@ -40,7 +42,7 @@ impl<'a> Event<'a> {
             Op::Delete | Op::Truncate => None,
             _ => Some(envelope.read("after", |row| preopened.fields(row))?),
         };
-        Ok(Self { op, names, source, database: block.database(), before, after })
+        Ok(Self { op, names, alias: None, source, database: block.database(), before, after })
     }
 }
 

@@ -1,18 +1,20 @@
 //! Rows that `ExtractNewRecordState` has taken out of their envelopes.
 //!
-//! The topic names the table. What else is known of the change is in fields or headers that the transformation adds.
+//! What else is known of the change is in fields or headers that the transformation adds.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use compact_str::ToCompactString;
-use deltafan_core::{Op, Position, Source, Timestamp};
+use deltafan_core::{Op, Position, Source, Table, Timestamp};
 use tracing::warn;
 
+use super::database::Database;
 use super::datum::{Datum, Fields};
 use super::error::DecodeError;
 use super::event::{Event, operation};
-use super::source::{Database, Names};
+use super::frame::Frame;
+use super::table_name::{Clues, TableName, TableNames};
 use super::{OLD_KEY_HEADER, RUN_ID_HEADER, Settings};
 use crate::record::Record;
 
@@ -70,13 +72,14 @@ pub fn added_fields(connector: &BTreeMap<String, String>) -> HashMap<String, Str
 
 pub struct Flattened {
     settings: Settings,
+    names: TableNames,
     /// Each topic with a field, or with nothing for the topic as a whole.
     warned: HashSet<(Arc<str>, String)>,
 }
 
 impl Flattened {
     pub fn new(settings: &Settings) -> Self {
-        Self { settings: settings.clone(), warned: HashSet::new() }
+        Self { settings: settings.clone(), names: TableNames::new(settings), warned: HashSet::new() }
     }
 
     /// What a field stands for, unless it is a column. A column's own name may begin with two underscores too.
@@ -125,8 +128,9 @@ impl Flattened {
 
     /// `row` is `None` for a tombstone. It also says whether the operation is a guess.
     pub fn event<'a>(
-        &'a self,
+        &self,
         record: &'a Record,
+        table: &'a TableName,
         row: Option<Fields<'a>>,
         has_key: bool,
     ) -> Result<(Event<'a>, bool), DecodeError> {
@@ -166,35 +170,31 @@ impl Flattened {
             Op::Truncate => (None, None),
             _ => (None, row),
         };
-        let database = self.settings.class.as_deref().map_or(Database::Postgres, Database::named);
-        Ok((Event { op, names: self.names(&record.origin.partition.topic), source, database, before, after }, guessed))
+        let in_row = of_source("connector").and_then(|name| name.text().ok().map(Database::named));
+        let database = in_row.or(self.settings.class.as_deref().map(Database::named)).unwrap_or(Database::Postgres);
+        let (names, alias) = (table.names(), table.alias.as_ref());
+        Ok((Event { op, names, alias, source, database, before, after }, guessed))
     }
 
-    /// Debezium's topics are named `<topic.prefix>.<schema>.<table>`.
-    pub fn names<'a>(&'a self, topic: &'a str) -> Names<'a> {
-        let (prefix, delimiter) = (self.settings.topic_prefix.as_deref(), self.settings.delimiter());
-        let known = prefix.and_then(|prefix| Some((prefix, topic.strip_prefix(prefix)?.strip_prefix(delimiter)?)));
-        let rest = known.map_or(topic, |(_, rest)| rest);
-        // A dot is likeliest in the prefix, and any other delimiter in the table's name.
-        let (source, schema, table) = if delimiter == "." {
-            let mut parts = rest.rsplitn(3, '.');
-            let (table, schema) = (parts.next(), parts.next());
-            (parts.next(), schema, table)
-        } else {
-            let mut parts = rest.splitn(if known.is_some() { 2 } else { 3 }, delimiter);
-            match [parts.next(), parts.next(), parts.next()] {
-                [table, None, _] => (None, None, table),
-                [schema, table, None] => (None, schema, table),
-                [source, schema, table] => (source, schema, table),
-            }
+    /// The table of a row, or of a tombstone.
+    pub fn table_name(
+        &mut self,
+        record: &Record,
+        key: Option<&Frame<'_>>,
+        value: Option<&Frame<'_>>,
+    ) -> Result<Arc<TableName>, DecodeError> {
+        let added = ["db", "schema", "table"].map(|name| {
+            let is_it = |meaning: &str| meaning.strip_prefix("source_").unwrap_or(meaning) == name;
+            let mut members = value.iter().flat_map(|value| &value.payload.0);
+            let in_row = members.find(|(field, value)| !value.is_null() && self.meaning(field).is_some_and(is_it));
+            in_row.and_then(|(_, value)| value.text().ok()).or_else(|| header_text(record, is_it))
+        });
+        let clues = Clues {
+            schema_name: key.and_then(Frame::schema_name).or(value.and_then(Frame::schema_name)),
+            physical_table: key.and_then(|key| key.payload.get(Table::PHYSICAL_TABLE).text().ok()),
+            added,
         };
-        let schema = schema.unwrap_or("public");
-        Names {
-            source: known.map(|(prefix, _)| prefix).or(source).unwrap_or_default(),
-            database: self.settings.database.as_deref().unwrap_or(schema),
-            schema,
-            table: table.unwrap_or(topic),
-        }
+        self.names.get(&record.origin.partition.topic, clues)
     }
 }
 
@@ -210,28 +210,12 @@ fn is_true(flag: &Datum<'_>) -> bool {
 
 /// `add.headers` writes numbers and strings alike as bare text.
 fn header<'a>(record: &'a Record, meaning: &str) -> Option<Datum<'a>> {
-    let (_, value) = record.headers.iter().find(|(name, _)| name.strip_prefix(b"__") == Some(meaning.as_bytes()))?;
-    let text = std::str::from_utf8(value?).ok()?;
+    let text = header_text(record, |name| name == meaning)?;
     Some(Datum::parse(text).unwrap_or(Datum::Text(text.into())))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_topic_names_the_table_whatever_its_delimiter() {
-        for (prefix, delimiter, topic, expected) in [
-            (None, None, "eu.db.sales.order_lines", ["eu.db", "sales", "order_lines"]),
-            (None, None, "orders", ["", "public", "orders"]),
-            (None, Some("_"), "db_sales_order_lines", ["db", "sales", "order_lines"]),
-            (Some("eu_db"), Some("_"), "eu_db_sales_order_lines", ["eu_db", "sales", "order_lines"]),
-            (Some("db"), Some("-"), "db-orders", ["db", "public", "orders"]),
-        ] {
-            let (topic_prefix, topic_delimiter) = (prefix.map(String::from), delimiter.map(String::from));
-            let flattened = Flattened::new(&Settings { topic_prefix, topic_delimiter, ..Settings::default() });
-            let Names { source, schema, table, .. } = flattened.names(topic);
-            assert_eq!([source, schema, table], expected, "{topic}");
-        }
-    }
+fn header_text(record: &Record, is_wanted: impl Fn(&str) -> bool) -> Option<&str> {
+    let is_named =
+        |name: &[u8]| name.strip_prefix(b"__").and_then(|name| str::from_utf8(name).ok()).is_some_and(&is_wanted);
+    str::from_utf8(record.headers.iter().find(|(name, _)| is_named(name))?.1?).ok()
 }

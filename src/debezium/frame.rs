@@ -17,6 +17,7 @@ const MAX_CACHED_BYTES: usize = 16 << 20;
 pub struct Compiled {
     /// Never given to another schema by the same [`Frames`].
     pub id: u64,
+    pub name: Option<String>,
     pub layout: Layout,
     text: Arc<str>,
 }
@@ -59,6 +60,12 @@ impl Frames {
             (2, Some(Datum::Object(schema)), Some(payload)) => (Some(self.compile(topic, schema)?), payload),
             (2, Some(Datum::Null), Some(payload @ (Datum::Object(_) | Datum::Null))) => (None, payload),
             (1, None, Some(payload @ Datum::Object(_))) if !is_one_value(payload) => (None, payload),
+            // Apicurio's `ExtJsonConverter` leaves the schema in its registry.
+            (2, None, Some(payload @ (Datum::Object(_) | Datum::Null)))
+                if outer.find("schemaId").is_some() && !is_one_value(payload) =>
+            {
+                (None, payload)
+            }
             _ => return Ok(Some(Frame::new(None, outer))),
         };
         Frame::of(schema, payload)
@@ -93,13 +100,14 @@ impl Frames {
         let schema = match self.by_text.get(text) {
             Some(known) => known.clone(),
             None => {
-                let layout = Layout::of(&Schema::parse(text)?)?;
+                let parsed = Schema::parse(text)?;
+                let layout = Layout::of(&parsed)?;
                 if self.cached_bytes + text.len() > MAX_CACHED_BYTES {
                     *self = Self { compiled: self.compiled, ..Self::default() };
                 }
                 self.compiled += 1;
                 self.cached_bytes += text.len();
-                let schema = Arc::new(Compiled { id: self.compiled, layout, text: text.into() });
+                let schema = Arc::new(Compiled { id: self.compiled, name: parsed.name, layout, text: text.into() });
                 self.by_text.insert(schema.text.clone(), schema.clone());
                 schema
             }
@@ -112,6 +120,10 @@ impl Frames {
 impl<'a> Frame<'a> {
     fn new(schema: Option<Arc<Compiled>>, payload: Fields<'a>) -> Self {
         Self { schema, payload, preopened: Preopened::default(), is_null: false }
+    }
+
+    pub fn schema_name(&self) -> Option<&str> {
+        self.schema.as_ref()?.name.as_deref()
     }
 
     pub fn is_envelope(&self) -> bool {

@@ -5,61 +5,53 @@ use deltafan_core::{BinaryMode, Kind, TargetType, Value};
 use super::budget::Budget;
 use super::calendar::Unit;
 use super::codec::Codec;
+use super::database::Database;
 use super::datum::Datum;
 use super::error::DecodeError;
-use super::settings::{DecimalMode, Settings, TimeMode};
-use super::source::Database;
+use super::settings::{DecimalMode, Settings};
+use super::time_unit::TimeUnit;
 
 /// How a column's values are read, given that the source's column is like the target's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Guide {
     pub kind: Kind,
     /// Of a time or a timestamp that comes as a number.
-    unit: Unit,
+    unit: TimeUnit,
     decimals_as_bytes: bool,
     binary_as_bytes: bool,
 }
 
 impl Guide {
     pub fn codec(target: &TargetType, settings: &Settings, database: Database) -> Codec {
-        if let Kind::Array(item) = &target.kind {
-            // Debezium does not look at the precision of an array's items.
-            return Codec::Array(Box::new(Self::codec(
-                &TargetType { kind: Kind::clone(item), fraction_digits: 6 },
-                settings,
-                database,
-            )));
-        }
-        let default_mode =
-            if database == Database::Mysql { TimeMode::AdaptiveTimeMicroseconds } else { TimeMode::Adaptive };
-        let unit = match settings.time_mode.unwrap_or(default_mode) {
-            TimeMode::Connect => Unit::Millis,
-            TimeMode::Nanoseconds => Unit::Nanos,
-            TimeMode::Microseconds => Unit::Micros,
-            TimeMode::AdaptiveTimeMicroseconds if target.kind == Kind::Time => Unit::Micros,
-            _ if target.fraction_digits <= 3 => Unit::Millis,
-            _ => Unit::Micros,
+        let guided = |kind: &Kind, unit| {
+            Codec::Guided(Box::new(Self {
+                kind: kind.clone(),
+                unit,
+                decimals_as_bytes: settings.decimal_mode == DecimalMode::Precise,
+                binary_as_bytes: settings.binary_mode == BinaryMode::Bytes,
+            }))
         };
-        Codec::Guided(Box::new(Self {
-            kind: target.kind.clone(),
-            unit,
-            decimals_as_bytes: settings.decimal_mode == DecimalMode::Precise,
-            binary_as_bytes: settings.binary_mode == BinaryMode::Bytes,
-        }))
+        let unit = |target: &TargetType| TimeUnit::new(target, settings.time_mode, database);
+        match &target.kind {
+            Kind::Array(item) => {
+                let unit = unit(&TargetType { kind: Kind::clone(item), fraction_digits: None });
+                Codec::Array(Box::new(guided(item, unit.without_doubt())))
+            }
+            kind => guided(kind, unit(target)),
+        }
     }
 
     /// What is taken on trust about the source's column, if anything.
-    pub fn assumption(codec: &Codec, settings: &Settings) -> Option<String> {
+    pub fn assumption(codec: &Codec) -> Option<String> {
         let guide = match codec {
-            Codec::Array(item) => return Self::assumption(item, settings),
+            Codec::Array(item) => return Self::assumption(item),
             Codec::Guided(guide) => guide,
             _ => return None,
         };
-        let is_adaptive =
-            matches!(settings.time_mode, None | Some(TimeMode::Adaptive | TimeMode::AdaptiveTimeMicroseconds));
+        let is_adaptive = guide.unit.is_assumed();
         match guide.kind {
             Kind::Decimal { scale: Some(scale), .. } if guide.decimals_as_bytes => Some(format!("a scale of {scale}")),
-            Kind::Time | Kind::Timestamp if is_adaptive && guide.unit == Unit::Millis => {
+            Kind::Time | Kind::Timestamp if is_adaptive && guide.unit.expected == Unit::Millis => {
                 Some("a precision of at most 3".into())
             }
             Kind::Time | Kind::Timestamp if is_adaptive => Some("a precision of 4 to 6".into()),
@@ -69,7 +61,12 @@ impl Guide {
 
     /// A value that does not fit its column's type shows a wrong guess rather than a bad record, so it blocks.
     pub fn decode(&self, datum: &Datum<'_>, budget: &mut Budget) -> Result<Value, DecodeError> {
-        self.codec_for(datum).and_then(|codec| codec.decode(datum, budget)).map_err(|error| {
+        let codec = match (&self.kind, datum.int()) {
+            (Kind::Time, Ok(count)) => Ok(Codec::Time(self.unit.of_time(count)?)),
+            (Kind::Timestamp, Ok(count)) => Ok(Codec::Timestamp(self.unit.of_timestamp(count)?)),
+            _ => self.codec_for(datum),
+        };
+        codec.and_then(|codec| codec.decode(datum, budget)).map_err(|error| {
             error.blocking("no_schema").with_fix(
                 "the record has no schema, so give the replica's column the source's type and [source.connector] the \
                  connector's modes, or set value.converter.schemas.enable=true",
@@ -109,10 +106,10 @@ impl Guide {
             (Kind::Date, Text(_)) => Codec::IsoDate,
             (Kind::Date, _) => Codec::Date,
             (Kind::Time, Text(_)) => Codec::IsoTime,
-            (Kind::Time, _) => Codec::Time(self.unit),
+            (Kind::Time, _) => Codec::Time(self.unit.expected),
             (Kind::Timestamp, Text(_)) => Codec::IsoTimestamp,
             (Kind::TimestampTz, Text(_)) => Codec::ZonedTimestamp,
-            (Kind::Timestamp, _) => Codec::Timestamp(self.unit),
+            (Kind::Timestamp, _) => Codec::Timestamp(self.unit.expected),
             (Kind::TimestampTz, _) => {
                 return Err(DecodeError::new(
                     "it is a number, so the source's column has no time zone, unlike the replica's",

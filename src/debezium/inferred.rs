@@ -11,13 +11,13 @@ use tracing::warn;
 
 use super::Settings;
 use super::codec::Codec;
+use super::database::Database;
 use super::datum::Fields;
 use super::error::DecodeError;
 use super::event::Event;
 use super::frame::Frame;
 use super::guide::Guide;
 use super::layout::{ColumnLayout, Layout, RowLayout};
-use super::source::Database;
 use super::stop::{Answer, Stop};
 
 /// The most columns that are remembered. Past it the cache starts afresh, which costs only time.
@@ -68,6 +68,15 @@ impl Inferred {
         self.subset(b'v', schema, is_column)
     }
 
+    /// The part of a row's layout that is its key.
+    pub fn of_tombstone(
+        &mut self,
+        schema: (u64, &RowLayout),
+        is_in_key: impl Fn(&str) -> bool,
+    ) -> Result<Numbered, DecodeError> {
+        self.subset(b't', schema, is_in_key)
+    }
+
     /// The layout of a change whose value has no schema. One that has no row is known by its key alone.
     pub fn without_schema(&mut self, event: &Event<'_>, key: Option<&Frame<'_>>) -> Result<Numbered, Stop> {
         let row = event.after.as_ref().or(event.before.as_ref());
@@ -77,6 +86,10 @@ impl Inferred {
             return Ok(self.subset(b'k', (schema.id, layout), |_| true)?);
         }
         self.by_names(event, row.or(key.map(|key| &key.payload)).unwrap_or(&Fields::default()))
+    }
+
+    pub fn is_for_replica(&self) -> bool {
+        self.replica.is_some()
     }
 
     /// Refuses a replica's table with a column for which neither a schema nor the replica had a type.
@@ -131,6 +144,7 @@ impl Inferred {
         let table = Table {
             source_name: names.source.into(),
             id: names.table_id(),
+            alias: event.alias.cloned(),
             columns: layout.columns.into_iter().map(|layout| layout.column).collect(),
             binary_mode: self.settings.binary_mode,
             ..Table::default()
@@ -148,7 +162,7 @@ impl Inferred {
         for (index, Column { name, .. }) in table.columns.iter().enumerate() {
             let target = types.get(index).and_then(Option::as_ref);
             let codec = target.map_or(Codec::Untyped, |target| Guide::codec(target, &self.settings, database));
-            if let Some(assumption) = Guide::assumption(&codec, &self.settings)
+            if let Some(assumption) = Guide::assumption(&codec)
                 && self.warned.len() < MAX_WARNINGS
                 && self.warned.insert(self.warned.hasher().hash_one((&table.id, name, &assumption)))
             {
@@ -186,5 +200,6 @@ impl Inferred {
 
 /// It counts as NOT NULL: a zero may then be padding, and a replica's column is not relaxed on a guess.
 fn column(name: &str, codec: Codec) -> ColumnLayout {
-    ColumnLayout { column: Column { nullable: false, ..Column::new(name, codec.kind()) }, codec, default: None }
+    let column = Column { nullable: false, ..Column::new(name, codec.kind()) };
+    ColumnLayout { column, source_name: None, codec, default: None }
 }

@@ -1,6 +1,6 @@
 //! What the records of one schema are, and how their rows are read.
 
-use deltafan_core::{Column, SourceType, Value};
+use deltafan_core::{Column, SourceType, Value, is_field_of};
 use foldhash::HashMap;
 
 use super::Skip;
@@ -33,6 +33,8 @@ impl Layout {
             (Some("SchemaChangeValue"), ..) => Self::Notice(Skip::SchemaChange),
             (Some("TransactionMetadataValue"), ..) => Self::Notice(Skip::Transaction),
             (Some("MessageValue"), ..) => Self::Notice(Skip::LogicalMessage),
+            // The `data` of a CloudEvent.
+            (Some("Data"), _, Some(row)) => Self::Envelope(RowLayout::of(row)?),
             (_, Some(_), Some(row)) if schema.member("op").is_some() && !name.ends_with(".Value") => {
                 Self::Envelope(RowLayout::of(row)?)
             }
@@ -49,7 +51,10 @@ pub struct RowLayout {
 
 #[derive(Clone)]
 pub struct ColumnLayout {
+    /// Under its name in the record.
     pub column: Column,
+    /// The source's name for it, where the schema shows that the connector has adjusted that.
+    pub source_name: Option<String>,
     pub codec: Codec,
     pub default: Option<Value>,
 }
@@ -100,6 +105,7 @@ impl ColumnLayout {
         });
         let column = Column {
             name: schema.field.clone(),
+            field: None,
             kind: codec.kind(),
             nullable: schema.optional,
             has_default: schema.default.is_some(),
@@ -111,7 +117,10 @@ impl ColumnLayout {
             .default
             .as_ref()
             .and_then(|raw| codec.decode(&Datum::parse(raw.get()).ok()?, &mut Budget::for_default(raw.get())).ok());
-        Ok(Self { column, codec, default })
+        // A transformation that renames a column leaves the parameter as it was, and its name is to stay.
+        let source_name = schema.parameter::<String>("__debezium.source.column.name");
+        let source_name = source_name.filter(|name| *name != schema.field && is_field_of(&schema.field, name));
+        Ok(Self { column, source_name, codec, default })
     }
 
     pub fn decode(&self, datum: &Datum<'_>, budget: &mut Budget) -> Result<Value, DecodeError> {

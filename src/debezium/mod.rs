@@ -8,7 +8,9 @@
 mod avro;
 mod budget;
 mod calendar;
+mod cloud_event;
 mod codec;
+mod database;
 mod datum;
 mod decoder;
 mod doubts;
@@ -21,22 +23,27 @@ mod guide;
 mod inferred;
 mod iso;
 mod json;
+mod key_columns;
 mod layout;
 mod number;
 mod opener;
+mod overflow;
 mod padding;
 mod placeholder;
 mod rows;
 mod scanner;
 mod schema;
+mod schema_change;
 mod settings;
 mod source;
 mod spatial;
 mod stamp;
 mod stop;
+mod table_name;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod time_unit;
 
 use deltafan_core::Change;
 

@@ -8,7 +8,7 @@ use super::avro::{self, Registered, Registry, Schemas};
 use super::error::DecodeError;
 use super::frame::{Frame, Frames};
 use super::stop::{Answer, Stop};
-use super::{Format, RUN_ID_HEADER, Settings};
+use super::{Format, RUN_ID_HEADER, Settings, cloud_event};
 use crate::record::Record;
 
 pub struct Opener {
@@ -82,7 +82,18 @@ impl Opener {
         };
         let topic = &record.origin.partition.topic;
         let Some((id, datum)) = bytes.and_then(avro::split) else {
-            return Ok(frames.open(topic, bytes).map_err(|error| error.within(place))?);
+            let frame = frames.open(topic, bytes).and_then(|frame| match frame {
+                Some(event) if cloud_event::is_cloud_event(&event) => {
+                    let schema;
+                    (*json, schema) = cloud_event::envelope(&event)?;
+                    match schema {
+                        Some(schema) => frames.open_converted(topic, schema, json),
+                        None => frames.open(topic, Some(json.as_bytes())),
+                    }
+                }
+                frame => Ok(frame),
+            });
+            return Ok(frame.map_err(|error| error.within(place))?);
         };
         let schema = match (self.avro.get(id), self.registry.clone()) {
             (Some(schema), _) => schema,
@@ -93,7 +104,12 @@ impl Opener {
         };
         let frame = schema.and_then(|schema| {
             *json = schema.to_json(datum)?;
-            frames.open_converted(topic, &schema.connect, json)
+            let frame = frames.open_converted(topic, &schema.connect, json)?;
+            if frame.as_ref().is_some_and(cloud_event::is_cloud_event) {
+                Err(cloud_event::in_avro())
+            } else {
+                Ok(frame)
+            }
         });
         Ok(frame.map_err(|error| error.within(place))?)
     }

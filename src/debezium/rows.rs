@@ -3,16 +3,16 @@
 use deltafan_core::{Change, Op, Row, Table, Value};
 
 use super::budget::Budget;
+use super::database::Database;
 use super::datum::Fields;
 use super::doubts::Doubts;
 use super::error::DecodeError;
 use super::event::Event;
 use super::frame::Frame;
-use super::layout::RowLayout;
+use super::layout::{ColumnLayout, RowLayout};
 use super::placeholder::Placeholder;
-use super::source::Database;
 use super::tables::{Tables, key_column};
-use super::{NEW_KEY_HEADER, OLD_KEY_HEADER, RUN_ID_HEADER, Settings, padding};
+use super::{NEW_KEY_HEADER, OLD_KEY_HEADER, RUN_ID_HEADER, Settings, overflow, padding};
 use crate::record::Record;
 
 pub struct RowReader {
@@ -23,11 +23,7 @@ pub struct RowReader {
 
 impl RowReader {
     pub fn new(settings: &Settings) -> Self {
-        Self {
-            placeholder: Placeholder::new(settings),
-            tables: Tables::new(settings.binary_mode),
-            doubts: Doubts::default(),
-        }
+        Self { placeholder: Placeholder::new(settings), tables: Tables::new(settings), doubts: Doubts::default() }
     }
 
     pub fn read(
@@ -37,12 +33,13 @@ impl RowReader {
         event: Event<'_>,
         key: Option<Frame<'_>>,
     ) -> Result<Change, DecodeError> {
-        let Event { op, names, source, database, before, after } = event;
+        let table = self.tables.get(&event, (schema_id, layout), key.as_ref())?;
+        let Event { op, source, database, before, after, .. } = event;
         let is_postgres = database == Database::Postgres;
-        let table = self.tables.get(names, (schema_id, layout), key.as_ref())?;
 
         let mut rows = Rows {
             layout,
+            database,
             table: &table,
             placeholder: &self.placeholder,
             key: Vec::new(),
@@ -74,6 +71,7 @@ impl RowReader {
 /// Reads the key and the rows of one record.
 struct Rows<'a> {
     layout: &'a RowLayout,
+    database: Database,
     table: &'a Table,
     placeholder: &'a Placeholder,
     key: Vec<Value>,
@@ -83,9 +81,20 @@ struct Rows<'a> {
 impl Rows<'_> {
     fn read_key(&mut self, frame: Option<&Frame<'_>>) -> Result<(), DecodeError> {
         for (name, datum) in frame.iter().flat_map(|frame| &frame.payload.0) {
-            self.key.push(key_column(name, self.layout, frame)?.decode(datum, &mut self.budget)?);
+            let column = key_column(name, self.layout, frame)?;
+            // Only the row's schema has the source's own type.
+            let in_row = self.layout.index_of(name).and_then(|index| self.layout.columns.get(index));
+            let value = column.decode(datum, &mut self.budget)?;
+            self.key.push(self.restore(value, in_row.unwrap_or(column))?);
         }
         Ok(())
+    }
+
+    fn restore(&self, value: Value, column: &ColumnLayout) -> Result<Value, DecodeError> {
+        if self.database == Database::Postgres {
+            return Ok(value);
+        }
+        overflow::restore(value, column, self.database).map_err(|error| error.in_column(&column.column.name))
     }
 
     /// The old row, if it is a real one.
@@ -119,7 +128,8 @@ impl Rows<'_> {
         let mut row = Vec::with_capacity(self.table.columns.len());
         for (column, (_, datum)) in self.layout.columns.iter().zip(&members.0) {
             let unchanged = !whole && self.placeholder.matches(&column.codec, datum);
-            row.push(if unchanged { Value::Unchanged } else { column.decode(datum, &mut self.budget)? });
+            let value = if unchanged { Value::Unchanged } else { column.decode(datum, &mut self.budget)? };
+            row.push(self.restore(value, column)?);
         }
         // The key supplies its columns where the row lacks them.
         row.resize(self.table.columns.len(), Value::Unchanged);

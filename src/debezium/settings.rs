@@ -25,6 +25,12 @@ pub struct Settings {
     /// What stands in for a large value that an update left unchanged.
     #[serde(rename = "unavailable.value.placeholder", alias = "toasted.value.placeholder")]
     pub placeholder: Option<String>,
+    /// How column names are made fit for Avro.
+    #[serde(rename = "field.name.adjustment.mode")]
+    pub name_adjustment: Option<NameAdjustment>,
+    /// The tables whose key is not their primary key, each with that key's columns.
+    #[serde(rename = "message.key.columns")]
+    pub key_columns: Option<String>,
     /// The connector's class, which tells the kind of source.
     #[serde(rename = "connector.class")]
     pub class: Option<String>,
@@ -115,4 +121,12 @@ pub enum TimeMode {
     Isostring,
     Microseconds,
     Nanoseconds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NameAdjustment {
+    None,
+    Avro,
+    AvroUnicode,
 }

@@ -3,27 +3,9 @@
 use compact_str::{CompactString, ToCompactString};
 use deltafan_core::{Op, Position, Source, TableId, Timestamp};
 
+use super::database::Database;
 use super::datum::{Datum, Fields};
 use super::error::DecodeError;
-
-/// The kinds of source whose connectors differ in how they write values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Database {
-    Postgres,
-    Mysql,
-    Other,
-}
-
-impl Database {
-    /// From `source.connector`, or from the connector's class.
-    pub fn named(name: &str) -> Self {
-        match name.strip_prefix("io.debezium.connector.").and_then(|class| class.split('.').next()).unwrap_or(name) {
-            "postgresql" => Self::Postgres,
-            "mysql" | "mariadb" => Self::Mysql,
-            _ => Self::Other,
-        }
-    }
-}
 
 /// Which table a change belongs to.
 #[derive(Clone, Copy)]
@@ -73,7 +55,7 @@ impl SourceBlock<'_> {
                 }
                 Database::Postgres => self.wal_position(op),
                 Database::Mysql => self.binlog_position(),
-                Database::Other => None,
+                Database::SqlServer | Database::Other => None,
             },
         })
     }

@@ -2,19 +2,24 @@
 
 use std::sync::Arc;
 
-use deltafan_core::{BinaryMode, Column, Table};
+use deltafan_core::{BinaryMode, Column, Kind, Table, unescape_field};
 use foldhash::HashMap;
 
+use super::database::Database;
 use super::error::DecodeError;
+use super::event::Event;
 use super::frame::Frame;
+use super::key_columns::KeyColumns;
 use super::layout::{ColumnLayout, Layout, RowLayout};
-use super::source::Names;
+use super::settings::{NameAdjustment, Settings};
 
 /// The most memory for all shapes. Past it the cache starts afresh, which costs only time.
 const MAX_CACHED_BYTES: usize = 16 << 20;
 
 pub struct Tables {
     binary_mode: BinaryMode,
+    escapes_names: bool,
+    key_columns: KeyColumns,
     known: HashMap<Vec<u8>, Arc<Table>>,
     cached_bytes: usize,
     /// Reused, so that finding a known table allocates nothing.
@@ -22,14 +27,21 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(binary_mode: BinaryMode) -> Self {
-        Self { binary_mode, known: HashMap::default(), cached_bytes: 0, lookup: Vec::new() }
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            binary_mode: settings.binary_mode,
+            escapes_names: settings.name_adjustment == Some(NameAdjustment::AvroUnicode),
+            key_columns: KeyColumns::new(settings.key_columns.as_deref()),
+            known: HashMap::default(),
+            cached_bytes: 0,
+            lookup: Vec::new(),
+        }
     }
 
     /// The table of a row with this schema and this key. Key columns that the row lacks come after the row's own.
     pub fn get(
         &mut self,
-        names: Names<'_>,
+        &Event { names, alias, database, .. }: &Event<'_>,
         (schema_id, row): (u64, &RowLayout),
         key: Option<&Frame<'_>>,
     ) -> Result<Arc<Table>, DecodeError> {
@@ -37,7 +49,11 @@ impl Tables {
         let key_schema_id = key.and_then(|key| key.schema.as_ref()).map_or(0, |schema| schema.id);
         self.lookup.clear();
         self.lookup.extend_from_slice([schema_id, key_schema_id].map(u64::to_ne_bytes).as_flattened());
-        for name in [names.source, names.database, names.schema, names.table].into_iter().chain(key_names()) {
+        self.lookup.extend([database as u8, u8::from(alias.is_some())]);
+        let of_alias = alias.into_iter().flat_map(|alias| [&*alias.database, &alias.schema, &alias.name]);
+        for name in
+            [names.source, names.database, names.schema, names.table].into_iter().chain(of_alias).chain(key_names())
+        {
             self.lookup.extend_from_slice(name.as_bytes());
             self.lookup.push(0xff); // No UTF-8 text holds this byte.
         }
@@ -48,14 +64,17 @@ impl Tables {
         let mut table = Table {
             source_name: names.source.into(),
             id: names.table_id(),
-            columns: row.columns.iter().map(|layout| layout.column.clone()).collect(),
+            alias: alias.cloned(),
+            columns: row.columns.iter().map(|layout| self.column(layout, database)).collect(),
             binary_mode: self.binary_mode,
             ..Table::default()
         };
+        let mut is_key_nullable = false;
         for name in key_names() {
             let layout = key_column(name, row, key)?;
+            is_key_nullable |= key_schema_id != 0 && layout.column.nullable;
             let index = table.index_of(name).unwrap_or_else(|| {
-                table.columns.push(layout.column.clone());
+                table.columns.push(self.column(layout, database));
                 table.columns.len() - 1
             });
             if table.key.contains(&index) {
@@ -63,7 +82,22 @@ impl Tables {
             }
             table.key.push(index);
         }
+        table.key_may_repeat = self.key_columns.may_repeat(&table, is_key_nullable);
         Ok(self.remember(table))
+    }
+
+    /// The column under the source's own name, with a source type that means what it does in PostgreSQL.
+    fn column(&self, layout: &ColumnLayout, database: Database) -> Column {
+        let mut column = layout.column.clone();
+        let unescaped = || self.escapes_names.then(|| unescape_field(&column.name));
+        if let Some(name) = layout.source_name.clone().or_else(unescaped).filter(|name| *name != column.name) {
+            column.field = Some(std::mem::replace(&mut column.name, name));
+        }
+        // Its `bit` is its boolean, and no string of bits.
+        if database == Database::SqlServer && column.kind == Kind::Bool {
+            column.source_type = None;
+        }
+        column
     }
 
     fn remember(&mut self, table: Table) -> Arc<Table> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Failure, Table};
+use deltafan_core::{Failure, Table, is_same_column};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -42,11 +42,13 @@ pub enum Treatment {
 
 impl ColumnRule {
     pub(super) fn treatment(&self, column: &str) -> Treatment {
-        let names_it = |list: &List| list.0.iter().any(|name| name == column);
+        // A record may have a column under its own name or an adjusted one, even within one table.
+        let names_it = |list: &List| list.0.iter().any(|name| is_same_column(name, column));
         if names_it(&self.exclude) || self.include.as_ref().is_some_and(|include| !names_it(include)) {
             return Treatment::Drop;
         }
-        self.mask.get(column).map_or(Treatment::Keep, |mask| Treatment::Mask(*mask))
+        let adjusted = || self.mask.iter().find_map(|(name, mask)| is_same_column(name, column).then_some(mask));
+        self.mask.get(column).or_else(adjusted).map_or(Treatment::Keep, |mask| Treatment::Mask(*mask))
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &String> {

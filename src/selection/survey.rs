@@ -148,15 +148,14 @@ impl Reader {
     ) -> Result<(), Failure> {
         let mut records = cluster.records(&self.source.group, ranges)?;
         while let Some(record) = records.next().await? {
-            let (topic, mut is_flattened) = (&record.origin.partition.topic, false);
-            match self.decoder.decode(&record, &mut is_flattened).await {
+            let topic = &record.origin.partition.topic;
+            match self.decoder.decode(&record, &mut false).await {
                 Ok(Decoded::Change(change)) if change.op != Op::Truncate && lists_all_columns(&change) => {
                     let dotted = self.dotted(topic);
                     let is_foreign = change.table.names().any(|name| !is_named_for(&dotted, &name.to_string()));
                     *self.is_mixed.entry(topic.clone()).or_default() |= is_foreign;
                     let known = inventory.tables.len();
-                    // The decoder does not report a flattened row that is a delete as flattened.
-                    inventory.add(&change, is_flattened || change.op == Op::Delete);
+                    inventory.add(&change, self.decoder.was_flattened());
                     if inventory.tables.len() > known && is_done(inventory, &self.wanted) {
                         break;
                     }

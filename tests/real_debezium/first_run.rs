@@ -78,7 +78,9 @@ async fn a_connector_that_routes_and_flattens_is_followed_and_its_loss_is_foreto
     assert!(advice.contains("cannot be worked out from the connector's transforms.route"), "{advice}");
 
     let warnings = connector_warnings(&pipeline, &[]).await;
-    assert!(matches!(&warnings[..], [only] if only.contains("flat.replace.null") && advice.contains(only)), "{advice}");
+    let [nulls, truncates] = &warnings[..] else { panic!("{warnings:?}") };
+    assert!(nulls.contains("flat.replace.null") && advice.contains(nulls), "{advice}");
+    assert!(truncates.contains("never carry a truncate"), "{truncates}");
     let run = pipeline.spawn(&["run"]);
     assert_eq!(receiver.wait_for(1).await[0]["data"]["after"]["note"], "none");
     run.stop().await;

@@ -27,7 +27,14 @@ pub mod code {
     /// A partial row cannot be applied because an earlier change of its key is a dead letter. Such letters do not
     /// count toward `max_in_a_row`.
     pub const BEHIND_DEAD_LETTER: &str = "behind_dead_letter";
+    /// Different rows of a table may have the same key, and a replica would keep only one of them.
+    pub const KEY_NOT_UNIQUE: &str = "key_not_unique";
 }
+
+/// What to do about [`code::KEY_NOT_UNIQUE`].
+pub const KEY_NOT_UNIQUE_FIX: &str = "give the table a unique key in the connector's message.key.columns (its \
+    PartitionRouting transformation can partition by other columns), then fill the target anew from a new snapshot; if \
+    the key is unique, give [source.connector] a message.key.columns without this table, even an empty one";
 
 /// What went wrong, and what to do about it.
 ///

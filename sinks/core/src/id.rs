@@ -34,7 +34,11 @@ impl Change {
             field(position.own().map(u64::to_be_bytes).as_flattened());
         }
         // Two changes must never share an id, even at the price of not recognising a re-send.
-        let names_its_row = !self.key.is_empty() && table.key.last() != Some(&Table::HIDDEN_KEY);
+        let shares_position =
+            self.op == Op::Snapshot || (self.op == Op::Insert && matches!(position, Some(Position::Wal { .. })));
+        let names_its_row = !self.key.is_empty()
+            && table.key.last() != Some(&Table::HIDDEN_KEY)
+            && !(table.key_may_repeat && shares_position);
         if position.is_none() || (!names_its_row && self.op != Op::Truncate) {
             field(self.origin.partition.topic.as_bytes());
             field(&self.origin.partition.number.to_be_bytes());

@@ -78,8 +78,8 @@ pub trait LongTransaction: Send {
 pub struct TargetType {
     /// What the column holds.
     pub kind: Kind,
-    /// For a time or a timestamp, the digits of a second's fraction.
-    pub fraction_digits: u32,
+    /// For a time or a timestamp, the digits of a second's fraction, if the column was declared with them.
+    pub fraction_digits: Option<u32>,
 }
 
 /// The right to move one partition's checkpoint.

@@ -50,6 +50,9 @@ impl Table {
     /// same key. It is no column's index, and has no value in a change's key. A replica never meets it.
     pub const HIDDEN_KEY: usize = usize::MAX;
 
+    /// The key column by which `ByLogicalTableRouter` keeps the rows of merged tables apart. It holds their first topic.
+    pub const PHYSICAL_TABLE: &str = "__dbz__physicalTableIdentifier";
+
     /// Its name, and then its alias.
     pub fn names(&self) -> impl Iterator<Item = &TableId> {
         std::iter::once(&self.id).chain(&self.alias)
@@ -60,9 +63,10 @@ impl Table {
         self.key.iter().filter_map(|&index| self.columns.get(index))
     }
 
-    /// The index of the column with this name.
+    /// The index of the column with this name, or else of the one whose [`field`](Column::field) has it.
     pub fn index_of(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| column.name == name)
+        let by_field = || self.columns.iter().position(|column| column.field.as_deref() == Some(name));
+        self.columns.iter().position(|column| column.name == name).or_else(by_field)
     }
 }
 
@@ -71,6 +75,8 @@ impl Table {
 pub struct Column {
     /// The name, exactly as the source spells it.
     pub name: String,
+    /// Its name in the records, where the connector has adjusted that for Avro.
+    pub field: Option<String>,
     /// The type, as far as the record tells.
     pub kind: Kind,
     /// Whether the source allows NULL.
@@ -86,7 +92,14 @@ pub struct Column {
 impl Column {
     /// A nullable column without a default.
     pub fn new(name: impl Into<String>, kind: Kind) -> Self {
-        Self { name: name.into(), kind, nullable: true, has_default: false, is_altered: false, source_type: None }
+        let name = name.into();
+        Self { name, field: None, kind, nullable: true, has_default: false, is_altered: false, source_type: None }
+    }
+
+    /// Whether it is MySQL's `BIGINT UNSIGNED` sent as an `Int64`, whose values from 2^63 on are `Decimal`s.
+    pub fn is_unsigned_bigint(&self) -> bool {
+        let is_named = |source: &SourceType| source.name.starts_with("BIGINT UNSIGNED");
+        self.kind == Kind::Int64 && self.source_type.as_ref().is_some_and(is_named)
     }
 }
 

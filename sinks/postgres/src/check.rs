@@ -87,8 +87,8 @@ impl Check<'_> {
     }
 
     async fn table(&mut self, tx: &mut Transaction<'_>, table: &Table) -> Result<(), Failure> {
-        let shape = Shape::new(table, &self.replica.config)?;
-        let (target, alterations) = survey(tx, &shape).await?;
+        let mut shape = Shape::new(table, &self.replica.config)?;
+        let (target, alterations) = survey(tx, &mut shape).await?;
         self.ensure_unmerged(tx, &shape, target.is_some()).await?;
         self.alterations(tx, &shape, target.is_some(), &alterations).await?;
         let Some(target) = target else { return Ok(()) };

@@ -44,6 +44,9 @@ pub struct Config {
     /// Whether NUL characters, which PostgreSQL cannot store, are removed from text instead of refused.
     #[serde(default)]
     pub strip_nul: bool,
+    /// What happens to a time that is finer than its column.
+    #[serde(default)]
+    pub time_rounding: TimeRounding,
     /// The most records in one transaction.
     #[serde(default = "default_batch_size")]
     pub batch_size: NonZeroUsize,
@@ -114,6 +117,19 @@ pub enum Deletes {
     Soft,
     /// Nothing.
     Ignore,
+}
+
+/// What happens to a time that is finer than its column.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TimeRounding {
+    /// It is a dead letter.
+    #[default]
+    Refuse,
+    /// The digits that the column lacks are cut off.
+    Truncate,
+    /// It becomes the nearest time that the column holds.
+    Round,
 }
 
 /// A template for `schema.table`. Its halves are filled in apart, so a dot in a source's name stays in that name.

@@ -24,5 +24,5 @@ pub mod verify;
 mod warnings;
 mod write;
 
-pub use config::{Config, Deletes, SchemaChanges, TargetTable, Truncates};
+pub use config::{Config, Deletes, SchemaChanges, TargetTable, TimeRounding, Truncates};
 pub use sink::PostgresSink;

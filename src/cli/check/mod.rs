@@ -6,14 +6,16 @@ mod sink;
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Finding, Severity};
+use deltafan_core::{Change, Finding, Severity};
 use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::acls::{Acl, acls};
 use super::{Error, Global, connect, finding_lines, say, say_json};
 use crate::config::{AdminConfig, Config, ConfigError};
-use crate::connector::{Connector, Definition, disagreements, losses, unjudged};
+use crate::connector::{Connector, Definition, disagreements, flattened_truncates, losses, unjudged, unreadable};
+use crate::debezium::{Decoder, Format};
+use crate::record::Record;
 
 /// A token of fewer characters is too easily guessed.
 const SHORTEST_TOKEN: usize = 16;
@@ -53,9 +55,10 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         sinks.iter().zip(&destinations).map(|(sink, destination)| sink::check(&config, sink, destination, &changes));
     let by_sink: BTreeMap<_, _> = sinks.iter().map(|sink| sink.name.clone()).zip(join_all(checks).await).collect();
 
-    let errors =
-        kafka.iter().chain(by_sink.values().flatten()).filter(|finding| finding.severity == Severity::Error).count();
-    let (connector, connector_unchecked) = check_connector(&config, live.as_ref());
+    let has_flattened_rows = config.decoding.format == Format::Flattened || has_flattened_rows(&config, &changes).await;
+    let (connector, connector_unchecked) = check_connector(&config, live.as_ref(), has_flattened_rows);
+    let findings = kafka.iter().chain(&connector).chain(by_sink.values().flatten());
+    let errors = findings.filter(|finding| finding.severity == Severity::Error).count();
     let report = Report {
         ok: errors == 0,
         kafka,
@@ -73,11 +76,26 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
 }
 
+async fn has_flattened_rows(config: &Config, sample: &[(Record, Change)]) -> bool {
+    let mut decoder = Decoder::new(&config.decoding);
+    for (record, _) in sample {
+        if decoder.decode(record, &mut false).await.is_ok() && decoder.was_flattened() {
+            return true;
+        }
+    }
+    false
+}
+
 /// The findings, and what was left unchecked.
-fn check_connector(config: &Config, live: Option<&Connector>) -> (Vec<Finding>, Option<String>) {
+fn check_connector(
+    config: &Config,
+    live: Option<&Connector>,
+    has_flattened_rows: bool,
+) -> (Vec<Finding>, Option<String>) {
     let definition = live.map_or(&config.connector, |live| &live.definition);
-    let (mut findings, unchecked) = (losses(definition), left_unchecked(definition));
-    if findings.is_empty() && unchecked.is_none() {
+    let (mut findings, unchecked) = ([unreadable(definition), losses(definition)].concat(), left_unchecked(definition));
+    let flattens = has_flattened_rows || definition.transforms().any(|transform| transform.flattens());
+    if findings.is_empty() && unchecked.is_none() && !flattens {
         findings.push(Finding::ok("none of its settings is known to lose data"));
     }
     match live {
@@ -90,6 +108,7 @@ fn check_connector(config: &Config, live: Option<&Connector>) -> (Vec<Finding>, 
             fixes.for_each(|fix| fix.push_str("; then copy it to [source.connector]"));
         }
     }
+    findings.extend(flattens.then(flattened_truncates));
     (findings, unchecked)
 }
 

@@ -1,11 +1,11 @@
 //! The draft's `[kafka]`, `[source]` and `[schema_registry]`.
 
-use deltafan_core::Finding;
+use deltafan_core::{Finding, Severity};
 
 use super::Wishes;
 use super::draft::{Draft, Variable};
 use crate::config::{ConfigError, List, decoding_settings};
-use crate::connector::{self, Connector, Coverage, Definition, Source};
+use crate::connector::{self, Connector, Coverage, Definition};
 
 pub fn write(draft: &mut Draft, wishes: &Wishes, live: Option<&Connector>) -> Result<(), ConfigError> {
     let definition = live.map(|live| &live.definition);
@@ -80,25 +80,14 @@ fn format(draft: &mut Draft, definition: &Definition) {
     } else if converter.ends_with("JsonConverter") {
         draft.set("format", "json");
     }
-    for key in ["key.converter", "value.converter"] {
-        let unread = ["ProtobufConverter", "JsonSchemaConverter", "StringConverter", "CloudEventsConverter"];
-        if let Some(name) = unread.iter().find(|name| definition.get(key).is_some_and(|class| class.ends_with(*name))) {
-            draft.warnings.push(Finding::warning(
-                format!("the connector's {key} is {name}, whose records would be dead letters"),
-                "use JsonConverter or AvroConverter",
-            ));
-        }
-    }
+    let as_warning = |finding| Finding { severity: Severity::Warning, ..finding };
+    draft.warnings.extend(connector::unreadable(definition).into_iter().map(as_warning));
     if converter.ends_with("JsonConverter") && definition.is("value.converter.schemas.enable", "false") {
         draft.warnings.push(Finding::warning(
             "the connector sends no schemas, so a replica cannot create its tables, and other sinks get decimals and \
              times as Debezium encodes them",
             "set the connector's value.converter.schemas.enable=true, or see docs/formats.md",
         ));
-    }
-    if definition.source() == Some(Source::MongoDb) {
-        let message = "the connector sends MongoDB's documents, which would be dead letters";
-        draft.warnings.push(Finding::warning(message, "use the connector of a relational database"));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use deltafan_core::Finding;
 
+use super::formats::{APICURIO_AVRO, CLOUD_EVENTS};
 use super::{Definition, Source, Transform};
 
 const TOMBSTONES: &str = "delete.tombstone.handling.mode";
@@ -11,14 +12,18 @@ const OLD_TOMBSTONES: &str = "drop.tombstones";
 const CONFLUENT_AVRO: &str = "io.confluent.connect.avro.AvroConverter";
 const JSON_NULLS: &str = "value.converter.replace.null.with.default";
 const AVRO_NULLS: &str = "value.converter.ignore.default.for.nullables";
+const CLOUD_EVENT_NULLS: &str = "value.converter.json.replace.null.with.default";
+const AVRO_TYPES: &str = "value.converter.connect.meta.data";
 const IDEMPOTENCE: &str = "producer.override.enable.idempotence";
 const SKIPPED: &str = "skipped.operations";
 
 /// What is read here, beside what decoding reads.
-pub(super) const KEYS: [&str; 12] = [
+pub(super) const KEYS: [&str; 14] = [
     "value.converter",
     JSON_NULLS,
     AVRO_NULLS,
+    CLOUD_EVENT_NULLS,
+    AVRO_TYPES,
     IDEMPOTENCE,
     "exactly.once.support",
     "producer.override.acks",
@@ -71,6 +76,10 @@ pub fn losses(definition: &Definition) -> Vec<Finding> {
             "intervals are approximated, with a month as 30.4375 days"),
         ("bigint.unsigned.handling.mode", &["long"], lossy_for(Source::MySql), "precise",
             "a BIGINT UNSIGNED of 2^63 or more arrives as another number"),
+        ("publish.via.partition.root", &["false"], lossy_for(Source::Postgres), "true",
+            "a partitioned table gets its snapshot, and its changes go to its partitions' names"),
+        (AVRO_TYPES, &["false"], Safe, "true",
+            "dates and times arrive as plain numbers"),
         (IDEMPOTENCE, &["false"], idempotence, "true",
             "a broker's restart can make the connector write a batch twice"),
         ("producer.override.acks", &["0", "1"], Safe, "all",
@@ -91,7 +100,7 @@ pub fn losses(definition: &Definition) -> Vec<Finding> {
 /// way with NULLs is not known.
 pub fn unjudged(definition: &Definition) -> Vec<&str> {
     let hidden = definition.relevant().map(|(key, _)| key).filter(|key| definition.hides(key));
-    let is_unknown = |class: &&str| *class != CONFLUENT_AVRO && !class.ends_with("JsonConverter");
+    let is_unknown = |class: &&str| *class != APICURIO_AVRO && null_setting(class).is_none();
     hidden.chain(definition.get("value.converter").filter(is_unknown).map(|_| "value.converter")).collect()
 }
 
@@ -124,12 +133,35 @@ fn nulls(definition: &Definition) -> Option<Finding> {
             format!("set the connector's value.converter, and {JSON_NULLS}=false (for Avro, {AVRO_NULLS}=true)"),
         ));
     }
-    let (key, lossy, safe, otherwise) = match definition.get("value.converter") {
-        Some(CONFLUENT_AVRO) => (AVRO_NULLS, "false", "true", Otherwise::Lossy),
-        Some(class) if class.ends_with("JsonConverter") => (JSON_NULLS, "true", "false", Otherwise::Lossy),
-        _ => (JSON_NULLS, "true", "false", Otherwise::Safe),
-    };
+    if definition.is("value.converter", APICURIO_AVRO) {
+        return Some(Finding::warning(
+            format!(
+                "value.converter is Apicurio's for Avro, with which {DEFAULTS_FOR_NULLS}; 2.6 has no setting for that"
+            ),
+            format!("use {CONFLUENT_AVRO} with {AVRO_NULLS}=true, at Apicurio's /apis/ccompat/v7"),
+        ));
+    }
+    let known = definition.get("value.converter").and_then(null_setting);
+    let otherwise = if known.is_some() { Otherwise::Lossy } else { Otherwise::Safe };
+    let (key, lossy, safe) = known.unwrap_or((JSON_NULLS, "true", "false"));
     Rule { key, lossy: &[lossy], otherwise, effect: DEFAULTS_FOR_NULLS, safe }.apply(definition)
+}
+
+/// The setting by which a converter keeps NULLs, with its lossy value and its safe one.
+fn null_setting(class: &str) -> Option<(&'static str, &'static str, &'static str)> {
+    match class {
+        CONFLUENT_AVRO => Some((AVRO_NULLS, "false", "true")),
+        _ if class.ends_with(CLOUD_EVENTS) => Some((CLOUD_EVENT_NULLS, "true", "false")),
+        _ => class.ends_with("JsonConverter").then_some((JSON_NULLS, "true", "false")),
+    }
+}
+
+/// Whatever the connector's settings, `ExtractNewRecordState` has no row to take out of a truncate.
+pub fn flattened_truncates() -> Finding {
+    Finding::warning(
+        "flattened rows never carry a truncate, so no sink learns of one, and a replica keeps its rows",
+        "delete the rows instead of truncating, or read envelopes: remove the ExtractNewRecordState transformation",
+    )
 }
 
 fn skipped(definition: &Definition) -> Option<Finding> {

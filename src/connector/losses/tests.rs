@@ -2,7 +2,7 @@ use super::*;
 
 const SOUND: &str = "connector.class=PostgresConnector value.converter=org.apache.kafka.connect.json.JsonConverter \
     value.converter.replace.null.with.default=false skipped.operations=none interval.handling.mode=string \
-    producer.override.enable.idempotence=true";
+    producer.override.enable.idempotence=true publish.via.partition.root=true";
 const AVRO: &str = "value.converter=io.confluent.connect.avro.AvroConverter";
 const FLAT: &str = "transforms=u transforms.u.type=io.debezium.transforms.ExtractNewRecordState";
 
@@ -16,6 +16,9 @@ fn each_lossy_setting_gives_one_warning_that_names_its_cause() {
         ("value.converter.replace.null.with.default=", "default is not given, and by default a NULL arrives as"),
         ("value.converter.replace.null.with.default=TRUE", "default is true, so a NULL arrives as"),
         ("value.converter=", "value.converter is not given, so the worker's applies"),
+        (&format!("value.converter={APICURIO_AVRO}"), "Apicurio's for Avro, with which a NULL arrives as"),
+        ("value.converter=io.debezium.converters.CloudEventsConverter", "json.replace.null.with.default is not given"),
+        ("publish.via.partition.root=", "by default a partitioned table gets its snapshot"),
         (AVRO, "ignore.default.for.nullables is not given"),
         ("decimal.handling.mode=Double", "decimal.handling.mode is double, so decimals are rounded"),
         ("skipped.operations=", "by default truncates are left out"),

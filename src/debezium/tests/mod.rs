@@ -6,4 +6,5 @@ mod limits;
 mod messages;
 mod records;
 mod scanning;
+mod setups;
 mod values;

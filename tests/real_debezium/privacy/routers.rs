@@ -38,6 +38,7 @@ async fn no_card_gets_through((class, regex, replacement): (&str, &str, &str), h
     let run = pipeline.spawn(&["run"]);
     let is_blocked = || run.log().contains("would show its column \"card\"");
     eventually("the sink has both changes, or blocks", async || receiver.accepted().len() >= 2 || is_blocked()).await;
+    assert_eq!(is_blocked(), !has_schemas);
     run.stop().await;
     pipeline.config = pipeline.config.replace("'public.transaction'", "'public.transaction, public.payments'");
     let run = pipeline.spawn(&["run"]);

@@ -149,3 +149,24 @@ async fn the_sinks_names_masks_filter_and_soft_deletes_are_respected() {
     assert_eq!(scene.replica.text(cards).await, delivered);
     assert_eq!(scene.replica.text("select id from vault.cards where deleted_at is not null order by id").await, "1\n6");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Debezium, Kafka and PostgreSQL"]
+async fn times_are_compared_and_repaired_as_the_sink_rounds_them() {
+    let scene = Scene::new("time_rounding = 'round'\nschema_changes = 'block'").await;
+    scene.replica.sql("create table visits (id int primary key, at timestamp(0))").await;
+    let rows = "(1, '1999-12-31 23:59:59.5'), (2, '2026-03-01 12:00:00.499999'), (3, 'infinity'), (4, null)";
+    scene
+        .source
+        .sql(&format!("create table visits (id int primary key, at timestamp); insert into visits values {rows}"))
+        .await;
+    let _connector = scene.connector(&[]).await;
+    let (times, rounded) =
+        ("select at from visits order by id", "2000-01-01 00:00:00\n2026-03-01 12:00:00\ninfinity\n");
+    scene.deliver_until(times, rounded).await;
+    scene.verify(&[], 0).await;
+
+    scene.replica.sql("delete from visits where id = 1").await;
+    scene.verify(&["--repair"], 0).await;
+    assert_eq!(scene.replica.text(times).await, rounded);
+}

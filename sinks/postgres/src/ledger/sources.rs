@@ -48,7 +48,9 @@ pub async fn ensure_unmerged(
     if let Some(other) = other_than(tx, target, (&source, alias.as_ref())).await? {
         return Err(unwanted_merge(target, &source, &other));
     }
-    let Some(alias) = alias.filter(|_| has_states) else { return Ok(()) };
+    // `ByLogicalTableRouter` adds the table to the key, so the rows that it merges stay apart.
+    let is_keyed_by_table = table.key_columns().any(|column| column.name == Table::PHYSICAL_TABLE);
+    let Some(alias) = alias.filter(|_| has_states && !is_keyed_by_table) else { return Ok(()) };
     let Some(other) = states::other_alias(tx, target, (&source, &alias)).await? else { return Ok(()) };
     Err(unwanted_merge(target, &alias, &other).with_fix(format!(
         "keep them apart with a rename for each, or set merge_tables = true; if one has replaced the other, run: \

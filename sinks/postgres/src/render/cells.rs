@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use deltafan_core::{Change, Failure, Value};
+use deltafan_core::{Change, Failure, Kind, Value};
 
 use super::{Misfit, Reading, render};
 use crate::schema::mapping::{MappedColumn, Mapping};
-use crate::{Config, code};
+use crate::{Config, TimeRounding, code};
 
 /// One column of a rendered row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,8 @@ impl Cells {
                 kind: &column.kind,
                 binary_mode: change.table.binary_mode,
                 strip_nul: config.strip_nul,
+                // Rounding could make two keys one.
+                rounding: if column.key.is_some() { TimeRounding::Refuse } else { config.time_rounding },
                 drops_padding: column.drops_padding,
             };
             cells.push(value, column, reading).map_err(|misfit| refusal(mapping, column, misfit))?;
@@ -94,9 +96,16 @@ fn refusal(mapping: &Mapping, column: &MappedColumn, misfit: Misfit) -> Failure 
         (_, Some(blocked)) => return blocked.clone(),
         (Misfit::Null, None) if column.key.is_some() => (code::CONSTRAINT, "choose key columns that are never NULL"),
         (Misfit::Null, None) => (code::CONSTRAINT, "drop the column's NOT NULL and replay the letter"),
+        (Misfit::TooPrecise, None) if column.key.is_none() && is_time(&column.kind) => {
+            (code::INVALID_VALUE, "widen the column or set time_rounding, and replay the letter")
+        }
         (_, None) => (code::INVALID_VALUE, "widen the column and replay the letter"),
     };
     let (table, declared) = (mapping.target.name.plain(), &column.target.declared);
     Failure::rejected(code, format!("{table}: the value for column {} ({declared}) {misfit}", column.name()))
         .with_fix(fix)
+}
+
+fn is_time(kind: &Kind) -> bool {
+    matches!(kind, Kind::Time | Kind::Timestamp | Kind::TimestampTz | Kind::Interval)
 }

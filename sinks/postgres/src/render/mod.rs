@@ -12,6 +12,7 @@ use std::fmt::{self, Write};
 use deltafan_core::{BinaryMode, Kind, Value};
 
 pub use self::cells::{Cell, Cells};
+use crate::TimeRounding;
 use crate::schema::types::{Scalar, Type};
 
 /// Why a column cannot hold a value.
@@ -44,6 +45,7 @@ struct Reading<'a> {
     kind: &'a Kind,
     binary_mode: BinaryMode,
     strip_nul: bool,
+    rounding: TimeRounding,
     drops_padding: bool,
 }
 
@@ -92,10 +94,12 @@ fn scalar(value: &Value, target: &Scalar, reading: Reading<'_>, out: &mut String
         Scalar::Jsonb => text::jsonb(value, reading, out),
         Scalar::Hstore(_) => text::hstore(value, reading, out),
         Scalar::Date => temporal::date(value, out),
-        Scalar::Time(precision) => temporal::time(value, precision, out),
+        Scalar::Time(precision) => temporal::time(value, precision, reading.rounding, out),
         Scalar::TimeTz(precision) => temporal::time_with_zone(value, precision, out),
-        Scalar::Timestamp(precision) | Scalar::TimestampTz(precision) => temporal::timestamp(value, precision, out),
-        Scalar::Interval(resolution) => temporal::interval(value, resolution, out),
+        Scalar::Timestamp(precision) | Scalar::TimestampTz(precision) => {
+            temporal::timestamp(value, precision, reading.rounding, out)
+        }
+        Scalar::Interval(resolution) => temporal::interval(value, resolution, reading.rounding, out),
         Scalar::Other(_) => text::text_form(value, reading, out),
     }
 }

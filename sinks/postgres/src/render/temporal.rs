@@ -5,6 +5,7 @@
 use deltafan_core::{Date, Time, Timestamp, Value};
 
 use super::{Misfit, push, require};
+use crate::TimeRounding;
 use crate::schema::types::Resolution;
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
@@ -19,18 +20,20 @@ pub fn date(value: &Value, out: &mut String) -> Result<(), Misfit> {
 }
 
 /// Transactions run in UTC, so the same text serves columns with and without a zone.
-pub fn timestamp(value: &Value, precision: u32, out: &mut String) -> Result<(), Misfit> {
-    let (date, time) = moment(value)?;
-    within_precision(time.0.into(), precision)?;
-    push_moment(out, date, Some(time));
+pub fn timestamp(value: &Value, precision: u32, rounding: TimeRounding, out: &mut String) -> Result<(), Misfit> {
+    let (mut date, time) = moment(value)?;
+    let mut nanos = fit(time.0.into(), precision, rounding)?;
+    if nanos == 24 * NANOS_PER_HOUR {
+        (date, nanos) = (Date(date.0.saturating_add(1)), 0);
+    }
+    push_moment(out, date, Some(Time(nanos as i64)));
     Ok(())
 }
 
-pub fn time(value: &Value, precision: u32, out: &mut String) -> Result<(), Misfit> {
+pub fn time(value: &Value, precision: u32, rounding: TimeRounding, out: &mut String) -> Result<(), Misfit> {
     let Value::Time(time) = value else { return Err(Misfit::WrongType) };
     require((0..=24 * NANOS_PER_HOUR).contains(&time.0.into()), Misfit::OutOfRange)?;
-    within_precision(time.0.into(), precision)?;
-    push(out, time);
+    push(out, Time(fit(time.0.into(), precision, rounding)? as i64));
     Ok(())
 }
 
@@ -44,20 +47,20 @@ pub fn time_with_zone(value: &Value, precision: u32, out: &mut String) -> Result
     Ok(())
 }
 
-pub fn interval(value: &Value, resolution: Resolution, out: &mut String) -> Result<(), Misfit> {
+pub fn interval(value: &Value, resolution: Resolution, rounding: TimeRounding, out: &mut String) -> Result<(), Misfit> {
     let span = match value {
         Value::Text(text) => Span::parse(text).ok_or(Misfit::WrongType)?,
         Value::Time(time) => Span { nanos: time.0.into(), ..Span::default() },
         _ => return Err(Misfit::WrongType),
     };
-    let Span { months, days, nanos } = span;
+    let Span { months, days, mut nanos } = span;
     let is_kept = match resolution {
         Resolution::Year => months % 12 == 0 && days == 0 && nanos == 0,
         Resolution::Month => days == 0 && nanos == 0,
         Resolution::Day => nanos == 0,
         Resolution::Hour => nanos % NANOS_PER_HOUR == 0,
         Resolution::Minute => nanos % NANOS_PER_MINUTE == 0,
-        Resolution::Second(precision) => within_precision(nanos, precision).is_ok(),
+        Resolution::Second(precision) => fit(nanos, precision, rounding).map(|fitting| nanos = fitting).is_ok(),
     };
     require(is_kept, Misfit::TooPrecise)?;
     // Whole numbers only: the server reads the fractions of an ISO 8601 duration as floats.
@@ -76,8 +79,15 @@ fn moment(value: &Value) -> Result<(Date, Time), Misfit> {
     }
 }
 
-fn within_precision(nanos: i128, precision: u32) -> Result<(), Misfit> {
-    require(nanos % (NANOS_PER_SECOND / 10_i128.pow(precision)) == 0, Misfit::TooPrecise)
+/// The nanoseconds as a column with so many digits after the second holds them.
+fn fit(nanos: i128, precision: u32, rounding: TimeRounding) -> Result<i128, Misfit> {
+    let step = NANOS_PER_SECOND / 10_i128.pow(precision);
+    match (nanos % step, rounding) {
+        (0, _) => Ok(nanos),
+        (_, TimeRounding::Refuse) => Err(Misfit::TooPrecise),
+        (rest, TimeRounding::Round) if rest.abs() * 2 >= step => Ok(nanos - rest + step * rest.signum()),
+        (rest, _) => Ok(nanos - rest),
+    }
 }
 
 /// PostgreSQL has no year 0 and no sign before a year: it counts backwards from 1 BC.

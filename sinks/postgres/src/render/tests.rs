@@ -4,7 +4,18 @@ use super::*;
 use crate::schema::types::{Digits, Resolution};
 
 fn rendered(value: &Value, scalar: Scalar, strip_nul: bool) -> Result<String, Misfit> {
-    let reading = Reading { kind: &Kind::Text, binary_mode: BinaryMode::Hex, strip_nul, drops_padding: false };
+    rendered_as(value, scalar, Reading { strip_nul, ..READING })
+}
+
+const READING: Reading<'_> = Reading {
+    kind: &Kind::Text,
+    binary_mode: BinaryMode::Hex,
+    strip_nul: false,
+    rounding: TimeRounding::Refuse,
+    drops_padding: false,
+};
+
+fn rendered_as(value: &Value, scalar: Scalar, reading: Reading<'_>) -> Result<String, Misfit> {
     let mut out = String::new();
     render(value, &Type { scalar, array: false }, reading, &mut out).map(|()| out)
 }
@@ -72,4 +83,18 @@ fn only_a_real_nul_escape_is_stripped_from_jsonb() {
     let document = Value::Json(r#"["a\u0000b", "\\u0000", "\\\u0000"]"#.into());
     assert_eq!(rendered(&document, Scalar::Jsonb, false), Err(Misfit::Nul));
     assert_eq!(rendered(&document, Scalar::Jsonb, true).unwrap(), r#"["ab", "\\u0000", "\\"]"#);
+}
+
+#[test]
+fn a_time_that_is_too_fine_is_cut_or_rounded_only_on_request() {
+    let at = |nanos| Value::Timestamp(deltafan_core::Timestamp::from_unix_nanos(nanos).unwrap());
+    for (value, scalar, cut, rounded) in [
+        (at(1_499), Scalar::Timestamp(6), "1970-01-01 00:00:00.000001", "1970-01-01 00:00:00.000001"),
+        (at(-100), Scalar::Timestamp(6), "1969-12-31 23:59:59.999999", "1970-01-01 00:00:00"),
+        (Value::Time(Time(1_500_000_000)), Scalar::Time(0), "00:00:01", "00:00:02"),
+    ] {
+        let with = |rounding| rendered_as(&value, scalar.clone(), Reading { rounding, ..READING });
+        assert_eq!(with(TimeRounding::Refuse), Err(Misfit::TooPrecise));
+        assert_eq!([with(TimeRounding::Truncate), with(TimeRounding::Round)], [Ok(cut.into()), Ok(rounded.into())]);
+    }
 }

@@ -30,6 +30,9 @@ pub type ExtensionTypes = HashMap<String, String>;
 
 /// The type with which a source column is created.
 pub fn declared_type(column: &Column, extensions: &ExtensionTypes) -> Type {
+    if column.is_unsigned_bigint() {
+        return Type { scalar: numeric(Some(20), Some(0)), array: false };
+    }
     let (mut kind, mut array) = (&column.kind, false);
     while let Kind::Array(element) = kind {
         (kind, array) = (element, true);
@@ -107,6 +110,8 @@ pub fn widened(current: &Type, column: &Column) -> Option<Type> {
     let longer = |have: Option<u32>, want: Option<u32>| have.is_some_and(|have| want.is_none_or(|want| want > have));
 
     let scalar = match (&current.scalar, wanted.scalar) {
+        // It holds nearly all that such columns ever do, which is not worth rewriting a table for.
+        (Scalar::Int { bits: 64 }, _) if column.is_unsigned_bigint() => return None,
         (Scalar::Int { bits: have }, want @ Scalar::Int { bits }) if bits > *have => want,
         (Scalar::Real, Scalar::Double) => Scalar::Double,
         (have @ (Scalar::Int { .. } | Scalar::Numeric(Some(_))), want @ Scalar::Numeric(_))
@@ -186,6 +191,7 @@ mod tests {
             (Kind::Array(Box::new(Kind::Text)), Some(("_INET", 0, 0)), "inet[]"),
             (Kind::Timestamp, Some(("TIMESTAMP", 26, 3)), "timestamp(3)"),
             (decimal(131_089, 0), None, "numeric"),
+            (Kind::Int64, Some(("BIGINT UNSIGNED", 0, 0)), "numeric(20,0)"),
             (Kind::Json, None, "jsonb"),
             (Kind::Geometry, None, "text"),
         ] {
@@ -199,6 +205,7 @@ mod tests {
         for (scalar, kind, source, sql) in [
             (Scalar::Int { bits: 32 }, Kind::Int64, None, Some("bigint")),
             (Scalar::Int { bits: 64 }, Kind::Int32, None, None),
+            (Scalar::Int { bits: 64 }, Kind::Int64, Some(("BIGINT UNSIGNED", 0, 0)), None),
             (Scalar::Int { bits: 32 }, decimal(9, 0), None, None),
             (Scalar::Int { bits: 32 }, decimal(5, 2), None, Some("numeric(12,2)")),
             (numeric(10, 0), Kind::Int32, None, None),

@@ -17,24 +17,30 @@ use crate::{SchemaChanges, code};
 const ALTER_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Reads the target as it is now, and finds what it lacks.
-pub async fn survey(tx: &mut Transaction<'_>, shape: &Shape<'_>) -> Result<(Option<Target>, Vec<Alteration>), Failure> {
+pub async fn survey(
+    tx: &mut Transaction<'_>,
+    shape: &mut Shape<'_>,
+) -> Result<(Option<Target>, Vec<Alteration>), Failure> {
     let extensions = catalog::extension_types(tx).await?;
     let target = Target::describe(tx, &shape.target).await?;
     let alterations = match &target {
-        Some(target) => shape.alterations(target, &extensions),
+        Some(target) => {
+            shape.adopt_names(target);
+            shape.alterations(target, &extensions)
+        }
         None => vec![shape.creation(catalog::schema_exists(tx, &shape.target.schema).await?, &extensions)],
     };
     Ok((target, alterations))
 }
 
 pub async fn map(replica: &Replica, table: &Table, coverage: Coverage) -> Result<Mapping, Failure> {
-    let shape = Shape { coverage, ..Shape::new(table, &replica.config)? };
-    let name = &shape.target;
+    let mut shape = Shape { coverage, ..Shape::new(table, &replica.config)? };
+    let name = &shape.target.clone();
     let mut tx = replica.database.begin(Some(Lock::exclusive(&["table", &name.to_string()]))).await?;
     if !catalog::schema_exists(&mut tx, &name.schema).await? {
         tx.script(&Lock::exclusive(&["schema", name.schema.as_str()]).statement()).await?;
     }
-    let (mut target, mut pending) = survey(&mut tx, &shape).await?;
+    let (mut target, mut pending) = survey(&mut tx, &mut shape).await?;
 
     let is_created = target.is_none();
     if is_created {

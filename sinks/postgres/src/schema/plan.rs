@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use deltafan_core::{Change, Column, Failure, Op, Table};
+use deltafan_core::{Change, Column, Failure, Op, Table, is_same_column};
 
 use super::catalog::{Target, TargetColumn};
 use super::declared::{ExtensionTypes, declared_type, widened};
@@ -59,6 +59,19 @@ impl<'a> Shape<'a> {
                 .with_fix("turn off fold_case, choose another soft_delete_column, or leave one of them out"));
         }
         Ok(Self { source, target, names, deleted_at, coverage: Coverage::Whole })
+    }
+
+    /// Takes the target's name for each column that it has only under an adjusted name, or only under the real one.
+    pub fn adopt_names(&mut self, target: &Target) {
+        for index in 0..self.names.len() {
+            let is_free = |name: &Ident| !self.names.contains(name) && self.deleted_at.as_ref() != Some(name);
+            let own = &self.names[index];
+            let mut others = (target.columns.iter().map(|column| &column.name))
+                .filter(|name| is_same_column(name.as_str(), own.as_str()) && is_free(name));
+            if let (None, Some(only), None) = (target.column(own), others.next(), others.next()) {
+                self.names[index] = only.clone();
+            }
+        }
     }
 
     pub fn key(&self) -> Vec<&Ident> {

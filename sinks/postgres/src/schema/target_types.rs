@@ -2,24 +2,28 @@
 
 use deltafan_core::{Failure, Kind, Table, TargetType};
 
-use super::catalog::Target;
+use super::catalog::{Target, TargetColumn};
 use super::plan::Shape;
-use super::types::{MAX_PRECISION, Scalar, Type};
+use super::types::{MAX_PRECISION, Scalar};
 use crate::replica::Replica;
 
 /// One for each of the source table's columns.
 pub async fn of(replica: &Replica, table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {
-    let shape = Shape::new(table, &replica.config)?;
+    let mut shape = Shape::new(table, &replica.config)?;
     let mut tx = replica.database.begin(None).await?;
     let target = Target::describe(&mut tx, &shape.target).await?;
     tx.rollback().await?;
-    Ok(shape.names.iter().map(|name| Some(target_type(&target.as_ref()?.column(name)?.ty))).collect())
+    target.iter().for_each(|target| shape.adopt_names(target));
+    Ok(shape.names.iter().map(|name| Some(target_type(target.as_ref()?.column(name)?))).collect())
 }
 
-pub fn target_type(ty: &Type) -> TargetType {
+pub fn target_type(TargetColumn { ty, declared, .. }: &TargetColumn) -> TargetType {
     let fraction_digits = match ty.scalar {
-        Scalar::Time(digits) | Scalar::Timestamp(digits) => digits,
-        _ => MAX_PRECISION,
+        // Only the declaration tells `timestamp(6)` from a `timestamp` whose precision nobody has thought about.
+        Scalar::Time(digits) | Scalar::Timestamp(digits) if digits < MAX_PRECISION || declared.contains('(') => {
+            Some(digits)
+        }
+        _ => None,
     };
     let kind = kind(&ty.scalar);
     TargetType { kind: if ty.array { Kind::Array(Box::new(kind)) } else { kind }, fraction_digits }

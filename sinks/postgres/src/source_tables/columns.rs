@@ -142,7 +142,8 @@ fn warn_of_new_order(replica: &Replica, sent: &[SentColumn], change: &Change) {
 fn warn_of_unknown_columns(replica: &Replica, lane: &Lane<'_>, sent: &[SentColumn]) {
     let Some(mapping) = lane.mappings().last().filter(|_| !sent.is_empty()) else { return };
     let sent: Vec<_> = sent.iter().filter_map(|column| Ident::for_source(&column.name, &replica.config).ok()).collect();
-    let is_known = |name| sent.contains(name) || mapping.deleted_at.as_ref() == Some(name);
+    let is_mapped = |name| mapping.columns.iter().any(|column| column.name() == name);
+    let is_known = |name| sent.contains(name) || is_mapped(name) || mapping.deleted_at.as_ref() == Some(name);
     for column in mapping.target.columns.iter().filter(|it| !it.has_default && !it.is_generated && !is_known(&it.name))
     {
         replica.warnings.once(&format!(

@@ -15,7 +15,7 @@ use crate::render::{Cell, Cells};
 use crate::replica::Replica;
 use crate::schema::mapping::Mapping;
 use crate::write::lane::{Entry, Lane};
-use crate::write::rows::{Rows, names, same_key};
+use crate::write::rows::{Rows, names, other_row_with_same_key, same_key};
 use crate::{Deletes, code};
 
 /// The most keys of one batch that are looked up. What has happened to a table shows in most of its rows.
@@ -154,13 +154,9 @@ async fn any_differs(
     }
     let (rows, columns): (Vec<Vec<_>>, _) =
         (rows.iter().map(|it| it.iter().collect()).collect(), mapping.select(|_, _| true));
-    let differs = columns.iter().map(|(index, column)| {
-        let ty = &column.target.ty;
-        format!("t.{}::{ty}::text IS DISTINCT FROM s.c{index}::{ty}::text", column.name())
-    });
     let s = Rows::new(&columns, &Vec::from_iter(rows.iter().map(Vec::as_slice)));
-    let (table, differs) = (mapping.target.own_rows(), join(differs, " OR "));
-    let sql = format!("SELECT FROM {table} AS t, {s} WHERE {} AND ({differs})", same_key(&columns));
+    let (table, condition) = (mapping.target.own_rows(), other_row_with_same_key(&columns));
+    let sql = format!("SELECT FROM {table} AS t, {s} WHERE {condition}");
     Ok(tx.execute(s.query(sql)).await? > 0)
 }
 

@@ -37,6 +37,7 @@ impl Pair<'_> {
             }
             let habits = Habits {
                 strips_nul: config.strip_nul,
+                rounding: config.time_rounding,
                 keeps_padding: (!sent.columns.is_empty()).then_some(column.source_type.is_none()),
                 is_key: table.key.contains(&index),
             };

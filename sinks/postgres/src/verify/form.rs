@@ -1,6 +1,7 @@
 //! SQL that prints a source's value and the replica's copy of it as the same text.
 
-use crate::schema::types::{Scalar, Type};
+use crate::TimeRounding;
+use crate::schema::types::{MAX_PRECISION, Resolution, Scalar, Type};
 
 /// Stands for the value in a form's SQL. No name has been put in by the time that it is replaced.
 const VALUE: &str = "@";
@@ -32,6 +33,7 @@ pub struct Form {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Habits {
     pub strips_nul: bool,
+    pub rounding: TimeRounding,
     /// Whether the sink keeps a `char(n)`'s padding in a column of another type, if that is known.
     pub keeps_padding: Option<bool>,
     pub is_key: bool,
@@ -40,7 +42,11 @@ pub struct Habits {
 impl Form {
     /// `None` where the sink writes a text of its own making, or could not write the column at all.
     pub fn between(source: &Type, replica: &Type, habits: Habits) -> Option<Self> {
-        let form = Self::of_scalars(&source.scalar, &replica.scalar, habits)?;
+        let form = Self::of_scalars(&source.scalar, &replica.scalar, habits)?.rounded(
+            &source.scalar,
+            &replica.scalar,
+            habits,
+        )?;
         match (source.array, replica.array) {
             (false, false) => Some(form),
             // Element by element, which also drops the lower bound, as Debezium does.
@@ -121,6 +127,28 @@ impl Form {
             (Text | Varchar(_), Other(_)) => Self::alike(OUTPUT).lossy(),
             _ => return None,
         })
+    }
+
+    /// Takes a source's time to the replica's precision, as `time_rounding` does.
+    fn rounded(self, source: &Scalar, replica: &Scalar, habits: Habits) -> Option<Self> {
+        use Scalar::{Interval, Time, Timestamp, TimestampTz};
+        let step = match (source, replica) {
+            _ if habits.is_key || habits.rounding == TimeRounding::Refuse => return Some(self),
+            (Time(_) | Interval(_), Interval(Resolution::Second(..MAX_PRECISION))) => return None,
+            // The last moments of a day would wrap around to its start.
+            (Time(_), Time(..MAX_PRECISION)) if habits.rounding == TimeRounding::Round => return None,
+            (Time(_), Time(digits @ ..MAX_PRECISION))
+            | (
+                Timestamp(_) | TimestampTz(_),
+                Timestamp(digits @ ..MAX_PRECISION) | TimestampTz(digits @ ..MAX_PRECISION),
+            ) => 10_u32.pow(MAX_PRECISION - digits),
+            _ => return Some(self),
+        };
+        let half = if habits.rounding == TimeRounding::Round { step / 2 } else { 0 };
+        let excess = format!("(extract(microseconds FROM @)::int + {half}) % {step} - {half}");
+        let value = format!("coalesce(@ - ({excess}) * interval '1 microsecond', @)");
+        let (source, written) = (self.source(&value), self.written(&value));
+        Some(Self { source, written, ..self.lossy() })
     }
 
     fn alike(sql: &str) -> Self {

@@ -129,7 +129,7 @@ impl Comparison<'_> {
     async fn shape(&self, sent: &Table, stored: &Target) -> Result<Table, Failure> {
         let column = |column: &TargetColumn| {
             let as_sent = sent.columns.iter().find(|other| other.name == column.name.as_str()).cloned();
-            as_sent.unwrap_or_else(|| Column::new(column.name.as_str(), target_type(&column.ty).kind))
+            as_sent.unwrap_or_else(|| Column::new(column.name.as_str(), target_type(column).kind))
         };
         let table = Table { columns: stored.columns.iter().map(column).collect(), ..sent.clone() };
         let key = match sent.columns.as_slice() {

@@ -27,6 +27,8 @@ pub struct Net<'a> {
     pub moved_in: bool,
     /// Whether its first change has no order with those of the key's other spellings, and is no key change.
     pub is_unordered: bool,
+    /// The row that it adds under a key which may not be unique, and that no other row may therefore have.
+    pub added: Option<&'a Cells>,
     /// At least the key's cells.
     pub cells: Vec<Cell<'a>>,
 }
@@ -69,7 +71,12 @@ impl<'a> Fold<'a> {
         match action {
             RowAction::MoveOut if net.deleted || net.written.is_some() || is_gone => return false,
             RowAction::Patch if is_gone => return false,
+            // The row before it has to be stored, to be compared with.
+            RowAction::Put if net.written.is_some() && may_meet_another_row(change) => return false,
             RowAction::Put | RowAction::Patch => {
+                if !is_gone && may_meet_another_row(change) {
+                    net.added = Some(cells);
+                }
                 for (stored, cell) in net.cells.iter_mut().zip(cells.iter()).filter(|(_, cell)| *cell != Cell::Unknown)
                 {
                     *stored = cell;
@@ -107,4 +114,8 @@ impl<'a> Fold<'a> {
         });
         &mut self.nets[index]
     }
+}
+
+fn may_meet_another_row(change: &Change) -> bool {
+    change.table.key_may_repeat && matches!(change.op, Op::Insert | Op::Snapshot)
 }

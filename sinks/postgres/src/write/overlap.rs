@@ -1,12 +1,14 @@
 //! Finds changes that land on a stored row which may be another row of the source.
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, KEY_NOT_UNIQUE_FIX};
 
 use super::fold::{Fold, Net};
-use super::rows::{Rows, identical_key, names, same_key};
+use super::rows::{Columns, Rows, identical_key, names, other_row_with_same_key, same_key};
 use crate::code;
 use crate::connection::Transaction;
+use crate::render::Cell;
 use crate::replica::Replica;
+use crate::schema::mapping::Mapping;
 
 /// Each spelling of a key has its own partition. A change that finds another spelling stored may be older than that
 /// row, and would destroy it.
@@ -28,6 +30,28 @@ pub async fn ensure_same_spelling(tx: &mut Transaction<'_>, fold: &Fold<'_>) -> 
         .with_fix("discard the letter if the stored row is the source's current one, and otherwise replay it"))
 }
 
+/// Under a key that may not be unique, a new row must not replace a different one. One that is equal is the same
+/// change sent again.
+pub async fn ensure_no_other_row(
+    tx: &mut Transaction<'_>,
+    mapping: &Mapping,
+    rows: &[&[Cell<'_>]],
+) -> Result<(), Failure> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let columns = mapping.select(|_, _| true);
+    if !finds_live(tx, mapping, &columns, rows, &other_row_with_same_key(&columns)).await? {
+        return Ok(());
+    }
+    let message = format!(
+        "{}: a new row has the key ({}) of another, so the key is not unique, as message.key.columns allows",
+        mapping.target.name.plain(),
+        names(&mapping.key())
+    );
+    Err(Failure::blocked(deltafan_core::code::KEY_NOT_UNIQUE, message).with_fix(KEY_NOT_UNIQUE_FIX))
+}
+
 /// A deferrable key lets a row take a key before its holder gives it up, and that delete then removes the wrong row.
 /// Changes that are sent again look the same, so this is no reason to refuse.
 pub async fn warn_of_taken_keys(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>) -> Result<(), Failure> {
@@ -47,12 +71,21 @@ async fn finds_live_row(
     is_chosen: fn(&Net<'_>) -> bool,
     condition: &str,
 ) -> Result<bool, Failure> {
-    let key = fold.mapping.key();
     let rows: Vec<_> = fold.nets.iter().filter(|net| is_chosen(net)).map(|net| net.cells.as_slice()).collect();
-    if rows.is_empty() || key.is_empty() {
+    finds_live(tx, fold.mapping, &fold.mapping.key(), &rows, condition).await
+}
+
+async fn finds_live(
+    tx: &mut Transaction<'_>,
+    mapping: &Mapping,
+    columns: &Columns<'_>,
+    rows: &[&[Cell<'_>]],
+    condition: &str,
+) -> Result<bool, Failure> {
+    if rows.is_empty() || columns.is_empty() {
         return Ok(false);
     }
-    let (table, s) = (fold.mapping.target.own_rows(), Rows::new(&key, &rows));
-    let is_live = fold.mapping.deleted_at.as_ref().map(|name| format!(" AND t.{name} IS NULL")).unwrap_or_default();
+    let (table, s) = (mapping.target.own_rows(), Rows::new(columns, rows));
+    let is_live = mapping.deleted_at.as_ref().map(|name| format!(" AND t.{name} IS NULL")).unwrap_or_default();
     Ok(tx.execute(s.query(format!("SELECT FROM {table} AS t, {s} WHERE {condition}{is_live}"))).await? > 0)
 }

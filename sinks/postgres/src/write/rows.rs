@@ -87,6 +87,15 @@ pub fn identical_key(columns: &Columns<'_>) -> String {
     join([same_key(columns)].into_iter().chain(alike), " AND ")
 }
 
+/// The condition that they have the same key, and differ in one of the columns.
+pub fn other_row_with_same_key(columns: &Columns<'_>) -> String {
+    let differs = columns.iter().map(|(index, column)| {
+        let ty = &column.target.ty;
+        format!("t.{}::{ty}::text IS DISTINCT FROM s.c{index}::{ty}::text", column.name())
+    });
+    format!("{} AND ({})", same_key(columns), join(differs, " OR "))
+}
+
 pub fn names(columns: &Columns<'_>) -> String {
     join(columns.iter().map(|(_, column)| column.name()), ", ")
 }

@@ -19,6 +19,8 @@ use crate::schema::mapping::Mapping;
 pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, fold: &Fold<'_>) -> Result<(), Failure> {
     let mapping = fold.mapping;
     overlap::ensure_same_spelling(tx, fold).await?;
+    let added: Vec<Vec<_>> = fold.nets.iter().filter_map(|net| Some(net.added?.iter().collect())).collect();
+    overlap::ensure_no_other_row(tx, mapping, &added.iter().map(Vec::as_slice).collect::<Vec<_>>()).await?;
     overlap::warn_of_taken_keys(tx, replica, fold).await?;
     let (mut moved_out, mut deleted, mut deleted_as_spelled) = (Vec::new(), Vec::new(), Vec::new());
     let (mut whole, mut soft_deleted_first, mut soft_deleted) = (Vec::new(), Vec::new(), Vec::new());
@@ -83,6 +85,9 @@ pub async fn move_in(
         return Err(Failure::rejected(code::MISSING_DELETE, message)
             .with_fix(format!("replay the letter once that delete is applied; failing that, {RECOVERY}")));
     };
+    if change.table.key_may_repeat {
+        overlap::ensure_no_other_row(tx, mapping, &[&row]).await?;
+    }
     put(tx, mapping, &[&row]).await
 }
 
