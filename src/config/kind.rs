@@ -23,7 +23,8 @@ pub fn kinds() -> Vec<Kind> {
         Kind::new("postgres", |keys, at| {
             let via_root =
                 at.connector.publishes_via_root.as_ref().is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
-            Ok(Replica(Arc::new(PostgresSink::new(at.pipeline, at.name, keys)?.with_publishing_via_root(via_root))))
+            let sink = PostgresSink::new(at.pipeline, at.name, keys)?;
+            Ok(Replica(Arc::new(sink.with_publishing_via_root(via_root).with_selected_changes(at.is_selective))))
         }),
         Kind::new("rabbitmq", |keys, _| Ok(Stream(Arc::new(RabbitSink::new(keys)?)))),
         Kind::new("webhook", |keys, _| Ok(Stream(Arc::new(WebhookSink::new(keys)?)))),
@@ -38,6 +39,8 @@ pub struct Site<'a> {
     pub key: &'a Key,
     pub handlers: &'a Handlers,
     pub connector: &'a debezium::Settings,
+    /// Whether its rules pick among a table's changes.
+    pub is_selective: bool,
 }
 
 /// The outer error is about one key, and the inner about what the sink makes of them all.

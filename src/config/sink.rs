@@ -103,7 +103,9 @@ impl SinkConfig {
         if kind != "handler" && document.handlers.names().any(|registered| registered == name) {
             return Err(key.child("type").problem("the program has a handler for this sink, so write \"handler\""));
         }
-        let site = Site { pipeline: &root.name, name: &name, key: &key, handlers: &document.handlers, connector };
+        let is_selective = ["filter", "operations", "changed"].iter().any(|rule| rules.contains_key(*rule));
+        let handlers = &document.handlers;
+        let site = Site { pipeline: &root.name, name: &name, key: &key, handlers, connector, is_selective };
         let build = |own| Kind::named(&kind, &key.child("type"))?.build(own, &site);
         let destination = match expander.expand(own.clone().into(), &key) {
             Ok(own) => build(own)?.map_err(|failure| key.problem(failure.to_string())),

@@ -10,6 +10,7 @@ mod field_name;
 mod finding;
 mod id;
 mod kafka;
+mod partition_name;
 mod position;
 mod replica;
 mod secret;
@@ -28,6 +29,7 @@ pub use field_name::{is_field_of, is_same_column, unescape_field};
 pub use finding::{Finding, Severity};
 pub use id::ChangeId;
 pub use kafka::{Checkpoint, Offset, Origin, Partition};
+pub use partition_name::is_numbered_partition;
 pub use position::Position;
 pub use replica::{
     Advance, ApplyError, Batch, Claim, LongTransaction, Note, Replayed, ReplicaSink, Rewind, Step, TargetType,

@@ -133,6 +133,10 @@ impl SourceId {
         &self.0[..self.0.match_indices('/').nth(1).map_or(0, |(place, _)| place + 1)]
     }
 
+    pub fn shares_schema_with(&self, other: &Self) -> bool {
+        self.0.strip_suffix(self.name()) == other.0.strip_suffix(other.name())
+    }
+
     /// The table's own name, still escaped.
     pub fn name(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()

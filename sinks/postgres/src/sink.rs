@@ -37,6 +37,13 @@ impl PostgresSink {
         self
     }
 
+    /// Says whether the sink gets only some of a table's changes, as behind a filter.
+    #[must_use]
+    pub fn with_selected_changes(mut self, is_selective: bool) -> Self {
+        self.0.is_selective = is_selective;
+        self
+    }
+
     async fn store(
         &self,
         checkpoints: &BTreeMap<Partition, Checkpoint>,

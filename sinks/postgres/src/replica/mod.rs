@@ -35,6 +35,8 @@ pub struct Replica {
     pub warnings: Arc<Warnings>,
     /// Whether the connector is known to send a partition's changes under its table's name.
     pub publishes_via_root: bool,
+    /// Whether some of a table's changes are withheld from the sink.
+    pub is_selective: bool,
     /// As of the latest claim.
     rereads: Mutex<Rereads>,
     /// How many more batches are screened before they are written.
@@ -52,6 +54,7 @@ impl Replica {
             mappings: Mappings::default(),
             warnings,
             publishes_via_root: false,
+            is_selective: false,
             rereads: Mutex::default(),
             to_screen: Countdown::default(),
         })

@@ -1,9 +1,9 @@
 //! Columns that a source table has sent, and sends no longer.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Class, Failure, Op, Position, Table};
+use deltafan_core::{Change, Class, Failure, Op, Position, Table, Value};
 
 use super::is_snapshot;
 use crate::code;
@@ -103,8 +103,36 @@ pub async fn clear_unsent(
 
     let last_steps = if outdated.is_empty() { HashSet::new() } else { last_steps(lane) };
     for (mapping, column, rows) in outdated {
+        if let refusal @ Some(_) = find_lost_value(tx, replica, mapping, column, &rows).await? {
+            return Ok(refusal);
+        }
         let rows: Vec<_> = rows.iter().filter(|it| last_steps.contains(&it.step)).map(|entry| entry.change).collect();
         stale::clear(tx, &replica.config, mapping, column, &rows).await.map_err(|it| uncleared(it, mapping, column))?;
+    }
+    Ok(None)
+}
+
+/// A large value that an update leaves out is not NULL. If the replica has none, it is still in the former column.
+async fn find_lost_value(
+    tx: &mut Transaction<'_>,
+    replica: &Replica,
+    mapping: &Mapping,
+    former: &TargetColumn,
+    rows: &[&Entry<'_>],
+) -> Result<Option<(usize, Failure)>, Failure> {
+    let mut by_column = BTreeMap::<_, Vec<_>>::new();
+    for entry in rows.iter().filter(|entry| !entry.change.key.is_empty()) {
+        let cells = entry.change.table.columns.iter().zip(entry.change.after.iter().flatten());
+        for (column, _) in cells.filter(|(_, value)| **value == Value::Unchanged) {
+            by_column.entry(&column.name).or_default().push(entry);
+        }
+    }
+    for (name, entries) in by_column {
+        let Some(column) = mapping.target.column(&Ident::for_source(name, &replica.config)?) else { continue };
+        let changes = Vec::from_iter(entries.iter().map(|entry| entry.change));
+        if stale::has_only_former(tx, &replica.config, mapping, (former, column), &changes).await? {
+            return Ok(entries.first().map(|entry| (entry.step, renamed(mapping, former, column))));
+        }
     }
     Ok(None)
 }
@@ -176,6 +204,18 @@ fn only_in_snapshots(table: &Table, mapping: &Mapping, column: &TargetColumn) ->
         "let the replica compute it, with the source's expression: ALTER TABLE {target} DROP COLUMN {name}, ADD COLUMN \
          {name} {ty} GENERATED ALWAYS AS (<expression>) STORED; or, if it was dropped or renamed or is not needed, run: \
          ALTER TABLE {target} DROP COLUMN {name};"
+    ))
+}
+
+fn renamed(mapping: &Mapping, former: &TargetColumn, column: &TargetColumn) -> Failure {
+    let (target, old, new) = (&mapping.target.name, &former.name, &column.name);
+    let message = format!(
+        "an update of {} leaves out {new} as unchanged, which is empty here, and {old} is no longer sent: the column \
+         seems to have been renamed",
+        target.plain()
+    );
+    Failure::blocked(code::SCHEMA, message).with_fix(format!(
+        "run: UPDATE {target} SET {new} = {old} WHERE {new} IS NULL; ALTER TABLE {target} DROP COLUMN {old};"
     ))
 }
 

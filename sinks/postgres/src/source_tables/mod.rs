@@ -67,7 +67,8 @@ impl<'a> Intake<'a> {
             return Lane::all(replica, &self.all).await;
         }
         let is_redundant = |entry: &Entry<'_>| {
-            is_snapshot(entry) && self.redundant.contains(&SourceId::routed(&entry.change.table, &replica.config))
+            is_initial_snapshot(entry)
+                && self.redundant.contains(&SourceId::routed(&entry.change.table, &replica.config))
         };
         Lane::all(replica, &Vec::from_iter(self.all.iter().copied().filter(|entry| !is_redundant(entry)))).await
     }
@@ -195,8 +196,14 @@ fn with_entries<'s, 'a>(
     states.iter_mut().filter_map(|state| tables.get(&state.source).map(|entries| (state, &entries[..]))).collect()
 }
 
+/// A filter turns the snapshot rows that it leaves out into deletes.
 fn is_snapshot(entry: &Entry<'_>) -> bool {
-    entry.change.op == Op::Snapshot
+    entry.change.op == Op::Snapshot || is_initial_snapshot(entry)
+}
+
+/// Whether it is of a snapshot that read all tables at one moment.
+fn is_initial_snapshot(entry: &Entry<'_>) -> bool {
+    snapshot_lsn(entry) > 0
 }
 
 /// Which snapshot a row is from. Those without an LSN, such as incremental ones, all count as the oldest.

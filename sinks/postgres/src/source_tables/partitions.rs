@@ -6,10 +6,10 @@
 
 use std::collections::BTreeSet;
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, is_numbered_partition};
 
 use super::checksum::decompose;
-use super::is_snapshot;
+use super::is_initial_snapshot;
 use crate::code;
 use crate::connection::Transaction;
 use crate::ledger::sources;
@@ -46,20 +46,8 @@ pub async fn settle(
     key_length: usize,
 ) -> Result<(), Failure> {
     let parts = parts(family);
-    for &Part { partition, root, is_all } in parts.iter().filter(|part| !part.root.has_streamed) {
-        // A partition that was empty at the snapshot, or was made later.
-        let is_later_partition = |other: &&SourceState| {
-            let is_alike = || BTreeSet::from_iter(other.column_names()) == BTreeSet::from_iter(root.column_names());
-            let is_likely = is_named_as_partition(&other.source, &root.source)
-                || !(is_all || is_named_as_partition(&partition.source, &root.source));
-            other.snapshot_lsn.is_none() && !replica.publishes_via_root && is_likely && is_alike()
-        };
-        let is_live = |other: &&SourceState| {
-            other.has_streamed && other.target.is_some() && !other.is_ordinary && !other.shares_rows_with(root)
-        };
-        let live = Some(partition).filter(is_live).or_else(|| family.iter().filter(is_live).find(is_later_partition));
-        let is_top = || !parts.iter().any(|part| part.partition.source == root.source);
-        if let Some(live) = live.filter(|_| is_top()) {
+    for root in family.iter().filter(|root| !parts.iter().any(|part| part.partition.source == root.source)) {
+        if let Some(live) = live_partition(replica, root, family, &parts) {
             return Err(frozen(&root.source, &live.source, &root.source));
         }
     }
@@ -67,26 +55,66 @@ pub async fn settle(
     let mut removed = BTreeSet::new();
     for &Part { partition, root, is_all } in &parts {
         // While the snapshots are still being read, a root can look like a part of one of its own partitions.
-        let is_known = replica.publishes_via_root && is_named_as_partition(&partition.source, &root.source);
-        let is_stale = !partition.has_streamed && (root.has_streamed || is_known);
+        let is_named = is_named_as_partition(&partition.source, &root.source);
+        let is_stale = !partition.has_streamed && (root.has_streamed || (replica.publishes_via_root && is_named));
         if !is_stale || partition.partition_of.is_some() || partition.shares_rows_with(root) {
             continue;
         }
-        // A partitioned table's key includes its partition key.
-        if is_all && !(root.has_streamed && key_length > 1) {
-            if root.has_streamed {
-                replica.warnings.once(&format!(
-                    "{partition} had the same rows as {root} in the snapshot: if it is a partition of that table, its \
-                     copy here gets no changes, so name it in exclude_tables and drop it",
-                    partition = partition.source.plain(),
-                    root = root.source.plain()
-                ));
+        // Only PostgreSQL's snapshots have an LSN, and only they send a row twice.
+        let is_twice_sent = root.snapshot_lsn > Some(0);
+        let is_certain = match is_all {
+            // A partitioned table's key includes its partition key.
+            true => {
+                let is_numbered = is_numbered_partition(partition.source.name(), root.source.name());
+                root.has_streamed && is_numbered && (replica.publishes_via_root || key_length > 1)
             }
-        } else if removed.insert(&partition.source) {
-            remove(tx, replica, partition, root).await?;
+            // Tenants' schemas have small tables of like rows.
+            false => is_named || partition.source.shares_schema_with(&root.source),
+        };
+        if is_twice_sent && is_certain && !partition.had_rows {
+            if removed.insert(&partition.source) {
+                remove(tx, replica, partition, root).await?;
+            }
+        } else if is_twice_sent && root.has_streamed {
+            replica.warnings.once(&format!(
+                "{partition} had only rows of {root} in the snapshot: if it is a partition of that table, its copy here \
+                 gets no changes, so name it in exclude_tables and drop it",
+                partition = partition.source.plain(),
+                root = root.source.plain()
+            ));
         }
     }
     Ok(())
+}
+
+/// A partition that has had changes, of a table that has had none since its snapshot.
+fn live_partition<'a>(
+    replica: &Replica,
+    root: &SourceState,
+    family: &'a [SourceState],
+    parts: &[Part<'a>],
+) -> Option<&'a SourceState> {
+    if root.has_streamed || root.is_ordinary || root.target.is_none() || root.snapshot.rows == 0 {
+        return None;
+    }
+    let own_parts = || parts.iter().filter(|part| part.root.source == root.source);
+    let is_live = |other: &&SourceState| {
+        other.has_streamed && other.target.is_some() && !other.is_ordinary && !other.shares_rows_with(root)
+    };
+    // A partition that was empty at the snapshot, or was made later.
+    let is_later_partition = |other: &&SourceState| {
+        let is_alike = || BTreeSet::from_iter(other.column_names()) == BTreeSet::from_iter(root.column_names());
+        let is_numbered = root.snapshot_lsn > Some(0)
+            && !other.had_rows
+            && is_numbered_partition(other.source.name(), root.source.name());
+        let is_like_the_others = own_parts().any(|part| {
+            is_named_as_partition(&other.source, &root.source)
+                || !(part.is_all || is_named_as_partition(&part.partition.source, &root.source))
+        });
+        other.snapshot_lsn.is_none() && !replica.publishes_via_root && (is_numbered || is_like_the_others) && is_alike()
+    };
+    let known = own_parts().map(|part| part.partition).find(is_live);
+    known.or_else(|| family.iter().filter(is_live).find(is_later_partition))
 }
 
 /// The parts among tables with like columns, those of the largest roots first.
@@ -146,8 +174,9 @@ async fn remove(
     }
     let state = SourceState { partition_of: Some(root.source.clone()), ..partition.clone() };
     states::save(tx, &replica.owner, &state).await?;
-    tracing::info!(
+    tracing::warn!(
         sink = replica.owner.sink,
+        fix = format!("if it is not, run `deltafan verify --repair` after: {}", declare_ordinary(&partition.source)),
         "{} is a partition of {}, which has its rows, so {} is {}",
         partition.source.plain(),
         root.source.plain(),
@@ -186,11 +215,12 @@ pub fn is_redundant(state: &SourceState, family: &[SourceState], key_length: usi
 
 /// Blocks on a change of a table whose rows were removed as a partition's.
 pub fn ensure_silent(state: &SourceState, entries: &[Entry<'_>]) -> Result<(), Failure> {
-    let Some(root) = state.partition_of.as_ref().filter(|_| !entries.iter().all(is_snapshot)) else { return Ok(()) };
+    let is_silent = || entries.iter().all(is_initial_snapshot);
+    let Some(root) = state.partition_of.as_ref().filter(|_| !is_silent()) else { return Ok(()) };
     let (partition, root) = (state.source.plain(), root.plain());
     let message = format!(
-        "{partition} was taken for a partition of {root}, but has changes under its own name: it was detached, or the \
-         publication does not follow publish.via.partition.root"
+        "{partition} was taken for a partition of {root}, but has changes under its own name: it was detached, an \
+         incremental snapshot names it, or the publication does not follow publish.via.partition.root"
     );
     Err(Failure::blocked(code::PARTITIONED_TABLE, message).with_fix(format!(
         "if it is still a partition, {PUBLISH_VIA_ROOT}. If it is a table of its own, run: {} and then mend both tables \

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use deltafan_core::{Change, Failure, Op};
+use deltafan_core::{Change, Failure, Op, is_numbered_partition};
 
 use super::partitions::{frozen, is_named_as_partition};
 use super::{BySource, Rereads, is_snapshot};
@@ -51,10 +51,13 @@ impl<'a> Probe<'a> {
         }
         let (firsts, repeats_a_key) = first_changes(lane);
         let has_snapshot = state.snapshot_lsn.is_some() || lane.entries.iter().any(is_snapshot);
+        let may_extend_a_partition =
+            |change: &Change| change.op == Op::Insert && state.had_rows && !replica.publishes_via_root;
         if !has_snapshot
             && !state.is_ordinary
             && lane.mappings().any(|mapping| mapping.root_searches.is_running())
-            && let Some(sample) = Sample::of(lane, &firsts, needs_a_row)
+            && let Some(sample) =
+                Sample::of(lane, &firsts, needs_a_row).or_else(|| Sample::of(lane, &firsts, may_extend_a_partition))
             && let refusal @ Some(_) = find_frozen_root(tx, replica, state, &sample).await?
         {
             return Ok(Self { orphans: None, refusal });
@@ -64,10 +67,13 @@ impl<'a> Probe<'a> {
             return Ok(Self::default());
         }
 
-        let expects_no_row = |change: &Change| is_insert(change) && replica.config.deletes != Deletes::Ignore;
-        let is_searched = !state.is_ordinary && lane.mappings().any(|mapping| mapping.row_searches.is_running());
+        // Where changes are left out, rows are missing and left over by design. A renamed table still has no snapshot.
+        let gets_deletes = replica.config.deletes != Deletes::Ignore && !replica.is_selective;
+        let expects_no_row = |change: &Change| is_insert(change) && gets_deletes;
+        let is_searched = !(state.is_ordinary || (replica.is_selective && has_snapshot))
+            && lane.mappings().any(|mapping| mapping.row_searches.is_running());
         let expects_a_row = |change: &Change| is_searched && needs_a_row(change) && change.source.position.is_some();
-        let mut is_remade = repeats_a_key && replica.config.deletes != Deletes::Ignore;
+        let mut is_remade = repeats_a_key && gets_deletes;
         let mut orphans = Sample::of(lane, &firsts, |change| expects_no_row(change) || expects_a_row(change));
         if let Some(sample) = &mut orphans {
             let mut stored = sample.stored_in(tx, replica, &sample.mapping.target.name).await?;
@@ -178,7 +184,8 @@ async fn shares_older_keys(tx: &mut Transaction<'_>, mapping: &Mapping, other: &
 }
 
 /// Recognises a partition whose snapshot was not counted, because an older release wrote it or its rows were
-/// flattened: the table after which it is named holds the very rows that it is about to change.
+/// flattened: the table after which it is named holds the very rows that it is about to change, or, where it only
+/// inserts, its first ones.
 async fn find_frozen_root(
     tx: &mut Transaction<'_>,
     replica: &Replica,
@@ -186,16 +193,20 @@ async fn find_frozen_root(
     sample: &Sample<'_>,
 ) -> Result<Option<(usize, Failure)>, Failure> {
     let mapping = sample.mapping;
+    let only_inserts = !sample.entries.iter().any(|entry| needs_a_row(entry.change));
+    let (own, is_sampled) = match only_inserts {
+        true => (format!("(SELECT * FROM {} LIMIT {SAMPLE})", mapping.target.own_rows()), "true".to_owned()),
+        false => (mapping.target.own_rows().to_string(), same_key(&mapping.key())),
+    };
     for root in sources::lookalikes(tx, &replica.owner, &state.source, &mapping.target.name, true).await? {
-        if !is_named_as_partition(&state.source, &root.source) {
+        let is_numbered = is_numbered_partition(state.source.name(), root.source.name());
+        if !is_named_as_partition(&state.source, &root.source) || (only_inserts && !is_numbered) {
             continue;
         }
         let row = |alias| join(mapping.columns.iter().map(|column| format!("{alias}.{}", column.name())), ", ");
         let has_copy = format!(
-            "EXISTS (SELECT FROM {} AS own, {} AS t WHERE {} AND {} AND ROW({})::text = ROW({})::text)",
-            mapping.target.own_rows(),
+            "EXISTS (SELECT FROM {own} AS own, {} AS t WHERE {is_sampled} AND {} AND ROW({})::text = ROW({})::text)",
             root.target,
-            same_key(&mapping.key()),
             join(mapping.key().iter().map(|(_, column)| format!("own.{0} = t.{0}", column.name())), " AND "),
             row("own"),
             row("t"),
@@ -254,7 +265,7 @@ fn remade(lane: &Lane<'_>) -> String {
     format!(
         "an insert into {} found another row under its key, of which the sink got no delete: if the table was dropped \
          and made again, or emptied without a truncate being sent, its old rows are still here, and `deltafan verify \
-         --repair` removes them",
+         --repair` removes them. If message.key.columns gives it a key that is not unique, a row has been overwritten",
         lane.source.plain()
     )
 }

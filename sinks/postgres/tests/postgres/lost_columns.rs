@@ -72,3 +72,16 @@ async fn a_column_that_comes_back_within_a_batch_keeps_its_new_value() {
         .await;
     assert_eq!(db.table("t").await, ["1|a|2"]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_large_value_of_a_renamed_column_is_not_cleared() {
+    let shape = |name| Source::new("doc", 1, &[("id", Kind::Int32), ("n", Kind::Int32), (name, Kind::Text)]);
+    let db = Database::new("").await;
+    let mut pipeline = Pipeline::start(&db).await;
+    pipeline.apply([shape("body").insert([int(1), int(1), text("large")])]).await;
+    let update = shape("content").update([int(1), int(2), UNCHANGED]);
+    db.follow(&pipeline.blocked(update.clone()).await).await;
+    pipeline.apply([update]).await;
+    assert_eq!(db.table("doc").await, ["1|2|large"]);
+}

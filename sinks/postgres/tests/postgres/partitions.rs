@@ -114,6 +114,57 @@ async fn shards_archives_and_backups_are_left_alone() {
     assert_eq!(logged("public.sale"), 0);
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn rows_that_add_up_by_chance_are_kept() {
+    let read = |schema: &str, table, id| {
+        Source::simple(table).with(|table| table.id.schema = schema.into()).read([int(id), text("old")])
+    };
+    let of_tenants = vec![read("a", "flags", 1), read("b", "flags", 2)];
+    let without_lsn = [read("public", "eu", 1), read("public", "us", 2)].map(|mut change| {
+        change.source.position = None;
+        change
+    });
+    let twin = snapshot("flags_published", 1..3);
+    for others in [of_tenants, without_lsn.to_vec(), twin] {
+        let db = Database::new("").await;
+        let mut pipeline = Pipeline::start(&db).await;
+        pipeline.sink = pipeline.sink.with_publishing_via_root(true);
+        let mut root = snapshot("flags", 1..3);
+        root.iter_mut().for_each(|change| change.source.position = others[0].source.position.clone());
+        pipeline.apply([root, others, vec![update("flags", 1)]].concat()).await;
+        assert_eq!(db.rows("SELECT count(partition_of) FROM deltafan.source_states").await, ["0"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_only_filled_partition_goes_if_it_is_numbered() {
+    let db = Database::new("").await;
+    let mut pipeline = Pipeline::start(&db).await;
+    pipeline.sink = pipeline.sink.with_publishing_via_root(true);
+    pipeline.apply([snapshot("pay", 1..3), snapshot("pay_2026", 1..3), vec![update("pay", 1)]].concat()).await;
+    assert_eq!(db.tables().await, ["pay"]);
+
+    let mut incremental = snapshot("pay_2026", 3..4);
+    incremental[0].source.position = None;
+    assert_eq!(pipeline.blocked_batch(incremental).await.code, "partitioned_table");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_insert_into_a_partition_of_a_frozen_root_blocks() {
+    let insert = |table| Source::simple(table).insert([int(9), text("a")]);
+    let db = Database::new("").await;
+    let mut pipeline = Pipeline::start(&db).await;
+    pipeline.apply(snapshot("pay", 1..3)).await;
+    assert_eq!(pipeline.blocked_batch([insert("pay_2027")]).await.code, "partitioned_table");
+
+    pipeline.apply([snapshot("pay_1", 1..2), snapshot("pay_2", 2..3)].concat()).await;
+    db.run("DELETE FROM deltafan.source_states").await;
+    assert_eq!(Pipeline::start(&db).await.blocked(insert("pay_2")).await.code, "partitioned_table");
+}
+
 const PARTITIONED: &str = "
     CREATE TABLE pay (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
     CREATE TABLE pay_1 PARTITION OF pay FOR VALUES FROM (1) TO (3);

@@ -83,3 +83,14 @@ async fn so_do_columns_in_another_order() {
     Pipeline::start(&db).await.apply([shape(["b", "a"]).insert([2, 2, 2].map(int))]).await;
     assert_eq!(logged("public.moved sends its columns in another order"), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_row_that_starts_to_match_a_filter_is_no_sign_of_a_rename() {
+    let (db, one, other) = (Database::new("").await, Source::simple("one"), Source::simple("other"));
+    let mut pipeline = Pipeline::start(&db).await;
+    pipeline.sink = pipeline.sink.with_selected_changes(true);
+    pipeline.apply([one.read([int(1), text("paid")]), other.read([int(2), text("paid")])]).await;
+    pipeline.apply([other.update([int(1), text("paid")])]).await;
+    assert_eq!(db.table("other").await, ["1|paid", "2|paid"]);
+}
