@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use deltafan_core::{Change, Failure, Op, Table, TableId, Value};
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
+use sha2::{Digest, Sha256};
 use tracing::warn;
 
 pub use self::columns::{ColumnRule, ColumnRules, Treatment};
@@ -142,6 +143,15 @@ impl Selection {
         self.has_column_rules() || self.rules.filter.as_ref().is_some_and(Filter::is_row_filter)
     }
 
+    /// Stands for the rules that pick among a row's changes, if there are any. Dead letters store it.
+    pub fn digest(&self) -> Option<u64> {
+        let Rules { filter, operations, changed, .. } = &self.rules;
+        let operations = operations.as_ref().map(|all| Vec::from_iter(all.iter().map(|op| op.as_str())));
+        let rules = (filter.as_ref().map(Filter::source), operations, changed);
+        let digest = Sha256::digest(serde_json::json!(rules).to_string());
+        (rules != (None, None, &None)).then(|| u64::from_be_bytes(std::array::from_fn(|index| digest[index])))
+    }
+
     /// What the sink sees of a column.
     pub fn treatment(&self, table: &Table, column: &str) -> Treatment {
         self.rules.columns.treatment(table, column)
@@ -152,6 +162,9 @@ impl Selection {
     }
 
     fn choose(&mut self, change: Change) -> Result<Option<Change>, Failure> {
+        if let Some(filter) = self.rules.filter.as_ref().filter(|filter| filter.is_row_filter()) {
+            filter.rule_out_partition(&change)?;
+        }
         if self.rules.is_replica {
             // Half a key change would leave a replica with the row twice, or not at all.
             let op = if change.rekeyed { Op::Update } else { change.op };

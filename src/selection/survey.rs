@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use deltafan_core::{Change, Class, Failure, Kind, Offset, Op, Partition, Table, TableId};
+use deltafan_core::{Change, Class, Failure, Offset, Op, Partition, Table, TableId};
 use tracing::info;
 
 use super::columns::stands_for;
@@ -36,7 +36,7 @@ pub struct SourceTopics {
 pub struct Inventory {
     /// Each shape that a row had.
     pub tables: HashSet<Arc<Table>>,
-    /// The tables whose records name them, where flattened rows without a schema have only their topic's name.
+    /// The tables whose records name them, where a flattened row may have only the name that a router gave it.
     pub named_by_records: HashSet<TableId>,
     /// The topics that have never held a record, with dots between the parts of their names.
     pub unused_topics: Vec<String>,
@@ -70,8 +70,7 @@ impl Inventory {
 
     fn add(&mut self, change: &Change, is_flattened: bool) {
         let table = &change.table;
-        let has_schema = table.columns.iter().any(|column| column.kind != Kind::Unknown);
-        if (!is_flattened || has_schema || table.alias.is_some()) && !self.named_by_records.contains(&table.id) {
+        if (!is_flattened || table.alias.is_some()) && !self.named_by_records.contains(&table.id) {
             self.named_by_records.insert(table.id.clone());
         }
         self.tables.insert(table.clone());

@@ -308,3 +308,18 @@ fn a_tombstone_is_masked_though_it_describes_only_the_key() {
     let mut selection = masking(false, &[("*", r#"{"exclude": ["cvv"], "mask": {"number": "redact"}}"#)]);
     assert_eq!(selection.apply(tombstone).unwrap().unwrap().key, [Value::text("[redacted]")]);
 }
+
+#[test]
+fn a_row_filter_on_a_table_holds_under_its_other_names() {
+    let filter = r#"table != "public.orders" || row.amount > 100"#;
+    let seen = |name: &str, alias: Option<&str>, amount| {
+        let mut change = payment(1, Op::Snapshot, None, Some((amount, "new")));
+        let id = |name: &str| TableId { name: name.into(), ..change.table.id.clone() };
+        change.table = Arc::new(Table { id: id(name), alias: alias.map(id), ..Table::clone(&change.table) });
+        verdict(filter, &Rules::default(), change)
+    };
+    assert_eq!(seen("all_orders", Some("orders"), 1), Ok(None));
+    assert_eq!(seen("orders_p2026", None, 1), Err("partitioned_table"));
+    assert_eq!(seen("orders_p2026", None, 500), Ok(Some(Op::Snapshot)));
+    assert_eq!(seen("orders_notes", None, 1), Ok(Some(Op::Snapshot)));
+}

@@ -15,11 +15,14 @@ const MAX_DEPTH: u16 = 32;
 const VARIABLES: [&str; 5] = ["op", "table", "row", "before", "after"];
 
 pub struct Program {
+    pub source: String,
     /// All of them have to hold.
     pub terms: Vec<Term>,
     pub environment: Arc<Env>,
     /// The names after its dots. An error may quote these, as they do not come from a row.
     pub fields: HashSet<String>,
+    /// The texts that it may compare `table` with.
+    pub table_names: Vec<String>,
 }
 
 /// An operand of the expression's outermost `&&`, or the whole expression if it has none.
@@ -43,6 +46,7 @@ struct Compiler<'a> {
     /// The filter's variables that the present term reads.
     variables: HashSet<String>,
     fields: HashSet<String>,
+    texts: Vec<String>,
 }
 
 impl Program {
@@ -51,20 +55,24 @@ impl Program {
         let mut environment = Env::stdlib().with_optional_support(false);
         operators::declare(&mut environment).map_err(|error| error.to_string())?;
         let parser = environment.parser().max_recursion_depth(MAX_DEPTH);
-        let (expression, source) = parser.parse_with_source_info(source).map_err(|all| match all.errors.first() {
+        let (expression, places) = parser.parse_with_source_info(source).map_err(|all| match all.errors.first() {
             Some(first) => format!("not valid CEL at line {}, column {}: {}", first.pos.0, first.pos.1, first.msg),
             None => "not valid CEL".into(),
         })?;
         let environment = Arc::new(environment);
         let mut compiler = Compiler {
-            source: &source,
+            source: &places,
             context: Context::with_env(environment.clone()),
             locals: Vec::new(),
             variables: HashSet::new(),
             fields: HashSet::new(),
+            texts: Vec::new(),
         };
-        let terms = conjuncts(expression).into_iter().map(|term| compiler.term(term)).collect::<Result<_, _>>()?;
-        Ok(Self { terms, environment, fields: compiler.fields })
+        let terms = conjuncts(expression).into_iter().map(|term| compiler.term(term));
+        let terms: Vec<_> = terms.collect::<Result<_, _>>()?;
+        let Compiler { fields, texts: mut table_names, .. } = compiler;
+        table_names.retain(|text| text.contains('.') && terms.iter().any(|term| term.reads("table")));
+        Ok(Self { source: source.into(), terms, environment, fields, table_names })
     }
 }
 
@@ -90,6 +98,7 @@ impl Compiler<'_> {
             Expr::Literal(LiteralValue::Double(double)) => {
                 node.expr = call(operators::DECIMAL, [text(self.digits(node.id, *double.inner()))]);
             }
+            Expr::Literal(LiteralValue::String(text)) => self.texts.push(text.inner().into()),
             Expr::Literal(_) => {}
             Expr::Select(select) => {
                 self.visit(&mut select.operand, depth)?;

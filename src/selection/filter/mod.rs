@@ -19,7 +19,7 @@ use std::sync::Arc;
 use cel::common::types::{CelBool, CelNull, CelString};
 use cel::common::value::Val;
 use cel::{Context, ExecutionError};
-use deltafan_core::{Change, Failure, Op, Table, Value};
+use deltafan_core::{Change, Failure, Op, Table, Value, is_numbered_partition};
 
 use self::compile::{Program, Term};
 use self::row::{Row, UNCHANGED, UNREADABLE};
@@ -136,6 +136,42 @@ impl Filter {
         }
     }
 
+    /// Blocks a row that passes only because it comes under a partition's name, where the filter names its table.
+    pub(super) fn rule_out_partition(&self, change: &Change) -> Result<(), Failure> {
+        let (table, names) = (&change.table, &self.0.table_names);
+        let is_root = |name: &&String| {
+            name.rsplit_once('.').is_some_and(|(_, root)| is_numbered_partition(&table.id.name, root))
+                && !names.contains(&self.name_of(table))
+        };
+        for root in names.iter().filter(is_root) {
+            let passes = |values: &[Value], table_name| {
+                let variables = Variables { table_name, ..Variables::of(change) }.with_row(Row::new(table, values));
+                self.evaluate(Terms::OfRow, variables).unwrap_or(false)
+            };
+            let key = (change.op == Op::Delete && change.before.is_none()).then(|| key_as_row(change));
+            let mut rows = [&change.before, &change.after, &key].into_iter().flatten();
+            if rows.any(|row| passes(row, None) && !passes(row, Some(root))) {
+                let id = &table.id;
+                let message =
+                    format!("{id} may be a partition of {root}, and has a row that the filter hides in that table");
+                return Err(Failure::blocked("partitioned_table", message)
+                    .with_fix(format!("name {id} in exclude_tables, or say in the filter which of its rows pass")));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn source(&self) -> &str {
+        &self.0.source
+    }
+
+    /// Of a routed table's two names, the one that the expression uses.
+    fn name_of(&self, table: &Table) -> String {
+        let is_used = |name: &String| self.0.table_names.contains(name);
+        let used = table.alias.as_ref().and_then(|_| table.names().map(ToString::to_string).find(is_used));
+        used.unwrap_or_else(|| table.id.to_string())
+    }
+
     fn reads(&self, variable: &str) -> bool {
         self.0.terms.iter().any(|term| term.reads(variable))
     }
@@ -155,10 +191,11 @@ impl Filter {
         if terms.peek().is_none() {
             return Ok(true);
         }
-        let Variables { op, table, row, before, after } = variables;
+        let Variables { op, table, table_name, row, before, after } = variables;
+        let table_name = table_name.map_or_else(|| self.name_of(table), String::from);
         let mut context = Context::with_env(self.0.environment.clone());
         context.add_variable_as_val("op", Box::new(CelString::from(op.as_str())));
-        context.add_variable_as_val("table", Box::new(CelString::from(table.id.to_string())));
+        context.add_variable_as_val("table", Box::new(CelString::from(table_name)));
         for (name, row) in [("row", row), ("before", before), ("after", after)] {
             let value: Box<dyn Val> = match row {
                 Some(row) => Box::new(row),

@@ -8,6 +8,8 @@ use super::row::Row;
 pub struct Variables<'a> {
     pub op: Op,
     pub table: &'a Table,
+    /// What `table` stands for, if not one of the table's own names.
+    pub table_name: Option<&'a str>,
     pub row: Option<Row<'a>>,
     pub before: Option<Row<'a>>,
     pub after: Option<Row<'a>>,
@@ -21,6 +23,7 @@ impl<'a> Variables<'a> {
         Self {
             op: change.op,
             table,
+            table_name: None,
             row: None,
             before: change.before.as_ref().map(row),
             after: change.after.as_ref().map(row),
@@ -29,7 +32,7 @@ impl<'a> Variables<'a> {
 
     /// Those of a change that brings a row without an old one.
     pub fn of_new_row(op: Op, table: &'a Table, values: &'a [Value]) -> Self {
-        Self { op, table, row: None, before: None, after: None }.with_row(Row::new(table, values))
+        Self { op, table, table_name: None, row: None, before: None, after: None }.with_row(Row::new(table, values))
     }
 
     /// `after` follows `row`, so that an update's new values cannot let its old ones through.

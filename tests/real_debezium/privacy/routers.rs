@@ -42,6 +42,7 @@ async fn no_card_gets_through((class, regex, replacement): (&str, &str, &str), h
     run.stop().await;
     pipeline.config = pipeline.config.replace("'public.transaction'", "'public.transaction, public.payments'");
     let run = pipeline.spawn(&["run"]);
+    run.wait_for_log("assigned").await;
     let messages = receiver.wait_for(2).await;
     run.stop().await;
     assert!(messages.iter().all(|message| message["data"]["key"]["card"] == "****1234"), "{messages:?}");
