@@ -29,6 +29,7 @@ pub struct Entry {
     /// Unless the record cannot be decoded, or nobody has tried.
     pub(super) gist: Option<Gist>,
     pub(super) row: RowId,
+    pub(super) rules: Option<u64>,
     /// Where the letter is, and how large.
     pub(super) stored: Origin,
     pub(super) size: usize,
@@ -109,6 +110,7 @@ impl Entry {
             resolution: None,
             gist: change.map(|change| Gist::of(change, names)),
             row: RowId::of(&letter.record),
+            rules: letter.rules,
             stored,
             size: size_of::<Letter>() + letter.record.size() + letter.summary.len() + letter.message.len(),
             of_former_topic: false,

@@ -24,6 +24,8 @@ const FAILED_AT: &str = "deltafan.failed_at";
 const SUMMARY: &str = "deltafan.summary";
 /// The record's own time in milliseconds, or -1. A flattened row's message and id are made from it.
 const TIMESTAMP: &str = "deltafan.timestamp";
+/// Only if the sink had rules that pick among changes.
+const RULES: &str = "deltafan.rules";
 // Kafka Connect's headers, which existing tools show.
 const TOPIC: &str = "__connect.errors.topic";
 const PARTITION: &str = "__connect.errors.partition";
@@ -80,6 +82,8 @@ pub struct Letter {
     pub message: String,
     pub attempts: u32,
     pub failed_at: SystemTime,
+    /// The [digest](crate::selection::Selection::digest) of the sink's rules at that time.
+    pub rules: Option<u64>,
 }
 
 impl Letter {
@@ -95,6 +99,7 @@ impl Letter {
             message: shorten(&format!("{failure}{detail}")),
             attempts,
             failed_at: SystemTime::now(),
+            rules: None,
         }
     }
 
@@ -129,6 +134,9 @@ impl Letter {
         ] {
             headers.push(name.as_bytes(), Some(value.as_bytes()));
         }
+        if let Some(rules) = self.rules {
+            headers.push(RULES.as_bytes(), Some(rules.to_string().as_bytes()));
+        }
         headers
     }
 
@@ -158,6 +166,7 @@ impl Letter {
             message: read(added, MESSAGE)?,
             attempts: read(added, ATTEMPTS)?,
             failed_at: read::<humantime::Timestamp>(added, FAILED_AT)?.into(),
+            rules: read(added, RULES).ok(),
             record: Record {
                 origin,
                 timestamp: Some(read(added, TIMESTAMP)?).filter(|&millis| millis != -1),

@@ -7,6 +7,7 @@ use deltafan_core::Failure;
 use tokio::sync::Mutex;
 
 use super::Letter;
+use crate::config::SinkConfig;
 use crate::delivery::ports::Postbox;
 use crate::kafka::{Cluster, NewTopic, Producer};
 use crate::record::Record;
@@ -23,18 +24,20 @@ pub struct TopicPostbox {
     topic: String,
     pipeline: String,
     sink: String,
+    rules: Option<u64>,
     /// How the last try at creating the topic went. It is forgotten when a write fails.
     creation: Mutex<Option<Result<(), Failure>>>,
 }
 
 impl TopicPostbox {
-    pub fn new(cluster: Arc<Cluster>, topic: &str, pipeline: &str, sink: &str) -> Self {
+    pub fn new(cluster: Arc<Cluster>, pipeline: &str, sink: &SinkConfig) -> Self {
         Self {
             producer: Producer::new(&cluster),
             cluster,
-            topic: topic.into(),
+            topic: sink.letter_topic.clone(),
             pipeline: pipeline.into(),
-            sink: sink.into(),
+            sink: sink.name.clone(),
+            rules: sink.selection.digest(),
             creation: Mutex::new(None),
         }
     }
@@ -55,6 +58,7 @@ impl Postbox for TopicPostbox {
         // Where we may not create the topic, the broker may still do so on the first write.
         let created = self.ensure_topic().await;
         let letter = Letter::new(record.clone(), (&self.pipeline, &self.sink), failure, attempts);
+        let letter = Letter { rules: self.rules, ..letter };
         let sent =
             self.producer.send(&self.topic, record.key.as_deref(), record.value.as_deref(), &letter.headers()).await;
         let Err(unsent) = sent else { return Ok(()) };

@@ -94,7 +94,7 @@ impl Pipeline {
                 warn!(sink = name, fix = finding.fix, "{}", finding.message);
             }
             let group = Arc::new(SinkGroup::new(cluster.clone(), (config, sink), catalog.topics()).map_err(unusable)?);
-            let postbox = Arc::new(TopicPostbox::new(cluster.clone(), &sink.letter_topic, &config.name, name));
+            let postbox = Arc::new(TopicPostbox::new(cluster.clone(), &config.name, sink));
             let worker = Arc::new(Worker {
                 name: name.clone(),
                 policy: sink.policy.clone(),

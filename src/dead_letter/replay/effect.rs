@@ -18,6 +18,8 @@ pub enum Since {
     Amended,
     /// A later change that a rewind may have skipped.
     Skipped,
+    /// A later change that the sink's former rules may have left out.
+    UnderOtherRules,
     /// A later change that the sink may or may not have sent yet.
     Unconfirmed,
     /// All of the letter's columns, a delete or a truncate.
@@ -59,6 +61,7 @@ impl<'e> Followed<'e> {
             Receipt::Received => seen.map_or(Since::Amended, |change| self.receive(change)),
             Receipt::Unconfirmed => Since::Unconfirmed,
             Receipt::Doubtful => Since::Skipped,
+            Receipt::UnderOtherRules => Since::UnderOtherRules,
             Receipt::Unread => Since::Nothing,
             Receipt::Refused => {
                 self.refused = gist.cloned().or(self.refused.take());

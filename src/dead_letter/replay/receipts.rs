@@ -29,6 +29,8 @@ pub enum Receipt {
     Unconfirmed,
     /// A replica may have skipped it, yet hold its row from a dump or another sink.
     Doubtful,
+    /// The sink has passed it, but perhaps under rules that left it out.
+    UnderOtherRules,
 }
 
 pub struct Receipts {
@@ -37,6 +39,7 @@ pub struct Receipts {
     /// The sink's letters, each with whether it was delivered after all.
     letters: HashMap<Origin, bool>,
     evidence: Evidence,
+    rules: Option<u64>,
 }
 
 enum Evidence {
@@ -68,7 +71,7 @@ impl Receipts {
         };
         let own = archive.entries.iter().chain(&newer).filter(|it| *it.sink == *sink.name && !it.of_former_topic);
         let letters = own.map(|entry| (entry.origin.clone(), was_delivered(entry))).collect();
-        Ok(Self { reached, letters, evidence })
+        Ok(Self { reached, letters, evidence, rules: sink.selection.digest() })
     }
 
     /// Of a record that follows this letter's in its partition.
@@ -87,6 +90,9 @@ impl Receipts {
             (None, Evidence::Replica { notes }) if notes.contains_key(later) => Receipt::Refused,
             (None, Evidence::Replica { notes }) if notes.get(&letter.origin) == Some(&Note::Doubtful) => {
                 Receipt::Doubtful
+            }
+            (None, Evidence::Stream { .. }) if letter.rules.is_some() && letter.rules != self.rules => {
+                Receipt::UnderOtherRules
             }
             (None, _) => Receipt::Received,
         }

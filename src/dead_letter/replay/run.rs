@@ -173,6 +173,10 @@ impl<'a> Run<'a> {
                     "a rewind may have skipped a later change of its row, which the replica may or may not hold";
                 return refuse(message, SNAPSHOT_INSTEAD);
             }
+            (_, Some(Since::UnderOtherRules)) => {
+                let message = "the sink's rules have been edited, so it is not known whether it got a later change";
+                return refuse(message, "replay it without --skip-superseded, or discard it");
+            }
             (_, Some(Since::Unconfirmed)) => {
                 let message = "a later change follows it, and the sink has yet to confirm that it delivered that";
                 return Err(Failure::rejected("pending", message).with_fix("let the sink catch up, then replay again"));

@@ -56,6 +56,19 @@ async fn a_change_that_the_sinks_rules_leave_out_supersedes_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
+async fn a_change_that_former_rules_may_have_left_out_supersedes_nothing() {
+    let filter = "filter = 'after.amount >= 1000'";
+    let (receiver, mut pipeline, mut payments) = refused(filter, |table| vec![table.insert(1, 5000)]).await;
+    kafka::produce(&[payments.update(1, 7)]).await;
+    pipeline.catch_up().await;
+    pipeline.config = pipeline.config.replace(filter, "");
+    letters(&pipeline, REPLAY, 1).await.expect_texts(&["0 superseded", "rules have been edited"]);
+    letters(&pipeline, "replay --all", 0).await;
+    assert_eq!(replayed(&receiver), [(1, 5000)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
 async fn a_change_that_was_refused_skipped_or_not_reached_supersedes_nothing() {
     let mut discarded = Vec::new();
     let (receiver, pipeline, mut payments) = refused("", |table| {
