@@ -29,7 +29,7 @@ const RESHAPING: [(&str, &str); 3] = [
     ("ExtractField$Value", "values that are only a part of a change"),
 ];
 
-/// An error for each such setting.
+/// A finding for each such setting.
 pub fn unreadable(definition: &Definition) -> Vec<Finding> {
     let mut findings = Vec::from_iter(["key.converter", "value.converter"].map(|key| converter(definition, key)));
     if definition.source() == Some(Source::MongoDb) {
@@ -43,6 +43,10 @@ pub fn unreadable(definition: &Definition) -> Vec<Finding> {
     // Under a predicate, the topics that are read may be spared.
     for transform in definition.transforms().filter(|transform| transform.get("predicate").is_none()) {
         let class = transform.get("type").unwrap_or_default();
+        // That leaves a flattened row.
+        if class.ends_with("ExtractField$Value") && transform.get("field") == Some("after") {
+            continue;
+        }
         findings.push(RESHAPING.iter().find(|(name, _)| class.ends_with(name)).map(|(_, result)| {
             Finding::error(
                 format!(
@@ -68,10 +72,14 @@ fn converter(definition: &Definition, key: &str) -> Option<Finding> {
     } else if class == APICURIO_AVRO
         && !(is("apicurio.registry.as-confluent", "true") && is("apicurio.registry.headers.enabled", "false"))
     {
-        (
-            "Apicurio's, and is not told to write ids as Confluent's does",
-            format!("set {key}.apicurio.registry.as-confluent=true and {key}.apicurio.registry.headers.enabled=false"),
-        )
+        let fix =
+            format!("set {key}.apicurio.registry.as-confluent=true and {key}.apicurio.registry.headers.enabled=false");
+        if !is("apicurio.registry.headers.enabled", "true") {
+            let message =
+                format!("the connector's {key} is Apicurio's, whose ids deltafan cannot read before version 3");
+            return Some(Finding::warning(message, fix));
+        }
+        ("Apicurio's, with its ids in headers", fix)
     } else {
         return None;
     };
@@ -112,6 +120,7 @@ mod tests {
             "value.converter=io.apicurio.registry.utils.converter.ExtJsonConverter",
             &format!("value.converter={APICURIO_AVRO} {apicurio}.as-confluent=true {apicurio}.headers.enabled=false"),
             "transforms=o transforms.o.type=io.debezium.transforms.outbox.EventRouter transforms.o.predicate=p",
+            "transforms=a transforms.a.type=ExtractField$Value transforms.a.field=after",
         ] {
             assert_eq!(messages(settings), [""; 0], "{settings}");
         }

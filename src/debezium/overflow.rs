@@ -18,15 +18,15 @@ pub fn restore(value: Value, column: &ColumnLayout, database: Database) -> Resul
         Value::Int(number @ ..0) if column.column.is_unsigned_bigint() => {
             Ok(Decimal::from_digits(false, &number.cast_unsigned().to_string(), 0).map_or(value, Value::Decimal))
         }
-        Value::Timestamp(at) if database.has_nanoseconds() && may_count_nanos(&column.codec) && at.is_finite() => {
+        Value::Timestamp(at) if may_count_nanos(&column.codec, database) && at.is_finite() => {
             timestamp(at, database).map(Value::Timestamp)
         }
         _ => Ok(value),
     }
 }
 
-fn may_count_nanos(codec: &Codec) -> bool {
-    matches!(codec, Codec::Timestamp(Unit::Nanos) | Codec::Guided(_))
+fn may_count_nanos(codec: &Codec, database: Database) -> bool {
+    matches!(codec, Codec::Timestamp(Unit::Nanos)) || (matches!(codec, Codec::Guided(_)) && database.has_nanoseconds())
 }
 
 /// Nanoseconds reach from 1677 to 2262. No wrap is a round number of them, so a wrapped time is no longer round.
@@ -45,7 +45,8 @@ fn timestamp(at: Timestamp, database: Database) -> Result<Timestamp, DecodeError
         }
         // Any count may be real here. One that is a wrap away from a second's start or end is likelier not.
         _ => {
-            let is_round = |other: i128| matches!(other.rem_euclid(1_000_000_000), 0 | 999_999_000 | 999_999_999);
+            let is_round =
+                |other: i128| matches!(other.rem_euclid(1_000_000_000), 0 | 999_999_000 | 999_999_900 | 999_999_999);
             if candidates.any(|other| other != nanos && is_round(other)) { Err(overflowed()) } else { Ok(at) }
         }
     }

@@ -91,9 +91,6 @@ impl Rows<'_> {
     }
 
     fn restore(&self, value: Value, column: &ColumnLayout) -> Result<Value, DecodeError> {
-        if self.database == Database::Postgres {
-            return Ok(value);
-        }
         overflow::restore(value, column, self.database).map_err(|error| error.in_column(&column.column.name))
     }
 

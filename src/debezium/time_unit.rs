@@ -10,7 +10,8 @@ use super::database::Database;
 use super::error::DecodeError;
 use super::settings::TimeMode;
 
-const NANOS_PER_MINUTE: i128 = 60_000_000_000;
+const NANOS_PER_SECOND: i128 = 1_000_000_000;
+const NANOS_PER_MINUTE: i128 = 60 * NANOS_PER_SECOND;
 const NANOS_PER_DAY: i128 = 1_440 * NANOS_PER_MINUTE;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,11 +65,14 @@ impl TimeUnit {
         if database.has_nanoseconds() && !has_four_digits(Unit::Micros) {
             return Ok(Unit::Nanos);
         }
-        let may_be_finer = (database.has_nanoseconds() && self.expected == Unit::Micros && !is_usual(Unit::Micros))
+        // A count in another unit is hardly ever a whole day in this one.
+        let is_midnight = nanos(Unit::Micros) % NANOS_PER_DAY == 0;
+        let may_be_nanos = database.has_nanoseconds() && !is_usual(Unit::Micros) && !(is_stated && is_midnight);
+        let may_be_finer = (self.expected == Unit::Micros && may_be_nanos)
             || (self.expected == Unit::Millis && !has_four_digits(Unit::Millis) && is_usual(Unit::Micros));
         let may_be_millis = self.expected == Unit::Micros
             && match (is_stated, database) {
-                (true, _) => is_usual(Unit::Millis) && nanos(Unit::Micros) % NANOS_PER_MINUTE != 0,
+                (true, _) => is_usual(Unit::Millis) && !is_midnight,
                 (false, Database::Postgres) => is_usual(Unit::Millis),
                 // A plain `timestamp` is no type of theirs, and so says nothing of their column.
                 (false, _) => has_four_digits(Unit::Millis),
@@ -84,7 +88,10 @@ impl TimeUnit {
         if database.has_nanoseconds() && nanos(Unit::Micros) > NANOS_PER_DAY {
             return Ok(Unit::Nanos);
         }
-        let may_be_millis = !is_stated && (NANOS_PER_MINUTE..=NANOS_PER_DAY).contains(&nanos(Unit::Millis));
+        let is_whole_second = |unit| nanos(unit) % NANOS_PER_SECOND == 0;
+        let may_be_millis = self.expected == Unit::Micros
+            && (NANOS_PER_MINUTE..=NANOS_PER_DAY).contains(&nanos(Unit::Millis))
+            && (!is_stated || (is_whole_second(Unit::Millis) && !is_whole_second(Unit::Micros)));
         if may_be_millis { Err(unknown_unit(is_stated)) } else { Ok(self.expected) }
     }
 }
@@ -144,6 +151,7 @@ mod tests {
             (Mysql, None, 0, Ok(Micros)),
             (Mysql, Some(6), THEN * 1_000_000, Ok(Micros)),
             (Mysql, Some(6), NOW * 1_000, LETTER),
+            (Mysql, Some(6), 20_000 * 86_400_000 + 25 * 86_400_000, LETTER),
             (Mysql, Some(3), NOW * 1_000_000, LETTER),
             (Postgres, None, NOW * 1_000, BLOCK),
             (Postgres, None, 19_782, BLOCK),
@@ -156,6 +164,7 @@ mod tests {
             (SqlServer, None, NOW * 1_000_000_000, Ok(Nanos)),
             (SqlServer, Some(3), NOW * 1_000_000_000, Ok(Nanos)),
             (SqlServer, Some(6), THEN * 1_000_000_000, LETTER),
+            (SqlServer, Some(6), -40_000 * 86_400_000_000, Ok(Micros)),
             (SqlServer, Some(6), LAST_SECOND * 1_000_000, Ok(Micros)),
         ] {
             let found = unit(Kind::Timestamp, digits, database).of_timestamp(count);
@@ -169,7 +178,9 @@ mod tests {
         for (database, digits, count, expected) in [
             (Postgres, None, NOON * 1_000, BLOCK),
             (Postgres, None, NOON * 1_000_000, Ok(Micros)),
-            (Postgres, Some(6), NOON * 1_000, Ok(Micros)),
+            (Postgres, Some(6), NOON * 1_000, LETTER),
+            (Postgres, Some(6), 30_000_000, Ok(Micros)),
+            (Postgres, Some(6), 43_200_123, Ok(Micros)),
             (Postgres, Some(0), NOON * 1_000, Ok(Millis)),
             (Mysql, None, NOON * 1_000, Ok(Micros)),
             (SqlServer, None, NOON * 1_000_000_000, Ok(Nanos)),

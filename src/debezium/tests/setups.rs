@@ -42,7 +42,10 @@ fn nanoseconds_that_wrapped_are_restored_or_refused() {
     ] {
         assert_eq!(wrapped("sqlserver", nanos).message()["data"]["after"]["v"], expected);
     }
-    assert!(wrapped("oracle", first).refusal().contains("overflowed"));
+    // A flattened row of an unknown connector is read as PostgreSQL's.
+    for (connector, nanos) in [("oracle", first), ("postgresql", last)] {
+        assert!(wrapped(connector, nanos).refusal().contains("overflowed"));
+    }
     assert_eq!(
         wrapped("oracle", 1_743_833_228_123_456_789).message()["data"]["after"]["v"],
         "2025-04-05T06:07:08.123456789"
