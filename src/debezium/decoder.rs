@@ -19,6 +19,7 @@ use super::schema_change::stranded_tables;
 use super::source::SourceBlock;
 use super::stamp::Stamp;
 use super::stop::{Answer, Stop};
+use super::table_name::TableNames;
 use super::{Decoded, Format, RUN_ID_HEADER, Settings, Skip};
 use crate::record::Record;
 use crate::selection::Selection;
@@ -180,6 +181,10 @@ impl Decoder {
     /// Whether the last record was a flattened row, or the tombstone of one.
     pub fn was_flattened(&self) -> bool {
         self.was_flattened
+    }
+
+    pub fn table_names(&mut self) -> &mut TableNames {
+        &mut self.flattened.names
     }
 
     /// Whether the last record was a flattened row that did not say if it was inserted or updated.

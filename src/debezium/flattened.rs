@@ -72,7 +72,7 @@ pub fn added_fields(connector: &BTreeMap<String, String>) -> HashMap<String, Str
 
 pub struct Flattened {
     settings: Settings,
-    names: TableNames,
+    pub names: TableNames,
     /// Each topic with a field, or with nothing for the topic as a whole.
     warned: HashSet<(Arc<str>, String)>,
 }

@@ -85,6 +85,18 @@ impl TableNames {
         Ok(name)
     }
 
+    /// Whether an added field has named another table than this topic's.
+    pub fn has_table_field(&self, topic: &str) -> bool {
+        self.outranked.contains(topic)
+    }
+
+    pub fn expect_table_field(&mut self, topic: &str) {
+        if !self.has_table_field(topic) {
+            self.outranked.insert(topic.to_owned());
+            self.known.clear();
+        }
+    }
+
     fn resolve(&mut self, topic: &str, clues: Clues<'_>) -> Result<TableName, DecodeError> {
         let in_topic = self.parts(topic);
         let (source, by_topic) = (in_topic.source.to_owned(), self.id(&in_topic));
@@ -101,9 +113,7 @@ impl TableNames {
             Some(table) if !is_alike(table, in_topic.table) => {
                 let added = Parts { database, schema: schema.or(database).or(in_topic.schema), ..Parts::default() };
                 let id = self.id(&Parts { table, ..first.unwrap_or(added) });
-                if self.outranked.insert(topic.to_owned()) {
-                    self.known.clear();
-                }
+                self.expect_table_field(topic);
                 return Ok(TableName { source, id, alias: Some(by_topic) });
             }
             None if clues.physical_table.is_none() && self.outranked.contains(topic) => {

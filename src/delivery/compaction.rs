@@ -10,13 +10,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use deltafan_core::{Failure, Offset, Partition, Timestamp};
+use deltafan_core::{Change, Failure, Offset, Partition, Timestamp};
 use futures_util::future::{BoxFuture, FutureExt};
 use serde::{Deserialize, Serialize};
 
 use super::continuity::compacted;
 use super::ports::{Audit, Log};
 use super::window::Track;
+use crate::debezium::{Decoded, Skip, topic_name};
+use crate::selection::Selection;
 
 /// A sink whose last record is younger than this keeps up, and its holes need no audit once they have proved to be
 /// markers. Otherwise each transaction of an exactly-once connector would cost one.
@@ -144,6 +146,18 @@ impl CompactionGuard {
 
     pub fn note_record(&mut self, track: usize, timestamp: Option<i64>) {
         self.known[track].last_timestamp = timestamp;
+    }
+}
+
+/// Whether a record shows that its topic holds nothing for the sink, so that compaction there cannot harm it.
+pub fn is_from_ignored_topic(decoded: &Decoded, selection: &Selection) -> bool {
+    match decoded {
+        Decoded::Change(change) => {
+            let Change { table, origin, .. } = change;
+            let has_own_topic = table.alias.is_none() && origin.partition.topic.ends_with(&topic_name(&table.id.name));
+            has_own_topic && !selection.wants(change)
+        }
+        Decoded::Skip(skip) => *skip == Skip::Heartbeat,
     }
 }
 

@@ -14,7 +14,7 @@ use super::ports::{FetchPosition, Fetched, Reader};
 use super::progress::Trace;
 use super::transactions::Stamper;
 use super::window::{Slot, Stage, Window};
-use crate::debezium::Answer;
+use crate::debezium::{Answer, Stop};
 
 /// Small enough that decoding it does not keep finished writes waiting, and that it stays in the processor's cache.
 const READ_BYTES: usize = 256 << 10;
@@ -120,8 +120,18 @@ impl<'a> Feed<'a> {
             let origin = item.origin();
             let Some(track) = window.track_awaiting(&origin.partition, origin.offset) else { continue };
             if let Some(review) = self.guard.review(track, &window.tracks()[track], origin.offset) {
+                let is_ignored = match &item {
+                    Item::Record(fetched) => self.intake.ignores_topic_of(&fetched.record),
+                    Item::Marker(..) => Ok(false),
+                };
+                self.delay = match is_ignored {
+                    Ok(true) => None,
+                    Err(Stop::Needs(answer)) => Some(answer.map_ok(Outcome::Answered).boxed()),
+                    _ => Some(review.map(|result| Ok(Outcome::Reviewed(result))).boxed()),
+                };
+            }
+            if self.delay.is_some() {
                 self.inbox.push_front(item);
-                self.delay = Some(review.map(|result| Ok(Outcome::Reviewed(result))).boxed());
                 return None;
             }
             let Fetched { mut record, leader_epoch } = match item {

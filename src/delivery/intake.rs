@@ -7,6 +7,7 @@ use deltafan_core::{Change, Failure, Finding, Op, Position};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tracing::warn;
 
+use super::compaction::is_from_ignored_topic;
 use super::meters::Outcome;
 use super::ports::Topic;
 use super::progress::{Progress, Trace};
@@ -73,8 +74,16 @@ impl Intake {
         }
     }
 
+    /// Whether the record's topic holds nothing for this sink. Even a tombstone has a table, as its key or topic says.
+    pub(super) fn ignores_topic_of(&mut self, record: &Record) -> Result<bool, Stop> {
+        self.decoder.try_decode(record, &mut true).map(|decoded| is_from_ignored_topic(&decoded, &self.selection))
+    }
+
     pub(super) fn admit(&mut self, record: &mut Record, read: &Progress) -> (Admission, Trace) {
         let mut flattened = read.flattened;
+        if read.has_table_field {
+            self.decoder.table_names().expect_table_field(&record.origin.partition.topic);
+        }
         let (admission, verdict) = match self.decoder.try_decode(record, &mut flattened) {
             Ok(Decoded::Change(change)) => match self.selection.lookup(&change) {
                 Some(lookup) => (Admission::Wait(lookup.map_ok(|()| None).boxed()), None),
@@ -88,7 +97,9 @@ impl Intake {
             },
         };
         let is_behind_mark = verdict.as_ref().is_some_and(|verdict| verdict.resent);
-        (admission, Trace { mark: verdict.map(|verdict| verdict.mark), flattened: Some(flattened), is_behind_mark })
+        let (mark, flattened) = (verdict.map(|verdict| verdict.mark), Some(flattened));
+        let has_table_field = self.decoder.table_names().has_table_field(&record.origin.partition.topic);
+        (admission, Trace { mark, flattened, has_table_field, is_behind_mark })
     }
 
     fn admit_change(&mut self, record: &mut Record, change: Change, read: &Progress) -> (Admission, Option<Verdict>) {

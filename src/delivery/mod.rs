@@ -32,7 +32,7 @@ mod triage;
 mod window;
 mod worker;
 
-pub use self::compaction::overtaken;
+pub use self::compaction::{is_from_ignored_topic, overtaken};
 pub use self::continuity::{check_beginning, check_checkpoint, truncated, under_former_leaders};
 pub use self::intake::{Intake, scattered};
 pub use self::meters::Outcome;

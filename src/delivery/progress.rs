@@ -22,6 +22,8 @@ pub struct Progress {
     pub marks: Vec<Mark>,
     /// Whether the last value was a flattened row, after which a tombstone is a delete.
     pub flattened: bool,
+    /// Whether flattened rows have named another table than the topic's, so that a tombstone's is not the topic's.
+    pub has_table_field: bool,
     /// In whose log the offsets before this one were read.
     pub leader_epoch: Option<i32>,
     /// Until the sink has passed what the partition held when it began.
@@ -33,6 +35,7 @@ pub struct Progress {
 pub struct Trace {
     pub mark: Option<Mark>,
     pub flattened: Option<bool>,
+    pub has_table_field: bool,
     /// Whether the mark takes the record for a re-send.
     pub is_behind_mark: bool,
 }
@@ -45,6 +48,8 @@ struct Stored {
     partitions: usize,
     flattened: bool,
     marks: Vec<Mark>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_table_field: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     aligned: Option<Alignment>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,7 +66,8 @@ struct Versioned {
 impl Progress {
     /// A position about which nothing more is known.
     pub fn at(offset: Offset, topic: Topic) -> Self {
-        Self { offset, topic, marks: Vec::new(), flattened: false, leader_epoch: None, first_pass: None }
+        let (marks, flattened, has_table_field, leader_epoch, first_pass) = Default::default();
+        Self { offset, topic, marks, flattened, has_table_field, leader_epoch, first_pass }
     }
 
     /// A position that takes the partition as it is now, with whatever it has lost so far.
@@ -94,8 +100,8 @@ impl Progress {
         let stored: Stored = serde_json::from_str(&checkpoint.state)
             .map_err(|_| unreadable("is damaged".into(), "set it anew with `deltafan rewind`"))?;
         let topic = Topic { id: stored.topic_id, partitions: stored.partitions };
-        let Stored { marks, flattened, leader_epoch, first_pass, .. } = stored;
-        Ok(Self { offset: checkpoint.offset, topic, marks, flattened, leader_epoch, first_pass })
+        let Stored { marks, flattened, has_table_field, leader_epoch, first_pass, .. } = stored;
+        Ok(Self { offset: checkpoint.offset, topic, marks, flattened, has_table_field, leader_epoch, first_pass })
     }
 
     /// It is no part of the progress, so that whatever else moves a checkpoint drops it.
@@ -125,6 +131,7 @@ impl Progress {
             partitions,
             flattened: self.flattened,
             marks: self.marks.clone(),
+            has_table_field: self.has_table_field,
             aligned,
             leader_epoch: self.leader_epoch,
             first_pass: self.first_pass,
@@ -147,6 +154,7 @@ impl Progress {
     /// Moves past a record.
     pub fn pass(&mut self, offset: Offset, trace: Trace) {
         self.flattened = trace.flattened.unwrap_or(self.flattened);
+        self.has_table_field |= trace.has_table_field;
         self.advance(offset, offset.next());
         if let Some(mark) = trace.mark {
             self.marks.retain(|other| other.source != mark.source);

@@ -68,7 +68,11 @@ impl Cluster {
                 next = at.next();
                 if next >= hole.end {
                     let since = past_hole.get_or_insert_with(Instant::now);
-                    if next.0 - hole.end.0 >= LOOKAHEAD_OFFSETS || since.elapsed() >= LOOKAHEAD_TIME {
+                    let are_holes_explained = !may_be_compacted && !audit.markers.is_empty();
+                    if are_holes_explained
+                        || next.0 - hole.end.0 >= LOOKAHEAD_OFFSETS
+                        || since.elapsed() >= LOOKAHEAD_TIME
+                    {
                         return Ok(audit);
                     }
                 }

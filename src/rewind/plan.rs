@@ -77,8 +77,8 @@ impl Move {
         let unmoved = self.stored.as_ref().filter(|stored| stored.offset == self.to && !self.remade);
         let kept = unmoved.and_then(|stored| Progress::open(partition, stored, topic).ok());
         let mut progress = Progress::starting_at(self.to, &self.extent);
-        if let Some(Progress { topic, marks, flattened, .. }) = kept {
-            progress = Progress { topic, marks, flattened, ..progress };
+        if let Some(Progress { topic, marks, flattened, has_table_field, .. }) = kept {
+            progress = Progress { topic, marks, flattened, has_table_field, ..progress };
         }
         progress.checkpoint()
     }

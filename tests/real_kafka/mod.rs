@@ -19,7 +19,6 @@ mod rewind;
 mod security;
 mod selection;
 mod setups;
-mod source_tables;
 mod status;
 mod tail;
 mod topics;

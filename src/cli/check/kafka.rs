@@ -11,7 +11,8 @@ use crate::dead_letter::{Journal, letter_topic};
 use crate::debezium::{Decoded, Decoder};
 use crate::delivery::ports::{Checkpoints, Extent, Group, Topics};
 use crate::delivery::{
-    Progress, Start, check_beginning, check_checkpoint, overtaken, scattered, truncated, under_former_leaders,
+    Progress, Start, check_beginning, check_checkpoint, is_from_ignored_topic, overtaken, scattered, truncated,
+    under_former_leaders,
 };
 use crate::kafka::{Cluster, NewTopic, log_topic};
 use crate::pipeline::SinkGroup;
@@ -112,13 +113,13 @@ async fn check_position(
     if let Some((partition, from)) = cluster.truncations(under_former_leaders(&stored, extents)).await?.pop_first() {
         return Err(truncated(&sink.name, &partition, from));
     }
-    check_compaction(cluster, &sink.name, &stored, extents).await.map(|()| findings)
+    check_compaction(cluster, (config, sink), &stored, extents).await.map(|()| findings)
 }
 
 /// Whether the next records that the sink has to read in its compacted topics are all there.
 async fn check_compaction(
     cluster: &Cluster,
-    sink: &str,
+    (config, sink): (&Config, &SinkConfig),
     stored: &Checkpoints,
     extents: &BTreeMap<Partition, Extent>,
 ) -> Result<(), Failure> {
@@ -130,8 +131,14 @@ async fn check_compaction(
     let topics: BTreeSet<_> = behind.iter().map(|(partition, _)| &*partition.topic).collect();
     let policies = cluster.compaction(&Vec::from_iter(topics)).await;
     for (partition, at) in behind.iter().filter(|(partition, _)| policies.get(&*partition.topic) == Some(&true)) {
-        if let Some(removed) = cluster.audit(partition, *at..*at).await?.removed {
-            return Err(overtaken(sink, partition, &removed));
+        let Some(removed) = cluster.audit(partition, *at..*at).await?.removed else { continue };
+        let rest = extents.get(partition).map(|extent| (partition.clone(), removed.end..extent.end));
+        let next = match cluster.records(&sink.group, rest.into_iter().collect())?.next().await? {
+            Some(record) => Decoder::new(&config.decoding).decode(&record, &mut true).await.ok(),
+            None => None,
+        };
+        if !next.is_some_and(|decoded| is_from_ignored_topic(&decoded, &sink.selection)) {
+            return Err(overtaken(&sink.name, partition, &removed));
         }
     }
     Ok(())

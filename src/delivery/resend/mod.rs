@@ -24,7 +24,6 @@ pub struct Mark {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "a mark is copied for each record, and must not allocate")]
 enum State {
     Wal(wal::State),
     Binlog(binlog::State),
@@ -32,7 +31,6 @@ enum State {
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-#[expect(clippy::large_enum_variant, reason = "it lives only while a mark is written or read")]
 enum Stored {
     Wal(wal::State),
     Binlog { source: u64, latest_commit: i64, binlog: binlog::State },

@@ -115,6 +115,21 @@ async fn a_delete_that_was_compacted_unread_blocks() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka's jars and PostgreSQL"]
+async fn compaction_of_a_table_that_the_sinks_leave_out_is_no_gap() {
+    let mut topic = Compacted::new().await;
+    let config = &mut topic.scene.pipeline.config;
+    *config = config.replace("retry.max_delay", "exclude_tables = ['public.payments']\nretry.max_delay");
+    topic.write(|scene| vec![scene.with_note("c", 1, "old")]).await;
+    topic.scene.pipeline.catch_up().await;
+    topic.write(|scene| scene.toast_updates(1)).await;
+    topic.compact(&[1]).await;
+    topic.scene.check(0).await;
+    topic.scene.pipeline.catch_up().await;
+    assert_eq!(topic.scene.receiver.accepted().len(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka's jars and PostgreSQL"]
 async fn compaction_before_a_new_sink_or_behind_one_that_keeps_up_is_no_gap() {
     let mut topic = Compacted::new().await;
     topic.write(|scene| [scene.payments.history(0..1, 0), scene.payments.history(1..3, 2)].concat()).await;

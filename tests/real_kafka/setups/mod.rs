@@ -104,3 +104,18 @@ async fn an_adjusted_column_keeps_its_mask_and_its_place_under_either_name() {
         assert_eq!(replica.text("table cards").await, "1|[redacted]", "{stored}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn a_tombstone_on_a_shared_topic_finds_its_table_after_a_restart() {
+    let replica = Database::new().await;
+    let pipeline = Pipeline::new().with_sink("replica", "postgres", &replica.url);
+    let topic = Table::new(&pipeline, "all", 1).await.topic;
+    let dog = |id| flattened(&topic, &format!("{}.public.dogs", pipeline.name), id);
+    let named = |id| kafka::Record { headers: vec![("__table".into(), b"dogs".into())], ..dog(id) };
+    kafka::produce(&[named(1), named(2)]).await;
+    pipeline.catch_up().await;
+    kafka::produce(&[kafka::Record { value: None, ..dog(1) }]).await;
+    pipeline.catch_up().await;
+    assert_eq!(replica.text("select id from dogs").await, "2");
+}

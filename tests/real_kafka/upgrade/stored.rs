@@ -63,7 +63,9 @@ impl Stored {
         let mut commits = Vec::new();
         for sink in SINKS {
             let mut list = TopicPartitionList::new();
-            names.iter().for_each(|name| drop(list.add_partition(name, 0)));
+            for name in &names {
+                list.add_partition(name, 0);
+            }
             for element in
                 cluster.consumer(&format!("{NAME}.{sink}")).committed_offsets(list, PATIENCE).unwrap().elements()
             {

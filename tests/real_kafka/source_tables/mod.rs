@@ -1,1 +1,0 @@
-//! Source tables that are partitioned, renamed, or lose columns, from made-up records.
