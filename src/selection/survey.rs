@@ -70,7 +70,8 @@ impl Inventory {
 
     fn add(&mut self, change: &Change, is_flattened: bool) {
         let table = &change.table;
-        if (!is_flattened || table.alias.is_some()) && !self.named_by_records.contains(&table.id) {
+        let has_two_names = || table.alias.as_ref().is_some_and(|alias| alias.to_string() != table.id.to_string());
+        if (!is_flattened || has_two_names()) && !self.named_by_records.contains(&table.id) {
             self.named_by_records.insert(table.id.clone());
         }
         self.tables.insert(table.clone());
