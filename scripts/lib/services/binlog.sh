@@ -90,7 +90,9 @@ binlog_start_server() {
   local flavour=${1%-*} home=$DATA/$1 SERVER_PORT OTHER_PORT
   SERVER_PORT=$(binlog_port "$1")
   if [[ $1 == *-standby ]]; then OTHER_PORT=$(binlog_port "$flavour"); else OTHER_PORT=$(binlog_port "$1-standby"); fi
-  mkdir -p "$home"
+  # A server that starts removes the temporary tables that it finds, those of the other server too.
+  local -x TMPDIR=$home/tmp
+  mkdir -p "$TMPDIR"
   render binlog/server.cnf >"$home/server.cnf"
   render "binlog/$flavour.cnf" >>"$home/server.cnf"
   render binlog/account.sql >"$home/start.sql"
