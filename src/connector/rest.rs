@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use deltafan_core::{Class, Failure, Tls, code};
-use deltafan_webhook::{Timeouts, http_client, request_failure};
+use deltafan_http::{Timeouts, http_client, request_failure};
 use reqwest::{Client, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

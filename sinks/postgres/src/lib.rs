@@ -5,7 +5,7 @@
 //! key and writes them set-wise. `ledger` keeps the checkpoints and the notes of dead letters beside the rows.
 //! `source_tables` notices partitions, renames and lost columns at the source. [`verify`] compares the replica with its source.
 //!
-//! This crate is a part of `deltafan`. Only what that crate re-exports is a stable interface.
+//! This crate is a part of `deltafan` and is not a public API. Any release may change it.
 
 mod check;
 mod classify;

@@ -1,6 +1,6 @@
 //! The RabbitMQ sink of deltafan: persistent messages to one exchange, with pipelined publisher confirms.
 //!
-//! This crate is a part of `deltafan`. Only what that crate re-exports is a stable interface.
+//! This crate is a part of `deltafan` and is not a public API. Any release may change it.
 
 mod arguments;
 mod broker;

@@ -1,9 +1,7 @@
-//! Which class of failure a status or a transport error is.
-
-use std::error::Error;
-use std::{io, iter};
+//! Which class of failure a status is.
 
 use deltafan_core::{Class, Failure, code};
+use deltafan_http::PROXY_LOGIN_FIX;
 use reqwest::StatusCode;
 
 use crate::Verdict;
@@ -30,7 +28,7 @@ pub(crate) fn status(origin: &str, status: StatusCode, reclassed: Option<Verdict
         422 => (Verdict::Rejected, "http_422", None),
         300..=399 => (Verdict::Blocked, "http_3xx", Some("redirects are not followed: set url to the final address")),
         401 | 403 => (Verdict::Blocked, code::CREDENTIALS, Some("check secret, headers and oauth2")),
-        407 => (Verdict::Blocked, code::CREDENTIALS, Some(PROXY_LOGIN)),
+        407 => (Verdict::Blocked, code::CREDENTIALS, Some(PROXY_LOGIN_FIX)),
         404 => (Verdict::Blocked, "http_404", Some(ADDRESS)),
         405 => (Verdict::Blocked, "http_405", Some(ADDRESS)),
         410 => (Verdict::Blocked, "http_410", Some(ADDRESS)),
@@ -45,50 +43,6 @@ pub(crate) fn status(origin: &str, status: StatusCode, reclassed: Option<Verdict
     };
     let fix = fix.filter(|_| reclassed.is_none()).map(str::to_owned);
     Err(Failure { fix, ..Failure::new(class, code, format!("{origin} answered {status}")) })
-}
-
-const PROXY_LOGIN: &str = "check the user name and password in proxy";
-
-/// Why a request to `peer` got no response. The message never shows the request's URL.
-pub fn request_failure(peer: &str, error: reqwest::Error) -> Failure {
-    let error = error.without_url();
-    let cause = root_cause(&error);
-    let is_broken = |cause: &(dyn Error + 'static)| match cause.downcast_ref::<hyper::Error>() {
-        Some(error) => !error.is_parse() && !error.is_user(),
-        None => cause.is::<io::Error>(),
-    };
-
-    if causes(&error).any(|cause| cause.is::<rustls::Error>()) {
-        Failure::blocked(code::TLS, format!("TLS with {peer} failed: {cause}"))
-            .with_fix("check the URL's host and port, tls.ca_file, and tls.cert_file if the server asks for one")
-    } else if cause.ends_with("proxy authorization required") {
-        // hyper-util does not export the type of this error.
-        Failure::blocked(code::CREDENTIALS, format!("the proxy refused to connect to {peer}")).with_fix(PROXY_LOGIN)
-    } else if error.is_connect() {
-        Failure::outage("unreachable", format!("cannot connect to {peer}: {cause}"))
-            .with_fix("check that it runs, and that the URL and any proxy are right")
-    } else if error.is_timeout() {
-        Failure::new(Class::Timeout, "timeout", format!("{peer} did not answer in time"))
-            .with_fix("if it is only slow, raise timeout")
-    } else if causes(&error).any(is_broken) {
-        Failure::outage("disconnected", format!("the connection to {peer} broke: {cause}"))
-    } else {
-        Failure::blocked("protocol", format!("the request to {peer} failed: {cause}"))
-            .with_fix("check that the URL's scheme and port are those of an HTTP server")
-    }
-}
-
-/// The innermost error's text. The outer ones only say that a request failed.
-pub(crate) fn root_cause(error: &reqwest::Error) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // The `source` of an `io::Error` skips the error that it wraps.
-    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        Some(error) => error.get_ref().map(|inner| inner as _),
-        None => error.source(),
-    })
 }
 
 #[cfg(test)]

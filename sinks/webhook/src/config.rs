@@ -6,12 +6,11 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use deltafan_core::{Failure, Secret, Tls};
+use deltafan_http::{OAuth2, Timeouts};
 use reqwest::StatusCode;
 use schemars::JsonSchema;
+use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor, value::SeqAccessDeserializer};
-use serde::{Deserialize, Serialize};
-
-use crate::Timeouts;
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -67,37 +66,6 @@ pub enum Verdict {
     Rejected,
     /// An operator has to act.
     Blocked,
-}
-
-/// An OAuth 2.0 client-credentials grant.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct OAuth2 {
-    /// The authorization server's token endpoint.
-    pub token_url: Secret,
-    /// The client's name there.
-    pub client_id: String,
-    /// The client's password there.
-    pub client_secret: Secret,
-    /// The scopes to ask for.
-    #[serde(default)]
-    pub scopes: Vec<String>,
-    /// The `audience` parameter, which some servers need.
-    pub audience: Option<String>,
-    /// Where the id and the secret go.
-    #[serde(default)]
-    pub client_auth: ClientAuth,
-}
-
-/// How a client proves itself to a token endpoint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ClientAuth {
-    /// In an `Authorization: Basic` header.
-    #[default]
-    Basic,
-    /// In the form that is POSTed.
-    Body,
 }
 
 impl Config {

@@ -1,11 +1,11 @@
 //! The receiver's address, and the headers that every request to it carries.
 
 use deltafan_core::{Failure, Secret};
+use deltafan_http::{origin, parse_url};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use url::{Host, Url};
 
 use crate::Config;
-use crate::client::{origin, parse_url};
 use crate::config::invalid;
 
 /// Headers that say how a request is framed, which only the sink can know.

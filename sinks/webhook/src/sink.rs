@@ -7,21 +7,20 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use deltafan_core::{Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table};
+use deltafan_http::{BoundedResponse, Token, TokenCache, http_client, request_failure};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 
-use crate::answer::Answer;
 use crate::endpoint::Endpoint;
-use crate::oauth2::{Token, Tokens};
 use crate::signature::Signer;
-use crate::{Config, Verdict, classify, http_client, request_failure};
+use crate::{Config, Verdict, classify};
 
 /// POSTs each change to one URL.
 pub struct WebhookSink {
     client: Client,
     endpoint: Endpoint,
     signer: Signer,
-    tokens: Option<Tokens>,
+    tokens: Option<TokenCache>,
     verdicts: BTreeMap<StatusCode, Verdict>,
     limits: StreamLimits,
 }
@@ -34,7 +33,7 @@ impl WebhookSink {
             signer: Signer::new(&config.secret)?,
             verdicts: config.verdicts()?,
             client: http_client(&config.tls, config.proxy.as_ref(), config.timeouts()?)?,
-            tokens: config.oauth2.map(Tokens::new).transpose()?,
+            tokens: config.oauth2.map(TokenCache::new).transpose()?,
             limits: StreamLimits {
                 batch: NonZeroUsize::MIN,
                 in_flight: config.max_in_flight,
@@ -46,10 +45,10 @@ impl WebhookSink {
     async fn deliver(&self, message: &Message) -> Result<(), Failure> {
         let origin = &self.endpoint.origin;
         let token = self.token().await?;
-        let answer = self.exchange(self.post(message, token.as_deref())).await?;
+        let response = self.exchange(self.post(message, token.as_deref())).await?;
 
         if let Some(token) = &token {
-            if answer.status == StatusCode::UNAUTHORIZED {
+            if response.status == StatusCode::UNAUTHORIZED {
                 token.mark_refused();
                 // A token that worked before has only run out. It takes a refused new one to show a wrong setting.
                 if token.was_accepted() {
@@ -60,10 +59,10 @@ impl WebhookSink {
             }
         }
 
-        classify::status(origin, answer.status, self.verdicts.get(&answer.status).copied()).map_err(|failure| {
+        classify::status(origin, response.status, self.verdicts.get(&response.status).copied()).map_err(|failure| {
             let bearer = token.as_ref().and_then(|token| token.header.to_str().ok());
-            let detail = answer.detail(self.endpoint.secrets().chain(bearer));
-            Failure { detail, retry_after: answer.retry_after, ..failure }
+            let detail = response.detail(self.endpoint.secrets().chain(bearer));
+            Failure { detail, retry_after: response.retry_after, ..failure }
         })
     }
 
@@ -100,9 +99,9 @@ impl WebhookSink {
             .body(message.body.clone())
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Result<Answer, Failure> {
+    async fn exchange(&self, request: RequestBuilder) -> Result<BoundedResponse, Failure> {
         let response = request.send().await.map_err(|error| request_failure(&self.endpoint.origin, error))?;
-        Ok(Answer::read(response).await)
+        Ok(BoundedResponse::read(response).await)
     }
 
     /// Asks with HEAD, which changes nothing. Few receivers route it as they do a POST, so most answers prove only

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deltafan_core::{Class, Failure, Secret, Tls, code};
-use deltafan_webhook::{Timeouts, http_client, request_failure};
+use deltafan_http::{Timeouts, http_client, request_failure};
 use reqwest::{Client, StatusCode, Url};
 use schemars::JsonSchema;
 use serde::Deserialize;

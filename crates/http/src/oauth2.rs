@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use deltafan_core::{Class, Failure, code};
+use deltafan_core::{Class, Failure, Secret, code};
 use reqwest::header::{ACCEPT, HeaderValue};
 use reqwest::{Client, RequestBuilder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use url::{Url, form_urlencoded};
 
-use crate::answer::Answer;
-use crate::client::{origin, parse_url};
-use crate::{ClientAuth, OAuth2, request_failure};
+use crate::{BoundedResponse, origin, parse_url, request_failure};
 
 /// A token is replaced this long before it expires, so that it does not expire on its way.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(30);
@@ -27,8 +27,39 @@ const ERROR_CODES: [&str; 6] = [
     "invalid_scope",
 ];
 
-/// An access token, and what the receiver has made of it.
-pub(crate) struct Token {
+/// An OAuth 2.0 client-credentials grant.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OAuth2 {
+    /// The authorization server's token endpoint.
+    pub token_url: Secret,
+    /// The client's name there.
+    pub client_id: String,
+    /// The client's password there.
+    pub client_secret: Secret,
+    /// The scopes to ask for.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    /// The `audience` parameter, which some servers need.
+    pub audience: Option<String>,
+    /// Where the id and the secret go.
+    #[serde(default)]
+    pub client_auth: ClientAuth,
+}
+
+/// How a client proves itself to a token endpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientAuth {
+    /// In an `Authorization: Basic` header.
+    #[default]
+    Basic,
+    /// In the form that is POSTed.
+    Body,
+}
+
+/// An access token, and what the server has made of it.
+pub struct Token {
     /// The value of the `Authorization` header.
     pub header: HeaderValue,
     replace_at: Option<Instant>,
@@ -37,14 +68,17 @@ pub(crate) struct Token {
 }
 
 impl Token {
+    /// Records that the server took the token.
     pub fn mark_accepted(&self) {
         self.accepted.store(true, Relaxed);
     }
 
+    /// Records that the server refused the token, so that the next request gets a new one.
     pub fn mark_refused(&self) {
         self.refused.store(true, Relaxed);
     }
 
+    /// Whether the server has ever taken the token.
     pub fn was_accepted(&self) -> bool {
         self.accepted.load(Relaxed)
     }
@@ -55,7 +89,7 @@ impl Token {
 }
 
 /// Fetches tokens, one at a time, and keeps each for as long as it is good.
-pub(crate) struct Tokens {
+pub struct TokenCache {
     grant: OAuth2,
     url: Url,
     /// What messages call the endpoint.
@@ -68,7 +102,8 @@ struct Fetch {
     outcome: Result<Arc<Token>, Failure>,
 }
 
-impl Tokens {
+impl TokenCache {
+    /// Validates the settings, without touching the network.
     pub fn new(grant: OAuth2) -> Result<Self, Failure> {
         let url = parse_url("oauth2.token_url", &grant.token_url)?;
         Ok(Self { grant, peer: format!("the token endpoint at {}", origin(&url)), url, last: Mutex::default() })
@@ -95,7 +130,7 @@ impl Tokens {
             failure @ Failure { class: Class::Timeout, .. } => Failure { class: Class::Outage, ..failure },
             failure => failure,
         })?;
-        parse(&self.peer, &Answer::read(response).await, asked)
+        parse(&self.peer, &BoundedResponse::read(response).await, asked)
     }
 
     fn request(&self, client: &Client) -> RequestBuilder {
@@ -120,22 +155,22 @@ impl Tokens {
     }
 }
 
-fn parse(peer: &str, answer: &Answer, asked: Instant) -> Result<Token, Failure> {
-    let document: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+fn parse(peer: &str, response: &BoundedResponse, asked: Instant) -> Result<Token, Failure> {
+    let document: Value = serde_json::from_slice(&response.body).unwrap_or_default();
     let reason = ERROR_CODES.into_iter().find(|&name| document["error"] == name);
-    let answered = format!("{peer} answered {}", answer.status);
+    let answered = format!("{peer} answered {}", response.status);
     let answered = reason.map_or(answered.clone(), |reason| format!("{answered} ({reason})"));
     let misplaced = |message| Failure::blocked("oauth2", message).with_fix("check oauth2.token_url");
 
-    match answer.status.as_u16() {
-        200..=299 => token(&document, asked).ok_or_else(|| match answer.interrupted {
+    match response.status.as_u16() {
+        200..=299 => token(&document, asked).ok_or_else(|| match response.interrupted {
             true => Failure::outage("oauth2", format!("{answered}, but its body broke off")),
             false => misplaced(format!("{answered} without a bearer token")),
         }),
         400 | 401 | 403 => Err(Failure::blocked(code::CREDENTIALS, answered)
             .with_fix("check client_id, client_secret, scopes and client_auth in oauth2")),
         408 | 429 | 500..=599 => {
-            Err(Failure { retry_after: answer.retry_after, ..Failure::outage("oauth2", answered) })
+            Err(Failure { retry_after: response.retry_after, ..Failure::outage("oauth2", answered) })
         }
         _ => Err(misplaced(answered)),
     }

@@ -15,15 +15,18 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
 const MIN_SECRET_BYTES: usize = 6;
 
 /// A response, with as much of its body as came within the bounds.
-pub(crate) struct Answer {
+pub struct BoundedResponse {
+    /// The status code.
     pub status: StatusCode,
+    /// The wait that a `Retry-After` header asks for, up to an hour.
     pub retry_after: Option<Duration>,
+    /// The body, up to 64 KiB.
     pub body: Vec<u8>,
     /// Whether the body broke off or stalled.
     pub interrupted: bool,
 }
 
-impl Answer {
+impl BoundedResponse {
     /// Never fails: the status stands, whatever becomes of the body.
     pub async fn read(mut response: Response) -> Self {
         let retry_after = retry_after(response.headers(), SystemTime::now());
@@ -57,7 +60,7 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
     let wait = match text(RETRY_AFTER)?.parse() {
         Ok(seconds) => Duration::from_secs(seconds),
-        // The receiver's clock may differ from ours, so a date counts from its own `Date` where it gives one.
+        // The server's clock may differ from ours, so a date counts from its own `Date` where it gives one.
         Err(_) => date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or(now)).unwrap_or_default(),
     };
     Some(wait.min(MAX_RETRY_AFTER))

@@ -7,7 +7,6 @@ use reqwest::{Certificate, Client, Identity, Proxy, redirect, retry};
 use url::Url;
 
 use crate::classify::root_cause;
-use crate::config::invalid;
 
 /// How long an HTTP client waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +52,10 @@ pub fn http_client(tls: &Tls, proxy: Option<&Secret>, timeouts: Timeouts) -> Res
     builder.build().map_err(unusable_tls)
 }
 
+fn invalid(problem: impl Into<String>, fix: &str) -> Failure {
+    Failure::blocked("config", problem).with_fix(fix)
+}
+
 fn unusable_tls(error: reqwest::Error) -> Failure {
     Failure::blocked(code::TLS, format!("cannot set up TLS: {}", root_cause(&error))).with_fix(
         "check that tls.key_file is the unencrypted key of tls.cert_file, \
@@ -61,7 +64,7 @@ fn unusable_tls(error: reqwest::Error) -> Failure {
 }
 
 /// Reads the HTTP URL at a configuration key.
-pub(crate) fn parse_url(key: &str, url: &Secret) -> Result<Url, Failure> {
+pub fn parse_url(key: &str, url: &Secret) -> Result<Url, Failure> {
     let problem = match Url::parse(url.expose()) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => return Ok(url),
         Ok(_) => "its scheme is neither http nor https".to_owned(),
@@ -71,6 +74,6 @@ pub(crate) fn parse_url(key: &str, url: &Secret) -> Result<Url, Failure> {
 }
 
 /// The scheme, host and port: all of a URL that a message may show. Paths and queries often hold tokens.
-pub(crate) fn origin(url: &Url) -> String {
+pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
