@@ -5,7 +5,7 @@ use std::time::Instant;
 use sqlx::{Connection, PgConnection};
 use tokio::process::Command;
 
-use crate::support::PATIENCE;
+use crate::support::MAX_WAIT;
 use crate::support::connector::Connector;
 use crate::support::database::Database;
 use crate::support::pipeline::Pipeline;
@@ -62,7 +62,7 @@ async fn a_reader_sees_whole_transactions_through_kills_and_torn_ones_by_rows() 
     let mut row_reader = PgConnection::connect(&by_rows.url).await.unwrap();
     let (mut torn_by_rows, mut goal) = (0, TRANSACTIONS);
     for round in 0..=KILLS {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_WAIT;
         for reads in 0.. {
             let (sums, transactions) = read(&mut whole_reader).await;
             assert!(!is_torn(sums), "{sums:?} after {transactions} transactions");

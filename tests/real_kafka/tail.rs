@@ -41,7 +41,7 @@ async fn tail_prints_the_messages_that_a_webhook_gets() {
         printed.sort();
         assert_eq!(printed, posted);
     }
-    let groups = kafka::admin().inner().fetch_group_list(Some("deltafan-tail"), crate::support::PATIENCE).unwrap();
+    let groups = kafka::admin().inner().fetch_group_list(Some("deltafan-tail"), crate::support::MAX_WAIT).unwrap();
     assert!(groups.groups().is_empty());
 }
 

@@ -8,7 +8,7 @@ use crate::support::database::Database;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{Receiver, id_of};
 use crate::support::records::Table;
-use crate::support::{PATIENCE, kafka};
+use crate::support::{MAX_WAIT, kafka};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
@@ -85,7 +85,7 @@ async fn aborted_records_and_transaction_markers_are_passed() {
     let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url);
     let mut payments = Table::new(&pipeline, "payments", 1).await;
     let producer: BaseProducer = kafka::client().set("transactional.id", &pipeline.name).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(MAX_WAIT).unwrap();
     for id in [1, 2] {
         let record = payments.insert(id, 0);
         producer.begin_transaction().unwrap();
@@ -93,8 +93,8 @@ async fn aborted_records_and_transaction_markers_are_passed() {
             .send(BaseRecord::to(&record.topic).key(&record.key.unwrap()).payload(&record.value.unwrap()))
             .map_err(|(error, _)| error)
             .unwrap();
-        producer.flush(PATIENCE).unwrap();
-        if id == 1 { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }.unwrap();
+        producer.flush(MAX_WAIT).unwrap();
+        if id == 1 { producer.commit_transaction(MAX_WAIT) } else { producer.abort_transaction(MAX_WAIT) }.unwrap();
     }
     pipeline.catch_up().await.expect_texts(&["erp: 1 delivered"]);
     assert_eq!(receiver.accepted().iter().map(id_of).collect::<Vec<_>>(), [1]);

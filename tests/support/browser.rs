@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::{PATIENCE, clean_up, eventually};
+use super::{MAX_WAIT, clean_up, eventually};
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
@@ -171,7 +171,7 @@ fn flags(folder: &TempDir) -> Vec<String> {
 }
 
 fn client() -> Client {
-    Client::builder().no_proxy().timeout(PATIENCE).build().unwrap()
+    Client::builder().no_proxy().timeout(MAX_WAIT).build().unwrap()
 }
 
 async fn call(client: &Client, url: &str, body: Value) -> Value {

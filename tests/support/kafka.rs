@@ -12,7 +12,7 @@ use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use super::{PATIENCE, eventually, service};
+use super::{MAX_WAIT, eventually, service};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -85,7 +85,7 @@ pub async fn remake_topic(name: &str) {
     // The broker hears of a deletion after the controller confirms it, and until then takes records for the old topic.
     let admin = admin();
     eventually("the broker has dropped the topic", async || {
-        admin.inner().fetch_metadata(None, PATIENCE).unwrap().topics().iter().all(|topic| topic.name() != name)
+        admin.inner().fetch_metadata(None, MAX_WAIT).unwrap().topics().iter().all(|topic| topic.name() != name)
     })
     .await;
     create_topic(name, 1, &[]).await;
@@ -147,7 +147,7 @@ pub fn read_topic_with(consumer: &BaseConsumer, topic: &str) -> Vec<Record> {
         count += usize::try_from(next - first).unwrap();
     }
     consumer.assign(&list).unwrap();
-    let (mut records, deadline) = (Vec::new(), Instant::now() + PATIENCE);
+    let (mut records, deadline) = (Vec::new(), Instant::now() + MAX_WAIT);
     while records.len() < count {
         assert!(Instant::now() < deadline, "gave up reading {topic}");
         let Some(Ok(message)) = consumer.poll(Duration::from_millis(100)) else { continue };

@@ -12,7 +12,7 @@ pub mod receiver;
 pub mod records;
 pub mod registry;
 
-pub use deltafan_testkit::{PATIENCE, eventually};
+pub use deltafan_testkit::{MAX_WAIT, eventually};
 
 /// One of the addresses that `scripts/stack env` prints.
 pub fn service(variable: &str) -> String {

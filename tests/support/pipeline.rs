@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use super::kafka::{self, Record};
-use super::{PATIENCE, clean_up, eventually, service, unique_name};
+use super::{MAX_WAIT, clean_up, eventually, service, unique_name};
 
 /// It reads every topic that begins with its name and a dot.
 pub struct Pipeline {
@@ -135,7 +135,7 @@ impl Process {
     }
 
     pub async fn wait(mut self) -> Output {
-        let status = tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("the command should end").unwrap();
+        let status = tokio::time::timeout(MAX_WAIT, self.child.wait()).await.expect("the command should end").unwrap();
         Output { code: status.code(), stdout: std::fs::read_to_string(&self.stdout).unwrap(), stderr: self.log() }
     }
 }

@@ -7,21 +7,21 @@ use deltafan_core::{Failure, Finding, Table};
 
 use crate::SchemaChanges;
 use crate::connection::Transaction;
-use crate::ledger::migrate::{self, PRIVILEGE_FIX};
-use crate::ledger::sources;
+use crate::metadata::migrate::{self, PRIVILEGE_FIX};
+use crate::metadata::table_sources;
 use crate::names::{Ident, SourceId, TableName};
 use crate::replica::Replica;
 use crate::schema::catalog::{REPLICA_ROLE_FIX, Target};
-use crate::schema::evolve::survey;
+use crate::schema::evolve::inspect;
 use crate::schema::mapping::key_index;
-use crate::schema::plan::{Alteration, Shape, refuse, statements};
+use crate::schema::plan::{Alteration, TableShape, refuse, statements};
 
 pub async fn run(replica: &Replica, tables: &[Arc<Table>]) -> Vec<Finding> {
     let mut check = Check {
         replica,
         findings: Vec::new(),
         claimed: HashMap::new(),
-        has_ledger: false,
+        has_metadata: false,
         is_current: false,
         role: None,
     };
@@ -40,8 +40,8 @@ struct Check<'a> {
     findings: Vec<Finding>,
     /// The first source that was seen for each target, with its alias.
     claimed: HashMap<TableName, (SourceId, Option<SourceId>)>,
-    has_ledger: bool,
-    /// Whether the ledger has had all its migrations.
+    has_metadata: bool,
+    /// Whether the metadata tables have had all their migrations.
     is_current: bool,
     /// Once it is known.
     role: Option<Ident>,
@@ -54,7 +54,7 @@ impl Check<'_> {
         tx.savepoint().await?;
         for table in tables {
             let outcome = self.table(&mut tx, table).await;
-            if let Some(failure) = tx.settle(outcome).await? {
+            if let Some(failure) = tx.release_or_rollback(outcome).await? {
                 let message = format!("{}: {}", table.id, failure.message);
                 self.findings.push(Failure { message, ..failure }.into());
             }
@@ -78,7 +78,7 @@ impl Check<'_> {
                 and triggers will fire";
             self.findings.push(Finding::warning(message, REPLICA_ROLE_FIX));
         }
-        self.has_ledger = migrate::has_ledger(tx).await?;
+        self.has_metadata = migrate::has_metadata(tx).await?;
         self.is_current = migrate::is_current(tx).await?;
         if !self.is_current && !may_create_in(tx, "deltafan").await? {
             self.findings.push(Finding::error("the role may not create deltafan's own tables", PRIVILEGE_FIX));
@@ -87,8 +87,8 @@ impl Check<'_> {
     }
 
     async fn table(&mut self, tx: &mut Transaction<'_>, table: &Table) -> Result<(), Failure> {
-        let mut shape = Shape::new(table, &self.replica.config)?;
-        let (target, alterations) = survey(tx, &mut shape).await?;
+        let mut shape = TableShape::new(table, &self.replica.config)?;
+        let (target, alterations) = inspect(tx, &mut shape).await?;
         self.ensure_unmerged(tx, &shape, target.is_some()).await?;
         self.alterations(tx, &shape, target.is_some(), &alterations).await?;
         let Some(target) = target else { return Ok(()) };
@@ -117,12 +117,12 @@ impl Check<'_> {
     async fn ensure_unmerged(
         &mut self,
         tx: &mut Transaction<'_>,
-        shape: &Shape<'_>,
+        shape: &TableShape<'_>,
         exists: bool,
     ) -> Result<(), Failure> {
         let (config, name) = (&self.replica.config, &shape.target);
-        if self.has_ledger {
-            sources::ensure_unmoved(tx, config, (shape.source, name), self.is_current).await?;
+        if self.has_metadata {
+            table_sources::ensure_unmoved(tx, config, (shape.source, name), self.is_current).await?;
         }
         if config.merge_tables {
             return Ok(());
@@ -130,10 +130,12 @@ impl Check<'_> {
         let (source, alias) = SourceId::with_alias(shape.source, config);
         let (first, first_alias) = self.claimed.entry(name.clone()).or_insert_with(|| (source.clone(), alias.clone()));
         match (first_alias, &alias) {
-            _ if *first != source => Err(sources::unwanted_merge(name, &source, first.as_str())),
-            (Some(first), Some(alias)) if first != alias => Err(sources::unwanted_merge(name, alias, first.as_str())),
-            _ if exists && self.has_ledger => {
-                sources::ensure_unmerged(tx, config, (shape.source, name), self.is_current).await
+            _ if *first != source => Err(table_sources::unwanted_merge(name, &source, first.as_str())),
+            (Some(first), Some(alias)) if first != alias => {
+                Err(table_sources::unwanted_merge(name, alias, first.as_str()))
+            }
+            _ if exists && self.has_metadata => {
+                table_sources::ensure_unmerged(tx, config, (shape.source, name), self.is_current).await
             }
             _ => Ok(()),
         }
@@ -142,7 +144,7 @@ impl Check<'_> {
     async fn alterations(
         &mut self,
         tx: &mut Transaction<'_>,
-        shape: &Shape<'_>,
+        shape: &TableShape<'_>,
         exists: bool,
         alterations: &[Alteration],
     ) -> Result<(), Failure> {
@@ -165,7 +167,7 @@ impl Check<'_> {
         Ok(())
     }
 
-    fn other_constraints(&mut self, shape: &Shape<'_>, target: &Target) {
+    fn other_constraints(&mut self, shape: &TableShape<'_>, target: &Target) {
         let key = shape.key();
         // An index that includes the whole key cannot set two rows against each other.
         for index in target.unique_indexes.iter().filter(|index| key.is_empty() || !index.includes(&key)) {

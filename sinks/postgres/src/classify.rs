@@ -11,7 +11,7 @@ use crate::code;
 pub fn classify(error: sqlx::Error) -> Failure {
     match &error {
         sqlx::Error::Database(reported) => match reported.try_downcast_ref::<PgDatabaseError>() {
-            Some(reported) => Report::from(reported).classify(),
+            Some(reported) => ServerError::from(reported).classify(),
             None => unexpected_driver_error(&error),
         },
         sqlx::Error::Tls(cause) => handshake_failed(cause),
@@ -36,7 +36,7 @@ fn unexpected_driver_error(error: &sqlx::Error) -> Failure {
 
 /// The fields of a server's error that matter here.
 #[derive(Clone, Copy, Default)]
-struct Report<'a> {
+struct ServerError<'a> {
     state: &'a str,
     message: &'a str,
     detail: Option<&'a str>,
@@ -44,7 +44,7 @@ struct Report<'a> {
     constraint: Option<&'a str>,
 }
 
-impl<'a> From<&'a PgDatabaseError> for Report<'a> {
+impl<'a> From<&'a PgDatabaseError> for ServerError<'a> {
     fn from(error: &'a PgDatabaseError) -> Self {
         Self {
             state: error.code(),
@@ -56,14 +56,14 @@ impl<'a> From<&'a PgDatabaseError> for Report<'a> {
     }
 }
 
-impl Report<'_> {
+impl ServerError<'_> {
     fn classify(self) -> Failure {
         let Self { state, message, .. } = self;
         let say = |what: &str| format!("{what} (SQLSTATE {state})");
         let outage = |code, what: &str| Failure::outage(code, say(what));
         let rejected = |code, what: &str| Failure::rejected(code, say(what));
         let blocked = |code, what: &str, fix: &str| Failure::blocked(code, say(what)).with_fix(fix);
-        let culprit = match (self.constraint, self.column) {
+        let violated = match (self.constraint, self.column) {
             (Some(constraint), _) => format!("constraint \"{constraint}\""),
             (None, Some(column)) => format!("column \"{column}\""),
             (None, None) => "a constraint".to_owned(),
@@ -91,12 +91,12 @@ impl Report<'_> {
             ("53" | "58", _) => outage(code::RESOURCES, "PostgreSQL is short of connections, memory or storage"),
             ("40", _) | (_, "55P03" | "55006") => outage(code::CONTENTION, "another session holds a lock that we need"),
 
-            (_, "23505" | "23P01") => rejected(code::UNIQUE_CONFLICT, &format!("another row conflicts on {culprit}"))
+            (_, "23505" | "23P01") => rejected(code::UNIQUE_CONFLICT, &format!("another row conflicts on {violated}"))
                 .with_fix("drop the constraint from the replica, or replay the letter once the other row has changed"),
             (_, "23514") if self.constraint.is_none() => {
                 blocked(code::SCHEMA, "no partition of the table takes the row", "create it, or a default partition")
             }
-            ("21" | "23" | "44", _) => rejected(code::CONSTRAINT, &format!("the row violates {culprit}")),
+            ("21" | "23" | "44", _) => rejected(code::CONSTRAINT, &format!("the row violates {violated}")),
             (_, "P0001") => rejected(code::CONSTRAINT, "a trigger or function refused the row"),
             ("22", _) | (_, "54000" | "54001") => rejected(code::INVALID_VALUE, "a value is invalid or too large"),
 
@@ -153,7 +153,7 @@ mod tests {
             ("", "", None, Blocked, code::UNEXPECTED),
         ] {
             let message = &format!("{message} 4111-1111");
-            let failure = Report { state, message, constraint, ..Report::default() }.classify();
+            let failure = ServerError { state, message, constraint, ..ServerError::default() }.classify();
             assert_eq!((failure.class, failure.code), (class, code), "{state}");
             assert!(!failure.to_string().contains("4111") && failure.detail.unwrap().contains("4111"), "{state}");
         }

@@ -18,7 +18,7 @@ pub const NO_MATCHING_ROW: &str = "no_matching_row";
 pub const PADDED_KEY: &str = "padded_key";
 pub const UNIQUE_CONFLICT: &str = "unique_conflict";
 
-// What an operator has to mend.
+// What an operator has to fix.
 pub const CONFIG: &str = "config";
 pub const FOREIGN_KEYS: &str = "foreign_keys";
 pub const GENERATED_COLUMN: &str = "generated_column";

@@ -119,7 +119,7 @@ impl SourceId {
         Self(parts.map(escape).join("/"))
     }
 
-    /// One that was read from the ledger.
+    /// One that was read from the metadata tables.
     pub fn stored(id: String) -> Self {
         Self(id)
     }

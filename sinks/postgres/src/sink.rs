@@ -10,11 +10,11 @@ use deltafan_core::{
     Replayed, ReplicaSink, Rewind, Sink, Table, TargetType,
 };
 
-use crate::ledger::checkpoint::{self, Existing};
-use crate::ledger::{Owner, migrate, moved, notes, rewound};
-use crate::replica::{Long, Replica};
+use crate::metadata::checkpoint::{self, OnConflict};
+use crate::metadata::{Owner, letter_notes, migrate, moved_rows, rewind_marks};
+use crate::replica::{MultiBatchTransaction, Replica};
 use crate::schema::target_types;
-use crate::source_tables::Rereads;
+use crate::source_tables::RereadOffsets;
 use crate::{Config, check};
 
 /// Keeps a PostgreSQL replica equal to its source.
@@ -47,12 +47,12 @@ impl PostgresSink {
     async fn store(
         &self,
         checkpoints: &BTreeMap<Partition, Checkpoint>,
-        existing: Existing,
+        existing: OnConflict,
     ) -> Result<BTreeMap<Partition, Claim>, Failure> {
         let mut tx = self.0.database.begin(None).await?;
         let claims = checkpoint::store(&mut tx, &self.0.owner, checkpoints, existing).await?;
         // Only a rewind changes this, and it ends every claim.
-        let rereads = Rereads(checkpoint::read_ahead(&mut tx, &self.0.owner).await?);
+        let rereads = RereadOffsets(checkpoint::read_ahead(&mut tx, &self.0.owner).await?);
         *self.0.rereads() = rereads;
         tx.commit().await.map(|()| claims)
     }
@@ -68,7 +68,7 @@ impl Sink for PostgresSink {
         let Replica { database, owner, config, .. } = &self.0;
         migrate::run(database).await?;
         let mut tx = database.begin(None).await?;
-        moved::expire(&mut tx, owner, config.key_change_retention).await?;
+        moved_rows::expire(&mut tx, owner, config.key_change_retention).await?;
         tx.commit().await
     }
 }
@@ -85,7 +85,7 @@ impl ReplicaSink for PostgresSink {
 
     async fn checkpoints(&self) -> Result<BTreeMap<Partition, Checkpoint>, Failure> {
         let mut tx = self.0.database.begin(None).await?;
-        let claims = match migrate::has_ledger(&mut tx).await? {
+        let claims = match migrate::has_metadata(&mut tx).await? {
             true => checkpoint::load(&mut tx, &self.0.owner).await?,
             false => BTreeMap::new(),
         };
@@ -94,11 +94,11 @@ impl ReplicaSink for PostgresSink {
     }
 
     async fn claim(&self, partitions: &BTreeMap<Partition, Checkpoint>) -> Result<BTreeMap<Partition, Claim>, Failure> {
-        self.store(partitions, Existing::Claim).await
+        self.store(partitions, OnConflict::Claim).await
     }
 
     async fn seed(&self, partitions: &BTreeMap<Partition, Checkpoint>) -> Result<(), Failure> {
-        self.store(partitions, Existing::Leave).await.map(drop)
+        self.store(partitions, OnConflict::Leave).await.map(drop)
     }
 
     async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
@@ -106,7 +106,7 @@ impl ReplicaSink for PostgresSink {
     }
 
     fn begin_long(self: Arc<Self>) -> Box<dyn LongTransaction> {
-        Box::new(Long::new(self))
+        Box::new(MultiBatchTransaction::new(self))
     }
 
     async fn replay(&self, change: &Change) -> Result<Replayed, Failure> {
@@ -114,13 +114,13 @@ impl ReplicaSink for PostgresSink {
     }
 
     fn ignores(&self, change: &Change) -> bool {
-        notes::is_ignored(change, &self.0.config)
+        letter_notes::is_ignored(change, &self.0.config)
     }
 
     async fn notes(&self) -> Result<BTreeMap<Origin, Note>, Failure> {
         let mut tx = self.0.database.begin(None).await?;
-        let notes = match migrate::has_ledger(&mut tx).await? {
-            true => notes::all(&mut tx, &self.0.owner).await?,
+        let notes = match migrate::has_metadata(&mut tx).await? {
+            true => letter_notes::all(&mut tx, &self.0.owner).await?,
             false => BTreeMap::new(),
         };
         tx.rollback().await.map(|()| notes)
@@ -128,13 +128,13 @@ impl ReplicaSink for PostgresSink {
 
     async fn vouch(&self, letter: &Origin, seen_until: Offset) -> Result<(), Failure> {
         let mut tx = self.0.database.begin(Some(self.0.owner.lock())).await?;
-        rewound::vouch(&mut tx, &self.0.owner, letter, seen_until).await?;
+        rewind_marks::clear_doubt(&mut tx, &self.0.owner, letter, seen_until).await?;
         tx.commit().await
     }
 
     async fn discard(&self, letter: &Origin) -> Result<(), Failure> {
         let mut tx = self.0.database.begin(Some(self.0.owner.lock())).await?;
-        notes::remove(&mut tx, &self.0.owner, letter).await?;
+        letter_notes::remove(&mut tx, &self.0.owner, letter).await?;
         tx.commit().await
     }
 

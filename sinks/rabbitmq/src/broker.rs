@@ -15,7 +15,7 @@ use socket2::{SockRef, Socket};
 use tokio::net::TcpStream;
 
 use crate::config::invalid;
-use crate::{Config, classify, greeting, tls};
+use crate::{Config, classify, server_version, tls};
 
 type Stream = AsyncTcpStream<Compat<TcpStream>>;
 
@@ -45,8 +45,8 @@ impl Broker {
         Ok(Self { uri, tls, timeout: config.timeout })
     }
 
-    pub async fn connect(&self) -> Result<Link, Failure> {
-        let (stream, cord) = self.within("connect", self.dial()).await?;
+    pub async fn connect(&self) -> Result<Session, Failure> {
+        let (stream, guard) = self.within("connect", self.open_socket()).await?;
         let connection = self.within("log in", self.log_in(stream)).await.map_err(|failure| match failure.code {
             // TLS 1.3 refuses a client's certificate only after the handshake, and the reset that follows can
             // overtake the alert. A load balancer without a broker behind it looks the same, so this stays an outage.
@@ -57,14 +57,14 @@ impl Broker {
             _ => failure,
         })?;
         let channel = self.within("open a channel", connection.create_channel()).await?;
-        Ok(Link { channel, connection, _cord: cord })
+        Ok(Session { channel, connection, _guard: guard })
     }
 
     /// The first number of the broker's version, if it tells. It takes a connection of its own.
     pub async fn major_version(&self) -> Result<Option<u32>, Failure> {
         let ask = async {
-            let (stream, _cord) = self.dial().await?;
-            Ok(greeting::major_version(Compat::new(stream)).await?)
+            let (stream, _guard) = self.open_socket().await?;
+            Ok(server_version::major_version(Compat::new(stream)).await?)
         };
         self.within("read the version", ask).await
     }
@@ -73,13 +73,13 @@ impl Broker {
         &self.uri.vhost
     }
 
-    /// The link's channel, from a new connection if a refusal has closed it.
-    pub async fn channel(&self, link: &mut Link) -> Result<Channel, Failure> {
-        if !link.channel.status().connected() {
-            self.close(link).await;
-            *link = self.connect().await?;
+    /// The session's channel, from a new connection if a refusal has closed it.
+    pub async fn channel(&self, session: &mut Session) -> Result<Channel, Failure> {
+        if !session.channel.status().connected() {
+            self.close(session).await;
+            *session = self.connect().await?;
         }
-        Ok(link.channel.clone())
+        Ok(session.channel.clone())
     }
 
     /// Gives `work` the timeout, and classifies its error. `action` completes the words "cannot …".
@@ -97,17 +97,17 @@ impl Broker {
         classify::failure(&format!("cannot {action} at {self}"), error)
     }
 
-    async fn dial(&self) -> lapin::Result<(Stream, Cord)> {
+    async fn open_socket(&self) -> lapin::Result<(Stream, SocketGuard)> {
         let host = self.uri.authority.host.as_str();
         let tcp = TcpStream::connect((host, self.uri.authority.port)).await?;
         tcp.set_nodelay(true)?;
-        let cord = Cord(SockRef::from(&tcp).try_clone()?);
+        let guard = SocketGuard(SockRef::from(&tcp).try_clone()?);
 
         let mut stream = AsyncTcpStream::Plain(Compat::new(tcp));
         if let Some(connector) = &self.tls {
             stream = stream.into_rustls(connector, host).await?;
         }
-        Ok((stream, cord))
+        Ok((stream, guard))
     }
 
     async fn log_in(&self, stream: Stream) -> lapin::Result<Connection> {
@@ -122,10 +122,10 @@ impl Broker {
         Connection::connector(self.uri.clone(), runtime, hand_over, properties).await
     }
 
-    /// Says goodbye, which spares the broker's log a warning.
-    pub async fn close(&self, link: &Link) {
-        // If that fails, dropping the link ends the connection all the same.
-        let _ = self.within("close", link.connection.close(REPLY_SUCCESS, "OK".into())).await;
+    /// Closes the connection cleanly, which spares the broker's log a warning.
+    pub async fn close(&self, session: &Session) {
+        // If that fails, dropping the session ends the connection all the same.
+        let _ = self.within("close", session.connection.close(REPLY_SUCCESS, "OK".into())).await;
     }
 }
 
@@ -149,19 +149,19 @@ fn parse_url(url: &str) -> Result<AMQPUri, String> {
 ///
 /// lapin remembers a refusal under its channel's number, and gives it again when that number comes round. Under a low
 /// `channel_max` that is soon.
-pub(crate) struct Link {
+pub(crate) struct Session {
     pub channel: Channel,
     pub connection: Connection,
-    _cord: Cord,
+    _guard: SocketGuard,
 }
 
 /// A second handle on a connection's socket, which cuts it when dropped.
 ///
 /// A dropped lapin connection waits for the broker to agree to the close. With a blocked or hanging broker, it would
 /// keep its thread, its socket and its unsent messages, and might publish those much later.
-struct Cord(Socket);
+struct SocketGuard(Socket);
 
-impl Drop for Cord {
+impl Drop for SocketGuard {
     fn drop(&mut self) {
         // Without lingering the kernel discards unsent bytes and resets the connection, which even a broker that
         // has stopped reading notices. Either call fails only if the connection is gone already.

@@ -13,15 +13,15 @@ pub(crate) const NO_EXCHANGE: &str = "no_exchange";
 /// The user lacks a right.
 pub(crate) const PERMISSION: &str = "permission";
 
-type Diagnosis = (Class, &'static str, Option<&'static str>);
+type Classification = (Class, &'static str, Option<&'static str>);
 
-const UNKNOWN: Diagnosis =
+const UNKNOWN: Classification =
     (Class::Blocked, "protocol", Some("look at the broker's log, and check the scheme and port in url"));
 
 /// Classifies an error, and puts `context` before its text. The broker's texts quote names, never a message's body.
 pub(crate) fn failure(context: &str, error: &Error) -> Failure {
     let (class, code, fix) = match error.kind() {
-        ErrorKind::ProtocolError(reply) => diagnose(reply),
+        ErrorKind::ProtocolError(reply) => classify_reply(reply),
         ErrorKind::IOError(io) if io.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => (
             Class::Blocked,
             code::TLS,
@@ -46,7 +46,7 @@ pub(crate) fn failure(context: &str, error: &Error) -> Failure {
 }
 
 /// RabbitMQ uses one reply code for unlike things, which only the text tells apart.
-fn diagnose(reply: &AMQPError) -> Diagnosis {
+fn classify_reply(reply: &AMQPError) -> Classification {
     use AMQPErrorKind::{Hard as Connection, Soft as Channel};
     use Class::{Blocked, Outage, Rejected};
 

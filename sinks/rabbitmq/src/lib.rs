@@ -2,13 +2,13 @@
 //!
 //! This crate is a part of `deltafan` and is not a public API. Any release may change it.
 
-mod arguments;
+mod amqp_message;
 mod broker;
 mod classify;
 mod config;
-mod envelope;
-mod greeting;
 mod publisher;
+mod queue_arguments;
+mod server_version;
 mod sink;
 mod tls;
 mod topology;

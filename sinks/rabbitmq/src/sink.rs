@@ -8,15 +8,15 @@ use async_trait::async_trait;
 use deltafan_core::{Class, Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table, Template};
 use tokio::sync::Mutex;
 
+use crate::amqp_message::AmqpMessage;
 use crate::broker::Broker;
-use crate::envelope::Envelope;
-use crate::publisher::{Fate, Publisher};
+use crate::publisher::{PublishOutcome, Publisher};
 use crate::topology::Topology;
 use crate::unroutable::Unroutable;
 use crate::{Config, OnUnroutable, classify};
 
 /// Messages that no binding is meant to take must not cost a new connection for each batch.
-const REDECLARE: Duration = Duration::from_secs(1);
+const REDECLARE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Publishes each change to one exchange.
 pub struct RabbitSink {
@@ -24,7 +24,7 @@ pub struct RabbitSink {
     topology: Topology,
     routing_key: Template,
     batch_size: NonZeroUsize,
-    /// Whether changes vanish unless somebody else has bound a queue.
+    /// Whether changes are dropped unless somebody else has bound a queue.
     may_drop_everything: bool,
     declares_queues: bool,
     state: Mutex<State>,
@@ -55,76 +55,81 @@ impl RabbitSink {
         })
     }
 
-    /// One result for each envelope. A failure that is no one message's fault goes to all that are left.
-    async fn publish(&self, envelopes: &[Envelope<'_>]) -> Vec<Result<(), Failure>> {
+    /// One result for each message. A failure that is no one message's fault goes to all that are left.
+    async fn publish(&self, messages: &[AmqpMessage<'_>]) -> Vec<Result<(), Failure>> {
         let mut state = self.state.lock().await;
-        let mut results = Vec::with_capacity(envelopes.len());
-        while results.len() < envelopes.len() {
-            match self.publish_run(&mut state, &envelopes[results.len()..]).await {
+        let mut results = Vec::with_capacity(messages.len());
+        while results.len() < messages.len() {
+            match self.publish_run(&mut state, &messages[results.len()..]).await {
                 Ok(run) => results.extend(run),
-                Err(failure) => results.resize(envelopes.len(), Err(self.for_whole_batch(failure))),
+                Err(failure) => results.resize(messages.len(), Err(self.for_whole_batch(failure))),
             }
         }
         results
     }
 
-    /// Settles at least the first envelope.
-    async fn publish_run(&self, state: &mut State, rest: &[Envelope<'_>]) -> Result<Vec<Result<(), Failure>>, Failure> {
+    /// Gives a result for at least the first message.
+    async fn publish_run(
+        &self,
+        state: &mut State,
+        rest: &[AmqpMessage<'_>],
+    ) -> Result<Vec<Result<(), Failure>>, Failure> {
         let mut publisher = match state.publisher.take().filter(Publisher::is_open) {
             Some(publisher) => publisher,
             None => Publisher::open(&self.broker, &self.topology).await?,
         };
         let run = &rest[..publisher.run_length(rest)];
-        let mut fates = match publisher.publish(&self.broker, run).await {
+        let mut outcomes = match publisher.publish(&self.broker, run).await {
             Err(failure) if failure.code == classify::TOO_LARGE && run.len() == 1 => return Ok(vec![Err(failure)]),
             outcome => outcome?,
         };
         // One of our own queues may have been deleted. A new connection declares it again.
         if self.declares_queues
-            && fates.contains(&Fate::Unroutable)
-            && state.redeclared_at.is_none_or(|at| at.elapsed() > REDECLARE)
+            && outcomes.contains(&PublishOutcome::Unroutable)
+            && state.redeclared_at.is_none_or(|at| at.elapsed() > REDECLARE_INTERVAL)
         {
             publisher = Publisher::open(&self.broker, &self.topology).await?;
             state.redeclared_at = Some(Instant::now());
-            let returned = run.iter().zip(&mut fates).filter(|(_, fate)| **fate == Fate::Unroutable);
-            let (again, outdated): (Vec<_>, Vec<_>) = returned.map(|(envelope, fate)| (envelope.clone(), fate)).unzip();
-            for (fate, second) in outdated.into_iter().zip(publisher.publish(&self.broker, &again).await?) {
-                *fate = second;
+            let returned = run.iter().zip(&mut outcomes).filter(|(_, outcome)| **outcome == PublishOutcome::Unroutable);
+            let (again, outdated): (Vec<_>, Vec<_>) =
+                returned.map(|(message, outcome)| (message.clone(), outcome)).unzip();
+            for (outcome, second) in outdated.into_iter().zip(publisher.publish(&self.broker, &again).await?) {
+                *outcome = second;
             }
         }
         state.publisher = Some(publisher);
 
-        let settle = |(envelope, fate): (&Envelope<'_>, Fate)| match fate {
-            Fate::Queued => Ok(()),
-            Fate::Unroutable => state.unroutable.settle(envelope.routing_key.as_str()),
-            Fate::Nacked => Err(Failure::outage(
+        let to_result = |(message, outcome): (&AmqpMessage<'_>, PublishOutcome)| match outcome {
+            PublishOutcome::Queued => Ok(()),
+            PublishOutcome::Unroutable => state.unroutable.to_result(message.routing_key.as_str()),
+            PublishOutcome::Nacked => Err(Failure::outage(
                 "nacked",
-                format!("a queue at {} did not take a message for \"{}\"", self.broker, envelope.routing_key),
+                format!("a queue at {} did not take a message for \"{}\"", self.broker, message.routing_key),
             )
             .with_fix("look for a queue that is full or has lost its quorum")),
         };
-        Ok(run.iter().zip(fates).map(settle).collect())
+        Ok(run.iter().zip(outcomes).map(to_result).collect())
     }
 
-    /// Softens what the next connection mends by itself: it declares a deleted exchange again, and sends a message
-    /// of unproven size alone.
+    /// Makes an outage of what the next connection fixes by itself: it declares a deleted exchange again, and sends a message
+    /// larger than any confirmed one alone.
     fn for_whole_batch(&self, failure: Failure) -> Failure {
-        let mends =
+        let is_temporary =
             failure.class == Class::Rejected || (failure.code == classify::NO_EXCHANGE && self.topology.declares);
-        if mends { Failure::outage(failure.code, failure.message) } else { failure }
+        if is_temporary { Failure::outage(failure.code, failure.message) } else { failure }
     }
 }
 
 #[async_trait]
 impl Sink for RabbitSink {
     async fn check(&self, _tables: &[Arc<Table>]) -> Vec<Finding> {
-        let mut link = match self.broker.connect().await {
-            Ok(link) => link,
+        let mut session = match self.broker.connect().await {
+            Ok(session) => session,
             Err(failure) => return vec![failure.into()],
         };
         let mut findings = vec![Finding::ok(format!("logged in to {}", self.broker))];
-        findings.extend(self.topology.inspect(&self.broker, &mut link).await);
-        self.broker.close(&link).await;
+        findings.extend(self.topology.inspect(&self.broker, &mut session).await);
+        self.broker.close(&session).await;
         if self.may_drop_everything {
             findings.push(Finding::warning(
                 "changes are dropped for as long as no queue is bound",
@@ -149,12 +154,12 @@ impl StreamSink for RabbitSink {
     }
 
     async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>> {
-        let mut envelopes = Vec::with_capacity(messages.len());
+        let mut routable = Vec::with_capacity(messages.len());
         let mut results = Vec::with_capacity(messages.len());
         for message in messages {
-            results.push(Envelope::new(message, &self.routing_key).map(|envelope| envelopes.push(envelope)));
+            results.push(AmqpMessage::new(message, &self.routing_key).map(|message| routable.push(message)));
         }
-        let published = self.publish(&envelopes).await;
+        let published = self.publish(&routable).await;
         for (result, outcome) in results.iter_mut().filter(|result| result.is_ok()).zip(published) {
             *result = outcome;
         }

@@ -11,9 +11,9 @@ use lapin::types::{FieldTable, ShortString};
 use lapin::{Channel, Error, ErrorKind, ExchangeKind};
 use tracing::warn;
 
-use crate::arguments::{Arguments, Defaults, QUEUE_TYPE};
-use crate::broker::{Broker, Link};
+use crate::broker::{Broker, Session};
 use crate::config::invalid;
+use crate::queue_arguments::{BrokerDefaults, QUEUE_TYPE, QueueArguments};
 use crate::{Config, Queue, classify};
 
 /// More than the arguments that RabbitMQ compares. Each refusal names only one.
@@ -25,20 +25,20 @@ pub(crate) struct Topology {
     pub declares: bool,
     queues: Vec<BoundQueue>,
     /// The queues, declared by others, of which it has been said what they can lose.
-    reviewed: Mutex<HashSet<(ShortString, Defaults)>>,
+    reviewed: Mutex<HashSet<(ShortString, BrokerDefaults)>>,
 }
 
 struct BoundQueue {
     name: ShortString,
     /// As they are configured.
-    arguments: Arguments,
+    arguments: QueueArguments,
     bindings: Vec<ShortString>,
 }
 
 #[derive(Clone, Copy)]
 enum Entity<'a> {
     Exchange(&'a ShortString),
-    Queue(&'a ShortString, &'a Arguments),
+    Queue(&'a ShortString, &'a QueueArguments),
 }
 
 impl Topology {
@@ -57,59 +57,60 @@ impl Topology {
 
     /// Makes what is missing. What exists is used as it is, whatever its type and arguments.
     ///
-    /// If it succeeds, the link's channel is open.
-    pub async fn declare(&self, broker: &Broker, link: &mut Link) -> Result<(), Failure> {
+    /// If it succeeds, the session's channel is open.
+    pub async fn declare(&self, broker: &Broker, session: &mut Session) -> Result<(), Failure> {
         if !self.declares {
             return Ok(());
         }
-        Entity::Exchange(&self.exchange).ensure(broker, link).await?;
+        Entity::Exchange(&self.exchange).ensure(broker, session).await?;
         let defaults = self.defaults(broker).await?;
         let reviewed = || self.reviewed.lock().unwrap_or_else(PoisonError::into_inner);
         for queue in &self.queues {
             let (arguments, review) = (queue.arguments.lossless(defaults), (queue.name.clone(), defaults));
             let entity = Entity::Queue(&queue.name, &arguments);
-            if !entity.ensure(broker, link).await? && !reviewed().contains(&review) {
-                if let Some(Finding { message, fix, .. }) = queue.review(broker, link, defaults).await? {
+            if !entity.ensure(broker, session).await? && !reviewed().contains(&review) {
+                if let Some(Finding { message, fix, .. }) = queue.review(broker, session, defaults).await? {
                     // Unescaped, so that its command can be copied from the log.
                     warn!(fix = fix.map(tracing::field::display), "{message}");
                 }
                 reviewed().insert(review);
             }
-            let channel = broker.channel(link).await?;
+            let channel = broker.channel(session).await?;
             broker.within(&format!("bind {entity}"), queue.bind(&channel, &self.exchange)).await?;
         }
         Ok(())
     }
 
     /// Says what exists and what it can lose, and changes nothing.
-    pub async fn inspect(&self, broker: &Broker, link: &mut Link) -> Vec<Finding> {
-        let (_, exchange) = self.look_up(broker, link, Entity::Exchange(&self.exchange)).await;
+    pub async fn inspect(&self, broker: &Broker, session: &mut Session) -> Vec<Finding> {
+        let (_, exchange) = self.look_up(broker, session, Entity::Exchange(&self.exchange)).await;
         let mut findings = vec![exchange];
         let defaults = self.defaults(broker).await.unwrap_or_else(|failure| {
             findings.push(failure.into());
-            Defaults::default()
+            BrokerDefaults::default()
         });
         for queue in &self.queues {
-            let (exists, finding) = self.look_up(broker, link, Entity::Queue(&queue.name, &queue.arguments)).await;
+            let (exists, finding) = self.look_up(broker, session, Entity::Queue(&queue.name, &queue.arguments)).await;
             findings.push(finding);
             if exists {
-                findings
-                    .extend(queue.review(broker, link, defaults).await.unwrap_or_else(|failure| Some(failure.into())));
+                findings.extend(
+                    queue.review(broker, session, defaults).await.unwrap_or_else(|failure| Some(failure.into())),
+                );
             }
         }
         findings
     }
 
     /// They matter only to quorum queues.
-    async fn defaults(&self, broker: &Broker) -> Result<Defaults, Failure> {
+    async fn defaults(&self, broker: &Broker) -> Result<BrokerDefaults, Failure> {
         let matters = self.queues.iter().any(|queue| queue.arguments.is_quorum());
-        Ok(Defaults { limits_deliveries: matters && broker.major_version().await? >= Some(4) })
+        Ok(BrokerDefaults { limits_deliveries: matters && broker.major_version().await? >= Some(4) })
     }
 
     /// Whether it exists, and that in words.
-    async fn look_up(&self, broker: &Broker, link: &mut Link, entity: Entity<'_>) -> (bool, Finding) {
+    async fn look_up(&self, broker: &Broker, session: &mut Session, entity: Entity<'_>) -> (bool, Finding) {
         let action = format!("find {entity}");
-        let failure = match entity.declare(broker, link, &action, true).await {
+        let failure = match entity.declare(broker, session, &action, true).await {
             Ok(None) => return (true, Finding::ok(format!("{entity} exists"))),
             Ok(Some(error)) if self.declares && refusal(&error) == Some(&AMQPSoftError::NOTFOUND) => {
                 return (false, Finding::ok(format!("{entity} is missing, and will be declared")));
@@ -126,11 +127,11 @@ impl Topology {
 }
 
 impl Entity<'_> {
-    /// Declares it, and forgives a refusal if a passive declaration then finds it. Says whether it is as declared.
-    async fn ensure(self, broker: &Broker, link: &mut Link) -> Result<bool, Failure> {
+    /// Declares it, and ignores a refusal if a passive declaration then finds it. Says whether it is as declared.
+    async fn ensure(self, broker: &Broker, session: &mut Session) -> Result<bool, Failure> {
         let action = format!("declare {self}");
-        let Some(error) = self.declare(broker, link, &action, false).await? else { return Ok(true) };
-        match self.declare(broker, link, &action, true).await? {
+        let Some(error) = self.declare(broker, session, &action, false).await? else { return Ok(true) };
+        match self.declare(broker, session, &action, true).await? {
             Some(_) => Err(broker.failure(&action, &error)),
             None => Ok(false),
         }
@@ -140,11 +141,11 @@ impl Entity<'_> {
     async fn declare(
         self,
         broker: &Broker,
-        link: &mut Link,
+        session: &mut Session,
         action: &str,
         passive: bool,
     ) -> Result<Option<Error>, Failure> {
-        let channel = broker.channel(link).await?;
+        let channel = broker.channel(session).await?;
         let answer = async {
             match self.declare_on(&channel, passive).await {
                 Err(error) if refusal(&error).is_some() => Ok(Some(error)),
@@ -191,7 +192,7 @@ impl BoundQueue {
         for (argument, value) in &queue.arguments {
             own.insert(name(&format!("a key of {}", key("arguments")), argument)?, value.clone());
         }
-        let arguments = Arguments::new(queue.kind, own);
+        let arguments = QueueArguments::new(queue.kind, own);
         let bindings = queue.bindings.iter().map(|pattern| short(&key("bindings"), pattern));
         Ok(Self { name: name(&key("name"), &queue.name)?, arguments, bindings: bindings.collect::<Result<_, _>>()? })
     }
@@ -200,11 +201,16 @@ impl BoundQueue {
     ///
     /// AMQP has no way to ask for a queue's arguments. But the broker refuses a declaration that differs from them and
     /// names the difference, so they are found one by one.
-    async fn review(&self, broker: &Broker, link: &mut Link, defaults: Defaults) -> Result<Option<Finding>, Failure> {
+    async fn review(
+        &self,
+        broker: &Broker,
+        session: &mut Session,
+        defaults: BrokerDefaults,
+    ) -> Result<Option<Finding>, Failure> {
         let mut found = self.arguments.lossless(defaults);
         for _ in 0..MAX_DIFFERENCES {
             let entity = Entity::Queue(&self.name, &found);
-            let Some(error) = entity.declare(broker, link, &format!("review {entity}"), false).await? else {
+            let Some(error) = entity.declare(broker, session, &format!("review {entity}"), false).await? else {
                 return Ok(found.warning(&self.arguments, defaults, (broker.vhost(), self.name.as_str())));
             };
             if !matches!(error.kind(), ErrorKind::ProtocolError(reply) if found.adopt(reply.get_message().as_str())) {

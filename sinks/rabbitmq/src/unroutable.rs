@@ -21,13 +21,13 @@ impl Unroutable {
     }
 
     /// The result for a message that came back.
-    pub fn settle(&mut self, routing_key: &str) -> Result<(), Failure> {
+    pub fn to_result(&mut self, routing_key: &str) -> Result<(), Failure> {
         if self.policy == OnUnroutable::DeadLetter {
             let problem = format!("no queue is bound to the exchange \"{}\" for \"{routing_key}\"", self.exchange);
             return Err(Failure::rejected("unroutable", problem)
                 .with_fix("bind one, list one in queues, or set on_unroutable = \"drop\""));
         }
-        if self.is_news(routing_key) {
+        if self.is_first_warning(routing_key) {
             tracing::warn!(
                 exchange = self.exchange,
                 routing_key,
@@ -37,7 +37,7 @@ impl Unroutable {
         Ok(())
     }
 
-    fn is_news(&mut self, routing_key: &str) -> bool {
+    fn is_first_warning(&mut self, routing_key: &str) -> bool {
         self.warned.len() < MAX_WARNINGS && self.warned.insert(routing_key.to_owned())
     }
 }
@@ -49,9 +49,9 @@ mod tests {
     #[test]
     fn each_key_is_warned_about_once_up_to_a_bound() {
         let mut unroutable = Unroutable::new(OnUnroutable::Drop, "payments".to_owned());
-        assert!(unroutable.is_news("a"));
-        assert!(!unroutable.is_news("a"));
-        let warnings = (0..2 * MAX_WARNINGS).filter(|number| unroutable.is_news(&number.to_string())).count();
+        assert!(unroutable.is_first_warning("a"));
+        assert!(!unroutable.is_first_warning("a"));
+        let warnings = (0..2 * MAX_WARNINGS).filter(|number| unroutable.is_first_warning(&number.to_string())).count();
         assert_eq!(warnings, MAX_WARNINGS - 1);
     }
 }

@@ -42,7 +42,7 @@ pub struct Config {
     pub rate_limit: Option<NonZeroU32>,
     /// Statuses that this receiver means in a way of its own.
     #[serde(default)]
-    pub statuses: BTreeMap<String, Verdict>,
+    pub statuses: BTreeMap<String, StatusClass>,
     /// Where to get a bearer token.
     pub oauth2: Option<OAuth2>,
     /// The URL of an HTTP proxy.
@@ -55,7 +55,7 @@ pub struct Config {
 /// What a status means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum StatusClass {
     /// The receiver has the change.
     Delivered,
     /// The receiver is away.
@@ -81,9 +81,9 @@ impl Config {
         Ok(Timeouts { connect, request: self.timeout })
     }
 
-    pub(crate) fn verdicts(&self) -> Result<BTreeMap<StatusCode, Verdict>, Failure> {
-        let parse = |(key, &verdict): (&String, &Verdict)| match key.parse::<StatusCode>() {
-            Ok(status) if (200..600).contains(&status.as_u16()) => Ok((status, verdict)),
+    pub(crate) fn status_classes(&self) -> Result<BTreeMap<StatusCode, StatusClass>, Failure> {
+        let parse = |(key, &status_class): (&String, &StatusClass)| match key.parse::<StatusCode>() {
+            Ok(status) if (200..600).contains(&status.as_u16()) => Ok((status, status_class)),
             _ => Err(invalid(
                 format!("statuses.{key} is not an HTTP status"),
                 "use a number from 200 to 599, as in 409 = \"delivered\"",

@@ -49,7 +49,7 @@ impl Endpoint {
     }
 
     /// Whether requests cross a network unencrypted.
-    pub fn is_exposed(&self) -> bool {
+    pub fn is_unencrypted_and_remote(&self) -> bool {
         let is_local = match self.url.host() {
             Some(Host::Domain(name)) => name == "localhost",
             Some(Host::Ipv4(address)) => address.is_loopback(),

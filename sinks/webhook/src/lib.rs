@@ -8,5 +8,5 @@ mod endpoint;
 mod signature;
 mod sink;
 
-pub use config::{Config, Verdict};
+pub use config::{Config, StatusClass};
 pub use sink::WebhookSink;

@@ -13,7 +13,7 @@ use reqwest::{Client, Method, RequestBuilder, StatusCode};
 
 use crate::endpoint::Endpoint;
 use crate::signature::Signer;
-use crate::{Config, Verdict, classify};
+use crate::{Config, StatusClass, classify};
 
 /// POSTs each change to one URL.
 pub struct WebhookSink {
@@ -21,7 +21,7 @@ pub struct WebhookSink {
     endpoint: Endpoint,
     signer: Signer,
     tokens: Option<TokenCache>,
-    verdicts: BTreeMap<StatusCode, Verdict>,
+    status_classes: BTreeMap<StatusCode, StatusClass>,
     limits: StreamLimits,
 }
 
@@ -31,7 +31,7 @@ impl WebhookSink {
         Ok(Self {
             endpoint: Endpoint::new(&config)?,
             signer: Signer::new(&config.secret)?,
-            verdicts: config.verdicts()?,
+            status_classes: config.status_classes()?,
             client: http_client(&config.tls, config.proxy.as_ref(), config.timeouts()?)?,
             tokens: config.oauth2.map(TokenCache::new).transpose()?,
             limits: StreamLimits {
@@ -45,7 +45,7 @@ impl WebhookSink {
     async fn deliver(&self, message: &Message) -> Result<(), Failure> {
         let origin = &self.endpoint.origin;
         let token = self.token().await?;
-        let response = self.exchange(self.post(message, token.as_deref())).await?;
+        let response = self.execute(self.post(message, token.as_deref())).await?;
 
         if let Some(token) = &token {
             if response.status == StatusCode::UNAUTHORIZED {
@@ -59,11 +59,13 @@ impl WebhookSink {
             }
         }
 
-        classify::status(origin, response.status, self.verdicts.get(&response.status).copied()).map_err(|failure| {
-            let bearer = token.as_ref().and_then(|token| token.header.to_str().ok());
-            let detail = response.detail(self.endpoint.secrets().chain(bearer));
-            Failure { detail, retry_after: response.retry_after, ..failure }
-        })
+        classify::status(origin, response.status, self.status_classes.get(&response.status).copied()).map_err(
+            |failure| {
+                let bearer = token.as_ref().and_then(|token| token.header.to_str().ok());
+                let detail = response.detail(self.endpoint.secrets().chain(bearer));
+                Failure { detail, retry_after: response.retry_after, ..failure }
+            },
+        )
     }
 
     async fn token(&self) -> Result<Option<Arc<Token>>, Failure> {
@@ -99,7 +101,7 @@ impl WebhookSink {
             .body(message.body.clone())
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Result<BoundedResponse, Failure> {
+    async fn execute(&self, request: RequestBuilder) -> Result<BoundedResponse, Failure> {
         let response = request.send().await.map_err(|error| request_failure(&self.endpoint.origin, error))?;
         Ok(BoundedResponse::read(response).await)
     }
@@ -108,7 +110,7 @@ impl WebhookSink {
     /// that the server is there.
     async fn probe(&self) -> Result<Finding, Failure> {
         let token = self.token().await?;
-        let status = self.exchange(self.request(Method::HEAD, token.as_deref())).await?.status;
+        let status = self.execute(self.request(Method::HEAD, token.as_deref())).await?.status;
         let origin = &self.endpoint.origin;
         Ok(match (status.as_u16(), classify::status(origin, status, None)) {
             (407 | 502..=504, Err(failure)) => failure.into(),
@@ -131,7 +133,7 @@ impl Sink for WebhookSink {
         if self.signer.has_short_key() {
             findings.push(Finding::warning("a secret has fewer than 24 bytes", "rotate to a longer one"));
         }
-        if self.endpoint.is_exposed() {
+        if self.endpoint.is_unencrypted_and_remote() {
             findings.push(Finding::warning("rows cross the network unencrypted", "use an https url"));
         }
         findings

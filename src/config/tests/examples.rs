@@ -108,7 +108,7 @@ fn load(path: &Path, text: &str, pem: &Path) -> Result<(), String> {
 
 #[test]
 fn every_example_loads() {
-    let authority = deltafan_testkit::Authority::new("examples");
+    let authority = deltafan_testkit::CertificateAuthority::new("examples");
     let (root, pem) = (Path::new(env!("CARGO_MANIFEST_DIR")), authority.issue_bundle("localhost"));
     let read = |path: &Path| std::fs::read_to_string(path).unwrap();
     let pages = [vec![root.join("README.md")], files(&root.join("docs"), "md")].concat();

@@ -10,7 +10,7 @@ use super::types::database;
 use crate::support::connector::Connector;
 use crate::support::database::{Database, Rows};
 use crate::support::pipeline::Pipeline;
-use crate::support::{PATIENCE, kafka};
+use crate::support::{MAX_WAIT, kafka};
 
 /// Seeds to run instead of the usual ones, such as `7` or `100..120`.
 const SEEDS: &str = "DIFFERENTIAL_SEEDS";
@@ -63,7 +63,7 @@ async fn run(seed: u64) {
 
 /// Waits until the query gives these rows, in any order.
 pub async fn assert_becomes(replica: &Database, query: &str, expected: &Rows) {
-    let (mut expected, deadline) = (expected.clone(), Instant::now() + PATIENCE);
+    let (mut expected, deadline) = (expected.clone(), Instant::now() + MAX_WAIT);
     expected.sort();
     loop {
         let mut rows = replica.try_sql(query).await.unwrap_or_default();

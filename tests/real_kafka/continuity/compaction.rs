@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Scene;
 use super::cluster::Cluster;
 use crate::support::kafka::{self, Record};
-use crate::support::{PATIENCE, eventually};
+use crate::support::{MAX_WAIT, eventually};
 
 const HELD_BACK: [(&str, &str); 3] =
     [("cleanup.policy", "compact"), ("segment.ms", "60000"), ("min.compaction.lag.ms", "86400000")];
@@ -59,7 +59,7 @@ impl Compacted {
         let (consumer, mut list) = (self.cluster.consumer("test-reader"), TopicPartitionList::new());
         list.add_partition_offset(&self.scene.payments.topic, 0, Offset::Offset(offset)).unwrap();
         consumer.assign(&list).unwrap();
-        consumer.poll(PATIENCE).unwrap().unwrap().offset()
+        consumer.poll(MAX_WAIT).unwrap().unwrap().offset()
     }
 
     async fn notes(&self) -> String {
@@ -186,13 +186,13 @@ async fn markers_and_aborted_records_are_no_compaction_and_hide_none() {
     let mut topic = Compacted::new().await;
     let config = topic.cluster.client().set("transactional.id", &topic.scene.pipeline.name).clone();
     let producer: BaseProducer = config.create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(MAX_WAIT).unwrap();
     let transact = |record: Record, commits: bool| {
         producer.begin_transaction().unwrap();
         let (key, value) = (record.key.unwrap(), record.value.unwrap());
         producer.send(BaseRecord::to(&record.topic).key(&key).payload(&value)).map_err(|(error, _)| error).unwrap();
-        producer.flush(PATIENCE).unwrap();
-        if commits { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }.unwrap();
+        producer.flush(MAX_WAIT).unwrap();
+        if commits { producer.commit_transaction(MAX_WAIT) } else { producer.abort_transaction(MAX_WAIT) }.unwrap();
     };
     // First for new sinks, then for sinks that are behind. Each round ends in an aborted transaction.
     for ids in [[0, 90, 1, 91], [2, 92, 3, 93]] {

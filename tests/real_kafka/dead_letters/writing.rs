@@ -7,7 +7,7 @@ use super::list;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
 use crate::support::records::Table;
-use crate::support::{PATIENCE, eventually, kafka};
+use crate::support::{MAX_WAIT, eventually, kafka};
 
 /// Bytes that no codec can shrink.
 fn noise(length: usize) -> Vec<u8> {
@@ -26,7 +26,7 @@ async fn a_record_as_large_as_its_topic_allows_becomes_a_letter() {
     let value = noise(LIMIT - 74);
     let producer: FutureProducer = kafka::client().create().unwrap();
     for _ in 0..3 {
-        let sent = producer.send(FutureRecord::<(), _>::to(&topic).payload(&value), PATIENCE).await;
+        let sent = producer.send(FutureRecord::<(), _>::to(&topic).payload(&value), MAX_WAIT).await;
         sent.map_err(|(error, _)| error).unwrap();
     }
     pipeline.catch_up().await.expect_texts(&["3 dead-lettered"]);

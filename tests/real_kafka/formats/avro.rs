@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use deltafan_testkit::Authority;
+use deltafan_testkit::CertificateAuthority;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::rustls::ServerConfig;
@@ -139,7 +139,7 @@ impl axum::serve::Listener for TlsListener {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn the_registrys_certificate_is_verified() {
-    let authority = Authority::new("registry");
+    let authority = CertificateAuthority::new("registry");
     let bundle = authority.issue_bundle("127.0.0.1");
     let (certificate, key) = (CertificateDer::from_pem_file(&bundle), PrivateKeyDer::from_pem_file(&bundle));
     let tls = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))

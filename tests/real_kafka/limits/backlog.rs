@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::cases::Case;
 use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
-use crate::support::{PATIENCE, unique_name};
+use crate::support::{MAX_WAIT, unique_name};
 
 /// Stands for a row's id and its log position. Those count up from it, and so keep its length.
 const FIRST: usize = 1_900_000_000;
@@ -55,7 +55,7 @@ impl Backlog {
         config.set("transactional.id", unique_name()).set("transaction.timeout.ms", "900000");
         config.set("compression.type", self.compression).set("linger.ms", "200").set("batch.size", "500000");
         let producer: BaseProducer = config.create().unwrap();
-        producer.init_transactions(PATIENCE).unwrap();
+        producer.init_transactions(MAX_WAIT).unwrap();
         producer.begin_transaction().unwrap();
         let headers = self.headers.iter().map(|(key, value)| Header { key, value: Some(value) });
         let headers = headers.fold(OwnedHeaders::new(), OwnedHeaders::insert);
@@ -67,10 +67,10 @@ impl Backlog {
             let record = BaseRecord::to(&self.topic).key(&key).payload(&value).headers(headers.clone());
             producer.send(record).map_err(|(error, _)| error).unwrap();
             if row % 10_000 == 9_999 {
-                producer.flush(PATIENCE).unwrap();
+                producer.flush(MAX_WAIT).unwrap();
             }
         }
-        producer.commit_transaction(PATIENCE).unwrap();
+        producer.commit_transaction(MAX_WAIT).unwrap();
     }
 }
 

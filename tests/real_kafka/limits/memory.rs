@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use deltafan_testkit::{Fault, Relay};
+use deltafan_testkit::{NetworkFault, TcpProxy};
 use tokio::task::block_in_place;
 
 use super::backlog::Backlog;
@@ -31,11 +31,11 @@ async fn expect_bounded_memory(compression: &'static str) {
         "webhook",
         &receiver.url,
     );
-    let mut relays = Vec::new();
+    let mut proxies = Vec::new();
     for url in [&replica.url, &service("AMQP_URL"), &receiver.url] {
-        let relay = Relay::start(url).await;
-        pipeline.config = pipeline.config.replace(url, relay.url.as_str());
-        relays.push(relay);
+        let proxy = TcpProxy::start(url).await;
+        pipeline.config = pipeline.config.replace(url, proxy.url.as_str());
+        proxies.push(proxy);
     }
     let backlog = Backlog::new(&pipeline, compression).await;
 
@@ -46,7 +46,7 @@ async fn expect_bounded_memory(compression: &'static str) {
     receiver.wait_for(1).await;
     replica.wait_for("select count(*) from transaction", "1").await;
     let idle = peak_mib(&process);
-    relays.iter().for_each(|relay| relay.fail(Fault::Cut));
+    proxies.iter().for_each(|proxy| proxy.fail(NetworkFault::Cut));
     block_in_place(|| backlog.produce(1..records + 1));
 
     let (mut peak, mut since) = (idle, Instant::now());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use deltafan_testkit::Authority;
+use deltafan_testkit::CertificateAuthority;
 use reqwest::Url;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -20,7 +20,7 @@ use crate::support::records::Table;
 const REFUSED: &str = "UnknownIssuer";
 
 /// The database's URL by way of a TLS proxy, whose certificate is from `authority`.
-async fn behind_tls(database: &Database, authority: &Authority) -> String {
+async fn behind_tls(database: &Database, authority: &CertificateAuthority) -> String {
     let (certificate, key) = authority.issue("127.0.0.1");
     let (chain, key) =
         (CertificateDer::from_pem_file(certificate).unwrap(), PrivateKeyDer::from_pem_file(key).unwrap());
@@ -53,7 +53,8 @@ async fn behind_tls(database: &Database, authority: &Authority) -> String {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka and PostgreSQL"]
 async fn a_private_authority_replaces_the_systems() {
-    let (private, public, database) = (Authority::new("private"), Authority::new("public"), Database::new().await);
+    let (private, public, database) =
+        (CertificateAuthority::new("private"), CertificateAuthority::new("public"), Database::new().await);
     let (ours, theirs) = (behind_tls(&database, &private).await, behind_tls(&database, &public).await);
     let (ca, system) = (private.file.to_str().unwrap(), public.file.to_str().unwrap());
     let mut pipeline = Pipeline::new();

@@ -4,7 +4,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::{SINKS, Scene};
 use crate::support::pipeline::Process;
-use crate::support::{PATIENCE, eventually, kafka};
+use crate::support::{MAX_WAIT, eventually, kafka};
 
 impl Scene {
     async fn expect_blocked(&self, why: &str) {
@@ -54,15 +54,15 @@ async fn records_deleted_while_running_block() {
     let process = scene.running().await;
     // Within a transaction the records cannot be read before they are deleted, however quick the sinks are.
     let producer: BaseProducer = kafka::client().set("transactional.id", &scene.pipeline.name).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(MAX_WAIT).unwrap();
     producer.begin_transaction().unwrap();
     for record in scene.payments.history(3..7, 0) {
         let (key, value) = (record.key.unwrap(), record.value.unwrap());
         producer.send(BaseRecord::to(&record.topic).key(&key).payload(&value)).map_err(|(error, _)| error).unwrap();
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(MAX_WAIT).unwrap();
     kafka::delete_records(&scene.payments.topic, 5).await;
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(MAX_WAIT).unwrap();
     stop_once_both_block(process, "offsets 3 to 4").await;
     scene.mend("from 3 to 5, 2 lost", &[0, 1, 2, 5, 6]).await;
 }

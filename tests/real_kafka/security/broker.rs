@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use deltafan_testkit::Authority;
+use deltafan_testkit::CertificateAuthority;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::message::Headers;
@@ -19,7 +19,7 @@ use crate::support::kafka::{Record, java};
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
 use crate::support::records::Table;
-use crate::support::{PATIENCE, eventually, service};
+use crate::support::{MAX_WAIT, eventually, service};
 
 /// Every user's at the start.
 pub const PASSWORD: &str = "kafka-password-4f1c";
@@ -28,7 +28,7 @@ const SETTINGS: &str =
     concat!(include_str!("../../../scripts/stack.d/kafka.properties"), include_str!("broker.properties"));
 
 pub struct Broker {
-    pub authority: Authority,
+    pub authority: CertificateAuthority,
     /// It demands a client certificate.
     pub tls_address: String,
     pub sasl_address: String,
@@ -50,7 +50,7 @@ impl Broker {
     }
 
     async fn start() -> Self {
-        let (folder, authority) = (TempDir::new().unwrap(), Authority::new("the cluster's authority"));
+        let (folder, authority) = (TempDir::new().unwrap(), CertificateAuthority::new("the cluster's authority"));
         let reserved = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [admin, controller, tls, sasl] = reserved.each_ref().map(|port| port.local_addr().unwrap());
         let values = [
@@ -128,7 +128,7 @@ impl Broker {
     pub async fn produce(&self, record: Record) {
         let producer: FutureProducer = self.client().create().unwrap();
         let (key, payload) = (record.key.as_deref(), record.value.as_deref());
-        producer.send(FutureRecord { key, payload, ..FutureRecord::to(&record.topic) }, PATIENCE).await.unwrap();
+        producer.send(FutureRecord { key, payload, ..FutureRecord::to(&record.topic) }, MAX_WAIT).await.unwrap();
     }
 
     /// The values of the headers of the pipeline's first dead letter, one a line.
@@ -137,7 +137,7 @@ impl Broker {
         let mut start = TopicPartitionList::new();
         start.add_partition_offset(&format!("{}.dead-letter", pipeline.name), 0, Offset::Beginning).unwrap();
         consumer.assign(&start).unwrap();
-        let letter = tokio::time::timeout(PATIENCE, consumer.recv()).await.expect("a dead letter").unwrap();
+        let letter = tokio::time::timeout(MAX_WAIT, consumer.recv()).await.expect("a dead letter").unwrap();
         let values = letter.headers().unwrap().iter().filter_map(|header| header.value);
         values.map(String::from_utf8_lossy).collect::<Vec<_>>().join("\n")
     }
@@ -169,6 +169,6 @@ pub fn pipeline_at(address: &str, properties: &str) -> Pipeline {
 
 async fn succeed(command: Command) {
     let mut command = tokio::process::Command::from(command);
-    let output = tokio::time::timeout(PATIENCE, command.kill_on_drop(true).output()).await.unwrap().unwrap();
+    let output = tokio::time::timeout(MAX_WAIT, command.kill_on_drop(true).output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use deltafan_testkit::Authority;
+use deltafan_testkit::CertificateAuthority;
 use futures_util::future::join_all;
 
 use super::broker::{Broker, PASSWORD, pipeline_at};
@@ -47,7 +47,7 @@ async fn a_client_certificate_from_a_private_authority_logs_in() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka and its jars"]
 async fn a_broker_is_refused_if_its_certificate_has_another_authority_or_name() {
-    let (broker, other) = (Broker::shared().await, Authority::new("another authority"));
+    let (broker, other) = (Broker::shared().await, CertificateAuthority::new("another authority"));
     let identity = broker.authority.issue_bundle("trusted");
     let other_authority = pipeline_at(&broker.tls_address, &tls(&other.file, Some(&identity)));
     let by_name = broker.tls_address.replace("127.0.0.1", "localhost");
@@ -61,7 +61,7 @@ async fn a_broker_is_refused_if_its_certificate_has_another_authority_or_name() 
 async fn a_missing_or_forged_client_certificate_is_named_as_the_cause() {
     let broker = Broker::shared().await;
     // A certificate is sent only if its issuer has a name that the broker asks for.
-    let namesake = Authority::new("the cluster's authority");
+    let namesake = CertificateAuthority::new("the cluster's authority");
     let pipelines = [None, Some(namesake.issue_bundle("trusted"))]
         .map(|identity| pipeline_at(&broker.tls_address, &tls(&broker.authority.file, identity.as_deref())));
     join_all(pipelines.map(|pipeline| expect_refusal(pipeline, &["alert", "certificate", "check the ssl.* settings"])))

@@ -13,7 +13,7 @@ use super::{NAME, SINKS};
 use crate::real_kafka::continuity::cluster::Cluster;
 use crate::support::database::Database;
 use crate::support::kafka::{self, Record};
-use crate::support::{PATIENCE, eventually};
+use crate::support::{MAX_WAIT, eventually};
 
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
@@ -67,7 +67,7 @@ impl Stored {
                 list.add_partition(name, 0);
             }
             for element in
-                cluster.consumer(&format!("{NAME}.{sink}")).committed_offsets(list, PATIENCE).unwrap().elements()
+                cluster.consumer(&format!("{NAME}.{sink}")).committed_offsets(list, MAX_WAIT).unwrap().elements()
             {
                 if let Offset::Offset(offset) = element.offset() {
                     let (topic, metadata) = (element.topic().into(), element.metadata().into());

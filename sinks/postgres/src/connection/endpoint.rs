@@ -7,8 +7,8 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection};
 use url::Url;
 
-use super::trust::{self, names_the_system, parameter};
-use super::tunnel::{self, NO_TLS};
+use super::tls_config::{self, names_the_system, parameter};
+use super::tls_tunnel::{self, NO_TLS};
 use crate::classify::classify;
 use crate::code;
 use crate::warnings::Warnings;
@@ -33,11 +33,11 @@ const PARAMETERS: [&str; 12] = [
 pub struct Endpoint {
     url: Url,
     tls: Tls,
-    security: Security,
+    tls_mode: TlsMode,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Security {
+enum TlsMode {
     Mode(PgSslMode),
     /// Nothing was asked for: a server that offers TLS is verified, and one that does not is warned of.
     VerifyIfOffered,
@@ -56,36 +56,36 @@ impl Endpoint {
         let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
         let has = |name: &str| url.query_pairs().any(|(key, _)| key == name);
         let has_certificates = *tls != Tls::default() || has("sslrootcert") || has("sslcert");
-        let security = match options.get_ssl_mode() {
+        let tls_mode = match options.get_ssl_mode() {
             PgSslMode::Disable if has_certificates => {
                 return Err(Failure::blocked(code::CONFIG, "certificates are set, but the url says sslmode=disable")
                     .with_fix("remove one or the other"));
             }
-            mode @ PgSslMode::VerifyCa => Security::Mode(mode),
+            mode @ PgSslMode::VerifyCa => TlsMode::Mode(mode),
             // The driver would verify nothing under `require`.
-            PgSslMode::Require => Security::Mode(PgSslMode::VerifyFull),
-            _ if has_certificates => Security::Mode(PgSslMode::VerifyFull),
+            PgSslMode::Require => TlsMode::Mode(PgSslMode::VerifyFull),
+            _ if has_certificates => TlsMode::Mode(PgSslMode::VerifyFull),
             PgSslMode::Allow | PgSslMode::Prefer if names_the_system(&url) && !is_socket(&options) => {
-                Security::Mode(PgSslMode::VerifyFull)
+                TlsMode::Mode(PgSslMode::VerifyFull)
             }
             PgSslMode::Prefer if !has("sslmode") && (has("hostaddr") || !is_local(&options)) => {
-                Security::VerifyIfOffered
+                TlsMode::VerifyIfOffered
             }
-            mode => Security::Mode(mode),
+            mode => TlsMode::Mode(mode),
         };
-        Ok(Self { url, tls: tls.clone(), security })
+        Ok(Self { url, tls: tls.clone(), tls_mode })
     }
 
     /// The files are read for each connection, so that rotated certificates are picked up.
     pub async fn connect(&self, warnings: &Warnings) -> Result<PgConnection, Failure> {
         let pem = self.tls.load()?;
         let options = self.options(&pem)?;
-        let connected = match self.security {
-            Security::Mode(mode @ (PgSslMode::VerifyCa | PgSslMode::VerifyFull)) => {
+        let connected = match self.tls_mode {
+            TlsMode::Mode(mode @ (PgSslMode::VerifyCa | PgSslMode::VerifyFull)) => {
                 self.connect_verified(options.ssl_mode(mode), pem).await?
             }
-            Security::Mode(mode) => options.ssl_mode(mode).connect().await,
-            Security::VerifyIfOffered => {
+            TlsMode::Mode(mode) => options.ssl_mode(mode).connect().await,
+            TlsMode::VerifyIfOffered => {
                 match self.connect_verified(options.clone().ssl_mode(PgSslMode::VerifyFull), pem).await? {
                     Err(sqlx::Error::Tls(cause)) if cause.to_string() == NO_TLS => {
                         warnings.once("PostgreSQL offers no TLS, so rows travel unencrypted; set sslmode in the url");
@@ -108,11 +108,11 @@ impl Endpoint {
             return Ok(Err(sqlx::Error::Tls(NO_TLS.into())));
         }
         let checks_name = matches!(options.get_ssl_mode(), PgSslMode::VerifyFull);
-        match trust::private_authorities(&self.url, &pem)? {
+        match tls_config::private_authorities(&self.url, &pem)? {
             Some(authorities) => {
-                let config = trust::client_config(&self.url, pem, &authorities, checks_name)?;
+                let config = tls_config::client_config(&self.url, pem, &authorities, checks_name)?;
                 let address = parameter(&self.url, "hostaddr").and_then(|address| address.parse().ok());
-                Ok(tunnel::connect(options, address, config).await)
+                Ok(tls_tunnel::connect(options, address, config).await)
             }
             // The driver would take `sslrootcert=system` for a file's name.
             None if checks_name => Ok(options.ssl_root_cert_from_pem(Vec::new()).connect().await),
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn servers_are_verified_unless_local_or_the_url_says_less() {
         let private = Tls { ca_file: Some("ca.pem".into()), ..Tls::default() };
-        for (url, tls, security) in [
+        for (url, tls, tls_mode) in [
             ("postgres://db.example/x", &Tls::default(), "VerifyIfOffered"),
             ("postgres://127.0.0.1/x", &Tls::default(), "Mode(Prefer)"),
             ("postgres://127.0.0.1/x?sslmode=require", &Tls::default(), "Mode(VerifyFull)"),
@@ -171,7 +171,7 @@ mod tests {
             ("postgres://localhost/x?sslmode=prefer", &private, "Mode(VerifyFull)"),
             ("postgres://localhost/x?sslmode=verify-ca", &private, "Mode(VerifyCa)"),
         ] {
-            assert_eq!(format!("{:?}", Endpoint::new(&url.into(), tls).unwrap().security), security, "{url}");
+            assert_eq!(format!("{:?}", Endpoint::new(&url.into(), tls).unwrap().tls_mode), tls_mode, "{url}");
         }
     }
 

@@ -1,9 +1,9 @@
 //! Connections to the replica. All work happens inside a [`Transaction`], and none leaves state in the session.
 
 mod endpoint;
+mod tls_config;
+mod tls_tunnel;
 mod transaction;
-mod trust;
-mod tunnel;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use deltafan_core::{Failure, Secret, Tls};
 use sqlx::PgConnection;
 
 use self::endpoint::Endpoint;
-pub use self::transaction::{Lock, Query, Suspended, Transaction};
+pub use self::transaction::{Lock, Query, SuspendedTransaction, Transaction};
 use crate::warnings::Warnings;
 use crate::{Config, code};
 

@@ -51,13 +51,13 @@ pub struct Transaction<'a> {
 }
 
 /// A transaction that stays open between two borrows of its database.
-pub struct Suspended {
+pub struct SuspendedTransaction {
     connection: PgConnection,
     timeout: Duration,
     replica_role: bool,
 }
 
-impl Suspended {
+impl SuspendedTransaction {
     pub fn resume(self, database: &Database) -> Transaction<'_> {
         let Self { connection, timeout, replica_role } = self;
         Transaction { database, connection, timeout, replica_role }
@@ -122,30 +122,30 @@ impl<'a> Transaction<'a> {
         self.fetch(query).await?.pop().ok_or_else(|| classify(sqlx::Error::RowNotFound))
     }
 
-    /// Sets the point to which [`settle`](Self::settle) goes back.
+    /// Sets the point to which [`release_or_rollback`](Self::settle) goes back.
     pub async fn savepoint(&mut self) -> Result<(), Failure> {
         self.script("SAVEPOINT attempt").await
     }
 
     /// Keeps the work since the savepoint and moves the savepoint past it, or undoes it and returns its failure.
     /// An outage is an error, since nothing more can be done on this connection.
-    pub async fn settle(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
+    pub async fn release_or_rollback(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
         match outcome {
             Ok(()) => self.script("RELEASE attempt; SAVEPOINT attempt").await.map(|()| None),
-            failed => self.undo(failed).await,
+            failed => self.rollback_to_savepoint(failed).await,
         }
     }
 
-    /// Like [`settle`](Self::settle), but keeps nothing in either case.
-    pub async fn undo(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
+    /// Like [`release_or_rollback`](Self::settle), but keeps nothing in either case.
+    pub async fn rollback_to_savepoint(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
         match outcome {
             Err(failure) if failure.class == Class::Outage => Err(failure),
             outcome => self.script("ROLLBACK TO attempt").await.map(|()| outcome.err()),
         }
     }
 
-    pub fn suspend(self) -> Suspended {
-        Suspended { connection: self.connection, timeout: self.timeout, replica_role: self.replica_role }
+    pub fn suspend(self) -> SuspendedTransaction {
+        SuspendedTransaction { connection: self.connection, timeout: self.timeout, replica_role: self.replica_role }
     }
 
     pub async fn commit(self) -> Result<(), Failure> {

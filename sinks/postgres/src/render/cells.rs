@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use deltafan_core::{Change, Failure, Kind, Value};
 
-use super::{Misfit, Reading, render};
+use super::{RenderOptions, ValueError, render};
 use crate::schema::mapping::{MappedColumn, Mapping};
 use crate::{Config, TimeRounding, code};
 
@@ -47,7 +47,7 @@ impl Cells {
                 Some(part) => Some(change.key.get(part.position).unwrap_or(&Value::Null)),
                 None => row.and_then(|row| row.get(column.source)),
             };
-            let reading = Reading {
+            let options = RenderOptions {
                 kind: &column.kind,
                 binary_mode: change.table.binary_mode,
                 strip_nul: config.strip_nul,
@@ -55,20 +55,25 @@ impl Cells {
                 rounding: if column.key.is_some() { TimeRounding::Refuse } else { config.time_rounding },
                 drops_padding: column.drops_padding,
             };
-            cells.push(value, column, reading).map_err(|misfit| refusal(mapping, column, misfit))?;
+            cells.push(value, column, options).map_err(|error| refusal(mapping, column, error))?;
         }
         Ok(cells)
     }
 
-    fn push(&mut self, value: Option<&Value>, column: &MappedColumn, reading: Reading<'_>) -> Result<(), Misfit> {
+    fn push(
+        &mut self,
+        value: Option<&Value>,
+        column: &MappedColumn,
+        options: RenderOptions<'_>,
+    ) -> Result<(), ValueError> {
         let span = match value {
             None | Some(Value::Unchanged) => Span::Unknown,
             // A key with a NULL in it equals no other, so each change of it would add a row.
-            Some(Value::Null) if column.target.not_null || column.key.is_some() => return Err(Misfit::Null),
+            Some(Value::Null) if column.target.not_null || column.key.is_some() => return Err(ValueError::Null),
             Some(Value::Null) => Span::Null,
             Some(value) => {
                 let start = self.text.len();
-                render(value, &column.target.ty, reading, &mut self.text)?;
+                render(value, &column.target.ty, options, &mut self.text)?;
                 Span::Text(start..self.text.len())
             }
         };
@@ -89,14 +94,16 @@ impl Cells {
     }
 }
 
-fn refusal(mapping: &Mapping, column: &MappedColumn, misfit: Misfit) -> Failure {
-    let (code, fix) = match (misfit, &column.too_narrow) {
-        (Misfit::Nul, _) => (code::INVALID_VALUE, "set strip_nul = true and replay the letter"),
-        (Misfit::WrongType, _) => (code::INVALID_VALUE, "give the column the source's type and replay the letter"),
+fn refusal(mapping: &Mapping, column: &MappedColumn, error: ValueError) -> Failure {
+    let (code, fix) = match (error, &column.too_narrow) {
+        (ValueError::Nul, _) => (code::INVALID_VALUE, "set strip_nul = true and replay the letter"),
+        (ValueError::WrongType, _) => (code::INVALID_VALUE, "give the column the source's type and replay the letter"),
         (_, Some(blocked)) => return blocked.clone(),
-        (Misfit::Null, None) if column.key.is_some() => (code::CONSTRAINT, "choose key columns that are never NULL"),
-        (Misfit::Null, None) => (code::CONSTRAINT, "drop the column's NOT NULL and replay the letter"),
-        (Misfit::TooPrecise, None) if column.key.is_none() && is_time(&column.kind) => {
+        (ValueError::Null, None) if column.key.is_some() => {
+            (code::CONSTRAINT, "choose key columns that are never NULL")
+        }
+        (ValueError::Null, None) => (code::CONSTRAINT, "drop the column's NOT NULL and replay the letter"),
+        (ValueError::TooPrecise, None) if column.key.is_none() && is_time(&column.kind) => {
             (code::INVALID_VALUE, "widen the column or set time_rounding, and replay the letter")
         }
         (_, None) => (code::INVALID_VALUE, "widen the column and replay the letter"),

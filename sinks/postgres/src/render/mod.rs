@@ -17,7 +17,7 @@ use crate::schema::types::{Scalar, Type};
 
 /// Why a column cannot hold a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum ValueError {
     TooLong,
     TooPrecise,
     OutOfRange,
@@ -26,7 +26,7 @@ pub enum Misfit {
     WrongType,
 }
 
-impl fmt::Display for Misfit {
+impl fmt::Display for ValueError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::TooLong => "is too long",
@@ -41,7 +41,7 @@ impl fmt::Display for Misfit {
 
 /// What bears on a value's meaning besides the value itself.
 #[derive(Clone, Copy, Debug)]
-struct Reading<'a> {
+struct RenderOptions<'a> {
     kind: &'a Kind,
     binary_mode: BinaryMode,
     strip_nul: bool,
@@ -50,11 +50,11 @@ struct Reading<'a> {
 }
 
 /// Appends a value that is not NULL.
-fn render(value: &Value, ty: &Type, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
-    let (items, kind) = match (value, reading.kind) {
-        _ if !ty.array => return scalar(value, &ty.scalar, reading, out),
+fn render(value: &Value, ty: &Type, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
+    let (items, kind) = match (value, options.kind) {
+        _ if !ty.array => return scalar(value, &ty.scalar, options, out),
         (Value::Array(items), Kind::Array(kind)) => (items, &**kind),
-        _ => return Err(Misfit::WrongType),
+        _ => return Err(ValueError::WrongType),
     };
     let mut element = String::new();
     out.push('{');
@@ -66,7 +66,7 @@ fn render(value: &Value, ty: &Type, reading: Reading<'_>, out: &mut String) -> R
             out.push_str("NULL");
         } else {
             element.clear();
-            scalar(item, &ty.scalar, Reading { kind, ..reading }, &mut element)?;
+            scalar(item, &ty.scalar, RenderOptions { kind, ..options }, &mut element)?;
             text::push_quoted(out, &element);
         }
     }
@@ -74,44 +74,44 @@ fn render(value: &Value, ty: &Type, reading: Reading<'_>, out: &mut String) -> R
     Ok(())
 }
 
-fn scalar(value: &Value, target: &Scalar, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
+fn scalar(value: &Value, target: &Scalar, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
     match *target {
         Scalar::Bool => boolean(value, out),
         Scalar::Bit(length) => text::bits(value, length, length, out),
         Scalar::Varbit(limit) => text::bits(value, 0, limit.unwrap_or(u32::MAX), out),
-        Scalar::Text => text::characters(value, None, reading, out),
-        Scalar::Varchar(limit) | Scalar::Char(limit) => text::characters(value, limit, reading, out),
+        Scalar::Text => text::characters(value, None, options, out),
+        Scalar::Varchar(limit) | Scalar::Char(limit) => text::characters(value, limit, options, out),
         // The bits 101 would pass for a hundred and one.
-        _ if matches!(reading.kind, Kind::Bits { .. }) => Err(Misfit::WrongType),
+        _ if matches!(options.kind, Kind::Bits { .. }) => Err(ValueError::WrongType),
         Scalar::Int { bits } => number::integer(value, bits, out),
         Scalar::Real => number::real(value, out),
         Scalar::Double => number::double(value, out),
         Scalar::Numeric(digits) => number::numeric(value, digits, out),
         Scalar::Money => number::money(value, out),
-        Scalar::Clipped { bytes } => text::clipped(value, bytes, reading, out),
-        Scalar::Bytea => text::bytea(value, reading, out),
-        Scalar::Json => text::characters(value, None, reading, out),
-        Scalar::Jsonb => text::jsonb(value, reading, out),
-        Scalar::Hstore(_) => text::hstore(value, reading, out),
+        Scalar::Clipped { bytes } => text::clipped(value, bytes, options, out),
+        Scalar::Bytea => text::bytea(value, options, out),
+        Scalar::Json => text::characters(value, None, options, out),
+        Scalar::Jsonb => text::jsonb(value, options, out),
+        Scalar::Hstore(_) => text::hstore(value, options, out),
         Scalar::Date => temporal::date(value, out),
-        Scalar::Time(precision) => temporal::time(value, precision, reading.rounding, out),
+        Scalar::Time(precision) => temporal::time(value, precision, options.rounding, out),
         Scalar::TimeTz(precision) => temporal::time_with_zone(value, precision, out),
         Scalar::Timestamp(precision) | Scalar::TimestampTz(precision) => {
-            temporal::timestamp(value, precision, reading.rounding, out)
+            temporal::timestamp(value, precision, options.rounding, out)
         }
-        Scalar::Interval(resolution) => temporal::interval(value, resolution, reading.rounding, out),
-        Scalar::Other(_) => text::text_form(value, reading, out),
+        Scalar::Interval(resolution) => temporal::interval(value, resolution, options.rounding, out),
+        Scalar::Other(_) => text::text_form(value, options, out),
     }
 }
 
-fn boolean(value: &Value, out: &mut String) -> Result<(), Misfit> {
+fn boolean(value: &Value, out: &mut String) -> Result<(), ValueError> {
     let flag = match value {
         Value::Bool(flag) => *flag,
         Value::Int(number @ (0 | 1)) => *number == 1,
-        Value::Int(_) => return Err(Misfit::OutOfRange),
+        Value::Int(_) => return Err(ValueError::OutOfRange),
         Value::Text(text) if matches!(text.as_str(), "1" | "true") => true,
         Value::Text(text) if matches!(text.as_str(), "0" | "false") => false,
-        _ => return Err(Misfit::WrongType),
+        _ => return Err(ValueError::WrongType),
     };
     out.push(if flag { 't' } else { 'f' });
     Ok(())
@@ -122,7 +122,7 @@ fn push(out: &mut String, text: impl fmt::Display) {
     let _ = write!(out, "{text}");
 }
 
-fn require(fits: bool, otherwise: Misfit) -> Result<(), Misfit> {
+fn require(fits: bool, otherwise: ValueError) -> Result<(), ValueError> {
     if fits { Ok(()) } else { Err(otherwise) }
 }
 

@@ -6,28 +6,28 @@ use std::str::FromStr;
 
 use deltafan_core::{Decimal, Value};
 
-use super::{Misfit, push, require};
+use super::{ValueError, push, require};
 use crate::schema::types::Digits;
 
 /// What `money` holds under the `C` locale, in which every transaction runs.
 const MONEY: Digits = Digits { precision: 19, scale: 2 };
 
-pub fn integer(value: &Value, bits: u32, out: &mut String) -> Result<(), Misfit> {
+pub fn integer(value: &Value, bits: u32, out: &mut String) -> Result<(), ValueError> {
     let number = match value {
         Value::Int(number) => *number,
         Value::Bool(flag) => i64::from(*flag),
         _ => {
             let decimal = decimal(value)?;
-            require(!decimal.normalized().contains('.'), Misfit::TooPrecise)?;
-            decimal.normalized().parse().map_err(|_| Misfit::OutOfRange)?
+            require(!decimal.normalized().contains('.'), ValueError::TooPrecise)?;
+            decimal.normalized().parse().map_err(|_| ValueError::OutOfRange)?
         }
     };
-    require(matches!(number >> (bits - 1), 0 | -1), Misfit::OutOfRange)?;
+    require(matches!(number >> (bits - 1), 0 | -1), ValueError::OutOfRange)?;
     push(out, number);
     Ok(())
 }
 
-pub fn real(value: &Value, out: &mut String) -> Result<(), Misfit> {
+pub fn real(value: &Value, out: &mut String) -> Result<(), ValueError> {
     let number = match *value {
         Value::Float32(number) => number,
         Value::Float64(wide) => exactly(wide as f32, wide.is_nan() || f64::from(wide as f32) == wide)?,
@@ -39,7 +39,7 @@ pub fn real(value: &Value, out: &mut String) -> Result<(), Misfit> {
     Ok(())
 }
 
-pub fn double(value: &Value, out: &mut String) -> Result<(), Misfit> {
+pub fn double(value: &Value, out: &mut String) -> Result<(), ValueError> {
     let number = match *value {
         Value::Float32(number) => f64::from(number),
         Value::Float64(number) => number,
@@ -50,7 +50,7 @@ pub fn double(value: &Value, out: &mut String) -> Result<(), Misfit> {
     Ok(())
 }
 
-pub fn numeric(value: &Value, digits: Option<Digits>, out: &mut String) -> Result<(), Misfit> {
+pub fn numeric(value: &Value, digits: Option<Digits>, out: &mut String) -> Result<(), ValueError> {
     let decimal = decimal(value)?;
     if let Some(digits) = digits {
         fits(&decimal, digits)?;
@@ -59,17 +59,17 @@ pub fn numeric(value: &Value, digits: Option<Digits>, out: &mut String) -> Resul
     Ok(())
 }
 
-pub fn money(value: &Value, out: &mut String) -> Result<(), Misfit> {
+pub fn money(value: &Value, out: &mut String) -> Result<(), ValueError> {
     let decimal = decimal(value)?;
-    require(decimal.is_finite(), Misfit::OutOfRange)?;
+    require(decimal.is_finite(), ValueError::OutOfRange)?;
     fits(&decimal, MONEY)?;
     out.push_str(decimal.normalized());
     Ok(())
 }
 
-fn fits(decimal: &Decimal, digits: Digits) -> Result<(), Misfit> {
+fn fits(decimal: &Decimal, digits: Digits) -> Result<(), ValueError> {
     if !decimal.is_finite() {
-        return require(decimal.as_str() == "NaN", Misfit::OutOfRange);
+        return require(decimal.as_str() == "NaN", ValueError::OutOfRange);
     }
     let unsigned = decimal.normalized().trim_start_matches('-');
     if unsigned == "0" {
@@ -82,11 +82,11 @@ fn fits(decimal: &Decimal, digits: Digits) -> Result<(), Misfit> {
         if whole == "0" { fraction.trim_start_matches('0').len() as i64 - fraction_length } else { whole_length };
     let after =
         if fraction.is_empty() { whole.trim_end_matches('0').len() as i64 - whole_length } else { fraction_length };
-    require(after <= digits.scale.into(), Misfit::TooPrecise)?;
-    require(before <= digits.before_point().into(), Misfit::OutOfRange)
+    require(after <= digits.scale.into(), ValueError::TooPrecise)?;
+    require(before <= digits.before_point().into(), ValueError::OutOfRange)
 }
 
-fn decimal(value: &Value) -> Result<Cow<'_, Decimal>, Misfit> {
+fn decimal(value: &Value) -> Result<Cow<'_, Decimal>, ValueError> {
     let parsed = match value {
         Value::Decimal(decimal) => return Ok(Cow::Borrowed(decimal)),
         Value::Int(number) => Decimal::parse(&number.to_string()),
@@ -95,7 +95,7 @@ fn decimal(value: &Value) -> Result<Cow<'_, Decimal>, Misfit> {
         Value::Text(text) if !is_padded(text) => Decimal::parse(text),
         _ => None,
     };
-    parsed.map(Cow::Owned).ok_or(Misfit::WrongType)
+    parsed.map(Cow::Owned).ok_or(ValueError::WrongType)
 }
 
 /// No connector writes a number as `007` or `+7`. Such a text comes from a text column, and would lose a part.
@@ -108,12 +108,12 @@ fn shortest(number: &impl LowerExp) -> Option<Decimal> {
     Decimal::parse(&format!("{number:e}").replace("inf", "Infinity"))
 }
 
-fn float_that_prints_as<F: FromStr + LowerExp>(decimal: &Decimal) -> Result<F, Misfit> {
-    let number = decimal.as_str().parse().map_err(|_| Misfit::WrongType)?;
+fn float_that_prints_as<F: FromStr + LowerExp>(decimal: &Decimal) -> Result<F, ValueError> {
+    let number = decimal.as_str().parse().map_err(|_| ValueError::WrongType)?;
     let is_same = shortest(&number).is_some_and(|printed| printed.normalized() == decimal.normalized());
     exactly(number, is_same)
 }
 
-fn exactly<F>(number: F, is_exact: bool) -> Result<F, Misfit> {
-    require(is_exact, Misfit::TooPrecise).map(|()| number)
+fn exactly<F>(number: F, is_exact: bool) -> Result<F, ValueError> {
+    require(is_exact, ValueError::TooPrecise).map(|()| number)
 }

@@ -4,65 +4,70 @@
 
 use deltafan_core::{Date, Time, Timestamp, Value};
 
-use super::{Misfit, push, require};
+use super::{ValueError, push, require};
 use crate::TimeRounding;
-use crate::schema::types::Resolution;
+use crate::schema::types::IntervalResolution;
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 const NANOS_PER_MINUTE: i128 = 60 * NANOS_PER_SECOND;
 const NANOS_PER_HOUR: i128 = 60 * NANOS_PER_MINUTE;
 
-pub fn date(value: &Value, out: &mut String) -> Result<(), Misfit> {
-    let (date, time) = moment(value)?;
-    require(time == Time(0), Misfit::TooPrecise)?;
-    push_moment(out, date, None);
+pub fn date(value: &Value, out: &mut String) -> Result<(), ValueError> {
+    let (date, time) = date_and_time(value)?;
+    require(time == Time(0), ValueError::TooPrecise)?;
+    push_date_and_time(out, date, None);
     Ok(())
 }
 
 /// Transactions run in UTC, so the same text serves columns with and without a zone.
-pub fn timestamp(value: &Value, precision: u32, rounding: TimeRounding, out: &mut String) -> Result<(), Misfit> {
-    let (mut date, time) = moment(value)?;
+pub fn timestamp(value: &Value, precision: u32, rounding: TimeRounding, out: &mut String) -> Result<(), ValueError> {
+    let (mut date, time) = date_and_time(value)?;
     let mut nanos = fit(time.0.into(), precision, rounding)?;
     if nanos == 24 * NANOS_PER_HOUR {
         (date, nanos) = (Date(date.0.saturating_add(1)), 0);
     }
-    push_moment(out, date, Some(Time(nanos as i64)));
+    push_date_and_time(out, date, Some(Time(nanos as i64)));
     Ok(())
 }
 
-pub fn time(value: &Value, precision: u32, rounding: TimeRounding, out: &mut String) -> Result<(), Misfit> {
-    let Value::Time(time) = value else { return Err(Misfit::WrongType) };
-    require((0..=24 * NANOS_PER_HOUR).contains(&time.0.into()), Misfit::OutOfRange)?;
+pub fn time(value: &Value, precision: u32, rounding: TimeRounding, out: &mut String) -> Result<(), ValueError> {
+    let Value::Time(time) = value else { return Err(ValueError::WrongType) };
+    require((0..=24 * NANOS_PER_HOUR).contains(&time.0.into()), ValueError::OutOfRange)?;
     push(out, Time(fit(time.0.into(), precision, rounding)? as i64));
     Ok(())
 }
 
-pub fn time_with_zone(value: &Value, precision: u32, out: &mut String) -> Result<(), Misfit> {
-    let Value::Text(text) = value else { return Err(Misfit::WrongType) };
-    let (clock, _) = text.split_once(['Z', '+', '-']).ok_or(Misfit::WrongType)?;
-    require(text.bytes().all(|byte| byte.is_ascii_digit() || b":.Z+-".contains(&byte)), Misfit::WrongType)?;
+pub fn time_with_zone(value: &Value, precision: u32, out: &mut String) -> Result<(), ValueError> {
+    let Value::Text(text) = value else { return Err(ValueError::WrongType) };
+    let (clock, _) = text.split_once(['Z', '+', '-']).ok_or(ValueError::WrongType)?;
+    require(text.bytes().all(|byte| byte.is_ascii_digit() || b":.Z+-".contains(&byte)), ValueError::WrongType)?;
     let fraction = clock.split_once('.').map_or("", |(_, fraction)| fraction.trim_end_matches('0'));
-    require(fraction.len() <= precision as usize, Misfit::TooPrecise)?;
+    require(fraction.len() <= precision as usize, ValueError::TooPrecise)?;
     out.push_str(text);
     Ok(())
 }
 
-pub fn interval(value: &Value, resolution: Resolution, rounding: TimeRounding, out: &mut String) -> Result<(), Misfit> {
-    let span = match value {
-        Value::Text(text) => Span::parse(text).ok_or(Misfit::WrongType)?,
-        Value::Time(time) => Span { nanos: time.0.into(), ..Span::default() },
-        _ => return Err(Misfit::WrongType),
+pub fn interval(
+    value: &Value,
+    resolution: IntervalResolution,
+    rounding: TimeRounding,
+    out: &mut String,
+) -> Result<(), ValueError> {
+    let parts = match value {
+        Value::Text(text) => IntervalParts::parse(text).ok_or(ValueError::WrongType)?,
+        Value::Time(time) => IntervalParts { nanos: time.0.into(), ..IntervalParts::default() },
+        _ => return Err(ValueError::WrongType),
     };
-    let Span { months, days, mut nanos } = span;
+    let IntervalParts { months, days, mut nanos } = parts;
     let is_kept = match resolution {
-        Resolution::Year => months % 12 == 0 && days == 0 && nanos == 0,
-        Resolution::Month => days == 0 && nanos == 0,
-        Resolution::Day => nanos == 0,
-        Resolution::Hour => nanos % NANOS_PER_HOUR == 0,
-        Resolution::Minute => nanos % NANOS_PER_MINUTE == 0,
-        Resolution::Second(precision) => fit(nanos, precision, rounding).map(|fitting| nanos = fitting).is_ok(),
+        IntervalResolution::Year => months % 12 == 0 && days == 0 && nanos == 0,
+        IntervalResolution::Month => days == 0 && nanos == 0,
+        IntervalResolution::Day => nanos == 0,
+        IntervalResolution::Hour => nanos % NANOS_PER_HOUR == 0,
+        IntervalResolution::Minute => nanos % NANOS_PER_MINUTE == 0,
+        IntervalResolution::Second(precision) => fit(nanos, precision, rounding).map(|fitting| nanos = fitting).is_ok(),
     };
-    require(is_kept, Misfit::TooPrecise)?;
+    require(is_kept, ValueError::TooPrecise)?;
     // Whole numbers only: the server reads the fractions of an ISO 8601 duration as floats.
     let (hours, micros) = (nanos / NANOS_PER_HOUR, nanos % NANOS_PER_HOUR / 1_000);
     let (seconds, micros) = (micros / 1_000_000, micros % 1_000_000);
@@ -70,28 +75,28 @@ pub fn interval(value: &Value, resolution: Resolution, rounding: TimeRounding, o
     Ok(())
 }
 
-fn moment(value: &Value) -> Result<(Date, Time), Misfit> {
+fn date_and_time(value: &Value) -> Result<(Date, Time), ValueError> {
     let parts = |at: &Timestamp| (at.date(), at.time());
     match value {
         Value::Date(date) => Ok((*date, Time(0))),
         Value::Timestamp(at) | Value::TimestampTz(at) => Ok(parts(at)),
-        _ => Err(Misfit::WrongType),
+        _ => Err(ValueError::WrongType),
     }
 }
 
 /// The nanoseconds as a column with so many digits after the second holds them.
-fn fit(nanos: i128, precision: u32, rounding: TimeRounding) -> Result<i128, Misfit> {
+fn fit(nanos: i128, precision: u32, rounding: TimeRounding) -> Result<i128, ValueError> {
     let step = NANOS_PER_SECOND / 10_i128.pow(precision);
     match (nanos % step, rounding) {
         (0, _) => Ok(nanos),
-        (_, TimeRounding::Refuse) => Err(Misfit::TooPrecise),
+        (_, TimeRounding::Refuse) => Err(ValueError::TooPrecise),
         (rest, TimeRounding::Round) if rest.abs() * 2 >= step => Ok(nanos - rest + step * rest.signum()),
         (rest, _) => Ok(nanos - rest),
     }
 }
 
 /// PostgreSQL has no year 0 and no sign before a year: it counts backwards from 1 BC.
-fn push_moment(out: &mut String, date: Date, time: Option<Time>) {
+fn push_date_and_time(out: &mut String, date: Date, time: Option<Time>) {
     let Some((year, month, day)) = date.civil() else { return push(out, date) };
     push(out, format_args!("{:04}-{month:02}-{day:02}", if year > 0 { year } else { 1 - year }));
     if let Some(time) = time {
@@ -104,25 +109,25 @@ fn push_moment(out: &mut String, date: Date, time: Option<Time>) {
 
 /// An interval in the three parts that PostgreSQL keeps apart.
 #[derive(Clone, Copy, Debug, Default)]
-struct Span {
+struct IntervalParts {
     months: i128,
     days: i128,
     nanos: i128,
 }
 
-impl Span {
+impl IntervalParts {
     /// Reads an ISO 8601 duration, in which only the seconds may have a fraction.
     fn parse(text: &str) -> Option<Self> {
         let body = text.strip_prefix('P')?;
         let (calendar, clock) = body.split_once('T').unwrap_or((body, ""));
         let whole = |digits: &str| digits.parse::<i64>().ok().map(i128::from);
-        let mut span = Self::default();
+        let mut parts = Self::default();
         for part in calendar.split_inclusive(char::is_alphabetic) {
             match part.split_at_checked(part.len() - 1)? {
-                (count, "Y") => span.months += whole(count)? * 12,
-                (count, "M") => span.months += whole(count)?,
-                (count, "W") => span.days += whole(count)? * 7,
-                (count, "D") => span.days += whole(count)?,
+                (count, "Y") => parts.months += whole(count)? * 12,
+                (count, "M") => parts.months += whole(count)?,
+                (count, "W") => parts.days += whole(count)? * 7,
+                (count, "D") => parts.days += whole(count)?,
                 _ => return None,
             }
         }
@@ -138,8 +143,8 @@ impl Span {
                 }
                 _ => return None,
             };
-            span.nanos = span.nanos.checked_add(nanos)?;
+            parts.nanos = parts.nanos.checked_add(nanos)?;
         }
-        Some(span)
+        Some(parts)
     }
 }

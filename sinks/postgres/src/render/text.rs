@@ -4,14 +4,19 @@ use std::collections::BTreeMap;
 
 use deltafan_core::Value;
 
-use super::{Misfit, Reading, push, require};
+use super::{RenderOptions, ValueError, push, require};
 
 /// Any value that has a text of its own, in at most `limit` characters.
-pub fn characters(value: &Value, limit: Option<u32>, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
+pub fn characters(
+    value: &Value,
+    limit: Option<u32>,
+    options: RenderOptions<'_>,
+    out: &mut String,
+) -> Result<(), ValueError> {
     let start = out.len();
     match value {
-        Value::Text(text) if reading.drops_padding => push_without_nul(out, text.trim_end_matches(' '), reading)?,
-        Value::Text(text) | Value::Json(text) => push_without_nul(out, text, reading)?,
+        Value::Text(text) if options.drops_padding => push_without_nul(out, text.trim_end_matches(' '), options)?,
+        Value::Text(text) | Value::Json(text) => push_without_nul(out, text, options)?,
         Value::Bool(flag) => push(out, flag),
         Value::Int(number) => push(out, number),
         Value::Float32(number) => push(out, number),
@@ -21,75 +26,77 @@ pub fn characters(value: &Value, limit: Option<u32>, reading: Reading<'_>, out: 
         Value::Time(time) => push(out, time),
         Value::Timestamp(at) => push(out, at),
         Value::TimestampTz(at) => push(out, at.utc()),
-        _ => return Err(Misfit::WrongType),
+        _ => return Err(ValueError::WrongType),
     }
     let written = &out[start..];
     let fits = |limit: u32| written.len() <= limit as usize || written.chars().count() <= limit as usize;
-    require(limit.is_none_or(fits), Misfit::TooLong)
+    require(limit.is_none_or(fits), ValueError::TooLong)
 }
 
-pub fn clipped(value: &Value, bytes: usize, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
+pub fn clipped(value: &Value, bytes: usize, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
     let start = out.len();
-    characters(value, None, reading, out)?;
-    require(out.len() - start <= bytes, Misfit::TooLong)
+    characters(value, None, options, out)?;
+    require(out.len() - start <= bytes, ValueError::TooLong)
 }
 
 /// The text form of a type that only the server knows.
-pub fn text_form(value: &Value, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
+pub fn text_form(value: &Value, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
     match value {
         // Under `include.unknown.datatypes`, Debezium sends such a text as bytes.
-        Value::Bytes(bytes) => push_without_nul(out, str::from_utf8(bytes).map_err(|_| Misfit::WrongType)?, reading),
-        _ => characters(value, None, reading, out),
+        Value::Bytes(bytes) => {
+            push_without_nul(out, str::from_utf8(bytes).map_err(|_| ValueError::WrongType)?, options)
+        }
+        _ => characters(value, None, options, out),
     }
 }
 
-pub fn bytea(value: &Value, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
+pub fn bytea(value: &Value, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
     let digits = match value {
         Value::Bytes(bytes) => hex::encode(bytes),
-        Value::Text(text) => hex::encode(reading.binary_mode.decode(text).ok_or(Misfit::WrongType)?),
-        _ => return Err(Misfit::WrongType),
+        Value::Text(text) => hex::encode(options.binary_mode.decode(text).ok_or(ValueError::WrongType)?),
+        _ => return Err(ValueError::WrongType),
     };
     out.extend(["\\x", &digits]);
     Ok(())
 }
 
 /// At most `limit` bits, with zeros in front to make at least `width`.
-pub fn bits(value: &Value, width: u32, limit: u32, out: &mut String) -> Result<(), Misfit> {
+pub fn bits(value: &Value, width: u32, limit: u32, out: &mut String) -> Result<(), ValueError> {
     let digits = match value {
         Value::Bool(true) => "1",
         Value::Bool(false) => "0",
         Value::Text(text) if text.bytes().all(|byte| matches!(byte, b'0' | b'1')) => text,
-        _ => return Err(Misfit::WrongType),
+        _ => return Err(ValueError::WrongType),
     };
-    require(digits.len() <= limit as usize, Misfit::TooLong)?;
+    require(digits.len() <= limit as usize, ValueError::TooLong)?;
     out.extend(std::iter::repeat_n('0', (width as usize).saturating_sub(digits.len())));
     out.push_str(digits);
     Ok(())
 }
 
 /// Unlike `json`, `jsonb` decodes its strings, and so cannot hold an escaped NUL either.
-pub fn jsonb(value: &Value, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
+pub fn jsonb(value: &Value, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
     const NUL: &str = "\\u0000";
     let mut rest = match value {
         Value::Text(text) | Value::Json(text) if text.contains(NUL) => text.as_str(),
-        _ => return characters(value, None, reading, out),
+        _ => return characters(value, None, options, out),
     };
     while let Some((before, after)) = rest.split_once(NUL) {
-        push_without_nul(out, before, reading)?;
+        push_without_nul(out, before, options)?;
         let backslashes = before.bytes().rev().take_while(|&byte| byte == b'\\').count();
         if backslashes % 2 == 1 {
             out.push_str(NUL);
         } else {
-            require(reading.strip_nul, Misfit::Nul)?;
+            require(options.strip_nul, ValueError::Nul)?;
         }
         rest = after;
     }
-    push_without_nul(out, rest, reading)
+    push_without_nul(out, rest, options)
 }
 
-pub fn hstore(value: &Value, reading: Reading<'_>, out: &mut String) -> Result<(), Misfit> {
-    let Value::Json(document) = value else { return text_form(value, reading, out) };
-    let pairs: BTreeMap<String, Option<String>> = serde_json::from_str(document).map_err(|_| Misfit::WrongType)?;
+pub fn hstore(value: &Value, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
+    let Value::Json(document) = value else { return text_form(value, options, out) };
+    let pairs: BTreeMap<String, Option<String>> = serde_json::from_str(document).map_err(|_| ValueError::WrongType)?;
     let mut text = String::new();
     for (key, value) in &pairs {
         if !text.is_empty() {
@@ -102,7 +109,7 @@ pub fn hstore(value: &Value, reading: Reading<'_>, out: &mut String) -> Result<(
             None => text.push_str("NULL"),
         }
     }
-    push_without_nul(out, &text, reading)
+    push_without_nul(out, &text, options)
 }
 
 /// Quotes an element of an array or an `hstore`.
@@ -117,9 +124,9 @@ pub fn push_quoted(out: &mut String, text: &str) {
     out.push('"');
 }
 
-fn push_without_nul(out: &mut String, text: &str, reading: Reading<'_>) -> Result<(), Misfit> {
+fn push_without_nul(out: &mut String, text: &str, options: RenderOptions<'_>) -> Result<(), ValueError> {
     if text.contains('\0') {
-        require(reading.strip_nul, Misfit::Nul)?;
+        require(options.strip_nul, ValueError::Nul)?;
         out.extend(text.split('\0'));
     } else {
         out.push_str(text);

@@ -1,30 +1,30 @@
 //! The transactions that change the replica's rows.
 
-mod long;
+mod long_transaction;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deltafan_core::{ApplyError, Batch, Change, Failure, Offset, Op, Replayed, Rewind, Step};
 
-pub use self::long::Long;
+pub use self::long_transaction::MultiBatchTransaction;
 use crate::connection::{Database, Transaction};
-use crate::countdown::Countdown;
-use crate::ledger::checkpoint::{self, Existing};
-use crate::ledger::notes::{self, Sequence};
-use crate::ledger::{Owner, moved, rewound};
+use crate::metadata::checkpoint::{self, OnConflict};
+use crate::metadata::letter_notes::{self, NoteSequence};
+use crate::metadata::{Owner, moved_rows, rewind_marks};
 use crate::names::SourceId;
+use crate::remaining_uses::RemainingUses;
 use crate::schema::Mappings;
-use crate::source_tables::{Intake, Rereads};
+use crate::source_tables::{IncomingBatch, RereadOffsets};
 use crate::warnings::Warnings;
-use crate::write::lane::{Entry, Lane};
-use crate::write::{Outcome, Pace, truncate};
+use crate::write::table_batch::{BatchEntry, TableBatch};
+use crate::write::{WriteMode, WriteOutcome, truncate};
 use crate::{Config, code};
 
 /// A transaction starts over when a table was altered under it, and once more to trace a failure.
-const MAX_STARTS: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 
-/// Bad rows tend to keep coming, and screening a batch costs less than writing it in vain.
-const SCREENED_AFTER_A_REFUSAL: u8 = 8;
+/// Bad rows tend to keep coming, and prechecking a batch costs less than writing it in vain.
+const PRECHECKED_AFTER_A_REFUSAL: u8 = 8;
 
 /// All that one sink knows.
 pub struct Replica {
@@ -38,9 +38,9 @@ pub struct Replica {
     /// Whether some of a table's changes are withheld from the sink.
     pub is_selective: bool,
     /// As of the latest claim.
-    rereads: Mutex<Rereads>,
-    /// How many more batches are screened before they are written.
-    to_screen: Countdown,
+    rereads: Mutex<RereadOffsets>,
+    /// How many more batches are prechecked before they are written.
+    batches_to_precheck: RemainingUses,
 }
 
 impl Replica {
@@ -56,41 +56,41 @@ impl Replica {
             publishes_via_root: false,
             is_selective: false,
             rereads: Mutex::default(),
-            to_screen: Countdown::default(),
+            batches_to_precheck: RemainingUses::default(),
         })
     }
 
-    pub fn rereads(&self) -> MutexGuard<'_, Rereads> {
+    pub fn rereads(&self) -> MutexGuard<'_, RereadOffsets> {
         self.rereads.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn intake<'a>(&self, batch: &'a Batch) -> Result<Intake<'a>, Failure> {
+    async fn incoming<'a>(&self, batch: &'a Batch) -> Result<IncomingBatch<'a>, Failure> {
         let rereads = self.rereads().clone();
-        Intake::new(self, Entry::all(batch), rereads).await
+        IncomingBatch::new(self, BatchEntry::all(batch), rereads).await
     }
 
     pub async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
-        let (mut intake, mut pace) = (self.intake(batch).await?, self.first_pace(batch));
-        for _ in 0..MAX_STARTS {
-            let lanes = intake.lanes(self).await?;
+        let (mut incoming, mut mode) = (self.incoming(batch).await?, self.first_mode(batch));
+        for _ in 0..MAX_ATTEMPTS {
+            let table_batches = incoming.table_batches(self).await?;
             let mut tx = self.begin_writing().await?;
-            let Some(outcome) = self.write_batch(&mut tx, batch, &mut intake, &lanes, pace).await? else {
+            let Some(outcome) = self.write_batch(&mut tx, batch, &mut incoming, &table_batches, mode).await? else {
                 return tx.rollback().await.map(|()| Err(ApplyError::Stale))?;
             };
             match outcome {
-                Outcome::Written => return Ok(tx.commit().await?),
-                Outcome::Refused(refusals) => {
-                    if pace != Pace::AtOnce {
-                        self.to_screen.set(SCREENED_AFTER_A_REFUSAL);
+                WriteOutcome::Written => return Ok(tx.commit().await?),
+                WriteOutcome::Refused(refusals) => {
+                    if mode != WriteMode::Bulk {
+                        self.batches_to_precheck.set(PRECHECKED_AFTER_A_REFUSAL);
                     }
                     return tx.rollback().await.map(|()| Err(ApplyError::Refused(refusals)))?;
                 }
-                Outcome::Untraced => pace = Pace::Piecewise,
-                Outcome::Altered => {}
+                WriteOutcome::FailedAtUnknownChange => mode = WriteMode::Bisected,
+                WriteOutcome::Altered => {}
             }
             tx.rollback().await?;
         }
-        Err(restless().into())
+        Err(altered_too_often().into())
     }
 
     async fn begin_writing(&self) -> Result<Transaction<'_>, Failure> {
@@ -102,27 +102,27 @@ impl Replica {
         &self,
         tx: &mut Transaction<'_>,
         batch: &Batch,
-        intake: &mut Intake<'_>,
-        lanes: &[Lane<'_>],
-        pace: Pace,
-    ) -> Result<Option<Outcome>, Failure> {
-        moved::seal_repeated(tx, &self.owner, intake.changes()).await?;
+        incoming: &mut IncomingBatch<'_>,
+        table_batches: &[TableBatch<'_>],
+        mode: WriteMode,
+    ) -> Result<Option<WriteOutcome>, Failure> {
+        moved_rows::exclude_reread_deletes(tx, &self.owner, incoming.changes()).await?;
         if !checkpoint::advance(tx, &self.owner, &batch.advances).await? {
             return Ok(None);
         }
-        rewound::catch_up(tx, &self.owner, batch).await?;
+        rewind_marks::remove_reread_notes(tx, &self.owner, batch).await?;
         let undecoded = batch.steps.iter().filter_map(|step| match step {
             Step::Dead { origin, change: None } => Some(origin),
             _ => None,
         });
-        notes::add_undecoded(tx, &self.owner, &undecoded.collect::<Vec<_>>()).await?;
-        intake.write(tx, self, lanes, Sequence::END, pace).await.map(Some)
+        letter_notes::add_undecoded(tx, &self.owner, &undecoded.collect::<Vec<_>>()).await?;
+        incoming.write(tx, self, table_batches, NoteSequence::END, mode).await.map(Some)
     }
 
     /// A batch with dead letters in it is a second try, and has been looked through.
-    fn first_pace(&self, batch: &Batch) -> Pace {
+    fn first_mode(&self, batch: &Batch) -> WriteMode {
         let is_first_try = batch.steps.iter().all(|step| matches!(step, Step::Apply(_)));
-        if is_first_try && self.to_screen.take() { Pace::Screened } else { Pace::AtOnce }
+        if is_first_try && self.batches_to_precheck.take() { WriteMode::Prechecked } else { WriteMode::Bulk }
     }
 
     pub async fn replay(&self, change: &Change) -> Result<Replayed, Failure> {
@@ -139,27 +139,27 @@ impl Replica {
                 .with_fix("discard the letter, then empty the target and take a new snapshot of the table"));
         }
 
-        let entries = vec![Entry { step: 0, change, letter: None, has_siblings: false }];
-        let rereads = Rereads([(change.origin.partition.clone(), Offset(i64::MAX))].into());
-        let mut intake = Intake::new(self, entries, rereads).await?;
-        for _ in 0..MAX_STARTS {
-            let lanes = intake.lanes(self).await?;
+        let entries = vec![BatchEntry { step: 0, change, letter: None, has_other_partitions: false }];
+        let rereads = RereadOffsets([(change.origin.partition.clone(), Offset(i64::MAX))].into());
+        let mut incoming = IncomingBatch::new(self, entries, rereads).await?;
+        for _ in 0..MAX_ATTEMPTS {
+            let table_batches = incoming.table_batches(self).await?;
             let mut tx = self.database.begin(Some(self.owner.lock())).await?;
             let sequence = match self.take_note(&mut tx, change).await? {
                 Ok(sequence) => sequence,
                 Err(replayed) => return tx.rollback().await.map(|()| replayed),
             };
-            let refusal = match intake.write(&mut tx, self, &lanes, sequence, Pace::Piecewise).await? {
-                Outcome::Written => return tx.commit().await.map(|()| Replayed::Applied),
-                Outcome::Refused(mut refusals) => refusals.pop(),
-                Outcome::Untraced | Outcome::Altered => None,
+            let refusal = match incoming.write(&mut tx, self, &table_batches, sequence, WriteMode::Bisected).await? {
+                WriteOutcome::Written => return tx.commit().await.map(|()| Replayed::Applied),
+                WriteOutcome::Refused(mut refusals) => refusals.pop(),
+                WriteOutcome::FailedAtUnknownChange | WriteOutcome::Altered => None,
             };
             tx.rollback().await?;
             if let Some((_, failure)) = refusal {
                 return Err(failure);
             }
         }
-        Err(restless())
+        Err(altered_too_often())
     }
 
     /// Removes a letter's note and returns its place, or else says why the letter is not to be applied.
@@ -167,7 +167,7 @@ impl Replica {
         &self,
         tx: &mut Transaction<'_>,
         change: &Change,
-    ) -> Result<Result<Sequence, Replayed>, Failure> {
+    ) -> Result<Result<NoteSequence, Replayed>, Failure> {
         let origin = &change.origin;
         // Read before the note: once the checkpoint is past a record, its note has been written.
         let claims = checkpoint::load(tx, &self.owner).await?;
@@ -175,9 +175,9 @@ impl Replica {
             return Ok(Err(Replayed::Pending));
         }
         let source = SourceId::routed(&change.table, &self.config);
-        let note = notes::remove(tx, &self.owner, origin).await?;
-        let standing = note.filter(|note| note.truncated_since.iter().all(|table| table != source.as_str()));
-        Ok(match standing {
+        let note = letter_notes::remove(tx, &self.owner, origin).await?;
+        let not_superseded = note.filter(|note| note.truncated_since.iter().all(|table| table != source.as_str()));
+        Ok(match not_superseded {
             Some(note) if note.is_doubtful => Err(Replayed::Doubtful),
             Some(note) => Ok(note.sequence),
             None => Err(Replayed::Superseded),
@@ -187,18 +187,18 @@ impl Replica {
     pub async fn rewind(&self, rewind: &Rewind) -> Result<(), Failure> {
         let mut tx = self.database.begin(Some(self.owner.lock())).await?;
         if rewind.is_remade {
-            rewound::forget(&mut tx, &self.owner, &rewind.to).await?;
+            rewind_marks::forget(&mut tx, &self.owner, &rewind.to).await?;
         }
-        rewound::mark(&mut tx, &self.owner, &rewind.to).await?;
-        checkpoint::store(&mut tx, &self.owner, &rewind.to, Existing::Replace).await?;
+        rewind_marks::mark(&mut tx, &self.owner, &rewind.to).await?;
+        checkpoint::store(&mut tx, &self.owner, &rewind.to, OnConflict::Replace).await?;
         for table in &rewind.empty {
             truncate::empty(&mut tx, self, table, None).await?;
-            rewound::mark_table(&mut tx, &self.owner, &SourceId::routed(table, &self.config)).await?;
+            rewind_marks::mark_table(&mut tx, &self.owner, &SourceId::routed(table, &self.config)).await?;
         }
         tx.commit().await
     }
 }
 
-fn restless() -> Failure {
+fn altered_too_often() -> Failure {
     Failure::outage(code::CONTENTION, "the replica's tables keep being altered while they are written")
 }

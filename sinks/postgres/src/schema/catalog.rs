@@ -6,7 +6,7 @@ use deltafan_core::Failure;
 use sqlx::postgres::PgRow;
 use sqlx::{FromRow, Row};
 
-use super::declared::ExtensionTypes;
+use super::declared_type::ExtensionTypes;
 use super::types::{Scalar, Type};
 use crate::code;
 use crate::connection::Transaction;

@@ -6,9 +6,9 @@ use deltafan_core::{Class, Failure, Table};
 
 use super::catalog::{self, Target};
 use super::mapping::Mapping;
-use super::plan::{self, Alteration, Coverage, Shape, statements};
+use super::plan::{self, Alteration, ColumnCoverage, TableShape, statements};
 use crate::connection::{Lock, Transaction};
-use crate::ledger::{sources, states};
+use crate::metadata::{source_states, table_sources};
 use crate::names::{SourceId, join};
 use crate::replica::Replica;
 use crate::{SchemaChanges, code};
@@ -17,9 +17,9 @@ use crate::{SchemaChanges, code};
 const ALTER_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Reads the target as it is now, and finds what it lacks.
-pub async fn survey(
+pub async fn inspect(
     tx: &mut Transaction<'_>,
-    shape: &mut Shape<'_>,
+    shape: &mut TableShape<'_>,
 ) -> Result<(Option<Target>, Vec<Alteration>), Failure> {
     let extensions = catalog::extension_types(tx).await?;
     let target = Target::describe(tx, &shape.target).await?;
@@ -33,24 +33,24 @@ pub async fn survey(
     Ok((target, alterations))
 }
 
-pub async fn map(replica: &Replica, table: &Table, coverage: Coverage) -> Result<Mapping, Failure> {
-    let mut shape = Shape { coverage, ..Shape::new(table, &replica.config)? };
+pub async fn map(replica: &Replica, table: &Table, coverage: ColumnCoverage) -> Result<Mapping, Failure> {
+    let mut shape = TableShape { coverage, ..TableShape::new(table, &replica.config)? };
     let name = &shape.target.clone();
     let mut tx = replica.database.begin(Some(Lock::exclusive(&["table", &name.to_string()]))).await?;
     if !catalog::schema_exists(&mut tx, &name.schema).await? {
         tx.script(&Lock::exclusive(&["schema", name.schema.as_str()]).statement()).await?;
     }
-    let (mut target, mut pending) = survey(&mut tx, &mut shape).await?;
+    let (mut target, mut pending) = inspect(&mut tx, &mut shape).await?;
 
     let is_created = target.is_none();
     if is_created {
-        sources::forget(&mut tx, name).await?;
+        table_sources::forget(&mut tx, name).await?;
     } else {
-        sources::ensure_unmerged(&mut tx, &replica.config, (table, name), true).await?;
+        table_sources::ensure_unmerged(&mut tx, &replica.config, (table, name), true).await?;
     }
-    sources::ensure_unmoved(&mut tx, &replica.config, (table, name), true).await?;
+    table_sources::ensure_unmoved(&mut tx, &replica.config, (table, name), true).await?;
     let (source, alias) = SourceId::with_alias(table, &replica.config);
-    sources::register(&mut tx, name, &source).await?;
+    table_sources::register(&mut tx, name, &source).await?;
 
     let mut made = Vec::new();
     if replica.config.schema_changes == SchemaChanges::Evolve && !pending.is_empty() {
@@ -63,12 +63,12 @@ pub async fn map(replica: &Replica, table: &Table, coverage: Coverage) -> Result
         return Err(plan::refuse(&pending).unwrap_or_else(vanished));
     };
     let mapping = Mapping::new(&shape, target, &pending)?;
-    states::enroll(&mut tx, &replica.owner, (&source, alias.as_ref()), name, is_created).await?;
+    source_states::register(&mut tx, &replica.owner, (&source, alias.as_ref()), name, is_created).await?;
     tx.commit().await?;
 
     for alteration in &made {
         tracing::info!(sink = replica.owner.sink, "ran {}", alteration.statement);
-        alteration.caveat.iter().for_each(|caveat| replica.warnings.once(caveat));
+        alteration.warning.iter().for_each(|warning| replica.warnings.once(warning));
     }
     Ok(mapping)
 }

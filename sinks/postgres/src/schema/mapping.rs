@@ -3,15 +3,15 @@
 use deltafan_core::{Failure, Kind};
 
 use super::catalog::{Target, TargetColumn, UniqueIndex};
-use super::declared::{ExtensionTypes, declared_type};
-use super::plan::{Alteration, Shape, refuse};
+use super::declared_type::{ExtensionTypes, declared_type};
+use super::plan::{Alteration, TableShape, refuse};
 use super::types::Scalar;
 use crate::code;
-use crate::countdown::Countdown;
 use crate::names::{Ident, join};
+use crate::remaining_uses::RemainingUses;
 
 /// That a table shares rows with another shows soon if at all, and looking for it is not cheap.
-const SEARCHES_IN_VAIN: u8 = 32;
+const MAX_FAILED_SEARCHES: u8 = 32;
 
 #[derive(Debug)]
 pub struct Mapping {
@@ -20,11 +20,11 @@ pub struct Mapping {
     pub columns: Vec<MappedColumn>,
     pub deleted_at: Option<Ident>,
     /// How many more writes do without `COPY`, which has failed.
-    pub without_copy: Countdown,
+    pub writes_without_copy: RemainingUses,
     /// How many more times other tables are searched for one of which this is a partition.
-    pub root_searches: Countdown,
+    pub root_searches: RemainingUses,
     /// How many more times they are searched for changed rows that this one lacks.
-    pub row_searches: Countdown,
+    pub row_searches: RemainingUses,
 }
 
 #[derive(Debug)]
@@ -53,7 +53,7 @@ pub struct KeyPart {
 
 impl Mapping {
     /// Maps a shape onto a target for which the `pending` alterations were not made.
-    pub fn new(shape: &Shape<'_>, target: Target, pending: &[Alteration]) -> Result<Self, Failure> {
+    pub fn new(shape: &TableShape<'_>, target: Target, pending: &[Alteration]) -> Result<Self, Failure> {
         if pending.iter().any(|alteration| alteration.for_values_of.is_none())
             && let Some(failure) = refuse(pending)
         {
@@ -85,9 +85,9 @@ impl Mapping {
             target,
             columns,
             deleted_at: shape.deleted_at.clone(),
-            without_copy: Countdown::default(),
-            root_searches: Countdown::new(SEARCHES_IN_VAIN),
-            row_searches: Countdown::new(SEARCHES_IN_VAIN),
+            writes_without_copy: RemainingUses::default(),
+            root_searches: RemainingUses::new(MAX_FAILED_SEARCHES),
+            row_searches: RemainingUses::new(MAX_FAILED_SEARCHES),
         })
     }
 
@@ -145,7 +145,7 @@ fn has_loose_equality(column: &TargetColumn, mut kind: &Kind) -> bool {
 }
 
 /// The index by which the target finds a row, unless the source has no key.
-pub fn key_index<'a>(shape: &Shape<'_>, target: &'a Target) -> Result<Option<&'a UniqueIndex>, Failure> {
+pub fn key_index<'a>(shape: &TableShape<'_>, target: &'a Target) -> Result<Option<&'a UniqueIndex>, Failure> {
     let key = shape.key();
     let is_on_key = |index: &&UniqueIndex| index.is_arbiter && index.columns.len() == key.len() && index.includes(&key);
     let index = target.unique_indexes.iter().find(is_on_key);

@@ -1,7 +1,7 @@
 //! The replica's tables: what they are, what they lack, and how a source table maps onto one.
 
 pub mod catalog;
-mod declared;
+mod declared_type;
 pub mod evolve;
 pub mod mapping;
 pub mod plan;
@@ -14,14 +14,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use deltafan_core::{Failure, Table};
 
 use self::mapping::Mapping;
-use self::plan::Coverage;
+use self::plan::ColumnCoverage;
 use crate::connection::Transaction;
 use crate::replica::Replica;
 
 /// A source that alters its tables for ever must not fill our memory.
 const MAX_CACHED_SHAPES: usize = 8_192;
 
-type Cache = HashMap<(Arc<Table>, Coverage), Arc<Mapping>>;
+type Cache = HashMap<(Arc<Table>, ColumnCoverage), Arc<Mapping>>;
 
 /// The mappings made so far. A table may be altered by hand at any time, so whatever was done with one counts only
 /// once [`confirm`](Self::confirm) has passed it.
@@ -34,7 +34,7 @@ impl Mappings {
         &self,
         replica: &Replica,
         table: &Arc<Table>,
-        coverage: Coverage,
+        coverage: ColumnCoverage,
     ) -> Result<Arc<Mapping>, Failure> {
         let shape = (Arc::clone(table), coverage);
         if let Some(mapping) = self.cache().get(&shape) {

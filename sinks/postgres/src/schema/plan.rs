@@ -1,34 +1,34 @@
-//! What a target lacks to take one shape of a source table, and the statements that would mend it.
+//! What a target lacks to take one shape of a source table, and the statements that would fix it.
 
 use std::collections::HashSet;
 
 use deltafan_core::{Change, Column, Failure, Op, Table, is_same_column};
 
 use super::catalog::{Target, TargetColumn};
-use super::declared::{ExtensionTypes, declared_type, widened};
+use super::declared_type::{ExtensionTypes, declared_type, widened};
 use super::types::Scalar;
 use crate::names::{Ident, TableName, join};
 use crate::{Config, code};
 
 /// One shape of a source table, under the names that it has in the replica.
-pub struct Shape<'a> {
+pub struct TableShape<'a> {
     pub source: &'a Table,
     pub target: TableName,
     /// One for each of the source's columns.
     pub names: Vec<Ident>,
     pub deleted_at: Option<Ident>,
-    pub coverage: Coverage,
+    pub coverage: ColumnCoverage,
 }
 
 /// Whether a shape has all of its table's columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Coverage {
+pub enum ColumnCoverage {
     Whole,
     /// It is that of a delete that may be known by its key alone, and says nothing of the other columns.
     Key,
 }
 
-impl Coverage {
+impl ColumnCoverage {
     pub fn of(change: &Change) -> Self {
         if change.op == Op::Delete && change.table.columns.len() == change.key.len() { Self::Key } else { Self::Whole }
     }
@@ -43,10 +43,10 @@ pub struct Alteration {
     /// The column, if only some of its values need this. Otherwise no row can be written without it.
     pub for_values_of: Option<Ident>,
     /// What the operator should know once the statement has run.
-    pub caveat: Option<String>,
+    pub warning: Option<String>,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> TableShape<'a> {
     pub fn new(source: &'a Table, config: &Config) -> Result<Self, Failure> {
         let target = TableName::for_source(source, config)?;
         let names: Vec<_> =
@@ -58,7 +58,7 @@ impl<'a> Shape<'a> {
             return Err(Failure::blocked(code::NAME, message)
                 .with_fix("turn off fold_case, choose another soft_delete_column, or leave one of them out"));
         }
-        Ok(Self { source, target, names, deleted_at, coverage: Coverage::Whole })
+        Ok(Self { source, target, names, deleted_at, coverage: ColumnCoverage::Whole })
     }
 
     /// Takes the target's name for each column that it has only under an adjusted name, or only under the real one.
@@ -96,7 +96,7 @@ impl<'a> Shape<'a> {
             problem: format!("{} does not exist", self.target.plain()),
             statement: format!("{schema}CREATE TABLE {} ({parts});", self.target),
             for_values_of: None,
-            caveat: None,
+            warning: None,
         }
     }
 
@@ -106,8 +106,8 @@ impl<'a> Shape<'a> {
         let key = self.key();
         for (name, column) in self.columns() {
             let Some(existing) = target.column(name) else {
-                let caveat = (column.has_default || !column.nullable).then(|| self.unfilled(name));
-                alterations.push(Alteration { caveat, ..self.add(name, &declared_type(column, extensions)) });
+                let warning = (column.has_default || !column.nullable).then(|| self.unfilled(name));
+                alterations.push(Alteration { warning, ..self.add(name, &declared_type(column, extensions)) });
                 continue;
             };
             let for_values = |alteration| Alteration { for_values_of: Some(name.clone()), ..alteration };
@@ -116,10 +116,10 @@ impl<'a> Shape<'a> {
                 let problem = format!("has the column {name} as {}, narrower than the source's", existing.declared);
                 let widening = self.alter(&problem, &format!("ALTER COLUMN {name} TYPE {wider}"));
                 alterations.push(match (&existing.ty.scalar, &wider.scalar) {
-                    // A `char` column refuses no short value, it pads it, so there is no first misfit to wait for.
+                    // A `char` column refuses no short value, it pads it, so there is no first value that does not fit to wait for.
                     (Scalar::Char(_), Scalar::Varchar(_) | Scalar::Text) => widening,
                     (Scalar::Date, Scalar::TimestampTz(_)) => {
-                        for_values(Alteration { caveat: Some(self.zone_assumed(name)), ..widening })
+                        for_values(Alteration { warning: Some(self.zone_assumed(name)), ..widening })
                     }
                     _ => for_values(widening),
                 });
@@ -140,7 +140,7 @@ impl<'a> Shape<'a> {
     /// The target's columns that get no value from this shape.
     fn unsent<'t>(&self, target: &'t Target) -> impl Iterator<Item = &'t TargetColumn> {
         target.columns.iter().filter(|column| {
-            self.coverage == Coverage::Whole
+            self.coverage == ColumnCoverage::Whole
                 && !column.is_generated
                 && !self.names.contains(&column.name)
                 && self.deleted_at.as_ref() != Some(&column.name)
@@ -160,7 +160,7 @@ impl<'a> Shape<'a> {
             problem: format!("{} {problem}", self.target.plain()),
             statement: format!("ALTER TABLE {} {action};", self.target),
             for_values_of: None,
-            caveat: None,
+            warning: None,
         }
     }
 

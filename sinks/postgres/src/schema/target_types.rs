@@ -3,13 +3,13 @@
 use deltafan_core::{Failure, Kind, Table, TargetType};
 
 use super::catalog::{Target, TargetColumn};
-use super::plan::Shape;
+use super::plan::TableShape;
 use super::types::{MAX_PRECISION, Scalar};
 use crate::replica::Replica;
 
 /// One for each of the source table's columns.
 pub async fn of(replica: &Replica, table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {
-    let mut shape = Shape::new(table, &replica.config)?;
+    let mut shape = TableShape::new(table, &replica.config)?;
     let mut tx = replica.database.begin(None).await?;
     let target = Target::describe(&mut tx, &shape.target).await?;
     tx.rollback().await?;

@@ -42,7 +42,7 @@ pub enum Scalar {
     TimeTz(u32),
     Timestamp(u32),
     TimestampTz(u32),
-    Interval(Resolution),
+    Interval(IntervalResolution),
     Bit(u32),
     Varbit(Option<u32>),
     /// A type whose text the server either takes exactly or refuses, by its SQL name.
@@ -64,7 +64,7 @@ impl Digits {
 
 /// The smallest part that an `interval` column keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Resolution {
+pub enum IntervalResolution {
     Year,
     Month,
     Day,
@@ -107,7 +107,9 @@ impl Scalar {
             "timetz" => Self::TimeTz(precision),
             "timestamp" => Self::Timestamp(precision),
             "timestamptz" => Self::TimestampTz(precision),
-            "interval" => Self::Interval(declared.map_or(Resolution::Second(MAX_PRECISION), Resolution::from_modifier)),
+            "interval" => Self::Interval(
+                declared.map_or(IntervalResolution::Second(MAX_PRECISION), IntervalResolution::from_modifier),
+            ),
             "bit" => declared.map_or(Self::Varbit(None), Self::Bit),
             "varbit" => Self::Varbit(declared),
             _ => return None,
@@ -115,7 +117,7 @@ impl Scalar {
     }
 }
 
-impl Resolution {
+impl IntervalResolution {
     /// The modifier's upper half has a bit for each field, and its lower half is the precision.
     fn from_modifier(modifier: u32) -> Self {
         let second = Self::Second((modifier & 0xffff).min(MAX_PRECISION));
@@ -156,12 +158,12 @@ impl fmt::Display for Scalar {
             Self::TimeTz(precision) => ("timetz", coarse(precision)),
             Self::Timestamp(precision) => ("timestamp", coarse(precision)),
             Self::TimestampTz(precision) => ("timestamptz", coarse(precision)),
-            Self::Interval(Resolution::Second(precision)) => ("interval", coarse(precision)),
-            Self::Interval(Resolution::Minute) => ("interval minute", None),
-            Self::Interval(Resolution::Hour) => ("interval hour", None),
-            Self::Interval(Resolution::Day) => ("interval day", None),
-            Self::Interval(Resolution::Month) => ("interval month", None),
-            Self::Interval(Resolution::Year) => ("interval year", None),
+            Self::Interval(IntervalResolution::Second(precision)) => ("interval", coarse(precision)),
+            Self::Interval(IntervalResolution::Minute) => ("interval minute", None),
+            Self::Interval(IntervalResolution::Hour) => ("interval hour", None),
+            Self::Interval(IntervalResolution::Day) => ("interval day", None),
+            Self::Interval(IntervalResolution::Month) => ("interval month", None),
+            Self::Interval(IntervalResolution::Year) => ("interval year", None),
             Self::Bit(length) => ("bit", Some(length)),
             Self::Varbit(length) => ("varbit", length),
             Self::Hstore(ref name) | Self::Other(ref name) => (name.as_str(), None),

@@ -8,23 +8,23 @@ use deltafan_core::{Change, Class, Failure, Op, Position, Table, Value};
 use super::is_snapshot;
 use crate::code;
 use crate::connection::Transaction;
-use crate::ledger::states::{SentColumn, SourceState};
+use crate::metadata::source_states::{SentColumn, SourceState};
 use crate::names::Ident;
 use crate::replica::Replica;
 use crate::schema::catalog::TargetColumn;
 use crate::schema::mapping::Mapping;
-use crate::write::lane::{Entry, Lane};
-use crate::write::stale;
+use crate::write::table_batch::{BatchEntry, TableBatch};
+use crate::write::unsent_column;
 
 /// Adds the columns of the entries' rows to those that were sent.
-pub fn record(sent: &mut Vec<SentColumn>, entries: &[Entry<'_>]) {
+pub fn record(sent: &mut Vec<SentColumn>, entries: &[BatchEntry<'_>]) {
     for (first, _) in runs(entries) {
         record_row(sent, first);
     }
 }
 
 /// The runs of entries that have one shape and are all of a snapshot or all not, each after its first row's change.
-fn runs<'e, 'a>(entries: &'e [Entry<'a>]) -> impl Iterator<Item = (&'a Change, &'e [Entry<'a>])> {
+fn runs<'e, 'a>(entries: &'e [BatchEntry<'a>]) -> impl Iterator<Item = (&'a Change, &'e [BatchEntry<'a>])> {
     let runs =
         entries.chunk_by(|a, b| Arc::ptr_eq(&a.change.table, &b.change.table) && is_snapshot(a) == is_snapshot(b));
     runs.filter_map(|run| Some((run.iter().find(|entry| entry.change.after.is_some())?.change, run)))
@@ -38,14 +38,14 @@ fn record_row(sent: &mut Vec<SentColumn>, change: &Change) {
         match usual.or_else(|| sent.iter().position(is_same)) {
             Some(place) => sent[place].was_streamed |= is_streamed,
             None => {
-                sent.push(SentColumn { name: column.name.clone(), since: moment(change), was_streamed: is_streamed })
+                sent.push(SentColumn { name: column.name.clone(), since: sort_key(change), was_streamed: is_streamed })
             }
         }
     }
 }
 
 /// Text that sorts changes in the source's order. Some sources tell the time only in whole seconds.
-fn moment(change: &Change) -> String {
+fn sort_key(change: &Change) -> String {
     let micros = change.source.committed_at.unix_micros().max(0);
     let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
     match &change.source.position {
@@ -54,20 +54,20 @@ fn moment(change: &Change) -> String {
     }
 }
 
-/// Empties, in the rows that a lane has written, the columns that their changes no longer have. Returns the step that
+/// Empties, in the rows that a table batch has written, the columns that their changes no longer have. Returns the step that
 /// must not be applied instead, if an empty column might be wrong too.
 pub async fn clear_unsent(
     tx: &mut Transaction<'_>,
     replica: &Replica,
-    lane: &Lane<'_>,
+    table_batch: &TableBatch<'_>,
     state: &SourceState,
 ) -> Result<Option<(usize, Failure)>, Failure> {
     let mut sent = state.columns.clone();
-    let mut outdated: Vec<(&Mapping, &TargetColumn, Vec<&Entry<'_>>)> = Vec::new();
-    for (first, run) in runs(&lane.entries) {
+    let mut outdated: Vec<(&Mapping, &TargetColumn, Vec<&BatchEntry<'_>>)> = Vec::new();
+    for (first, run) in runs(&table_batch.entries) {
         let table = &first.table;
         record_row(&mut sent, first);
-        let Some(mapping) = lane.mapping(table) else { continue };
+        let Some(mapping) = table_batch.mapping(table) else { continue };
         if !state.is_merged {
             warn_of_new_order(replica, &sent, first);
         }
@@ -82,12 +82,12 @@ pub async fn clear_unsent(
             let Some(stored) = stored else { continue };
             // A change from before the column was added says nothing about it.
             let rows = run.iter().filter(|entry| entry.letter.is_none() && entry.change.after.is_some());
-            let rows: Vec<_> = rows.filter(|entry| moment(entry.change) >= column.since).collect();
+            let rows: Vec<_> = rows.filter(|entry| sort_key(entry.change) >= column.since).collect();
             if let Some(entry) = rows.first().filter(|_| !state.is_merged) {
                 if !column.was_streamed && leaves_out_generated_columns(entry.change) {
                     return Ok(Some((entry.step, only_in_snapshots(table, mapping, stored))));
                 }
-                if rows.last().is_some_and(|entry| moment(entry.change) > column.since) {
+                if rows.last().is_some_and(|entry| sort_key(entry.change) > column.since) {
                     replica.warnings.once(&no_longer_sent(table, mapping, stored));
                 }
             }
@@ -98,16 +98,18 @@ pub async fn clear_unsent(
         }
     }
     if state.had_rows && !replica.config.merge_tables {
-        warn_of_unknown_columns(replica, lane, &sent);
+        warn_of_unknown_columns(replica, table_batch, &sent);
     }
 
-    let last_steps = if outdated.is_empty() { HashSet::new() } else { last_steps(lane) };
+    let last_steps = if outdated.is_empty() { HashSet::new() } else { last_steps(table_batch) };
     for (mapping, column, rows) in outdated {
         if let refusal @ Some(_) = find_lost_value(tx, replica, mapping, column, &rows).await? {
             return Ok(refusal);
         }
         let rows: Vec<_> = rows.iter().filter(|it| last_steps.contains(&it.step)).map(|entry| entry.change).collect();
-        stale::clear(tx, &replica.config, mapping, column, &rows).await.map_err(|it| uncleared(it, mapping, column))?;
+        unsent_column::clear(tx, &replica.config, mapping, column, &rows)
+            .await
+            .map_err(|it| uncleared(it, mapping, column))?;
     }
     Ok(None)
 }
@@ -118,7 +120,7 @@ async fn find_lost_value(
     replica: &Replica,
     mapping: &Mapping,
     former: &TargetColumn,
-    rows: &[&Entry<'_>],
+    rows: &[&BatchEntry<'_>],
 ) -> Result<Option<(usize, Failure)>, Failure> {
     let mut by_column = BTreeMap::<_, Vec<_>>::new();
     for entry in rows.iter().filter(|entry| !entry.change.key.is_empty()) {
@@ -130,17 +132,17 @@ async fn find_lost_value(
     for (name, entries) in by_column {
         let Some(column) = mapping.target.column(&Ident::for_source(name, &replica.config)?) else { continue };
         let changes = Vec::from_iter(entries.iter().map(|entry| entry.change));
-        if stale::has_only_former(tx, &replica.config, mapping, (former, column), &changes).await? {
+        if unsent_column::has_only_former(tx, &replica.config, mapping, (former, column), &changes).await? {
             return Ok(entries.first().map(|entry| (entry.step, renamed(mapping, former, column))));
         }
     }
     Ok(None)
 }
 
-/// The steps whose rows no later change of the lane overwrites.
-fn last_steps(lane: &Lane<'_>) -> HashSet<usize> {
+/// The steps whose rows no later change of the table batch overwrites.
+fn last_steps(table_batch: &TableBatch<'_>) -> HashSet<usize> {
     let mut later = HashSet::new();
-    let rows = lane.entries.iter().rev().filter(|entry| entry.letter.is_none() && entry.change.after.is_some());
+    let rows = table_batch.entries.iter().rev().filter(|entry| entry.letter.is_none() && entry.change.after.is_some());
     let last = rows.filter(|entry| entry.change.key.is_empty() || later.insert(entry.change.key_identity()));
     last.map(|entry| entry.step).collect()
 }
@@ -167,8 +169,8 @@ fn warn_of_new_order(replica: &Replica, sent: &[SentColumn], change: &Change) {
 
 /// Of rows that were there before the state began, it is not known which columns the source filled. The sink creates
 /// no defaults, so a column that has one is the replica's own.
-fn warn_of_unknown_columns(replica: &Replica, lane: &Lane<'_>, sent: &[SentColumn]) {
-    let Some(mapping) = lane.mappings().last().filter(|_| !sent.is_empty()) else { return };
+fn warn_of_unknown_columns(replica: &Replica, table_batch: &TableBatch<'_>, sent: &[SentColumn]) {
+    let Some(mapping) = table_batch.mappings().last().filter(|_| !sent.is_empty()) else { return };
     let sent: Vec<_> = sent.iter().filter_map(|column| Ident::for_source(&column.name, &replica.config).ok()).collect();
     let is_mapped = |name| mapping.columns.iter().any(|column| column.name() == name);
     let is_known = |name| sent.contains(name) || is_mapped(name) || mapping.deleted_at.as_ref() == Some(name);

@@ -12,12 +12,12 @@ use super::checksum::decompose;
 use super::is_initial_snapshot;
 use crate::code;
 use crate::connection::Transaction;
-use crate::ledger::sources;
-use crate::ledger::states::{self, SourceState, declare_ordinary};
+use crate::metadata::source_states::{self, SourceState, declare_ordinary};
+use crate::metadata::table_sources;
 use crate::names::SourceId;
 use crate::replica::Replica;
 use crate::schema::catalog::Target;
-use crate::write::lane::Entry;
+use crate::write::table_batch::BatchEntry;
 
 /// Two tables with the same rows may be a table and its only filled partition, or a table and its copy. Only the
 /// names can tell which.
@@ -30,30 +30,30 @@ const PUBLISH_VIA_ROOT: &str = "set the connector's publish.via.partition.root=t
     into the emptied table";
 
 /// A table whose snapshot is a part of another's.
-struct Part<'a> {
+struct PartitionMatch<'a> {
     partition: &'a SourceState,
     root: &'a SourceState,
     /// Whether it has all of the root's rows, as a copy would too.
     is_all: bool,
 }
 
-/// Blocks if a table is frozen because its changes come under its partitions' names. Otherwise removes the
+/// Blocks if a table gets no changes because its changes come under its partitions' names. Otherwise removes the
 /// partitions' copies of its rows, once it is clear that they will not change.
-pub async fn settle(
+pub async fn reconcile(
     tx: &mut Transaction<'_>,
     replica: &Replica,
-    family: &[SourceState],
+    similar: &[SourceState],
     key_length: usize,
 ) -> Result<(), Failure> {
-    let parts = parts(family);
-    for root in family.iter().filter(|root| !parts.iter().any(|part| part.partition.source == root.source)) {
-        if let Some(live) = live_partition(replica, root, family, &parts) {
-            return Err(frozen(&root.source, &live.source, &root.source));
+    let parts = parts(similar);
+    for root in similar.iter().filter(|root| !parts.iter().any(|part| part.partition.source == root.source)) {
+        if let Some(live) = live_partition(replica, root, similar, &parts) {
+            return Err(stale_root(&root.source, &live.source, &root.source));
         }
     }
 
     let mut removed = BTreeSet::new();
-    for &Part { partition, root, is_all } in &parts {
+    for &PartitionMatch { partition, root, is_all } in &parts {
         // While the snapshots are still being read, a root can look like a part of one of its own partitions.
         let is_named = is_named_as_partition(&partition.source, &root.source);
         let is_stale = !partition.has_streamed && (root.has_streamed || (replica.publishes_via_root && is_named));
@@ -91,8 +91,8 @@ pub async fn settle(
 fn live_partition<'a>(
     replica: &Replica,
     root: &SourceState,
-    family: &'a [SourceState],
-    parts: &[Part<'a>],
+    similar: &'a [SourceState],
+    parts: &[PartitionMatch<'a>],
 ) -> Option<&'a SourceState> {
     if root.has_streamed || root.is_ordinary || root.target.is_none() || root.snapshot.rows == 0 {
         return None;
@@ -114,28 +114,28 @@ fn live_partition<'a>(
         other.snapshot_lsn.is_none() && !replica.publishes_via_root && (is_numbered || is_like_the_others) && is_alike()
     };
     let known = own_parts().map(|part| part.partition).find(is_live);
-    known.or_else(|| family.iter().filter(is_live).find(is_later_partition))
+    known.or_else(|| similar.iter().filter(is_live).find(is_later_partition))
 }
 
 /// The parts among tables with like columns, those of the largest roots first.
-fn parts(family: &[SourceState]) -> Vec<Part<'_>> {
+fn parts(similar: &[SourceState]) -> Vec<PartitionMatch<'_>> {
     let is_kept = |state: &SourceState| state.target.is_some() || state.partition_of.is_some();
     let mut tables: Vec<_> =
-        family.iter().filter(|state| state.snapshot.rows > 0 && !state.is_ordinary && is_kept(state)).collect();
+        similar.iter().filter(|state| state.snapshot.rows > 0 && !state.is_ordinary && is_kept(state)).collect();
     tables.sort_by_key(|state| (-state.snapshot.rows, state.source.name().len()));
     let terms = decompose(&Vec::from_iter(tables.iter().map(|state| &state.snapshot)));
-    let has_twin = |own| terms.iter().filter(|&other| other == own).count() > 1;
+    let has_duplicate = |own| terms.iter().filter(|&other| other == own).count() > 1;
 
     let mut parts = Vec::new();
     for (&root, of_root) in tables.iter().zip(&terms).filter(|(root, _)| root.target.is_some()) {
         for (&partition, own) in tables.iter().zip(&terms).filter(|(_, own)| own.is_subset(of_root)) {
             let is_all = own.len() == of_root.len();
-            let is_copy = |table: &SourceState, own| has_word_for_a_copy(table.source.name()) && has_twin(own);
+            let is_copy = |table: &SourceState, own| has_word_for_a_copy(table.source.name()) && has_duplicate(own);
             let is_part = match is_all {
                 true => is_named_as_partition(&partition.source, &root.source),
                 false => !is_copy(partition, own) && !is_copy(root, of_root),
             };
-            parts.extend(is_part.then_some(Part { partition, root, is_all }));
+            parts.extend(is_part.then_some(PartitionMatch { partition, root, is_all }));
         }
     }
     parts
@@ -159,7 +159,7 @@ async fn remove(
 ) -> Result<(), Failure> {
     let Some(name) = partition.target.as_ref().map(|target| &target.name) else { return Ok(()) };
     // Rows that others wrote are not ours to remove.
-    if sources::other(tx, name, &partition.source).await?.is_some() {
+    if table_sources::other(tx, name, &partition.source).await?.is_some() {
         return Ok(());
     }
     let mut is_dropped = false;
@@ -167,13 +167,13 @@ async fn remove(
         // It fails if a view has been built on the table.
         tx.savepoint().await?;
         let dropped = tx.script(&format!("DROP TABLE {name}")).await;
-        is_dropped = tx.settle(dropped).await?.is_none();
+        is_dropped = tx.release_or_rollback(dropped).await?.is_none();
     }
     if !is_dropped && let Some(target) = Target::describe(tx, name).await? {
         tx.script(&format!("DELETE FROM {}", target.own_rows())).await?;
     }
     let state = SourceState { partition_of: Some(root.source.clone()), ..partition.clone() };
-    states::save(tx, &replica.owner, &state).await?;
+    source_states::save(tx, &replica.owner, &state).await?;
     tracing::warn!(
         sink = replica.owner.sink,
         fix = format!("if it is not, run `deltafan verify --repair` after: {}", declare_ordinary(&partition.source)),
@@ -189,9 +189,9 @@ async fn remove(
 /// Whether the replica has a table's snapshot rows from another table, so that writing them could only undo changes.
 ///
 /// That is so where the replica is partitioned as the source is, and changes have followed the other's snapshot.
-pub fn is_redundant(state: &SourceState, family: &[SourceState], key_length: usize) -> Result<bool, Failure> {
+pub fn is_redundant(state: &SourceState, similar: &[SourceState], key_length: usize) -> Result<bool, Failure> {
     let name = |state: &SourceState| state.target.as_ref().map(|target| target.name.clone());
-    let mut overlapping = family.iter().filter(|other| {
+    let mut overlapping = similar.iter().filter(|other| {
         other.snapshot_lsn == state.snapshot_lsn && other.shares_rows_with(state) && name(other) != name(state)
     });
     if key_length == 0
@@ -214,9 +214,9 @@ pub fn is_redundant(state: &SourceState, family: &[SourceState], key_length: usi
 }
 
 /// Blocks on a change of a table whose rows were removed as a partition's.
-pub fn ensure_silent(state: &SourceState, entries: &[Entry<'_>]) -> Result<(), Failure> {
-    let is_silent = || entries.iter().all(is_initial_snapshot);
-    let Some(root) = state.partition_of.as_ref().filter(|_| !is_silent()) else { return Ok(()) };
+pub fn ensure_no_own_changes(state: &SourceState, entries: &[BatchEntry<'_>]) -> Result<(), Failure> {
+    let is_all_snapshot = || entries.iter().all(is_initial_snapshot);
+    let Some(root) = state.partition_of.as_ref().filter(|_| !is_all_snapshot()) else { return Ok(()) };
     let (partition, root) = (state.source.plain(), root.plain());
     let message = format!(
         "{partition} was taken for a partition of {root}, but has changes under its own name: it was detached, an \
@@ -230,7 +230,7 @@ pub fn ensure_silent(state: &SourceState, entries: &[Entry<'_>]) -> Result<(), F
 }
 
 /// Either table can be declared ordinary, but only one that has a state.
-pub fn frozen(root: &SourceId, partition: &SourceId, with_state: &SourceId) -> Failure {
+pub fn stale_root(root: &SourceId, partition: &SourceId, with_state: &SourceId) -> Failure {
     let message = format!(
         "{} would never change again: it seems to be partitioned, and without publish.via.partition.root its changes \
          come under its partitions' names, such as {}",

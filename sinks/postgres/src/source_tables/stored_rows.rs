@@ -4,63 +4,63 @@ use std::collections::HashMap;
 
 use deltafan_core::{Change, Failure, Op, is_numbered_partition};
 
-use super::partitions::{frozen, is_named_as_partition};
-use super::{BySource, Rereads, is_snapshot};
+use super::partitions::{is_named_as_partition, stale_root};
+use super::{BySource, RereadOffsets, is_snapshot};
 use crate::connection::Transaction;
-use crate::ledger::notes;
-use crate::ledger::sources::{self, Lookalike};
-use crate::ledger::states::{SourceState, declare_ordinary};
+use crate::metadata::letter_notes;
+use crate::metadata::source_states::{SourceState, declare_ordinary};
+use crate::metadata::table_sources::{self, SimilarTable};
 use crate::names::{Ident, TableName, join};
 use crate::render::{Cell, Cells};
 use crate::replica::Replica;
 use crate::schema::mapping::Mapping;
-use crate::write::lane::{Entry, Lane};
-use crate::write::rows::{Rows, names, other_row_with_same_key, same_key};
+use crate::write::row_arrays::{RowArrays, names, other_row_with_same_key, same_key};
+use crate::write::table_batch::{BatchEntry, TableBatch};
 use crate::{Deletes, code};
 
 /// The most keys of one batch that are looked up. What has happened to a table shows in most of its rows.
 const SAMPLE: usize = 64;
 
-/// What the target held before a lane was written.
+/// What the target held before a table batch was written.
 #[derive(Default)]
-pub struct Probe<'a> {
+pub struct RowProbe<'a> {
     /// Updates and deletes of rows that it lacked.
-    orphans: Option<Sample<'a>>,
+    unmatched: Option<Sample<'a>>,
     refusal: Option<(usize, Failure)>,
 }
 
 /// Changes of one shape.
 struct Sample<'a> {
     mapping: &'a Mapping,
-    entries: Vec<Entry<'a>>,
+    entries: Vec<BatchEntry<'a>>,
 }
 
-impl<'a> Probe<'a> {
+impl<'a> RowProbe<'a> {
     pub async fn before_writing(
         tx: &mut Transaction<'_>,
         replica: &Replica,
-        lane: &'a Lane<'a>,
+        table_batch: &'a TableBatch<'a>,
         state: &SourceState,
-        rereads: &Rereads,
+        rereads: &RereadOffsets,
     ) -> Result<Self, Failure> {
         // In these tables a key may be stored, or missing, for other reasons.
-        let is_reread = lane.entries.iter().any(|entry| rereads.contains(&entry.change.origin));
-        let is_keyless = lane.mappings().any(|mapping| mapping.key().is_empty());
-        if is_reread || is_keyless || replica.config.merge_tables || lane.entries.iter().all(is_snapshot) {
+        let is_reread = table_batch.entries.iter().any(|entry| rereads.contains(&entry.change.origin));
+        let is_keyless = table_batch.mappings().any(|mapping| mapping.key().is_empty());
+        if is_reread || is_keyless || replica.config.merge_tables || table_batch.entries.iter().all(is_snapshot) {
             return Ok(Self::default());
         }
-        let (firsts, repeats_a_key) = first_changes(lane);
-        let has_snapshot = state.snapshot_lsn.is_some() || lane.entries.iter().any(is_snapshot);
+        let (firsts, repeats_a_key) = first_changes(table_batch);
+        let has_snapshot = state.snapshot_lsn.is_some() || table_batch.entries.iter().any(is_snapshot);
         let may_extend_a_partition =
             |change: &Change| change.op == Op::Insert && state.had_rows && !replica.publishes_via_root;
         if !has_snapshot
             && !state.is_ordinary
-            && lane.mappings().any(|mapping| mapping.root_searches.is_running())
-            && let Some(sample) =
-                Sample::of(lane, &firsts, needs_a_row).or_else(|| Sample::of(lane, &firsts, may_extend_a_partition))
-            && let refusal @ Some(_) = find_frozen_root(tx, replica, state, &sample).await?
+            && table_batch.mappings().any(|mapping| mapping.root_searches.any_left())
+            && let Some(sample) = Sample::of(table_batch, &firsts, needs_a_row)
+                .or_else(|| Sample::of(table_batch, &firsts, may_extend_a_partition))
+            && let refusal @ Some(_) = find_stale_root(tx, replica, state, &sample).await?
         {
-            return Ok(Self { orphans: None, refusal });
+            return Ok(Self { unmatched: None, refusal });
         }
         // Rows from elsewhere may be newer than the changes.
         if state.had_rows {
@@ -71,24 +71,24 @@ impl<'a> Probe<'a> {
         let gets_deletes = replica.config.deletes != Deletes::Ignore && !replica.is_selective;
         let expects_no_row = |change: &Change| is_insert(change) && gets_deletes;
         let is_searched = !(state.is_ordinary || (replica.is_selective && has_snapshot))
-            && lane.mappings().any(|mapping| mapping.row_searches.is_running());
+            && table_batch.mappings().any(|mapping| mapping.row_searches.any_left());
         let expects_a_row = |change: &Change| is_searched && needs_a_row(change) && change.source.position.is_some();
-        let mut is_remade = repeats_a_key && gets_deletes;
-        let mut orphans = Sample::of(lane, &firsts, |change| expects_no_row(change) || expects_a_row(change));
-        if let Some(sample) = &mut orphans {
+        let mut is_recreated = repeats_a_key && gets_deletes;
+        let mut unmatched = Sample::of(table_batch, &firsts, |change| expects_no_row(change) || expects_a_row(change));
+        if let Some(sample) = &mut unmatched {
             let mut stored = sample.stored_in(tx, replica, &sample.mapping.target.name).await?;
             sample.entries.retain(|it| needs_a_row(it.change) && stored.iter().all(|found| found.step != it.step));
             stored.retain(|entry| is_insert(entry.change));
-            is_remade |= any_differs(tx, replica, sample.mapping, &stored).await?;
+            is_recreated |= any_differs(tx, replica, sample.mapping, &stored).await?;
         }
-        orphans.take_if(|sample| sample.entries.is_empty());
-        if (is_remade || orphans.is_some()) && has_letters(tx, replica, lane).await? {
+        unmatched.take_if(|sample| sample.entries.is_empty());
+        if (is_recreated || unmatched.is_some()) && has_letters(tx, replica, table_batch).await? {
             return Ok(Self::default());
         }
-        if is_remade {
-            replica.warnings.once(&remade(lane));
+        if is_recreated {
+            replica.warnings.once(&recreated(table_batch));
         }
-        Ok(Self { orphans, refusal: None })
+        Ok(Self { unmatched, refusal: None })
     }
 
     /// The step that must not be applied, if the table goes on from the rows of another. Those may have been written
@@ -98,18 +98,22 @@ impl<'a> Probe<'a> {
         tx: &mut Transaction<'_>,
         replica: &Replica,
         state: &SourceState,
-        batch: &BySource<'_>,
+        all_tables: &BySource<'_>,
     ) -> Result<Option<(usize, Failure)>, Failure> {
-        let Some(orphans) = self.orphans else { return Ok(self.refusal) };
-        let mapping = orphans.mapping;
-        for former in sources::lookalikes(tx, &replica.owner, &state.source, &mapping.target.name, false).await? {
-            let held = orphans.stored_in(tx, replica, &former.target).await?;
+        let Some(unmatched) = self.unmatched else { return Ok(self.refusal) };
+        let mapping = unmatched.mapping;
+        for former in
+            table_sources::similar_tables(tx, &replica.owner, &state.source, &mapping.target.name, false).await?
+        {
+            let held = unmatched.stored_in(tx, replica, &former.target).await?;
             let Some(entry) = held.first() else { continue };
             if shares_older_keys(tx, mapping, &former.target).await? {
                 continue;
             }
             let failure = renamed(state, mapping, &former);
-            if former.is_complete || batch.get(&former.source).is_some_and(|entries| entries.iter().any(is_snapshot)) {
+            if former.is_complete
+                || all_tables.get(&former.source).is_some_and(|entries| entries.iter().any(is_snapshot))
+            {
                 return Ok(Some((entry.step, failure)));
             }
             replica.warnings.once(&failure.to_string());
@@ -129,10 +133,10 @@ fn needs_a_row(change: &Change) -> bool {
 }
 
 /// The first change of each key up to a truncate, and whether an insert follows a live row of its key.
-fn first_changes<'a>(lane: &Lane<'a>) -> (Vec<Entry<'a>>, bool) {
+fn first_changes<'a>(table_batch: &TableBatch<'a>) -> (Vec<BatchEntry<'a>>, bool) {
     let (mut firsts, mut repeats_a_key) = (Vec::new(), false);
-    let mut latest = HashMap::with_capacity(lane.entries.len());
-    for entry in lane.entries.iter().take_while(|entry| entry.change.op != Op::Truncate) {
+    let mut latest = HashMap::with_capacity(table_batch.entries.len());
+    for entry in table_batch.entries.iter().take_while(|entry| entry.change.op != Op::Truncate) {
         let change = entry.change;
         match latest.insert(change.key_identity(), change) {
             None => firsts.extend(entry.letter.is_none().then_some(entry)),
@@ -151,7 +155,7 @@ async fn any_differs(
     tx: &mut Transaction<'_>,
     replica: &Replica,
     mapping: &Mapping,
-    entries: &[Entry<'_>],
+    entries: &[BatchEntry<'_>],
 ) -> Result<bool, Failure> {
     let rows = entries.iter().map(|it| Cells::new(mapping, it.change, it.change.after.as_deref(), &replica.config));
     let rows: Vec<_> = rows.filter_map(Result::ok).collect();
@@ -160,16 +164,20 @@ async fn any_differs(
     }
     let (rows, columns): (Vec<Vec<_>>, _) =
         (rows.iter().map(|it| it.iter().collect()).collect(), mapping.select(|_, _| true));
-    let s = Rows::new(&columns, &Vec::from_iter(rows.iter().map(Vec::as_slice)));
+    let s = RowArrays::new(&columns, &Vec::from_iter(rows.iter().map(Vec::as_slice)));
     let (table, condition) = (mapping.target.own_rows(), other_row_with_same_key(&columns));
     let sql = format!("SELECT FROM {table} AS t, {s} WHERE {condition}");
     Ok(tx.execute(s.query(sql)).await? > 0)
 }
 
 /// A dead letter explains any row that is missing or left over.
-async fn has_letters(tx: &mut Transaction<'_>, replica: &Replica, lane: &Lane<'_>) -> Result<bool, Failure> {
-    Ok(lane.entries.iter().any(|entry| entry.letter.is_some())
-        || !notes::noted_tables(tx, &replica.owner, &[lane.source.as_str()]).await?.is_empty())
+async fn has_letters(
+    tx: &mut Transaction<'_>,
+    replica: &Replica,
+    table_batch: &TableBatch<'_>,
+) -> Result<bool, Failure> {
+    Ok(table_batch.entries.iter().any(|entry| entry.letter.is_some())
+        || !letter_notes::noted_tables(tx, &replica.owner, &[table_batch.source.as_str()]).await?.is_empty())
 }
 
 /// Whether two tables had keys in common before this transaction, as shards that each count from 1 have.
@@ -186,7 +194,7 @@ async fn shares_older_keys(tx: &mut Transaction<'_>, mapping: &Mapping, other: &
 /// Recognises a partition whose snapshot was not counted, because an older release wrote it or its rows were
 /// flattened: the table after which it is named holds the very rows that it is about to change, or, where it only
 /// inserts, its first ones.
-async fn find_frozen_root(
+async fn find_stale_root(
     tx: &mut Transaction<'_>,
     replica: &Replica,
     state: &SourceState,
@@ -198,7 +206,7 @@ async fn find_frozen_root(
         true => (format!("(SELECT * FROM {} LIMIT {SAMPLE})", mapping.target.own_rows()), "true".to_owned()),
         false => (mapping.target.own_rows().to_string(), same_key(&mapping.key())),
     };
-    for root in sources::lookalikes(tx, &replica.owner, &state.source, &mapping.target.name, true).await? {
+    for root in table_sources::similar_tables(tx, &replica.owner, &state.source, &mapping.target.name, true).await? {
         let is_numbered = is_numbered_partition(state.source.name(), root.source.name());
         if !is_named_as_partition(&state.source, &root.source) || (only_inserts && !is_numbered) {
             continue;
@@ -212,7 +220,7 @@ async fn find_frozen_root(
             row("t"),
         );
         if let Some(entry) = sample.matching(tx, replica, &has_copy).await?.first() {
-            return Ok(Some((entry.step, frozen(&root.source, &state.source, &state.source))));
+            return Ok(Some((entry.step, stale_root(&root.source, &state.source, &state.source))));
         }
     }
     mapping.root_searches.take();
@@ -221,11 +229,12 @@ async fn find_frozen_root(
 
 impl<'a> Sample<'a> {
     /// Some of the entries that pass, spread evenly from the first, whose shape they have.
-    fn of(lane: &'a Lane<'a>, entries: &[Entry<'a>], test: impl Fn(&Change) -> bool) -> Option<Self> {
+    fn of(table_batch: &'a TableBatch<'a>, entries: &[BatchEntry<'a>], test: impl Fn(&Change) -> bool) -> Option<Self> {
         let passed: Vec<_> = entries.iter().filter(|entry| test(entry.change)).collect();
-        let mapping = lane.mapping(&passed.first()?.change.table)?;
+        let mapping = table_batch.mapping(&passed.first()?.change.table)?;
         let spread = passed.iter().step_by(passed.len().div_ceil(SAMPLE)).map(|&&entry| entry);
-        let has_shape = |it: &Entry<'_>| lane.mapping(&it.change.table).is_some_and(|it| std::ptr::eq(it, mapping));
+        let has_shape =
+            |it: &BatchEntry<'_>| table_batch.mapping(&it.change.table).is_some_and(|it| std::ptr::eq(it, mapping));
         Some(Self { mapping, entries: spread.filter(has_shape).collect() })
     }
 
@@ -235,7 +244,7 @@ impl<'a> Sample<'a> {
         tx: &mut Transaction<'_>,
         replica: &Replica,
         table: &TableName,
-    ) -> Result<Vec<Entry<'a>>, Failure> {
+    ) -> Result<Vec<BatchEntry<'a>>, Failure> {
         let is_live = self.mapping.deleted_at.iter().map(|name: &Ident| format!("t.{name} IS NULL"));
         let found = join([same_key(&self.mapping.key())].into_iter().chain(is_live), " AND ");
         self.matching(tx, replica, &format!("EXISTS (SELECT FROM {table} AS t WHERE {found})")).await
@@ -247,30 +256,31 @@ impl<'a> Sample<'a> {
         tx: &mut Transaction<'_>,
         replica: &Replica,
         condition: &str,
-    ) -> Result<Vec<Entry<'a>>, Failure> {
-        let key_of =
-            |entry: &Entry<'a>| Some((*entry, Cells::new(self.mapping, entry.change, None, &replica.config).ok()?));
+    ) -> Result<Vec<BatchEntry<'a>>, Failure> {
+        let key_of = |entry: &BatchEntry<'a>| {
+            Some((*entry, Cells::new(self.mapping, entry.change, None, &replica.config).ok()?))
+        };
         let (entries, keys): (Vec<_>, Vec<_>) = self.entries.iter().filter_map(key_of).unzip();
         if entries.is_empty() {
             return Ok(entries);
         }
         let keys: Vec<Vec<Cell<'_>>> = keys.iter().map(|cells| cells.iter().collect()).collect();
-        let s = Rows::new(&self.mapping.key(), &Vec::from_iter(keys.iter().map(Vec::as_slice)));
+        let s = RowArrays::new(&self.mapping.key(), &Vec::from_iter(keys.iter().map(Vec::as_slice)));
         let (matches,): (Vec<bool>,) = tx.fetch_one(s.query(format!("SELECT array_agg({condition}) FROM {s}"))).await?;
         Ok(entries.into_iter().zip(matches).filter_map(|(entry, matches)| matches.then_some(entry)).collect())
     }
 }
 
-fn remade(lane: &Lane<'_>) -> String {
+fn recreated(table_batch: &TableBatch<'_>) -> String {
     format!(
         "an insert into {} found another row under its key, of which the sink got no delete: if the table was dropped \
          and made again, or emptied without a truncate being sent, its old rows are still here, and `deltafan verify \
          --repair` removes them. If message.key.columns gives it a key that is not unique, a row has been overwritten",
-        lane.source.plain()
+        table_batch.source.plain()
     )
 }
 
-fn renamed(state: &SourceState, mapping: &Mapping, former: &Lookalike) -> Failure {
+fn renamed(state: &SourceState, mapping: &Mapping, former: &SimilarTable) -> Failure {
     let (own, other) = (state.source.plain(), former.source.plain());
     let message = format!(
         "{own} changes a row that it has never sent, and that {other} holds with the same columns: that table seems \

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use deltafan_core::{Column, Failure, Table};
 use serde::Serialize;
 
-use super::form::{Form, Habits};
 use super::key::{KeyColumn, reference};
-use super::pair::{Compared, Pair};
+use super::not_comparable;
 use super::rules::{Terms, View};
-use super::unfit;
-use super::value::Reading;
+use super::table_pair::{ComparedColumn, Pair};
+use super::text_format::{FormatOptions, TextFormat};
+use super::value_reader::ValueReader;
 use crate::names::Ident;
 use crate::schema::catalog::TargetColumn;
 
@@ -28,50 +28,56 @@ impl Pair<'_> {
     /// Gives both sides their columns, and returns those of the key.
     pub(super) fn choose_columns(&mut self, sent: &Table, terms: &Terms) -> Result<Vec<KeyColumn>, Failure> {
         let (table, stored) = (Arc::clone(&self.table), self.source.table.columns.clone());
-        let (mut forms, config) = (HashMap::new(), &self.sink.config);
+        let (mut formats, config) = (HashMap::new(), &self.sink.config);
         for (index, ((column, source), &view)) in table.columns.iter().zip(stored).zip(&terms.views).enumerate() {
-            let reading = Reading::new(&source.ty, &column.kind);
-            if let Some(reading) = reading.clone().filter(|_| terms.is_filtered || view == View::Masked) {
-                self.source.fetched.push(reading.sql(&reference(&source)));
-                self.readings.push((index, reading));
+            let reader = ValueReader::new(&source.ty, &column.kind);
+            if let Some(reader) = reader.clone().filter(|_| terms.is_filtered || view == View::Masked) {
+                self.source.fetched.push(reader.sql(&reference(&source)));
+                self.readers.push((index, reader));
             }
-            let habits = Habits {
+            let options = FormatOptions {
                 strips_nul: config.strip_nul,
                 rounding: config.time_rounding,
                 keeps_padding: (!sent.columns.is_empty()).then_some(column.source_type.is_none()),
                 is_key: table.key.contains(&index),
             };
-            if habits.is_key && view != View::Plain {
-                return Err(unfit(format!("its key column {} is masked, and cannot be looked up", source.name)));
+            if options.is_key && view != View::Plain {
+                return Err(not_comparable(format!(
+                    "its key column {} is masked, and cannot be looked up",
+                    source.name
+                )));
             }
             if view == View::Absent {
                 continue;
             }
             let chosen = self.target_of(column, &source, sent).and_then(|target| {
-                let form = match view {
-                    View::Replaced(text) => Some(Some(Form::replaced(text))),
-                    View::Masked => reading.map(|_| None),
-                    _ => Form::between(&source.ty, &target.ty, habits).map(Some),
+                let format = match view {
+                    View::Replaced(text) => Some(Some(TextFormat::replaced(text))),
+                    View::Masked => reader.map(|_| None),
+                    _ => TextFormat::between(&source.ty, &target.ty, options).map(Some),
                 };
                 let unlike = || format!("{} cannot be compared with {}", source.declared, target.declared);
-                Ok((form.ok_or_else(unlike)?, target))
+                Ok((format.ok_or_else(unlike)?, target))
             });
             match chosen {
-                Ok((Some(form), target)) => {
-                    self.source.prints.push(form.source(&reference(&source)));
-                    self.replica.prints.push(form.replica(&reference(&target)));
-                    self.printed.push((Compared { index, target: target.clone() }, form.written(&reference(&source))));
-                    forms.insert(index, KeyColumn { source, replica: target, form });
+                Ok((Some(format), target)) => {
+                    self.source.prints.push(format.source(&reference(&source)));
+                    self.replica.prints.push(format.replica(&reference(&target)));
+                    self.printed
+                        .push((ComparedColumn { index, target: target.clone() }, format.written(&reference(&source))));
+                    formats.insert(index, KeyColumn { source, replica: target, format });
                 }
                 Ok((None, target)) => {
                     self.replica.fetched.push(format!("{}::text", reference(&target)));
-                    self.masked.push(Compared { index, target });
+                    self.masked.push(ComparedColumn { index, target });
                 }
-                Err(reason) if habits.is_key => return Err(unfit(format!("its key column {}: {reason}", source.name))),
+                Err(reason) if options.is_key => {
+                    return Err(not_comparable(format!("its key column {}: {reason}", source.name)));
+                }
                 Err(reason) => self.omissions.push(Omission { column: column.name.clone(), reason }),
             }
         }
-        Ok(table.key.iter().filter_map(|index| forms.remove(index)).collect())
+        Ok(table.key.iter().filter_map(|index| formats.remove(index)).collect())
     }
 
     /// The replica's column that should follow the source's, or why there is none.

@@ -3,10 +3,10 @@
 use deltafan_core::{Failure, Kind, Table};
 use sqlx::AssertSqlSafe;
 
-use super::form::Form;
+use super::not_comparable;
 use super::server::Server;
 use super::side::{KeyPart, Side};
-use super::unfit;
+use super::text_format::TextFormat;
 use crate::names::{Ident, join};
 use crate::schema::catalog::{Target, TargetColumn};
 use crate::schema::types::Scalar;
@@ -15,7 +15,7 @@ use crate::schema::types::Scalar;
 pub struct KeyColumn {
     pub source: TargetColumn,
     pub replica: TargetColumn,
-    pub form: Form,
+    pub format: TextFormat,
 }
 
 /// The columns by which Debezium keys a table's records unless it is told otherwise.
@@ -33,33 +33,36 @@ pub async fn by_default(server: Server<'_>, table: &Target) -> Result<Vec<String
 }
 
 /// Gives both sides their key, and says whether they sort it alike.
-pub async fn install(
+pub async fn choose_keys(
     table: &Table,
     columns: &[KeyColumn],
     source: &mut Side<'_>,
     replica: &mut Side<'_>,
 ) -> Result<bool, Failure> {
-    for (KeyColumn { source, replica, form }, column) in columns.iter().zip(table.key_columns()) {
+    for (KeyColumn { source, replica, format }, column) in columns.iter().zip(table.key_columns()) {
         // As text, a number's trailing zeros are a part of its key, and they are not compared.
         let has_spellings = source.ty.scalar == Scalar::Numeric(None) && column.kind == Kind::Text;
-        if !form.is_reversible || has_spellings {
+        if !format.is_reversible || has_spellings {
             let (name, from, to) = (&source.name, &source.declared, &replica.declared);
-            return Err(unfit(format!("rows cannot be looked up by the key column {name} ({from}, stored as {to})")));
+            return Err(not_comparable(format!(
+                "rows cannot be looked up by the key column {name} ({from}, stored as {to})"
+            )));
         }
         if !source.not_null {
-            return Err(unfit(format!("the key column {} may be NULL", source.name)).with_fix("make it NOT NULL"));
+            return Err(
+                not_comparable(format!("the key column {} may be NULL", source.name)).with_fix("make it NOT NULL")
+            );
         }
     }
-    index(source, columns.iter().map(|column| (&column.source, column.form.source(&reference(&column.source)))))?;
-    index(replica, columns.iter().map(|column| (&column.replica, column.form.replica(&reference(&column.replica)))))?;
+    index(source, columns.iter().map(|column| (&column.source, column.format.source(&reference(&column.source)))))?;
+    index(replica, columns.iter().map(|column| (&column.replica, column.format.replica(&reference(&column.replica)))))?;
 
     // Such a row would fall into no range.
     for column in columns.iter().map(|column| &column.replica).filter(|column| !column.not_null) {
         let sql = format!("SELECT EXISTS (SELECT FROM {} WHERE {} IS NULL)", replica.table.own_rows(), column.name);
         if let (true,) = replica.server.fetch_one(sqlx::query(AssertSqlSafe(sql))).await? {
-            return Err(
-                unfit(format!("the replica has rows whose key column {} is NULL", column.name)).with_fix("delete them")
-            );
+            return Err(not_comparable(format!("the replica has rows whose key column {} is NULL", column.name))
+                .with_fix("delete them"));
         }
     }
 
@@ -84,7 +87,7 @@ fn index<'c>(side: &mut Side<'_>, key: impl Iterator<Item = (&'c TargetColumn, S
     let on_key = side.table.unique_indexes.iter().filter(|index| index.columns.len() == names.len());
     let Some(index) = on_key.filter(|index| index.includes(&names)).max_by_key(|index| index.is_arbiter) else {
         let (table, names) = (&side.table.name, join(&names, ", "));
-        return Err(unfit(format!("{} has no unique index on the key ({names})", side.server.name))
+        return Err(not_comparable(format!("{} has no unique index on the key ({names})", side.server.name))
             .with_fix(format!("run there: CREATE UNIQUE INDEX ON {table} ({names});")));
     };
     side.order = index.columns.iter().filter_map(|(name, _)| names.iter().position(|other| *other == name)).collect();

@@ -1,16 +1,15 @@
-//! Compares a replica with its PostgreSQL source, and mends it.
+//! Compares a replica with its PostgreSQL source, and repairs it.
 //!
-//! A `plan` makes a `pair` of a source table and its target, and chooses their `columns` and `key`. Each `side` prints
-//! its values in a `form` that is the same on both. A `scan` compares checksums over key ranges, or for a table without
-//! a key over buckets (`multiset`), and yields the rows that differed when it looked. Whether a change was merely on
-//! its way is for the caller to settle, from the `source`'s replication slot. What still differs can go to `repair`.
+//! A `plan` makes a `table_pair` of a source table and its target, and chooses their `columns` and `key`. Each `side` prints
+//! its values in a `text_format` that is the same on both. A `scan` compares checksums over key ranges, or for a table without
+//! a key over buckets (`keyless`), and yields the rows that differed when it looked. Whether a change was merely on
+//! its way is for the caller to settle, from the source's replication slot. What still differs can go to `repair`.
 
 mod columns;
-mod form;
-mod identity;
+mod connector;
 mod key;
-mod multiset;
-mod pair;
+mod key_identity;
+mod keyless;
 mod plan;
 mod repair;
 mod rows;
@@ -18,23 +17,24 @@ mod rules;
 mod scan;
 mod server;
 mod side;
-mod source;
-mod upstream;
-mod value;
-mod written;
+mod source_catalog;
+mod table_pair;
+mod text_format;
+mod value_reader;
+mod written_tables;
 
 use std::sync::Arc;
 
 use deltafan_core::{Failure, Secret};
 
 pub use self::columns::Omission;
-pub use self::pair::{Difference, Fault, Key, Pair, Seen, Sighting};
+pub use self::connector::Upstream;
 pub use self::repair::Fence;
 pub use self::rules::{Rules, Terms, View};
 pub use self::scan::{Scan, Stretch};
 use self::server::Server;
-pub use self::source::{Lsn, Slot, SourceTable};
-pub use self::upstream::Upstream;
+pub use self::source_catalog::{Lsn, Slot, SourceTable};
+pub use self::table_pair::{Difference, Fault, Key, Pair, Seen, Sighting};
 use crate::PostgresSink;
 use crate::connection::Database;
 use crate::replica::Replica;
@@ -72,7 +72,7 @@ impl<'a> Comparison<'a> {
 
 const NOT_COMPARABLE: &str = "not_comparable";
 
-/// Says why a table cannot be compared or mended.
-fn unfit(message: impl Into<String>) -> Failure {
+/// Says why a table cannot be compared or repaired.
+fn not_comparable(message: impl Into<String>) -> Failure {
     Failure::blocked(NOT_COMPARABLE, message)
 }

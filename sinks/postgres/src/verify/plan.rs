@@ -5,20 +5,20 @@ use std::sync::Arc;
 use deltafan_core::{Column, Failure, Table};
 
 use super::key;
-use super::pair::{Leftovers, Pair};
 use super::rules::Rules;
 use super::server::Server;
 use super::side::Side;
-use super::{Comparison, unfit};
-use crate::ledger::{migrate, sources};
+use super::table_pair::{ExtraRows, Pair};
+use super::{Comparison, not_comparable};
+use crate::metadata::{migrate, table_sources};
 use crate::names::{Ident, SourceId, TableName};
 use crate::schema::catalog::{Target, TargetColumn};
 use crate::schema::target_types::target_type;
 use crate::{Deletes, Truncates};
 
 /// One checksum covers this many rows, or fewer if they would take more than so many bytes on disk.
-const STRIDE_ROWS: u32 = 32_000;
-const STRIDE_BYTES: u64 = 16 << 20;
+const CHUNK_ROWS: u32 = 32_000;
+const CHUNK_BYTES: u64 = 16 << 20;
 
 impl Comparison<'_> {
     /// Pairs a source table with its target.
@@ -39,7 +39,7 @@ impl Comparison<'_> {
         let [schema, name] = [&sent.id.schema, &sent.id.name].map(|name| Ident::existing(name.clone()));
         let (name, target) = (TableName { schema, table: name }, TableName::for_source(sent, config)?);
         let source = self.source().read(async |tx| Target::describe(tx, &name).await).await?;
-        let source = source.ok_or_else(|| unfit("the source has dropped it"))?;
+        let source = source.ok_or_else(|| not_comparable("the source has dropped it"))?;
         let Some(replica) = self.target().read(async |tx| Target::describe(tx, &target).await).await? else {
             let (state, fix) = match self.source().has_rows(&source).await? {
                 true => ("it has rows", "have Debezium snapshot it and run the sink, or name it in exclude_tables"),
@@ -47,25 +47,27 @@ impl Comparison<'_> {
                     ("it is empty", "create it there, as no record makes the sink do so, or name it in exclude_tables")
                 }
             };
-            return Err(unfit(format!("{state}, and the replica has no table {}", target.plain())).with_fix(fix));
+            return Err(
+                not_comparable(format!("{state}, and the replica has no table {}", target.plain())).with_fix(fix)
+            );
         };
         self.ensure_sole_source(sent, all, &target).await?;
 
         let table = Arc::new(self.shape(sent, &source).await?);
-        let terms = self.narrow(&table.id, rules.terms(&table)?).await?;
+        let terms = self.restrict_to_published(&table.id, rules.terms(&table)?).await?;
         let (estimate, bytes) = self.size(&source).await?;
-        let stride = u32::try_from(estimate.saturating_mul(STRIDE_BYTES) / bytes.max(1)).unwrap_or(u32::MAX);
+        let chunk_rows = u32::try_from(estimate.saturating_mul(CHUNK_BYTES) / bytes.max(1)).unwrap_or(u32::MAX);
         let is_live = Ident::soft_delete_column(config)?.filter(|name| replica.column(name).is_some());
         let mut pair = Pair {
             source: side(self.source(), source, None),
             replica: side(self.target(), replica, is_live),
-            leftovers: match (config.deletes, config.truncates) {
-                (deletes, _) if deletes == Deletes::Ignore || !terms.takes_deletes => Leftovers::OfDeletes,
-                (_, Truncates::Apply) if terms.takes_truncates => Leftovers::Never,
-                _ => Leftovers::OfTruncates,
+            extra_rows: match (config.deletes, config.truncates) {
+                (deletes, _) if deletes == Deletes::Ignore || !terms.takes_deletes => ExtraRows::FromDeletes,
+                (_, Truncates::Apply) if terms.takes_truncates => ExtraRows::Never,
+                _ => ExtraRows::FromTruncates,
             },
             // A table that was never analyzed seems to have no rows.
-            stride: if estimate == 0 { STRIDE_ROWS } else { stride.clamp(10, STRIDE_ROWS) },
+            chunk_rows: if estimate == 0 { CHUNK_ROWS } else { chunk_rows.clamp(10, CHUNK_ROWS) },
             sink: self.replica,
             doubt: self.doubt(sent, &target).await?,
             is_filtered: terms.is_filtered,
@@ -73,7 +75,7 @@ impl Comparison<'_> {
             omissions: Vec::new(),
             printed: Vec::new(),
             masked: Vec::new(),
-            readings: Vec::new(),
+            readers: Vec::new(),
             table,
             estimate,
             rules,
@@ -82,9 +84,9 @@ impl Comparison<'_> {
         let needs_rows = pair.is_filtered || !pair.masked.is_empty();
         if pair.has_key() {
             pair.has_checksums =
-                key::install(&pair.table, &key, &mut pair.source, &mut pair.replica).await? && !needs_rows;
+                key::choose_keys(&pair.table, &key, &mut pair.source, &mut pair.replica).await? && !needs_rows;
         } else if needs_rows {
-            return Err(unfit("it has no key, by which to match the rows that a filter or a mask makes"));
+            return Err(not_comparable("it has no key, by which to match the rows that a filter or a mask makes"));
         }
         Ok(pair)
     }
@@ -93,14 +95,15 @@ impl Comparison<'_> {
         let shares_target =
             |other: &&Arc<Table>| TableName::for_source(other, &self.replica.config).is_ok_and(|name| name == *target);
         let sibling = all.iter().filter(|other| other.id != sent.id).find(shares_target);
-        let registered = self.target().read(async |tx| match migrate::has_ledger(tx).await? {
-            true => sources::other(tx, target, &SourceId::of(sent)).await,
+        let registered = self.target().read(async |tx| match migrate::has_metadata(tx).await? {
+            true => table_sources::other(tx, target, &SourceId::of(sent)).await,
             false => Ok(None),
         });
         match sibling.map(|other| other.id.to_string()).or(registered.await?) {
-            Some(other) => {
-                Err(unfit(format!("{other} is written to {} too, and no row says whose it is", target.plain())))
-            }
+            Some(other) => Err(not_comparable(format!(
+                "{other} is written to {} too, and no row says whose it is",
+                target.plain()
+            ))),
             None => Ok(()),
         }
     }
@@ -108,17 +111,18 @@ impl Comparison<'_> {
     /// Why the source's rows may not be what belongs in the target.
     async fn doubt(&self, sent: &Table, target: &TableName) -> Result<Option<Failure>, Failure> {
         let is_registered = self.target().read(async |tx| {
-            Ok(migrate::has_ledger(tx).await? && sources::is_registered(tx, target, &SourceId::of(sent)).await?)
+            Ok(migrate::has_metadata(tx).await?
+                && table_sources::is_registered(tx, target, &SourceId::of(sent)).await?)
         });
         if !is_registered.await? {
             let message = format!("the sink has never written it to {}, which may be another table", target.plain());
-            return Ok(Some(unfit(message).with_fix(
+            return Ok(Some(not_comparable(message).with_fix(
                 "if the connector leaves it out, name it in exclude_tables; if not, update one of its rows and run \
                  the sink, or give --force",
             )));
         }
         Ok(sent.columns.is_empty().then(|| {
-            unfit(
+            not_comparable(
                 "the topics hold no record of it to show its key, and which columns the connector leaves out or masks",
             )
             .with_fix("update one of its rows and run the sink, or give --force to copy all of its columns")
@@ -136,8 +140,9 @@ impl Comparison<'_> {
             [] => key::by_default(self.source(), stored).await?,
             _ => sent.key_columns().map(|column| column.name.clone()).collect(),
         };
-        let find =
-            |name: &String| table.index_of(name).ok_or_else(|| unfit(format!("it lacks its records' key {name:?}")));
+        let find = |name: &String| {
+            table.index_of(name).ok_or_else(|| not_comparable(format!("it lacks its records' key {name:?}")))
+        };
         Ok(Table { key: key.iter().map(find).collect::<Result<_, _>>()?, ..table })
     }
 

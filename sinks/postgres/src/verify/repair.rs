@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use deltafan_core::{Change, Claim, Class, Failure, Partition};
 use sqlx::AssertSqlSafe;
 
-use super::pair::{Key, Leftovers, Pair, Sighting};
 use super::rows::{Rows, as_stored, seen};
-use super::{Comparison, NOT_COMPARABLE, unfit};
+use super::table_pair::{ExtraRows, Key, Pair, Sighting};
+use super::{Comparison, NOT_COMPARABLE, not_comparable};
 use crate::code;
 use crate::connection::{Query, Transaction};
-use crate::ledger::checkpoint::{self, Existing};
-use crate::ledger::migrate;
-use crate::ledger::notes::{self, Sequence, TableNotes};
+use crate::metadata::checkpoint::{self, OnConflict};
+use crate::metadata::letter_notes::{self, NoteSequence, TableNotes};
+use crate::metadata::migrate;
 use crate::names::{Ident, SourceId, join};
 
 /// The most rows in one transaction. Their values are in memory meanwhile.
@@ -31,32 +31,32 @@ impl Fence {
 }
 
 impl Comparison<'_> {
-    /// Takes the sink's partitions over, so that a worker that is frozen rather than gone cannot commit.
+    /// Takes the sink's partitions over, so that a worker that is stalled rather than gone cannot commit.
     pub async fn fence(&self) -> Result<Fence, Failure> {
         let (database, owner) = (&self.replica.database, &self.replica.owner);
         migrate::run(database).await?;
         let mut tx = database.begin(Some(owner.lock())).await?;
         let claims = checkpoint::load(&mut tx, owner).await?;
         let checkpoints = claims.into_iter().map(|(partition, claim)| (partition, claim.checkpoint)).collect();
-        let claims = checkpoint::store(&mut tx, owner, &checkpoints, Existing::Claim).await?;
+        let claims = checkpoint::store(&mut tx, owner, &checkpoints, OnConflict::Claim).await?;
         tx.commit().await.map(|()| Fence(claims))
     }
 }
 
 impl Pair<'_> {
-    /// Mends rows that were last seen like this, and says for each why not if it was not. None of them may have a
+    /// Repairs rows that were last seen like this, and says for each why not if it was not. None of them may have a
     /// change waiting in Kafka, which would meet a row from its future.
     ///
     /// # Errors
     ///
     /// If a server is away, or the sink has started.
     pub async fn repair(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<Vec<Option<Failure>>, Failure> {
-        let mut outcomes: Vec<_> = rows.iter().map(|(_, last)| self.ensure_mendable(last).err()).collect();
+        let mut outcomes: Vec<_> = rows.iter().map(|(_, last)| self.ensure_repairable(last).err()).collect();
         let mut due: Vec<_> = (0..rows.len()).filter(|&index| outcomes[index].is_none()).collect();
-        // A row that was mended later may have given up the unique value that an earlier one needs.
+        // A row that was repaired later may have given up the unique value that an earlier one needs.
         while !due.is_empty() {
             let tried = due.len();
-            let refusals = self.mend_each(fence, &Vec::from_iter(due.iter().map(|&index| rows[index]))).await?;
+            let refusals = self.repair_each(fence, &Vec::from_iter(due.iter().map(|&index| rows[index]))).await?;
             due.iter().zip(refusals).for_each(|(&index, refusal)| outcomes[index] = refusal);
             let has_progressed = due.iter().filter(|&&index| outcomes[index].is_some()).count() < tried;
             due.retain(|&index| {
@@ -67,13 +67,13 @@ impl Pair<'_> {
     }
 
     /// Halves a piece that is refused, until the rows at fault stand alone.
-    async fn mend_each(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<Vec<Option<Failure>>, Failure> {
+    async fn repair_each(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<Vec<Option<Failure>>, Failure> {
         let mut outcomes = Vec::with_capacity(rows.len());
         // The role may have the right to delete but not to write, or the other way round.
-        let alike = rows.chunk_by(|(_, one), (_, next)| one.source.content.is_some() == next.source.content.is_some());
-        let mut pieces: Vec<_> = alike.flat_map(|rows| rows.chunks(BATCH.min(self.page() as usize))).rev().collect();
+        let same = rows.chunk_by(|(_, one), (_, next)| one.source.content.is_some() == next.source.content.is_some());
+        let mut pieces: Vec<_> = same.flat_map(|rows| rows.chunks(BATCH.min(self.page() as usize))).rev().collect();
         while let Some(piece) = pieces.pop() {
-            match self.mend(fence, piece).await {
+            match self.repair_all_or_none(fence, piece).await {
                 Err(failure) if failure.class == Class::Outage || failure.code == Fence::BREACHED => {
                     return Err(failure);
                 }
@@ -81,7 +81,7 @@ impl Pair<'_> {
                     let (first, second) = piece.split_at(piece.len() / 2);
                     pieces.extend([second, first]);
                 }
-                outcome => outcomes.extend(std::iter::repeat_n(outcome.err().map(advise), piece.len())),
+                outcome => outcomes.extend(std::iter::repeat_n(outcome.err().map(with_repair_fix), piece.len())),
             }
         }
         Ok(outcomes)
@@ -89,7 +89,7 @@ impl Pair<'_> {
 
     /// Whether a repair would remove the replica's extra rows.
     pub fn removes_extra_rows(&self) -> bool {
-        self.has_key() && self.leftovers == Leftovers::Never
+        self.has_key() && self.extra_rows == ExtraRows::Never
     }
 
     /// How many rows the replica has, up to a limit.
@@ -100,8 +100,8 @@ impl Pair<'_> {
         Ok(rows.unsigned_abs())
     }
 
-    /// Mends all of the rows or none.
-    async fn mend(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<(), Failure> {
+    /// Repairs all of the rows or none.
+    async fn repair_all_or_none(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<(), Failure> {
         let keys: Vec<_> = rows.iter().map(|(key, _)| *key).collect();
         let [extra, wanted] = [false, true].map(|belongs| {
             let chosen = rows.iter().filter(|(_, last)| last.source.content.is_some() == belongs);
@@ -124,7 +124,7 @@ impl Pair<'_> {
             );
         }
         self.remove(&mut tx, &extra).await?;
-        self.put(&mut tx, &wanted, &source).await?;
+        self.upsert(&mut tx, &wanted, &source).await?;
 
         // The server rounds what does not fit, and a trigger may do anything.
         let replica = as_stored(tx.fetch(self.replica.lookup(&keys, &[])).await?);
@@ -136,12 +136,12 @@ impl Pair<'_> {
         tx.commit().await
     }
 
-    fn ensure_mendable(&self, last: &Sighting) -> Result<(), Failure> {
+    fn ensure_repairable(&self, last: &Sighting) -> Result<(), Failure> {
         let writes = last.source.content.is_some();
         if !self.has_key() {
-            return Err(unfit("the table has no key").with_fix("empty the target and take a new snapshot"));
+            return Err(not_comparable("the table has no key").with_fix("empty the target and take a new snapshot"));
         }
-        if !writes && self.leftovers == Leftovers::OfTruncates {
+        if !writes && self.extra_rows == ExtraRows::FromTruncates {
             return Err(Failure::rejected("kept", "the sink ignores truncates, so the row may be wanted")
                 .with_fix("delete it by hand if it is not"));
         }
@@ -149,7 +149,9 @@ impl Pair<'_> {
             Ident::for_source(name, &self.sink.config).is_ok_and(|name| self.replica.table.column(&name).is_some())
         };
         match self.omissions.iter().find(|omission| writes && is_stored(&omission.column)) {
-            Some(omission) => Err(unfit(format!("what belongs in the column {:?} is not known", omission.column))),
+            Some(omission) => {
+                Err(not_comparable(format!("what belongs in the column {:?} is not known", omission.column)))
+            }
             None => Ok(()),
         }
     }
@@ -167,7 +169,7 @@ impl Pair<'_> {
         tx.execute(self.replica.with_keys(sql, keys)).await.map(drop)
     }
 
-    async fn put(&self, tx: &mut Transaction<'_>, keys: &[&Key], source: &Rows) -> Result<(), Failure> {
+    async fn upsert(&self, tx: &mut Transaction<'_>, keys: &[&Key], source: &Rows) -> Result<(), Failure> {
         if keys.is_empty() {
             return Ok(());
         }
@@ -177,8 +179,8 @@ impl Pair<'_> {
             (1..).zip(&columns).map(|(place, (_, column))| format!("unnest(${place})::{}", column.target.cast));
         let key = self.compared().filter(|column| self.table.key.contains(&column.index));
         let updated = columns.iter().map(|(_, column)| &column.target).filter(|column| !column.is_always_identity);
-        let revival = Ident::soft_delete_column(&self.sink.config)?.map(|name| format!("{name} = NULL"));
-        let assignments = join(updated.map(|column| format!("{0} = excluded.{0}", column.name)).chain(revival), ", ");
+        let undelete = Ident::soft_delete_column(&self.sink.config)?.map(|name| format!("{name} = NULL"));
+        let assignments = join(updated.map(|column| format!("{0} = excluded.{0}", column.name)).chain(undelete), ", ");
         let sql = format!(
             "INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT {} ON CONFLICT ({}) DO {}",
             self.replica.table.name,
@@ -195,21 +197,23 @@ impl Pair<'_> {
     /// Removes the notes of the rows' dead letters, which are all older than what was just written.
     async fn supersede_letters(&self, tx: &mut Transaction<'_>, changes: Option<Vec<Change>>) -> Result<(), Failure> {
         let (owner, table) = (&self.sink.owner, SourceId::of(&self.table));
-        if notes::noted_tables(tx, owner, &[table.as_str()]).await?.is_empty() {
+        if letter_notes::noted_tables(tx, owner, &[table.as_str()]).await?.is_empty() {
             return Ok(());
         }
         let Some(changes) = changes else {
-            return Err(unfit("the table has dead letters, and the type of its key hides which rows they are about")
-                .with_fix("replay or discard them first"));
+            return Err(not_comparable(
+                "the table has dead letters, and the type of its key hides which rows they are about",
+            )
+            .with_fix("replay or discard them first"));
         };
-        let mut notes = TableNotes::load(tx, owner, &table, &Vec::from_iter(&changes), Sequence::END).await?;
+        let mut notes = TableNotes::load(tx, owner, &table, &Vec::from_iter(&changes), NoteSequence::END).await?;
         changes.iter().for_each(|change| notes.supersede(change));
-        notes.save(tx, owner, &table, Sequence::END).await
+        notes.save(tx, owner, &table, NoteSequence::END).await
     }
 }
 
 /// The usual advice is about a dead letter.
-fn advise(failure: Failure) -> Failure {
+fn with_repair_fix(failure: Failure) -> Failure {
     match failure.code {
         code::UNIQUE_CONFLICT => failure.with_fix("delete one of the two rows from the replica, and repair again"),
         _ => failure,

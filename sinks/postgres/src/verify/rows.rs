@@ -5,18 +5,18 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use deltafan_core::{Failure, Value};
 
-use super::pair::{Key, Pair, Seen};
-use super::side::Record;
-use super::unfit;
+use super::not_comparable;
+use super::side::FetchedRow;
+use super::table_pair::{Key, Pair, Seen};
 
 /// A row as one side shows it.
-pub(super) struct Shown {
+pub(super) struct ComparableRow {
     pub seen: Seen,
     /// What was asked for besides, and then the masked columns.
     pub cells: Vec<Option<String>>,
 }
 
-pub(super) type Rows = HashMap<Key, Shown>;
+pub(super) type Rows = HashMap<Key, ComparableRow>;
 
 impl Pair<'_> {
     pub(super) async fn source_rows(&self, keys: &[&Key], besides: &[String]) -> Result<Rows, Failure> {
@@ -28,45 +28,53 @@ impl Pair<'_> {
     }
 
     /// Applies the filter and the masks to the source's rows.
-    pub(super) fn as_the_sink_sees(&self, records: Vec<Record>) -> Result<Rows, Failure> {
+    pub(super) fn as_the_sink_sees(&self, records: Vec<FetchedRow>) -> Result<Rows, Failure> {
         if self.masked.is_empty() && !self.is_filtered {
             return Ok(as_stored(records));
         }
-        let present = |(key, digest, writer, fetched, besides): Record| {
+        let present = |(key, digest, writer, fetched, besides): FetchedRow| {
             let mut row = vec![Value::Unchanged; self.table.columns.len()];
-            for ((index, reading), text) in self.readings.iter().zip(fetched) {
-                if let Some((cell, value)) = row.get_mut(*index).zip(reading.parse(text.as_deref())) {
+            for ((index, reader), text) in self.readers.iter().zip(fetched) {
+                if let Some((cell, value)) = row.get_mut(*index).zip(reader.parse(text.as_deref())) {
                     *cell = value;
                 }
             }
             let Some(row) = self.rules.present(&self.table, row)? else {
                 return Ok((
                     key,
-                    Shown { seen: Seen { content: None, writer: writer.try_into().ok() }, cells: vec![] },
+                    ComparableRow { seen: Seen { content: None, writer: writer.try_into().ok() }, cells: vec![] },
                 ));
             };
             let masked = self.masked.iter().map(|column| match row.get(column.index) {
                 Some(Value::Null) => Ok(None),
                 Some(Value::Text(text)) => Ok(Some(text.to_string())),
-                _ => Err(unfit(format!("a value for the masked column {} cannot be read", column.target.name))),
+                _ => {
+                    Err(not_comparable(format!("a value for the masked column {} cannot be read", column.target.name)))
+                }
             });
-            Ok(show((key, digest, writer, masked.collect::<Result<_, _>>()?, besides)))
+            Ok(comparable((key, digest, writer, masked.collect::<Result<_, _>>()?, besides)))
         };
         records.into_iter().map(present).collect()
     }
 }
 
-pub(super) fn as_stored(records: Vec<Record>) -> Rows {
-    records.into_iter().map(show).collect()
+pub(super) fn as_stored(records: Vec<FetchedRow>) -> Rows {
+    records.into_iter().map(comparable).collect()
 }
 
 pub(super) fn seen(rows: &Rows, key: &Key) -> Seen {
     rows.get(key).map(|row| row.seen).unwrap_or_default()
 }
 
-fn show((key, digest, writer, masked, mut cells): Record) -> (Key, Shown) {
+fn comparable((key, digest, writer, masked, mut cells): FetchedRow) -> (Key, ComparableRow) {
     let mut hasher = DefaultHasher::new();
     (digest, &masked).hash(&mut hasher);
     cells.extend(masked);
-    (key, Shown { seen: Seen { content: Some(hasher.finish().cast_signed()), writer: writer.try_into().ok() }, cells })
+    (
+        key,
+        ComparableRow {
+            seen: Seen { content: Some(hasher.finish().cast_signed()), writer: writer.try_into().ok() },
+            cells,
+        },
+    )
 }

@@ -8,10 +8,10 @@ use std::collections::HashSet;
 
 use deltafan_core::Failure;
 
-use super::multiset::{self, Bucket};
-use super::pair::{Key, Leftovers, Pair};
+use super::keyless::{self, Bucket};
 use super::rows::seen;
 use super::side::KeyRange;
+use super::table_pair::{ExtraRows, Key, Pair};
 
 /// A scan under way. It holds no transaction between its steps.
 pub struct Scan {
@@ -47,7 +47,7 @@ impl Scan {
         let mut scan = Self { tasks: Vec::new() };
         match (pair.has_key(), pair.has_checksums) {
             (false, _) => scan.tasks.push(Task::SumBuckets),
-            (true, true) => scan.tasks.push(Task::Sum(KeyRange::default(), pair.stride)),
+            (true, true) => scan.tasks.push(Task::Sum(KeyRange::default(), pair.chunk_rows)),
             (true, false) => scan.go_row_by_row(pair, KeyRange::default()),
         }
         scan
@@ -57,31 +57,32 @@ impl Scan {
     pub async fn next(&mut self, pair: &Pair<'_>) -> Result<Option<Stretch>, Failure> {
         let Some(task) = self.tasks.pop() else { return Ok(None) };
         Ok(Some(match task {
-            Task::Sum(range, stride) => self.sum(pair, range, stride).await?,
+            Task::Sum(range, chunk_rows) => self.sum(pair, range, chunk_rows).await?,
             Task::Forward(range) => self.forward(pair, range).await?,
             Task::Backward(range) => self.backward(pair, range).await?,
             Task::SumBuckets => {
-                let (rows, groups) = multiset::differing_buckets(pair).await?;
+                let (rows, groups) = keyless::differing_buckets(pair).await?;
                 self.tasks.extend(groups.into_iter().map(Task::Count));
                 Stretch { rows, suspects: Vec::new() }
             }
-            Task::Count(buckets) => Stretch { rows: 0, suspects: multiset::suspects(pair, &buckets).await? },
+            Task::Count(buckets) => Stretch { rows: 0, suspects: keyless::suspects(pair, &buckets).await? },
         }))
     }
 
-    async fn sum(&mut self, pair: &Pair<'_>, mut range: KeyRange, stride: u32) -> Result<Stretch, Failure> {
+    async fn sum(&mut self, pair: &Pair<'_>, mut range: KeyRange, chunk_rows: u32) -> Result<Stretch, Failure> {
         let Pair { source, replica, .. } = pair;
-        if let Some(bound) = source.bound(&range, stride).await?.filter(|bound| range.until.as_ref() != Some(bound)) {
+        if let Some(bound) = source.bound(&range, chunk_rows).await?.filter(|bound| range.until.as_ref() != Some(bound))
+        {
             let rest = KeyRange { after: Some(bound.clone()), until: range.until.replace(bound) };
-            self.tasks.push(Task::Sum(rest, stride));
+            self.tasks.push(Task::Sum(rest, chunk_rows));
         }
         // The limit keeps the statement short where a side has far more rows than the range was cut for.
-        let limit = 2 * stride;
+        let limit = 2 * chunk_rows;
         let (ours, theirs) = tokio::try_join!(source.checksum(&range, limit), replica.checksum(&range, limit))?;
         if ours == theirs && ours.0 < limit.into() {
             return Ok(Stretch { rows: ours.0.unsigned_abs(), suspects: Vec::new() });
         }
-        if stride > pair.page() && ours.0.min(theirs.0) > 0 {
+        if chunk_rows > pair.page() && ours.0.min(theirs.0) > 0 {
             self.tasks.push(Task::Sum(range, pair.page()));
         } else {
             self.go_row_by_row(pair, range);
@@ -92,7 +93,7 @@ impl Scan {
     /// Extra rows come first, since a repair has to remove them before others can take their unique values.
     fn go_row_by_row(&mut self, pair: &Pair<'_>, range: KeyRange) {
         self.tasks.push(Task::Forward(range.clone()));
-        if pair.leftovers != Leftovers::OfDeletes {
+        if pair.extra_rows != ExtraRows::FromDeletes {
             self.tasks.push(Task::Backward(range));
         }
     }

@@ -25,7 +25,7 @@ impl Server<'_> {
             let found = work(&mut tx).await?;
             tx.rollback().await.map(|()| found)
         };
-        read.await.map_err(|failure| self.blame(failure))
+        read.await.map_err(|failure| self.name_server(failure))
     }
 
     pub async fn fetch<T: for<'r> FromRow<'r, PgRow>>(self, query: Query<'_>) -> Result<Vec<T>, Failure> {
@@ -42,7 +42,7 @@ impl Server<'_> {
     }
 
     /// The usual advice is about writing to a replica.
-    fn blame(self, failure: Failure) -> Failure {
+    fn name_server(self, failure: Failure) -> Failure {
         let failure = Failure { message: format!("{}: {}", self.name, failure.message), ..failure };
         match failure.code {
             code::PRIVILEGE => failure.with_fix("grant it USAGE on the schema and SELECT on all rows of the table"),

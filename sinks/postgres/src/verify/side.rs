@@ -3,8 +3,8 @@
 use deltafan_core::Failure;
 use sqlx::AssertSqlSafe;
 
-use super::pair::Key;
 use super::server::Server;
+use super::table_pair::Key;
 use crate::connection::Query;
 use crate::names::join;
 use crate::schema::catalog::Target;
@@ -26,7 +26,7 @@ pub struct Side<'a> {
     pub key: Vec<KeyPart>,
     /// Indexes into `key`, in the order of the index.
     pub order: Vec<usize>,
-    /// The columns that the server can compare, each in its form.
+    /// The columns that the server can compare, each in its format.
     pub prints: Vec<String>,
     /// What has to be fetched of the others.
     pub fetched: Vec<String>,
@@ -42,7 +42,7 @@ pub struct KeyPart {
 }
 
 /// A row's key, its digest, its `xmin`, what is [fetched](Side::fetched) of it, and whatever else was asked for.
-pub type Record = (Key, i64, i64, Vec<Option<String>>, Vec<Option<String>>);
+pub type FetchedRow = (Key, i64, i64, Vec<Option<String>>, Vec<Option<String>>);
 
 impl Side<'_> {
     /// SQL for 64 bits that stand for a row.
@@ -62,7 +62,7 @@ impl Side<'_> {
         self.server.fetch_one(range.query(format!("SELECT count(*), sum(digest)::text FROM ({rows}) AS piece"))).await
     }
 
-    pub async fn records(&self, range: &KeyRange, limit: u32) -> Result<Vec<Record>, Failure> {
+    pub async fn records(&self, range: &KeyRange, limit: u32) -> Result<Vec<FetchedRow>, Failure> {
         self.server.fetch(range.query(format!("SELECT {} {}", self.record(&[]), self.within(range, limit)))).await
     }
 
@@ -77,7 +77,7 @@ impl Side<'_> {
         Ok(found.into_iter().map(|(key,)| key).collect())
     }
 
-    /// Asks for the [records](Record) of these keys. One that is spelled differently may come too.
+    /// Asks for the [records](FetchedRow) of these keys. One that is spelled differently may come too.
     pub fn lookup(&self, keys: &[&Key], besides: &[String]) -> Query<'static> {
         self.select(&self.record(besides), keys)
     }

@@ -2,20 +2,20 @@
 
 use deltafan_core::{Class, Failure};
 
-use super::rows::names;
+use super::row_arrays::names;
 use crate::connection::Transaction;
 use crate::render::Cell;
 use crate::schema::mapping::Mapping;
 
 /// Fewer do not pay for the extra round trips.
-pub const FEWEST_ROWS: usize = 500;
+pub const MIN_ROWS: usize = 500;
 /// A snapshot over stored rows would fail at every try, each of which the server logs.
-const REST_AFTER_A_FAILURE: u8 = 100;
+const WRITES_WITHOUT_COPY_AFTER_A_FAILURE: u8 = 100;
 
 /// Says whether the rows were written. If not, as when one of them is stored already, nothing was done.
 pub async fn try_to_add(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]]) -> Result<bool, Failure> {
     // `COPY` takes no notice of rules.
-    if mapping.target.has_rules || mapping.without_copy.take() {
+    if mapping.target.has_rules || mapping.writes_without_copy.take() {
         return Ok(false);
     }
     let columns = mapping.select(|_, column| !column.target.is_generated);
@@ -32,7 +32,7 @@ pub async fn try_to_add(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[C
         Ok(()) => tx.script("RELEASE copy").await.map(|()| true),
         Err(failure) if failure.class == Class::Outage => Err(failure),
         Err(_) => {
-            mapping.without_copy.set(REST_AFTER_A_FAILURE);
+            mapping.writes_without_copy.set(WRITES_WITHOUT_COPY_AFTER_A_FAILURE);
             tx.script("ROLLBACK TO copy; RELEASE copy").await.map(|()| false)
         }
     }

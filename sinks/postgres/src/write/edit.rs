@@ -2,19 +2,19 @@
 
 use deltafan_core::{Change, Class, Failure, Op};
 
-use super::lane::{Entry, Lane};
-use super::{Refusals, padded};
-use crate::ledger::notes::TableNotes;
+use super::table_batch::{BatchEntry, TableBatch};
+use super::{Refusals, padded_key};
+use crate::metadata::letter_notes::TableNotes;
 use crate::names::join;
 use crate::render::Cells;
 use crate::schema::mapping::Mapping;
 use crate::{Config, Deletes, Truncates, code};
 
-pub const RECOVERY: &str = "update the row at the source so that its large values are written again, or take an \
+pub const MISSING_VALUE_FIX: &str = "update the row at the source so that its large values are written again, or take an \
     incremental snapshot of it; REPLICA IDENTITY FULL on the source table prevents this";
 
 pub struct Edit<'a> {
-    pub entry: Entry<'a>,
+    pub entry: BatchEntry<'a>,
     pub action: Action<'a>,
     /// The row that must be stored, for a delete whose key may be padding.
     pub expected: Option<Cells>,
@@ -28,13 +28,13 @@ pub enum Action<'a> {
 
 pub enum RowAction {
     /// Inserts or replaces a whole row.
-    Put,
+    Upsert,
     /// Updates the known cells of a row that must exist.
-    Patch,
+    PartialUpdate,
     /// Inserts the new half of a key change, with the unknown cells taken from the old half.
-    MoveIn,
+    KeyChangeInsert,
     /// Deletes the old half of a key change, and keeps its values.
-    MoveOut,
+    KeyChangeDelete,
     Delete,
     SoftDelete,
     /// Updates one row of a table without a key that equals `old`.
@@ -46,34 +46,34 @@ pub enum RowAction {
 }
 
 impl<'a> Edit<'a> {
-    fn new(entry: Entry<'a>, action: Action<'a>, config: &Config) -> Result<Self, Failure> {
+    fn new(entry: BatchEntry<'a>, action: Action<'a>, config: &Config) -> Result<Self, Failure> {
         let expected = match action {
-            Action::Row(mapping, ..) => padded::expected_row(mapping, entry.change, config)?,
+            Action::Row(mapping, ..) => padded_key::expected_row(mapping, entry.change, config)?,
             Action::Truncate => None,
         };
         Ok(Self { entry, action, expected })
     }
 
-    pub fn is_patch(&self) -> bool {
-        matches!(self.action, Action::Row(_, _, RowAction::Patch))
+    pub fn is_partial_update(&self) -> bool {
+        matches!(self.action, Action::Row(_, _, RowAction::PartialUpdate))
     }
 }
 
-/// Turns a lane into edits, and brings `notes` up to date as if all of them succeeded.
+/// Turns a table batch into edits, and brings `notes` up to date as if all of them succeeded.
 pub fn edits<'a>(
-    lane: &'a Lane<'a>,
+    table_batch: &'a TableBatch<'a>,
     notes: &mut TableNotes<'a>,
     config: &Config,
     has_replica_role: bool,
 ) -> Result<Vec<Edit<'a>>, Refusals> {
-    let (mut edits, mut refusals) = (Vec::with_capacity(lane.entries.len()), Refusals::new());
-    for &entry in &lane.entries {
+    let (mut edits, mut refusals) = (Vec::with_capacity(table_batch.entries.len()), Refusals::new());
+    for &entry in &table_batch.entries {
         let change = entry.change;
         if let Some(origin) = entry.letter {
             notes.add(origin, change);
             continue;
         }
-        let action = match lane.mapping(&change.table).filter(|_| change.op != Op::Truncate) {
+        let action = match table_batch.mapping(&change.table).filter(|_| change.op != Op::Truncate) {
             Some(mapping) => (mapping.target.ensure_writable(has_replica_role))
                 .and_then(|()| row_action(mapping, change, notes, config)),
             None => truncate(entry, config),
@@ -98,15 +98,15 @@ pub fn edits<'a>(
             }
         }
     }
-    refusals.extend(lane.unmapped.clone());
+    refusals.extend(table_batch.unmapped.clone());
     if refusals.is_empty() { Ok(edits) } else { Err(refusals) }
 }
 
-fn truncate<'a>(entry: Entry<'_>, config: &Config) -> Result<Option<Action<'a>>, Failure> {
+fn truncate<'a>(entry: BatchEntry<'_>, config: &Config) -> Result<Option<Action<'a>>, Failure> {
     if config.truncates == Truncates::Ignore {
         return Ok(None);
     }
-    if entry.has_siblings {
+    if entry.has_other_partitions {
         let table = &entry.change.table.id;
         let message = format!(
             "{table} was truncated, but its topic has several partitions, so which rows came before that is unknown"
@@ -140,13 +140,13 @@ fn row_action<'a>(
     }
     let action = match change.op {
         // Behind a dead letter the stored values may be outdated, and must not be passed on.
-        Op::Delete if change.rekeyed && !notes.is_behind(change) => RowAction::MoveOut,
+        Op::Delete if change.rekeyed && !notes.is_behind(change) => RowAction::KeyChangeDelete,
         Op::Delete if change.rekeyed || config.deletes == Deletes::Apply => RowAction::Delete,
         Op::Delete => RowAction::SoftDelete,
-        _ if !new.is_partial() => RowAction::Put,
-        Op::Insert if change.rekeyed => RowAction::MoveIn,
+        _ if !new.is_partial() => RowAction::Upsert,
+        Op::Insert if change.rekeyed => RowAction::KeyChangeInsert,
         Op::Update if notes.is_behind(change) => return Err(behind_dead_letter(mapping, change)),
-        Op::Update => RowAction::Patch,
+        Op::Update => RowAction::PartialUpdate,
         _ => return Err(missing_row(mapping, change)),
     };
     Ok(Some(Action::Row(mapping, new, action)))
@@ -160,7 +160,7 @@ pub fn leaves_out(mapping: &Mapping, change: &Change) -> String {
 
 pub fn missing_row(mapping: &Mapping, change: &Change) -> Failure {
     Failure::rejected(code::MISSING_ROW, format!("{}, and no stored row has it", leaves_out(mapping, change)))
-        .with_fix(RECOVERY)
+        .with_fix(MISSING_VALUE_FIX)
 }
 
 pub fn behind_dead_letter(mapping: &Mapping, change: &Change) -> Failure {

@@ -1,6 +1,6 @@
 //! Updates and deletes in a table without a key, each of which changes exactly one of the equal rows.
 
-mod respelled;
+mod mysql_snapshot;
 
 use deltafan_core::{Change, Failure, Position};
 
@@ -57,7 +57,7 @@ async fn change_one<'a>(
         let mut order = Vec::new();
         let conditions = cells()
             .map(|(column, cell)| {
-                respelled::holds_either(column, cell, &mut parameters, &mut order)
+                mysql_snapshot::holds_either(column, cell, &mut parameters, &mut order)
                     .unwrap_or_else(|| holds(&column.target, cell, &mut parameters))
             })
             .collect();

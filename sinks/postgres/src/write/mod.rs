@@ -1,125 +1,131 @@
 //! Writes changes, with the same result as if they were taken one by one.
 
-mod binary;
-mod blame;
+mod binary_array;
+mod bisect;
 mod copy;
 mod edit;
-mod fold;
+mod error_location;
+mod key_overlap;
 mod keyless;
-pub mod lane;
-mod narrow;
-mod overlap;
-mod padded;
+mod padded_key;
 mod parameters;
-pub mod rows;
-mod screen;
-mod setwise;
-pub mod stale;
+mod precheck;
+mod reduce;
+pub mod row_arrays;
+mod set_based;
+pub mod table_batch;
 pub mod truncate;
+pub mod unsent_column;
 
 use deltafan_core::{Class, Failure};
 
 use self::edit::{Action, Edit, RowAction};
-use self::fold::Fold;
-use self::lane::Lane;
+use self::reduce::Reduction;
+use self::table_batch::TableBatch;
 use crate::connection::Transaction;
-use crate::ledger::notes::{self, Sequence, TableNotes};
+use crate::metadata::letter_notes::{self, NoteSequence, TableNotes};
 use crate::replica::Replica;
 
 /// Steps that cannot be applied, by their index in the batch.
 pub type Refusals = Vec<(usize, Failure)>;
 
-/// How lanes are written.
+/// How table batches are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
+pub enum WriteMode {
     /// In as few statements as can be, and without a savepoint.
-    AtOnce,
+    Bulk,
     /// The same, after a look for the rows that are easily found to be bad.
-    Screened,
+    Prechecked,
     /// So that each failure is traced to its change.
-    Piecewise,
+    Bisected,
 }
 
 /// How writing ended. The transaction may be committed only after `Written`.
 #[derive(Debug)]
-pub enum Outcome {
+pub enum WriteOutcome {
     Written,
     Refused(Refusals),
-    /// Something failed that was not written [piecewise](Pace::Piecewise), and it is not known what.
-    Untraced,
+    /// Something failed that was not written [by bisection](WriteMode::Bisected), and it is not known what.
+    FailedAtUnknownChange,
     /// A table is no longer as its mapping or its state said, so nothing that was found out counts.
     Altered,
 }
 
-/// A lane that is ready for the server.
-struct Work<'a> {
-    lane: &'a Lane<'a>,
+/// A table batch that is ready for the server.
+struct TableEdits<'a> {
+    table_batch: &'a TableBatch<'a>,
     edits: Vec<Edit<'a>>,
     notes: TableNotes<'a>,
 }
 
-/// Writes the lanes and their notes. Only the notes before `horizon` are older than these changes.
+/// Writes the table batches and their notes. Only the notes before `notes_before` are older than these changes.
 pub async fn write(
     tx: &mut Transaction<'_>,
     replica: &Replica,
-    lanes: &[Lane<'_>],
-    horizon: Sequence,
-    pace: Pace,
-) -> Result<Outcome, Failure> {
+    table_batches: &[TableBatch<'_>],
+    notes_before: NoteSequence,
+    mode: WriteMode,
+) -> Result<WriteOutcome, Failure> {
     let (mut work, mut refusals) = (Vec::new(), Refusals::new());
-    for (lane, mut notes) in lanes.iter().zip(load_notes(tx, replica, lanes, horizon).await?) {
-        match edit::edits(lane, &mut notes, &replica.config, tx.has_replica_role()) {
-            Ok(edits) => work.push(Work { lane, edits, notes }),
+    for (table_batch, mut notes) in
+        table_batches.iter().zip(load_notes(tx, replica, table_batches, notes_before).await?)
+    {
+        match edit::edits(table_batch, &mut notes, &replica.config, tx.has_replica_role()) {
+            Ok(edits) => work.push(TableEdits { table_batch, edits, notes }),
             Err(refused) => refusals.extend(refused),
         }
     }
 
     // With a refusal in hand the batch will be rolled back, so writing it would be wasted.
-    if refusals.is_empty() && pace != Pace::AtOnce {
+    if refusals.is_empty() && mode != WriteMode::Bulk {
         tx.savepoint().await?;
-        for Work { lane, edits, .. } in &work {
-            for mapping in lane.mappings() {
-                refusals.extend(screen::violations(tx, replica, mapping, edits).await?);
+        for TableEdits { table_batch, edits, .. } in &work {
+            for mapping in table_batch.mappings() {
+                refusals.extend(precheck::violations(tx, replica, mapping, edits).await?);
             }
         }
     }
     if refusals.is_empty() {
-        for Work { edits, .. } in &work {
-            if pace == Pace::Piecewise {
-                refusals.extend(narrow::write(tx, replica, edits).await?);
+        for TableEdits { edits, .. } in &work {
+            if mode == WriteMode::Bisected {
+                refusals.extend(bisect::write(tx, replica, edits).await?);
             } else if let Err(failure) = write_edits(tx, replica, edits).await {
-                return if failure.class == Class::Outage { Err(failure) } else { Ok(Outcome::Untraced) };
+                return if failure.class == Class::Outage {
+                    Err(failure)
+                } else {
+                    Ok(WriteOutcome::FailedAtUnknownChange)
+                };
             }
         }
     }
 
-    let mappings: Vec<_> = lanes.iter().flat_map(Lane::mappings).collect();
+    let mappings: Vec<_> = table_batches.iter().flat_map(TableBatch::mappings).collect();
     if !replica.mappings.confirm(tx, &mappings).await? {
-        return Ok(Outcome::Altered);
+        return Ok(WriteOutcome::Altered);
     }
     if !refusals.is_empty() {
         refusals.sort_by_key(|(step, _)| *step);
-        return Ok(Outcome::Refused(refusals));
+        return Ok(WriteOutcome::Refused(refusals));
     }
-    for Work { lane, notes, .. } in &work {
-        notes.save(tx, &replica.owner, &lane.source, horizon).await?;
+    for TableEdits { table_batch, notes, .. } in &work {
+        notes.save(tx, &replica.owner, &table_batch.source, notes_before).await?;
     }
-    Ok(Outcome::Written)
+    Ok(WriteOutcome::Written)
 }
 
 async fn load_notes<'a>(
     tx: &mut Transaction<'_>,
     replica: &Replica,
-    lanes: &[Lane<'_>],
-    horizon: Sequence,
+    table_batches: &[TableBatch<'_>],
+    notes_before: NoteSequence,
 ) -> Result<Vec<TableNotes<'a>>, Failure> {
-    let sources: Vec<_> = lanes.iter().map(|lane| lane.source.as_str()).collect();
-    let noted = notes::noted_tables(tx, &replica.owner, &sources).await?;
-    let mut all = Vec::with_capacity(lanes.len());
-    for lane in lanes {
-        all.push(if noted.iter().any(|source| source == lane.source.as_str()) {
-            let changes: Vec<_> = lane.entries.iter().map(|entry| entry.change).collect();
-            TableNotes::load(tx, &replica.owner, &lane.source, &changes, horizon).await?
+    let sources: Vec<_> = table_batches.iter().map(|table_batch| table_batch.source.as_str()).collect();
+    let noted = letter_notes::noted_tables(tx, &replica.owner, &sources).await?;
+    let mut all = Vec::with_capacity(table_batches.len());
+    for table_batch in table_batches {
+        all.push(if noted.iter().any(|source| source == table_batch.source.as_str()) {
+            let changes: Vec<_> = table_batch.entries.iter().map(|entry| entry.change).collect();
+            TableNotes::load(tx, &replica.owner, &table_batch.source, &changes, notes_before).await?
         } else {
             TableNotes::default()
         });
@@ -127,26 +133,28 @@ async fn load_notes<'a>(
     Ok(all)
 }
 
-/// Writes the edits of one lane: runs of them folded, and the rest one at a time.
+/// Writes the edits of one table batch: runs of them reduced, and the rest one at a time.
 async fn write_edits(tx: &mut Transaction<'_>, replica: &Replica, mut edits: &[Edit<'_>]) -> Result<(), Failure> {
     while let [first, rest @ ..] = edits {
         let change = first.entry.change;
         if let (Action::Row(mapping, ..), Some(expected)) = (&first.action, &first.expected) {
-            padded::ensure_stored(tx, mapping, change, expected).await?;
+            padded_key::ensure_stored(tx, mapping, change, expected).await?;
         }
         edits = match &first.action {
             Action::Truncate => {
                 truncate::empty(tx, replica, &change.table, Some(change.source.committed_at)).await.map(|()| rest)?
             }
             Action::Row(mapping, cells, action) => match action {
-                RowAction::MoveIn => setwise::move_in(tx, replica, mapping, change, cells).await.map(|()| rest)?,
+                RowAction::KeyChangeInsert => {
+                    set_based::insert_moved(tx, replica, mapping, change, cells).await.map(|()| rest)?
+                }
                 RowAction::ReplaceOne { old } => {
                     keyless::replace(tx, mapping, change, old, cells).await.map(|()| rest)?
                 }
                 RowAction::DeleteOne => keyless::delete(tx, mapping, change, cells).await.map(|()| rest)?,
                 _ => {
-                    let (fold, rest) = Fold::leading(mapping, edits);
-                    setwise::write(tx, replica, &fold).await.map(|()| rest)?
+                    let (reduction, rest) = Reduction::leading(mapping, edits);
+                    set_based::write(tx, replica, &reduction).await.map(|()| rest)?
                 }
             },
         };

@@ -5,7 +5,7 @@ use sqlx::AssertSqlSafe;
 
 use crate::code;
 use crate::connection::Transaction;
-use crate::ledger::{sources, states};
+use crate::metadata::{source_states, table_sources};
 use crate::names::{Ident, SourceId, TableName};
 use crate::replica::Replica;
 use crate::schema::catalog::Target;
@@ -23,8 +23,8 @@ pub async fn empty(
     let Some(target) = Target::describe(tx, &name).await? else { return Ok(()) };
     target.ensure_writable(tx.has_replica_role())?;
     let (id, alias) = SourceId::with_alias(source, &replica.config);
-    let other = match (sources::other_than(tx, &name, (&id, alias.as_ref())).await?, &alias) {
-        (None, Some(alias)) => states::other_alias(tx, &name, (&id, alias)).await?,
+    let other = match (table_sources::other_than(tx, &name, (&id, alias.as_ref())).await?, &alias) {
+        (None, Some(alias)) => source_states::other_alias(tx, &name, (&id, alias)).await?,
         (other, _) => other,
     };
     if let Some(other) = other {

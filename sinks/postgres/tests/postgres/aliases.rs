@@ -3,10 +3,10 @@
 use deltafan_core::{Change, TableId};
 use serde_json::json;
 
-use crate::support::{Database, Pipeline, Source, int, text};
+use crate::support::{Database, Pipeline, TestTable, int, text};
 
 fn row(name: &str, alias: &str, id: i64) -> Change {
-    let source = Source::simple(name).with(|it| it.alias = Some(TableId { name: alias.into(), ..it.id.clone() }));
+    let source = TestTable::simple(name).with(|it| it.alias = Some(TableId { name: alias.into(), ..it.id.clone() }));
     source.insert([int(id), text(alias)])
 }
 
@@ -24,7 +24,7 @@ async fn rename_matches_either_name_and_the_id_first() {
 #[ignore = "needs PostgreSQL"]
 async fn two_tables_of_one_topic_merge_only_when_asked_to() {
     let db = Database::new("").await;
-    let changes = [Source::simple("topic").insert([int(1), text("unaliased")]), row("topic", "eu", 2)];
+    let changes = [TestTable::simple("topic").insert([int(1), text("unaliased")]), row("topic", "eu", 2)];
     Pipeline::start(&db).await.apply(changes).await;
     let failure = Pipeline::start(&db).await.blocked(row("topic", "us", 3)).await;
     assert!(failure.code == "table_merge" && failure.message.contains("public/eu"), "{failure}");
@@ -36,7 +36,7 @@ async fn two_tables_of_one_topic_merge_only_when_asked_to() {
 #[ignore = "needs PostgreSQL"]
 async fn rows_that_were_written_under_the_topics_name_are_not_left_behind() {
     let db = Database::new("").await;
-    Pipeline::start(&db).await.apply([Source::simple("topic").insert([int(1), text("a")])]).await;
+    Pipeline::start(&db).await.apply([TestTable::simple("topic").insert([int(1), text("a")])]).await;
     db.run("DELETE FROM deltafan.source_states").await;
     let failure = Pipeline::start(&db).await.blocked(row("orders", "topic", 2)).await;
     assert!(failure.to_string().contains(r#"rename = { "public.topic" = "public.topic" }"#), "{failure}");

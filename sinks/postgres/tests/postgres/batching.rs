@@ -6,7 +6,7 @@ use deltafan_core::{Change, Kind, Op, Value};
 use fastrand::Rng;
 use serde_json::json;
 
-use crate::support::{Database, Pipeline, Source, UNCHANGED, int, text};
+use crate::support::{Database, Pipeline, TestTable, UNCHANGED, int, text};
 
 const TABLES: &str = "
     CREATE TABLE accounts (id int PRIMARY KEY, email int UNIQUE, body text NOT NULL);
@@ -16,8 +16,8 @@ const TABLES: &str = "
 /// A source that makes random changes and knows what a replica must hold.
 struct Model {
     rng: Rng,
-    accounts: Source,
-    audit: Source,
+    accounts: TestTable,
+    audit: TestTable,
     live: BTreeMap<i64, (i64, String)>,
     deleted: BTreeMap<i64, (i64, String)>,
     entries: Vec<i64>,
@@ -28,8 +28,8 @@ impl Model {
         let columns = [("id", Kind::Int32), ("email", Kind::Int32), ("body", Kind::Text)];
         Self {
             rng: Rng::with_seed(seed),
-            accounts: Source::new(table, 1, &columns).with(|table| table.columns[2].nullable = false),
-            audit: Source::new("audit", 0, &[("n", Kind::Int32)]),
+            accounts: TestTable::new(table, 1, &columns).with(|table| table.columns[2].nullable = false),
+            audit: TestTable::new("audit", 0, &[("n", Kind::Int32)]),
             live: BTreeMap::new(),
             deleted: BTreeMap::new(),
             entries: Vec::new(),
@@ -150,7 +150,7 @@ async fn alternating_deletes_and_inserts_take_one_statement_each() {
          ALTER TABLE t ENABLE ALWAYS TRIGGER counter;",
     )
     .await;
-    let t = Source::simple("t");
+    let t = TestTable::simple("t");
     let changes = (0..500).flat_map(|n| [t.delete([int(n % 2)]), t.insert([int(n % 2), text(&n.to_string())])]);
     Pipeline::start(&db).await.apply(changes).await;
     assert_eq!(db.table("t").await, ["0|498", "1|499"]);

@@ -3,7 +3,7 @@
 use deltafan_core::{Date, Kind, Timestamp, Value};
 use fastrand::Rng;
 
-use crate::support::{Database, NULL, Pipeline, Source, codes, decimal, int, text};
+use crate::support::{Database, NULL, Pipeline, TestTable, codes, decimal, int, text};
 
 const MANY: i64 = 600;
 
@@ -54,7 +54,7 @@ async fn values_are_the_same_by_copy_in_binary_and_as_text() {
         NULL,
     ];
 
-    let [copied, packed, spelled] = names.map(|name| Source::new(name, 1, &kinds));
+    let [copied, packed, spelled] = names.map(|name| TestTable::new(name, 1, &kinds));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply(rows.iter().chain([&odd]).map(|row| copied.insert(row.clone()))).await;
     pipeline.apply(rows.iter().map(|row| packed.update(row.clone()))).await;
@@ -70,7 +70,7 @@ async fn values_are_the_same_by_copy_in_binary_and_as_text() {
 #[ignore = "needs PostgreSQL"]
 async fn new_rows_replace_those_that_are_stored_already() {
     let db = Database::new("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (599, 'old')").await;
-    let t = Source::simple("t");
+    let t = TestTable::simple("t");
     Pipeline::start(&db).await.apply((0..MANY).map(|id| t.insert([int(id), text("new")]))).await;
     assert_eq!(db.table("t").await.iter().filter(|row| row.ends_with("|new")).count(), 600);
 }
@@ -79,7 +79,7 @@ async fn new_rows_replace_those_that_are_stored_already() {
 #[ignore = "needs PostgreSQL"]
 async fn every_bad_label_is_found_in_one_try_also_in_the_batches_after_the_first() {
     let db = Database::new("CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE t (id int PRIMARY KEY, v mood)").await;
-    let (t, mut pipeline) = (Source::simple("t"), Pipeline::start(&db).await);
+    let (t, mut pipeline) = (TestTable::simple("t"), Pipeline::start(&db).await);
     let row = |id| t.insert([int(id), text(&if id % 200 == 7 { format!("odd{}", id % 400) } else { "ok".into() })]);
     for first in [0, MANY] {
         let refused: Vec<_> =
@@ -94,7 +94,7 @@ async fn every_bad_label_is_found_in_one_try_also_in_the_batches_after_the_first
 #[ignore = "needs PostgreSQL"]
 async fn a_rule_applies_however_many_rows_there_are() {
     let db = Database::new("CREATE TABLE t (v int); CREATE TABLE copies (v int)").await;
-    let (t, mut pipeline) = (Source::new("t", 0, &[("v", Kind::Int32)]), Pipeline::start(&db).await);
+    let (t, mut pipeline) = (TestTable::new("t", 0, &[("v", Kind::Int32)]), Pipeline::start(&db).await);
     pipeline.apply([t.insert([int(-1)])]).await;
     db.run(
         "CREATE RULE r AS ON INSERT TO t DO ALSO INSERT INTO copies VALUES (new.v); ALTER TABLE t ENABLE ALWAYS RULE r",

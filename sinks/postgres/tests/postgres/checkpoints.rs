@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use deltafan_core::{ApplyError, Checkpoint, Kind, Note, Offset, Partition, Replayed, ReplicaSink, Rewind, Sink};
 use serde_json::json;
 
-use crate::support::{Database, Pipeline, Source, int, sink, text};
+use crate::support::{Database, Pipeline, TestTable, int, sink, text};
 
 fn at(offset: i64) -> Checkpoint {
     Checkpoint { offset: Offset(offset), state: format!("state at {offset}") }
@@ -14,7 +14,7 @@ fn at(offset: i64) -> Checkpoint {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_worker_that_lost_its_claim_cannot_commit() {
-    let (db, t) = (Database::new("").await, Source::simple("t"));
+    let (db, t) = (Database::new("").await, TestTable::simple("t"));
     let mut old = Pipeline::start(&db).await;
     old.apply([t.insert([int(1), text("old")])]).await;
     let mut new = Pipeline::start(&db).await;
@@ -40,7 +40,7 @@ async fn seeding_fills_gaps_and_disturbs_no_claim() {
 #[ignore = "needs PostgreSQL"]
 async fn a_rewind_ends_claims_empties_tables_and_marks_the_notes_ahead() {
     let db = Database::new("CREATE TABLE t (id int PRIMARY KEY, v varchar(1))").await;
-    let (t, log) = (Source::simple("t"), Source::new("log", 0, &[("n", Kind::Int32)]));
+    let (t, log) = (TestTable::simple("t"), TestTable::new("log", 0, &[("n", Kind::Int32)]));
     let mut pipeline = Pipeline::start(&db).await;
     let too_long = |id| t.insert([int(id), text("long")]);
     let letters = pipeline.deliver([too_long(1), log.insert([int(1)]), too_long(2)]).await;

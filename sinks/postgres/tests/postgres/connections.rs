@@ -1,28 +1,28 @@
 //! Outages, cancelled calls and poolers.
 
 use deltafan_core::{ApplyError, Class, Kind, ReplicaSink, Sink, code};
-use deltafan_testkit::{Fault, Relay};
+use deltafan_testkit::{NetworkFault, TcpProxy};
 use serde_json::json;
 
 use crate::support::servers::Server;
-use crate::support::{Database, Pipeline, Source, UNCHANGED, codes, eventually, int, sink, text};
+use crate::support::{Database, Pipeline, TestTable, UNCHANGED, codes, eventually, int, sink, text};
 
 /// Without TLS, so that it can read the answers.
-async fn relay(db: &Database) -> Relay {
-    Relay::start(&format!("{}?sslmode=disable", db.url)).await
+async fn proxy(db: &Database) -> TcpProxy {
+    TcpProxy::start(&format!("{}?sslmode=disable", db.url)).await
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_batch_written_but_reported_failed_is_not_written_twice() {
-    let (db, log) = (Database::new("").await, Source::new("log", 0, &[("n", Kind::Int32)]));
-    let relay = relay(&db).await;
-    let mut pipeline = Pipeline::with(&relay.url, json!({})).await;
+    let (db, log) = (Database::new("").await, TestTable::new("log", 0, &[("n", Kind::Int32)]));
+    let proxy = proxy(&db).await;
+    let mut pipeline = Pipeline::with(&proxy.url, json!({})).await;
     pipeline.apply([log.insert([int(1)])]).await;
 
-    relay.fail(Fault::LoseAnswer(b"COMMIT\0"));
+    proxy.fail(NetworkFault::LoseAnswer(b"COMMIT\0"));
     pipeline.outage(log.insert([int(2)])).await;
-    relay.mend();
+    proxy.restore();
     assert_eq!(pipeline.submit(&pipeline.batch([log.insert([int(2)])])).await, Err(ApplyError::Stale));
     assert_eq!(db.table("log").await, ["1", "2"]);
 }
@@ -30,22 +30,22 @@ async fn a_batch_written_but_reported_failed_is_not_written_twice() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_hanging_connection_ends_as_an_outage() {
-    let (db, t) = (Database::new("").await, Source::simple("t"));
-    let relay = relay(&db).await;
-    let mut pipeline = Pipeline::with(&relay.url, json!({"statement_timeout": "3s", "connect_timeout": "3s"})).await;
-    relay.fail(Fault::Hang);
+    let (db, t) = (Database::new("").await, TestTable::simple("t"));
+    let proxy = proxy(&db).await;
+    let mut pipeline = Pipeline::with(&proxy.url, json!({"statement_timeout": "3s", "connect_timeout": "3s"})).await;
+    proxy.fail(NetworkFault::Hang);
     // First the open connection hangs, and then a new one.
     for _ in 0..2 {
         assert_eq!(pipeline.outage(t.insert([int(1), text("a")])).await.code, "timeout");
     }
-    relay.mend();
+    proxy.restore();
     pipeline.apply([t.insert([int(1), text("a")])]).await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_dropped_call_leaves_nothing_behind() {
-    let (db, t) = (Database::new("").await, Source::simple("t"));
+    let (db, t) = (Database::new("").await, TestTable::simple("t"));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([t.insert([int(1), text("a")])]).await;
 
@@ -63,7 +63,7 @@ async fn a_dropped_call_leaves_nothing_behind() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_connection_closed_while_idle_is_replaced() {
-    let (db, t) = (Database::new("").await, Source::simple("t"));
+    let (db, t) = (Database::new("").await, TestTable::simple("t"));
     let mut pipeline = Pipeline::start(&db).await;
     db.run(
         "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
@@ -81,7 +81,7 @@ async fn a_full_disk_is_an_outage_and_refuses_no_row() {
          CREATE TABLE t (id int PRIMARY KEY, v text CONSTRAINT disk CHECK (write_block()))",
     )
     .await;
-    let (mut pipeline, change) = (Pipeline::start(&db).await, Source::simple("t").insert([int(1), text("a")]));
+    let (mut pipeline, change) = (Pipeline::start(&db).await, TestTable::simple("t").insert([int(1), text("a")]));
     assert_eq!(pipeline.outage(change.clone()).await.code, "resources");
     db.run("ALTER TABLE t DROP CONSTRAINT disk").await;
     pipeline.apply([change]).await;
@@ -102,7 +102,7 @@ async fn a_wrong_password_blocks() {
 async fn two_workers_share_one_pgbouncer_connection() {
     let db = Database::new("ALTER DATABASE <name> OWNER TO <name>").await;
     let pgbouncer = Server::pgbouncer(&db).await;
-    let t = Source::simple("t");
+    let t = TestTable::simple("t");
     let work = async |number: i32| {
         let mut pipeline = Pipeline::on_partition(&pgbouncer.url, json!({}), number).await;
         let id = i64::from(number);

@@ -3,13 +3,13 @@
 use deltafan_core::{Kind, Op};
 use serde_json::json;
 
-use crate::support::{Database, Pipeline, Source, UNCHANGED, codes, int, text};
+use crate::support::{Database, Pipeline, TestTable, UNCHANGED, codes, int, text};
 
 const TABLES: &str = "CREATE TABLE t (id int PRIMARY KEY, v text, w text); CREATE TABLE child () INHERITS (t);
                       INSERT INTO child SELECT id, 'v', 'child' FROM generate_series(1, 3) AS id";
 
-fn parent(key_length: usize) -> Source {
-    Source::new("t", key_length, &[("id", Kind::Int32), ("v", Kind::Text), ("w", Kind::Text)])
+fn parent(key_length: usize) -> TestTable {
+    TestTable::new("t", key_length, &[("id", Kind::Int32), ("v", Kind::Text), ("w", Kind::Text)])
 }
 
 #[tokio::test]

@@ -3,12 +3,12 @@
 use deltafan_core::{Change, Class, Kind, Op, Value};
 use serde_json::json;
 
-use crate::support::{Database, NULL, Pipeline, Source, UNCHANGED, codes, decimal, int, logged, text};
+use crate::support::{Database, NULL, Pipeline, TestTable, UNCHANGED, codes, decimal, int, logged, text};
 
 const CITEXT: &str = "CREATE EXTENSION citext; CREATE TABLE t (id citext PRIMARY KEY, v text)";
 
-fn by_text() -> Source {
-    Source::new("t", 1, &[("id", Kind::Text), ("v", Kind::Text)])
+fn by_text() -> TestTable {
+    TestTable::new("t", 1, &[("id", Kind::Text), ("v", Kind::Text)])
 }
 
 #[tokio::test]
@@ -89,7 +89,7 @@ async fn a_soft_deleted_key_comes_back_in_another_spelling() {
 #[ignore = "needs PostgreSQL"]
 async fn a_key_change_finds_a_number_whose_zeros_debezium_dropped() {
     let db = Database::new("CREATE TABLE t (id numeric PRIMARY KEY); INSERT INTO t VALUES (1.50)").await;
-    let t = Source::new("t", 1, &[("id", Kind::Decimal { precision: None, scale: None })]);
+    let t = TestTable::new("t", 1, &[("id", Kind::Decimal { precision: None, scale: None })]);
     Pipeline::start(&db).await.apply(t.rekey([decimal("1.5")], [decimal("2")])).await;
     assert_eq!(db.table("t").await, ["2"]);
 }
@@ -97,7 +97,7 @@ async fn a_key_change_finds_a_number_whose_zeros_debezium_dropped() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_delete_with_a_zero_key_needs_its_old_row_to_be_stored() {
-    let (db, t) = (Database::new("").await, Source::simple("t"));
+    let (db, t) = (Database::new("").await, TestTable::simple("t"));
     let delete = |v| Change { key: vec![int(0)], ..t.change(Op::Delete, Some(vec![int(0), v]), None) };
     let mut pipeline = Pipeline::start(&db).await;
     assert_eq!(codes(&pipeline.deliver([delete(text("one"))]).await), ["padded_key"]);
@@ -118,7 +118,7 @@ async fn a_delete_with_a_zero_key_needs_its_old_row_to_be_stored() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_key_change_onto_a_live_row_is_warned_of() {
-    let (db, t) = (Database::new("").await, Source::simple("deferred"));
+    let (db, t) = (Database::new("").await, TestTable::simple("deferred"));
     let warning = "public.deferred: a key change moved a row onto a key";
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([1, 2].map(|id| t.insert([int(id), NULL]))).await;

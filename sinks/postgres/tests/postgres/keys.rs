@@ -3,13 +3,13 @@
 use deltafan_core::{Class, Kind, Op, Value};
 use serde_json::json;
 
-use crate::support::{Database, NULL, Pipeline, Source, codes, decimal, int, text};
+use crate::support::{Database, NULL, Pipeline, TestTable, codes, decimal, int, text};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_table_of_key_columns_only_takes_a_key_twice() {
     let db = Database::new("CREATE TABLE members (team text, person int, PRIMARY KEY (person, team))").await;
-    let members = Source::new("members", 2, &[("team", Kind::Text), ("person", Kind::Int32)]);
+    let members = TestTable::new("members", 2, &[("team", Kind::Text), ("person", Kind::Int32)]);
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([1, 1, 2].map(|person| members.insert([text("a"), int(person)]))).await;
     pipeline.apply([members.insert([text("a"), int(1)]), members.delete([text("a"), int(2)])]).await;
@@ -24,7 +24,7 @@ async fn identity_and_generated_columns_follow_the_source() {
                          net int, gross int GENERATED ALWAYS AS (net * 2) STORED)",
     )
     .await;
-    let t = Source::new("t", 1, &["id", "serial", "net", "gross"].map(|name| (name, Kind::Int32)));
+    let t = TestTable::new("t", 1, &["id", "serial", "net", "gross"].map(|name| (name, Kind::Int32)));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([t.insert([7, 70, 1, 2].map(int))]).await;
     pipeline.apply([t.update([7, 70, 5, 10].map(int))]).await;
@@ -36,7 +36,7 @@ async fn identity_and_generated_columns_follow_the_source() {
 #[ignore = "needs PostgreSQL"]
 async fn a_key_of_an_extensions_type_is_compared_by_its_own_operator() {
     let db = Database::new("CREATE EXTENSION ltree; CREATE TABLE t (path ltree PRIMARY KEY)").await;
-    let t = Source::new("t", 1, &[("path", Kind::Text)]);
+    let t = TestTable::new("t", 1, &[("path", Kind::Text)]);
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([t.insert([text("a.b")]), t.insert([text("a.c")])]).await;
     pipeline.apply([t.delete([text("a.b")])]).await;
@@ -51,7 +51,7 @@ async fn a_partitioned_target_blocks_on_a_row_that_no_partition_takes() {
          CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10)",
     )
     .await;
-    let (mut pipeline, t) = (Pipeline::start(&db).await, Source::simple("t"));
+    let (mut pipeline, t) = (Pipeline::start(&db).await, TestTable::simple("t"));
     pipeline.apply([t.insert([int(1), text("a")])]).await;
     assert!(pipeline.blocked(t.insert([int(11), text("b")])).await.message.contains("no partition"));
     db.run("CREATE TABLE rest PARTITION OF t DEFAULT").await;
@@ -63,7 +63,7 @@ async fn a_partitioned_target_blocks_on_a_row_that_no_partition_takes() {
 #[ignore = "needs PostgreSQL"]
 async fn a_target_without_a_usable_unique_index_blocks_with_the_statement() {
     let db = Database::new("CREATE TABLE t (id int, v text); CREATE UNIQUE INDEX ON t (id) WHERE id > 0").await;
-    let (mut pipeline, change) = (Pipeline::start(&db).await, Source::simple("t").insert([int(1), text("a")]));
+    let (mut pipeline, change) = (Pipeline::start(&db).await, TestTable::simple("t").insert([int(1), text("a")]));
     let fix = pipeline.blocked(change.clone()).await.fix.unwrap();
     db.run(fix.strip_prefix("run: ").unwrap()).await;
     pipeline.apply([change]).await;
@@ -75,7 +75,7 @@ async fn a_unique_value_passes_between_rows_in_order_and_conflicts_out_of_it() {
     let db =
         Database::new("CREATE TABLE t (id int PRIMARY KEY, v text UNIQUE); INSERT INTO t VALUES (1, 'a'), (2, 'b')")
             .await;
-    let (mut pipeline, t) = (Pipeline::start(&db).await, Source::simple("t"));
+    let (mut pipeline, t) = (Pipeline::start(&db).await, TestTable::simple("t"));
     pipeline.apply([(1, "spare"), (2, "a"), (1, "b")].map(|(id, v)| t.update([int(id), text(v)]))).await;
     assert_eq!(db.table("t").await, ["1|b", "2|a"]);
 
@@ -97,8 +97,11 @@ async fn without_a_key_exactly_one_equal_row_changes() {
     )
     .await;
     let amount = Kind::Decimal { precision: Some(8), scale: Some(2) };
-    let log =
-        Source::new("log", 0, &[("who", Kind::Text), ("amount", amount), ("extra", Kind::Json), ("spot", Kind::Point)]);
+    let log = TestTable::new(
+        "log",
+        0,
+        &[("who", Kind::Text), ("amount", amount), ("extra", Kind::Json), ("spot", Kind::Point)],
+    );
     let row = |amount| vec![text("a"), decimal(amount), Value::Json("{\"x\":  1}".into()), text("(1.0,2)")];
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([row("1"), row("1"), row("1"), vec![NULL; 4]].map(|row| log.insert(row))).await;
@@ -122,7 +125,7 @@ async fn without_a_key_exactly_one_equal_row_changes() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_truncate_is_exact_on_one_partition_and_blocks_on_several() {
-    let (db, t) = (Database::new("").await, Source::simple("t"));
+    let (db, t) = (Database::new("").await, TestTable::simple("t"));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([t.truncate()]).await;
     pipeline.apply([t.insert([int(1), text("old")]), t.truncate(), t.insert([int(2), text("new")])]).await;

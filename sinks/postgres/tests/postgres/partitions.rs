@@ -5,14 +5,14 @@ use std::ops::Range;
 use deltafan_core::{Change, Kind};
 use serde_json::json;
 
-use crate::support::{Database, Pipeline, Source, int, logged, text};
+use crate::support::{Database, Pipeline, TestTable, int, logged, text};
 
 fn snapshot(table: &str, ids: Range<i64>) -> Vec<Change> {
-    ids.map(|id| Source::simple(table).read([int(id), text("old")])).collect()
+    ids.map(|id| TestTable::simple(table).read([int(id), text("old")])).collect()
 }
 
 fn update(table: &str, id: i64) -> Change {
-    Source::simple(table).update([int(id), text("new")])
+    TestTable::simple(table).update([int(id), text("new")])
 }
 
 /// `pay` has the partitions `north` and `pay_s`, which has `pay_s_1` and `pay_s_2`.
@@ -41,7 +41,7 @@ async fn the_partitions_copies_go_in_whatever_order_the_topics_are_read() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn with_the_setting_they_go_before_any_change_and_tables_of_the_operators_are_only_emptied() {
+async fn publishing_via_root_drops_copies_at_once_and_only_empties_the_operators_tables() {
     let db = Database::new("CREATE TABLE pay_2 (id int PRIMARY KEY, v text)").await;
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.sink = pipeline.sink.with_publishing_via_root(true);
@@ -64,12 +64,13 @@ async fn a_change_under_a_partitions_name_blocks_whichever_process_reads_it() {
     let (mut one, mut other) = (Pipeline::start(&db).await, Pipeline::on_partition(&db.url, json!({}), 1).await);
     let [root, partitions @ ..] = snapshots();
     tokio::join!(one.apply(root), other.apply(partitions.concat()));
-    for change in [update("north", 1), update("pay_s_2", 4), Source::simple("pay_later").insert([int(9), text("a")])] {
+    for change in [update("north", 1), update("pay_s_2", 4), TestTable::simple("pay_later").insert([int(9), text("a")])]
+    {
         let failure = other.blocked_batch([change]).await;
         assert_eq!(failure.code, "partitioned_table");
         assert!(failure.message.starts_with("public.pay ") && failure.message.contains("publish.via.partition.root"));
     }
-    db.follow(&other.blocked_batch([update("north", 1)]).await).await;
+    db.run_fix(&other.blocked_batch([update("north", 1)]).await).await;
     other.apply([update("north", 1)]).await;
 }
 
@@ -84,7 +85,7 @@ async fn a_root_that_is_read_after_its_only_partitions_changes_blocks() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_frozen_root_is_noticed_without_a_counted_snapshot() {
+async fn a_stale_root_is_noticed_without_a_counted_snapshot() {
     let db = Database::new("").await;
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([snapshot("pay", 1..3), snapshot("pay_1", 1..2), snapshot("pay_2", 2..3)].concat()).await;
@@ -92,7 +93,7 @@ async fn a_frozen_root_is_noticed_without_a_counted_snapshot() {
     let mut pipeline = Pipeline::start(&db).await;
     let failure = pipeline.blocked(update("pay_2", 2)).await;
     assert_eq!(failure.code, "partitioned_table");
-    db.follow(&failure).await;
+    db.run_fix(&failure).await;
     pipeline.apply([update("pay_2", 2)]).await;
 }
 
@@ -118,7 +119,7 @@ async fn shards_archives_and_backups_are_left_alone() {
 #[ignore = "needs PostgreSQL"]
 async fn rows_that_add_up_by_chance_are_kept() {
     let read = |schema: &str, table, id| {
-        Source::simple(table).with(|table| table.id.schema = schema.into()).read([int(id), text("old")])
+        TestTable::simple(table).with(|table| table.id.schema = schema.into()).read([int(id), text("old")])
     };
     let of_tenants = vec![read("a", "flags", 1), read("b", "flags", 2)];
     let without_lsn = [read("public", "eu", 1), read("public", "us", 2)].map(|mut change| {
@@ -153,8 +154,8 @@ async fn the_only_filled_partition_goes_if_it_is_numbered() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn an_insert_into_a_partition_of_a_frozen_root_blocks() {
-    let insert = |table| Source::simple(table).insert([int(9), text("a")]);
+async fn an_insert_into_a_partition_of_a_stale_root_blocks() {
+    let insert = |table| TestTable::simple(table).insert([int(9), text("a")]);
     let db = Database::new("").await;
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply(snapshot("pay", 1..3)).await;
@@ -173,7 +174,7 @@ const PARTITIONED: &str = "
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn in_a_partitioned_replica_a_late_snapshot_undoes_no_change() {
-    let changes = |table| vec![update(table, 1), Source::simple(table).delete([int(2)])];
+    let changes = |table| vec![update(table, 1), TestTable::simple(table).delete([int(2)])];
     let (root, one, two) = (snapshot("pay", 1..4), snapshot("pay_1", 1..3), snapshot("pay_2", 3..4));
     let via_root = [root.clone(), changes("pay"), one.clone(), two.clone()];
     let via_partitions = [one, changes("pay_1"), root, two];
@@ -193,7 +194,7 @@ async fn in_a_partitioned_replica_a_late_snapshot_undoes_no_change() {
 #[ignore = "needs PostgreSQL"]
 async fn a_partitioned_replica_without_a_key_takes_no_row_twice() {
     let db = Database::new(&PARTITIONED.replace(" PRIMARY KEY", "")).await;
-    let row = |table| Source::new(table, 0, &[("id", Kind::Int32), ("v", Kind::Text)]).read([int(1), text("a")]);
+    let row = |table| TestTable::new(table, 0, &[("id", Kind::Int32), ("v", Kind::Text)]).read([int(1), text("a")]);
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([row("pay")]).await;
     assert_eq!(pipeline.blocked_batch([row("pay_1")]).await.code, "partitioned_table");

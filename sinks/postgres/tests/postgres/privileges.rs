@@ -3,7 +3,7 @@
 use deltafan_core::{Finding, Kind, Severity, Sink};
 use serde_json::json;
 
-use crate::support::{Database, Pipeline, Source, int, sink, text};
+use crate::support::{Database, Pipeline, TestTable, int, sink, text};
 
 const FOR_THE_ROLE: &str =
     "CREATE SCHEMA deltafan; GRANT USAGE, CREATE ON SCHEMA deltafan, public TO <name>; SET ROLE <name>;";
@@ -12,8 +12,8 @@ const FAMILY: &str = "
     CREATE TABLE parent (id int PRIMARY KEY, v text UNIQUE);
     CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent ON DELETE CASCADE);";
 
-fn child() -> Source {
-    Source::new("child", 1, &[("id", Kind::Int32), ("parent", Kind::Int32)])
+fn child() -> TestTable {
+    TestTable::new("child", 1, &[("id", Kind::Int32), ("parent", Kind::Int32)])
 }
 
 fn assert_found(findings: &[Finding], severity: Severity, text: &str) {
@@ -30,8 +30,8 @@ async fn an_ordinary_role_works_in_schemas_made_for_it() {
 
     db.run(FOR_THE_ROLE).await;
     let mut pipeline = Pipeline::with(&db.role_url(), json!({})).await;
-    pipeline.apply([Source::simple("t").insert([int(1), text("a")])]).await;
-    let elsewhere = pipeline.blocked(Source::simple("other.t").insert([int(1), text("a")])).await;
+    pipeline.apply([TestTable::simple("t").insert([int(1), text("a")])]).await;
+    let elsewhere = pipeline.blocked(TestTable::simple("other.t").insert([int(1), text("a")])).await;
     assert!(elsewhere.fix.unwrap().contains("CREATE SCHEMA \"other\""));
 }
 
@@ -39,7 +39,7 @@ async fn an_ordinary_role_works_in_schemas_made_for_it() {
 #[ignore = "needs PostgreSQL"]
 async fn foreign_keys_block_until_the_role_may_suspend_them() {
     let db = Database::new(&format!("{FOR_THE_ROLE} {FAMILY}")).await;
-    let (parent, child) = (Source::simple("parent"), child());
+    let (parent, child) = (TestTable::simple("parent"), child());
     let mut pipeline = Pipeline::with(&db.role_url(), json!({})).await;
     assert_eq!(pipeline.blocked(parent.delete([int(1)])).await.code, "foreign_keys");
     let fix = pipeline.blocked(child.insert([int(1), int(7)])).await.fix.unwrap();
@@ -59,14 +59,14 @@ async fn row_security_blocks_instead_of_hiding_rows() {
     ))
     .await;
     let pipeline = Pipeline::with(&db.role_url(), json!({})).await;
-    assert_eq!(pipeline.blocked(Source::simple("t").delete([int(1)])).await.code, "privilege");
+    assert_eq!(pipeline.blocked(TestTable::simple("t").delete([int(1)])).await.code, "privilege");
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn check_names_each_problem_and_changes_nothing() {
     let db = Database::new(&format!("{FAMILY} CREATE TABLE loose (id int, v text)")).await;
-    let tables = ["parent", "loose", "new", "other.new"].map(|name| Source::simple(name).0);
+    let tables = ["parent", "loose", "new", "other.new"].map(|name| TestTable::simple(name).0);
 
     let findings = sink(&db.url, json!({"target_table": "{table}"})).check(&tables).await;
     assert_found(&findings, Severity::Ok, "public.parent is ready");

@@ -3,7 +3,7 @@
 use deltafan_core::{Kind, Value};
 use serde_json::json;
 
-use crate::support::{Database, Pipeline, Source, UNCHANGED, codes, int, logged, text};
+use crate::support::{Database, Pipeline, TestTable, UNCHANGED, codes, int, logged, text};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
@@ -11,7 +11,7 @@ async fn one_call_finds_every_row_that_violates_a_check() {
     let db =
         Database::new("CREATE TABLE t (id int PRIMARY KEY, v text CONSTRAINT no_cards CHECK (v NOT LIKE '4111%'))")
             .await;
-    let (mut pipeline, t) = (Pipeline::start(&db).await, Source::simple("t"));
+    let (mut pipeline, t) = (Pipeline::start(&db).await, TestTable::simple("t"));
     let bad = [0, 700, 701, 1_500, 2_999];
     let row = |id| t.insert([int(id as i64), text(if bad.contains(&id) { "4111-2222" } else { "fine" })]);
 
@@ -27,9 +27,9 @@ async fn one_call_finds_every_row_that_violates_a_check() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn narrowing_finds_every_bad_value_and_the_partial_rows_behind_one() {
+async fn bisection_finds_every_bad_value_and_the_partial_rows_behind_one() {
     let db = Database::new("CREATE TYPE state AS ENUM ('new'); CREATE TABLE t (id int PRIMARY KEY, v state)").await;
-    let (pipeline, t) = (Pipeline::start(&db).await, Source::simple("t"));
+    let (pipeline, t) = (Pipeline::start(&db).await, TestTable::simple("t"));
     let rows = (0..1_000).map(|id| t.insert([int(id), text(if id % 400 < 2 { "unknown" } else { "new" })]));
     let later = [t.update([int(0), UNCHANGED]), t.update([int(0), text("new")]), t.update([int(0), UNCHANGED])];
 
@@ -46,7 +46,7 @@ async fn a_deferred_constraint_is_traced_to_its_row() {
          CREATE TABLE t (id int PRIMARY KEY, v text UNIQUE DEFERRABLE INITIALLY DEFERRED)",
     )
     .await;
-    let (mut pipeline, t) = (Pipeline::with(&db.role_url(), json!({})).await, Source::simple("t"));
+    let (mut pipeline, t) = (Pipeline::with(&db.role_url(), json!({})).await, TestTable::simple("t"));
     assert_eq!(codes(&pipeline.deliver([1, 2].map(|id| t.insert([int(id), text("same")]))).await), ["unique_conflict"]);
     assert_eq!(db.table("t").await, ["1|same"]);
 }
@@ -55,7 +55,7 @@ async fn a_deferred_constraint_is_traced_to_its_row() {
 #[ignore = "needs PostgreSQL"]
 async fn a_nul_is_a_letter_naming_its_column_unless_it_is_stripped() {
     let db = Database::new("").await;
-    let t = Source::new("t", 1, &[("id", Kind::Int32), ("note", Kind::Text), ("doc", Kind::Json)]);
+    let t = TestTable::new("t", 1, &[("id", Kind::Int32), ("note", Kind::Text), ("doc", Kind::Json)]);
     let row = |id, note, doc: &str| t.insert([int(id), text(note), Value::Json(doc.into())]);
     let changes = [row(1, "a\0b", "1"), row(2, "c", r#""d\u0000""#), row(3, "e", "3")];
 

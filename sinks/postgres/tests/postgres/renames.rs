@@ -2,12 +2,12 @@
 
 use deltafan_core::Kind;
 
-use crate::support::{Database, Pipeline, Source, int, logged, text};
+use crate::support::{Database, Pipeline, TestTable, int, logged, text};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_renamed_table_blocks_until_it_has_its_older_rows() {
-    let (db, old, new) = (Database::new("").await, Source::simple("old"), Source::simple("new"));
+    let (db, old, new) = (Database::new("").await, TestTable::simple("old"), TestTable::simple("new"));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply([1, 2, 3].map(|id| old.read([int(id), text("a")]))).await;
     pipeline.apply([new.insert([int(4), text("a")])]).await;
@@ -15,7 +15,7 @@ async fn a_renamed_table_blocks_until_it_has_its_older_rows() {
     for _ in 0..40 {
         assert_eq!(pipeline.blocked(changes[1].clone()).await.code, "renamed_table");
     }
-    db.follow(&pipeline.blocked(changes[0].clone()).await).await;
+    db.run_fix(&pipeline.blocked(changes[0].clone()).await).await;
     pipeline.apply(changes).await;
     assert_eq!(db.tables().await, ["new"]);
     assert_eq!(db.table("new").await, ["1|b", "3|a", "4|a"]);
@@ -23,8 +23,8 @@ async fn a_renamed_table_blocks_until_it_has_its_older_rows() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn it_blocks_too_when_the_snapshot_is_in_the_same_batch() {
-    let (db, old, new) = (Database::new("").await, Source::simple("old"), Source::simple("new"));
+async fn a_renamed_table_blocks_when_its_snapshot_is_in_the_same_batch() {
+    let (db, old, new) = (Database::new("").await, TestTable::simple("old"), TestTable::simple("new"));
     let backlog = [old.read([int(1), text("a")]), old.read([int(2), text("a")]), new.update([int(1), text("b")])];
     let (step, failure) = Pipeline::start(&db).await.refusals(backlog).await.remove(0);
     assert_eq!((step, failure.code), (2, "renamed_table"));
@@ -33,13 +33,13 @@ async fn it_blocks_too_when_the_snapshot_is_in_the_same_batch() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_table_that_is_attached_with_its_rows_blocks_until_the_root_has_them() {
-    let (db, root, late) = (Database::new("").await, Source::simple("pay"), Source::simple("late"));
+    let (db, root, late) = (Database::new("").await, TestTable::simple("pay"), TestTable::simple("late"));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline
         .apply([root.read([int(1), text("a")]), late.read([int(2), text("a")]), late.read([int(3), text("a")])])
         .await;
     let change = root.update([int(2), text("b")]);
-    db.follow(&pipeline.blocked(change.clone()).await).await;
+    db.run_fix(&pipeline.blocked(change.clone()).await).await;
     pipeline.apply([change]).await;
     assert_eq!(db.table("pay").await, ["1|a", "2|b", "3|a"]);
 }
@@ -47,7 +47,7 @@ async fn a_table_that_is_attached_with_its_rows_blocks_until_the_root_has_them()
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_shard_that_lacks_a_row_is_not_taken_for_its_sibling() {
-    let (db, one, other) = (Database::new("").await, Source::simple("shard_a"), Source::simple("shard_b"));
+    let (db, one, other) = (Database::new("").await, TestTable::simple("shard_a"), TestTable::simple("shard_b"));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline
         .apply([one.read([int(1), text("a")]), one.read([int(2), text("a")]), other.read([int(1), text("b")])])
@@ -61,7 +61,8 @@ async fn a_shard_that_lacks_a_row_is_not_taken_for_its_sibling() {
 async fn an_insert_on_a_stored_key_tells_of_a_table_that_was_made_again() {
     let db = Database::new("").await;
     let mut pipeline = Pipeline::start(&db).await;
-    let (apart, together, sound) = (Source::simple("apart"), Source::simple("together"), Source::simple("sound"));
+    let (apart, together, sound) =
+        (TestTable::simple("apart"), TestTable::simple("together"), TestTable::simple("sound"));
     let row = |v| [int(1), text(v)];
     pipeline
         .apply([apart.read(row("a")), together.read(row("a")), together.insert(row("b")), sound.insert(row("a"))])
@@ -76,8 +77,9 @@ async fn an_insert_on_a_stored_key_tells_of_a_table_that_was_made_again() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn so_do_columns_in_another_order() {
-    let shape = |[a, b]: [&str; 2]| Source::new("moved", 1, &[("id", Kind::Int32), (a, Kind::Int32), (b, Kind::Int32)]);
+async fn columns_in_another_order_tell_of_a_table_that_was_made_again() {
+    let shape =
+        |[a, b]: [&str; 2]| TestTable::new("moved", 1, &[("id", Kind::Int32), (a, Kind::Int32), (b, Kind::Int32)]);
     let db = Database::new("").await;
     Pipeline::start(&db).await.apply([shape(["a", "b"]).insert([1, 1, 1].map(int))]).await;
     Pipeline::start(&db).await.apply([shape(["b", "a"]).insert([2, 2, 2].map(int))]).await;
@@ -87,7 +89,7 @@ async fn so_do_columns_in_another_order() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_row_that_starts_to_match_a_filter_is_no_sign_of_a_rename() {
-    let (db, one, other) = (Database::new("").await, Source::simple("one"), Source::simple("other"));
+    let (db, one, other) = (Database::new("").await, TestTable::simple("one"), TestTable::simple("other"));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.sink = pipeline.sink.with_selected_changes(true);
     pipeline.apply([one.read([int(1), text("paid")]), other.read([int(2), text("paid")])]).await;

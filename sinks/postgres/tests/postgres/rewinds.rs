@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use deltafan_core::{Checkpoint, Note, Offset, Replayed, ReplicaSink, Rewind};
 
-use crate::support::{Database, Pipeline, Source, UNCHANGED, codes, int, text};
+use crate::support::{Database, Pipeline, TestTable, UNCHANGED, codes, int, text};
 
-const MEND: &str = "ALTER TABLE t DROP CONSTRAINT good";
+const FIX: &str = "ALTER TABLE t DROP CONSTRAINT good";
 
-async fn start() -> (Database, Pipeline, Source) {
+async fn start() -> (Database, Pipeline, TestTable) {
     let db = Database::new("CREATE TABLE t (id int PRIMARY KEY, v text CONSTRAINT good CHECK (v <> 'bad'))").await;
     let pipeline = Pipeline::start(&db).await;
-    (db, pipeline, Source::simple("t"))
+    (db, pipeline, TestTable::simple("t"))
 }
 
 async fn rewind(pipeline: &mut Pipeline, offset: i64) {
@@ -30,7 +30,7 @@ async fn notes(pipeline: &Pipeline) -> Vec<Note> {
 async fn a_skip_puts_a_note_in_doubt_until_all_that_was_skipped_has_been_seen() {
     let (db, mut pipeline, t) = start().await;
     let letter = pipeline.deliver([t.insert([int(1), text("bad")])]).await.remove(0).change;
-    db.run(MEND).await;
+    db.run(FIX).await;
     rewind(&mut pipeline, 1).await;
     assert_eq!(notes(&pipeline).await, [Note::Sound]);
     rewind(&mut pipeline, 5).await;
@@ -53,7 +53,7 @@ async fn a_note_ahead_outlasts_earlier_records_and_goes_when_its_own_is_read() {
     assert_eq!(notes(&pipeline).await, [Note::Ahead; 3]);
 
     pipeline.deliver([bad[0].clone()]).await;
-    db.run(MEND).await;
+    db.run(FIX).await;
     let mut batch = pipeline.batch(bad[1..].to_vec());
     batch.steps.pop();
     pipeline.submit(&batch).await.unwrap();

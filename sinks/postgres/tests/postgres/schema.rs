@@ -3,19 +3,23 @@
 use deltafan_core::{Class, Date, Kind, SourceType, Timestamp, Value};
 use serde_json::json;
 
-use crate::support::{Database, NULL, Pipeline, Source, codes, decimal, eventually, int, logged, text};
+use crate::support::{Database, NULL, Pipeline, TestTable, codes, decimal, eventually, int, logged, text};
 
 fn numeric(precision: u32, scale: i32) -> Kind {
     Kind::Decimal { precision: Some(precision), scale: Some(scale) }
 }
 
-fn narrow() -> Source {
-    Source::new("sales.t", 1, &[("id", Kind::Int32), ("n", Kind::Int32), ("rate", numeric(5, 2))])
+fn narrow() -> TestTable {
+    TestTable::new("sales.t", 1, &[("id", Kind::Int32), ("n", Kind::Int32), ("rate", numeric(5, 2))])
         .with(|table| table.columns[1].nullable = false)
 }
 
-fn wide() -> Source {
-    Source::new("sales.t", 1, &[("id", Kind::Int32), ("n", Kind::Int64), ("rate", numeric(12, 4)), ("v", Kind::Text)])
+fn wide() -> TestTable {
+    TestTable::new(
+        "sales.t",
+        1,
+        &[("id", Kind::Int32), ("n", Kind::Int64), ("rate", numeric(12, 4)), ("v", Kind::Text)],
+    )
 }
 
 #[tokio::test]
@@ -42,7 +46,7 @@ async fn old_and_new_shapes_interleave_and_nothing_narrows() {
 async fn propagated_source_types_are_created_and_widened() {
     let db = Database::new("CREATE SCHEMA extras; CREATE EXTENSION citext SCHEMA extras").await;
     let typed = |length| {
-        Source::new("t", 1, &[("id", Kind::Int32), ("v", Kind::Text), ("mail", Kind::Text)]).with(|table| {
+        TestTable::new("t", 1, &[("id", Kind::Int32), ("v", Kind::Text), ("mail", Kind::Text)]).with(|table| {
             table.columns[1].source_type =
                 Some(SourceType { name: "VARCHAR".into(), length: Some(length), scale: None });
             table.columns[2].source_type = Some(SourceType { name: "CITEXT".into(), length: None, scale: None });
@@ -87,7 +91,7 @@ async fn a_renamed_column_keeps_its_data_and_is_warned_of_once() {
     let db =
         Database::new("CREATE TABLE renamed (id int PRIMARY KEY, v text NOT NULL, own int NOT NULL DEFAULT 5)").await;
     db.run("INSERT INTO renamed VALUES (1, 'kept', 6)").await;
-    let t = Source::new("renamed", 1, &[("id", Kind::Int32), ("w", Kind::Text)])
+    let t = TestTable::new("renamed", 1, &[("id", Kind::Int32), ("w", Kind::Text)])
         .with(|table| table.columns[1].has_default = true);
     let mut pipeline = Pipeline::start(&db).await;
     for id in [1, 2] {
@@ -103,7 +107,7 @@ async fn a_renamed_column_keeps_its_data_and_is_warned_of_once() {
 #[ignore = "needs PostgreSQL"]
 async fn a_table_altered_by_hand_is_noticed() {
     let db = Database::new("CREATE TABLE t (id int PRIMARY KEY, v numeric(9,4))").await;
-    let (mut pipeline, t) = (Pipeline::start(&db).await, Source::simple("t"));
+    let (mut pipeline, t) = (Pipeline::start(&db).await, TestTable::simple("t"));
     let row = |id| t.insert([int(id), text("1.2345")]);
     pipeline.apply([row(1)]).await;
     db.run("ALTER TABLE t ALTER v TYPE numeric(9,2)").await;
@@ -121,7 +125,7 @@ async fn workers_do_not_race_on_creating_and_altering() {
     let db = Database::new("").await;
     let work = async |number: i32| {
         let mut pipeline = Pipeline::on_partition(&db.url, json!({}), number).await;
-        let own = Source::simple(&format!("sales.own_{number}")).insert([int(1), NULL]);
+        let own = TestTable::simple(&format!("sales.own_{number}")).insert([int(1), NULL]);
         let id = int(number.into());
         pipeline
             .apply([own, narrow().insert([id.clone(), int(1), NULL]), wide().update([id, NULL, NULL, text("a")])])
@@ -135,7 +139,7 @@ async fn workers_do_not_race_on_creating_and_altering() {
 #[ignore = "needs PostgreSQL"]
 async fn an_alteration_gives_way_to_a_long_reader() {
     let db = Database::new("CREATE TABLE t (id int PRIMARY KEY)").await;
-    let (mut pipeline, t) = (Pipeline::with(&db.url, json!({"lock_timeout": "10m"})).await, Source::simple("t"));
+    let (mut pipeline, t) = (Pipeline::with(&db.url, json!({"lock_timeout": "10m"})).await, TestTable::simple("t"));
     let reader = db.session("BEGIN; SELECT FROM t").await;
     assert_eq!(pipeline.outage(t.insert([int(1), text("a")])).await.code, "contention");
     drop(reader);
@@ -149,7 +153,7 @@ async fn an_alteration_gives_way_to_a_long_reader() {
 #[ignore = "needs PostgreSQL"]
 async fn char_widens_and_its_values_lose_their_padding_as_at_the_source() {
     let typed = |name: &str, length| {
-        Source::simple("t")
+        TestTable::simple("t")
             .with(|table| table.columns[1].source_type = Some(SourceType { name: name.into(), length, scale: None }))
     };
     let old = typed("BPCHAR", Some(3));
@@ -168,7 +172,7 @@ async fn char_widens_and_its_values_lose_their_padding_as_at_the_source() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_date_widens_to_a_timestamp() {
-    let typed = |kind| Source::new("t", 1, &[("id", Kind::Int32), ("at", kind)]);
+    let typed = |kind| TestTable::new("t", 1, &[("id", Kind::Int32), ("at", kind)]);
     let at = Timestamp::from_unix_micros(1_000_000);
     for (kind, value) in [(Kind::Timestamp, Value::Timestamp(at)), (Kind::TimestampTz, Value::TimestampTz(at))] {
         let (db, old) = (Database::new("").await, typed(Kind::Date));

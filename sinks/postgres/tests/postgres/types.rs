@@ -3,7 +3,7 @@
 use deltafan_core::{BinaryMode, Date, Kind, Op, Time, Timestamp, Value};
 use serde_json::json;
 
-use crate::support::{Database, NULL, Pipeline, Source, decimal, int, text};
+use crate::support::{Database, NULL, Pipeline, TestTable, decimal, int, text};
 
 /// The role's settings are all unlike those that the sink relies on.
 const SETUP: &str = "
@@ -30,7 +30,7 @@ fn at(micros: i64) -> Timestamp {
 }
 
 /// A table with a column for each type. The source's kinds give no reason to widen any.
-async fn table(db: &Database, name: &str, key_length: usize, cases: &[(&str, &Value)]) -> Source {
+async fn table(db: &Database, name: &str, key_length: usize, cases: &[(&str, &Value)]) -> TestTable {
     let names: Vec<_> = (0..cases.len()).map(|index| format!("c{index}")).collect();
     let definitions: String = names.iter().zip(cases).map(|(name, (ty, _))| format!(", {name} {ty}")).collect();
     db.run(&format!("SET ROLE <name>; CREATE TABLE {name} (id int PRIMARY KEY {definitions})")).await;
@@ -38,7 +38,7 @@ async fn table(db: &Database, name: &str, key_length: usize, cases: &[(&str, &Va
         |value: &Value| if matches!(value, Value::Array(_)) { Kind::Array(Box::new(Kind::Text)) } else { Kind::Text };
     let columns = names.iter().zip(cases).map(|(name, (_, value))| (name.as_str(), kind(value)));
     let columns: Vec<_> = [("id", Kind::Int32)].into_iter().chain(columns).collect();
-    Source::new(name, key_length, &columns).with(|table| table.binary_mode = BinaryMode::Base64)
+    TestTable::new(name, key_length, &columns).with(|table| table.binary_mode = BinaryMode::Base64)
 }
 
 fn exact_values() -> Vec<(&'static str, Value, &'static str)> {

@@ -3,7 +3,7 @@
 use deltafan_core::{Severity, Sink};
 use serde_json::json;
 
-use crate::support::{Database, Pipeline, Source, int, logged, sink, text};
+use crate::support::{Database, Pipeline, TestTable, int, logged, sink, text};
 
 async fn first_version() -> Database {
     Database::new(&format!(
@@ -24,7 +24,7 @@ async fn first_version() -> Database {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_role_that_may_not_upgrade_is_told_so_and_goes_on_once_another_has() {
-    let (db, table) = (first_version().await, Source::simple("filled"));
+    let (db, table) = (first_version().await, TestTable::simple("filled"));
     let limited = sink(&db.role_url(), json!({}));
     let findings = limited.check(std::slice::from_ref(&table.0)).await;
     let errors: Vec<_> = findings.iter().filter(|finding| finding.severity == Severity::Error).collect();

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn a_wrong_setting_is_named_with_a_fix_and_without_the_password() {
-    let (long, authority) = ("x".repeat(256), Authority::new("ours"));
+    let (long, authority) = ("x".repeat(256), CertificateAuthority::new("ours"));
     let ((cert, key), (_, other_key)) = (authority.issue("a"), authority.issue("b"));
     let amqps = "amqps://user:hunter2@127.0.0.1";
     for (overrides, key) in [

@@ -4,7 +4,7 @@
 
 mod config;
 mod limits;
-mod losses;
+mod message_loss;
 mod outages;
 mod publishing;
 mod support;

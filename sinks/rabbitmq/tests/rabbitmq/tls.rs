@@ -8,7 +8,7 @@ use crate::support::*;
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
 async fn both_sides_verify_certificates_and_refuse_a_wrong_one() {
-    let (ours, other) = (Authority::new("ours"), Authority::new("other"));
+    let (ours, other) = (CertificateAuthority::new("ours"), CertificateAuthority::new("other"));
     let (cert, key) = ours.issue("127.0.0.1");
     let node = Node::start(|address| {
         [
@@ -24,7 +24,7 @@ async fn both_sides_verify_certificates_and_refuse_a_wrong_one() {
     })
     .await;
 
-    let publish = async |host: &str, trusted: Option<&Authority>, issuer: Option<&Authority>| {
+    let publish = async |host: &str, trusted: Option<&CertificateAuthority>, issuer: Option<&CertificateAuthority>| {
         let (cert, key) = issuer.map(|issuer| issuer.issue("client")).unzip();
         let tls = json!({"ca_file": trusted.map(|authority| &authority.file), "cert_file": cert, "key_file": key});
         let url = format!("amqps://guest:guest@{host}:{}/%2f", node.port);

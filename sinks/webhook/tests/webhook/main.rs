@@ -2,10 +2,10 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
-mod answers;
 mod check;
 mod config;
 mod oauth2;
 mod requests;
+mod responses;
 mod support;
 mod tls;

@@ -17,7 +17,7 @@ use crate::support::*;
 const REFUSED: (Class, &str) = (Class::Blocked, code::TLS);
 
 /// The URL of a receiver with a certificate for `name`. With `clients`, it asks for one of that authority's.
-async fn https(authority: &Authority, name: &str, clients: Option<&Authority>) -> String {
+async fn https(authority: &CertificateAuthority, name: &str, clients: Option<&CertificateAuthority>) -> String {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |clients| {
         let mut roots = RootCertStore::empty();
@@ -53,7 +53,7 @@ async fn https(authority: &Authority, name: &str, clients: Option<&Authority>) -
 
 #[tokio::test]
 async fn a_server_is_trusted_only_with_the_right_authority_and_name() {
-    let (ours, other) = (Authority::new("ours"), Authority::new("other"));
+    let (ours, other) = (CertificateAuthority::new("ours"), CertificateAuthority::new("other"));
     let url = https(&ours, "127.0.0.1", None).await;
     send(&sink(json!({"url": url, "tls": {"ca_file": ours.file}}))).await.unwrap();
 
@@ -65,9 +65,9 @@ async fn a_server_is_trusted_only_with_the_right_authority_and_name() {
 
 #[tokio::test]
 async fn a_client_certificate_is_presented_and_a_wrong_one_blocks() {
-    let (ours, other) = (Authority::new("ours"), Authority::new("other"));
+    let (ours, other) = (CertificateAuthority::new("ours"), CertificateAuthority::new("other"));
     let url = https(&ours, "127.0.0.1", Some(&ours)).await;
-    let client = |authority: &Authority| {
+    let client = |authority: &CertificateAuthority| {
         let (cert, key) = authority.issue("client");
         sink(json!({"url": url, "tls": {"ca_file": ours.file, "cert_file": cert, "key_file": key}}))
     };
@@ -79,7 +79,7 @@ async fn a_client_certificate_is_presented_and_a_wrong_one_blocks() {
 
 #[test]
 fn files_that_do_not_fit_are_refused_at_once() {
-    let authority = Authority::new("ours");
+    let authority = CertificateAuthority::new("ours");
     let ((cert, key), (_, other_key)) = (authority.issue("a"), authority.issue("b"));
     for tls in [
         json!({"ca_file": key}),

@@ -16,9 +16,9 @@ pub fn text(text: &str) -> Value {
 
 /// One shape of a source table, which makes changes. They get their offsets from a `Pipeline`.
 #[derive(Clone)]
-pub struct Source(pub Arc<Table>);
+pub struct TestTable(pub Arc<Table>);
 
-impl Source {
+impl TestTable {
     /// The first `key_length` columns are the key. A name without a schema is in `public`.
     pub fn new(name: &str, key_length: usize, columns: &[(&str, Kind)]) -> Self {
         let (schema, name) = name.split_once('.').unwrap_or(("public", name));

@@ -78,7 +78,7 @@ impl Database {
     }
 
     /// Runs the statements that end a failure's fix.
-    pub async fn follow(&self, failure: &deltafan_core::Failure) {
+    pub async fn run_fix(&self, failure: &deltafan_core::Failure) {
         self.run(failure.fix.as_ref().unwrap().rsplit_once("run: ").unwrap().1).await;
     }
 

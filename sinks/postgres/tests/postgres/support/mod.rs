@@ -8,7 +8,7 @@ pub mod servers;
 use std::io::{self, Write};
 use std::sync::{Mutex, Once};
 
-pub use changes::{NULL, Source, UNCHANGED, int, text};
+pub use changes::{NULL, TestTable, UNCHANGED, int, text};
 pub use database::Database;
 pub use deltafan_testkit::eventually;
 pub use deltafan_testkit::sample::decimal;

@@ -10,12 +10,12 @@ use url::Url;
 
 use super::Database;
 
-pub struct Letter {
+pub struct DeadLetter {
     pub change: Arc<Change>,
     pub failure: Failure,
 }
 
-pub fn codes(letters: &[Letter]) -> Vec<&'static str> {
+pub fn codes(letters: &[DeadLetter]) -> Vec<&'static str> {
     letters.iter().map(|letter| letter.failure.code).collect()
 }
 
@@ -83,7 +83,7 @@ impl Pipeline {
     }
 
     /// Applies changes as the delivery loop does, and returns the dead letters.
-    pub async fn deliver(&mut self, changes: impl IntoIterator<Item = Change>) -> Vec<Letter> {
+    pub async fn deliver(&mut self, changes: impl IntoIterator<Item = Change>) -> Vec<DeadLetter> {
         let (mut batch, mut letters) = (self.batch(changes), Vec::new());
         while let Err(error) = self.submit(&batch).await {
             let ApplyError::Refused(refusals) = error else { panic!("{error:?}") };
@@ -91,7 +91,7 @@ impl Pipeline {
                 assert_eq!(failure.class, Class::Rejected, "{failure}: {:?}", failure.detail);
                 let Step::Apply(change) = batch.steps[index].clone() else { panic!("a dead letter was refused") };
                 batch.steps[index] = Step::Dead { origin: change.origin.clone(), change: Some(Arc::clone(&change)) };
-                letters.push(Letter { change, failure });
+                letters.push(DeadLetter { change, failure });
             }
         }
         letters.sort_by_key(|letter| letter.change.origin.offset);

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use deltafan_testkit::Authority;
+use deltafan_testkit::CertificateAuthority;
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 use url::Url;
@@ -20,13 +20,13 @@ const NOBODY: u32 = 65_534;
 pub struct Server {
     pub url: Url,
     process: Child,
-    _home: Home,
+    _home: ServerFolder,
 }
 
 impl Server {
     /// PgBouncer in transaction mode. It has one server connection, which it resets after every transaction.
     pub async fn pgbouncer(database: &Database) -> Self {
-        let (home, port, name) = (Home::new(), free_port(), &database.name);
+        let (home, port, name) = (ServerFolder::new(), free_port(), &database.name);
         let users = home.write("users", &format!("\"{name}\" \"{}\"\n", Database::PASSWORD));
         let settings = format!(
             "[databases]\n{name} = host={} port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
@@ -49,10 +49,10 @@ impl Server {
 
     /// PostgreSQL with TLS, from the same programs as the shared server. Its database `template1` takes only clients
     /// with a certificate for `postgres`.
-    pub async fn postgres_with_tls(database: &Database, authority: &Authority) -> Self {
+    pub async fn postgres_with_tls(database: &Database, authority: &CertificateAuthority) -> Self {
         let programs =
             PathBuf::from(database.rows("SELECT setting FROM pg_config WHERE name = 'BINDIR'").await.remove(0));
-        let (home, port) = (Home::new(), free_port());
+        let (home, port) = (ServerFolder::new(), free_port());
         let data = home.directory.path().join("data");
         let made =
             home.command(&programs.join("initdb")).args(["--no-sync", "-U", "postgres"]).arg(&data).output().unwrap();
@@ -74,7 +74,7 @@ impl Server {
         server
     }
 
-    fn spawn(mut command: Command, url: Url, home: Home) -> Self {
+    fn spawn(mut command: Command, url: Url, home: ServerFolder) -> Self {
         let process = command.stderr(Stdio::null()).spawn().expect("scripts/stack installs the servers");
         Self { url, process, _home: home }
     }
@@ -89,12 +89,12 @@ impl Drop for Server {
 }
 
 /// A folder that belongs to the account which runs the server.
-struct Home {
+struct ServerFolder {
     directory: TempDir,
     is_root: bool,
 }
 
-impl Home {
+impl ServerFolder {
     fn new() -> Self {
         let directory = TempDir::new().unwrap();
         let home = Self { is_root: directory.path().metadata().unwrap().uid() == 0, directory };

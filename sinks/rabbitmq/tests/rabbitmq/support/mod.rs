@@ -1,17 +1,17 @@
 //! Sinks, messages and brokers for the tests.
 
 mod node;
-mod scene;
+mod test_queue;
 
 use std::ops::Range;
 
 use deltafan_core::{Class, Failure, Message, StreamSink};
 use deltafan_rabbitmq::RabbitSink;
 use deltafan_testkit::sample;
-pub use deltafan_testkit::{Authority, Fault, Relay, eventually};
+pub use deltafan_testkit::{CertificateAuthority, NetworkFault, TcpProxy, eventually};
 
 pub use node::Node;
-pub use scene::Scene;
+pub use test_queue::TestQueue;
 
 /// A result, reduced to what tests compare.
 pub type Outcome = Result<(), (Class, &'static str)>;

@@ -3,7 +3,7 @@
 mod receiver;
 
 use deltafan_core::{Class, Failure, Message, StreamSink};
-pub use deltafan_testkit::Authority;
+pub use deltafan_testkit::CertificateAuthority;
 use deltafan_testkit::sample;
 use deltafan_webhook::WebhookSink;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};

@@ -1,0 +1,103 @@
+//! How far a sink has come in each partition.
+
+use std::collections::BTreeMap;
+
+use deltafan_core::{Advance, Checkpoint, Claim, Failure, Offset, Partition};
+use sqlx::AssertSqlSafe;
+
+use super::Owner;
+use crate::connection::{Query, Transaction};
+
+type CheckpointRow = (String, i32, i64, i64, String);
+
+/// What [`store`] does to a partition that has a checkpoint already.
+#[derive(Clone, Copy, Debug)]
+pub enum OnConflict {
+    Leave,
+    /// End the earlier claims, and keep the position.
+    Claim,
+    /// End the earlier claims, and move the position.
+    Replace,
+}
+
+pub async fn load(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Partition, Claim>, Failure> {
+    let query = owner.query(
+        "SELECT topic, partition, epoch, next_offset, state FROM deltafan.checkpoints
+         WHERE (pipeline, sink) = ($1, $2)",
+    );
+    tx.fetch(query).await.map(claims)
+}
+
+/// For each partition that has been read beyond its checkpoint, how far.
+pub async fn read_ahead(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Partition, Offset>, Failure> {
+    let query = owner.query(
+        "SELECT topic, partition, read_until FROM deltafan.checkpoints
+         WHERE (pipeline, sink) = ($1, $2) AND read_until > next_offset",
+    );
+    let rows: Vec<(String, i32, i64)> = tx.fetch(query).await?;
+    Ok(rows.into_iter().map(|(topic, number, until)| (Partition::new(topic, number), Offset(until))).collect())
+}
+
+/// Stores checkpoints, and returns the claims on those that it made or changed.
+pub async fn store(
+    tx: &mut Transaction<'_>,
+    owner: &Owner,
+    checkpoints: &BTreeMap<Partition, Checkpoint>,
+    existing: OnConflict,
+) -> Result<BTreeMap<Partition, Claim>, Failure> {
+    let on_conflict = match existing {
+        OnConflict::Leave => "NOTHING",
+        OnConflict::Claim => "UPDATE SET epoch = stored.epoch + 1",
+        OnConflict::Replace => {
+            "UPDATE SET epoch = stored.epoch + 1, next_offset = excluded.next_offset, state = excluded.state,
+                        updated_at = now()"
+        }
+    };
+    let query = owner.query(AssertSqlSafe(format!(
+        "INSERT INTO deltafan.checkpoints AS stored (pipeline, sink, epoch, topic, partition, next_offset, state)
+         SELECT $1, $2, 1, * FROM unnest($3, $4, $5, $6)
+         ON CONFLICT (pipeline, sink, topic, partition) DO {on_conflict}
+         RETURNING topic, partition, epoch, next_offset, state"
+    )));
+    tx.fetch(bind(query, checkpoints.iter())).await.map(claims)
+}
+
+/// Moves checkpoints by compare-and-set, and says whether all were where they were expected.
+pub async fn advance(tx: &mut Transaction<'_>, owner: &Owner, advances: &[Advance]) -> Result<bool, Failure> {
+    let query = owner.query(
+        "UPDATE deltafan.checkpoints AS stored
+         SET next_offset = move.to_offset, state = move.state, updated_at = now(),
+             read_until = greatest(read_until, move.to_offset)
+         FROM unnest($3, $4, $5, $6, $7, $8) AS move (topic, partition, to_offset, state, epoch, from_offset)
+         WHERE (pipeline, sink, stored.topic, stored.partition) = ($1, $2, move.topic, move.partition)
+           AND (stored.epoch, stored.next_offset) = (move.epoch, move.from_offset)",
+    );
+    let (epochs, offsets): (Vec<_>, Vec<_>) =
+        advances.iter().map(|advance| (advance.from.epoch, advance.from.checkpoint.offset.0)).unzip();
+    let query = bind(query, advances.iter().map(|advance| (&advance.partition, &advance.to)));
+    Ok(tx.execute(query.bind(epochs).bind(offsets)).await? == advances.len())
+}
+
+/// Binds `$3` to `$6`: the topics, partitions, offsets and states.
+fn bind<'a>(query: Query<'a>, checkpoints: impl Iterator<Item = (&'a Partition, &'a Checkpoint)>) -> Query<'a> {
+    let (topics, numbers, offsets, states): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        checkpoints.map(|(partition, at)| (&*partition.topic, partition.number, at.offset.0, &*at.state)).collect();
+    query.bind(topics).bind(numbers).bind(offsets).bind(states)
+}
+
+/// Binds `$3` to `$5`: the topics, partitions and offsets.
+pub(super) fn bind_offsets<'a>(
+    query: Query<'a>,
+    checkpoints: impl Iterator<Item = (&'a Partition, &'a Checkpoint)>,
+) -> Query<'a> {
+    let (topics, numbers, offsets): (Vec<_>, Vec<_>, Vec<_>) =
+        checkpoints.map(|(partition, at)| (&*partition.topic, partition.number, at.offset.0)).collect();
+    query.bind(topics).bind(numbers).bind(offsets)
+}
+
+fn claims(rows: Vec<CheckpointRow>) -> BTreeMap<Partition, Claim> {
+    let claim = |(topic, number, epoch, offset, state): CheckpointRow| {
+        (Partition::new(topic, number), Claim { epoch, checkpoint: Checkpoint { offset: Offset(offset), state } })
+    };
+    rows.into_iter().map(claim).collect()
+}

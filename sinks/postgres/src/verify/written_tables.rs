@@ -1,0 +1,50 @@
+//! What the replica says of the source tables that were written to it.
+
+use deltafan_core::{Failure, Table, TableId};
+
+use super::Comparison;
+use crate::metadata::migrate;
+use crate::names::{SourceId, TableName};
+use crate::schema::catalog::Target;
+
+impl Comparison<'_> {
+    /// The tables of this connector and database that have been written to where this sink would write them. The metadata
+    /// remembers them when their topics are long gone.
+    pub async fn written_tables(&self, source_name: &str, database: &str) -> Result<Vec<TableId>, Failure> {
+        let registered = self.target().read(async |tx| match migrate::has_metadata(tx).await? {
+            true => tx.fetch(sqlx::query("SELECT source_table, target_table FROM deltafan.table_sources")).await,
+            false => Ok(Vec::new()),
+        });
+        let own = |(source, target): (String, String)| {
+            let mut parts = source.rsplit('/').map(|part| part.replace("%2F", "/").replace("%25", "%"));
+            let (name, schema) = (parts.next()?, parts.next()?);
+            let id = TableId { database: database.into(), schema, name };
+            let table = Table { source_name: source_name.into(), id, ..Table::default() };
+            let is_own = SourceId::of(&table).as_str() == source
+                && TableName::for_source(&table, &self.replica.config).is_ok_and(|name| name.to_string() == target);
+            is_own.then_some(table.id)
+        };
+        Ok(registered.await?.into_iter().filter_map(own).collect())
+    }
+
+    /// Whether one source table's target is that of another, or has it as a partition.
+    pub async fn target_includes(&self, whole: &Table, part: &Table) -> Result<bool, Failure> {
+        let [Ok(whole), Ok(part)] = [whole, part].map(|table| TableName::for_source(table, &self.replica.config))
+        else {
+            return Ok(false);
+        };
+        let query = sqlx::query(
+            "SELECT $1 = $2 OR EXISTS (SELECT FROM pg_partition_ancestors(to_regclass($2)) WHERE relid = to_regclass($1))",
+        );
+        self.target().fetch_one(query.bind(whole.to_string()).bind(part.to_string())).await.map(|(includes,)| includes)
+    }
+
+    /// The name of a source table's target, if that exists and has rows.
+    pub async fn target_with_rows(&self, table: &Table) -> Result<Option<String>, Failure> {
+        let Ok(name) = TableName::for_source(table, &self.replica.config) else { return Ok(None) };
+        let Some(target) = self.target().read(async |tx| Target::describe(tx, &name).await).await? else {
+            return Ok(None);
+        };
+        Ok(self.target().has_rows(&target).await?.then(|| name.plain().to_string()))
+    }
+}
