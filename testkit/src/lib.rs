@@ -1,9 +1,10 @@
 //! What the tests of deltafan and of its sinks share. Whatever goes wrong in here panics, and so fails the test.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::expect_used, clippy::unwrap_used)]
 
 mod certificate_authority;
 pub mod sample;
+pub mod stream_sink;
 mod tcp_proxy;
 
 use std::time::{Duration, Instant};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, copy_bidirectional, sink};
 use tokio::net::{TcpListener, TcpStream};
@@ -27,6 +28,8 @@ pub struct TcpProxy {
     pub url: Url,
     /// Each connection has a receiver.
     fault: watch::Sender<Option<NetworkFault>>,
+    /// The address of each client so far.
+    clients: Arc<Mutex<Vec<SocketAddr>>>,
 }
 
 impl TcpProxy {
@@ -39,12 +42,15 @@ impl TcpProxy {
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
 
         let (fault, faults) = watch::channel(None);
+        let clients = Arc::<Mutex<Vec<SocketAddr>>>::default();
+        let accepted = Arc::clone(&clients);
         tokio::spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
+            while let Ok((client, address)) = listener.accept().await {
+                accepted.lock().unwrap().push(address);
                 tokio::spawn(forward(client, server.clone(), faults.clone()));
             }
         });
-        Self { url, fault }
+        Self { url, fault, clients }
     }
 
     /// Lasts until [`restore`](Self::mend).
@@ -55,6 +61,17 @@ impl TcpProxy {
     /// Lets new connections work.
     pub fn restore(&self) {
         self.fault.send_replace(None);
+    }
+
+    /// Whether anything has connected so far.
+    pub async fn has_had_clients(&self) -> bool {
+        // Connections are accepted in order, so once this one is listed, all earlier ones are too.
+        let own = TcpStream::connect(&*self.url.socket_addrs(|| None).unwrap()).await.unwrap();
+        let own = own.local_addr().unwrap();
+        eventually("the proxy accepts a connection", async || self.clients.lock().unwrap().contains(&own)).await;
+        let mut clients = self.clients.lock().unwrap();
+        clients.retain(|client| *client != own);
+        !clients.is_empty()
     }
 
     /// Waits until every connection has ended.

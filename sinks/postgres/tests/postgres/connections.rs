@@ -65,12 +65,15 @@ async fn a_dropped_call_leaves_nothing_behind() {
 async fn a_connection_closed_while_idle_is_replaced() {
     let (db, t) = (Database::new("").await, TestTable::simple("t"));
     let mut pipeline = Pipeline::start(&db).await;
-    db.run(
-        "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
-         WHERE (datname, application_name) = ('<name>', 'deltafan')",
-    )
-    .await;
+    let terminated = db
+        .rows(
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+         WHERE (datname, application_name) = (current_database(), 'deltafan')",
+        )
+        .await;
+    assert_eq!(terminated, ["t"]);
     pipeline.apply([t.insert([int(1), text("a")])]).await;
+    assert_eq!(db.table("t").await, ["1|a"]);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod config;
+mod contract;
 mod limits;
 mod message_loss;
 mod outages;

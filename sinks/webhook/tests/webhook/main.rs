@@ -4,6 +4,7 @@
 
 mod check;
 mod config;
+mod contract;
 mod oauth2;
 mod requests;
 mod responses;

@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use deltafan_core::{Class, Message, StreamSink, code};
+use deltafan_core::{Class, code};
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::json;
 use sha2::Sha256;
@@ -11,20 +11,17 @@ use sha2::Sha256;
 use crate::support::*;
 
 #[tokio::test]
-async fn a_change_is_posted_with_its_id_and_the_configured_headers() {
+async fn a_change_is_posted_with_the_configured_headers() {
     let receiver = Receiver::answering(200).await;
     let url = format!("{}/hooks?team=erp", receiver.url);
     send(&sink(json!({"url": url, "headers": {"X-Api-Key": "k", "User-Agent": "ours"}}))).await.unwrap();
 
     let request = &receiver.requests()[0];
     assert_eq!((request.method.as_str(), request.uri.to_string().as_str()), ("POST", "/hooks?team=erp"));
-    assert_eq!(request.body, message(1).body);
-    assert_eq!(request.header("webhook-id").unwrap(), message(1).id.to_string());
     assert_eq!(request.header("content-type"), Some("application/json"));
     assert_eq!(request.header("x-api-key"), Some("k"));
     assert_eq!(request.header("user-agent"), Some("ours"));
     assert_eq!(request.header("webhook-signature"), None);
-    assert_eq!(request.header("deltafan-replay"), None);
 }
 
 #[tokio::test]
@@ -43,13 +40,6 @@ async fn every_secret_of_a_rotation_signs_with_the_present_time() {
     assert_eq!(request.header("webhook-signature").unwrap(), expected.join(" "));
     let sent_at = UNIX_EPOCH + Duration::from_secs(timestamp.parse().unwrap());
     assert!(sent_at.elapsed().unwrap() < Duration::from_secs(60));
-}
-
-#[tokio::test]
-async fn a_replay_is_marked() {
-    let receiver = Receiver::answering(200).await;
-    sink(json!({"url": receiver.url})).send(&[Message { replay: true, ..message(1) }]).await.remove(0).unwrap();
-    assert_eq!(receiver.requests()[0].header("deltafan-replay"), Some("true"));
 }
 
 #[tokio::test]

@@ -75,9 +75,8 @@ async fn a_refused_connection_is_an_outage_that_shows_only_the_origin() {
 }
 
 #[tokio::test]
-async fn silence_is_a_timeout_once_connected_and_an_outage_before() {
+async fn silence_during_the_handshake_is_an_outage() {
     let url = raw_server(stall).await;
-    assert_eq!(failure(&sink(json!({"url": url, "timeout": "1s"}))).await, (Class::Timeout, "timeout"));
     let never_shakes_hands = sink(json!({"url": url.replace("http:", "https:"), "timeout": "1s"}));
     assert_eq!(failure(&never_shakes_hands).await, (Class::Outage, "unreachable"));
 }

@@ -4,8 +4,8 @@ use std::time::UNIX_EPOCH;
 
 use deltafan_rabbitmq::RabbitSink;
 use lapin::message::Delivery;
-use lapin::options::BasicGetOptions;
-use lapin::{Channel, Connection};
+use lapin::options::{BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::{Channel, Connection, ExchangeKind};
 use serde_json::{Value, json};
 
 pub struct TestQueue {
@@ -35,6 +35,16 @@ impl TestQueue {
 
     pub async fn channel(&self) -> Channel {
         self.connection.create_channel().await.unwrap()
+    }
+
+    /// Whether the exchange or the queue exists.
+    pub async fn is_declared(&self) -> bool {
+        let name = || self.name.clone().into();
+        let (channel, passive) = (self.channel().await, ExchangeDeclareOptions { passive: true, ..Default::default() });
+        let exchange = channel.exchange_declare(name(), ExchangeKind::Topic, passive, Default::default()).await;
+        // A refusal closes its channel.
+        let (channel, passive) = (self.channel().await, QueueDeclareOptions { passive: true, ..Default::default() });
+        exchange.is_ok() || channel.queue_declare(name(), passive, Default::default()).await.is_ok()
     }
 
     /// Empties the queue.
