@@ -1,9 +1,15 @@
 //! The PostgreSQL replica sink of deltafan.
 //!
-//! A batch takes one transaction. `schema` maps each shape of a source table onto its target, and alters the target
-//! if need be. `render` turns values into text that the target's columns hold exactly. `write` reduces the changes per
-//! key and writes them with set-based SQL. `metadata` keeps the checkpoints and the notes of dead letters beside the rows.
-//! `source_tables` notices partitions, renames and lost columns at the source. [`verify`] compares the replica with its source.
+//! A batch takes one transaction.
+//!
+//! | module | job |
+//! |---|---|
+//! | `replica` | Runs that transaction, and those of a replay and a rewind. |
+//! | `schema` | Maps each shape (one version of a source table's columns) onto its target, which it creates or alters.
+//! | | `render` | Turns values into text that the target's columns hold exactly. | | `write` | Reduces the changes to
+//! one for each key, and writes them with set-based SQL. | | `metadata` | Keeps the checkpoints and the notes of dead
+//! letters beside the rows, in the `deltafan` schema. | | `source_tables` | Notices partitions, renames and dropped
+//! columns at the source. | | [`verify`] | Compares the replica with its source. |
 //!
 //! This crate is a part of `deltafan` and is not a public API. Any release may change it.
 

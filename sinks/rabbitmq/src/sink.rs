@@ -99,20 +99,20 @@ impl RabbitSink {
         }
         state.publisher = Some(publisher);
 
-        let to_result = |(message, outcome): (&AmqpMessage<'_>, PublishOutcome)| match outcome {
+        let apply_policy = |(message, outcome): (&AmqpMessage<'_>, PublishOutcome)| match outcome {
             PublishOutcome::Queued => Ok(()),
-            PublishOutcome::Unroutable => state.unroutable.to_result(message.routing_key.as_str()),
+            PublishOutcome::Unroutable => state.unroutable.apply_policy(message.routing_key.as_str()),
             PublishOutcome::Nacked => Err(Failure::outage(
                 "nacked",
                 format!("a queue at {} did not take a message for \"{}\"", self.broker, message.routing_key),
             )
             .with_fix("look for a queue that is full or has lost its quorum")),
         };
-        Ok(run.iter().zip(outcomes).map(to_result).collect())
+        Ok(run.iter().zip(outcomes).map(apply_policy).collect())
     }
 
-    /// Makes an outage of what the next connection fixes by itself: it declares a deleted exchange again, and sends a message
-    /// larger than any confirmed one alone.
+    /// Makes an outage of what the next connection fixes by itself: it declares a deleted exchange again, and sends a
+    /// message larger than any confirmed one alone.
     fn for_whole_batch(&self, failure: Failure) -> Failure {
         let is_temporary =
             failure.class == Class::Rejected || (failure.code == classify::NO_EXCHANGE && self.topology.declares);

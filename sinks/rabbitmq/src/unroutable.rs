@@ -21,7 +21,7 @@ impl Unroutable {
     }
 
     /// The result for a message that came back.
-    pub fn to_result(&mut self, routing_key: &str) -> Result<(), Failure> {
+    pub fn apply_policy(&mut self, routing_key: &str) -> Result<(), Failure> {
         if self.policy == OnUnroutable::DeadLetter {
             let problem = format!("no queue is bound to the exchange \"{}\" for \"{routing_key}\"", self.exchange);
             return Err(Failure::rejected("unroutable", problem)

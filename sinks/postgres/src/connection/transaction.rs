@@ -122,7 +122,7 @@ impl<'a> Transaction<'a> {
         self.fetch(query).await?.pop().ok_or_else(|| classify(sqlx::Error::RowNotFound))
     }
 
-    /// Sets the point to which [`release_or_rollback`](Self::settle) goes back.
+    /// Sets the point to which [`release_or_rollback`](Self::release_or_rollback) goes back.
     pub async fn savepoint(&mut self) -> Result<(), Failure> {
         self.script("SAVEPOINT attempt").await
     }
@@ -136,7 +136,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Like [`release_or_rollback`](Self::settle), but keeps nothing in either case.
+    /// Like [`release_or_rollback`](Self::release_or_rollback), but keeps nothing in either case.
     pub async fn rollback_to_savepoint(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
         match outcome {
             Err(failure) if failure.class == Class::Outage => Err(failure),

@@ -79,10 +79,9 @@ pub async fn advance(tx: &mut Transaction<'_>, owner: &Owner, advances: &[Advanc
 }
 
 /// Binds `$3` to `$6`: the topics, partitions, offsets and states.
-fn bind<'a>(query: Query<'a>, checkpoints: impl Iterator<Item = (&'a Partition, &'a Checkpoint)>) -> Query<'a> {
-    let (topics, numbers, offsets, states): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-        checkpoints.map(|(partition, at)| (&*partition.topic, partition.number, at.offset.0, &*at.state)).collect();
-    query.bind(topics).bind(numbers).bind(offsets).bind(states)
+fn bind<'a>(query: Query<'a>, checkpoints: impl Iterator<Item = (&'a Partition, &'a Checkpoint)> + Clone) -> Query<'a> {
+    let states: Vec<_> = checkpoints.clone().map(|(_, at)| &*at.state).collect();
+    bind_offsets(query, checkpoints).bind(states)
 }
 
 /// Binds `$3` to `$5`: the topics, partitions and offsets.

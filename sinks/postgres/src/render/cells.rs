@@ -109,7 +109,7 @@ fn refusal(mapping: &Mapping, column: &MappedColumn, error: ValueError) -> Failu
         (_, None) => (code::INVALID_VALUE, "widen the column and replay the letter"),
     };
     let (table, declared) = (mapping.target.name.plain(), &column.target.declared);
-    Failure::rejected(code, format!("{table}: the value for column {} ({declared}) {misfit}", column.name()))
+    Failure::rejected(code, format!("{table}: the value for column {} ({declared}) {error}", column.name()))
         .with_fix(fix)
 }
 

@@ -116,7 +116,7 @@ impl<'a> TableShape<'a> {
                 let problem = format!("has the column {name} as {}, narrower than the source's", existing.declared);
                 let widening = self.alter(&problem, &format!("ALTER COLUMN {name} TYPE {wider}"));
                 alterations.push(match (&existing.ty.scalar, &wider.scalar) {
-                    // A `char` column refuses no short value, it pads it, so there is no first value that does not fit to wait for.
+                    // A `char` column refuses no short value, it pads it, so no refusal would ever call for this.
                     (Scalar::Char(_), Scalar::Varchar(_) | Scalar::Text) => widening,
                     (Scalar::Date, Scalar::TimestampTz(_)) => {
                         for_values(Alteration { warning: Some(self.zone_assumed(name)), ..widening })

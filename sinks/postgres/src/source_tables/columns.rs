@@ -54,8 +54,8 @@ fn sort_key(change: &Change) -> String {
     }
 }
 
-/// Empties, in the rows that a table batch has written, the columns that their changes no longer have. Returns the step that
-/// must not be applied instead, if an empty column might be wrong too.
+/// Empties, in the rows that a table batch has written, the columns that their changes no longer have. Returns the step
+/// that must not be applied instead, if an empty column might be wrong too.
 pub async fn clear_unsent(
     tx: &mut Transaction<'_>,
     replica: &Replica,

@@ -37,7 +37,7 @@ struct PartitionMatch<'a> {
     is_all: bool,
 }
 
-/// Blocks if a table gets no changes because its changes come under its partitions' names. Otherwise removes the
+/// Blocks if a table goes stale because its changes come under its partitions' names. Otherwise removes the
 /// partitions' copies of its rows, once it is clear that they will not change.
 pub async fn reconcile(
     tx: &mut Transaction<'_>,

@@ -164,7 +164,7 @@ async fn any_differs(
     }
     let (rows, columns): (Vec<Vec<_>>, _) =
         (rows.iter().map(|it| it.iter().collect()).collect(), mapping.select(|_, _| true));
-    let s = RowArrays::new(&columns, &Vec::from_iter(rows.iter().map(Vec::as_slice)));
+    let s = RowArrays::new(&columns, &rows);
     let (table, condition) = (mapping.target.own_rows(), other_row_with_same_key(&columns));
     let sql = format!("SELECT FROM {table} AS t, {s} WHERE {condition}");
     Ok(tx.execute(s.query(sql)).await? > 0)
@@ -265,7 +265,7 @@ impl<'a> Sample<'a> {
             return Ok(entries);
         }
         let keys: Vec<Vec<Cell<'_>>> = keys.iter().map(|cells| cells.iter().collect()).collect();
-        let s = RowArrays::new(&self.mapping.key(), &Vec::from_iter(keys.iter().map(Vec::as_slice)));
+        let s = RowArrays::new(&self.mapping.key(), &keys);
         let (matches,): (Vec<bool>,) = tx.fetch_one(s.query(format!("SELECT array_agg({condition}) FROM {s}"))).await?;
         Ok(entries.into_iter().zip(matches).filter_map(|(entry, matches)| matches.then_some(entry)).collect())
     }

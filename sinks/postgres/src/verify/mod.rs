@@ -1,9 +1,10 @@
 //! Compares a replica with its PostgreSQL source, and repairs it.
 //!
-//! A `plan` makes a `table_pair` of a source table and its target, and chooses their `columns` and `key`. Each `side` prints
-//! its values in a `text_format` that is the same on both. A `scan` compares checksums over key ranges, or for a table without
-//! a key over buckets (`keyless`), and yields the rows that differed when it looked. Whether a change was merely on
-//! its way is for the caller to settle, from the source's replication slot. What still differs can go to `repair`.
+//! A `plan` makes a `table_pair` of a source table and its target, and chooses their `columns` and `key`. Each `side`
+//! prints its values in a `text_format` that is the same on both. A `scan` compares checksums over key ranges, or for a
+//! table without a key over buckets (`keyless`), and yields the rows that differed when it looked. Whether a change was
+//! merely on its way is for the caller to settle, from the source's replication slot. What still differs can go to
+//! `repair`.
 
 mod columns;
 mod connector;

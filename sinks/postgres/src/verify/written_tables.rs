@@ -8,8 +8,8 @@ use crate::names::{SourceId, TableName};
 use crate::schema::catalog::Target;
 
 impl Comparison<'_> {
-    /// The tables of this connector and database that have been written to where this sink would write them. The metadata
-    /// remembers them when their topics are long gone.
+    /// The tables of this connector and database that have been written to where this sink would write them. The
+    /// metadata remembers them when their topics are long gone.
     pub async fn written_tables(&self, source_name: &str, database: &str) -> Result<Vec<TableId>, Failure> {
         let registered = self.target().read(async |tx| match migrate::has_metadata(tx).await? {
             true => tx.fetch(sqlx::query("SELECT source_table, target_table FROM deltafan.table_sources")).await,

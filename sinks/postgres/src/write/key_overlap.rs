@@ -18,7 +18,7 @@ pub async fn ensure_same_spelling(tx: &mut Transaction<'_>, reduction: &Reductio
     }
     let key = reduction.mapping.key();
     let respelled = format!("{} AND NOT ({})", same_key(&key), identical_key(&key));
-    if !finds_live_row(tx, reduction, |net| net.is_unordered, &respelled).await? {
+    if !finds_live_row_by_key(tx, reduction, |net| net.is_unordered, &respelled).await? {
         return Ok(());
     }
     let message = format!(
@@ -59,7 +59,7 @@ pub async fn warn_of_taken_keys(
     replica: &Replica,
     reduction: &Reduction<'_>,
 ) -> Result<(), Failure> {
-    if finds_live_row(tx, reduction, |net| net.moved_in, &identical_key(&reduction.mapping.key())).await? {
+    if finds_live_row_by_key(tx, reduction, |net| net.moved_in, &identical_key(&reduction.mapping.key())).await? {
         replica.warnings.once(&format!(
             "{}: a key change moved a row onto a key that another row still has: if the source's primary key is \
              DEFERRABLE, rows may be lost here; make it NOT DEFERRABLE and take a new snapshot",
@@ -69,7 +69,7 @@ pub async fn warn_of_taken_keys(
     Ok(())
 }
 
-async fn finds_live_row(
+async fn finds_live_row_by_key(
     tx: &mut Transaction<'_>,
     reduction: &Reduction<'_>,
     is_chosen: fn(&NetChange<'_>) -> bool,

@@ -28,10 +28,10 @@ enum Array<'a> {
 }
 
 impl<'a> RowArrays<'a> {
-    pub fn new(columns: &Columns<'_>, rows: &[&[Cell<'a>]]) -> Self {
+    pub fn new(columns: &Columns<'_>, rows: &[impl AsRef<[Cell<'a>]>]) -> Self {
         let mut all = Self::default();
         for &(index, column) in columns {
-            let (alias, values) = (format!("c{index}"), rows.iter().map(|row| row[index].text()));
+            let (alias, values) = (format!("c{index}"), rows.iter().map(|row| row.as_ref()[index].text()));
             match BinaryArray::new(&column.target.ty, values.clone()) {
                 Some(array) => {
                     // The driver knows a statement by its text alone, so that names the parameters' types.

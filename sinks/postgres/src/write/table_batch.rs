@@ -49,8 +49,8 @@ pub struct TableBatch<'a> {
 }
 
 impl<'a> TableBatch<'a> {
-    /// Sorts entries into table batches and maps their shapes. The order is the same in every process, so that workers take
-    /// their locks alike.
+    /// Sorts entries into table batches and maps their shapes. The order is the same in every process, so that workers
+    /// take their locks alike.
     pub async fn all(replica: &Replica, entries: &[BatchEntry<'a>]) -> Result<Vec<Self>, Failure> {
         let (mut table_batches, config) = (BTreeMap::new(), &replica.config);
         for &entry in entries {

@@ -62,6 +62,6 @@ async fn by_key(
     let key = mapping.key();
     let keys: Vec<_> = changes.iter().map(|it| Cells::new(mapping, it, None, config)).collect::<Result<_, _>>()?;
     let keys: Vec<Vec<_>> = keys.iter().map(|cells| cells.iter().collect()).collect();
-    let s = RowArrays::new(&key, &Vec::from_iter(keys.iter().map(Vec::as_slice)));
+    let s = RowArrays::new(&key, &keys);
     tx.execute(s.query(format!("{start} {s} WHERE {} AND {condition}", same_key(&key)))).await
 }
