@@ -91,7 +91,7 @@ fn is_test_code(file: &Path) -> bool {
 
 fn codes_in_source() -> BTreeSet<String> {
     let mut findings = Findings::default();
-    for file in ["src", "sinks"].iter().flat_map(|folder| files(&root().join(folder), "rs")) {
+    for file in ["src", "crates", "sinks"].iter().flat_map(|folder| files(&root().join(folder), "rs")) {
         if !is_test_code(&file) {
             findings.search(read(&file).parse().unwrap());
         }
