@@ -7,25 +7,16 @@
 #![doc = include_str!("../examples/handler.rs")]
 //! ```
 
-// Data goes one way, `kafka → debezium → delivery → sink`, and outcomes come back as offsets.
-
 mod admin;
 mod cli;
 mod config;
 mod connector;
-mod dead_letter;
-mod debezium;
-mod delivery;
 mod handler;
-mod kafka;
 mod lag;
 mod logging;
-mod message;
-mod pattern;
 mod pipeline;
-mod record;
 mod rewind;
-mod selection;
+mod schema_registry;
 mod verify;
 
 pub use crate::handler::{App, Change, Error, Handler, HandlerError};

@@ -8,13 +8,13 @@ use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use deltafan_engine::dead_letter::{Archive, Bookmark, Changes, Details, Entry, Filter, LetterId, Masks};
+use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
 
 use super::access::Operator;
 use super::report::Time;
 use super::{Admin, Refusal};
-use crate::dead_letter::{Archive, Bookmark, Changes, Details, Entry, Filter, LetterId, Masks};
-use crate::kafka::Cluster;
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 500;
@@ -125,12 +125,13 @@ pub async fn show(
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
     // An open letter's place is known, which spares reading all the others.
     let open = admin.letters.look().await.unwrap_or_default();
+    let spec = config.spec();
     let archive = match open.iter().find(|entry| entry.id.is_written(&id)) {
-        Some(entry) => Archive::of_one(&config, cluster, entry.clone()),
-        None => Archive::open(&config, cluster).await?,
+        Some(entry) => Archive::of_one(&spec, cluster, entry.clone()),
+        None => Archive::open(&spec, cluster).await?,
     };
     let entries = archive.select(&Filter { ids: vec![id], ..Filter::default() })?;
     let letter = archive.letters(&entries).next().await?;
     let letter = letter.ok_or_else(|| Refusal::request(StatusCode::NOT_FOUND, "there is no such letter"))?;
-    Ok(Json(Details::new(letter, &config, &mut Changes::new(&config), Masks::On).await?))
+    Ok(Json(Details::new(letter, &archive, &mut Changes::new(&config.decoding), Masks::On).await?))
 }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use axum::extract::State as Shared;
 use axum::http::header;
 use axum::response::IntoResponse;
+use deltafan_engine::dead_letter::OpenLetters;
+use deltafan_engine::delivery::State;
 
 use super::Admin;
 use super::sinks::Facts;
 use super::sources::Lags;
-use crate::dead_letter::OpenLetters;
-use crate::delivery::State;
 use crate::pipeline::Pipeline;
 
 pub async fn scrape(Shared(admin): Shared<Arc<Admin>>) -> impl IntoResponse {

@@ -23,6 +23,8 @@ use axum::http::StatusCode;
 use axum::middleware::map_response;
 use axum::routing::{get, post};
 use deltafan_core::{Failure, Secret};
+use deltafan_engine::dead_letter::OpenLetters;
+use deltafan_engine::delivery::State;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -32,8 +34,6 @@ use self::lookout::Lookout;
 use self::refusal::Refusal;
 use self::sources::{LagSource, Lags, LetterSource};
 use crate::config::Config;
-use crate::dead_letter::OpenLetters;
-use crate::delivery::State;
 use crate::pipeline::Pipeline;
 
 /// What the routes share.

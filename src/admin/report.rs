@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use deltafan_core::Failure;
+use deltafan_engine::delivery::{Incident, State};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::delivery::{Incident, State};
 use crate::lag::Lag;
 
 #[derive(Serialize, Deserialize)]

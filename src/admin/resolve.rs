@@ -7,14 +7,17 @@ use axum::extract::State;
 use axum::extract::rejection::JsonRejection;
 use axum::http::StatusCode;
 use deltafan_core::Failure;
+use deltafan_engine::PipelineSpec;
+use deltafan_engine::dead_letter::{
+    Archive, Bookmark, Entry, Filter, LetterId, Outcome, ReplayOptions, Signature, Tally,
+};
+use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::access::Operator;
 use super::{Admin, Refusal};
 use crate::config::Config;
-use crate::dead_letter::{Archive, Bookmark, Entry, Filter, LetterId, Outcome, ReplayOptions, Signature, Tally};
-use crate::kafka::Cluster;
 
 /// How many of a replay's errors are told.
 const MOST_ERRORS: usize = 20;
@@ -66,7 +69,8 @@ pub async fn replay(
     let Json(choice) = choice?;
     let (skip_superseded, (filter, signature)) = (choice.skip_superseded, choice.into_parts()?);
     let replay = |config: Config| async move {
-        let archive = open(&config, &filter).await?;
+        let spec = config.spec();
+        let archive = open(&config, &spec, &filter).await?;
         let entries = archive.select(&filter)?;
         let options = ReplayOptions { signature, dry_run: false, skip_superseded, even_if_parked: Vec::new() };
         let mut failed = Vec::new();
@@ -93,7 +97,8 @@ pub async fn discard(
     }
     let (filter, signature) = choice.into_parts()?;
     let discard = |config: Config| async move {
-        let archive = open(&config, &filter).await?;
+        let spec = config.spec();
+        let archive = open(&config, &spec, &filter).await?;
         let entries = archive.select(&filter)?;
         archive.discard(&entries, &signature).await?;
         let discarded = entries.iter().filter(|entry| entry.is_open()).count();
@@ -148,8 +153,8 @@ impl Admin {
     }
 }
 
-async fn open<'a>(config: &'a Config, filter: &Filter) -> Result<Archive<'a>, Refusal> {
-    let archive = Archive::open(config, Arc::new(Cluster::new(&config.kafka)?)).await?;
+async fn open<'a>(config: &Config, spec: &'a PipelineSpec, filter: &Filter) -> Result<Archive<'a>, Refusal> {
+    let archive = Archive::open(spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
     if let Some(name) = archive.first_unknown(&filter.sinks) {
         return Err(Refusal::no_such_sink(name, config.sinks.iter().map(|sink| &sink.name)));
     }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
+use deltafan_engine::delivery::Monitor;
 use serde_json::{Value, json};
 use tracing::info;
 
@@ -14,7 +15,6 @@ use super::lookout::STILL_COUNTING;
 use super::report::{Buffer, Report, SinkReport, Time, TopicReport, Trouble};
 use super::{Admin, Refusal};
 use crate::config::SinkConfig;
-use crate::delivery::Monitor;
 use crate::pipeline::Pipeline;
 
 /// A sink that this process runs.

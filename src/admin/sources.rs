@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use deltafan_core::Failure;
+use deltafan_engine::dead_letter::{Census, OpenLetters};
+use deltafan_engine::delivery::Monitor;
+use deltafan_kafka::Cluster;
 
 use super::lookout::Source;
-use crate::dead_letter::{Census, OpenLetters};
-use crate::delivery::Monitor;
-use crate::kafka::Cluster;
 use crate::lag::{Known, Retentions, Survey, Surveyor};
 use crate::pipeline::Pipeline;
 
@@ -50,7 +50,7 @@ impl Source for LetterSource {
 
     fn open(pipeline: &Arc<Pipeline>) -> Result<Self, Failure> {
         let config = pipeline.document.load()?;
-        Ok(Self(Census::new(&config.name, &config.sinks, Arc::new(Cluster::new(&config.kafka)?))))
+        Ok(Self(Census::new(&config.name, &config.spec().sinks, Arc::new(Cluster::new(&config.kafka)?))))
     }
 
     async fn ask(&mut self, _: &Arc<Pipeline>) -> Result<OpenLetters, Failure> {

@@ -3,11 +3,11 @@
 use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 
+use deltafan_core::List;
+use deltafan_kafka::Cluster;
 use serde_json::json;
 
 use super::{Error, Global, instant, remark, say, say_json};
-use crate::config::List;
-use crate::kafka::Cluster;
 use crate::rewind::{Move, Plan, Request, Rewinder, Target};
 
 #[derive(clap::Args)]

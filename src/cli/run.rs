@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use deltafan_engine::delivery::{Outcome, State};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -12,7 +13,6 @@ use tracing::info;
 use super::progress::Bar;
 use super::{Error, Global, remark, say, say_json};
 use crate::admin::Listener;
-use crate::delivery::{Outcome, State};
 use crate::pipeline::{Ending, Goal, Pipeline};
 
 #[derive(clap::Args)]

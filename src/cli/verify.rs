@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use deltafan_core::{Failure, Secret};
+use deltafan_core::{Failure, List, Secret};
+use deltafan_kafka::Cluster;
 use deltafan_postgres::verify::Fault;
 use serde::Serialize;
 
 use super::progress::Bar;
 use super::{Error, Global, say, say_json};
-use crate::config::{ConfigError, List};
-use crate::kafka::Cluster;
+use crate::config::ConfigError;
 use crate::verify::{Listed, Progress, Report, Request, TableReport, Verdict, Verifier};
 
 /// Other users of a machine can see a command's arguments, but not its environment.

@@ -94,5 +94,5 @@ impl<'a> Expander<'a> {
 
 fn is_read(key: &Key) -> bool {
     let name = key.parts().get(2..).unwrap_or_default().join(".");
-    super::error::field_names::<crate::debezium::Settings>().contains(&name.as_str())
+    super::error::field_names::<deltafan_debezium::Settings>().contains(&name.as_str())
 }

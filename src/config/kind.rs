@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use deltafan_core::Destination::{self, Replica, Stream};
 use deltafan_core::Failure;
+use deltafan_debezium as debezium;
 use deltafan_postgres::PostgresSink;
 use deltafan_rabbitmq::RabbitSink;
 use deltafan_webhook::WebhookSink;
@@ -14,7 +15,6 @@ use serde::de::DeserializeOwned;
 use super::error::{Key, Problem, extract, field_names, one_of};
 use super::rules::RuleKeys;
 use super::sink::Common;
-use crate::debezium;
 use crate::handler::{HandlerSink, Handlers};
 
 /// A new type of sink needs only a line here, from which both the loader and the schema learn its keys.

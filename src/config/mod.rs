@@ -5,8 +5,8 @@ mod document;
 mod environment;
 mod error;
 mod expand;
-mod forms;
 mod kind;
+mod properties;
 mod rules;
 mod schema;
 mod sink;
@@ -19,7 +19,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::Secret;
+use deltafan_core::{List, Secret};
+use deltafan_debezium as debezium;
+use deltafan_debezium::Format;
+use deltafan_engine::pattern::Patterns;
+use deltafan_engine::selection::SourceTopics;
+use deltafan_engine::{PipelineSpec, Subscription};
+use deltafan_kafka::{self as kafka};
 use figment::value::{Dict, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -27,19 +33,15 @@ use serde::Deserialize;
 pub use self::admin::AdminConfig;
 pub use self::document::Document;
 pub use self::environment::Environment;
-pub use self::error::{ConfigError, field_names, nearest};
+pub use self::error::{ConfigError, field_names};
 use self::error::{Key, Problem, extract};
 use self::expand::Expander;
-pub use self::forms::List;
-use self::forms::dotted;
+use self::properties::dotted;
 pub use self::schema::schema;
 pub use self::sink::{SinkConfig, check_sink_name};
 use crate::connector::Definition;
-use crate::debezium::{Format, Registry, RegistrySettings};
-use crate::kafka::{self, Subscription};
-use crate::pattern::Patterns;
-use crate::selection::SourceTopics;
-use crate::{debezium, logging};
+use crate::logging;
+use crate::schema_registry::{RegistryClient, RegistrySettings};
 
 pub struct Config {
     pub name: String,
@@ -165,18 +167,23 @@ impl Config {
         let mut subscription = subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?;
         // Whatever `dead_letter.topic` says now, these may hold earlier letters and the groups' facts.
         let letters = format!("{}.dead-letter", root.name);
-        subscription.own.extend([crate::dead_letter::Journal::name_beside(&letters), letters]);
+        subscription.own.extend([deltafan_engine::dead_letter::Journal::name_beside(&letters), letters]);
         if let Some(topic) = &log.topic {
             reserve(topic, &mut subscription, &top.child("log").child("topic"))?;
         }
 
-        let registry = root.schema_registry.map(Registry::new).transpose();
+        let registry = root.schema_registry.map(RegistryClient::new).transpose();
         let registry = registry.map_err(|failure| top.child("schema_registry").problem(failure.to_string()))?;
-        let decoding = debezium::Settings { format: root.source.format, registry: registry.map(Arc::new), ..connector };
+        let decoding = debezium::Settings {
+            format: root.source.format,
+            registry: registry.map(|it| Arc::new(it) as _),
+            ..connector
+        };
         let kafka = root.kafka.settings(root.shutdown_timeout, &top.child("kafka"))?;
         for sink in &mut sinks {
+            let settings = kafka.clone();
             sink.selection.look_in(SourceTopics {
-                kafka: kafka.clone(),
+                connect: Box::new(move || Ok(Box::new(kafka::Cluster::new(&settings)?))),
                 subscription: subscription.clone(),
                 decoding: decoding.clone(),
                 group: sink.group.clone(),
@@ -193,6 +200,11 @@ impl Config {
             sinks,
             files: expander.into_files(),
         })
+    }
+
+    pub fn spec(&self) -> PipelineSpec {
+        let sinks = self.sinks.iter().map(SinkConfig::spec).collect();
+        PipelineSpec { name: self.name.clone(), decoding: self.decoding.clone(), sinks }
     }
 
     /// The named sinks, or all that are enabled.

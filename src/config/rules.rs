@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Op, Secret};
+use deltafan_core::{List, Op, Secret};
+use deltafan_engine::pattern::{Pattern, Patterns};
+use deltafan_engine::selection::{ColumnRule, ColumnRules, Filter, HashKey, Mask, Rules};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::List;
 use super::error::{Key, Problem, one_of};
-use crate::pattern::{Pattern, Patterns};
-use crate::selection::{ColumnRule, ColumnRules, Filter, HashKey, Mask, Rules};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

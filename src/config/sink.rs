@@ -3,7 +3,12 @@
 use std::num::NonZeroUsize;
 
 use bytesize::ByteSize;
-use deltafan_core::{Destination, Finding};
+use deltafan_core::{Bigints, Destination, Encoder, Finding, MessageFormat};
+use deltafan_debezium as debezium;
+use deltafan_engine::SinkSpec;
+use deltafan_engine::dead_letter::Journal;
+use deltafan_engine::delivery::{OnBadRecord, OnOutage, Policy, Retry, Start, TransactionTopics};
+use deltafan_engine::selection::{Rules, Selection};
 use figment::value::Dict;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -14,11 +19,6 @@ use super::expand::Expander;
 use super::kind::{Kind, Site};
 use super::rules::RuleKeys;
 use super::{DeadLetter, Document, Root, check_name};
-use crate::dead_letter::Journal;
-use crate::debezium;
-use crate::delivery::{OnBadRecord, OnOutage, Policy, Retry, Start, TransactionTopics};
-use crate::message::{Bigints, Encoder, Format};
-use crate::selection::{Rules, Selection};
 
 const DEFAULT_BUFFER: ByteSize = ByteSize::mib(24);
 const DEFAULT_MAX_IN_A_ROW: NonZeroUsize = NonZeroUsize::new(100).unwrap();
@@ -33,7 +33,7 @@ pub struct SinkConfig {
     pub policy: Policy,
     pub selection: Selection,
     pub encoder: Encoder,
-    pub format: Format,
+    pub format: MessageFormat,
     /// What is doubtful in its settings, for `check` and `run` to say.
     pub warnings: Vec<Finding>,
     /// A variable or a file that is missing matters only to a command that uses this sink.
@@ -74,7 +74,7 @@ pub(super) struct Common {
     bigints: Bigints,
     /// What the messages of a webhook or a RabbitMQ sink look like.
     #[serde(default)]
-    format: Format,
+    format: MessageFormat,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -123,7 +123,7 @@ impl SinkConfig {
             Err(missing) => (Rules::withholding_all(), Err(missing)),
         };
 
-        if common.format == Format::Debezium {
+        if common.format == MessageFormat::Debezium {
             let refuse = |message| Err(key.child("format").problem(message));
             match (kind.as_str(), common.bigints) {
                 ("postgres" | "handler", _) => {
@@ -158,6 +158,20 @@ impl SinkConfig {
     /// The topics that the sink writes: its dead letters, and the journal beside them.
     pub fn own_topics(&self) -> [String; 2] {
         [self.letter_topic.clone(), Journal::name_beside(&self.letter_topic)]
+    }
+
+    pub fn spec(&self) -> SinkSpec {
+        SinkSpec {
+            name: self.name.clone(),
+            enabled: self.enabled,
+            group: self.group.clone(),
+            letter_topic: self.letter_topic.clone(),
+            policy: self.policy.clone(),
+            selection: self.selection.clone(),
+            encoder: self.encoder,
+            format: self.format,
+            destination: self.destination().map_err(Into::into),
+        }
     }
 
     /// The sink itself. It has not connected yet.

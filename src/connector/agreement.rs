@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use deltafan_core::Finding;
+use deltafan_debezium::added_fields;
 
 use super::{Definition, Source};
-use crate::debezium::added_fields;
 
 /// Where `[source.connector]` leaves one of these out, decoding assumes Debezium's default.
 const ASSUMED: [(&str, Option<&str>); 8] = [
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn every_setting_that_decoding_reads_is_compared() {
-        for name in crate::config::field_names::<crate::debezium::Settings>() {
+        for name in crate::config::field_names::<deltafan_debezium::Settings>() {
             let definition = Definition::of(&format!("{name}=x"));
             assert!(keys().any(|key| definition.get(key).is_some()), "{name}");
         }

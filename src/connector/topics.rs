@@ -4,10 +4,10 @@
 //! mirrored them would miss a table in silence.
 
 use deltafan_core::Finding;
+use deltafan_debezium::topic_name;
+use deltafan_engine::pattern::Patterns;
 
 use super::{Connector, Definition};
-use crate::debezium::topic_name;
-use crate::pattern::Patterns;
 
 /// The settings that name a topic which holds no changes, though its records could pass for flattened rows.
 const SIDE_TOPICS: [&str; 4] = [
@@ -96,8 +96,9 @@ fn obscured_by(definition: &Definition) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use deltafan_core::List;
+
     use super::*;
-    use crate::config::List;
 
     fn connector(settings: &str, written: &[&str]) -> Connector {
         let definition = Definition::of(&format!("connector.class=PostgresConnector topic.prefix=db {settings}"));

@@ -2,13 +2,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use deltafan_core::{Class, Failure, Message, StreamSink, Value};
+use deltafan_core::{Class, Encoder, Failure, Message, StreamSink, Value};
 use deltafan_testkit::sample::insert;
 use serde::Deserialize;
 
 use super::sink::Config;
 use super::*;
-use crate::message::Encoder;
 
 /// Does what the row's `act` says.
 struct Actor(Mutex<mpsc::Receiver<()>>);

@@ -8,12 +8,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use deltafan_core::{Failure, Offset, Partition};
+use deltafan_engine::delivery::check_checkpoint;
+use deltafan_engine::ports::{Checkpoints, Extent, Topics};
 use serde::{Deserialize, Serialize};
 
 pub use self::retention::Retentions;
 pub use self::surveyor::{Known, Surveyor};
-use crate::delivery::check_checkpoint;
-use crate::delivery::ports::{Checkpoints, Extent, Topics};
 
 /// The offsets that a sink has yet to settle, in the partitions that have any.
 type Backlog = BTreeMap<Partition, Range<Offset>>;

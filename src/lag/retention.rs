@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use deltafan_engine::ports::Topics;
+use deltafan_kafka::Cluster;
+
 use super::{Behind, Lag, Survey};
-use crate::delivery::ports::Topics;
-use crate::kafka::Cluster;
 
 /// How soon a changed retention is noticed.
 const KEEP: Duration = Duration::from_secs(60);

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use deltafan_core::{Checkpoint, Failure, Offset, Origin, Partition};
+use deltafan_engine::Subscription;
+use deltafan_engine::delivery::{Progress, Start, truncated, under_former_leaders};
+use deltafan_engine::ports::{Checkpoints, Extent, FetchPosition, Group, Offsets, Truncations};
+use deltafan_kafka::Cluster;
 use tokio::sync::watch;
 
 use super::{Backlog, Lag, Survey, backlog};
 use crate::config::{Config, SinkConfig};
-use crate::delivery::ports::{Checkpoints, Extent, FetchPosition, Group, Offsets, Truncations};
-use crate::delivery::{Progress, Start, truncated, under_former_leaders};
-use crate::kafka::{Cluster, Subscription};
 use crate::pipeline::SinkGroup;
 
 /// What is known of a sink's position besides its group's offsets, and outranks them.
@@ -57,7 +58,7 @@ impl Surveyor {
 
     /// `known` is by sink.
     pub async fn survey(&mut self, known: &BTreeMap<String, Known>) -> Result<Survey, Failure> {
-        let topics = self.subscription.resolve(&self.cluster).await?;
+        let topics = self.subscription.resolve(&*self.cluster).await?;
         let partitions = topics.partitions();
         let mut positions = Vec::new();
         for (name, sink) in &self.sinks {

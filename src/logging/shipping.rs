@@ -5,12 +5,12 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
 use deltafan_core::Failure;
+use deltafan_kafka::{self as kafka, LogWriter};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
 use super::queue::{Inlet, Outlet, SHIPPING_THREAD, queue};
-use crate::kafka::{self, LogWriter};
 
 const BATCH_LINES: usize = 1_000;
 /// Between tries, while the topic cannot be written.

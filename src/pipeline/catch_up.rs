@@ -4,12 +4,12 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use deltafan_core::{Failure, Offset, Partition};
+use deltafan_engine::delivery::State;
+use deltafan_engine::ports::{Offsets, Topics};
+use deltafan_kafka::Cluster;
 use tracing::warn;
 
 use super::{Crew, Ending, Pipeline};
-use crate::delivery::State;
-use crate::delivery::ports::{Offsets, Topics};
-use crate::kafka::Cluster;
 
 const LOOK: Duration = Duration::from_millis(50);
 

@@ -9,14 +9,14 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use deltafan_core::{Failure, Partition};
+use deltafan_engine::dead_letter::Journal;
+use deltafan_engine::ports::{Assignment, Checkpoints, Group, Past, TopicIds, Topics};
+use deltafan_kafka::{Cluster, Member};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tracing::{debug, warn};
 
 use crate::config::{Config, SinkConfig};
-use crate::dead_letter::Journal;
-use crate::delivery::ports::{Assignment, Checkpoints, Group, Past, TopicIds, Topics};
-use crate::kafka::{Cluster, Member};
 
 pub struct SinkGroup {
     pub member: Member,

@@ -11,6 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::Failure;
+use deltafan_engine::dead_letter::TopicPostbox;
+use deltafan_engine::decoder_for;
+use deltafan_engine::delivery::{Intake, Monitor, State, Status, Worker};
+use deltafan_kafka::{Catalog, Cluster, SourceLog};
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span, warn};
@@ -19,10 +23,6 @@ pub use self::catch_up::Goal;
 pub use self::group::SinkGroup;
 use self::rotation::Fingerprint;
 use crate::config::{Config, ConfigError, Document, SinkConfig};
-use crate::dead_letter::TopicPostbox;
-use crate::debezium::Decoder;
-use crate::delivery::{Intake, Monitor, State, Status, Worker};
-use crate::kafka::{Catalog, Cluster, SourceLog};
 
 /// How soon a new topic is noticed.
 const REFRESH: Duration = Duration::from_secs(2);
@@ -94,7 +94,7 @@ impl Pipeline {
                 warn!(sink = name, fix = finding.fix, "{}", finding.message);
             }
             let group = Arc::new(SinkGroup::new(cluster.clone(), (config, sink), catalog.topics()).map_err(unusable)?);
-            let postbox = Arc::new(TopicPostbox::new(cluster.clone(), &config.name, sink));
+            let postbox = Arc::new(TopicPostbox::new(cluster.clone(), &config.name, &sink.spec()));
             let worker = Arc::new(Worker {
                 name: name.clone(),
                 policy: sink.policy.clone(),
@@ -109,11 +109,8 @@ impl Pipeline {
                 postbox: postbox.clone(),
                 monitor: monitor.clone(),
             });
-            let intake = Intake::new(
-                Decoder::for_sink(&config.decoding, &worker.destination),
-                sink.selection.clone(),
-                sink.format,
-            );
+            let intake =
+                Intake::new(decoder_for(&config.decoding, &worker.destination), sink.selection.clone(), sink.format);
             crews.push((Crew { worker, group, postbox }, intake));
         }
 

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::Class;
+use deltafan_engine::dead_letter::UndoneReplays;
+use deltafan_engine::delivery::{Monitor, State};
+use deltafan_kafka::Cluster;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span, error_span, warn};
 
 use super::{Ending, Pipeline};
 use crate::config::Config;
-use crate::dead_letter::UndoneReplays;
-use crate::delivery::{Monitor, State};
-use crate::kafka::Cluster;
 
 /// How soon a loss is noticed.
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -39,10 +39,10 @@ impl Pipeline {
         cluster: &Arc<Cluster>,
         ending: impl Future<Output = Ending>,
     ) -> Ending {
-        let mut audits = Vec::new();
-        for sink in &config.sinks {
+        let (spec, kafka, mut audits) = (config.spec(), cluster.clone() as _, Vec::new());
+        for sink in &spec.sinks {
             if let Some(monitor) = self.monitors.get(&sink.name)
-                && let Some(replays) = UndoneReplays::new(config, sink, cluster)
+                && let Some(replays) = UndoneReplays::new(&spec, sink, &kafka)
             {
                 audits.push(Audit { replays, monitor, span: error_span!("worker", sink = sink.name), failing: None });
             }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use deltafan_core::code;
+use deltafan_engine::delivery::Monitor;
 use sha2::{Digest, Sha256};
 use tracing::{info, warn};
 
 use super::Pipeline;
 use crate::config::{Config, ConfigError};
-use crate::delivery::Monitor;
 
 const LOOK: Duration = Duration::from_secs(1);
 
@@ -55,7 +55,7 @@ impl Pipeline {
     fn reload(&self) -> Result<Config, ConfigError> {
         let config = self.document.load()?;
         self.monitors.keys().try_for_each(|name| config.sink(name)?.destination().map(drop))?;
-        crate::kafka::Cluster::new(&config.kafka).map_err(|failure| ConfigError::new(failure.to_string()))?;
+        deltafan_kafka::Cluster::new(&config.kafka).map_err(|failure| ConfigError::new(failure.to_string()))?;
         Ok(config)
     }
 }

@@ -1,7 +1,8 @@
 //! Whether a run that has ended did what was asked of it.
 
+use deltafan_engine::delivery::Monitor;
+
 use super::{Ending, Pipeline};
-use crate::delivery::Monitor;
 
 impl Pipeline {
     /// The error says what was in the way. `why_stopped` begins it if the run was stopped short of its goal.

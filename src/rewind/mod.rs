@@ -12,17 +12,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use deltafan_core::{Checkpoint, Destination, Failure, Offset, Partition, ReplicaSink, Rewind};
+use deltafan_engine::dead_letter::{Journal, Jump, note_jumps, note_remade};
+use deltafan_engine::delivery::{Progress, Start, under_former_leaders};
+use deltafan_engine::pattern::Patterns;
+use deltafan_engine::ports::{Checkpoints, Group, Topics};
+use deltafan_kafka::Cluster;
 use tokio::sync::watch;
 
 pub use self::plan::{Move, Plan};
 pub use self::stopped::ensure_stopped;
 pub use self::target::Target;
 use crate::config::{Config, SinkConfig};
-use crate::dead_letter::{Journal, Jump, note_jumps, note_remade};
-use crate::delivery::ports::{Checkpoints, Group, Topics};
-use crate::delivery::{Progress, Start, under_former_leaders};
-use crate::kafka::Cluster;
-use crate::pattern::Patterns;
 use crate::pipeline::SinkGroup;
 
 pub struct Request {
@@ -55,7 +55,7 @@ impl<'a> Rewinder<'a> {
     /// Works out what the request would do, or why it must not be done. It changes nothing.
     pub async fn plan(&self, request: &Request) -> Result<Plan, Failure> {
         ensure_stopped(&self.cluster, self.sink).await?;
-        let topics = self.config.subscription.resolve(&self.cluster).await?;
+        let topics = self.config.subscription.resolve(&*self.cluster).await?;
         let mut stored = self.positions(&topics.partitions()).await?;
         let remade = self.remade(&topics, &stored).await?;
         let partitions = choose(&topics, &request.only, &remade)?;

@@ -5,9 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use deltafan_core::{Checkpoint, Offset, Partition, Table};
-
-use crate::delivery::Progress;
-use crate::delivery::ports::{Checkpoints, Extent, Topics};
+use deltafan_engine::delivery::Progress;
+use deltafan_engine::ports::{Checkpoints, Extent, Topics};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -90,8 +89,9 @@ fn count(range: Range<Offset>) -> i64 {
 
 #[cfg(test)]
 mod tests {
+    use deltafan_engine::ports::Topic;
+
     use super::*;
-    use crate::delivery::ports::Topic;
 
     /// In a partition that holds the offsets from 10 up to 20.
     fn step(from: Option<i64>, to: i64, remade: bool) -> Move {

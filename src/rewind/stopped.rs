@@ -1,9 +1,9 @@
 //! A position can be moved or taken over only while nothing reads from it.
 
 use deltafan_core::Failure;
+use deltafan_kafka::Cluster;
 
 use crate::config::SinkConfig;
-use crate::kafka::Cluster;
 
 /// Refuses while any process runs the sink.
 pub async fn ensure_stopped(cluster: &Cluster, sink: &SinkConfig) -> Result<(), Failure> {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use deltafan_core::{Failure, Offset, Partition};
+use deltafan_engine::ports::{Extent, Offsets};
+use deltafan_kafka::{Cluster, Member};
 
 use super::stopped::ensure_empty;
-use crate::delivery::ports::{Extent, Offsets};
-use crate::kafka::{Cluster, Member};
 
 #[derive(Clone, Debug)]
 pub enum Target {

@@ -19,14 +19,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Class, Destination, Failure, ReplicaSink, Secret};
+use deltafan_engine::pattern::Patterns;
+use deltafan_kafka::Cluster;
 use deltafan_postgres::PostgresSink;
 use deltafan_postgres::verify::{Comparison, Fence, Scan, Upstream};
 
 use self::case::Case;
 pub use self::report::{Listed, Report, TableReport, Verdict};
 use crate::config::{Config, ConfigError, SinkConfig};
-use crate::kafka::Cluster;
-use crate::pattern::Patterns;
 use crate::rewind::ensure_stopped;
 
 /// When there are this many, they are settled before the scan goes on.

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use deltafan_core::{Change, Failure, Position, Table, TableId, Timestamp};
+use deltafan_debezium::topic_name;
 use deltafan_postgres::verify::SourceTable;
 
 use super::Verifier;
 use super::topics::Extents;
-use crate::debezium::topic_name;
 
 const UNPUBLISHED: &str = "no publication has it, as when a table is dropped and made again, so the replica keeps its \
                            old rows and gets no change; run ALTER PUBLICATION … ADD TABLE at the source, then verify \

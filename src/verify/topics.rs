@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use deltafan_core::{Change, Class, Destination, Failure, Offset, Partition};
+use deltafan_debezium::Decoded;
+use deltafan_engine::decoder_for;
+use deltafan_engine::ports::{Checkpoints, Extent};
 
 use super::Verifier;
-use crate::debezium::{Decoded, Decoder};
-use crate::delivery::ports::{Checkpoints, Extent};
 
 /// How many of each partition's last records are read for its newest changes.
 const SAMPLE: i64 = 10;
@@ -48,7 +49,7 @@ impl Verifier<'_> {
 
     /// Passes over what cannot be decoded, as the sink writes no row for that either.
     pub(super) async fn changes(&self, ranges: Ranges, mut each: impl FnMut(Change)) -> Result<(), Failure> {
-        let mut decoder = Decoder::for_sink(&self.config.decoding, &Destination::Replica(self.replica.clone()));
+        let mut decoder = decoder_for(&self.config.decoding, &Destination::Replica(self.replica.clone()));
         let mut records = self.cluster.records(&self.sink.group, ranges)?;
         let mut flattened = HashMap::new();
         while let Some(record) = records.next().await? {

@@ -4,7 +4,6 @@ use std::fmt;
 
 /// A change's place in the source's log. It prints as a string that sorts one row's changes bytewise.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Position {
     /// In PostgreSQL's write-ahead log.
     Wal {

@@ -117,7 +117,6 @@ pub struct SourceType {
 /// A column's type, and with it the [`Value`](crate::Value) variant that the column holds besides `Null` and
 /// `Unchanged`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Kind {
     /// `Bool`.
     Bool,

@@ -6,7 +6,6 @@ use crate::{Date, Decimal, Time, Timestamp};
 
 /// A column's value, exactly as the source held it.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Value {
     /// SQL's NULL.
     Null,

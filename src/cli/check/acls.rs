@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use deltafan_engine::Subscription;
 use serde::Serialize;
 
 use crate::config::{Config, SinkConfig};
-use crate::kafka::Subscription;
 use crate::pipeline::SinkGroup;
 
 #[derive(Serialize)]

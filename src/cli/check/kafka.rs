@@ -3,20 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Class, Destination, Failure, Finding, Offset, Partition, Severity};
-use tokio::sync::watch;
-
-use crate::config::{Config, SinkConfig};
-use crate::dead_letter::{Journal, letter_topic};
-use crate::debezium::{Decoded, Decoder};
-use crate::delivery::ports::{Checkpoints, Extent, Group, Topics};
-use crate::delivery::{
+use deltafan_core::{Change, Class, Destination, Failure, Finding, Offset, Partition, Record, Severity};
+use deltafan_debezium::{Decoded, Decoder};
+use deltafan_engine::dead_letter::{Journal, letter_topic};
+use deltafan_engine::delivery::{
     Progress, Start, check_beginning, check_checkpoint, is_from_ignored_topic, overtaken, scattered, truncated,
     under_former_leaders,
 };
-use crate::kafka::{Cluster, NewTopic, log_topic};
+use deltafan_engine::ports::{Checkpoints, Extent, Group, NewTopic, Topics};
+use deltafan_kafka::{Cluster, log_topic};
+use tokio::sync::watch;
+
+use crate::config::{Config, SinkConfig};
 use crate::pipeline::SinkGroup;
-use crate::record::Record;
 
 /// How many of each partition's newest records are decoded.
 const SAMPLE: i64 = 5;
@@ -32,7 +31,7 @@ pub async fn check(
     let all_names = cluster.topic_names().await?;
     findings.push(Finding::ok(format!("connected to {}", config.kafka.brokers.join(", "))));
 
-    let topics = config.subscription.resolve(&cluster).await?;
+    let topics = config.subscription.resolve(&*cluster).await?;
     // While it runs, the pipeline waits for a missing topic. Here someone is asking whether all is in place.
     let unmatched = config.subscription.unmatched(&topics, &all_names);
     findings.extend(unmatched.into_iter().map(|finding| Finding { severity: Severity::Error, ..finding }));

@@ -6,7 +6,8 @@ mod sink;
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Change, Finding, Severity};
+use deltafan_core::{Change, Finding, Record, Severity};
+use deltafan_debezium::{Decoder, Format};
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -14,8 +15,6 @@ use self::acls::{Acl, acls};
 use super::{Error, Global, connect, finding_lines, say, say_json};
 use crate::config::{AdminConfig, Config, ConfigError};
 use crate::connector::{Connector, Definition, disagreements, flattened_truncates, losses, unjudged, unreadable};
-use crate::debezium::{Decoder, Format};
-use crate::record::Record;
 
 /// A token of fewer characters is too easily guessed.
 const SHORTEST_TOKEN: usize = 16;

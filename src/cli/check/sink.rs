@@ -1,11 +1,11 @@
 //! Tries one sink with a sample of the changes.
 
-use deltafan_core::{Change, Class, Destination, Finding, Severity};
+use deltafan_core::{Change, Class, Destination, Finding, Record, Severity};
+use deltafan_debezium::Decoded;
+use deltafan_engine::decoder_for;
+use deltafan_engine::delivery::unstamped;
 
 use crate::config::{Config, SinkConfig};
-use crate::debezium::{Decoded, Decoder};
-use crate::delivery::unstamped;
-use crate::record::Record;
 
 pub async fn check(
     config: &Config,
@@ -14,8 +14,7 @@ pub async fn check(
     sample: &[(Record, Change)],
 ) -> Vec<Finding> {
     // A replica gives the types of values that have no schema, so each sink decodes for itself.
-    let (mut decoder, mut changes, mut problems) =
-        (Decoder::for_sink(&config.decoding, destination), Vec::new(), Vec::new());
+    let (mut decoder, mut changes, mut problems) = (decoder_for(&config.decoding, destination), Vec::new(), Vec::new());
     decoder.read_stamps(sink.policy.transactions.is_some());
     for (record, untyped) in sample {
         match decoder.decode(record, &mut false).await {

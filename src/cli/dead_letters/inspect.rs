@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use deltafan_engine::dead_letter::{Archive, Changes, Details, Entry, Masks};
 use humantime::format_rfc3339_seconds;
 use serde_json::value::RawValue;
 
 use crate::cli::{Error, remark, say, say_json};
 use crate::config::Config;
-use crate::dead_letter::{Archive, Changes, Details, Entry, Masks};
 
 /// One line for each letter, without row values.
 pub fn list(entries: &[&Entry]) -> Result<(), Error> {
@@ -34,9 +34,9 @@ pub async fn show(
     masks: Masks,
     json: bool,
 ) -> Result<(), Error> {
-    let (mut letters, mut changes) = (archive.letters(entries), Changes::new(config));
+    let (mut letters, mut changes) = (archive.letters(entries), Changes::new(&config.decoding));
     while let Some(letter) = letters.next().await? {
-        let details = Details::new(letter, config, &mut changes, masks).await?;
+        let details = Details::new(letter, archive, &mut changes, masks).await?;
         if json { say_json(&details) } else { describe(details) }?;
     }
     Ok(())

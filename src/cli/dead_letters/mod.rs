@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use clap::ArgGroup;
+use deltafan_core::List;
+use deltafan_engine::dead_letter::{Archive, Filter, Masks, ReplayOptions, Signature};
+use deltafan_kafka::Cluster;
 
 use super::{Error, Global, instant};
-use crate::config::List;
-use crate::dead_letter::{Archive, Filter, Masks, ReplayOptions, Signature};
-use crate::kafka::Cluster;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -102,7 +102,8 @@ pub struct Choice {
 pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
     let (_, config) = global.load()?;
     let filter = command.filter();
-    let archive = Archive::open(&config, Arc::new(Cluster::new(&config.kafka)?)).await?;
+    let spec = config.spec();
+    let archive = Archive::open(&spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
     archive.first_unknown(&filter.sinks).map(|name| config.sink(name)).transpose()?;
     let entries = archive.select(&filter)?;
     match command {
@@ -118,7 +119,9 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
             let options = ReplayOptions { signature, dry_run, skip_superseded, even_if_parked: filter.sinks };
             resolve::replay(&archive, &entries, &options, global.json).await
         }
-        Command::Reopen { sink, dry_run } => resolve::reopen(&archive, config.sink(&sink)?, dry_run, global.json).await,
+        Command::Reopen { sink, dry_run } => {
+            resolve::reopen(&archive, &config.sink(&sink)?.spec(), dry_run, global.json).await
+        }
         Command::Discard { choice } => resolve::discard(&archive, &entries, &choice, global.json).await,
     }
 }

@@ -1,12 +1,12 @@
 //! `replay`, `discard` and `reopen`.
 
+use deltafan_engine::SinkSpec;
+use deltafan_engine::dead_letter::{Archive, Entry, Outcome, ReplayOptions, Tally};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Choice;
 use crate::cli::{Error, remark, say, say_json};
-use crate::config::SinkConfig;
-use crate::dead_letter::{Archive, Entry, Outcome, ReplayOptions, Tally};
 
 #[derive(Serialize)]
 struct Summary<'a> {
@@ -53,7 +53,7 @@ pub async fn discard(archive: &Archive<'_>, entries: &[&Entry], choice: &Choice,
     report(&open, "discarded", choice.dry_run, json)
 }
 
-pub async fn reopen(archive: &Archive<'_>, sink: &SinkConfig, dry_run: bool, json: bool) -> Result<(), Error> {
+pub async fn reopen(archive: &Archive<'_>, sink: &SinkSpec, dry_run: bool, json: bool) -> Result<(), Error> {
     report(&archive.reopen(sink, dry_run).await?, "reopened", dry_run, json)
 }
 

@@ -90,7 +90,7 @@ fn compose(wishes: &Wishes, live: Option<&Connector>) -> Result<Draft, ConfigErr
     if [&wishes.brokers, &wishes.topics, &wishes.sinks].into_iter().flatten().any(|flag| flag.contains("${")) {
         return Err(ConfigError::new("a flag's ${…} would be written as plain text; put it in the file afterwards"));
     }
-    let own_name = live.map(|live| crate::debezium::topic_name(&live.name).chars().take(200).collect());
+    let own_name = live.map(|live| deltafan_debezium::topic_name(&live.name).chars().take(200).collect());
     let name = wishes.name.clone().or(own_name).unwrap_or_else(|| "pipeline".into());
     let mut draft = Draft::default();
     draft.comment("Every key is in docs/configuration.md, and in what `deltafan schema` prints.");

@@ -1,10 +1,10 @@
 //! The draft's `[kafka]`, `[source]` and `[schema_registry]`.
 
-use deltafan_core::{Finding, Severity};
+use deltafan_core::{Finding, List, Severity};
 
 use super::Wishes;
 use super::draft::{Draft, Variable};
-use crate::config::{ConfigError, List, decoding_settings};
+use crate::config::{ConfigError, decoding_settings};
 use crate::connector::{self, Connector, Coverage, Definition};
 
 pub fn write(draft: &mut Draft, wishes: &Wishes, live: Option<&Connector>) -> Result<(), ConfigError> {

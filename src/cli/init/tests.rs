@@ -1,6 +1,7 @@
+use deltafan_debezium::Format;
+
 use super::*;
 use crate::connector::Definition;
-use crate::debezium::Format;
 
 const AVRO: &str = "value.converter=io.confluent.connect.avro.AvroConverter";
 

@@ -9,6 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Destination, Failure};
+use deltafan_engine::dead_letter::Census;
+use deltafan_engine::delivery::State;
+use deltafan_kafka::Cluster;
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -16,9 +19,6 @@ use self::processes::{Address, Process};
 use super::{Error, Global, say_json};
 use crate::admin::report::{Time, Trouble};
 use crate::config::{Config, SinkConfig};
-use crate::dead_letter::Census;
-use crate::delivery::State;
-use crate::kafka::Cluster;
 use crate::lag::{Known, Lag, Survey, Surveyor};
 
 /// A replica that takes longer is judged by its group's offsets.
@@ -83,7 +83,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let sinks: Vec<_> =
         config.sinks.iter().filter(|it| args.sinks.is_empty() || args.sinks.contains(&it.name)).collect();
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
-    let mut census = Census::new(&config.name, sinks.iter().copied(), cluster.clone());
+    let mut census = Census::new(&config.name, &Vec::from_iter(sinks.iter().map(|sink| sink.spec())), cluster.clone());
     let (survey, letters, members, processes) = tokio::join!(
         survey(&config, &sinks, cluster.clone()),
         // On a task of its own, as a long count would make the others miss their deadlines.

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use deltafan_engine::delivery::State;
+
 use super::processes::Process;
 use super::{Overview, SinkOverview, Standing};
 use crate::admin::report::{Time, Trouble};
 use crate::cli::{Error, say};
-use crate::delivery::State;
 use crate::lag::Behind;
 
 /// For how long an error that is over is still mentioned.

@@ -7,19 +7,19 @@ use std::collections::HashMap;
 use std::io::BufRead;
 use std::sync::Arc;
 
-use deltafan_core::{Class, Failure, Partition};
+use deltafan_core::{Class, Encoder, Failure, List, Partition, Record};
+use deltafan_debezium::{self as debezium, Decoded, Decoder};
+use deltafan_engine::Subscription;
+use deltafan_engine::ports::{Fetched, Queues};
+use deltafan_kafka::{self as kafka, Cluster};
 use serde_json::value::RawValue;
 
 use self::piped::printed_record;
 use self::readable::readable;
 use super::{Error, Global, say, say_json};
-use crate::config::{ConfigError, List};
-use crate::debezium::{self, Decoded, Decoder, Registry, RegistrySettings};
-use crate::delivery::ports::{Fetched, Queues};
-use crate::kafka::{self, Cluster, Subscription};
+use crate::config::ConfigError;
 use crate::logging::{self, Printable};
-use crate::message::Encoder;
-use crate::record::Record;
+use crate::schema_registry::{RegistryClient, RegistrySettings};
 
 /// It is named to the brokers, but never joined.
 const GROUP: &str = "deltafan-tail";
@@ -61,7 +61,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     logging::start(logging::Settings::default());
     let mut settings = config.as_ref().map_or_else(debezium::Settings::default, |config| config.decoding.clone());
     if let Some(url) = &args.schema_registry {
-        let registry = Registry::new(RegistrySettings::at(url));
+        let registry = RegistryClient::new(RegistrySettings::at(url));
         settings.registry =
             Some(Arc::new(registry.map_err(|failure| ConfigError::new(format!("--schema-registry: {failure}")))?));
     }

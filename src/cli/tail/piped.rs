@@ -1,9 +1,7 @@
 //! Reads what Kafka's console consumers print.
 
-use deltafan_core::{Offset, Partition};
-
-use crate::debezium::unwrap_unions;
-use crate::record::{Headers, Record};
+use deltafan_core::{Headers, Offset, Partition, Record};
+use deltafan_debezium::unwrap_unions;
 
 /// A line of a console consumer: the value, after any timestamp, partition, headers and key, with tabs between.
 pub fn printed_record(line: &str, number: i64) -> Option<Record> {

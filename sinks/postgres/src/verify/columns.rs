@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use deltafan_core::{Column, Failure, Table};
+use deltafan_core::{Column, ColumnView, Failure, Table, TableRules};
 use serde::Serialize;
 
 use super::key::{KeyColumn, reference};
 use super::not_comparable;
-use super::rules::{Terms, View};
 use super::table_pair::{ComparedColumn, Pair};
 use super::text_format::{FormatOptions, TextFormat};
 use super::value_reader::ValueReader;
@@ -26,12 +25,12 @@ pub struct Omission {
 
 impl Pair<'_> {
     /// Gives both sides their columns, and returns those of the key.
-    pub(super) fn choose_columns(&mut self, sent: &Table, terms: &Terms) -> Result<Vec<KeyColumn>, Failure> {
+    pub(super) fn choose_columns(&mut self, sent: &Table, table_rules: &TableRules) -> Result<Vec<KeyColumn>, Failure> {
         let (table, stored) = (Arc::clone(&self.table), self.source.table.columns.clone());
         let (mut formats, config) = (HashMap::new(), &self.sink.config);
-        for (index, ((column, source), &view)) in table.columns.iter().zip(stored).zip(&terms.views).enumerate() {
+        for (index, ((column, source), &view)) in table.columns.iter().zip(stored).zip(&table_rules.views).enumerate() {
             let reader = ValueReader::new(&source.ty, &column.kind);
-            if let Some(reader) = reader.clone().filter(|_| terms.is_filtered || view == View::Masked) {
+            if let Some(reader) = reader.clone().filter(|_| table_rules.is_filtered || view == ColumnView::Masked) {
                 self.source.fetched.push(reader.sql(&reference(&source)));
                 self.readers.push((index, reader));
             }
@@ -41,19 +40,19 @@ impl Pair<'_> {
                 keeps_padding: (!sent.columns.is_empty()).then_some(column.source_type.is_none()),
                 is_key: table.key.contains(&index),
             };
-            if options.is_key && view != View::Plain {
+            if options.is_key && view != ColumnView::Plain {
                 return Err(not_comparable(format!(
                     "its key column {} is masked, and cannot be looked up",
                     source.name
                 )));
             }
-            if view == View::Absent {
+            if view == ColumnView::Absent {
                 continue;
             }
             let chosen = self.target_of(column, &source, sent).and_then(|target| {
                 let format = match view {
-                    View::Replaced(text) => Some(Some(TextFormat::replaced(text))),
-                    View::Masked => reader.map(|_| None),
+                    ColumnView::Replaced(text) => Some(Some(TextFormat::replaced(text))),
+                    ColumnView::Masked => reader.map(|_| None),
                     _ => TextFormat::between(&source.ty, &target.ty, options).map(Some),
                 };
                 let unlike = || format!("{} cannot be compared with {}", source.declared, target.declared);

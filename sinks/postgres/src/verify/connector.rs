@@ -1,8 +1,7 @@
 //! What a publication or the connector leaves out before it reaches Kafka.
 
-use deltafan_core::{Failure, Op, TableId};
+use deltafan_core::{Failure, Op, TableId, TableRules};
 
-use super::rules::Terms;
 use super::{Comparison, not_comparable};
 
 /// What is known of the connector's settings.
@@ -15,8 +14,12 @@ pub struct Upstream {
 }
 
 impl Comparison<'_> {
-    /// Narrows the sink's terms to the changes that reach Kafka, or says why the table cannot be compared.
-    pub(super) async fn restrict_to_published(&self, table: &TableId, mut terms: Terms) -> Result<Terms, Failure> {
+    /// Narrows the sink's rules to the changes that reach Kafka, or says why the table cannot be compared.
+    pub(super) async fn restrict_to_published(
+        &self,
+        table: &TableId,
+        mut table_rules: TableRules,
+    ) -> Result<TableRules, Failure> {
         let Upstream { publication, skipped } = &self.upstream;
         if let Some(op) = [Op::Insert, Op::Update].into_iter().find(|op| skipped.contains(op)) {
             return Err(not_comparable(format!(
@@ -24,8 +27,8 @@ impl Comparison<'_> {
                  holds"
             )));
         }
-        terms.takes_deletes &= !skipped.contains(&Op::Delete);
-        terms.takes_truncates &= !skipped.contains(&Op::Truncate);
+        table_rules.takes_deletes &= !skipped.contains(&Op::Delete);
+        table_rules.takes_truncates &= !skipped.contains(&Op::Truncate);
 
         // The view has no `rowfilter` before PostgreSQL 15.
         let query = sqlx::query(
@@ -46,8 +49,8 @@ impl Comparison<'_> {
                      choose other tables with --table",
                 ));
             }
-            terms.takes_truncates &= has_truncates;
+            table_rules.takes_truncates &= has_truncates;
         }
-        Ok(terms)
+        Ok(table_rules)
     }
 }

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use deltafan_core::{Column, Failure, Table};
+use deltafan_core::{Column, Failure, StoredRowRules, Table};
 
-use super::key;
-use super::rules::Rules;
 use super::server::Server;
 use super::side::Side;
 use super::table_pair::{ExtraRows, Pair};
-use super::{Comparison, not_comparable};
+use super::{Comparison, key, not_comparable};
 use crate::metadata::{migrate, table_sources};
 use crate::names::{Ident, SourceId, TableName};
 use crate::schema::catalog::{Target, TargetColumn};
@@ -33,7 +31,7 @@ impl Comparison<'_> {
         &'a self,
         sent: &Table,
         all: &[Arc<Table>],
-        rules: &'a dyn Rules,
+        rules: &'a dyn StoredRowRules,
     ) -> Result<Pair<'a>, Failure> {
         let config = &self.replica.config;
         let [schema, name] = [&sent.id.schema, &sent.id.name].map(|name| Ident::existing(name.clone()));
@@ -54,7 +52,7 @@ impl Comparison<'_> {
         self.ensure_sole_source(sent, all, &target).await?;
 
         let table = Arc::new(self.shape(sent, &source).await?);
-        let terms = self.restrict_to_published(&table.id, rules.terms(&table)?).await?;
+        let table_rules = self.restrict_to_published(&table.id, rules.for_table(&table)?).await?;
         let (estimate, bytes) = self.size(&source).await?;
         let chunk_rows = u32::try_from(estimate.saturating_mul(CHUNK_BYTES) / bytes.max(1)).unwrap_or(u32::MAX);
         let is_live = Ident::soft_delete_column(config)?.filter(|name| replica.column(name).is_some());
@@ -62,15 +60,15 @@ impl Comparison<'_> {
             source: side(self.source(), source, None),
             replica: side(self.target(), replica, is_live),
             extra_rows: match (config.deletes, config.truncates) {
-                (deletes, _) if deletes == Deletes::Ignore || !terms.takes_deletes => ExtraRows::FromDeletes,
-                (_, Truncates::Apply) if terms.takes_truncates => ExtraRows::Never,
+                (deletes, _) if deletes == Deletes::Ignore || !table_rules.takes_deletes => ExtraRows::FromDeletes,
+                (_, Truncates::Apply) if table_rules.takes_truncates => ExtraRows::Never,
                 _ => ExtraRows::FromTruncates,
             },
             // A table that was never analyzed seems to have no rows.
             chunk_rows: if estimate == 0 { CHUNK_ROWS } else { chunk_rows.clamp(10, CHUNK_ROWS) },
             sink: self.replica,
             doubt: self.doubt(sent, &target).await?,
-            is_filtered: terms.is_filtered,
+            is_filtered: table_rules.is_filtered,
             has_checksums: false,
             omissions: Vec::new(),
             printed: Vec::new(),
@@ -80,7 +78,7 @@ impl Comparison<'_> {
             estimate,
             rules,
         };
-        let key = pair.choose_columns(sent, &terms)?;
+        let key = pair.choose_columns(sent, &table_rules)?;
         let needs_rows = pair.is_filtered || !pair.masked.is_empty();
         if pair.has_key() {
             pair.has_checksums =

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use deltafan_core::{Failure, Table};
+use deltafan_core::{Failure, StoredRowRules, Table};
 use serde::Serialize;
 
 use super::columns::Omission;
 use super::keyless;
 use super::rows::seen;
-use super::rules::Rules;
 use super::side::{Side, digest};
 use super::value_reader::ValueReader;
 use crate::replica::Replica;
@@ -86,7 +85,7 @@ pub struct Pair<'a> {
     /// Why a repair might do harm, and should be made only on demand.
     pub doubt: Option<Failure>,
     pub(super) sink: &'a Replica,
-    pub(super) rules: &'a dyn Rules,
+    pub(super) rules: &'a dyn StoredRowRules,
     pub(super) source: Side<'a>,
     pub(super) replica: Side<'a>,
     /// One for each of a side's `prints`, with the SQL for the text that it would be repaired with.

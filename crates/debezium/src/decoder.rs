@@ -1,0 +1,263 @@
+//! Tells a record's shape, be it an envelope, a flattened row or no change at all, and has it read accordingly.
+
+use std::sync::Arc;
+
+use deltafan_core::{Change, Failure, KEY_NOT_UNIQUE_FIX, Op, Record, Table, TableId, code};
+use foldhash::HashSet;
+use tracing::warn;
+
+use super::error::DecodeError;
+use super::event::Event;
+use super::familiar::Familiar;
+use super::flattened::{Flattened, says_deleted};
+use super::frame::Frame;
+use super::inferred::Inferred;
+use super::layout::Layout;
+use super::opener::{Opened, Opener};
+use super::rows::RowReader;
+use super::schema_change::stranded_tables;
+use super::source::SourceBlock;
+use super::stamp::Stamp;
+use super::stop::{Answer, Stop};
+use super::table_name::TableNames;
+use super::{Decoded, Format, RUN_ID_HEADER, Redaction, Settings, Skip, TargetTypes};
+
+/// Decodes one sink's records, remembering their schemas.
+pub struct Decoder {
+    format: Format,
+    opener: Opener,
+    flattened: Flattened,
+    inferred: Inferred,
+    rows: RowReader,
+    /// The topics that have had an envelope or a schema. On those, bare JSON is a stray and no row.
+    formal_topics: HashSet<Arc<str>>,
+    was_flattened: bool,
+    guessed_operation: bool,
+    reads_stamps: bool,
+    stamp: Option<Stamp>,
+}
+
+impl Decoder {
+    pub fn new(settings: &Settings) -> Self {
+        Self::typed_by(settings, None)
+    }
+
+    /// For a replica, whose types tell how to read records without a schema.
+    pub fn typed_by(settings: &Settings, replica: Option<Arc<dyn TargetTypes>>) -> Self {
+        Self {
+            format: settings.format,
+            opener: Opener::new(settings),
+            flattened: Flattened::new(settings),
+            inferred: Inferred::new(settings, replica),
+            rows: RowReader::new(settings),
+            formal_topics: HashSet::default(),
+            was_flattened: false,
+            guessed_operation: false,
+            reads_stamps: false,
+            stamp: None,
+        }
+    }
+
+    /// Refuses the last record's table if this decoder's sink would have to guess at its values or its rows. It is
+    /// asked of the table as the sink is to see it, so that what is left out needs no type.
+    pub fn require_types(&self, table: &Table) -> Result<(), Failure> {
+        if self.guessed_operation && table.key_may_repeat && self.inferred.is_for_replica() {
+            let message = format!(
+                "the key of {} may not be unique, as under message.key.columns, and its flattened rows do not tell a \
+                 new row from an update of another",
+                table.id
+            );
+            return Err(Failure::blocked(code::KEY_NOT_UNIQUE, message).with_fix(KEY_NOT_UNIQUE_FIX));
+        }
+        self.inferred.require_types(table)
+    }
+
+    /// The envelope of a record that has just been decoded, with a sink's rules applied as they are in `seen`.
+    pub fn envelope(&mut self, record: &Record, seen: &Change, selection: &dyn Redaction) -> Result<String, Failure> {
+        let familiar = Familiar { seen, selection, placeholder: &self.rows.placeholder };
+        let mut json = Default::default();
+        let Opened { key, value } = self.opener.open(record, &mut json).map_err(|stop| match stop {
+            Stop::Failed(failure) => failure,
+            Stop::Needs(_) => Failure::outage("registry", "a schema was forgotten while it was in use"),
+        })?;
+        Ok(match value.filter(|value| !value.is_null) {
+            Some(value) if value.is_envelope() => familiar.of_envelope(&value.payload)?,
+            row => familiar.of_row(&row.or(key).map(|frame| frame.payload).unwrap_or_default(), &self.flattened),
+        })
+    }
+
+    /// The table of a record that cannot be decoded, as far as it tells.
+    pub fn table_of(&mut self, record: &Record) -> Option<TableId> {
+        let mut json = <[String; 2]>::default();
+        let value = self.opener.open_value(record, &mut json[1]).ok()??;
+        if let Ok(source) = value.payload.get("source").fields() {
+            return Some(SourceBlock(source).names().ok()?.table_id());
+        }
+        let Opened { key, value } = self.opener.open(record, &mut json).ok()?;
+        let value = value.filter(|value| value.schema.is_some())?;
+        let name = self.flattened.table_name(record, key.as_ref(), Some(&value)).ok()?;
+        // A table with two names may be wanted under the other.
+        name.alias.as_ref().is_none_or(|alias| alias.to_string() == name.id.to_string()).then(|| name.id.clone())
+    }
+
+    /// Decodes a record, asking the registry or the replica if need be.
+    ///
+    /// `flattened` says whether the partition's last value was a flattened row, and is brought up to date. Only
+    /// after such a row is a tombstone a delete.
+    pub async fn decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Failure> {
+        loop {
+            match self.try_decode(record, flattened) {
+                Ok(decoded) => return Ok(decoded),
+                Err(Stop::Failed(failure)) => return Err(failure),
+                Err(Stop::Needs(answer)) => self.learn(answer.await?),
+            }
+        }
+    }
+
+    /// As [`decode`](Self::decode), for a caller that has other work to do while it waits.
+    pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Stop> {
+        (self.was_flattened, self.guessed_operation, self.stamp) = (false, false, None);
+        let tombstone_deletes = *flattened || self.format == Format::Flattened;
+        if record.value.is_none() && !tombstone_deletes {
+            return Ok(Decoded::Skip(Skip::Tombstone));
+        }
+        let mut json = Default::default();
+        let Opened { key, value } = self.opener.open(record, &mut json)?;
+        let key = key.filter(|key| !key.payload.0.is_empty());
+        let Some(value) = value else {
+            return if tombstone_deletes {
+                self.read_row(record, None, key)
+            } else {
+                Ok(Decoded::Skip(Skip::Tombstone))
+            };
+        };
+        let key_members = key.as_ref().map(|key| &key.payload);
+        if let Some(skip) = value.notice(key_members) {
+            if self.reads_stamps && skip == Skip::Transaction {
+                self.stamp = Some(Stamp::of_boundary(&value.payload)?);
+            }
+            if skip == Skip::SchemaChange {
+                for message in stranded_tables(&value.payload) {
+                    warn!(at = %record.origin, fix = "drop or rename it in each replica, and tell the receivers", "{message}");
+                }
+            }
+            return Ok(Decoded::Skip(skip));
+        }
+        let (is_envelope, topic) = (value.is_envelope(), &record.origin.partition.topic);
+        let is_bare = !is_envelope && value.schema.is_none();
+        if !is_bare && !self.formal_topics.contains(topic) {
+            self.formal_topics.insert(topic.clone());
+        }
+        let is_row = || {
+            let is_stray = is_bare && self.formal_topics.contains(topic) && record.headers.get(RUN_ID_HEADER).is_none();
+            value.is_null || (!is_stray && self.flattened.is_row(record, &value.payload, key_members))
+        };
+        match self.format {
+            format if is_envelope && format != Format::Flattened => {
+                *flattened = false;
+                self.read_envelope(record, value, key)
+            }
+            format if is_envelope || format == Format::Envelope => Err(DecodeError::not_the_format("shape").into()),
+            format if format == Format::Flattened || is_row() => {
+                // A row that says `__deleted` is the delete itself, and a tombstone after it only clears the key.
+                *flattened = !says_deleted(&value.payload);
+                self.read_row(record, Some(value), key)
+            }
+            _ => Err(DecodeError::new(
+                "the value is neither a Debezium change event nor a flattened row like its topic's",
+            )
+            .with_fix(
+                "check what writes to this topic; a flattened row needs its key, or source.format = \"flattened\"",
+            )
+            .into()),
+        }
+    }
+
+    /// Whether the last record was a flattened row, or the tombstone of one.
+    pub fn was_flattened(&self) -> bool {
+        self.was_flattened
+    }
+
+    pub fn table_names(&mut self) -> &mut TableNames {
+        &mut self.flattened.names
+    }
+
+    /// Whether the last record was a flattened row that did not say if it was inserted or updated.
+    pub fn guessed_operation(&self) -> bool {
+        self.guessed_operation
+    }
+
+    /// Only a sink that keeps transactions whole has a use for stamps.
+    pub fn read_stamps(&mut self, wanted: bool) {
+        self.reads_stamps = wanted;
+    }
+
+    pub fn reads_stamps(&self) -> bool {
+        self.reads_stamps
+    }
+
+    /// The last record's part in a transaction. It is known even if the record's row could not be decoded.
+    pub fn take_stamp(&mut self) -> Option<Stamp> {
+        self.stamp.take()
+    }
+
+    pub fn learn(&mut self, answer: Answer) {
+        match answer {
+            Answer::Schema(id, registered) => self.opener.learn(id, registered),
+            Answer::Types(question, types) => self.inferred.learn(*question, &types),
+        }
+    }
+
+    /// Has the replica asked again, for when it may have been mended.
+    pub fn forget_types(&mut self) {
+        self.inferred.forget_types();
+    }
+
+    fn read_envelope(
+        &mut self,
+        record: &Record,
+        mut value: Frame<'_>,
+        key: Option<Frame<'_>>,
+    ) -> Result<Decoded, Stop> {
+        let block = SourceBlock(value.payload.read("source", |source| value.preopened.fields(source))?);
+        let event = Event::of_envelope(&value.payload, &mut value.preopened, &block)?;
+        if self.reads_stamps {
+            self.stamp = Stamp::of_change(&value.payload, &event)?;
+        }
+        let key = key.filter(|_| event.op != Op::Truncate);
+        if let Some(schema) = &value.schema
+            && let Layout::Envelope(layout) = &schema.layout
+        {
+            return Ok(Decoded::Change(self.rows.read(record, (schema.id, layout), event, key)?));
+        }
+        let (id, layout) = self.inferred.without_schema(&event, key.as_ref())?;
+        Ok(Decoded::Change(self.rows.read(record, (id, &layout), event, key)?))
+    }
+
+    fn read_row(&mut self, record: &Record, row: Option<Frame<'_>>, key: Option<Frame<'_>>) -> Result<Decoded, Stop> {
+        let table = self.flattened.table_name(record, key.as_ref(), row.as_ref())?;
+        let (schema, members) = row.map_or((None, None), |row| (row.schema, (!row.is_null).then_some(row.payload)));
+        let is_tombstone = members.is_none();
+        if members.is_none() && key.is_none() {
+            return Err(DecodeError::new("it is the delete of a flattened row without a key, and does not say which")
+                .with_fix("set the transformation's delete.tombstone.handling.mode to rewrite")
+                .into());
+        }
+        self.flattened.review(record, members.as_ref(), key.is_some());
+        let (event, guessed) = self.flattened.event(record, &table, members, key.is_some())?;
+        (self.was_flattened, self.guessed_operation) = (true, guessed);
+        let (id, layout) = match schema.as_ref().map(|schema| (schema.id, &schema.layout)) {
+            // Only a row's schema has the source's names and types for the key's columns.
+            Some((id, Layout::Row(layout))) if is_tombstone => {
+                let is_in_key = |name: &str| key.as_ref().is_some_and(|key| key.payload.find(name).is_some());
+                self.inferred.of_tombstone((id, layout), is_in_key)?
+            }
+            Some((id, Layout::Row(layout))) => {
+                self.inferred.of_flattened((id, layout), |name| self.flattened.meaning(name).is_none())?
+            }
+            _ => self.inferred.without_schema(&event, key.as_ref())?,
+        };
+        let key = key.filter(|_| event.op != Op::Truncate);
+        Ok(Decoded::Change(self.rows.read(record, (id, &layout), event, key)?))
+    }
+}

@@ -1,0 +1,205 @@
+//! Row layouts that no schema gives as they are: those of flattened rows, and of rows without a schema.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafan_core::{Column, Failure, Kind, Table, TargetType};
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::codec::Codec;
+use super::database::Database;
+use super::datum::Fields;
+use super::error::DecodeError;
+use super::event::Event;
+use super::frame::Frame;
+use super::guide::Guide;
+use super::layout::{ColumnLayout, Layout, RowLayout};
+use super::stop::{Answer, Stop};
+use super::{Settings, TargetTypes};
+
+/// The most columns that are remembered. Past it the cache starts afresh, which costs only time.
+const MAX_CACHED_COLUMNS: usize = 50_000;
+const MAX_WARNINGS: usize = 10_000;
+/// How soon a replica's table that was altered by hand is read again.
+const TYPES_LIFE: Duration = Duration::from_secs(5);
+
+/// A layout, under an id that no other has.
+pub type Numbered = (u64, Arc<RowLayout>);
+
+/// The columns whose types the replica is asked for.
+pub struct Question {
+    table: Table,
+    database: Database,
+    lookup: Vec<u8>,
+}
+
+pub struct Inferred {
+    settings: Settings,
+    /// Gives the types of values that come without a schema. Other sinks get those as they came.
+    replica: Option<Arc<dyn TargetTypes>>,
+    known: HashMap<Vec<u8>, (Numbered, Option<Instant>)>,
+    cached_columns: usize,
+    /// They count down, away from those of schemas.
+    next_id: u64,
+    warned: HashSet<u64>,
+}
+
+impl Inferred {
+    pub fn new(settings: &Settings, replica: Option<Arc<dyn TargetTypes>>) -> Self {
+        Self {
+            settings: settings.clone(),
+            replica,
+            known: HashMap::new(),
+            cached_columns: 0,
+            next_id: u64::MAX,
+            warned: HashSet::new(),
+        }
+    }
+
+    /// A flattened row's layout, without the fields that are no columns.
+    pub fn of_flattened(
+        &mut self,
+        schema: (u64, &RowLayout),
+        is_column: impl Fn(&str) -> bool,
+    ) -> Result<Numbered, DecodeError> {
+        self.subset(b'v', schema, is_column)
+    }
+
+    /// The part of a row's layout that is its key.
+    pub fn of_tombstone(
+        &mut self,
+        schema: (u64, &RowLayout),
+        is_in_key: impl Fn(&str) -> bool,
+    ) -> Result<Numbered, DecodeError> {
+        self.subset(b't', schema, is_in_key)
+    }
+
+    /// The layout of a change whose value has no schema. One that has no row is known by its key alone.
+    pub fn without_schema(&mut self, event: &Event<'_>, key: Option<&Frame<'_>>) -> Result<Numbered, Stop> {
+        let row = event.after.as_ref().or(event.before.as_ref());
+        if let (None, Some(schema)) = (row, key.and_then(|key| key.schema.as_ref()))
+            && let Layout::Row(layout) = &schema.layout
+        {
+            return Ok(self.subset(b'k', (schema.id, layout), |_| true)?);
+        }
+        self.by_names(event, row.or(key.map(|key| &key.payload)).unwrap_or(&Fields::default()))
+    }
+
+    pub fn is_for_replica(&self) -> bool {
+        self.replica.is_some()
+    }
+
+    /// Refuses a replica's table with a column for which neither a schema nor the replica had a type.
+    pub fn require_types(&self, table: &Table) -> Result<(), Failure> {
+        let untyped =
+            self.replica.as_ref().and_then(|_| table.columns.iter().find(|column| column.kind == Kind::Unknown));
+        let Some(column) = untyped else { return Ok(()) };
+        let message = format!(
+            "the records of {} have no schema, and the replica has no column {:?} to give a type",
+            table.id, column.name
+        );
+        Err(Failure::blocked("no_schema", message).with_fix(
+            "create the table or the column with the source's type, or set value.converter.schemas.enable=true",
+        ))
+    }
+
+    /// A schema's layout, with only the columns that pass. `role` tells keys from values, whose ids overlap.
+    fn subset(
+        &mut self,
+        role: u8,
+        (id, layout): (u64, &RowLayout),
+        keep: impl Fn(&str) -> bool,
+    ) -> Result<Numbered, DecodeError> {
+        let lookup = [&[role][..], &id.to_ne_bytes()].concat();
+        if let Some((known, _)) = self.known.get(&lookup) {
+            return Ok(known.clone());
+        }
+        let columns = layout.columns.iter().filter(|layout| keep(&layout.column.name)).cloned().collect();
+        Ok(self.remember(lookup, RowLayout::new(columns)?, None))
+    }
+
+    /// The layout for a row's names, whose types a replica is asked for first.
+    fn by_names(&mut self, event: &Event<'_>, row: &Fields<'_>) -> Result<Numbered, Stop> {
+        let names = &event.names;
+        let mut lookup = vec![0xfe, event.database as u8];
+        for name in [names.source, names.database, names.schema, names.table]
+            .into_iter()
+            .chain(row.0.iter().map(|(name, _)| &**name))
+        {
+            lookup.extend_from_slice(name.as_bytes());
+            lookup.push(0xff); // No UTF-8 text holds this byte.
+        }
+        if let Some((known, _)) =
+            self.known.get(&lookup).filter(|(_, learnt)| learnt.is_none_or(|at| at.elapsed() < TYPES_LIFE))
+        {
+            return Ok(known.clone());
+        }
+        let layout = RowLayout::new(row.0.iter().map(|(name, _)| column(name, Codec::Untyped)).collect())?;
+        let Some(replica) = self.replica.clone().filter(|_| !layout.columns.is_empty()) else {
+            return Ok(self.remember(lookup, layout, None));
+        };
+        let table = Table {
+            source_name: names.source.into(),
+            id: names.table_id(),
+            alias: event.alias.cloned(),
+            columns: layout.columns.into_iter().map(|layout| layout.column).collect(),
+            binary_mode: self.settings.binary_mode,
+            ..Table::default()
+        };
+        let question = Box::new(Question { table, database: event.database, lookup });
+        Err(Stop::Needs(Box::pin(async move {
+            let types = replica.column_types(&question.table).await?;
+            Ok(Answer::Types(question, types))
+        })))
+    }
+
+    /// Takes a replica's answer. A column that it lacks stays of [`Kind::Unknown`].
+    pub fn learn(&mut self, Question { table, database, lookup }: Question, types: &[Option<TargetType>]) {
+        let mut columns = Vec::new();
+        for (index, Column { name, .. }) in table.columns.iter().enumerate() {
+            let target = types.get(index).and_then(Option::as_ref);
+            let codec = target.map_or(Codec::Untyped, |target| Guide::codec(target, &self.settings, database));
+            if let Some(assumption) = Guide::assumption(&codec)
+                && self.warned.len() < MAX_WARNINGS
+                && self.warned.insert(self.warned.hasher().hash_one((&table.id, name, &assumption)))
+            {
+                warn!(
+                    "the records of {} have no schema, so its column {name:?} is taken to have {assumption} as in the \
+                     replica; if the source's differs, the values will be wrong",
+                    table.id
+                );
+            }
+            columns.push(column(name, codec));
+        }
+        // The same names have passed once already, when the question was made.
+        if let Ok(layout) = RowLayout::new(columns) {
+            self.remember(lookup, layout, Some(Instant::now()));
+        }
+    }
+
+    /// Has the replica asked again.
+    pub fn forget_types(&mut self) {
+        self.known.retain(|_, (_, learnt)| learnt.is_none());
+    }
+
+    fn remember(&mut self, lookup: Vec<u8>, layout: RowLayout, learnt: Option<Instant>) -> Numbered {
+        if self.cached_columns > MAX_CACHED_COLUMNS {
+            (self.known, self.cached_columns) = Default::default();
+        }
+        // Long names count for more.
+        self.cached_columns += 1 + layout.columns.len() + lookup.len() / 64;
+        self.next_id -= 1;
+        let numbered = (self.next_id, Arc::new(layout));
+        self.known.insert(lookup, (numbered.clone(), learnt));
+        numbered
+    }
+}
+
+/// It counts as NOT NULL: a zero may then be padding, and a replica's column is not relaxed on a guess.
+fn column(name: &str, codec: Codec) -> ColumnLayout {
+    let column = Column { nullable: false, ..Column::new(name, codec.kind()) };
+    ColumnLayout { column, source_name: None, codec, default: None }
+}

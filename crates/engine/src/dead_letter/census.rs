@@ -1,0 +1,95 @@
+//! The open letters, for those who ask again and again. It decodes none, and reads only what is new.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use deltafan_core::{Failure, Partition};
+
+use super::resolution::{self, Resolution};
+use super::shelf::Shelf;
+use super::{Entry, Journal};
+use crate::SinkSpec;
+use crate::ports::{Extent, Kafka, Records};
+
+type Extents = BTreeMap<Partition, Extent>;
+
+pub struct Census {
+    kafka: Arc<dyn Kafka>,
+    shelves: Vec<Shelf>,
+    /// Of the dead-letter topics and their journals, as far as they have been read.
+    read: Extents,
+    open: OpenLetters,
+}
+
+/// Oldest first.
+#[derive(Clone, Default)]
+pub struct OpenLetters(Arc<Vec<Entry>>);
+
+impl OpenLetters {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Entry> + Clone {
+        self.0.iter()
+    }
+
+    pub fn count_of(&self, sink: &str) -> usize {
+        self.iter().filter(|entry| *entry.sink == *sink).count()
+    }
+}
+
+impl Census {
+    /// It also counts the pipeline's other letters that are in these sinks' topics.
+    pub fn new<'a>(pipeline: &str, sinks: impl IntoIterator<Item = &'a SinkSpec>, kafka: Arc<dyn Kafka>) -> Self {
+        let shelves = Shelf::all(pipeline, sinks, &kafka);
+        Self { shelves, kafka, read: Extents::new(), open: OpenLetters::default() }
+    }
+
+    /// The letters that are open now.
+    pub async fn take(&mut self) -> Result<OpenLetters, Failure> {
+        let names = self.shelves.iter().flat_map(|shelf| [shelf.topic.clone(), Journal::name_beside(&shelf.topic)]);
+        let now = self.kafka.extents(&self.kafka.describe(names.collect()).await?.partitions()).await?;
+        if now != self.read {
+            let mut open = Vec::new();
+            for shelf in &self.shelves {
+                open.append(&mut self.open_on(shelf, &now).await?);
+            }
+            open.sort_unstable_by(Entry::by_age);
+            (self.read, self.open) = (now, OpenLetters(Arc::new(open)));
+        }
+        Ok(self.open.clone())
+    }
+
+    async fn open_on(&self, shelf: &Shelf, now: &Extents) -> Result<Vec<Entry>, Failure> {
+        let (journal, nothing) = (Journal::name_beside(&shelf.topic), Extents::new());
+        let is_ours = |partition: &Partition| [&shelf.topic, &journal].iter().any(|name| **name == *partition.topic);
+        let has_only_grown = |(partition, then): (&Partition, &Extent)| {
+            now.get(partition).is_some_and(|now| (now.start, &now.topic) == (then.start, &then.topic))
+        };
+        let mut read = &self.read;
+        if !read.iter().filter(|(partition, _)| is_ours(partition)).all(has_only_grown) {
+            read = &nothing;
+        }
+        let mut resolutions = resolution::among(self.unread(shelf, &journal, read, now)?).await?;
+        // That opens a letter which is no longer kept here.
+        if !read.is_empty() && resolutions.values().any(Resolution::is_revoked) {
+            read = &nothing;
+            resolutions = resolution::among(self.unread(shelf, &journal, read, now)?).await?;
+        }
+
+        let mut entries = shelf.index(self.unread(shelf, &shelf.topic, read, now)?, None).await?;
+        if !read.is_empty() {
+            let renewed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
+            entries.extend(self.open.iter().filter(|old| shelf.holds(old) && !renewed.contains(&old.id)).cloned());
+        }
+        if !resolutions.is_empty() {
+            entries.retain(|entry| !resolutions.get(&entry.id.to_string()).is_some_and(|it| it.covers(entry)));
+        }
+        Ok(entries)
+    }
+
+    fn unread(&self, shelf: &Shelf, topic: &str, read: &Extents, now: &Extents) -> Result<Box<dyn Records>, Failure> {
+        let range = |(partition, now): (&Partition, &Extent)| {
+            (partition.clone(), read.get(partition).map_or(now.start, |then| then.end)..now.end)
+        };
+        let ranges = now.iter().filter(|(partition, _)| *partition.topic == *topic).map(range);
+        self.kafka.records(&shelf.group, ranges.collect())
+    }
+}

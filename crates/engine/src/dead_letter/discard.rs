@@ -1,0 +1,36 @@
+//! Resolves letters without delivering them.
+
+use std::collections::BTreeMap;
+
+use deltafan_core::{Destination, Failure};
+
+use super::resolution::Action;
+use super::{Archive, Entry, Signature};
+
+/// How many resolutions are written together.
+const CHUNK: usize = 256;
+
+impl Archive<'_> {
+    /// Discards those of the letters that are open. After a failure it is safe to repeat.
+    pub async fn discard(&self, entries: &[&Entry], signature: &Signature) -> Result<(), Failure> {
+        let mut replicas = BTreeMap::new();
+        for sink in self.pipeline.sinks.iter().filter(|sink| entries.iter().any(|entry| *entry.sink == *sink.name)) {
+            if let Destination::Replica(replica) = sink.destination.clone()? {
+                replicas.insert(sink.name.as_str(), replica);
+            }
+        }
+        for chunk in entries.chunks(CHUNK) {
+            // The notes go first: one that outlived its letter would turn its row's partial updates away for good.
+            // A resolved letter is not passed over, as the sink may have noted it only after it was discarded.
+            for entry in chunk.iter().filter(|entry| !entry.of_former_topic) {
+                if let Some(replica) = replicas.get(&*entry.sink) {
+                    replica.discard(&entry.origin).await?;
+                }
+            }
+            let open: Vec<_> =
+                chunk.iter().filter(|entry| entry.is_open()).map(|&entry| (entry, Action::Discarded)).collect();
+            self.resolve(&open, signature).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! The compacted topic beside a dead-letter topic: small facts that must outlive a process, each under its own key.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use deltafan_core::{Failure, Headers};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::ports::{Kafka, NewTopic, Producer, Records};
+
+const FORMAT: u32 = 1;
+
+pub struct Journal {
+    kafka: Arc<dyn Kafka>,
+    producer: Box<dyn Producer>,
+    topic: String,
+    group: String,
+}
+
+/// A value is a JSON object that names its format.
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    fact: T,
+}
+
+impl Journal {
+    /// `group` is named to the brokers while reading, but not joined.
+    pub fn new(kafka: Arc<dyn Kafka>, letter_topic: &str, group: &str) -> Self {
+        Self { producer: kafka.producer(), kafka, topic: Self::name_beside(letter_topic), group: group.into() }
+    }
+
+    pub fn name_beside(letter_topic: &str) -> String {
+        format!("{letter_topic}.resolved")
+    }
+
+    pub fn topic(name: &str) -> NewTopic<'_> {
+        NewTopic { name, properties: &[("cleanup.policy", "compact")] }
+    }
+
+    /// The latest fact under each key that begins with `prefix`, by the rest of its key.
+    pub async fn read<T: DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>, Failure> {
+        Self::facts_among(self.kafka.records_of(&self.group, &self.topic).await?, prefix).await
+    }
+
+    /// The same, for some of a journal's records.
+    pub async fn facts_among<T: DeserializeOwned>(
+        mut records: Box<dyn Records>,
+        prefix: &str,
+    ) -> Result<BTreeMap<String, T>, Failure> {
+        let mut facts = BTreeMap::new();
+        while let Some(record) = records.next().await? {
+            let key = record.key.as_deref().and_then(|key| std::str::from_utf8(key).ok());
+            let Some(name) = key.and_then(|key| key.strip_prefix(prefix)) else { continue };
+            match record.value.as_deref().map(serde_json::from_slice) {
+                Some(Ok(Versioned { version: FORMAT, fact })) => drop(facts.insert(name.to_owned(), fact)),
+                Some(_) => {
+                    let message = format!("the record at {} is not in format {FORMAT}", record.origin);
+                    return Err(
+                        Failure::blocked("stored_format", message).with_fix("run the newer deltafan that wrote it")
+                    );
+                }
+                None => drop(facts.remove(name)),
+            }
+        }
+        Ok(facts)
+    }
+
+    /// Stores facts under `prefix` and their names, creating the topic if need be.
+    pub async fn write<T: Serialize>(&self, prefix: &str, facts: &BTreeMap<String, T>) -> Result<(), Failure> {
+        if facts.is_empty() {
+            return Ok(());
+        }
+        self.kafka.create_if_missing(&Self::topic(&self.topic)).await?;
+        let send = async |(name, fact)| {
+            let value = serde_json::to_vec(&Versioned { version: FORMAT, fact })
+                .map_err(|error| Failure::blocked("internal", format!("cannot encode a fact: {error}")))?;
+            let key = format!("{prefix}{name}");
+            self.producer.send(&self.topic, Some(key.as_bytes()), Some(&value), &Headers::default()).await
+        };
+        futures_util::future::try_join_all(facts.iter().map(send)).await.map(drop)
+    }
+}

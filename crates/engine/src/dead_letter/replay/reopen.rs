@@ -1,0 +1,34 @@
+//! Makes letters replayable again whose replay was undone by restoring their replica from a backup.
+
+use deltafan_core::{Destination, Failure, Note};
+
+use crate::SinkSpec;
+use crate::dead_letter::resolution::Action;
+use crate::dead_letter::{Archive, Entry};
+
+impl Archive<'_> {
+    /// Opens the resolved letters of which a replica still has a note, and returns them. A discarded one stays so, and
+    /// loses its note again. It is safe to repeat, since a note goes in the transaction that applies its letter.
+    pub async fn reopen(&self, sink: &SinkSpec, dry_run: bool) -> Result<Vec<&Entry>, Failure> {
+        let Destination::Replica(replica) = sink.destination.clone()? else {
+            let message = format!("sink \"{}\" is not a replica, so it cannot tell which letters it lacks", sink.name);
+            return Err(Failure::blocked("configuration", message).with_fix("rewind it to send its changes again"));
+        };
+        let notes = replica.notes().await?;
+        let (mut undone, mut discarded) = (Vec::new(), Vec::new());
+        for entry in self.entries.iter().filter(|entry| *entry.sink == *sink.name && !entry.of_former_topic) {
+            match (&entry.resolution, notes.get(&entry.origin)) {
+                (None, _) | (_, None | Some(Note::Ahead)) => {}
+                (Some(resolution), _) if resolution.action == Action::Discarded => discarded.push(entry),
+                (Some(_), _) => undone.push(entry),
+            }
+        }
+        if !dry_run {
+            for entry in discarded {
+                replica.discard(&entry.origin).await?;
+            }
+            self.revoke(&undone).await?;
+        }
+        Ok(undone)
+    }
+}

@@ -1,0 +1,136 @@
+//! The journal's facts about letters: how each was resolved, and which belong to a topic that is gone.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::SystemTime;
+
+use deltafan_core::Failure;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Journal};
+use crate::ports::Records;
+
+const RESOLVED: &str = "letter ";
+
+/// Who resolves letters, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signature {
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Delivered,
+    Superseded,
+    /// The sink's own rules leave the record out.
+    Filtered,
+    Discarded,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resolution {
+    pub action: Action,
+    #[serde(flatten)]
+    pub signature: Signature,
+    #[serde(with = "humantime_serde")]
+    pub at: SystemTime,
+    /// That of the latest copy that was seen. If the record fails again after a rewind, its letter is open again.
+    #[serde(with = "humantime_serde")]
+    pub failed_at: SystemTime,
+}
+
+impl Resolution {
+    pub(super) fn covers(&self, entry: &Entry) -> bool {
+        self.failed_at >= entry.failed_at
+    }
+
+    pub(super) fn is_revoked(&self) -> bool {
+        self.failed_at == SystemTime::UNIX_EPOCH
+    }
+}
+
+/// The resolutions among some of a journal's records, by their letters' ids.
+pub async fn among(records: Box<dyn Records>) -> Result<BTreeMap<String, Resolution>, Failure> {
+    Journal::facts_among(records, RESOLVED).await
+}
+
+/// A rewind has found that one of a sink's topics was deleted and made again.
+#[derive(Serialize, Deserialize)]
+struct Remade {
+    #[serde(with = "humantime_serde")]
+    noticed_at: SystemTime,
+}
+
+fn remade_prefix(pipeline: &str) -> String {
+    format!("remade {pipeline} ")
+}
+
+/// Notes that the letters which a sink has written so far about these topics are about their former selves.
+pub async fn note_remade(
+    journal: &Journal,
+    (pipeline, sink): (&str, &str),
+    topics: impl IntoIterator<Item = &str>,
+) -> Result<(), Failure> {
+    let facts = topics.into_iter().map(|topic| (format!("{sink} {topic}"), Remade { noticed_at: SystemTime::now() }));
+    journal.write(&remade_prefix(pipeline), &facts.collect()).await
+}
+
+/// Adds to entries what their journal knows of them.
+pub async fn annotate(journal: &Journal, pipeline: &str, entries: &mut [Entry]) -> Result<(), Failure> {
+    if entries.is_empty() {
+        return Ok(());
+    }
+    let prefix = remade_prefix(pipeline);
+    let (mut resolutions, remade) =
+        tokio::try_join!(journal.read::<Resolution>(RESOLVED), journal.read::<Remade>(&prefix))?;
+    for entry in entries {
+        let resolution = resolutions.remove(&entry.id.to_string());
+        entry.resolution = resolution.filter(|resolution| resolution.covers(entry)).map(Box::new);
+        let remade = remade.get(&format!("{} {}", entry.sink, entry.origin.partition.topic));
+        entry.of_former_topic = remade.is_some_and(|remade| remade.noticed_at > entry.failed_at);
+    }
+    Ok(())
+}
+
+/// Returns once the resolutions are durable.
+pub async fn resolve(journal: &Journal, letters: &[(&Entry, Action)], signature: &Signature) -> Result<(), Failure> {
+    let mut facts = BTreeMap::new();
+    for &(entry, action) in letters {
+        let (signature, at) = (signature.clone(), SystemTime::now());
+        facts.insert(entry.id.to_string(), Resolution { action, signature, at, failed_at: entry.failed_at });
+    }
+    journal.write(RESOLVED, &facts).await
+}
+
+/// Opens resolved letters again, by making their resolutions older than any failure.
+pub async fn revoke(journal: &Journal, letters: impl Iterator<Item = &Entry>) -> Result<(), Failure> {
+    let revoked = letters.filter_map(|entry| {
+        let resolution = entry.resolution.as_deref()?.clone();
+        Some((entry.id.to_string(), Resolution { failed_at: SystemTime::UNIX_EPOCH, ..resolution }))
+    });
+    journal.write(RESOLVED, &revoked.collect()).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_opens_whole() {
+        let stored = concat!(
+            r#"{"action":"discarded","by":"ada","reason":"test data","#,
+            r#""at":"2026-01-02T04:00:00Z","failed_at":"2026-01-02T03:04:05.678000000Z"}"#
+        );
+        let resolution: Resolution = serde_json::from_str(stored).unwrap();
+        assert_eq!(resolution.action.to_string(), "discarded");
+        assert_eq!(serde_json::to_string(&resolution).unwrap(), stored);
+    }
+}

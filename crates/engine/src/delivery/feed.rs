@@ -1,0 +1,251 @@
+//! Fills the window, as far as it has room.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use deltafan_core::{Class, Failure, Offset, Origin};
+use deltafan_debezium::{Answer, Stop};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::compaction::{Clearance, CompactionGuard};
+use super::intake::{Admission, Intake};
+use super::meters::Meters;
+use super::policy::Policy;
+use super::progress::Trace;
+use super::transactions::Stamper;
+use super::window::{Slot, Stage, Window};
+use crate::ports::{FetchPosition, Fetched, Reader};
+
+/// Small enough that decoding it does not keep finished writes waiting, and that it stays in the processor's cache.
+const READ_BYTES: usize = 256 << 10;
+
+pub struct Feed<'a> {
+    reader: Box<dyn Reader>,
+    guard: CompactionGuard,
+    intake: &'a mut Intake,
+    /// Only for a sink that keeps transactions whole.
+    stamper: Option<Stamper>,
+    policy: &'a Policy,
+    meters: &'a Meters,
+    /// Read, but not yet in the window.
+    inbox: VecDeque<Item>,
+    /// What has to happen before the first of those can be looked at again.
+    delay: Option<BoxFuture<'static, Result<Outcome, Failure>>>,
+    halt: Option<Halt>,
+    paused: BTreeSet<usize>,
+}
+
+enum Item {
+    Record(Fetched),
+    /// A transaction marker with no record after it, and its leader epoch.
+    Marker(Origin, Option<i32>),
+}
+
+impl Item {
+    fn origin(&self) -> &Origin {
+        match self {
+            Self::Record(fetched) => &fetched.record.origin,
+            Self::Marker(origin, _) => origin,
+        }
+    }
+}
+
+/// How a delay has ended.
+enum Outcome {
+    Elapsed,
+    Answered(Answer),
+    Reviewed(Result<Clearance, Failure>),
+}
+
+/// The first record of the inbox cannot be admitted, through no fault of its own.
+struct Halt {
+    failure: Failure,
+    failures: u32,
+    next_look: Instant,
+}
+
+/// A new entry of the window.
+pub enum Added {
+    Change(Slot),
+    Skipped(Slot),
+    Refused(Slot, Failure),
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(
+        reader: Box<dyn Reader>,
+        guard: CompactionGuard,
+        (intake, stamper): (&'a mut Intake, Option<Stamper>),
+        policy: &'a Policy,
+        meters: &'a Meters,
+    ) -> Self {
+        intake.decoder.read_stamps(stamper.is_some());
+        let (inbox, paused) = Default::default();
+        Self { reader, guard, intake, stamper, policy, meters, inbox, delay: None, halt: None, paused }
+    }
+
+    /// With whole transactions, each partition is limited by itself instead.
+    pub fn has_room(&self, window: &Window) -> bool {
+        self.stamper.is_some()
+            || window.bytes() < self.policy.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
+    }
+
+    /// Waits until there may be something to add. Dropping the call loses nothing.
+    pub async fn ready(&mut self) -> Result<(), Failure> {
+        if let Some(delay) = &mut self.delay {
+            let outcome = delay.await;
+            self.delay = None;
+            match outcome {
+                Ok(Outcome::Answered(answer)) => self.intake.decoder.learn(answer),
+                // An operator may have mended the replica meanwhile.
+                Ok(Outcome::Elapsed) => self.intake.decoder.forget_types(),
+                Ok(Outcome::Reviewed(Ok(clearance))) => self.guard.learn(clearance),
+                // The hole may be gone from the log by now, which only a new session finds out.
+                Ok(Outcome::Reviewed(Err(failure))) if failure.class != Class::Blocked => return Err(failure),
+                Ok(Outcome::Reviewed(Err(failure))) | Err(failure) => self.halt(failure),
+            }
+        } else if self.inbox.is_empty() {
+            // While way is being made, a partition that turns out to be waiting too must not take all the new room.
+            let share =
+                self.policy.buffer_bytes / if self.paused.is_empty() || self.stamper.is_some() { 8 } else { 256 };
+            self.inbox.extend(self.reader.read(share.clamp(1, READ_BYTES)).await?.into_iter().map(Item::Record));
+        }
+        Ok(())
+    }
+
+    /// Adds the next record to the window, if there is one and there is room.
+    pub fn add(&mut self, window: &mut Window) -> Option<Added> {
+        while self.delay.is_none() && self.has_room(window) {
+            let item = self.inbox.pop_front()?;
+            let origin = item.origin();
+            let Some(track) = window.track_awaiting(&origin.partition, origin.offset) else { continue };
+            if let Some(review) = self.guard.review(track, &window.tracks()[track], origin.offset) {
+                let is_ignored = match &item {
+                    Item::Record(fetched) => self.intake.ignores_topic_of(&fetched.record),
+                    Item::Marker(..) => Ok(false),
+                };
+                self.delay = match is_ignored {
+                    Ok(true) => None,
+                    Err(Stop::Needs(answer)) => Some(answer.map_ok(Outcome::Answered).boxed()),
+                    _ => Some(review.map(|result| Ok(Outcome::Reviewed(result))).boxed()),
+                };
+            }
+            if self.delay.is_some() {
+                self.inbox.push_front(item);
+                return None;
+            }
+            let Fetched { mut record, leader_epoch } = match item {
+                Item::Record(fetched) => fetched,
+                Item::Marker(origin, leader_epoch) => {
+                    window.enter_epoch(track, leader_epoch);
+                    self.halt = None;
+                    return Some(Added::Skipped(window.push_settled(
+                        track,
+                        origin.offset,
+                        Trace::default(),
+                        Stage::Hole,
+                    )));
+                }
+            };
+            window.enter_epoch(track, leader_epoch);
+            let read = &window.tracks()[track].read;
+            let (admission, trace) = self.intake.admit(&mut record, read);
+            let (admission, stamped) = match &mut self.stamper {
+                Some(stamper) => {
+                    stamper.review((track, read), &record, (admission, &trace), self.intake.decoder.take_stamp())
+                }
+                None => (admission, None),
+            };
+            let added = match admission {
+                Admission::Deliver(change) => Added::Change(window.push(track, &record, trace, Some(change))),
+                Admission::Skip(outcome) => {
+                    Added::Skipped(window.push_settled(track, record.origin.offset, trace, Stage::Settled(outcome)))
+                }
+                Admission::Refuse(failure) if failure.class == Class::Rejected => {
+                    Added::Refused(window.push(track, &record, trace, None), failure)
+                }
+                Admission::Wait(answer) => {
+                    self.inbox.push_front(Item::Record(Fetched { record, leader_epoch }));
+                    self.delay =
+                        Some(answer.map_ok(|answer| answer.map_or(Outcome::Elapsed, Outcome::Answered)).boxed());
+                    return None;
+                }
+                Admission::Refuse(failure) => {
+                    self.inbox.push_front(Item::Record(Fetched { record, leader_epoch }));
+                    self.halt(failure);
+                    return None;
+                }
+            };
+            if let (Added::Change(slot) | Added::Skipped(slot) | Added::Refused(slot, _), Some(stamped)) =
+                (&added, stamped)
+            {
+                window.stamp(*slot, stamped);
+            }
+            self.guard.note_record(track, record.timestamp);
+            self.halt = None;
+            return Some(added);
+        }
+        None
+    }
+
+    /// Why no more is added, and at which record.
+    pub fn obstacle(&self) -> Option<(&Failure, &Origin)> {
+        Some((&self.halt.as_ref()?.failure, self.inbox.front()?.origin()))
+    }
+
+    pub fn next_look(&self) -> Option<Instant> {
+        self.halt.as_ref().map(|halt| halt.next_look)
+    }
+
+    /// Ends the wait at an obstacle.
+    pub fn look_again(&mut self) {
+        if self.halt.is_some() {
+            self.wait_until(Instant::now());
+        }
+    }
+
+    fn halt(&mut self, failure: Failure) {
+        let failures = self.halt.as_ref().map_or(1, |halt| halt.failures.saturating_add(1));
+        let next_look = Instant::now() + self.policy.retry.delay(failures, &failure);
+        self.halt = Some(Halt { failure, failures, next_look });
+        self.meters.count_retry();
+        self.wait_until(next_look);
+    }
+
+    fn wait_until(&mut self, at: Instant) {
+        self.delay = Some(sleep_until(at).map(|()| Ok(Outcome::Elapsed)).boxed());
+    }
+
+    /// Queues the transaction markers in which partitions end. Such a partition would otherwise never count as caught
+    /// up.
+    pub fn queue_markers(&mut self, window: &Window) {
+        let waiting: BTreeSet<_> = self.inbox.iter().map(|item| item.origin().partition.clone()).collect();
+        for (partition, FetchPosition { offset, leader_epoch }) in self.reader.positions() {
+            let last = Offset(offset.0 - 1);
+            if !waiting.contains(&partition) && window.track_awaiting(&partition, last).is_some() {
+                self.inbox.push_back(Item::Marker(partition.at(last), leader_epoch));
+            }
+        }
+    }
+
+    /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was
+    /// crowded out. The partitions in the window are then paused, and the others get as much room again.
+    ///
+    /// A transaction needs a little of many partitions, so there each is paused as soon as it has its share.
+    pub fn make_way(&mut self, window: &Window, troubled: bool, idle: bool) -> Result<(), Failure> {
+        let (buffer, shares) = (self.policy.buffer_bytes, self.stamper.is_some());
+        let crowded = troubled && idle && window.bytes() >= buffer;
+        if !shares && !crowded && self.paused.is_empty() {
+            return Ok(());
+        }
+        let must_pause = |track: &usize| {
+            if shares { window.is_full(*track, buffer) } else { crowded || (troubled && self.paused.contains(track)) }
+        };
+        let paused: BTreeSet<_> = window.fronts().map(|(slot, _)| slot.track).filter(must_pause).collect();
+        for track in paused.symmetric_difference(&self.paused) {
+            self.reader.set_paused(&window.tracks()[*track].partition, paused.contains(track))?;
+        }
+        self.paused = paused;
+        Ok(())
+    }
+}

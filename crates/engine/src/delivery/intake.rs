@@ -1,0 +1,169 @@
+//! Decides what a freshly read record is to this sink.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use deltafan_core::{Change, Failure, Finding, MessageFormat, Op, Position, Record};
+use deltafan_debezium::{Answer, Decoded, Decoder, RUN_ID_HEADER, Skip, Stop};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
+use tracing::warn;
+
+use super::compaction::is_from_ignored_topic;
+use super::meters::Outcome;
+use super::progress::{Progress, Trace};
+use super::resend::{self, Verdict};
+use crate::ports::Topic;
+use crate::selection::Selection;
+
+/// Added to a record whose id depends on those before it, so that its dead letter is replayed under the same id.
+const REPEAT_HEADER: &str = "deltafan.repeat";
+
+pub struct Intake {
+    pub decoder: Decoder,
+    pub selection: Selection,
+    format: MessageFormat,
+    scattered: HashSet<Arc<str>>,
+}
+
+pub enum Admission {
+    Deliver(Change),
+    Skip(Outcome),
+    Refuse(Failure),
+    /// It can be looked at again once this has ended, and the decoder has learnt any answer.
+    Wait(BoxFuture<'static, Result<Option<Answer>, Failure>>),
+}
+
+impl Intake {
+    pub fn new(decoder: Decoder, selection: Selection, format: MessageFormat) -> Self {
+        Self { decoder, selection, format, scattered: HashSet::new() }
+    }
+
+    /// A record's change as the sink is to see it, if at all.
+    pub fn present(&mut self, record: &Record, mut change: Change) -> Result<Option<Change>, Failure> {
+        if let Some(Position::Binlog { repeat, .. }) = &mut change.source.position {
+            *repeat = repeat_of(record);
+        }
+        if self.decoder.guessed_operation() && self.selection.tells_new_rows_apart() && self.selection.wants(&change) {
+            let message = format!(
+                "the flattened rows of {} do not say their operation, which operations asks for",
+                change.table.id
+            );
+            return Err(Failure::blocked("no_operation", message)
+                .with_fix("remove operations; for later rows, put op in the transformation's add.fields"));
+        }
+        let Some(mut seen) = self.selection.apply(change)? else { return Ok(None) };
+        self.decoder.require_types(&seen.table)?;
+        if self.format == MessageFormat::Debezium {
+            seen.envelope = Some(self.decoder.envelope(record, &seen, &self.selection)?.into());
+        }
+        Ok(Some(seen))
+    }
+
+    /// Warns once for each topic, unless the transaction metadata gives the order.
+    fn warn_if_scattered(&mut self, change: &Change, topic: &Topic) {
+        let name = &change.origin.partition.topic;
+        if change.key.is_empty()
+            && !self.decoder.reads_stamps()
+            && !self.scattered.contains(name)
+            && let Some(finding) = scattered(change, topic)
+        {
+            self.scattered.insert(name.clone());
+            warn!(fix = finding.fix, "{}", finding.message);
+        }
+    }
+
+    /// Whether the record's topic holds nothing for this sink. Even a tombstone has a table, as its key or topic says.
+    pub(super) fn ignores_topic_of(&mut self, record: &Record) -> Result<bool, Stop> {
+        self.decoder.try_decode(record, &mut true).map(|decoded| is_from_ignored_topic(&decoded, &self.selection))
+    }
+
+    pub(super) fn admit(&mut self, record: &mut Record, read: &Progress) -> (Admission, Trace) {
+        let mut flattened = read.flattened;
+        if read.has_table_field {
+            self.decoder.table_names().expect_table_field(&record.origin.partition.topic);
+        }
+        let (admission, verdict) = match self.decoder.try_decode(record, &mut flattened) {
+            Ok(Decoded::Change(change)) => match self.selection.lookup(&change) {
+                Some(lookup) => (Admission::Wait(lookup.map_ok(|()| None).boxed()), None),
+                None => self.admit_change(record, change, read),
+            },
+            Ok(Decoded::Skip(skip)) => (Admission::Skip(outcome_of(skip)), None),
+            Err(Stop::Needs(answer)) => (Admission::Wait(answer.map_ok(Some).boxed()), None),
+            Err(Stop::Failed(failure)) => match self.decoder.table_of(record) {
+                Some(table) if !self.selection.wants_table(&table) => (Admission::Skip(Outcome::Filtered), None),
+                _ => (Admission::Refuse(failure), None),
+            },
+        };
+        let is_behind_mark = verdict.as_ref().is_some_and(|verdict| verdict.resent);
+        let (mark, flattened) = (verdict.map(|verdict| verdict.mark), Some(flattened));
+        let has_table_field = self.decoder.table_names().has_table_field(&record.origin.partition.topic);
+        (admission, Trace { mark, flattened, has_table_field, is_behind_mark })
+    }
+
+    fn admit_change(&mut self, record: &mut Record, change: Change, read: &Progress) -> (Admission, Option<Verdict>) {
+        let verdict = resend::judge(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
+        if let Some(Verdict { mark, .. }) = &verdict
+            && matches!(change.source.position, Some(Position::Binlog { .. }))
+            && !change.key.is_empty()
+            && mark.repeat() != repeat_of(record)
+        {
+            record.headers.push(REPEAT_HEADER.as_bytes(), Some(mark.repeat().to_string().as_bytes()));
+        }
+        if verdict.as_ref().is_some_and(|verdict| verdict.is_doubtful) {
+            warn!(
+                at = %record.origin,
+                "dropping keyless rows that a restarted connector has sent again; if it restarted in the middle of a \
+                 COPY or a transaction of identical rows, some of them are new, so compare the table's row count \
+                 with the source's"
+            );
+        }
+        // Of a keyless record on several partitions, a transaction's counts know better than one partition's mark.
+        let is_left_to_counts = self.decoder.reads_stamps() && is_scattered(record, &read.topic);
+        let admission = match &verdict {
+            Some(verdict) if verdict.resent && !is_left_to_counts => Admission::Skip(Outcome::Resent),
+            _ => match self.present(record, change) {
+                Ok(Some(change)) => {
+                    self.warn_if_scattered(&change, &read.topic);
+                    Admission::Deliver(change)
+                }
+                Ok(None) => Admission::Skip(Outcome::Filtered),
+                Err(failure) => Admission::Refuse(failure),
+            },
+        };
+        (admission, verdict)
+    }
+}
+
+fn repeat_of(record: &Record) -> u32 {
+    let text = record.headers.get(REPEAT_HEADER).and_then(|bytes| str::from_utf8(bytes).ok());
+    text.and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+/// Whether a copy of this record may be in any of several partitions.
+pub(super) fn is_scattered(record: &Record, topic: &Topic) -> bool {
+    record.key.is_none() && topic.partitions > 1
+}
+
+/// Records without a key go to any partition. Their order is then lost, and a re-send may land behind another mark.
+pub fn scattered(change: &Change, topic: &Topic) -> Option<Finding> {
+    (change.table.key.is_empty() && change.op != Op::Truncate && topic.partitions > 1).then(|| {
+        Finding::warning(
+            format!(
+                "{} has no key and its topic has {} partitions, so its rows have no order, and a crash of Debezium \
+                 can double or drop some",
+                change.table.id, topic.partitions
+            ),
+            "give the table a key, or its topic one partition",
+        )
+    })
+}
+
+fn outcome_of(skip: Skip) -> Outcome {
+    match skip {
+        Skip::Tombstone => Outcome::Tombstone,
+        Skip::Heartbeat => Outcome::Heartbeat,
+        Skip::SchemaChange => Outcome::SchemaChange,
+        Skip::Transaction => Outcome::Transaction,
+        Skip::LogicalMessage => Outcome::LogicalMessage,
+    }
+}

@@ -1,0 +1,176 @@
+//! The schedule of a stream sink: one row's changes strictly in turn, different rows side by side.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::hash::BuildHasher;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafan_core::{Change, Encoder, Failure, Op, StreamLimits, StreamSink};
+use tokio::time::Instant;
+
+use super::schedule::{Next, Permit, Report, Schedule, Write};
+use super::window::{Arrival, Slot, Stage, Window};
+
+/// Timers fire up to about this late. The rate limit lets a late request make that up, and no more.
+const TIMER_SLACK: Duration = Duration::from_millis(2);
+
+pub struct Lanes {
+    sink: Arc<dyn StreamSink>,
+    encoder: Encoder,
+    limits: StreamLimits,
+    /// The unsettled entries of each row, by a hash of the row. Rows that collide merely wait for each other.
+    lanes: HashMap<u64, VecDeque<Slot>>,
+    /// The first entries of their lanes that may be sent.
+    ready: BTreeSet<Slot>,
+    /// A truncate concerns every row, so it waits for all before it, and all after it wait for it.
+    truncates: BTreeSet<Slot>,
+    in_flight: usize,
+    next_start: Instant,
+    last_probe: Option<Slot>,
+}
+
+impl Lanes {
+    pub fn new(sink: Arc<dyn StreamSink>, encoder: Encoder) -> Self {
+        Self {
+            limits: sink.limits(),
+            sink,
+            encoder,
+            lanes: HashMap::new(),
+            ready: BTreeSet::new(),
+            truncates: BTreeSet::new(),
+            in_flight: 0,
+            next_start: Instant::now(),
+            last_probe: None,
+        }
+    }
+
+    /// Rows without a key cannot be told apart, so those of one partition share a lane.
+    fn lane_of(&self, slot: Slot, change: &Change) -> u64 {
+        let track = change.key.is_empty().then_some(slot.track);
+        self.lanes.hasher().hash_one((&change.table.id, change.key_identity(), track))
+    }
+
+    fn lane(&self, slot: Slot, window: &Window) -> Option<&VecDeque<Slot>> {
+        self.lanes.get(&self.lane_of(slot, window[slot].change.as_ref()?))
+    }
+
+    /// The latest arrival that no truncate holds back.
+    fn horizon(&self, window: &Window) -> Arrival {
+        match self.truncates.first() {
+            None => Arrival(u64::MAX),
+            Some(truncate) if window.fronts().all(|(front, _)| front >= *truncate) => truncate.arrival,
+            Some(truncate) => Arrival(truncate.arrival.0 - 1),
+        }
+    }
+
+    fn take(&mut self, window: &Window, permit: Permit) -> Vec<Slot> {
+        let up_to = permit.up_to.min(self.horizon(window));
+        let allowed = |slot: &Slot| slot.arrival <= up_to;
+        // Probes take turns, or one row that always fails would pass for an outage that never ends.
+        let later = |last| self.ready.range((Bound::Excluded(last), Bound::Unbounded)).next().copied().filter(allowed);
+        let from = self.last_probe.filter(|_| permit.probe).and_then(later).map_or(Bound::Unbounded, Bound::Included);
+
+        let adds_keyless_row = |slot: &Slot| {
+            let adds = |change: &Arc<Change>| change.key.is_empty() && matches!(change.op, Op::Insert | Op::Snapshot);
+            allowed(slot) && window[*slot].stage == Stage::Ready && window[*slot].change.as_ref().is_some_and(adds)
+        };
+        // Each keyless insert is a row of its own, so a run of them may share a batch.
+        let run = |first: Slot| {
+            let lane = adds_keyless_row(&first).then(|| self.lane(first, window)).flatten();
+            std::iter::once(first).chain(lane.into_iter().flatten().copied().skip(1).take_while(adds_keyless_row))
+        };
+        let firsts = self.ready.range((from, Bound::Unbounded)).copied().take_while(allowed);
+        let mut slots: Vec<_> = firsts.flat_map(run).take(self.limits.batch.get()).collect();
+        slots.sort_unstable();
+        for slot in &slots {
+            self.ready.remove(slot);
+        }
+        if permit.probe {
+            self.last_probe = slots.last().copied().or(self.last_probe);
+        }
+        slots
+    }
+}
+
+impl Schedule for Lanes {
+    fn admit(&mut self, slot: Slot, window: &Window) {
+        let Some(change) = &window[slot].change else { return };
+        if change.op == Op::Truncate {
+            self.truncates.insert(slot);
+        }
+        let lane = self.lanes.entry(self.lane_of(slot, change)).or_default();
+        lane.push_back(slot);
+        if lane.len() == 1 {
+            self.ready.insert(slot);
+        }
+    }
+
+    fn retry(&mut self, slot: Slot, window: &Window) {
+        if self.lane(slot, window).and_then(VecDeque::front) == Some(&slot) {
+            self.ready.insert(slot);
+        }
+    }
+
+    fn settle(&mut self, slot: Slot, window: &mut Window) {
+        let name = window[slot].change.as_ref().map(|change| self.lane_of(slot, change));
+        if let Some((name, lane)) = name.and_then(|name| Some((name, self.lanes.get_mut(&name)?))) {
+            let was_first = lane.front() == Some(&slot);
+            if let Ok(index) = lane.binary_search(&slot) {
+                lane.remove(index);
+            }
+            match lane.front() {
+                Some(&next) if was_first && window[next].stage == Stage::Ready => drop(self.ready.insert(next)),
+                Some(_) => {}
+                None => drop(self.lanes.remove(&name)),
+            }
+        }
+        self.truncates.remove(&slot);
+        window.release(slot);
+        window.pass(slot.track, usize::MAX);
+    }
+
+    fn next(&mut self, window: &Window, permit: Permit) -> Next {
+        if self.ready.is_empty() || self.in_flight >= self.limits.in_flight.get() {
+            return Next::Nothing;
+        }
+        let now = Instant::now();
+        if now < self.next_start {
+            return Next::NotBefore(self.next_start);
+        }
+        let slots = self.take(window, permit);
+        if slots.is_empty() {
+            return Next::Nothing;
+        }
+        if let Some(rate) = self.limits.per_second {
+            let start = if now - self.next_start > TIMER_SLACK { now } else { self.next_start };
+            self.next_start = start + Duration::from_secs(1) / rate.get();
+        }
+        self.in_flight += 1;
+        let changes = slots.iter().filter_map(|&slot| Some((slot, window[slot].change.clone()?))).collect();
+        Next::Write(Write { slots, call: Box::pin(send(self.sink.clone(), self.encoder, changes)) })
+    }
+
+    fn finish(&mut self, _took_effect: bool, _window: &mut Window) {
+        self.in_flight -= 1;
+    }
+}
+
+async fn send(sink: Arc<dyn StreamSink>, encoder: Encoder, changes: Vec<(Slot, Arc<Change>)>) -> Report {
+    let (mut slots, mut messages, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    for (slot, change) in changes {
+        match encoder.encode(change, false) {
+            Ok(message) => {
+                slots.push(slot);
+                messages.push(message);
+            }
+            Err(failure) => failures.push((slot, failure)),
+        }
+    }
+    let results = sink.send(&messages).await;
+    if results.len() != messages.len() {
+        return Report::Failed(None, Failure::blocked("internal", "the sink did not answer for every message"));
+    }
+    failures.extend(slots.into_iter().zip(results).filter_map(|(slot, result)| Some((slot, result.err()?))));
+    Report::Written(failures)
+}

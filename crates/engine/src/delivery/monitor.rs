@@ -1,0 +1,244 @@
+//! Between a worker and the outside: its state and position one way, and pause and resume the other.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use deltafan_core::{Class, Failure, Origin};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::{error, info, warn};
+
+use super::meters::Meters;
+use crate::ports::Offsets;
+
+/// In the order of how much each calls for an operator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Flowing,
+    #[default]
+    Starting,
+    /// Single changes are being tried again, and the others flow.
+    Retrying,
+    /// No write begins, and those in flight are awaited.
+    Pausing,
+    Paused,
+    /// Waiting out an outage.
+    Waiting,
+    /// Waiting for an operator.
+    Blocked,
+}
+
+impl State {
+    pub const ALL: [Self; 7] =
+        [Self::Flowing, Self::Starting, Self::Retrying, Self::Pausing, Self::Paused, Self::Waiting, Self::Blocked];
+
+    /// Whether a failure keeps everything from flowing.
+    pub fn is_halted(self) -> bool {
+        matches!(self, Self::Waiting | Self::Blocked)
+    }
+}
+
+/// A failure, with where and when it was first seen.
+#[derive(Clone, Debug)]
+pub struct Incident {
+    pub failure: Failure,
+    pub origin: Option<Origin>,
+    pub at: SystemTime,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Status {
+    /// The state, but for a pause.
+    condition: State,
+    /// What the condition is due to.
+    cause: Option<Incident>,
+    /// The latest failure that is over, or has become a dead letter.
+    past: Option<Incident>,
+    is_paused: bool,
+    /// Whether a write is in flight, or may begin without another look at the pause.
+    is_writing: bool,
+    next_retry: Option<Instant>,
+    /// The first unsettled offset of each partition that this process holds. It is `None` while that is unknown.
+    pub settled: Option<Offsets>,
+    /// How many records had been settled by then.
+    pub passed: u64,
+    /// Set while all that is left in the topics waits for a transaction that is incomplete.
+    pub stalled: Option<Failure>,
+}
+
+impl Status {
+    pub fn state(&self) -> State {
+        match (self.is_paused, self.is_writing) {
+            (true, true) => State::Pausing,
+            (true, false) => State::Paused,
+            (false, _) => self.condition,
+        }
+    }
+
+    /// Takes on the obstacle of something that the sink depends on, unless it has one of its own.
+    pub fn behind(self, other: &Self) -> Self {
+        match other.obstacle().filter(|_| !self.condition.is_halted()) {
+            Some(cause) => Self { condition: other.condition, cause: Some(cause.clone()), next_retry: None, ..self },
+            None => self,
+        }
+    }
+
+    /// Why the sink is waiting or blocked.
+    pub fn obstacle(&self) -> Option<&Incident> {
+        self.cause.as_ref().filter(|_| self.state().is_halted())
+    }
+
+    /// The failure that is in the way now, or else the latest one.
+    pub fn last_error(&self) -> Option<&Incident> {
+        self.cause.as_ref().or(self.past.as_ref())
+    }
+
+    pub fn next_retry(&self) -> Option<SystemTime> {
+        let at = self.next_retry.filter(|_| !self.is_paused && self.cause.is_some())?;
+        Some(SystemTime::now() + at.saturating_duration_since(Instant::now()))
+    }
+
+    /// Says whether that is news.
+    fn enter(&mut self, condition: State, cause: Option<(&Failure, Option<&Origin>)>) -> bool {
+        let known = self.cause.as_ref().map(|incident| &incident.failure.message);
+        if self.condition == condition && known == cause.map(|(failure, _)| &failure.message) {
+            return false;
+        }
+        if self.condition.is_halted() && !condition.is_halted() {
+            info!("flowing again");
+        }
+        let earlier = std::mem::replace(&mut self.cause, cause.map(|(failure, at)| Incident::new(failure, at)));
+        if let Some(earlier) = earlier.filter(|earlier| self.past.as_ref().is_none_or(|past| past.at < earlier.at)) {
+            self.past = Some(earlier);
+        }
+        self.condition = condition;
+        true
+    }
+}
+
+impl Incident {
+    pub fn new(failure: &Failure, origin: Option<&Origin>) -> Self {
+        Self { failure: Failure { detail: None, ..failure.clone() }, origin: origin.cloned(), at: SystemTime::now() }
+    }
+}
+
+#[derive(Default)]
+pub struct Monitor {
+    status: watch::Sender<Status>,
+    /// Rung at each pause and resume.
+    bell: watch::Sender<()>,
+    pub meters: Meters,
+}
+
+/// The outside's part.
+impl Monitor {
+    pub fn status(&self) -> Status {
+        self.status.borrow().clone()
+    }
+
+    /// Lets no new write begin, and waits until those in flight have finished. The sink keeps its partitions.
+    pub async fn pause(&self) {
+        self.order(true);
+        self.status.subscribe().wait_for(|status| !status.is_writing || !status.is_paused).await.ok();
+    }
+
+    /// Ends a pause, tries at once whatever waits for a retry, and allows a new run of dead letters.
+    pub fn resume(&self) {
+        self.order(false);
+    }
+
+    fn order(&self, pause: bool) {
+        self.status.send_modify(|status| status.is_paused = pause);
+        self.bell.send_replace(());
+    }
+
+    pub fn report(&self, result: &Result<(), Failure>) {
+        match result {
+            Ok(()) => self.flowing(),
+            Err(failure) => self.halted(failure, None),
+        }
+    }
+}
+
+/// The worker's part.
+impl Monitor {
+    pub(super) fn bell(&self) -> watch::Receiver<()> {
+        self.bell.subscribe()
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.status.borrow().is_paused
+    }
+
+    pub(super) async fn outwait_pause(&self) {
+        self.status.subscribe().wait_for(|status| !status.is_paused).await.ok();
+    }
+
+    /// Whether writes may begin. It is one step, so that a pause cannot return between the look and the write.
+    pub(super) fn may_write(&self, is_in_flight: bool) -> bool {
+        let mut may = false;
+        self.status.send_if_modified(|status| {
+            may = !status.is_paused;
+            set(&mut status.is_writing, may || is_in_flight)
+        });
+        may
+    }
+
+    /// A session has ended, with all that it held.
+    pub(super) fn rest(&self) {
+        self.meters.set_buffered(0);
+        self.status.send_if_modified(|status| set(&mut status.is_writing, false));
+    }
+
+    pub(super) fn stalled(&self, why: Option<&Failure>) {
+        self.status.send_if_modified(|status| set(&mut status.stalled, why.cloned()));
+    }
+
+    pub(super) fn settled(&self, offsets: Option<Offsets>) {
+        let passed = self.meters.outcomes().map(|(_, count)| count).sum();
+        self.status.send_if_modified(|status| set(&mut status.settled, offsets) | set(&mut status.passed, passed));
+    }
+
+    pub(super) fn will_retry(&self, at: Option<Instant>) {
+        self.status.send_if_modified(|status| set(&mut status.next_retry, at));
+    }
+
+    pub(super) fn flowing(&self) {
+        self.status.send_if_modified(|status| status.enter(State::Flowing, None));
+    }
+
+    pub(super) fn retrying(&self, failure: &Failure, at: &Origin) {
+        self.status.send_if_modified(|status| status.enter(State::Retrying, Some((failure, Some(at)))));
+    }
+
+    /// Reports why nothing flows. It is logged when it is news, not at every try.
+    pub(super) fn halted(&self, failure: &Failure, at: Option<&Origin>) {
+        let state = if failure.class == Class::Blocked { State::Blocked } else { State::Waiting };
+        if self.status.send_if_modified(|status| status.enter(state, Some((failure, at)))) {
+            let (code, at, fix) = (failure.code, at.map(tracing::field::display), failure.fix.as_deref());
+            match state {
+                State::Blocked => error!(code, at, fix, "blocked: {}", failure.message),
+                _ => warn!(code, at, fix, "waiting: {}", failure.message),
+            }
+        }
+    }
+
+    pub(super) fn dead_lettered(&self, failure: &Failure, at: &Origin, attempts: u32) {
+        warn!(%at, code = failure.code, attempts, fix = failure.fix, "dead letter: {}", failure.message);
+        self.meters.count_letter(failure.code);
+        self.status.send_modify(|status| status.past = Some(Incident::new(failure, Some(at))));
+    }
+}
+
+/// Says whether that changed anything.
+fn set<T: PartialEq>(place: &mut T, value: T) -> bool {
+    std::mem::replace(place, value) != *place
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,156 @@
+//! Finds out where a sink stands in the partitions that it was given, and whether it can go on from there.
+
+use std::collections::BTreeMap;
+
+use deltafan_core::{Claim, Destination, Failure, Offset, Partition, ReplicaSink};
+use tracing::warn;
+
+use super::continuity::{check_beginning, check_progress, truncated, under_former_leaders};
+use super::lanes::Lanes;
+use super::policy::Start;
+use super::progress::Progress;
+use super::schedule::Schedule;
+use super::scribe::Scribe;
+use super::sequence::Sequence;
+use super::transactions::{Stamper, TransactionTopics, Transactions};
+use super::worker::Worker;
+use crate::ports::{Checkpoints, Extent, Topic, TopicIds, Topics};
+
+type Extents = BTreeMap<Partition, Extent>;
+
+pub struct Opening {
+    pub start: BTreeMap<Partition, Progress>,
+    pub schedule: Box<dyn Schedule>,
+    pub stamper: Option<Stamper>,
+}
+
+impl Worker {
+    /// Under `start = "latest"`, makes the topics' present ends the group's position, unless it has run before. It
+    /// comes before all else, so that a sink that is down at first still gets what happens from now on.
+    pub(super) async fn pin_start(&self, topics: &Topics) -> Result<(), Failure> {
+        // Offsets alone would not tell: they expire, and a first run may find no topic to have any in.
+        if self.policy.start == Start::Earliest || self.group.past().await?.has_run {
+            return Ok(());
+        }
+        let partitions = topics.partitions();
+        if !partitions.is_empty() && self.group.committed(&partitions).await?.is_empty() {
+            let end = |(partition, extent): (Partition, Extent)| {
+                (partition, Progress::starting_at(extent.end, &extent).checkpoint())
+            };
+            self.group.commit(self.log.extents(&partitions).await?.into_iter().map(end).collect()).await?;
+        }
+        self.group.remember(TopicIds::new()).await;
+        Ok(())
+    }
+
+    pub(super) async fn open(&self, assigned: &[Partition]) -> Result<Opening, Failure> {
+        let topics = self.log.topics().borrow().clone();
+        let partitions = &match &self.policy.transactions {
+            None => assigned.to_vec(),
+            Some(names) if names.lead(&topics)?.is_some_and(|lead| assigned.contains(&lead)) => topics.partitions(),
+            Some(_) => Vec::new(),
+        };
+        let extents = self.log.extents(partitions).await?;
+        match &self.destination {
+            Destination::Stream(sink) => {
+                let start = self.start_at(partitions, &self.open_stream(&extents).await?).await?;
+                Ok(Opening { start, schedule: Box::new(Lanes::new(sink.clone(), self.encoder)), stamper: None })
+            }
+            Destination::Replica(sink) => {
+                let claims = self.claim(sink.as_ref(), &extents).await?;
+                let stored =
+                    claims.iter().map(|(partition, claim)| (partition.clone(), claim.checkpoint.clone())).collect();
+                let start = self.start_at(partitions, &stored).await?;
+                let scribe = Scribe::new(sink.clone(), claims.into_values().collect());
+                let Some(names) = &self.policy.transactions else {
+                    return Ok(Opening { start, schedule: Box::new(Sequence::new(scribe)), stamper: None });
+                };
+                let (schedule, stamper) = Transactions::open(self, (names, &topics), scribe, (&stored, &start)).await?;
+                Ok(Opening { start, schedule: Box::new(schedule), stamper: Some(stamper) })
+            }
+        }
+    }
+
+    async fn start_at(
+        &self,
+        partitions: &[Partition],
+        stored: &Checkpoints,
+    ) -> Result<BTreeMap<Partition, Progress>, Failure> {
+        // Another process may have moved the position past the ends that were read before it.
+        let extents = self.log.extents(partitions).await?;
+        let mut start = BTreeMap::new();
+        for (partition, extent) in &extents {
+            let unknown = || Failure::blocked("internal", format!("the sink gave no position for {partition}"));
+            let mut progress = Progress::open(partition, stored.get(partition).ok_or_else(unknown)?, &extent.topic)?;
+            check_progress(&self.name, partition, &progress, extent)?;
+            warn_if_grown(partition, &progress.topic, &extent.topic);
+            if progress.offset == Offset(0) && progress.first_pass.is_none() {
+                progress.first_pass = Progress::starting_at(progress.offset, extent).first_pass;
+            }
+            let (topic, leader_epoch) = (extent.topic.clone(), extent.leader_epoch);
+            start.insert(partition.clone(), Progress { topic, leader_epoch, ..progress });
+        }
+        match self.log.truncations(under_former_leaders(stored, &extents)).await?.pop_first() {
+            Some((partition, from)) => Err(truncated(&self.name, &partition, from)),
+            None => Ok(start),
+        }
+    }
+
+    fn check_beginning(&self, partition: &Partition, extent: &Extent, past: &TopicIds) -> Result<(), Failure> {
+        if let Some(finding) = check_beginning(&self.name, partition, extent, past)? {
+            warn!(fix = finding.fix, "{}", finding.message);
+        }
+        Ok(())
+    }
+
+    async fn open_stream(&self, extents: &Extents) -> Result<Checkpoints, Failure> {
+        let mut stored = self.group.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
+        let past = self.group.past().await?.partitions;
+        let mut beginnings = Checkpoints::new();
+        for (partition, extent) in extents.iter().filter(|(partition, _)| !stored.contains_key(partition)) {
+            self.check_beginning(partition, extent, &past)?;
+            beginnings.insert(partition.clone(), Progress::starting_at(extent.start, extent).checkpoint());
+        }
+        // In this order, so that a partition that is noted has surely had an offset.
+        if !beginnings.is_empty() {
+            self.group.commit(beginnings.clone()).await?;
+        }
+        let new = extents.iter().filter(|(partition, _)| !past.contains_key(partition));
+        let new: TopicIds = new.map(|(partition, extent)| (partition.clone(), extent.topic.id.clone())).collect();
+        if !new.is_empty() {
+            self.group.remember(new).await;
+        }
+        stored.append(&mut beginnings);
+        Ok(stored)
+    }
+
+    async fn claim(&self, sink: &dyn ReplicaSink, extents: &Extents) -> Result<BTreeMap<Partition, Claim>, Failure> {
+        // The database may have been restored or made anew since the worker got ready.
+        sink.prepare().await?;
+        let mut known = sink.checkpoints().await?;
+        if known.is_empty() && self.policy.start == Start::Latest {
+            let partitions = self.log.topics().borrow().partitions();
+            known = self.group.committed(&partitions).await?;
+            sink.seed(&known).await?;
+        }
+        for (partition, extent) in extents.iter().filter(|(partition, _)| !known.contains_key(partition)) {
+            self.check_beginning(partition, extent, &TopicIds::new())?;
+        }
+        let beginning = |(partition, extent): (&Partition, &Extent)| {
+            let aligned =
+                self.policy.transactions.as_ref().filter(|_| extent.start.0 == 0).map(TransactionTopics::beginning);
+            (partition.clone(), Progress::starting_at(extent.start, extent).checkpoint_with(aligned))
+        };
+        sink.claim(&extents.iter().map(beginning).collect()).await
+    }
+}
+
+fn warn_if_grown(partition: &Partition, then: &Topic, now: &Topic) {
+    if partition.number == 0 && now.partitions > then.partitions {
+        warn!(
+            "{} has grown from {} to {} partitions, which moves keys: a row's changes from before and after may \
+                 arrive out of order unless the sink was caught up; if it was not, have Debezium snapshot the table again",
+            partition.topic, then.partitions, now.partitions
+        );
+    }
+}

@@ -1,0 +1,179 @@
+//! Turns entries into a replica's batches, and keeps the claims under which those are written.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafan_core::{Advance, ApplyError, Batch, Checkpoint, Claim, Class, Failure, ReplicaSink, Step};
+use tokio::time::Instant;
+
+use super::meters::Outcome;
+use super::progress::Progress;
+use super::schedule::{Report, Write};
+use super::transactions::Alignment;
+use super::window::{Slot, Stage, Window};
+use crate::ports::Offsets;
+
+/// How soon a replica that was restored or failed over under a running process is noticed.
+const AUDIT: Duration = Duration::from_secs(5);
+
+/// The next entries of some tracks.
+#[derive(Default)]
+pub struct Draft {
+    steps: Vec<(Slot, Step)>,
+    pub taken: Takings,
+}
+
+/// By track.
+pub type Takings = BTreeMap<usize, Taken>;
+
+pub struct Taken {
+    pub entries: usize,
+    progress: Progress,
+    /// Set where the partitions have been put in the source's order exactly.
+    pub alignment: Option<Alignment>,
+}
+
+impl Draft {
+    pub fn steps(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Adds the next entry of its track, and returns how many that track has given.
+    pub fn take(&mut self, slot: Slot, window: &Window) -> usize {
+        let entry = &window[slot];
+        match (entry.stage, entry.change.clone()) {
+            (Stage::Ready, Some(change)) => self.steps.push((slot, Step::Apply(change))),
+            (Stage::Settled(Outcome::DeadLettered), change) => {
+                self.steps.push((slot, Step::Dead { origin: window.origin(slot), change }));
+            }
+            _ => {}
+        }
+        self.pass_over(slot, window)
+    }
+
+    /// The same, without writing its change.
+    pub fn pass_over(&mut self, slot: Slot, window: &Window) -> usize {
+        let taken = self.touch(slot.track, window);
+        window[slot].advance(&mut taken.progress);
+        taken.entries += 1;
+        taken.entries
+    }
+
+    /// Has the track's checkpoint stored, even if it does not move.
+    pub fn touch(&mut self, track: usize, window: &Window) -> &mut Taken {
+        let nothing = || Taken { entries: 0, progress: window.tracks()[track].passed.clone(), alignment: None };
+        self.taken.entry(track).or_insert_with(nothing)
+    }
+}
+
+impl Taken {
+    fn checkpoint(&self) -> Checkpoint {
+        self.progress.checkpoint_with(self.alignment.clone())
+    }
+}
+
+pub struct Scribe {
+    pub sink: Arc<dyn ReplicaSink>,
+    /// One for each track.
+    claims: Vec<Claim>,
+    in_flight: Option<Takings>,
+    audited_at: Instant,
+}
+
+impl Scribe {
+    pub fn new(sink: Arc<dyn ReplicaSink>, claims: Vec<Claim>) -> Self {
+        Self { sink, claims, in_flight: None, audited_at: Instant::now() }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    /// The write of a draft by `apply`, unless there is nothing to do.
+    pub fn write(
+        &mut self,
+        Draft { steps, taken }: Draft,
+        (window, probe): (&Window, bool),
+        apply: impl FnOnce(Arc<Batch>) -> Applying + Send + 'static,
+    ) -> Option<Write> {
+        // A batch compares only the checkpoints that it moves, so those of quiet partitions need a look of their own.
+        let audit = (self.audited_at.elapsed() >= AUDIT || (probe && taken.is_empty())).then(|| window.offsets());
+        match audit {
+            Some(_) => self.audited_at = Instant::now(),
+            None if taken.is_empty() => return None,
+            None => {}
+        }
+        let advance = |(&track, taken): (&usize, &Taken)| Advance {
+            partition: window.tracks()[track].partition.clone(),
+            from: self.claims[track].clone(),
+            to: taken.checkpoint(),
+            topic_partitions: if taken.alignment.is_some() { 1 } else { taken.progress.topic.partitions },
+        };
+        let advances = taken.iter().map(advance).collect();
+        self.in_flight = Some(taken);
+
+        let slots = steps.iter().filter(|(_, step)| matches!(step, Step::Apply(_))).map(|(slot, _)| *slot).collect();
+        let (step_slots, steps): (Vec<_>, _) = steps.into_iter().unzip();
+        let (sink, batch) = (self.sink.clone(), Arc::new(Batch { steps, advances }));
+        let call = async move {
+            if let Some(expected) = audit {
+                match is_at(&*sink, &expected).await {
+                    Ok(true) => {}
+                    Ok(false) => return Report::Stale,
+                    Err(failure) => return Report::Failed(None, failure),
+                }
+            }
+            let outcome = if batch.advances.is_empty() { Ok(()) } else { apply(batch.clone()).await };
+            match outcome {
+                Ok(()) => Report::Written(Vec::new()),
+                Err(ApplyError::Stale) => Report::Stale,
+                Err(ApplyError::Failed(failure)) => Report::Failed(None, failure),
+                Err(ApplyError::Refused(refused)) => report_of(refused, &batch, &step_slots),
+            }
+        };
+        Some(Write { slots, call: Box::pin(call) })
+    }
+
+    /// For [`write`](Self::write): the batch is a transaction by itself.
+    pub fn alone(&self) -> impl FnOnce(Arc<Batch>) -> Applying + Send + 'static {
+        let sink = self.sink.clone();
+        move |batch| Box::pin(async move { sink.apply(&batch).await })
+    }
+
+    /// Passes what the write took, or gives it back if the write had no effect.
+    pub fn finish(&mut self, took_effect: bool, window: &mut Window) -> Option<Takings> {
+        let takings = self.in_flight.take()?;
+        if !took_effect {
+            return Some(takings);
+        }
+        for (track, taken) in takings {
+            self.claims[track].checkpoint = taken.checkpoint();
+            window.pass(track, taken.entries);
+        }
+        None
+    }
+}
+
+pub type Applying = futures_util::future::BoxFuture<'static, Result<(), ApplyError>>;
+
+async fn is_at(sink: &dyn ReplicaSink, expected: &Offsets) -> Result<bool, Failure> {
+    let stored = sink.checkpoints().await?;
+    Ok(expected.iter().all(|(partition, at)| stored.get(partition).is_some_and(|stored| stored.offset == *at)))
+}
+
+fn report_of(mut refused: Vec<(usize, Failure)>, batch: &Batch, slots: &[Slot]) -> Report {
+    refused.sort_by_key(|(index, _)| *index);
+    // Later verdicts assume that the earlier changes are left out, which is only certain for a rejected one.
+    let undecided = refused.iter().position(|(_, failure)| failure.class != Class::Rejected);
+    refused.truncate(undecided.map_or(usize::MAX, |index| index + 1));
+    let of_change = |(index, failure): (usize, Failure)| match batch.steps.get(index) {
+        Some(Step::Apply(_)) => Ok((slots[index], failure)),
+        _ => Err(failure),
+    };
+    match refused.into_iter().map(of_change).collect::<Result<Vec<_>, _>>() {
+        Ok(failures) if !failures.is_empty() => Report::RolledBack(failures),
+        Ok(_) => Report::Failed(None, Failure::blocked("internal", "the sink refused a batch without saying why")),
+        Err(failure) => Report::Failed(None, failure),
+    }
+}

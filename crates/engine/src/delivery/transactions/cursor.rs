@@ -1,0 +1,75 @@
+//! A walk along the window's tracks, which notes the entries that it takes and changes nothing.
+
+use std::collections::BTreeSet;
+
+use deltafan_debezium::{Member, Stamp};
+
+use super::fence::Fence;
+use super::stamper::Stamped;
+use crate::delivery::meters::Outcome;
+use crate::delivery::window::{Arrival, Entry, Slot, Stage, Window};
+
+pub struct Cursor<'a> {
+    pub window: &'a Window,
+    fence: Option<&'a Fence>,
+    /// The tracks of tables that have any entries.
+    pub active: Vec<usize>,
+    /// For each track, how many of its entries are taken.
+    taken: Vec<usize>,
+    /// In the order of their writing.
+    pub slots: Vec<Slot>,
+    /// Those that are not written, as another copy is.
+    pub repeats: BTreeSet<Slot>,
+    pub changes: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(window: &'a Window, boundaries: Option<usize>, fence: Option<&'a Fence>) -> Self {
+        let active = window.fronts().map(|(slot, _)| slot.track).filter(|track| Some(*track) != boundaries).collect();
+        let taken = vec![0; window.tracks().len()];
+        Self { window, fence, active, taken, slots: Vec::new(), repeats: BTreeSet::new(), changes: 0 }
+    }
+
+    pub fn head(&self, track: usize) -> Option<(Slot, &'a Entry)> {
+        self.window.nth(track, self.taken[track])
+    }
+
+    pub fn heads(&self) -> impl Iterator<Item = (Slot, &'a Entry)> {
+        self.active.iter().filter_map(|&track| self.head(track))
+    }
+
+    pub fn take(&mut self, slot: Slot) {
+        self.taken[slot.track] += 1;
+        self.changes += usize::from(self.window[slot].change.is_some());
+        self.slots.push(slot);
+    }
+
+    pub fn drop_as_repeat(&mut self, slot: Slot) {
+        self.repeats.insert(slot);
+        self.take(slot);
+    }
+
+    /// Whether each track has been read to a later transaction, or to its end as that was after this entry.
+    pub fn is_swept(&self, entry: Arrival) -> bool {
+        let fence = self.fence.filter(|fence| fence.after >= entry);
+        let is_read =
+            |track: usize| fence.is_some_and(|fence| self.window.tracks()[track].read.offset >= fence.ends[track]);
+        (0..self.taken.len())
+            .all(|track| self.head(track).map_or_else(|| is_read(track), |(_, entry)| entry.stamped.is_some()))
+    }
+}
+
+pub fn member_of(entry: &Entry) -> Option<(&Member, &Stamped)> {
+    let stamped = entry.stamped.as_deref()?;
+    if let Stamp::Member(member) = &stamped.stamp { Some((member, stamped)) } else { None }
+}
+
+/// The same, for a scattered change that is not waiting for a retry or a letter, and so may be dropped.
+pub fn scattered_member_of(entry: &Entry) -> Option<(&Member, &Stamped)> {
+    member_of(entry).filter(|(_, stamped)| stamped.is_scattered && entry.stage != Stage::Pending)
+}
+
+/// Whether an entry waits for no transaction: a snapshot's row, or a record that is skipped and not counted.
+pub fn is_lone(entry: &Entry) -> bool {
+    entry.stage == Stage::Settled(Outcome::Resent) || (entry.stage != Stage::Pending && member_of(entry).is_none())
+}

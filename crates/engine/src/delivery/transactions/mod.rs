@@ -1,0 +1,209 @@
+//! The schedule of a replica with `consistency = "transaction"`: the source's transactions, whole and in order.
+//!
+//! The `stamper` notes each record's transaction as it is read. A `plan` follows the transaction topic, keeping a
+//! `ledger` of it, and will `gather` a transaction until its `tally` agrees with its END. Where counts cannot tell,
+//! a `fence` does.
+
+mod alignment;
+mod cursor;
+mod fence;
+mod gather;
+mod ledger;
+mod plan;
+mod refusal;
+mod runs;
+mod stamper;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafan_core::{Failure, LongTransaction, Offset, Partition};
+use deltafan_debezium::Stamp;
+use futures_util::FutureExt;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+pub use self::alignment::Alignment;
+use self::fence::Fences;
+use self::plan::{Layout, Plan, State, Wait};
+use self::refusal::Circumstances;
+use self::runs::Runs;
+pub use self::stamper::{Stamped, Stamper, unstamped};
+pub use self::topics::TransactionTopics;
+use super::meters::Outcome;
+use super::policy::OnBadRecord;
+use super::progress::Progress;
+use super::schedule::{Next, Permit, Schedule, Stall, Write};
+use super::scribe::{Applying, Draft, Scribe};
+use super::window::{Arrival, Slot, Stage, Window};
+use super::worker::Worker;
+use crate::ports::{Checkpoints, Topics};
+
+/// A connector takes its time over a large transaction, and that is no cause for alarm.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Transactions {
+    scribe: Scribe,
+    layout: Layout,
+    boundaries: Arc<str>,
+    /// What all the checkpoints' alignments have in common.
+    alignment: Alignment,
+    fences: Fences,
+    on_bad_record: OnBadRecord,
+    state: State,
+    /// That of the write in flight.
+    planned: Option<Plan>,
+    /// Whether the checkpoints have yet to be stored as aligned.
+    is_newly_aligned: bool,
+    /// The replica's transaction, while it holds a part of the source's. Dropping it rolls back.
+    long: Option<Arc<Mutex<Box<dyn LongTransaction>>>>,
+    /// The changes after which a write begins no further transaction. Halving it isolates one that is refused.
+    most: usize,
+    stall: Option<Stall>,
+    waiting_since: (Arrival, Instant),
+}
+
+impl Transactions {
+    pub async fn open(
+        worker: &Worker,
+        (names, topics): (&TransactionTopics, &Topics),
+        scribe: Scribe,
+        (stored, start): (&Checkpoints, &BTreeMap<Partition, Progress>),
+    ) -> Result<(Self, Stamper), Failure> {
+        let (alignments, is_new) = alignment::at_start(&*worker.log, names, (stored, start)).await?;
+        let aligned_from: Vec<_> = alignments.iter().map(|alignment| Offset(alignment.from)).collect();
+        let ledger = alignments.into_iter().find_map(|alignment| alignment.ledger).unwrap_or_default();
+        let reads = names.reads(topics);
+        let offsets = start.values().map(|progress| progress.offset);
+        let stamper = Stamper::new(offsets.zip(aligned_from.iter().copied()), reads.clone());
+        let boundaries = start.keys().position(|partition| partition.topic == names.boundaries);
+        let schedule = Self {
+            most: scribe.sink.batch_size().get(),
+            scribe,
+            layout: Layout {
+                boundaries,
+                aligned_from,
+                buffer_bytes: worker.policy.buffer_bytes,
+                runs: Runs::default(),
+                reads: Box::new(reads),
+                tables: HashMap::new(),
+            },
+            boundaries: names.boundaries.clone(),
+            alignment: names.beginning(),
+            fences: Fences::new(worker.log.clone()),
+            on_bad_record: worker.policy.on_bad_record,
+            state: State { ledger, may_be_in_snapshot: true, open: None },
+            planned: None,
+            is_newly_aligned: is_new,
+            long: None,
+            stall: None,
+            waiting_since: (Arrival::default(), Instant::now()),
+        };
+        Ok((schedule, stamper))
+    }
+
+    fn draft(&self, Plan { slots, repeats, after, .. }: &Plan, window: &Window) -> Draft {
+        let mut draft = Draft::default();
+        for &slot in slots {
+            if repeats.contains(&slot) {
+                draft.pass_over(slot, window)
+            } else {
+                draft.take(slot, window)
+            };
+        }
+        let has_news = |track: &usize| Some(*track) == self.layout.boundaries && after.ledger != self.state.ledger;
+        for track in (0..window.tracks().len()).filter(|track| self.is_newly_aligned || has_news(track)) {
+            draft.touch(track, window);
+        }
+        for (&track, taken) in &mut draft.taken {
+            let ledger = (Some(track) == self.layout.boundaries).then(|| after.ledger.clone());
+            taken.alignment = Some(Alignment { from: self.layout.aligned_from[track].0, ledger, ..self.alignment });
+        }
+        draft
+    }
+
+    fn stall_of(&mut self, Wait { slot, tally, .. }: Wait, window: &Window) -> Option<Stall> {
+        let message = match (&window[slot].stamped.as_ref()?.stamp, tally) {
+            (Stamp::End(end), Some(tally)) => {
+                format!("transaction {} is incomplete: it lacks {}", end.transaction, tally.what_is_missing())
+            }
+            (Stamp::Member(member), _) => {
+                format!("transaction {} is incomplete: {} has no END for it", member.transaction, self.boundaries)
+            }
+            _ => return None,
+        };
+        let failure = Failure::outage("incomplete_transaction", message).with_fix(
+            "see that the connector runs; if the records will never come, run once with consistency = \"row\"",
+        );
+        if self.waiting_since.0 != slot.arrival {
+            self.waiting_since = (slot.arrival, Instant::now());
+        }
+        Some(Stall { failure, at: window.origin(slot), is_overdue: self.waiting_since.1.elapsed() >= PATIENCE })
+    }
+}
+
+/// Only a committed checkpoint passes an entry. The permit's limit is of no use here: a transaction's entries arrive in
+/// any order, and one that is pending stops all that come after it anyway.
+impl Schedule for Transactions {
+    fn admit(&mut self, slot: Slot, window: &Window) {
+        self.layout.runs.see(slot, window);
+    }
+
+    fn settle(&mut self, slot: Slot, window: &mut Window) {
+        self.layout.runs.see(slot, window);
+    }
+
+    fn next(&mut self, window: &Window, permit: Permit) -> Next {
+        if self.scribe.is_busy() || permit.posting {
+            return Next::Nothing;
+        }
+        let mut plan = Plan::new(window, &mut self.layout, self.fences.latest(), self.state.clone(), self.most);
+        plan.wait.iter().for_each(|wait| self.fences.ask(wait.since, window));
+        let stalled = plan.wait.take().filter(|wait| wait.is_swept && plan.slots.is_empty() && !self.is_newly_aligned);
+        self.stall = stalled.and_then(|wait| self.stall_of(wait, window));
+
+        let (draft, is_last) = (self.draft(&plan, window), plan.after.open.is_none());
+        if !is_last && self.long.is_none() {
+            self.long = Some(Arc::new(Mutex::new(self.scribe.sink.clone().begin_long())));
+        }
+        let (long, alone) = (self.long.clone(), self.scribe.alone());
+        let circumstances =
+            Circumstances { is_long: long.is_some(), is_isolated: plan.units <= 1, policy: self.on_bad_record };
+        let apply = move |batch: Arc<_>| -> Applying {
+            let Some(long) = long else { return alone(batch) };
+            Box::pin(async move { long.lock().await.apply(&batch, is_last).await })
+        };
+        let Some(Write { slots, call }) = self.scribe.write(draft, (window, permit.probe), apply) else {
+            return Next::Nothing;
+        };
+        self.planned = Some(plan);
+        Next::Write(Write { slots, call: Box::pin(call.map(move |report| circumstances.interpret(report))) })
+    }
+
+    fn finish(&mut self, took_effect: bool, window: &mut Window) {
+        let Some(planned) = self.planned.take().filter(|_| took_effect) else {
+            self.most = self.most.div_ceil(2);
+            return drop(self.scribe.finish(false, window));
+        };
+        self.most = self.most.saturating_mul(2).min(self.scribe.sink.batch_size().get());
+        for &slot in planned.slots.iter().filter(|slot| planned.repeats.contains(slot)) {
+            window[slot].stage = Stage::Settled(Outcome::Resent);
+        }
+        (self.state, self.is_newly_aligned) = (planned.after, false);
+        window.withhold();
+        self.scribe.finish(true, window);
+        if self.state.open.is_none() {
+            self.long = None;
+            window.publish();
+        }
+    }
+
+    fn stall(&self) -> Option<&Stall> {
+        self.stall.as_ref()
+    }
+}

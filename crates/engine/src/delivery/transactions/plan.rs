@@ -1,0 +1,201 @@
+//! Chooses the entries of the next write: whole transactions, or the next part of one that does not fit the buffer.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
+
+use deltafan_core::{Offset, Op};
+use deltafan_debezium::{End, Stamp, TableName};
+
+use super::cursor::{Cursor, is_lone};
+use super::fence::Fence;
+use super::gather::Gathering;
+use super::ledger::Ledger;
+use super::runs::{Run, Runs};
+use super::stamper::Stamped;
+use super::tally::Tally;
+use crate::delivery::sequence::source_order;
+use crate::delivery::window::{Arrival, Slot, Stage, Window};
+
+/// What is known of the topics, whatever has been written.
+pub struct Layout {
+    /// The track of the transaction topic, if that exists.
+    pub boundaries: Option<usize>,
+    /// For each track, the offset before which records are applied as they come.
+    pub aligned_from: Vec<Offset>,
+    pub buffer_bytes: usize,
+    pub runs: Runs,
+    /// Whether the sink reads a table, and the answers so far.
+    pub reads: Box<dyn Fn(&str) -> bool + Send>,
+    pub tables: HashMap<TableName, bool>,
+}
+
+/// What carries over from one write to the next.
+#[derive(Clone, Debug)]
+pub struct State {
+    pub ledger: Ledger,
+    pub may_be_in_snapshot: bool,
+    /// The transaction of which a part has been written.
+    pub open: Option<Tally>,
+}
+
+pub struct Plan {
+    /// In the order of their writing.
+    pub slots: Vec<Slot>,
+    /// Those that have turned out to be re-sends, and perhaps some that are not in the plan.
+    pub repeats: BTreeSet<Slot>,
+    pub after: State,
+    /// The transactions and the lone changes in it.
+    pub units: usize,
+    pub wait: Option<Wait>,
+}
+
+/// Why a plan goes no further.
+pub struct Wait {
+    /// An END whose changes have not all come, or else a change whose END has not.
+    pub slot: Slot,
+    pub tally: Option<Tally>,
+    /// The newest entry that has a bearing on it.
+    pub since: Arrival,
+    /// Whether all that Kafka held after that entry was read has been looked at.
+    pub is_swept: bool,
+}
+
+struct Planner<'a> {
+    cursor: Cursor<'a>,
+    layout: &'a mut Layout,
+    state: State,
+    units: usize,
+    most: usize,
+}
+
+impl Plan {
+    /// It begins no further transaction once it has `most` changes.
+    pub fn new(window: &Window, layout: &mut Layout, fence: Option<&Fence>, state: State, most: usize) -> Self {
+        let mut planner =
+            Planner { cursor: Cursor::new(window, layout.boundaries, fence), layout, state, units: 0, most };
+        let wait = planner.take_transactions();
+        Self {
+            slots: planner.cursor.slots,
+            repeats: planner.cursor.repeats,
+            after: planner.state,
+            units: planner.units,
+            wait,
+        }
+    }
+}
+
+impl<'a> Planner<'a> {
+    fn take_transactions(&mut self) -> Option<Wait> {
+        loop {
+            let open = self.state.open.take();
+            if open.is_none() && !(self.take_unaligned() && self.take_lone()) {
+                return None;
+            }
+            let Some((slot, end, run)) = self.next_end() else {
+                let oldest = self.cursor.heads().map(|(slot, _)| slot).min()?;
+                return Some(self.wait(oldest, None, oldest.arrival));
+            };
+            let Layout { aligned_from, runs, reads, tables, buffer_bytes, .. } = &mut *self.layout;
+            let is_awaited = |table: &TableName| *tables.entry(table.clone()).or_insert_with(|| reads(table));
+            let mut tally = open.clone().unwrap_or_else(|| Tally::new(end, run, &self.state.ledger, is_awaited));
+            let boundary = self.cursor.slots.len();
+            let State { ledger, may_be_in_snapshot, .. } = &mut self.state;
+            let (cursor, since) = (&mut self.cursor, slot.arrival);
+            let mut gathering =
+                Gathering { cursor, tally: &mut tally, ledger, runs, may_be_in_snapshot: *may_be_in_snapshot, since };
+            let (is_complete, since) = (gathering.gather(), gathering.since);
+            if !is_complete {
+                let is_crowded =
+                    |&track: &usize| cursor.head(track).is_none() && cursor.window.is_full(track, *buffer_bytes);
+                if boundary == 0 && cursor.active.iter().any(is_crowded) {
+                    self.state.open = Some(tally.clone());
+                } else {
+                    cursor.slots.truncate(boundary);
+                    self.state.open = open;
+                }
+                return Some(self.wait(slot, Some(tally), since));
+            }
+            cursor.take(slot);
+            ledger.complete(end, &tally, cursor.window[slot].offset >= aligned_from[slot.track]);
+            *may_be_in_snapshot = false;
+            self.units += 1;
+            // A long transaction commits by itself, so that a refusal in a later one does not undo it.
+            if open.is_some() {
+                return None;
+            }
+        }
+    }
+
+    fn wait(&self, slot: Slot, tally: Option<Tally>, since: Arrival) -> Wait {
+        Wait { slot, tally, since, is_swept: self.cursor.is_swept(since) }
+    }
+
+    /// Takes what came before the partitions were aligned, in the source's order. Says whether that was all of it.
+    fn take_unaligned(&mut self) -> bool {
+        let window = self.cursor.window;
+        let is_behind = |this: &Self, track: usize| {
+            let next = this.cursor.head(track).map_or(window.tracks()[track].read.offset, |(_, entry)| entry.offset);
+            next < this.layout.aligned_from[track] && Some(track) != this.layout.boundaries
+        };
+        let mut heads = BinaryHeap::new();
+        let mut moved: Vec<_> = (0..window.tracks().len()).filter(|&track| is_behind(self, track)).collect();
+        loop {
+            for track in moved.drain(..) {
+                // What it has yet to bring may be older than all the rest.
+                let Some((slot, entry)) = self.cursor.head(track) else { return false };
+                heads.push(Reverse((source_order(entry), slot)));
+            }
+            let Some(Reverse((_, slot))) = heads.pop() else { return true };
+            if self.cursor.changes >= self.most || window[slot].stage == Stage::Pending {
+                return false;
+            }
+            self.state.ledger.take_unaligned(&window[slot]);
+            self.take_alone(slot);
+            moved.extend(Some(slot.track).filter(|&track| is_behind(self, track)));
+        }
+    }
+
+    /// Takes what waits for no transaction. Says whether there is room for more.
+    fn take_lone(&mut self) -> bool {
+        for index in 0..self.cursor.active.len() {
+            while let Some((slot, entry)) = self.cursor.head(self.cursor.active[index]) {
+                if self.cursor.changes >= self.most {
+                    return false;
+                } else if is_lone(entry) {
+                    self.take_alone(slot);
+                } else if self.state.ledger.has_applied(entry) {
+                    self.cursor.drop_as_repeat(slot);
+                } else {
+                    break;
+                }
+            }
+        }
+        self.cursor.changes < self.most
+    }
+
+    fn take_alone(&mut self, slot: Slot) {
+        if let Some(change) = &self.cursor.window[slot].change {
+            self.units += 1;
+            // An incremental snapshot's rows have no position, and no end that a transaction could wait for.
+            self.state.may_be_in_snapshot |= change.op == Op::Snapshot && change.source.position.is_some();
+        }
+        self.cursor.take(slot);
+    }
+
+    /// Passes the transaction topic's records up to an END that stands for changes.
+    fn next_end(&mut self) -> Option<(Slot, &'a End, Run)> {
+        loop {
+            let (slot, entry) =
+                self.cursor.head(self.layout.boundaries?).filter(|(_, entry)| entry.stage != Stage::Pending)?;
+            entry.stamped.iter().for_each(|stamped| self.state.ledger.see(stamped.run));
+            match entry.stamped.as_deref() {
+                Some(Stamped { stamp: Stamp::Begin(transaction), .. }) => self.state.ledger.begin(transaction),
+                Some(Stamped { stamp: Stamp::End(end), run, .. }) if !self.state.ledger.dismiss(end) => {
+                    return Some((slot, end, *run));
+                }
+                _ => {}
+            }
+            self.cursor.take(slot);
+        }
+    }
+}

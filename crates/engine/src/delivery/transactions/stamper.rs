@@ -1,0 +1,120 @@
+//! Gives each record its stamp, and drops the re-sends that would be counted twice.
+
+use std::hash::BuildHasher;
+
+use deltafan_core::{Change, Failure, Offset, Op, Record};
+use deltafan_debezium::{RUN_ID_HEADER, Stamp, TableName};
+use foldhash::HashSet;
+
+use super::runs::Run;
+use super::topics::METADATA_FIX;
+use crate::delivery::intake::{Admission, is_scattered};
+use crate::delivery::meters::Outcome;
+use crate::delivery::progress::{Progress, Trace};
+use crate::delivery::resend::{Mark, digest};
+
+#[derive(Clone, Debug)]
+pub struct Stamped {
+    pub stamp: Stamp,
+    pub run: Run,
+    /// It has no key and its topic has several partitions, so a copy of it may be in any of them.
+    pub is_scattered: bool,
+    /// Its partition's mark takes it for a re-send. If it is scattered, it may still be the only copy.
+    pub is_behind_mark: bool,
+}
+
+impl Stamped {
+    /// The bytes that this takes in memory.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + if let Stamp::End(end) = &self.stamp { size_of_val(end.counts.as_slice()) } else { 0 }
+    }
+}
+
+pub struct Stamper {
+    tracks: Vec<Memory>,
+    reads: Box<dyn Fn(&str) -> bool + Send>,
+    /// The tables that have been found to be read.
+    tables: HashSet<TableName>,
+}
+
+/// A mark lets through what is sent again at its own position, since it cannot tell that from the next row of a
+/// `COPY`. Here a second copy would make a transaction seem complete, or wait for one that is long over.
+struct Memory {
+    aligned_from: Offset,
+    /// The changes that were read at the mark's position.
+    at_mark: HashSet<u64>,
+    /// Whether the mark is that of a transaction that an earlier session has applied whole.
+    is_mark_closed: bool,
+}
+
+impl Stamper {
+    /// Each track comes with its position and the offset from which it is aligned.
+    pub(super) fn new(
+        tracks: impl Iterator<Item = (Offset, Offset)>,
+        reads: impl Fn(&str) -> bool + Send + 'static,
+    ) -> Self {
+        let memory = |(at, aligned_from)| Memory {
+            aligned_from,
+            at_mark: HashSet::default(),
+            is_mark_closed: at > aligned_from,
+        };
+        Self { tracks: tracks.map(memory).collect(), reads: Box::new(reads), tables: HashSet::default() }
+    }
+
+    /// Reviews the admission of a track's next record.
+    pub fn review(
+        &mut self,
+        (track, read): (usize, &Progress),
+        record: &Record,
+        (admission, trace): (Admission, &Trace),
+        stamp: Option<Stamp>,
+    ) -> (Admission, Option<Box<Stamped>>) {
+        let (memory, run) = (&mut self.tracks[track], record.headers.get(RUN_ID_HEADER).map(digest));
+        let is_aligned = record.origin.offset >= memory.aligned_from;
+        let (is_scattered, mut is_behind_mark) = (is_scattered(record, &read.topic), trace.is_behind_mark);
+        let admission = match (&admission, &stamp) {
+            (Admission::Wait(_) | Admission::Skip(Outcome::Resent), _) => admission,
+            _ if is_behind_mark && (!is_aligned || stamp.is_none()) => Admission::Skip(Outcome::Resent),
+            (Admission::Deliver(change), None) if is_aligned => unstamped(change).map_or(admission, Admission::Refuse),
+            (_, Some(Stamp::Member(member)))
+                if !self.tables.contains(&member.table) && !(self.reads)(&member.table) =>
+            {
+                let message = format!("{} is not in the topic that Debezium names after it", member.table);
+                Admission::Refuse(Failure::blocked("transaction_topic", message).with_fix(
+                    "check source.connector.\"topic.prefix\", or add a wildcard to source.topics that matches that name",
+                ))
+            }
+            (_, Some(Stamp::Member(member))) => {
+                if !self.tables.contains(&member.table) {
+                    self.tables.insert(member.table.clone());
+                }
+                // Equal rows of a table without a key differ only in their count.
+                let keyless = record.key.is_none().then_some((run, member.rank.total_order));
+                let index = trace.mark.as_ref().map(Mark::index);
+                let identity = (member.rank.position, index, member.rank.is_no_delete, &record.key, keyless);
+                let identity = memory.at_mark.hasher().hash_one(identity);
+                if trace.mark.is_some_and(|mark| read.marks.iter().all(|earlier| !earlier.is_beside(&mark))) {
+                    memory.at_mark.clear();
+                    memory.is_mark_closed = false;
+                }
+                let is_repeat = trace.mark.is_some() && (memory.is_mark_closed || memory.at_mark.contains(&identity));
+                // A record that blocks is looked at again, and must not then be taken for its own copy.
+                if !matches!(admission, Admission::Refuse(_)) {
+                    memory.at_mark.extend(trace.mark.map(|_| identity));
+                }
+                is_behind_mark |= is_repeat;
+                if is_repeat && !is_scattered { Admission::Skip(Outcome::Resent) } else { admission }
+            }
+            _ => admission,
+        };
+        (admission, stamp.map(|stamp| Box::new(Stamped { stamp, run, is_scattered, is_behind_mark })))
+    }
+}
+
+/// What is wrong with a change that has no stamp. A snapshot's rows never have one.
+pub fn unstamped(change: &Change) -> Option<Failure> {
+    (change.op != Op::Snapshot).then(|| {
+        let message = format!("a change of {} does not say which transaction it belongs to", change.table.id);
+        Failure::blocked("no_transaction_metadata", message).with_fix(METADATA_FIX)
+    })
+}

@@ -1,0 +1,69 @@
+//! A sequence of crashes that is too rare for the simulation to meet.
+
+use std::collections::HashMap;
+
+use deltafan_core::{Offset, Partition};
+use deltafan_debezium::{End, Member, Rank, Stamp};
+
+use super::fence::Fence;
+use super::ledger::Ledger;
+use super::plan::{Layout, Plan, State};
+use super::runs::Runs;
+use super::stamper::Stamped;
+use crate::delivery::progress::{Progress, Trace};
+use crate::delivery::window::{Arrival, Stage, Window};
+use crate::ports::Topic;
+
+const TRANSACTION: &str = "570";
+const TABLE: &str = "public.log";
+
+fn keyless_row(number: u64) -> Stamp {
+    let rank = Rank { binlog_order: None, position: [0, number, 0], is_no_delete: true, total_order: number };
+    let (transaction, table) = (TRANSACTION.into(), TABLE.into());
+    Stamp::Member(Member { transaction, table, number, rank, committed_us: 1_000, previous_commit: None })
+}
+
+/// The first two runs each lose row 1 and keep row 2. The third sends both, behind those.
+#[test]
+fn a_new_session_finds_a_row_that_two_runs_have_lost() {
+    let mut ledger = Ledger::default();
+    for run in 1..=3 {
+        ledger.see(Some(run));
+        ledger.begin(TRANSACTION);
+    }
+    let end =
+        End { transaction: TRANSACTION.into(), commit: Some(3), committed_ms: 1, counts: vec![(TABLE.into(), 2)] };
+    let unread = [
+        (0, 1, keyless_row(2)),
+        (0, 3, keyless_row(1)),
+        (1, 2, keyless_row(2)),
+        (1, 3, keyless_row(2)),
+        (2, 3, Stamp::End(end)),
+    ];
+
+    let partitions =
+        [Partition::new("db.public.log", 0), Partition::new("db.public.log", 1), Partition::new("db.transaction", 0)];
+    let start = partitions.map(|partition| (partition, Progress::at(Offset(0), Topic { id: None, partitions: 2 })));
+    let (mut window, mut runs) = (Window::new(start.into(), Arrival::default(), Default::default()), Runs::default());
+    let slots = unread.map(|(track, run, stamp)| {
+        let slot = window.push_settled(track, window.tracks()[track].read.offset, Trace::default(), Stage::Ready);
+        let stamped = Stamped { stamp, run: Some(run), is_scattered: track < 2, is_behind_mark: false };
+        window[slot].stamped = Some(Box::new(stamped));
+        runs.see(slot, &window);
+        slot
+    });
+    let fence = Fence { after: window.newest(), ends: window.tracks().iter().map(|track| track.read.offset).collect() };
+    let mut layout = Layout {
+        boundaries: Some(2),
+        aligned_from: vec![Offset(0); 3],
+        buffer_bytes: 1 << 20,
+        runs,
+        reads: Box::new(|_| true),
+        tables: HashMap::new(),
+    };
+
+    let state = State { ledger, may_be_in_snapshot: true, open: None };
+    let mut plan = Plan::new(&window, &mut layout, Some(&fence), state, 100);
+    plan.slots.retain(|slot| !plan.repeats.contains(slot));
+    assert_eq!(plan.slots, [slots[1], slots[3], slots[4]]);
+}

@@ -1,0 +1,281 @@
+//! The records that are read but not yet passed, in each partition's order.
+//!
+//! A partition's position moves only when its oldest entry leaves, and only a settled entry can leave. That is the
+//! whole of the promise that nothing is lost.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use deltafan_core::{Change, Offset, Origin, Partition, Record};
+use foldhash::HashMap;
+
+use super::meters::{Counts, Outcome};
+use super::monitor::Monitor;
+use super::progress::{Progress, Trace};
+use super::stowage::{Stowage, Stowed};
+use super::transactions::Stamped;
+use crate::ports::{Offsets, Positions};
+
+/// Counts the entries in the order in which a worker read them, across partitions and sessions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arrival(pub u64);
+
+/// Names an entry until it leaves the window. Slots sort by arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub arrival: Arrival,
+    pub track: usize,
+    number: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// May be written when its turn comes.
+    Ready,
+    /// Being written, waiting for a retry or on its way to the dead-letter topic.
+    Pending,
+    Settled(Outcome),
+    /// Offsets that hold no record.
+    Hole,
+}
+
+pub struct Entry {
+    pub arrival: Arrival,
+    pub offset: Offset,
+    pub trace: Trace,
+    leader_epoch: Option<i32>,
+    pub stage: Stage,
+    /// Kept until the entry is settled, in case it becomes a dead letter.
+    pub record: Option<Stowed>,
+    pub change: Option<Arc<Change>>,
+    /// Only for a sink that keeps transactions whole.
+    pub stamped: Option<Box<Stamped>>,
+    bytes: usize,
+}
+
+impl Entry {
+    pub fn is_settled(&self) -> bool {
+        matches!(self.stage, Stage::Settled(_) | Stage::Hole)
+    }
+
+    /// Moves a position past this entry.
+    pub fn advance(&self, progress: &mut Progress) {
+        progress.leader_epoch = self.leader_epoch;
+        match self.stage {
+            Stage::Hole => progress.pass_marker(self.offset),
+            _ => progress.pass(self.offset, self.trace),
+        }
+    }
+}
+
+/// One partition's entries.
+pub struct Track {
+    pub partition: Partition,
+    /// As of the newest entry.
+    pub read: Progress,
+    /// As of the last entry that left.
+    pub passed: Progress,
+    /// What `passed` was before entries left for a transaction that is not committed yet.
+    withheld: Option<Progress>,
+    entries: VecDeque<Entry>,
+    departed: usize,
+    bytes: usize,
+}
+
+impl Track {
+    /// Everything before this is durable.
+    pub fn position(&self) -> &Progress {
+        self.withheld.as_ref().unwrap_or(&self.passed)
+    }
+}
+
+pub struct Window {
+    tracks: Vec<Track>,
+    track_by_partition: HashMap<Partition, usize>,
+    newest: Arrival,
+    bytes: usize,
+    /// How many tracks have entries.
+    occupied: usize,
+    stowage: Stowage,
+    /// The outcomes of the entries that have left, while the positions are withheld.
+    uncounted: Option<Counts>,
+    monitor: Arc<Monitor>,
+}
+
+impl Window {
+    /// An empty window whose entries will all arrive after `newest`.
+    pub fn new(start: BTreeMap<Partition, Progress>, newest: Arrival, monitor: Arc<Monitor>) -> Self {
+        let track_by_partition = start.keys().cloned().zip(0..).collect();
+        let track = |(partition, passed): (Partition, Progress)| Track {
+            partition,
+            read: passed.clone(),
+            passed,
+            entries: VecDeque::new(),
+            departed: 0,
+            withheld: None,
+            bytes: 0,
+        };
+        let tracks = start.into_iter().map(track).collect();
+        Self {
+            tracks,
+            track_by_partition,
+            newest,
+            bytes: 0,
+            occupied: 0,
+            stowage: Stowage::default(),
+            uncounted: None,
+            monitor,
+        }
+    }
+
+    pub fn tracks(&self) -> &[Track] {
+        &self.tracks
+    }
+
+    /// The track that has yet to read this offset.
+    pub fn track_awaiting(&self, partition: &Partition, offset: Offset) -> Option<usize> {
+        self.track_by_partition.get(partition).copied().filter(|&track| self.tracks[track].read.offset <= offset)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether a track has used up its share of a buffer. An empty one never has.
+    pub fn is_full(&self, track: usize, buffer: usize) -> bool {
+        let bytes = self.tracks[track].bytes;
+        bytes > 0 && (bytes >= buffer / self.occupied || self.bytes >= buffer.saturating_mul(2))
+    }
+
+    pub fn newest(&self) -> Arrival {
+        self.newest
+    }
+
+    /// The first offset of each partition that is not passed.
+    pub fn offsets(&self) -> Offsets {
+        self.tracks.iter().map(|track| (track.partition.clone(), track.position().offset)).collect()
+    }
+
+    /// The same, with their leader epochs.
+    pub fn positions(&self) -> Positions {
+        self.tracks.iter().map(|track| (track.partition.clone(), track.position().position())).collect()
+    }
+
+    /// Notes the leader epoch in which a track's next entry was written. One that is older than the track's is part
+    /// of the newer leader's log too.
+    pub fn enter_epoch(&mut self, track: usize, leader_epoch: Option<i32>) {
+        let read = &mut self.tracks[track].read;
+        read.leader_epoch = read.leader_epoch.max(leader_epoch);
+    }
+
+    pub fn origin(&self, slot: Slot) -> Origin {
+        self.tracks[slot.track].partition.at(self[slot].offset)
+    }
+
+    /// A track's entry, counting from its oldest.
+    pub fn nth(&self, track: usize, index: usize) -> Option<(Slot, &Entry)> {
+        let Track { entries, departed, .. } = &self.tracks[track];
+        let entry = entries.get(index)?;
+        Some((Slot { arrival: entry.arrival, track, number: departed + index }, entry))
+    }
+
+    /// The oldest entry of each track that has one.
+    pub fn fronts(&self) -> impl Iterator<Item = (Slot, &Entry)> {
+        (0..self.tracks.len()).filter_map(|track| self.nth(track, 0))
+    }
+
+    /// Adds an entry that needs nothing more than to be passed.
+    pub fn push_settled(&mut self, track: usize, offset: Offset, trace: Trace, stage: Stage) -> Slot {
+        self.newest.0 += 1;
+        let Track { entries, departed, read, .. } = &mut self.tracks[track];
+        self.occupied += usize::from(entries.is_empty());
+        let (arrival, leader_epoch) = (self.newest, read.leader_epoch);
+        let entry =
+            Entry { arrival, offset, trace, leader_epoch, stage, record: None, change: None, stamped: None, bytes: 0 };
+        entry.advance(read);
+        entries.push_back(entry);
+        let slot = Slot { arrival, track, number: *departed + entries.len() - 1 };
+        self.resize(slot, size_of::<Entry>());
+        slot
+    }
+
+    /// Adds a record to be delivered or, if it has no change, to be dead-lettered.
+    pub fn push(&mut self, track: usize, record: &Record, trace: Trace, change: Option<Change>) -> Slot {
+        let stage = if change.is_some() { Stage::Ready } else { Stage::Pending };
+        let slot = self.push_settled(track, record.origin.offset, trace, stage);
+        let (record, bytes) = self.stowage.stow(record);
+        self.resize(slot, size_of::<Entry>() + bytes + change.as_ref().map_or(0, Change::size));
+        let entry = &mut self[slot];
+        entry.record = Some(record);
+        entry.change = change.map(Arc::new);
+        slot
+    }
+
+    pub fn stamp(&mut self, slot: Slot, stamped: Box<Stamped>) {
+        self.resize(slot, self[slot].bytes + stamped.size());
+        self[slot].stamped = Some(stamped);
+    }
+
+    /// Frees a settled entry's data, which leaves room for others while an older entry holds the position back.
+    pub fn release(&mut self, slot: Slot) {
+        let entry = &mut self[slot];
+        (entry.record, entry.change) = (None, None);
+        self.resize(slot, size_of::<Entry>());
+    }
+
+    fn resize(&mut self, slot: Slot, bytes: usize) {
+        let earlier = std::mem::replace(&mut self[slot].bytes, bytes);
+        for total in [&mut self.bytes, &mut self.tracks[slot.track].bytes] {
+            *total = *total - earlier + bytes;
+        }
+    }
+
+    /// Moves a track's position past up to `most` entries, stopping at the first that is not settled.
+    pub fn pass(&mut self, track: usize, most: usize) {
+        let track = &mut self.tracks[track];
+        if self.uncounted.is_some() && track.withheld.is_none() {
+            track.withheld = Some(track.passed.clone());
+        }
+        for _ in 0..most {
+            let Some(entry) = track.entries.pop_front_if(|entry| entry.is_settled()) else { break };
+            track.departed += 1;
+            entry.advance(&mut track.passed);
+            self.bytes -= entry.bytes;
+            track.bytes -= entry.bytes;
+            self.occupied -= usize::from(track.entries.is_empty());
+            match (entry.stage, &mut self.uncounted) {
+                (Stage::Settled(outcome), Some(counts)) => counts[outcome as usize] += 1,
+                (Stage::Settled(outcome), None) => self.monitor.meters.count(outcome),
+                _ => {}
+            }
+        }
+    }
+
+    /// From now on, entries leave without moving the positions, since their writes may yet be undone.
+    pub fn withhold(&mut self) {
+        self.uncounted.get_or_insert_default();
+    }
+
+    /// Moves the positions past all that has left.
+    pub fn publish(&mut self) {
+        self.tracks.iter_mut().for_each(|track| track.withheld = None);
+        self.uncounted.take().inspect(|counts| self.monitor.meters.count_all(counts));
+    }
+}
+
+impl Index<Slot> for Window {
+    type Output = Entry;
+
+    fn index(&self, slot: Slot) -> &Entry {
+        let track = &self.tracks[slot.track];
+        &track.entries[slot.number - track.departed]
+    }
+}
+
+impl IndexMut<Slot> for Window {
+    fn index_mut(&mut self, slot: Slot) -> &mut Entry {
+        let track = &mut self.tracks[slot.track];
+        &mut track.entries[slot.number - track.departed]
+    }
+}

@@ -1,0 +1,142 @@
+//! One sink's life in one process: it gets ready, then serves whatever partitions its group gives it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafan_core::{Destination, Encoder, Failure};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info};
+
+use super::intake::Intake;
+use super::monitor::Monitor;
+use super::policy::Policy;
+use super::session::{End, Session, interruption};
+use super::streak::Streak;
+use super::window::{Arrival, Window};
+use crate::ports::{Assignment, Group, Log, Offsets, Postbox};
+
+pub struct Worker {
+    pub name: String,
+    pub policy: Policy,
+    pub destination: Destination,
+    pub encoder: Encoder,
+    pub log: Arc<dyn Log>,
+    pub group: Arc<dyn Group>,
+    pub postbox: Arc<dyn Postbox>,
+    pub monitor: Arc<Monitor>,
+}
+
+/// What carries over from one session to the next.
+struct Memory {
+    intake: Intake,
+    streak: Streak,
+    newest: Arrival,
+    /// It keeps a resume for the next session, if none is running.
+    bell: watch::Receiver<()>,
+}
+
+impl Worker {
+    /// Delivers until `stop`, then finishes what is in flight. No failure ends it: each is reported and outwaited.
+    pub async fn run(&self, intake: Intake, stop: &CancellationToken) {
+        let mut memory =
+            Memory { intake, streak: Streak::default(), newest: Arrival::default(), bell: self.monitor.bell() };
+        if stop.run_until_cancelled(self.get_ready()).await.is_none() {
+            return;
+        }
+        while let Some(assignment) = stop.run_until_cancelled(self.persist(|| self.group.assignment())).await {
+            info!(partitions = assignment.partitions.len(), "assigned");
+            self.serve(&assignment, &mut memory, stop).await;
+            if !stop.is_cancelled() {
+                self.monitor.settled(None);
+            }
+        }
+    }
+
+    pub(super) fn is_replica(&self) -> bool {
+        self.destination.replica().is_some()
+    }
+
+    /// The group is joined only afterwards, so that a process that cannot reach the sink takes no partitions.
+    async fn get_ready(&self) {
+        let topics = self.log.topics().borrow().clone();
+        self.persist(|| self.pin_start(&topics)).await;
+        self.persist(|| self.destination.sink().prepare()).await;
+        self.monitor.flowing();
+        if topics.0.is_empty() {
+            self.monitor.settled(Some(Offsets::new()));
+        }
+    }
+
+    async fn serve(&self, assignment: &Assignment, memory: &mut Memory, stop: &CancellationToken) {
+        let (mut setbacks, mut last) = (0, None);
+        loop {
+            let reopen = async {
+                if let Some(failure) = &last {
+                    self.back_off(self.policy.retry.delay(setbacks, failure), &mut memory.bell.clone()).await;
+                }
+                self.persist(|| self.open(&assignment.partitions)).await
+            };
+            let opening = tokio::select! {
+                biased;
+                () = interruption(assignment, stop) => return,
+                opening = reopen => opening,
+            };
+            let began = Instant::now();
+            let window = Window::new(opening.start, memory.newest, self.monitor.clone());
+            let end;
+            (end, memory.newest) = match Session::new(
+                self,
+                (&mut memory.intake, &mut memory.streak),
+                window,
+                (opening.schedule, opening.stamper),
+            ) {
+                Ok(session) => session.run(assignment, stop, &mut memory.bell).await,
+                Err(failure) => (End::Failed(failure), memory.newest),
+            };
+            self.monitor.rest();
+            setbacks = if began.elapsed() > self.policy.retry.max_delay { 1 } else { setbacks.saturating_add(1) };
+            last = Some(match end {
+                End::Interrupted => return,
+                End::Paused => {
+                    (setbacks, last) = (0, None);
+                    continue;
+                }
+                End::Outdated => {
+                    debug!("reading the stored positions again");
+                    Failure::outage("outdated", "the positions are outdated")
+                }
+                End::Failed(failure) => {
+                    self.monitor.halted(&failure, None);
+                    self.monitor.meters.count_retry();
+                    failure
+                }
+            });
+        }
+    }
+
+    /// Tries until it succeeds, saying why it waits.
+    async fn persist<T, F: Future<Output = Result<T, Failure>>>(&self, attempt: impl Fn() -> F) -> T {
+        let mut failures = 0u32;
+        loop {
+            self.monitor.outwait_pause().await;
+            let mut bell = self.monitor.bell();
+            match attempt().await {
+                Ok(value) => return value,
+                Err(failure) => {
+                    failures = failures.saturating_add(1);
+                    self.monitor.halted(&failure, None);
+                    self.back_off(self.policy.retry.delay(failures, &failure), &mut bell).await;
+                    self.monitor.meters.count_retry();
+                }
+            }
+        }
+    }
+
+    /// An operator can cut it short.
+    async fn back_off(&self, delay: Duration, bell: &mut watch::Receiver<()>) {
+        self.monitor.will_retry(Some(Instant::now() + delay));
+        timeout(delay, bell.changed()).await.ok();
+    }
+}

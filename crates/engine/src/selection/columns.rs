@@ -1,0 +1,108 @@
+//! Which columns a sink gets, and which of them masked.
+
+use std::collections::BTreeMap;
+
+use deltafan_core::{Failure, List, Table, is_same_column};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{HashKey, Mask};
+use crate::nearest;
+use crate::pattern::{Pattern, Patterns};
+
+/// One `[sinks.NAME.columns."TABLES"]`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ColumnRule {
+    /// The only columns that the sink gets.
+    pub include: Option<List>,
+    /// Columns that the sink does not get.
+    pub exclude: List,
+    /// By column, what stands in for its values.
+    pub mask: BTreeMap<String, Mask>,
+    /// Tables that have the same columns but are not the rule's own under another name, with `*` as a wildcard.
+    pub unrelated_tables: Patterns,
+}
+
+/// All of a sink's column rules.
+#[derive(Clone, Debug, Default)]
+pub struct ColumnRules {
+    /// Each with the tables that it is for.
+    pub rules: Vec<(Patterns, ColumnRule)>,
+    pub hash_key: Option<HashKey>,
+}
+
+/// What a sink sees of one column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Treatment {
+    Keep,
+    Mask(Mask),
+    Drop,
+}
+
+impl ColumnRule {
+    pub(super) fn treatment(&self, column: &str) -> Treatment {
+        // A record may have a column under its own name or an adjusted one, even within one table.
+        let names_it = |list: &List| list.0.iter().any(|name| is_same_column(name, column));
+        if names_it(&self.exclude) || self.include.as_ref().is_some_and(|include| !names_it(include)) {
+            return Treatment::Drop;
+        }
+        let adjusted = || self.mask.iter().find_map(|(name, mask)| is_same_column(name, column).then_some(mask));
+        self.mask.get(column).or_else(adjusted).map_or(Treatment::Keep, |mask| Treatment::Mask(*mask))
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
+        self.include.iter().chain([&self.exclude]).flat_map(|list| &list.0).chain(self.mask.keys())
+    }
+}
+
+impl ColumnRules {
+    pub(super) fn dropping_all() -> Self {
+        let rule = ColumnRule { include: Some(List::default()), ..ColumnRule::default() };
+        Self { rules: vec![(List(vec!["*".into()]).into(), rule)], hash_key: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    /// The names that the rules are for.
+    pub(super) fn tables(&self) -> impl Iterator<Item = &Pattern> {
+        self.rules.iter().flat_map(|(tables, _)| tables.iter())
+    }
+
+    /// Where several rules match a table, the sink sees only what all of them allow.
+    pub(super) fn treatment(&self, table: &Table, column: &str) -> Treatment {
+        self.of(table).fold(Treatment::Keep, |so_far, rule| match (so_far, rule.treatment(column)) {
+            (Treatment::Drop, _) | (_, Treatment::Drop) => Treatment::Drop,
+            (Treatment::Keep, other) | (other, Treatment::Keep) => other,
+            (one, other) if one == other => one,
+            _ => Treatment::Mask(Mask::Redact),
+        })
+    }
+
+    /// A name that is misspelt, or was renamed at the source, would let the real column through.
+    pub(super) fn ensure_columns_exist(&self, table: &Table) -> Result<(), Failure> {
+        let Some(name) = self.of(table).flat_map(ColumnRule::names).find(|name| table.index_of(name).is_none()) else {
+            return Ok(());
+        };
+        let guess = nearest(name, table.columns.iter().map(|column| column.name.as_str()));
+        let guess = guess.map(|column| format!(" (did you mean {column:?}?)")).unwrap_or_default();
+        Err(misfit(format!("{} has no column {name:?}, which a column rule names", table.id))
+            .with_fix(format!("correct the name under the sink's columns{guess}, or narrow the rule's tables")))
+    }
+
+    pub(super) fn of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a ColumnRule> {
+        self.rules.iter().filter(|(tables, _)| tables.iter().any(|it| stands_for(it, table))).map(|(_, rule)| rule)
+    }
+}
+
+/// Whether the pattern matches either of the table's names.
+pub(super) fn stands_for(pattern: &Pattern, table: &Table) -> bool {
+    table.names().any(|name| pattern.matches(&name.to_string()))
+}
+
+/// The rules do not fit a table, and nothing of it may flow until they do.
+pub(super) fn misfit(message: impl Into<String>) -> Failure {
+    Failure::blocked("column_rule", message)
+}

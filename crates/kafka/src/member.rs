@@ -1,0 +1,212 @@
+//! Membership of a sink's consumer group: which partitions are ours, and the group's offsets.
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::time::Duration;
+
+use deltafan_core::{Checkpoint, Class, Failure, Offset, Partition};
+use deltafan_engine::ports::{Assignment, Checkpoints, Topics};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, TopicPartitionList};
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+use tracing::{Span, debug, warn};
+
+use super::Cluster;
+use super::client::{Complaints, Handle, TIMEOUT, list_of};
+use super::failure::from_error;
+
+/// How soon the polling thread notices new topics, or that it should leave.
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct Member {
+    consumer: Handle<BaseConsumer<Rebalances>>,
+    leave: CancellationToken,
+    /// Set on joining, and cancelled when the group is left.
+    left: OnceLock<CancellationToken>,
+}
+
+impl Member {
+    /// It can read and commit offsets without joining, though Kafka takes such commits only for an empty group.
+    pub fn new(cluster: &Cluster, group: &str) -> Result<Self, Failure> {
+        let consumer = cluster.settings.member(group).create_with_context(Rebalances::default());
+        let consumer = Handle::new(consumer.map_err(|error| from_error(&error, "make a Kafka consumer"))?);
+        Ok(Self { consumer, leave: CancellationToken::new(), left: OnceLock::new() })
+    }
+
+    /// Joins the group for these topics unless it has, and waits for the next assignment.
+    pub async fn assignment(&self, topics: &watch::Receiver<Topics>) -> Result<Assignment, Failure> {
+        self.left.get_or_init(|| {
+            let (consumer, topics, leave, span) =
+                (self.consumer.share(), topics.clone(), self.leave.clone(), Span::current());
+            let left = CancellationToken::new();
+            let guard = left.clone().drop_guard();
+            std::thread::spawn(move || {
+                span.in_scope(|| take_part(&consumer, topics, &leave));
+                drop(guard);
+            });
+            left
+        });
+        let rebalances = self.consumer.context();
+        loop {
+            if let Some(offer) = lock(&rebalances.offer).take() {
+                return offer;
+            }
+            rebalances.offered.notified().await;
+        }
+    }
+
+    /// Leaves the group, so that the others need not wait for the session to time out.
+    pub async fn leave(&self) {
+        self.leave.cancel();
+        if let Some(left) = self.left.get()
+            && tokio::time::timeout(Duration::from_secs(2), left.cancelled()).await.is_err()
+        {
+            debug!("Kafka did not confirm that the group was left");
+        }
+    }
+
+    pub async fn committed(&self, partitions: &[Partition]) -> Result<Checkpoints, Failure> {
+        if partitions.is_empty() {
+            return Ok(Checkpoints::new());
+        }
+        let partitions = partitions.to_vec();
+        let fetch = move |consumer: &BaseConsumer<Rebalances>| {
+            let wanted = list_of(partitions.iter().map(|partition| (partition, rdkafka::Offset::Invalid)))?;
+            let mut checkpoints = Checkpoints::new();
+            for element in consumer.committed_offsets(wanted, TIMEOUT)?.elements() {
+                element.error()?;
+                if let rdkafka::Offset::Offset(offset) = element.offset() {
+                    let checkpoint = Checkpoint { offset: Offset(offset), state: element.metadata().to_owned() };
+                    checkpoints.insert(Partition::new(element.topic(), element.partition()), checkpoint);
+                }
+            }
+            Ok(checkpoints)
+        };
+        self.consumer
+            .call(move |consumer| fetch(consumer).map_err(|error| from_error(&error, "read the group's offsets")))
+            .await
+    }
+
+    pub async fn commit(&self, checkpoints: Checkpoints) -> Result<(), Failure> {
+        let commit = move |consumer: &BaseConsumer<Rebalances>| {
+            let mut list = TopicPartitionList::new();
+            for (partition, checkpoint) in &checkpoints {
+                let mut element = list.add_partition(&partition.topic, partition.number);
+                element.set_offset(rdkafka::Offset::Offset(checkpoint.offset.0))?;
+                element.set_metadata(&checkpoint.state);
+            }
+            // An asynchronous commit would fail in silence.
+            consumer.commit(&list, CommitMode::Sync)
+        };
+        self.consumer
+            .call(move |consumer| commit(consumer).map_err(|error| from_error(&error, "commit the group's offsets")))
+            .await
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.leave.cancel();
+    }
+}
+
+/// Polls until told to leave. Rebalances happen inside the polls.
+fn take_part(consumer: &BaseConsumer<Rebalances>, mut topics: watch::Receiver<Topics>, leave: &CancellationToken) {
+    let mut subscribed = Vec::new();
+    while !leave.is_cancelled() {
+        let mut problem = None;
+        let known = topics.borrow_and_update();
+        if !known.0.keys().eq(&subscribed) {
+            subscribed = known.0.keys().cloned().collect();
+            match subscribed.iter().map(|name| &**name).collect::<Vec<_>>().as_slice() {
+                [] => consumer.unsubscribe(),
+                names => problem = consumer.subscribe(names).err(),
+            }
+        }
+        drop(known);
+        let problem =
+            problem.or_else(|| consumer.poll(POLL)?.err()).map(|error| from_error(&error, "join the sink's group"));
+        if let Some(failure) = problem.filter(|failure| failure.class == Class::Blocked) {
+            lock(&consumer.context().offer).get_or_insert(Err(failure));
+            consumer.context().offered.notify_one();
+        }
+    }
+    if consumer.close_queue().is_ok() {
+        while !consumer.closed() {
+            consumer.poll(Duration::from_millis(5));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Rebalances {
+    complaints: Complaints,
+    /// What the worker has yet to pick up.
+    offer: Mutex<Option<Result<Assignment, Failure>>>,
+    offered: Notify,
+    lease: Mutex<Option<Lease>>,
+}
+
+/// Our end of an [`Assignment`].
+struct Lease {
+    revoked: CancellationToken,
+    lost: CancellationToken,
+    released: mpsc::Receiver<()>,
+}
+
+impl Rebalances {
+    fn grant(&self, list: &TopicPartitionList) {
+        let partitions =
+            list.elements().iter().map(|element| Partition::new(element.topic(), element.partition())).collect();
+        let (revoked, lost) = (CancellationToken::new(), CancellationToken::new());
+        let (release, released) = mpsc::channel();
+        *lock(&self.lease) = Some(Lease { revoked: revoked.clone(), lost: lost.clone(), released });
+        *lock(&self.offer) = Some(Ok(Assignment { partitions, revoked, lost, _release: Box::new(release) }));
+        self.offered.notify_one();
+    }
+
+    /// Waits until the worker has finished what is in flight and committed it.
+    fn revoke(&self, lost: bool) {
+        lock(&self.offer).take();
+        let Some(lease) = lock(&self.lease).take() else { return };
+        lease.revoked.cancel();
+        if lost {
+            warn!("the group has given this process's partitions away, as it did not hear from it in time");
+            lease.lost.cancel();
+        }
+        lease.released.iter().for_each(drop);
+    }
+}
+
+impl ConsumerContext for Rebalances {
+    /// Takes note of the partitions but assigns none, since this consumer is not the one that reads.
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        self.revoke(consumer.assignment_lost());
+        let acknowledged = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            consumer.assign(&TopicPartitionList::new()).inspect(|()| self.grant(list))
+        } else {
+            consumer.unassign()
+        };
+        if let Err(error) = acknowledged {
+            debug!("a rebalance was not acknowledged: {error}");
+        }
+    }
+}
+
+impl ClientContext for Rebalances {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.complaints.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.complaints.error(error, reason);
+    }
+}
+
+/// Nothing here is left half changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

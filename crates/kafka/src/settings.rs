@@ -1,0 +1,221 @@
+//! librdkafka's configuration, for each kind of client.
+
+use std::collections::BTreeMap;
+
+use deltafan_core::Secret;
+use deltafan_engine::nearest;
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaConfRes;
+
+/// Above what a broker accepts by default in one request, so that the topic's limit is the only one.
+pub const MAX_RECORD_BYTES: &str = "134217728";
+
+/// The limit is for producers, but librdkafka refuses a consumer whose `fetch.max.bytes` is below it.
+const SMALL_MESSAGES: (&str, &str) = ("message.max.bytes", "65536");
+
+/// Properties that a promise rests on: the values that keep it, and the reason.
+const RESERVED: &[(&str, &[&str], &str)] = &[
+    ("acks", &["all", "-1"], "a dead letter must be on every replica before its offset moves"),
+    ("request.required.acks", &["all", "-1"], "a dead letter must be on every replica before its offset moves"),
+    ("enable.idempotence", &["true"], "dead letters must be written once and in order"),
+    ("delivery.report.only.error", &["false"], "a dead letter counts only once the broker has confirmed it"),
+    ("transactional.id", &[], "dead letters are not written in transactions"),
+    ("enable.auto.commit", &["false"], "an offset may move only past settled records"),
+    ("auto.commit.enable", &["false"], "an offset may move only past settled records"),
+    ("enable.auto.offset.store", &["false"], "an offset may move only past settled records"),
+    ("auto.offset.reset", &["error"], "a gap must not pass unnoticed; a sink's `start` says where it begins"),
+    ("enable.partition.eof", &["false"], "deltafan finds the partitions' ends itself"),
+    ("isolation.level", &["read_committed"], "records of aborted transactions must not be delivered"),
+    ("group.id", &[], "each sink has a group of its own; a sink's `group_id` names it"),
+    ("group.protocol", &["classic"], "a sink finishes its work before its partitions move"),
+    ("partition.assignment.strategy", &["roundrobin"], "a sink finishes its work before its partitions move"),
+    ("bootstrap.servers", &[], "kafka.brokers sets it"),
+    ("metadata.broker.list", &[], "kafka.brokers sets it"),
+];
+
+/// To suggest in place of a mistyped name.
+const COMMON: &[&str] = &[
+    "client.id",
+    "client.rack",
+    "fetch.max.bytes",
+    "heartbeat.interval.ms",
+    "max.partition.fetch.bytes",
+    "max.poll.interval.ms",
+    "sasl.mechanism",
+    "sasl.password",
+    "sasl.username",
+    "security.protocol",
+    "session.timeout.ms",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.key.password",
+];
+
+/// Says why a property cannot be used, without quoting its value.
+pub fn check_property(name: &str, value: &Secret) -> Result<(), String> {
+    // librdkafka also takes a topic's properties with this prefix.
+    let reserved = RESERVED.iter().find(|(reserved, ..)| *reserved == name.strip_prefix("topic.").unwrap_or(name));
+    if let Some((_, allowed, reason)) = reserved
+        && !allowed.iter().any(|allowed| value.expose().eq_ignore_ascii_case(allowed))
+    {
+        return Err(format!("remove it: {reason}"));
+    }
+    match ClientConfig::new().set(name, value.expose()).create_native_config() {
+        Ok(_) => Ok(()),
+        Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => Err(format!(
+            "librdkafka has no such property{}",
+            nearest(name, COMMON.iter().copied()).map(|name| format!("; did you mean \"{name}\"?")).unwrap_or_default()
+        )),
+        Err(_) => Err("librdkafka does not take this value, or was built without this feature".into()),
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub brokers: Vec<String>,
+    pub properties: BTreeMap<String, Secret>,
+}
+
+impl Settings {
+    /// For metadata and for creating topics.
+    pub(super) fn plain(&self) -> ClientConfig {
+        let mut config = self.with(&[], &[("allow.auto.create.topics", "false"), SMALL_MESSAGES]);
+        // It joins no group, yet librdkafka would hold this against the default session timeout.
+        config.remove("max.poll.interval.ms");
+        config
+    }
+
+    pub(super) fn member(&self, group: &str) -> ClientConfig {
+        // It bounds how long a killed process keeps its partitions. librdkafka wants it within the poll interval.
+        let poll_interval = self.properties.get("max.poll.interval.ms").and_then(|value| value.expose().parse().ok());
+        let session_timeout = poll_interval.unwrap_or(u32::MAX).min(10_000).to_string();
+        let defaults = [
+            ("session.timeout.ms", session_timeout.as_str()),
+            ("heartbeat.interval.ms", "1000"),
+            // How soon added partitions are noticed.
+            ("topic.metadata.refresh.interval.ms", "3000"),
+        ];
+        // With the cooperative strategies, a commit that meets a rebalance loses the whole assignment.
+        self.consumer(group, &defaults, &[("partition.assignment.strategy", "roundrobin")])
+    }
+
+    /// It never joins the group, but librdkafka reads only for a consumer that names one.
+    ///
+    /// `own_queues` is how many partitions have a queue of their own.
+    pub(super) fn reader(&self, group: &str, fetch_bytes: usize, own_queues: usize) -> ClientConfig {
+        // Each queue may hold this much, and one fetch more.
+        let queue_kib = (16_384 / own_queues.max(1)).clamp(256, 4_096).to_string();
+        let partition_bytes = (1_048_576 / own_queues.max(1)).max(16_384).to_string();
+        // A fetch that waits on idle partitions holds up those whose full queues have been drained meanwhile.
+        let wait = if own_queues > 0 { "50" } else { "250" };
+        let defaults = [
+            ("session.timeout.ms", "1000"),
+            ("queued.max.messages.kbytes", &queue_kib),
+            ("max.partition.fetch.bytes", &partition_bytes),
+            // Each record takes about 500 bytes besides its own.
+            ("queued.min.messages", "5000"),
+            ("fetch.max.bytes", &fetch_bytes.to_string()),
+            ("fetch.wait.max.ms", wait),
+            // At the default of a second, a reader that has caught up with its queue stands idle for that long.
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.error.backoff.ms", "100"),
+            ("receive.message.max.bytes", "268435456"),
+            ("check.crcs", "true"),
+        ];
+        self.consumer(group, &defaults, &[("auto.offset.reset", "error")])
+    }
+
+    /// It belongs to no group, and sees aborted records too. It fetches a partition until so many records are queued.
+    pub(super) fn probe(&self, queued_records: usize) -> ClientConfig {
+        let defaults = [
+            ("queued.max.messages.kbytes", "1024"),
+            ("fetch.max.bytes", "131072"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.error.backoff.ms", "100"),
+            ("receive.message.max.bytes", "268435456"),
+        ];
+        let queued_records = queued_records.to_string();
+        let fixed = [
+            ("queued.min.messages", queued_records.as_str()),
+            ("isolation.level", "read_uncommitted"),
+            ("enable.partition.eof", "true"),
+            ("fetch.wait.max.ms", "10"),
+            ("consume.callback.max.messages", "1"),
+            ("auto.offset.reset", "error"),
+            ("enable.auto.offset.store", "false"),
+            ("allow.auto.create.topics", "false"),
+            SMALL_MESSAGES,
+        ];
+        let mut config = self.with(&defaults, &fixed);
+        config.remove("max.poll.interval.ms");
+        config
+    }
+
+    pub(super) fn fixes_fetch_size(&self) -> bool {
+        self.properties.contains_key("fetch.max.bytes")
+    }
+
+    pub(super) fn producer(&self) -> ClientConfig {
+        let defaults = [
+            ("message.max.bytes", MAX_RECORD_BYTES),
+            ("message.timeout.ms", "15000"),
+            ("linger.ms", "1"),
+            // Small and compressed, so that letters fit wherever their records did.
+            ("batch.size", "262144"),
+            ("compression.type", "zstd"),
+            ("topic.metadata.propagation.max.ms", "3000"),
+        ];
+        self.with(&defaults, &[("acks", "all"), ("enable.idempotence", "true")])
+    }
+
+    /// Without idempotence no error is fatal to it, and one request at a time keeps the lines in order.
+    pub(super) fn log_producer(&self) -> ClientConfig {
+        let defaults = [("linger.ms", "20"), ("compression.type", "zstd"), ("batch.size", "262144")];
+        let fixed = [("enable.idempotence", "false"), ("max.in.flight", "1"), ("message.timeout.ms", "10000")];
+        self.with(&defaults, &fixed)
+    }
+
+    fn consumer(&self, group: &str, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
+        let always = [
+            ("group.id", group),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("allow.auto.create.topics", "false"),
+            SMALL_MESSAGES,
+        ];
+        self.with(defaults, &[&always, fixed].concat())
+    }
+
+    /// The user's properties go over `defaults`, and `fixed` over both.
+    fn with(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
+        let shared =
+            [("client.id", "deltafan"), ("reconnect.backoff.max.ms", "2000"), ("socket.keepalive.enable", "true")];
+        let users = self.properties.iter().map(|(name, value)| (name.as_str(), value.expose()));
+        let mut config = ClientConfig::new();
+        for (name, value) in shared.iter().chain(defaults).copied().chain(users).chain(fixed.iter().copied()) {
+            config.set(name, value);
+        }
+        config.set("bootstrap.servers", self.brokers.join(","));
+        config
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::consumer::BaseConsumer;
+
+    use super::*;
+
+    #[test]
+    fn every_consumer_takes_a_fetch_size_below_a_megabyte() {
+        let properties = [("fetch.max.bytes".into(), Secret::from("524288"))].into();
+        let settings = Settings { brokers: Vec::new(), properties };
+        for config in
+            [settings.plain(), settings.probe(1), settings.member("group"), settings.reader("group", 1 << 20, 0)]
+        {
+            assert_eq!(config.create::<BaseConsumer>().err(), None);
+        }
+    }
+}
