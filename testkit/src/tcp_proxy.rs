@@ -53,7 +53,7 @@ impl TcpProxy {
         Self { url, fault, clients }
     }
 
-    /// Lasts until [`restore`](Self::mend).
+    /// Lasts until [`restore`](Self::restore).
     pub fn fail(&self, fault: NetworkFault) {
         self.fault.send_replace(Some(fault));
     }

@@ -94,10 +94,10 @@ pub struct TokenCache {
     url: Url,
     /// What messages call the endpoint.
     peer: String,
-    last: Mutex<Option<Fetch>>,
+    last: Mutex<Option<TokenFetch>>,
 }
 
-struct Fetch {
+struct TokenFetch {
     ended: Instant,
     outcome: Result<Arc<Token>, Failure>,
 }
@@ -115,11 +115,11 @@ impl TokenCache {
         let mut last = self.last.lock().await;
         match &*last {
             // Those who waited for a fetch share even its failure, or each would wait out a timeout in turn.
-            Some(Fetch { ended, outcome }) if *ended > asked => outcome.clone(),
-            Some(Fetch { outcome: Ok(token), .. }) if token.is_usable() => Ok(Arc::clone(token)),
+            Some(TokenFetch { ended, outcome }) if *ended > asked => outcome.clone(),
+            Some(TokenFetch { outcome: Ok(token), .. }) if token.is_usable() => Ok(Arc::clone(token)),
             _ => {
                 let outcome = self.fetch(client).await.map(Arc::new);
-                last.insert(Fetch { ended: Instant::now(), outcome }).outcome.clone()
+                last.insert(TokenFetch { ended: Instant::now(), outcome }).outcome.clone()
             }
         }
     }

@@ -11,7 +11,7 @@ use deltafan_core::{
 };
 
 use crate::metadata::checkpoint::{self, OnConflict};
-use crate::metadata::{Owner, letter_notes, migrate, moved_rows, rewind_marks};
+use crate::metadata::{MetadataOwner, letter_notes, migrate, moved_rows, rewind_marks};
 use crate::replica::{MultiBatchTransaction, Replica};
 use crate::schema::target_types;
 use crate::source_tables::RereadOffsets;
@@ -27,7 +27,7 @@ impl PostgresSink {
     ///
     /// If the URL cannot be used. The failure does not show it.
     pub fn new(pipeline: &str, sink: &str, config: Config) -> Result<Self, Failure> {
-        Replica::new(Owner { pipeline: pipeline.to_owned(), sink: sink.to_owned() }, config).map(Self)
+        Replica::new(MetadataOwner { pipeline: pipeline.to_owned(), sink: sink.to_owned() }, config).map(Self)
     }
 
     /// Says whether the connector is known to have `publish.via.partition.root`.

@@ -25,7 +25,7 @@ pub(crate) struct Topology {
     pub declares: bool,
     queues: Vec<BoundQueue>,
     /// The queues, declared by others, of which it has been said what they can lose.
-    reviewed: Mutex<HashSet<(ShortString, BrokerDefaults)>>,
+    warned: Mutex<HashSet<(ShortString, BrokerDefaults)>>,
 }
 
 struct BoundQueue {
@@ -51,7 +51,7 @@ impl Topology {
             exchange: name("exchange", &config.exchange)?,
             declares: config.declare,
             queues: queues.collect::<Result<_, _>>()?,
-            reviewed: Mutex::default(),
+            warned: Mutex::default(),
         })
     }
 
@@ -64,16 +64,16 @@ impl Topology {
         }
         Entity::Exchange(&self.exchange).ensure(broker, session).await?;
         let defaults = self.defaults(broker).await?;
-        let reviewed = || self.reviewed.lock().unwrap_or_else(PoisonError::into_inner);
+        let warned = || self.warned.lock().unwrap_or_else(PoisonError::into_inner);
         for queue in &self.queues {
-            let (arguments, review) = (queue.arguments.lossless(defaults), (queue.name.clone(), defaults));
+            let (arguments, key) = (queue.arguments.lossless(defaults), (queue.name.clone(), defaults));
             let entity = Entity::Queue(&queue.name, &arguments);
-            if !entity.ensure(broker, session).await? && !reviewed().contains(&review) {
-                if let Some(Finding { message, fix, .. }) = queue.review(broker, session, defaults).await? {
+            if !entity.ensure(broker, session).await? && !warned().contains(&key) {
+                if let Some(Finding { message, fix, .. }) = queue.loss_warning(broker, session, defaults).await? {
                     // Unescaped, so that its command can be copied from the log.
                     warn!(fix = fix.map(tracing::field::display), "{message}");
                 }
-                reviewed().insert(review);
+                warned().insert(key);
             }
             let channel = broker.channel(session).await?;
             broker.within(&format!("bind {entity}"), queue.bind(&channel, &self.exchange)).await?;
@@ -94,7 +94,7 @@ impl Topology {
             findings.push(finding);
             if exists {
                 findings.extend(
-                    queue.review(broker, session, defaults).await.unwrap_or_else(|failure| Some(failure.into())),
+                    queue.loss_warning(broker, session, defaults).await.unwrap_or_else(|failure| Some(failure.into())),
                 );
             }
         }
@@ -201,7 +201,7 @@ impl BoundQueue {
     ///
     /// AMQP has no way to ask for a queue's arguments. But the broker refuses a declaration that differs from them and
     /// names the difference, so they are found one by one.
-    async fn review(
+    async fn loss_warning(
         &self,
         broker: &Broker,
         session: &mut Session,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use deltafan_core::{Advance, Checkpoint, Claim, Failure, Offset, Partition};
 use sqlx::AssertSqlSafe;
 
-use super::Owner;
+use super::MetadataOwner;
 use crate::connection::{Query, Transaction};
 
 type CheckpointRow = (String, i32, i64, i64, String);
@@ -20,7 +20,7 @@ pub enum OnConflict {
     Replace,
 }
 
-pub async fn load(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Partition, Claim>, Failure> {
+pub async fn load(tx: &mut Transaction<'_>, owner: &MetadataOwner) -> Result<BTreeMap<Partition, Claim>, Failure> {
     let query = owner.query(
         "SELECT topic, partition, epoch, next_offset, state FROM deltafan.checkpoints
          WHERE (pipeline, sink) = ($1, $2)",
@@ -29,7 +29,10 @@ pub async fn load(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Pa
 }
 
 /// For each partition that has been read beyond its checkpoint, how far.
-pub async fn read_ahead(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Partition, Offset>, Failure> {
+pub async fn read_ahead(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+) -> Result<BTreeMap<Partition, Offset>, Failure> {
     let query = owner.query(
         "SELECT topic, partition, read_until FROM deltafan.checkpoints
          WHERE (pipeline, sink) = ($1, $2) AND read_until > next_offset",
@@ -41,7 +44,7 @@ pub async fn read_ahead(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTree
 /// Stores checkpoints, and returns the claims on those that it made or changed.
 pub async fn store(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     checkpoints: &BTreeMap<Partition, Checkpoint>,
     existing: OnConflict,
 ) -> Result<BTreeMap<Partition, Claim>, Failure> {
@@ -63,7 +66,7 @@ pub async fn store(
 }
 
 /// Moves checkpoints by compare-and-set, and says whether all were where they were expected.
-pub async fn advance(tx: &mut Transaction<'_>, owner: &Owner, advances: &[Advance]) -> Result<bool, Failure> {
+pub async fn advance(tx: &mut Transaction<'_>, owner: &MetadataOwner, advances: &[Advance]) -> Result<bool, Failure> {
     let query = owner.query(
         "UPDATE deltafan.checkpoints AS stored
          SET next_offset = move.to_offset, state = move.state, updated_at = now(),

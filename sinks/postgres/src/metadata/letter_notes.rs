@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use deltafan_core::{Change, Failure, Note, Offset, Op, Origin, Partition};
 use sha2::{Digest, Sha256};
 
-use super::Owner;
+use super::MetadataOwner;
 use crate::connection::{Query, Transaction};
 use crate::names::SourceId;
 use crate::{Config, Deletes, Truncates};
@@ -50,7 +50,7 @@ impl<'a> TableNotes<'a> {
     /// Finds at least those of the changes' keys that have a note before `notes_before`.
     pub async fn load(
         tx: &mut Transaction<'_>,
-        owner: &Owner,
+        owner: &MetadataOwner,
         source: &SourceId,
         changes: &[&Change],
         notes_before: NoteSequence,
@@ -109,7 +109,7 @@ impl<'a> TableNotes<'a> {
     pub async fn save(
         &self,
         tx: &mut Transaction<'_>,
-        owner: &Owner,
+        owner: &MetadataOwner,
         source: &SourceId,
         notes_before: NoteSequence,
     ) -> Result<(), Failure> {
@@ -143,7 +143,11 @@ impl<'a> TableNotes<'a> {
 }
 
 /// Those of the source tables that have any note. Usually there is none, and then no key has to be looked up.
-pub async fn noted_tables(tx: &mut Transaction<'_>, owner: &Owner, sources: &[&str]) -> Result<Vec<String>, Failure> {
+pub async fn noted_tables(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+    sources: &[&str],
+) -> Result<Vec<String>, Failure> {
     let query = owner.query(
         "SELECT source FROM unnest($3) AS source, LATERAL (
             SELECT FROM deltafan.letter_notes WHERE (pipeline, sink, source_table) = ($1, $2, source) LIMIT 1) AS note",
@@ -152,14 +156,18 @@ pub async fn noted_tables(tx: &mut Transaction<'_>, owner: &Owner, sources: &[&s
 }
 
 /// Notes records that could not be decoded, whose table and key are unknown.
-pub async fn add_undecoded(tx: &mut Transaction<'_>, owner: &Owner, origins: &[&Origin]) -> Result<(), Failure> {
+pub async fn add_undecoded(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+    origins: &[&Origin],
+) -> Result<(), Failure> {
     let notes: Vec<_> = origins.iter().map(|&origin| (origin, None)).collect();
     insert(tx, owner, None, &notes).await
 }
 
 async fn insert(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     source: Option<&SourceId>,
     notes: &[(&Origin, Option<KeyDigest>)],
 ) -> Result<(), Failure> {
@@ -183,7 +191,11 @@ pub struct RemovedNote {
     pub is_doubtful: bool,
 }
 
-pub async fn remove(tx: &mut Transaction<'_>, owner: &Owner, letter: &Origin) -> Result<Option<RemovedNote>, Failure> {
+pub async fn remove(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+    letter: &Origin,
+) -> Result<Option<RemovedNote>, Failure> {
     let query = owner.query(
         "DELETE FROM deltafan.letter_notes
          WHERE (pipeline, sink, topic, partition, record_offset) = ($1, $2, $3, $4, $5)
@@ -197,7 +209,11 @@ pub async fn remove(tx: &mut Transaction<'_>, owner: &Owner, letter: &Origin) ->
     }))
 }
 
-pub(super) async fn remove_all(tx: &mut Transaction<'_>, owner: &Owner, letters: &[&Origin]) -> Result<(), Failure> {
+pub(super) async fn remove_all(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+    letters: &[&Origin],
+) -> Result<(), Failure> {
     let query = owner.query(
         "DELETE FROM deltafan.letter_notes
          WHERE (pipeline, sink) = ($1, $2) AND (topic, partition, record_offset) IN (SELECT * FROM unnest($3, $4, $5))",
@@ -207,14 +223,14 @@ pub(super) async fn remove_all(tx: &mut Transaction<'_>, owner: &Owner, letters:
     tx.execute(query.bind(topics).bind(numbers).bind(offsets)).await.map(drop)
 }
 
-async fn remove_table(tx: &mut Transaction<'_>, owner: &Owner, source: &SourceId) -> Result<(), Failure> {
+async fn remove_table(tx: &mut Transaction<'_>, owner: &MetadataOwner, source: &SourceId) -> Result<(), Failure> {
     let query = owner.query(
         "DELETE FROM deltafan.letter_notes WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND NOT is_ahead",
     );
     tx.execute(query.bind(source.as_str())).await.map(drop)
 }
 
-pub async fn all(tx: &mut Transaction<'_>, owner: &Owner) -> Result<BTreeMap<Origin, Note>, Failure> {
+pub async fn all(tx: &mut Transaction<'_>, owner: &MetadataOwner) -> Result<BTreeMap<Origin, Note>, Failure> {
     let query = owner.query(
         "SELECT topic, partition, record_offset, is_ahead, doubtful_until IS NOT NULL FROM deltafan.letter_notes
          WHERE (pipeline, sink) = ($1, $2)",

@@ -14,7 +14,7 @@ pub const PRIVILEGE_FIX: &str = "as an administrator, run: CREATE SCHEMA deltafa
 
 /// What the replica has of the `deltafan` schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Installed {
+enum InstalledSchema {
     Nothing,
     /// An administrator made the schema for us.
     EmptySchema,
@@ -23,28 +23,28 @@ enum Installed {
 
 /// Whether deltafan's own tables exist. It fails on a version that this build does not know.
 pub async fn has_metadata(tx: &mut Transaction<'_>) -> Result<bool, Failure> {
-    Ok(matches!(installed(tx).await?, Installed::Version(1..)))
+    Ok(matches!(installed(tx).await?, InstalledSchema::Version(1..)))
 }
 
 /// Whether no migration is missing.
 pub async fn is_current(tx: &mut Transaction<'_>) -> Result<bool, Failure> {
-    Ok(installed(tx).await? == Installed::Version(MIGRATIONS.len()))
+    Ok(installed(tx).await? == InstalledSchema::Version(MIGRATIONS.len()))
 }
 
-async fn installed(tx: &mut Transaction<'_>) -> Result<Installed, Failure> {
+async fn installed(tx: &mut Transaction<'_>) -> Result<InstalledSchema, Failure> {
     let exist = sqlx::query(
         "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'deltafan'),
                 EXISTS (SELECT FROM pg_tables WHERE schemaname = 'deltafan' AND tablename = 'migrations')",
     );
     match tx.fetch_one(exist).await? {
-        (false, _) => return Ok(Installed::Nothing),
-        (true, false) => return Ok(Installed::EmptySchema),
+        (false, _) => return Ok(InstalledSchema::Nothing),
+        (true, false) => return Ok(InstalledSchema::EmptySchema),
         (true, true) => {}
     }
     let newest = sqlx::query("SELECT coalesce(max(version), 0) FROM deltafan.migrations");
     let (version,): (i32,) = tx.fetch_one(newest).await.map_err(explain)?;
     match usize::try_from(version) {
-        Ok(version) if version <= MIGRATIONS.len() => Ok(Installed::Version(version)),
+        Ok(version) if version <= MIGRATIONS.len() => Ok(InstalledSchema::Version(version)),
         _ => {
             let known = MIGRATIONS.len();
             let message = format!("the replica's deltafan schema has version {version}, and this build knows {known}");
@@ -63,10 +63,10 @@ pub async fn run(database: &Database) -> Result<(), Failure> {
 async fn upgrade(tx: &mut Transaction<'_>) -> Result<(), Failure> {
     // `IF NOT EXISTS` would need the right to create even where there is nothing to create.
     let installed = installed(tx).await?;
-    if installed == Installed::Nothing {
+    if installed == InstalledSchema::Nothing {
         tx.script("CREATE SCHEMA deltafan").await?;
     }
-    let done = if let Installed::Version(version) = installed {
+    let done = if let InstalledSchema::Version(version) = installed {
         version
     } else {
         tx.script(

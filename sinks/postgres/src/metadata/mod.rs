@@ -14,12 +14,12 @@ use crate::connection::{Lock, Query};
 
 /// The sink that a row of the metadata tables belongs to.
 #[derive(Debug)]
-pub struct Owner {
+pub struct MetadataOwner {
     pub pipeline: String,
     pub sink: String,
 }
 
-impl Owner {
+impl MetadataOwner {
     /// A statement whose `$1` and `$2` are the pipeline and the sink.
     fn query(&self, sql: impl SqlSafeStr) -> Query<'static> {
         sqlx::query(sql).bind(&self.pipeline).bind(&self.sink)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use deltafan_core::{Change, Failure, Op};
 
-use super::Owner;
+use super::MetadataOwner;
 use crate::connection::Transaction;
 use crate::names::SourceId;
 
@@ -24,7 +24,7 @@ pub fn key_change_id(change: &Change) -> Option<String> {
 /// The values that the delete of this key change removed, by column. Empty if it has not been applied.
 pub async fn load(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     change: &Change,
 ) -> Result<HashMap<String, Option<String>>, Failure> {
     let query = owner.query(
@@ -40,7 +40,7 @@ pub async fn load(
 /// It must come before the checkpoints advance.
 pub async fn exclude_reread_deletes(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     changes: impl Iterator<Item = &Change>,
 ) -> Result<(), Failure> {
     let deletes = changes.filter(|change| change.rekeyed && change.op == Op::Delete);
@@ -63,7 +63,7 @@ pub async fn exclude_reread_deletes(
     tx.execute(query.bind(topics).bind(numbers).bind(offsets).bind(ids)).await.map(drop)
 }
 
-pub async fn expire(tx: &mut Transaction<'_>, owner: &Owner, retention: Duration) -> Result<(), Failure> {
+pub async fn expire(tx: &mut Transaction<'_>, owner: &MetadataOwner, retention: Duration) -> Result<(), Failure> {
     // Skipping locked rows keeps workers from waiting for each other, and the limit keeps a backlog from timing out.
     let query = owner.query(
         "DELETE FROM deltafan.moved_rows WHERE ctid = ANY (ARRAY(

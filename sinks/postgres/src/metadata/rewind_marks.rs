@@ -9,14 +9,14 @@ use std::collections::{BTreeMap, HashSet};
 use deltafan_core::{Batch, Checkpoint, Failure, Offset, Origin, Partition, Step};
 
 use super::letter_notes::{self, bind_origin};
-use super::{Owner, checkpoint};
+use super::{MetadataOwner, checkpoint};
 use crate::connection::Transaction;
 use crate::names::SourceId;
 
 /// Marks the notes of partitions that are about to move to these checkpoints.
 pub async fn mark(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     to: &BTreeMap<Partition, Checkpoint>,
 ) -> Result<(), Failure> {
     let query = owner.query(
@@ -32,7 +32,7 @@ pub async fn mark(
 }
 
 /// Marks the notes of a table that is emptied, since the rows that their letters were about are gone.
-pub async fn mark_table(tx: &mut Transaction<'_>, owner: &Owner, source: &SourceId) -> Result<(), Failure> {
+pub async fn mark_table(tx: &mut Transaction<'_>, owner: &MetadataOwner, source: &SourceId) -> Result<(), Failure> {
     let query = owner.query(
         "UPDATE deltafan.letter_notes SET doubtful_until = greatest(doubtful_until, record_offset)
          WHERE (pipeline, sink, source_table) = ($1, $2, $3)",
@@ -43,7 +43,7 @@ pub async fn mark_table(tx: &mut Transaction<'_>, owner: &Owner, source: &Source
 /// Forgets what was read in the partitions of a deleted topic, whose offsets now mean other records.
 pub async fn forget(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     partitions: &BTreeMap<Partition, Checkpoint>,
 ) -> Result<(), Failure> {
     let query = owner.query(
@@ -59,7 +59,11 @@ pub async fn forget(
 }
 
 /// Removes the notes of the records that a batch reads again. One whose record it passes unread stays, doubtful.
-pub async fn remove_reread_notes(tx: &mut Transaction<'_>, owner: &Owner, batch: &Batch) -> Result<(), Failure> {
+pub async fn remove_reread_notes(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+    batch: &Batch,
+) -> Result<(), Failure> {
     let query = owner.query(
         "UPDATE deltafan.letter_notes AS note SET is_ahead = false
          FROM unnest($3, $4, $5) AS move (topic, partition, to_offset)
@@ -84,7 +88,7 @@ pub async fn remove_reread_notes(tx: &mut Transaction<'_>, owner: &Owner, batch:
 /// Lifts the doubt from a note, unless a rewind has skipped records from `seen_until` on.
 pub async fn clear_doubt(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     letter: &Origin,
     seen_until: Offset,
 ) -> Result<(), Failure> {

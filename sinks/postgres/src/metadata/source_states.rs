@@ -4,7 +4,7 @@ use deltafan_core::Failure;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
 
-use super::Owner;
+use super::MetadataOwner;
 use crate::connection::{Lock, Transaction};
 use crate::names::{SourceId, TableName, literal};
 use crate::source_tables::checksum::Checksum;
@@ -68,7 +68,7 @@ impl SourceState {
 }
 
 /// Held from reading states to changing them, so that each worker sees what the others have added.
-pub fn lock(owner: &Owner) -> Lock {
+pub fn lock(owner: &MetadataOwner) -> Lock {
     Lock::exclusive(&["source states", &owner.pipeline, &owner.sink])
 }
 
@@ -80,7 +80,7 @@ pub fn declare_ordinary(source: &SourceId) -> String {
 /// Begins a source's state, unless it has one for this target. It waits for no batch if there is nothing to change.
 pub async fn register(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     (source, alias): (&SourceId, Option<&SourceId>),
     target: &TableName,
     is_created: bool,
@@ -122,14 +122,18 @@ pub async fn other_alias(
     tx.fetch_one(query).await.map(|(other,)| other)
 }
 
-pub async fn load(tx: &mut Transaction<'_>, owner: &Owner, sources: &[&str]) -> Result<Vec<SourceState>, Failure> {
+pub async fn load(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+    sources: &[&str],
+) -> Result<Vec<SourceState>, Failure> {
     tx.fetch(owner.query(AssertSqlSafe(format!("{SELECT} AND source_table = ANY ($3)"))).bind(sources)).await
 }
 
 /// Up to `limit` tables of the same database that have all of a table's columns or no others, itself among them.
 pub async fn load_similar(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     state: &SourceState,
     limit: usize,
 ) -> Result<Vec<SourceState>, Failure> {
@@ -140,7 +144,7 @@ pub async fn load_similar(
 }
 
 /// Stores what changes with the records.
-pub async fn save(tx: &mut Transaction<'_>, owner: &Owner, state: &SourceState) -> Result<(), Failure> {
+pub async fn save(tx: &mut Transaction<'_>, owner: &MetadataOwner, state: &SourceState) -> Result<(), Failure> {
     let query = owner.query(
         "UPDATE deltafan.source_states
          SET (has_streamed, column_names, column_since, column_streamed, snapshot_lsn, snapshot_rows, snapshot_sum,

@@ -2,7 +2,7 @@
 
 use deltafan_core::{Failure, Table};
 
-use super::{Owner, source_states};
+use super::{MetadataOwner, source_states};
 use crate::connection::Transaction;
 use crate::names::{SourceId, TableName, literal};
 use crate::{Config, code};
@@ -105,7 +105,7 @@ pub async fn ensure_unmoved(
 /// Some of the tables that look like this one: all kinds, or only those that could be its partitioned table.
 pub async fn similar_tables(
     tx: &mut Transaction<'_>,
-    owner: &Owner,
+    owner: &MetadataOwner,
     source: &SourceId,
     target: &TableName,
     only_roots: bool,

@@ -27,11 +27,11 @@ impl<'a> Cell<'a> {
 #[derive(Debug)]
 pub struct Cells {
     text: String,
-    spans: Vec<Span>,
+    spans: Vec<CellSpan>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Span {
+enum CellSpan {
     Null,
     Unknown,
     Text(Range<usize>),
@@ -67,14 +67,14 @@ impl Cells {
         options: RenderOptions<'_>,
     ) -> Result<(), ValueError> {
         let span = match value {
-            None | Some(Value::Unchanged) => Span::Unknown,
+            None | Some(Value::Unchanged) => CellSpan::Unknown,
             // A key with a NULL in it equals no other, so each change of it would add a row.
             Some(Value::Null) if column.target.not_null || column.key.is_some() => return Err(ValueError::Null),
-            Some(Value::Null) => Span::Null,
+            Some(Value::Null) => CellSpan::Null,
             Some(value) => {
                 let start = self.text.len();
                 render(value, &column.target.ty, options, &mut self.text)?;
-                Span::Text(start..self.text.len())
+                CellSpan::Text(start..self.text.len())
             }
         };
         self.spans.push(span);
@@ -82,14 +82,14 @@ impl Cells {
     }
 
     pub fn is_partial(&self) -> bool {
-        self.spans.contains(&Span::Unknown)
+        self.spans.contains(&CellSpan::Unknown)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Cell<'_>> {
         self.spans.iter().map(|span| match span {
-            Span::Null => Cell::Null,
-            Span::Unknown => Cell::Unknown,
-            Span::Text(range) => Cell::Text(&self.text[range.clone()]),
+            CellSpan::Null => Cell::Null,
+            CellSpan::Unknown => Cell::Unknown,
+            CellSpan::Text(range) => Cell::Text(&self.text[range.clone()]),
         })
     }
 }

@@ -10,10 +10,10 @@ pub use self::long_transaction::MultiBatchTransaction;
 use crate::connection::{Database, Transaction};
 use crate::metadata::checkpoint::{self, OnConflict};
 use crate::metadata::letter_notes::{self, NoteSequence};
-use crate::metadata::{Owner, moved_rows, rewind_marks};
+use crate::metadata::{MetadataOwner, moved_rows, rewind_marks};
 use crate::names::SourceId;
 use crate::remaining_uses::RemainingUses;
-use crate::schema::Mappings;
+use crate::schema::MappingCache;
 use crate::source_tables::{IncomingBatch, RereadOffsets};
 use crate::warnings::Warnings;
 use crate::write::table_batch::{BatchEntry, TableBatch};
@@ -28,10 +28,10 @@ const PRECHECKED_AFTER_A_REFUSAL: u8 = 8;
 
 /// All that one sink knows.
 pub struct Replica {
-    pub owner: Owner,
+    pub owner: MetadataOwner,
     pub config: Config,
     pub database: Database,
-    pub mappings: Mappings,
+    pub mappings: MappingCache,
     pub warnings: Arc<Warnings>,
     /// Whether the connector is known to send a partition's changes under its table's name.
     pub publishes_via_root: bool,
@@ -44,14 +44,14 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(owner: Owner, config: Config) -> Result<Self, Failure> {
+    pub fn new(owner: MetadataOwner, config: Config) -> Result<Self, Failure> {
         let warnings = Arc::new(Warnings::new(&owner.sink));
         let database = Database::new(&config, Arc::clone(&warnings))?;
         Ok(Self {
             owner,
             config,
             database,
-            mappings: Mappings::default(),
+            mappings: MappingCache::default(),
             warnings,
             publishes_via_root: false,
             is_selective: false,

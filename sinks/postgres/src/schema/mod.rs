@@ -26,9 +26,9 @@ type Cache = HashMap<(Arc<Table>, ColumnCoverage), Arc<Mapping>>;
 /// The mappings made so far. A table may be altered by hand at any time, so whatever was done with one counts only
 /// once [`confirm`](Self::confirm) has passed it.
 #[derive(Debug, Default)]
-pub struct Mappings(Mutex<Cache>);
+pub struct MappingCache(Mutex<Cache>);
 
-impl Mappings {
+impl MappingCache {
     /// The mapping for a shape. Making one may create or alter its target.
     pub async fn get(
         &self,

@@ -5,7 +5,7 @@ use sqlx::AssertSqlSafe;
 
 use super::not_comparable;
 use super::server::Server;
-use super::side::{KeyPart, Side};
+use super::side::{KeyPart, TableSide};
 use super::text_format::TextFormat;
 use crate::names::{Ident, join};
 use crate::schema::catalog::{Target, TargetColumn};
@@ -36,8 +36,8 @@ pub async fn by_default(server: Server<'_>, table: &Target) -> Result<Vec<String
 pub async fn choose_keys(
     table: &Table,
     columns: &[KeyColumn],
-    source: &mut Side<'_>,
-    replica: &mut Side<'_>,
+    source: &mut TableSide<'_>,
+    replica: &mut TableSide<'_>,
 ) -> Result<bool, Failure> {
     for (KeyColumn { source, replica, format }, column) in columns.iter().zip(table.key_columns()) {
         // As text, a number's trailing zeros are a part of its key, and they are not compared.
@@ -81,7 +81,7 @@ pub fn reference(column: &TargetColumn) -> String {
     if column.is_domain { format!("t.{}::{}", column.name, column.cast) } else { format!("t.{}", column.name) }
 }
 
-fn index<'c>(side: &mut Side<'_>, key: impl Iterator<Item = (&'c TargetColumn, String)>) -> Result<(), Failure> {
+fn index<'c>(side: &mut TableSide<'_>, key: impl Iterator<Item = (&'c TargetColumn, String)>) -> Result<(), Failure> {
     let key: Vec<_> = key.collect();
     let names: Vec<_> = key.iter().map(|(column, _)| &column.name).collect();
     let on_key = side.table.unique_indexes.iter().filter(|index| index.columns.len() == names.len());
@@ -111,7 +111,7 @@ fn cast(column: &TargetColumn) -> String {
 }
 
 /// What decides the order of a column's texts. The catalog's names for a locale differ between versions.
-async fn collation(side: &Side<'_>, column: &Ident) -> Result<Option<String>, Failure> {
+async fn collation(side: &TableSide<'_>, column: &Ident) -> Result<Option<String>, Failure> {
     let query = sqlx::query(
         "SELECT CASE collname WHEN 'default' THEN
                     (SELECT concat_ws(' ', datcollate, own ->> 'daticulocale', own ->> 'datlocale')

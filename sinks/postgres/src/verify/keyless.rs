@@ -8,7 +8,7 @@ use deltafan_core::Failure;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, FromRow};
 
-use super::side::Side;
+use super::side::TableSide;
 use super::table_pair::{Difference, Fault, Key, Pair, Seen, Sighting};
 
 /// The low bits of a row's digest.
@@ -90,7 +90,7 @@ fn seen(counts: &BTreeMap<i64, EqualRows>, digest: &i64) -> Seen {
 }
 
 /// Each bucket's number of rows, and the sum of the rest of their digests.
-async fn checksums(side: &Side<'_>) -> Result<BTreeMap<Bucket, (i64, i64)>, Failure> {
+async fn checksums(side: &TableSide<'_>) -> Result<BTreeMap<Bucket, (i64, i64)>, Failure> {
     let mut sums = BTreeMap::<Bucket, (i64, i64)>::new();
     let select = format!("{BUCKET}, count(*), (sum(digest >> 12) % (1::bigint << 62))::bigint");
     scan_pages(side, &select, "true", &[], |(bucket, rows, sum): (Bucket, i64, i64)| {
@@ -102,7 +102,7 @@ async fn checksums(side: &Side<'_>) -> Result<BTreeMap<Bucket, (i64, i64)>, Fail
 }
 
 /// Counts the rows for which an expression over `digest` is one of the values.
-async fn count(side: &Side<'_>, expression: &str, values: &[i64]) -> Result<BTreeMap<i64, EqualRows>, Failure> {
+async fn count(side: &TableSide<'_>, expression: &str, values: &[i64]) -> Result<BTreeMap<i64, EqualRows>, Failure> {
     let mut counts = BTreeMap::<i64, EqualRows>::new();
     let select = "digest, count(*), max(writer::text::bigint), min(place::text)";
     let condition = format!("({expression}) IN (SELECT unnest($1))");
@@ -117,7 +117,7 @@ async fn count(side: &Side<'_>, expression: &str, values: &[i64]) -> Result<BTre
 
 /// Groups each run of pages by the first thing selected.
 async fn scan_pages<T: for<'r> FromRow<'r, PgRow>>(
-    side: &Side<'_>,
+    side: &TableSide<'_>,
     select: &str,
     condition: &str,
     values: &[i64],

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use deltafan_core::{Column, Failure, StoredRowRules, Table};
 
 use super::server::Server;
-use super::side::Side;
+use super::side::TableSide;
 use super::table_pair::{ExtraRows, Pair};
 use super::{Comparison, key, not_comparable};
 use crate::metadata::{migrate, table_sources};
@@ -157,7 +157,7 @@ impl Comparison<'_> {
     }
 }
 
-fn side(server: Server<'_>, table: Target, deleted_at: Option<Ident>) -> Side<'_> {
+fn side(server: Server<'_>, table: Target, deleted_at: Option<Ident>) -> TableSide<'_> {
     let is_live = deleted_at.map_or("true".into(), |name| format!("t.{name} IS NULL"));
-    Side { server, table, is_live, key: Vec::new(), order: Vec::new(), prints: Vec::new(), fetched: Vec::new() }
+    TableSide { server, table, is_live, key: Vec::new(), order: Vec::new(), prints: Vec::new(), fetched: Vec::new() }
 }

@@ -18,7 +18,7 @@ use crate::names::{Ident, SourceId, join};
 /// The most rows in one transaction. Their values are in memory meanwhile.
 const BATCH: usize = 200;
 
-/// The failures that no one row is to blame for.
+/// The failures that every row would get.
 const OF_EVERY_ROW: [&str; 3] = [code::PRIVILEGE, code::FOREIGN_KEYS, NOT_COMPARABLE];
 
 /// Claims on all of a sink's partitions. While they stand as they are, the sink has not written.

@@ -16,7 +16,7 @@ use super::table_pair::{ExtraRows, Key, Pair};
 /// A scan under way. It holds no transaction between its steps.
 pub struct Scan {
     /// The last comes first.
-    tasks: Vec<Task>,
+    tasks: Vec<ScanStep>,
 }
 
 /// What one step of a scan found.
@@ -28,7 +28,7 @@ pub struct Stretch {
     pub suspects: Vec<Key>,
 }
 
-enum Task {
+enum ScanStep {
     /// Compare the range's checksums, so many rows at a time.
     Sum(KeyRange, u32),
     /// Look for the source's rows in the replica.
@@ -46,8 +46,8 @@ impl Scan {
     pub fn new(pair: &Pair<'_>) -> Self {
         let mut scan = Self { tasks: Vec::new() };
         match (pair.has_key(), pair.has_checksums) {
-            (false, _) => scan.tasks.push(Task::SumBuckets),
-            (true, true) => scan.tasks.push(Task::Sum(KeyRange::default(), pair.chunk_rows)),
+            (false, _) => scan.tasks.push(ScanStep::SumBuckets),
+            (true, true) => scan.tasks.push(ScanStep::Sum(KeyRange::default(), pair.chunk_rows)),
             (true, false) => scan.go_row_by_row(pair, KeyRange::default()),
         }
         scan
@@ -57,15 +57,15 @@ impl Scan {
     pub async fn next(&mut self, pair: &Pair<'_>) -> Result<Option<Stretch>, Failure> {
         let Some(task) = self.tasks.pop() else { return Ok(None) };
         Ok(Some(match task {
-            Task::Sum(range, chunk_rows) => self.sum(pair, range, chunk_rows).await?,
-            Task::Forward(range) => self.forward(pair, range).await?,
-            Task::Backward(range) => self.backward(pair, range).await?,
-            Task::SumBuckets => {
+            ScanStep::Sum(range, chunk_rows) => self.sum(pair, range, chunk_rows).await?,
+            ScanStep::Forward(range) => self.forward(pair, range).await?,
+            ScanStep::Backward(range) => self.backward(pair, range).await?,
+            ScanStep::SumBuckets => {
                 let (rows, groups) = keyless::differing_buckets(pair).await?;
-                self.tasks.extend(groups.into_iter().map(Task::Count));
+                self.tasks.extend(groups.into_iter().map(ScanStep::Count));
                 Stretch { rows, suspects: Vec::new() }
             }
-            Task::Count(buckets) => Stretch { rows: 0, suspects: keyless::suspects(pair, &buckets).await? },
+            ScanStep::Count(buckets) => Stretch { rows: 0, suspects: keyless::suspects(pair, &buckets).await? },
         }))
     }
 
@@ -74,7 +74,7 @@ impl Scan {
         if let Some(bound) = source.bound(&range, chunk_rows).await?.filter(|bound| range.until.as_ref() != Some(bound))
         {
             let rest = KeyRange { after: Some(bound.clone()), until: range.until.replace(bound) };
-            self.tasks.push(Task::Sum(rest, chunk_rows));
+            self.tasks.push(ScanStep::Sum(rest, chunk_rows));
         }
         // The limit keeps the statement short where a side has far more rows than the range was cut for.
         let limit = 2 * chunk_rows;
@@ -83,7 +83,7 @@ impl Scan {
             return Ok(Stretch { rows: ours.0.unsigned_abs(), suspects: Vec::new() });
         }
         if chunk_rows > pair.page() && ours.0.min(theirs.0) > 0 {
-            self.tasks.push(Task::Sum(range, pair.page()));
+            self.tasks.push(ScanStep::Sum(range, pair.page()));
         } else {
             self.go_row_by_row(pair, range);
         }
@@ -92,16 +92,16 @@ impl Scan {
 
     /// Extra rows come first, since a repair has to remove them before others can take their unique values.
     fn go_row_by_row(&mut self, pair: &Pair<'_>, range: KeyRange) {
-        self.tasks.push(Task::Forward(range.clone()));
+        self.tasks.push(ScanStep::Forward(range.clone()));
         if pair.extra_rows != ExtraRows::FromDeletes {
-            self.tasks.push(Task::Backward(range));
+            self.tasks.push(ScanStep::Backward(range));
         }
     }
 
     async fn forward(&mut self, pair: &Pair<'_>, range: KeyRange) -> Result<Stretch, Failure> {
         let records = pair.source.records(&range, pair.page()).await?;
         let keys: Vec<_> = records.iter().map(|(key, ..)| key.clone()).collect();
-        self.tasks.extend(rest(pair, range, &keys).map(Task::Forward));
+        self.tasks.extend(rest(pair, range, &keys).map(ScanStep::Forward));
         let source = pair.as_the_sink_sees(records)?;
         let replica = pair.replica_rows(&Vec::from_iter(&keys), &[]).await?;
         let differs = |key: &Key| pair.fault(seen(&source, key).content, seen(&replica, key).content).is_some();
@@ -110,7 +110,7 @@ impl Scan {
 
     async fn backward(&mut self, pair: &Pair<'_>, range: KeyRange) -> Result<Stretch, Failure> {
         let mut keys = pair.replica.keys(&range, pair.page()).await?;
-        self.tasks.extend(rest(pair, range, &keys).map(Task::Backward));
+        self.tasks.extend(rest(pair, range, &keys).map(ScanStep::Backward));
         let known: HashSet<_> = pair.source.existing(&Vec::from_iter(&keys)).await?.into_iter().collect();
         keys.retain(|key| !known.contains(key));
         Ok(Stretch { rows: 0, suspects: keys })

@@ -17,7 +17,7 @@ pub struct KeyRange {
 }
 
 /// In its SQL the table is `t`.
-pub struct Side<'a> {
+pub struct TableSide<'a> {
     pub server: Server<'a>,
     pub table: Target,
     /// The condition for the rows that count.
@@ -41,10 +41,10 @@ pub struct KeyPart {
     pub operators: String,
 }
 
-/// A row's key, its digest, its `xmin`, what is [fetched](Side::fetched) of it, and whatever else was asked for.
+/// A row's key, its digest, its `xmin`, what is [fetched](TableSide::fetched) of it, and whatever else was asked for.
 pub type FetchedRow = (Key, i64, i64, Vec<Option<String>>, Vec<Option<String>>);
 
-impl Side<'_> {
+impl TableSide<'_> {
     /// SQL for 64 bits that stand for a row.
     pub fn digest(&self) -> String {
         digest(&self.prints)

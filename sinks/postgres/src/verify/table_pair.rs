@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::columns::Omission;
 use super::keyless;
 use super::rows::seen;
-use super::side::{Side, digest};
+use super::side::{TableSide, digest};
 use super::value_reader::ValueReader;
 use crate::replica::Replica;
 use crate::schema::catalog::TargetColumn;
@@ -86,8 +86,8 @@ pub struct Pair<'a> {
     pub doubt: Option<Failure>,
     pub(super) sink: &'a Replica,
     pub(super) rules: &'a dyn StoredRowRules,
-    pub(super) source: Side<'a>,
-    pub(super) replica: Side<'a>,
+    pub(super) source: TableSide<'a>,
+    pub(super) replica: TableSide<'a>,
     /// One for each of a side's `prints`, with the SQL for the text that it would be repaired with.
     pub(super) printed: Vec<(ComparedColumn, String)>,
     /// One for each of the replica's `fetched`.
@@ -142,7 +142,7 @@ impl Pair<'_> {
         if !self.has_key() {
             return keyless::describe(self, rows).await;
         }
-        let digests = |side: &Side<'_>| -> Vec<_> {
+        let digests = |side: &TableSide<'_>| -> Vec<_> {
             side.prints.iter().map(|print| format!("{}::text", digest(std::slice::from_ref(print)))).collect()
         };
         let mut differences = Vec::new();

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use deltafan_core::{Class, Failure};
 
-use super::edit::{Action, Edit, behind_dead_letter};
+use super::edit::{Edit, EditAction, behind_dead_letter};
 use super::error_location::locate;
 use super::{Refusals, write_edits};
 use crate::connection::Transaction;
@@ -24,7 +24,7 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, edits: &[Edit<'_
         // The next edit of a refused key goes alone, as it either falls behind that letter or supersedes it.
         let of_refused_key = |edit: &Edit<'_>| refused_keys.contains(&edit.entry.change.key_identity());
         let length = rest.iter().take(size).take_while(|edit| !of_refused_key(edit)).count();
-        if let Action::Row(mapping, ..) = first.action
+        if let EditAction::Row(mapping, ..) = first.action
             && length == 0
             && first.is_partial_update()
         {

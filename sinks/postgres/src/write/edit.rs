@@ -15,12 +15,12 @@ pub const MISSING_VALUE_FIX: &str = "update the row at the source so that its la
 
 pub struct Edit<'a> {
     pub entry: BatchEntry<'a>,
-    pub action: Action<'a>,
+    pub action: EditAction<'a>,
     /// The row that must be stored, for a delete whose key may be padding.
     pub expected: Option<Cells>,
 }
 
-pub enum Action<'a> {
+pub enum EditAction<'a> {
     Truncate,
     /// With the new row, or for a delete what identifies the old one.
     Row(&'a Mapping, Cells, RowAction),
@@ -46,16 +46,16 @@ pub enum RowAction {
 }
 
 impl<'a> Edit<'a> {
-    fn new(entry: BatchEntry<'a>, action: Action<'a>, config: &Config) -> Result<Self, Failure> {
+    fn new(entry: BatchEntry<'a>, action: EditAction<'a>, config: &Config) -> Result<Self, Failure> {
         let expected = match action {
-            Action::Row(mapping, ..) => padded_key::expected_row(mapping, entry.change, config)?,
-            Action::Truncate => None,
+            EditAction::Row(mapping, ..) => padded_key::expected_row(mapping, entry.change, config)?,
+            EditAction::Truncate => None,
         };
         Ok(Self { entry, action, expected })
     }
 
     pub fn is_partial_update(&self) -> bool {
-        matches!(self.action, Action::Row(_, _, RowAction::PartialUpdate))
+        matches!(self.action, EditAction::Row(_, _, RowAction::PartialUpdate))
     }
 }
 
@@ -83,8 +83,8 @@ pub fn edits<'a>(
             Ok(None) => {}
             Ok(Some(edit)) => {
                 match edit.action {
-                    Action::Truncate => notes.supersede_all(&change.origin),
-                    Action::Row(..) => notes.supersede(change),
+                    EditAction::Truncate => notes.supersede_all(&change.origin),
+                    EditAction::Row(..) => notes.supersede(change),
                 }
                 edits.push(edit);
             }
@@ -102,7 +102,7 @@ pub fn edits<'a>(
     if refusals.is_empty() { Ok(edits) } else { Err(refusals) }
 }
 
-fn truncate<'a>(entry: BatchEntry<'_>, config: &Config) -> Result<Option<Action<'a>>, Failure> {
+fn truncate<'a>(entry: BatchEntry<'_>, config: &Config) -> Result<Option<EditAction<'a>>, Failure> {
     if config.truncates == Truncates::Ignore {
         return Ok(None);
     }
@@ -116,7 +116,7 @@ fn truncate<'a>(entry: BatchEntry<'_>, config: &Config) -> Result<Option<Action<
              rows in place; on a topic with one partition truncates are exact",
         ));
     }
-    Ok(Some(Action::Truncate))
+    Ok(Some(EditAction::Truncate))
 }
 
 fn row_action<'a>(
@@ -124,7 +124,7 @@ fn row_action<'a>(
     change: &Change,
     notes: &TableNotes<'_>,
     config: &Config,
-) -> Result<Option<Action<'a>>, Failure> {
+) -> Result<Option<EditAction<'a>>, Failure> {
     // A key change moves a row and deletes nothing, so its old half goes whatever `deletes` says.
     if change.op == Op::Delete && config.deletes == Deletes::Ignore && !change.rekeyed {
         return Ok(None);
@@ -134,8 +134,8 @@ fn row_action<'a>(
         let old = Cells::new(mapping, change, change.before.as_deref(), config)?;
         return match change.op {
             _ if old.is_partial() => Err(no_old_row(change)),
-            Op::Delete => Ok(Some(Action::Row(mapping, old, RowAction::DeleteOne))),
-            _ => Ok(Some(Action::Row(mapping, new, RowAction::ReplaceOne { old }))),
+            Op::Delete => Ok(Some(EditAction::Row(mapping, old, RowAction::DeleteOne))),
+            _ => Ok(Some(EditAction::Row(mapping, new, RowAction::ReplaceOne { old }))),
         };
     }
     let action = match change.op {
@@ -149,7 +149,7 @@ fn row_action<'a>(
         Op::Update => RowAction::PartialUpdate,
         _ => return Err(missing_row(mapping, change)),
     };
-    Ok(Some(Action::Row(mapping, new, action)))
+    Ok(Some(EditAction::Row(mapping, new, action)))
 }
 
 /// Says which columns a change leaves out.

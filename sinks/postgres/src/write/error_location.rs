@@ -3,7 +3,7 @@
 use deltafan_core::{Class, Failure};
 use sqlx::AssertSqlSafe;
 
-use super::edit::{Action, Edit};
+use super::edit::{Edit, EditAction};
 use crate::code;
 use crate::connection::Transaction;
 use crate::render::Cells;
@@ -19,7 +19,7 @@ pub async fn locate(tx: &mut Transaction<'_>, edit: &Edit<'_>, mut failure: Fail
         return Ok(failure);
     }
     let table = match &edit.action {
-        Action::Row(mapping, cells, _) => {
+        EditAction::Row(mapping, cells, _) => {
             if may_be_a_bad_value(&failure)
                 && let Some(found) = find_bad_value(tx, mapping, cells).await?
             {
@@ -27,7 +27,7 @@ pub async fn locate(tx: &mut Transaction<'_>, edit: &Edit<'_>, mut failure: Fail
             }
             mapping.target.name.plain().to_string()
         }
-        Action::Truncate => edit.entry.change.table.id.to_string(),
+        EditAction::Truncate => edit.entry.change.table.id.to_string(),
     };
     Ok(Failure { message: format!("{table}: {}", failure.message), ..failure })
 }

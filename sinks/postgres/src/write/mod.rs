@@ -19,7 +19,7 @@ pub mod unsent_column;
 
 use deltafan_core::{Class, Failure};
 
-use self::edit::{Action, Edit, RowAction};
+use self::edit::{Edit, EditAction, RowAction};
 use self::reduce::Reduction;
 use self::table_batch::TableBatch;
 use crate::connection::Transaction;
@@ -137,14 +137,14 @@ async fn load_notes<'a>(
 async fn write_edits(tx: &mut Transaction<'_>, replica: &Replica, mut edits: &[Edit<'_>]) -> Result<(), Failure> {
     while let [first, rest @ ..] = edits {
         let change = first.entry.change;
-        if let (Action::Row(mapping, ..), Some(expected)) = (&first.action, &first.expected) {
+        if let (EditAction::Row(mapping, ..), Some(expected)) = (&first.action, &first.expected) {
             padded_key::ensure_stored(tx, mapping, change, expected).await?;
         }
         edits = match &first.action {
-            Action::Truncate => {
+            EditAction::Truncate => {
                 truncate::empty(tx, replica, &change.table, Some(change.source.committed_at)).await.map(|()| rest)?
             }
-            Action::Row(mapping, cells, action) => match action {
+            EditAction::Row(mapping, cells, action) => match action {
                 RowAction::KeyChangeInsert => {
                     set_based::insert_moved(tx, replica, mapping, change, cells).await.map(|()| rest)?
                 }

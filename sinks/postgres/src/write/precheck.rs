@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use deltafan_core::{Failure, Kind};
 use sqlx::AssertSqlSafe;
 
-use super::edit::{Action, Edit, RowAction, behind_dead_letter};
+use super::edit::{Edit, EditAction, RowAction, behind_dead_letter};
 use super::error_location::{locate, may_be_a_bad_value};
 use super::row_arrays::RowArrays;
 use super::{Refusals, write_edits};
@@ -24,7 +24,7 @@ pub async fn violations(
     edits: &[Edit<'_>],
 ) -> Result<Refusals, Failure> {
     let whole = edits.iter().filter_map(|edit| match &edit.action {
-        Action::Row(shape, cells, RowAction::Upsert) if std::ptr::eq(*shape, mapping) => Some((edit, cells)),
+        EditAction::Row(shape, cells, RowAction::Upsert) if std::ptr::eq(*shape, mapping) => Some((edit, cells)),
         _ => None,
     });
     let (upserts, rows): (Vec<_>, Vec<_>) = whole.unzip();
@@ -63,12 +63,12 @@ fn with_those_behind(mut refusals: Refusals, edits: &[Edit<'_>]) -> Refusals {
     for edit in edits {
         let key = edit.entry.change.key_identity();
         match edit.action {
-            Action::Truncate => refused_keys.clear(),
+            EditAction::Truncate => refused_keys.clear(),
             _ if steps.contains(&edit.entry.step) => drop(refused_keys.insert(key)),
-            Action::Row(mapping, _, RowAction::PartialUpdate) if refused_keys.contains(&key) => {
+            EditAction::Row(mapping, _, RowAction::PartialUpdate) if refused_keys.contains(&key) => {
                 refusals.push((edit.entry.step, behind_dead_letter(mapping, edit.entry.change)));
             }
-            Action::Row(..) => drop(refused_keys.remove(&key)),
+            EditAction::Row(..) => drop(refused_keys.remove(&key)),
         }
     }
     refusals

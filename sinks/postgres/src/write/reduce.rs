@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use deltafan_core::{Change, Op};
 
-use super::edit::{Action, Edit, RowAction};
+use super::edit::{Edit, EditAction, RowAction};
 use crate::render::{Cell, Cells};
 use crate::schema::mapping::Mapping;
 
@@ -53,7 +53,9 @@ impl<'a> Reduction<'a> {
         let absorbed = edits.iter().enumerate().take_while(|(index, edit)| match &edit.action {
             // Its old row is compared with the table, which must hold the edits so far.
             _ if *index > 0 && edit.expected.is_some() => false,
-            Action::Row(shape, cells, action) if std::ptr::eq(*shape, mapping) => reduction.absorb(edit, cells, action),
+            EditAction::Row(shape, cells, action) if std::ptr::eq(*shape, mapping) => {
+                reduction.absorb(edit, cells, action)
+            }
             _ => false,
         });
         let rest = &edits[absorbed.count()..];
