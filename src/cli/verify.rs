@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use deltafan_core::{Failure, List, Secret};
 use deltafan_kafka::Cluster;
-use deltafan_postgres::verify::Fault;
+use deltafan_postgres::verify::DifferenceKind;
 use serde::Serialize;
 
 use super::progress::Bar;
@@ -145,9 +145,9 @@ fn lines(table: &TableReport) -> Vec<String> {
 
 fn difference(row: &Listed) -> String {
     let fault = match row.fault {
-        Fault::Missing => "missing",
-        Fault::Extra => "extra",
-        Fault::Changed => "changed",
+        DifferenceKind::Missing => "missing",
+        DifferenceKind::Extra => "extra",
+        DifferenceKind::Changed => "changed",
     };
     let columns = if row.columns.is_empty() { String::new() } else { format!(" in {}", row.columns.join(", ")) };
     let copies = if row.rows > 1 { format!(", {} times", row.rows) } else { String::new() };

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use deltafan_core::{Class, Failure};
-use deltafan_postgres::verify::{Fault, Fence, Key, Pair, Sighting, Stretch};
+use deltafan_postgres::verify::{DifferenceKind, Key, RepairClaims, RowComparison, ScanProgress, TablePair};
 
 use super::report::{Listed, RowKey, TableReport};
 use super::suspect::Suspect;
 
 pub struct Case<'a> {
-    pub pair: Pair<'a>,
+    pub pair: TablePair<'a>,
     pub suspects: BTreeMap<Key, Suspect>,
     pub report: TableReport,
     /// Whether the scan has found all of its suspects.
@@ -21,14 +21,14 @@ pub struct Case<'a> {
 /// A suspect that is no longer watched.
 struct Closed {
     key: Key,
-    last: Sighting,
-    fault: Fault,
+    last: RowComparison,
+    fault: DifferenceKind,
     rows: u64,
 }
 
 impl<'a> Case<'a> {
-    pub fn new(pair: Pair<'a>, report: TableReport, limit: usize) -> Self {
-        let report = TableReport { omitted_columns: pair.omissions.clone(), ..report };
+    pub fn new(pair: TablePair<'a>, report: TableReport, limit: usize) -> Self {
+        let report = TableReport { omitted_columns: pair.omitted_columns.clone(), ..report };
         Self { pair, suspects: BTreeMap::new(), report, is_scanned: false, limit }
     }
 
@@ -47,7 +47,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn admit(&mut self, stretch: Stretch) {
+    pub fn admit(&mut self, stretch: ScanProgress) {
         self.report.rows += stretch.rows;
         for key in stretch.suspects {
             self.suspects.entry(key).or_default();
@@ -59,7 +59,7 @@ impl<'a> Case<'a> {
         if self.suspects.is_empty() {
             return Ok(());
         }
-        let sightings = self.pair.look(&Vec::from_iter(self.suspects.keys())).await;
+        let sightings = self.pair.compare_rows(&Vec::from_iter(self.suspects.keys())).await;
         let sightings = self.unless_unfit(sightings)?.unwrap_or_default();
         self.suspects.values_mut().zip(sightings).for_each(|(suspect, now)| suspect.see(now));
         // Without a key, a count that the source once had may be made up of other copies.
@@ -72,19 +72,19 @@ impl<'a> Case<'a> {
     /// How many of the suspects are extra rows that the sink is not about to delete.
     pub fn extra_suspects(&self) -> u64 {
         let faults = self.suspects.values().filter(|it| !it.is_waiting).filter_map(|it| fault(&self.pair, it));
-        faults.filter(|(fault, _)| *fault == Fault::Extra).map(|(_, rows)| rows).sum()
+        faults.filter(|(fault, _)| *fault == DifferenceKind::Extra).map(|(_, rows)| rows).sum()
     }
 
     /// Reports the suspects that have stood still while the pipeline passed them, and mends them behind a fence unless
     /// there is a doubt about this table or about the whole run.
-    pub async fn convict(&mut self, fence: Option<&Fence>, doubt: Option<&Failure>) -> Result<(), Failure> {
+    pub async fn convict(&mut self, fence: Option<&RepairClaims>, doubt: Option<&Failure>) -> Result<(), Failure> {
         let mut rows = self.close(|suspect| !suspect.has_moved && !suspect.is_waiting && !suspect.is_unsent);
         // Extra rows go first, as they may hold the unique values of others.
         rows.sort_by_key(|row| row.fault);
         let mut listed = self.describe(&rows, self.report.differences.len()).await?;
         rows.iter().for_each(|row| *self.report.count_of(row.fault) += row.rows);
 
-        if let Some(doubt) = fence.and(self.pair.doubt.as_ref().or(doubt)) {
+        if let Some(doubt) = fence.and(self.pair.repair_risk.as_ref().or(doubt)) {
             self.report.not_repaired_because.extend(rows.first().map(|_| doubt.to_string()));
         } else if let Some(fence) = fence {
             let sightings: Vec<_> = rows.iter().map(|row| (&row.key, row.last)).collect();
@@ -146,6 +146,6 @@ impl<'a> Case<'a> {
     }
 }
 
-fn fault(pair: &Pair<'_>, suspect: &Suspect) -> Option<(Fault, u64)> {
-    suspect.last.and_then(|last| pair.fault(last.source.content, last.replica.content))
+fn fault(pair: &TablePair<'_>, suspect: &Suspect) -> Option<(DifferenceKind, u64)> {
+    suspect.last.and_then(|last| pair.difference_kind(last.source.content, last.replica.content))
 }

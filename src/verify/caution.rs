@@ -30,7 +30,7 @@ impl Run<'_> {
 
 async fn excess(case: &Case<'_>) -> Result<Option<String>, Failure> {
     let (table, extra) = (&case.report.table, case.extra_suspects());
-    if extra == 0 || !case.pair.removes_extra_rows() || case.pair.doubt.is_some() {
+    if extra == 0 || !case.pair.removes_extra_rows() || case.pair.repair_risk.is_some() {
         return Ok(None);
     }
     if !case.is_scanned {

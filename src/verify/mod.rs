@@ -22,7 +22,7 @@ use deltafan_core::{Class, Destination, Failure, ReplicaSink, Secret};
 use deltafan_engine::pattern::Patterns;
 use deltafan_kafka::Cluster;
 use deltafan_postgres::PostgresSink;
-use deltafan_postgres::verify::{Comparison, Fence, Scan, Upstream};
+use deltafan_postgres::verify::{Comparison, ConnectorScope, RepairClaims, Scan};
 
 use self::case::Case;
 pub use self::report::{Listed, Report, TableReport, Verdict};
@@ -67,7 +67,7 @@ pub struct Verifier<'a> {
 struct Run<'a> {
     cases: Vec<Case<'a>>,
     /// Only in a repair.
-    fence: Option<Fence>,
+    fence: Option<RepairClaims>,
     /// Why no more is repaired in any table.
     doubt: Option<Failure>,
     /// Why the pipeline did not catch up once. It is not waited for again.
@@ -91,7 +91,7 @@ impl<'a> Verifier<'a> {
             return Err(ConfigError::new(format!("sink \"{name}\" is no replica; name one of type = \"postgres\"")));
         };
         let upstream =
-            Upstream { publication: config.decoding.publication.clone(), skipped: config.decoding.skipped() };
+            ConnectorScope { publication: config.decoding.publication.clone(), skipped: config.decoding.skipped() };
         let comparison = Comparison::new(postgres, source, upstream)
             .map_err(|failure| ConfigError::new(format!("--source: {failure}")))?;
         Ok(Self { config, sink, replica, comparison, cluster, request })
@@ -111,7 +111,7 @@ impl<'a> Verifier<'a> {
             let report = TableReport::new(&table.id);
             match self.comparison.pair(table, &tables.present, &self.sink.selection).await {
                 Ok(mut pair) => {
-                    pair.doubt.take_if(|_| self.request.force);
+                    pair.repair_risk.take_if(|_| self.request.force);
                     cases.push(Case::new(pair, report, self.request.limit));
                 }
                 Err(failure) if failure.class == Class::Outage => return Err(failure),
@@ -132,9 +132,9 @@ impl<'a> Verifier<'a> {
         Ok(Report { tables: reports, assumed_idle: run.assumed_idle })
     }
 
-    async fn fence(&self) -> Result<Fence, Failure> {
+    async fn fence(&self) -> Result<RepairClaims, Failure> {
         ensure_stopped(self.cluster, self.sink).await?;
-        self.comparison.fence().await
+        self.comparison.claim_partitions().await
     }
 
     async fn scan(&self, run: &mut Run<'_>, index: usize) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use deltafan_core::TableId;
-use deltafan_postgres::verify::{Fault, Omission};
+use deltafan_postgres::verify::{DifferenceKind, OmittedColumn};
 use serde::{Serialize, Serializer};
 
 pub struct Report {
@@ -31,14 +31,14 @@ pub struct TableReport {
     pub unsettled: u64,
     pub unsettled_keys: Vec<RowKey>,
     pub unsettled_because: BTreeSet<String>,
-    pub omitted_columns: Vec<Omission>,
+    pub omitted_columns: Vec<OmittedColumn>,
     #[serde(rename = "not_compared_because")]
     pub obstacle: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Listed {
-    pub fault: Fault,
+    pub fault: DifferenceKind,
     pub key: RowKey,
     pub columns: Vec<String>,
     /// More than one only without a key.
@@ -95,11 +95,11 @@ impl TableReport {
         )
     }
 
-    pub(super) fn count_of(&mut self, fault: Fault) -> &mut u64 {
+    pub(super) fn count_of(&mut self, fault: DifferenceKind) -> &mut u64 {
         match fault {
-            Fault::Missing => &mut self.missing,
-            Fault::Extra => &mut self.extra,
-            Fault::Changed => &mut self.changed,
+            DifferenceKind::Missing => &mut self.missing,
+            DifferenceKind::Extra => &mut self.extra,
+            DifferenceKind::Changed => &mut self.changed,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use deltafan_postgres::verify::Sighting;
+use deltafan_postgres::verify::RowComparison;
 
 /// How many of a row's earlier states in the source are remembered.
 const MAX_HISTORY: usize = 128;
@@ -10,7 +10,7 @@ const MAX_HISTORY: usize = 128;
 #[derive(Debug, Default)]
 pub struct Suspect {
     /// `None` until it is first looked at.
-    pub last: Option<Sighting>,
+    pub last: Option<RowComparison>,
     /// Whether either side has written it since the barrier was raised.
     pub has_moved: bool,
     /// Whether Kafka holds a change of it that the sink has not taken.
@@ -21,7 +21,7 @@ pub struct Suspect {
 }
 
 impl Suspect {
-    pub fn see(&mut self, now: Sighting) {
+    pub fn see(&mut self, now: RowComparison) {
         let Some(before) = self.last.replace(now) else { return };
         if now.source.content != before.source.content {
             self.history.truncate(MAX_HISTORY - 1);
@@ -39,14 +39,14 @@ impl Suspect {
 
 #[cfg(test)]
 mod tests {
-    use deltafan_postgres::verify::Seen;
+    use deltafan_postgres::verify::RowVersion;
 
     use super::*;
 
-    fn sighting((source, writer): (i64, u32), replica: i64) -> Sighting {
-        Sighting {
-            source: Seen { content: Some(source), writer: Some(writer) },
-            replica: Seen { content: Some(replica), writer: Some(1) },
+    fn sighting((source, writer): (i64, u32), replica: i64) -> RowComparison {
+        RowComparison {
+            source: RowVersion { content: Some(source), writer: Some(writer) },
+            replica: RowVersion { content: Some(replica), writer: Some(1) },
         }
     }
 

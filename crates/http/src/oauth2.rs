@@ -1,7 +1,8 @@
 //! Bearer tokens by OAuth 2.0's client-credentials grant (RFC 6749, section 4.4).
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use deltafan_core::{Class, Failure, Secret, code};

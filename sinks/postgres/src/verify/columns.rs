@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::key::{KeyColumn, reference};
 use super::not_comparable;
-use super::table_pair::{ComparedColumn, Pair};
+use super::table_pair::{ComparedColumn, TablePair};
 use super::text_format::{FormatOptions, TextFormat};
 use super::value_reader::ValueReader;
 use crate::names::Ident;
@@ -16,14 +16,14 @@ use crate::schema::catalog::TargetColumn;
 
 /// A column that is not compared.
 #[derive(Clone, Debug, Serialize)]
-pub struct Omission {
+pub struct OmittedColumn {
     /// The source's name for it.
     pub column: String,
     /// Why not.
     pub reason: String,
 }
 
-impl Pair<'_> {
+impl TablePair<'_> {
     /// Gives both sides their columns, and returns those of the key.
     pub(super) fn choose_columns(&mut self, sent: &Table, table_rules: &TableRules) -> Result<Vec<KeyColumn>, Failure> {
         let (table, stored) = (Arc::clone(&self.table), self.source.table.columns.clone());
@@ -73,7 +73,7 @@ impl Pair<'_> {
                 Err(reason) if options.is_key => {
                     return Err(not_comparable(format!("its key column {}: {reason}", source.name)));
                 }
-                Err(reason) => self.omissions.push(Omission { column: column.name.clone(), reason }),
+                Err(reason) => self.omitted_columns.push(OmittedColumn { column: column.name.clone(), reason }),
             }
         }
         Ok(table.key.iter().filter_map(|index| formats.remove(index)).collect())

@@ -6,7 +6,7 @@ use super::{Comparison, not_comparable};
 
 /// What is known of the connector's settings.
 #[derive(Debug)]
-pub struct Upstream {
+pub struct ConnectorScope {
     /// Its `publication.name`. Otherwise it may read any of the source's publications.
     pub publication: Option<String>,
     /// Its `skipped.operations`.
@@ -20,7 +20,7 @@ impl Comparison<'_> {
         table: &TableId,
         mut table_rules: TableRules,
     ) -> Result<TableRules, Failure> {
-        let Upstream { publication, skipped } = &self.upstream;
+        let ConnectorScope { publication, skipped } = &self.connector;
         if let Some(op) = [Op::Insert, Op::Update].into_iter().find(|op| skipped.contains(op)) {
             return Err(not_comparable(format!(
                 "the connector's skipped.operations leaves out \"{op}\", so a row's history decides what the replica \

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use deltafan_core::{Change, Failure, Offset, Op, Partition, Source, Timestamp, Value};
 
 use super::side::array;
-use super::table_pair::{Key, Pair};
+use super::table_pair::{Key, TablePair};
 use super::value_reader::ValueReader;
 use crate::schema::types::Scalar;
 
-impl Pair<'_> {
+impl TablePair<'_> {
     /// Each key's [identity](Change::key_identity), or `None` if that cannot be known of all.
     pub async fn key_identities(&self, keys: &[&Key]) -> Result<Option<Vec<Vec<u8>>>, Failure> {
         Ok(self.changes_of(keys).await?.map(|changes| changes.iter().map(Change::key_identity).collect()))

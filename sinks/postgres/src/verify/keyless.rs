@@ -9,7 +9,7 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, FromRow};
 
 use super::side::TableSide;
-use super::table_pair::{Difference, Fault, Key, Pair, Seen, Sighting};
+use super::table_pair::{Difference, DifferenceKind, Key, RowComparison, RowVersion, TablePair};
 
 /// The low bits of a row's digest.
 pub type Bucket = i64;
@@ -22,13 +22,13 @@ const MAX_COUNTED: i64 = 100_000;
 /// The rows that have one digest.
 #[derive(Default)]
 struct EqualRows {
-    seen: Seen,
+    version: RowVersion,
     /// The `ctid` of one of them.
     place: String,
 }
 
 /// How many rows the source has, and the buckets whose checksums differ, in groups that are small enough to count.
-pub async fn differing_buckets(pair: &Pair<'_>) -> Result<(u64, Vec<Vec<Bucket>>), Failure> {
+pub async fn differing_buckets(pair: &TablePair<'_>) -> Result<(u64, Vec<Vec<Bucket>>), Failure> {
     let (source, replica) = tokio::try_join!(checksums(&pair.source), checksums(&pair.replica))?;
     let (mut groups, mut room) = (Vec::<Vec<Bucket>>::new(), 0);
     for bucket in source.keys().chain(replica.keys()).collect::<BTreeSet<_>>() {
@@ -49,30 +49,32 @@ pub async fn differing_buckets(pair: &Pair<'_>) -> Result<(u64, Vec<Vec<Bucket>>
 }
 
 /// The rows of these buckets that one side has more often than it should.
-pub async fn suspects(pair: &Pair<'_>, buckets: &[Bucket]) -> Result<Vec<Key>, Failure> {
+pub async fn suspects(pair: &TablePair<'_>, buckets: &[Bucket]) -> Result<Vec<Key>, Failure> {
     let (source, replica) =
         tokio::try_join!(count(&pair.source, BUCKET, buckets), count(&pair.replica, BUCKET, buckets))?;
     let digests: BTreeSet<_> = source.keys().chain(replica.keys()).copied().collect();
-    let differs = |digest: &i64| pair.fault(seen(&source, digest).content, seen(&replica, digest).content).is_some();
+    let differs = |digest: &i64| {
+        pair.difference_kind(version(&source, digest).content, version(&replica, digest).content).is_some()
+    };
     Ok(digests.into_iter().filter(differs).map(|digest| vec![digest.to_string()]).collect())
 }
 
-pub async fn look(pair: &Pair<'_>, keys: &[&Key]) -> Result<Vec<Sighting>, Failure> {
+pub async fn compare_rows(pair: &TablePair<'_>, keys: &[&Key]) -> Result<Vec<RowComparison>, Failure> {
     let digests: Vec<_> = keys.iter().map(|key| digest_of(key)).collect();
     let replica = count(&pair.replica, "digest", &digests).await?;
     let source = count(&pair.source, "digest", &digests).await?;
     Ok(digests
         .iter()
-        .map(|digest| Sighting { source: seen(&source, digest), replica: seen(&replica, digest) })
+        .map(|digest| RowComparison { source: version(&source, digest), replica: version(&replica, digest) })
         .collect())
 }
 
-pub async fn describe(pair: &Pair<'_>, rows: &[(&Key, Fault)]) -> Result<Vec<Difference>, Failure> {
+pub async fn describe(pair: &TablePair<'_>, rows: &[(&Key, DifferenceKind)]) -> Result<Vec<Difference>, Failure> {
     let digests: Vec<_> = rows.iter().map(|(key, _)| digest_of(key)).collect();
     let (source, replica) =
         tokio::try_join!(count(&pair.source, "digest", &digests), count(&pair.replica, "digest", &digests))?;
-    let describe = |(digest, (_, fault)): (&i64, &(&Key, Fault))| {
-        let equal_rows = if *fault == Fault::Missing { &source } else { &replica }.get(digest);
+    let describe = |(digest, (_, difference_kind)): (&i64, &(&Key, DifferenceKind))| {
+        let equal_rows = if *difference_kind == DifferenceKind::Missing { &source } else { &replica }.get(digest);
         Difference {
             key: equal_rows.map(|equal_rows| ("ctid".into(), equal_rows.place.clone())).into_iter().collect(),
             columns: vec![],
@@ -85,8 +87,8 @@ fn digest_of(key: &Key) -> i64 {
     key.first().and_then(|text| text.parse().ok()).unwrap_or_default()
 }
 
-fn seen(counts: &BTreeMap<i64, EqualRows>, digest: &i64) -> Seen {
-    counts.get(digest).map(|equal_rows| equal_rows.seen).unwrap_or_default()
+fn version(counts: &BTreeMap<i64, EqualRows>, digest: &i64) -> RowVersion {
+    counts.get(digest).map(|equal_rows| equal_rows.version).unwrap_or_default()
 }
 
 /// Each bucket's number of rows, and the sum of the rest of their digests.
@@ -107,9 +109,10 @@ async fn count(side: &TableSide<'_>, expression: &str, values: &[i64]) -> Result
     let select = "digest, count(*), max(writer::text::bigint), min(place::text)";
     let condition = format!("({expression}) IN (SELECT unnest($1))");
     scan_pages(side, select, &condition, values, |(digest, rows, writer, place): (i64, i64, i64, String)| {
-        let Seen { content, writer: newest } = seen(&counts, &digest);
-        let seen = Seen { content: Some(content.unwrap_or(0) + rows), writer: newest.max(writer.try_into().ok()) };
-        counts.insert(digest, EqualRows { seen, place });
+        let RowVersion { content, writer: newest } = version(&counts, &digest);
+        let version =
+            RowVersion { content: Some(content.unwrap_or(0) + rows), writer: newest.max(writer.try_into().ok()) };
+        counts.insert(digest, EqualRows { version, place });
     })
     .await?;
     Ok(counts)

@@ -27,13 +27,13 @@ use std::sync::Arc;
 
 use deltafan_core::{Failure, Secret};
 
-pub use self::columns::Omission;
-pub use self::connector::Upstream;
-pub use self::repair::Fence;
-pub use self::scan::{Scan, Stretch};
+pub use self::columns::OmittedColumn;
+pub use self::connector::ConnectorScope;
+pub use self::repair::RepairClaims;
+pub use self::scan::{Scan, ScanProgress};
 use self::server::Server;
 pub use self::source_catalog::{Lsn, Slot, SourceTable};
-pub use self::table_pair::{Difference, Fault, Key, Pair, Seen, Sighting};
+pub use self::table_pair::{Difference, DifferenceKind, Key, RowComparison, RowVersion, TablePair};
 use crate::PostgresSink;
 use crate::connection::Database;
 use crate::replica::Replica;
@@ -42,7 +42,7 @@ use crate::replica::Replica;
 pub struct Comparison<'a> {
     source: Database,
     replica: &'a Replica,
-    upstream: Upstream,
+    connector: ConnectorScope,
 }
 
 impl<'a> Comparison<'a> {
@@ -51,12 +51,12 @@ impl<'a> Comparison<'a> {
     /// # Errors
     ///
     /// If the source's URL cannot be used. The failure does not show it.
-    pub fn new(sink: &'a PostgresSink, source: &Secret, upstream: Upstream) -> Result<Self, Failure> {
+    pub fn new(sink: &'a PostgresSink, source: &Secret, connector: ConnectorScope) -> Result<Self, Failure> {
         let replica = &sink.0;
         Ok(Self {
             source: Database::read_only(source, &replica.config, Arc::clone(&replica.warnings))?,
             replica,
-            upstream,
+            connector,
         })
     }
 

@@ -6,7 +6,7 @@ use deltafan_core::{Column, Failure, StoredRowRules, Table};
 
 use super::server::Server;
 use super::side::TableSide;
-use super::table_pair::{ExtraRows, Pair};
+use super::table_pair::{ExtraRows, TablePair};
 use super::{Comparison, key, not_comparable};
 use crate::metadata::{migrate, table_sources};
 use crate::names::{Ident, SourceId, TableName};
@@ -32,7 +32,7 @@ impl Comparison<'_> {
         sent: &Table,
         all: &[Arc<Table>],
         rules: &'a dyn StoredRowRules,
-    ) -> Result<Pair<'a>, Failure> {
+    ) -> Result<TablePair<'a>, Failure> {
         let config = &self.replica.config;
         let [schema, name] = [&sent.id.schema, &sent.id.name].map(|name| Ident::existing(name.clone()));
         let (name, target) = (TableName { schema, table: name }, TableName::for_source(sent, config)?);
@@ -56,7 +56,7 @@ impl Comparison<'_> {
         let (estimate, bytes) = self.size(&source).await?;
         let chunk_rows = u32::try_from(estimate.saturating_mul(CHUNK_BYTES) / bytes.max(1)).unwrap_or(u32::MAX);
         let is_live = Ident::soft_delete_column(config)?.filter(|name| replica.column(name).is_some());
-        let mut pair = Pair {
+        let mut pair = TablePair {
             source: side(self.source(), source, None),
             replica: side(self.target(), replica, is_live),
             extra_rows: match (config.deletes, config.truncates) {
@@ -67,10 +67,10 @@ impl Comparison<'_> {
             // A table that was never analyzed seems to have no rows.
             chunk_rows: if estimate == 0 { CHUNK_ROWS } else { chunk_rows.clamp(10, CHUNK_ROWS) },
             sink: self.replica,
-            doubt: self.doubt(sent, &target).await?,
+            repair_risk: self.repair_risk(sent, &target).await?,
             is_filtered: table_rules.is_filtered,
             has_checksums: false,
-            omissions: Vec::new(),
+            omitted_columns: Vec::new(),
             printed: Vec::new(),
             masked: Vec::new(),
             readers: Vec::new(),
@@ -107,7 +107,7 @@ impl Comparison<'_> {
     }
 
     /// Why the source's rows may not be what belongs in the target.
-    async fn doubt(&self, sent: &Table, target: &TableName) -> Result<Option<Failure>, Failure> {
+    async fn repair_risk(&self, sent: &Table, target: &TableName) -> Result<Option<Failure>, Failure> {
         let is_registered = self.target().read(async |tx| {
             Ok(migrate::has_metadata(tx).await?
                 && table_sources::is_registered(tx, target, &SourceId::of(sent)).await?)

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use deltafan_core::{Change, Claim, Class, Failure, Partition};
 use sqlx::AssertSqlSafe;
 
-use super::rows::{Rows, as_stored, seen};
-use super::table_pair::{ExtraRows, Key, Pair, Sighting};
+use super::rows::{Rows, as_stored, version};
+use super::table_pair::{ExtraRows, Key, RowComparison, TablePair};
 use super::{Comparison, NOT_COMPARABLE, not_comparable};
 use crate::code;
 use crate::connection::{Query, Transaction};
@@ -23,40 +23,44 @@ const OF_EVERY_ROW: [&str; 3] = [code::PRIVILEGE, code::FOREIGN_KEYS, NOT_COMPAR
 
 /// Claims on all of a sink's partitions. While they stand as they are, the sink has not written.
 #[derive(Debug)]
-pub struct Fence(BTreeMap<Partition, Claim>);
+pub struct RepairClaims(BTreeMap<Partition, Claim>);
 
-impl Fence {
+impl RepairClaims {
     /// The code of the failure that ends a repair when its sink starts.
-    pub const BREACHED: &str = "sink_running";
+    pub const SINK_RUNNING: &str = "sink_running";
 }
 
 impl Comparison<'_> {
     /// Takes the sink's partitions over, so that a worker that is stalled rather than gone cannot commit.
-    pub async fn fence(&self) -> Result<Fence, Failure> {
+    pub async fn claim_partitions(&self) -> Result<RepairClaims, Failure> {
         let (database, owner) = (&self.replica.database, &self.replica.owner);
         migrate::run(database).await?;
         let mut tx = database.begin(Some(owner.lock())).await?;
         let claims = checkpoint::load(&mut tx, owner).await?;
         let checkpoints = claims.into_iter().map(|(partition, claim)| (partition, claim.checkpoint)).collect();
         let claims = checkpoint::store(&mut tx, owner, &checkpoints, OnConflict::Claim).await?;
-        tx.commit().await.map(|()| Fence(claims))
+        tx.commit().await.map(|()| RepairClaims(claims))
     }
 }
 
-impl Pair<'_> {
+impl TablePair<'_> {
     /// Repairs rows that were last seen like this, and says for each why not if it was not. None of them may have a
     /// change waiting in Kafka, which would meet a row from its future.
     ///
     /// # Errors
     ///
     /// If a server is away, or the sink has started.
-    pub async fn repair(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<Vec<Option<Failure>>, Failure> {
+    pub async fn repair(
+        &self,
+        claims: &RepairClaims,
+        rows: &[(&Key, RowComparison)],
+    ) -> Result<Vec<Option<Failure>>, Failure> {
         let mut outcomes: Vec<_> = rows.iter().map(|(_, last)| self.ensure_repairable(last).err()).collect();
         let mut due: Vec<_> = (0..rows.len()).filter(|&index| outcomes[index].is_none()).collect();
         // A row that was repaired later may have given up the unique value that an earlier one needs.
         while !due.is_empty() {
             let tried = due.len();
-            let refusals = self.repair_each(fence, &Vec::from_iter(due.iter().map(|&index| rows[index]))).await?;
+            let refusals = self.repair_each(claims, &Vec::from_iter(due.iter().map(|&index| rows[index]))).await?;
             due.iter().zip(refusals).for_each(|(&index, refusal)| outcomes[index] = refusal);
             let has_progressed = due.iter().filter(|&&index| outcomes[index].is_some()).count() < tried;
             due.retain(|&index| {
@@ -67,14 +71,18 @@ impl Pair<'_> {
     }
 
     /// Halves a piece that is refused, until the rows at fault stand alone.
-    async fn repair_each(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<Vec<Option<Failure>>, Failure> {
+    async fn repair_each(
+        &self,
+        claims: &RepairClaims,
+        rows: &[(&Key, RowComparison)],
+    ) -> Result<Vec<Option<Failure>>, Failure> {
         let mut outcomes = Vec::with_capacity(rows.len());
         // The role may have the right to delete but not to write, or the other way round.
         let same = rows.chunk_by(|(_, one), (_, next)| one.source.content.is_some() == next.source.content.is_some());
         let mut pieces: Vec<_> = same.flat_map(|rows| rows.chunks(BATCH.min(self.page() as usize))).rev().collect();
         while let Some(piece) = pieces.pop() {
-            match self.repair_all_or_none(fence, piece).await {
-                Err(failure) if failure.class == Class::Outage || failure.code == Fence::BREACHED => {
+            match self.repair_all_or_none(claims, piece).await {
+                Err(failure) if failure.class == Class::Outage || failure.code == RepairClaims::SINK_RUNNING => {
                     return Err(failure);
                 }
                 Err(failure) if piece.len() > 1 && !OF_EVERY_ROW.contains(&failure.code) => {
@@ -101,7 +109,7 @@ impl Pair<'_> {
     }
 
     /// Repairs all of the rows or none.
-    async fn repair_all_or_none(&self, fence: &Fence, rows: &[(&Key, Sighting)]) -> Result<(), Failure> {
+    async fn repair_all_or_none(&self, claims: &RepairClaims, rows: &[(&Key, RowComparison)]) -> Result<(), Failure> {
         let keys: Vec<_> = rows.iter().map(|(key, _)| *key).collect();
         let [extra, wanted] = [false, true].map(|belongs| {
             let chosen = rows.iter().filter(|(_, last)| last.source.content.is_some() == belongs);
@@ -111,14 +119,18 @@ impl Pair<'_> {
         let (source, changes) = (self.source_rows(&keys, &written).await?, self.changes_of(&keys).await?);
 
         let mut tx = self.sink.database.begin(Some(self.sink.owner.lock())).await?;
-        if checkpoint::load(&mut tx, &self.sink.owner).await? != fence.0 {
-            return Err(Failure::blocked(Fence::BREACHED, "the sink was started or moved, so the repair has stopped")
-                .with_fix("keep it stopped, and repair again"));
+        if checkpoint::load(&mut tx, &self.sink.owner).await? != claims.0 {
+            return Err(Failure::blocked(
+                RepairClaims::SINK_RUNNING,
+                "the sink was started or moved, so the repair has stopped",
+            )
+            .with_fix("keep it stopped, and repair again"));
         }
         self.replica.table.ensure_writable(tx.has_replica_role())?;
         let replica = as_stored(tx.fetch(self.replica.lookup(&keys, &[])).await?);
-        if rows.iter().any(|(key, last)| *last != Sighting { source: seen(&source, key), replica: seen(&replica, key) })
-        {
+        if rows.iter().any(|(key, last)| {
+            *last != RowComparison { source: version(&source, key), replica: version(&replica, key) }
+        }) {
             return Err(
                 Failure::rejected("changed", "the row has just changed").with_fix("run the sink, and verify again")
             );
@@ -128,7 +140,7 @@ impl Pair<'_> {
 
         // The server rounds what does not fit, and a trigger may do anything.
         let replica = as_stored(tx.fetch(self.replica.lookup(&keys, &[])).await?);
-        if keys.iter().any(|key| seen(&source, key).content != seen(&replica, key).content) {
+        if keys.iter().any(|key| version(&source, key).content != version(&replica, key).content) {
             return Err(Failure::rejected("changed", "the replica does not store the values as they are")
                 .with_fix("give its columns the source's types"));
         }
@@ -136,7 +148,7 @@ impl Pair<'_> {
         tx.commit().await
     }
 
-    fn ensure_repairable(&self, last: &Sighting) -> Result<(), Failure> {
+    fn ensure_repairable(&self, last: &RowComparison) -> Result<(), Failure> {
         let writes = last.source.content.is_some();
         if !self.has_key() {
             return Err(not_comparable("the table has no key").with_fix("empty the target and take a new snapshot"));
@@ -148,9 +160,9 @@ impl Pair<'_> {
         let is_stored = |name: &str| {
             Ident::for_source(name, &self.sink.config).is_ok_and(|name| self.replica.table.column(&name).is_some())
         };
-        match self.omissions.iter().find(|omission| writes && is_stored(&omission.column)) {
-            Some(omission) => {
-                Err(not_comparable(format!("what belongs in the column {:?} is not known", omission.column)))
+        match self.omitted_columns.iter().find(|omitted| writes && is_stored(&omitted.column)) {
+            Some(omitted) => {
+                Err(not_comparable(format!("what belongs in the column {:?} is not known", omitted.column)))
             }
             None => Ok(()),
         }

@@ -7,18 +7,18 @@ use deltafan_core::{Failure, Value};
 
 use super::not_comparable;
 use super::side::FetchedRow;
-use super::table_pair::{Key, Pair, Seen};
+use super::table_pair::{Key, RowVersion, TablePair};
 
 /// A row as one side shows it.
 pub(super) struct ComparableRow {
-    pub seen: Seen,
+    pub version: RowVersion,
     /// What was asked for besides, and then the masked columns.
     pub cells: Vec<Option<String>>,
 }
 
 pub(super) type Rows = HashMap<Key, ComparableRow>;
 
-impl Pair<'_> {
+impl TablePair<'_> {
     pub(super) async fn source_rows(&self, keys: &[&Key], besides: &[String]) -> Result<Rows, Failure> {
         self.as_the_sink_sees(self.source.server.fetch(self.source.lookup(keys, besides)).await?)
     }
@@ -42,7 +42,10 @@ impl Pair<'_> {
             let Some(row) = self.rules.present(&self.table, row)? else {
                 return Ok((
                     key,
-                    ComparableRow { seen: Seen { content: None, writer: writer.try_into().ok() }, cells: vec![] },
+                    ComparableRow {
+                        version: RowVersion { content: None, writer: writer.try_into().ok() },
+                        cells: vec![],
+                    },
                 ));
             };
             let masked = self.masked.iter().map(|column| match row.get(column.index) {
@@ -62,8 +65,8 @@ pub(super) fn as_stored(records: Vec<FetchedRow>) -> Rows {
     records.into_iter().map(comparable).collect()
 }
 
-pub(super) fn seen(rows: &Rows, key: &Key) -> Seen {
-    rows.get(key).map(|row| row.seen).unwrap_or_default()
+pub(super) fn version(rows: &Rows, key: &Key) -> RowVersion {
+    rows.get(key).map(|row| row.version).unwrap_or_default()
 }
 
 fn comparable((key, digest, writer, masked, mut cells): FetchedRow) -> (Key, ComparableRow) {
@@ -73,7 +76,7 @@ fn comparable((key, digest, writer, masked, mut cells): FetchedRow) -> (Key, Com
     (
         key,
         ComparableRow {
-            seen: Seen { content: Some(hasher.finish().cast_signed()), writer: writer.try_into().ok() },
+            version: RowVersion { content: Some(hasher.finish().cast_signed()), writer: writer.try_into().ok() },
             cells,
         },
     )

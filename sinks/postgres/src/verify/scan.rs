@@ -9,9 +9,9 @@ use std::collections::HashSet;
 use deltafan_core::Failure;
 
 use super::keyless::{self, Bucket};
-use super::rows::seen;
+use super::rows::version;
 use super::side::KeyRange;
-use super::table_pair::{ExtraRows, Key, Pair};
+use super::table_pair::{ExtraRows, Key, TablePair};
 
 /// A scan under way. It holds no transaction between its steps.
 pub struct Scan {
@@ -21,7 +21,7 @@ pub struct Scan {
 
 /// What one step of a scan found.
 #[derive(Debug, Default)]
-pub struct Stretch {
+pub struct ScanProgress {
     /// How many of the source's rows it has finished with.
     pub rows: u64,
     /// The rows that differed, perhaps only because a change was on its way.
@@ -43,7 +43,7 @@ enum ScanStep {
 
 impl Scan {
     /// Starts at the table's beginning.
-    pub fn new(pair: &Pair<'_>) -> Self {
+    pub fn new(pair: &TablePair<'_>) -> Self {
         let mut scan = Self { tasks: Vec::new() };
         match (pair.has_key(), pair.has_checksums) {
             (false, _) => scan.tasks.push(ScanStep::SumBuckets),
@@ -54,7 +54,7 @@ impl Scan {
     }
 
     /// Takes the next step in the pair that the scan was made for, unless the scan is over.
-    pub async fn next(&mut self, pair: &Pair<'_>) -> Result<Option<Stretch>, Failure> {
+    pub async fn next(&mut self, pair: &TablePair<'_>) -> Result<Option<ScanProgress>, Failure> {
         let Some(task) = self.tasks.pop() else { return Ok(None) };
         Ok(Some(match task {
             ScanStep::Sum(range, chunk_rows) => self.sum(pair, range, chunk_rows).await?,
@@ -63,14 +63,19 @@ impl Scan {
             ScanStep::SumBuckets => {
                 let (rows, groups) = keyless::differing_buckets(pair).await?;
                 self.tasks.extend(groups.into_iter().map(ScanStep::Count));
-                Stretch { rows, suspects: Vec::new() }
+                ScanProgress { rows, suspects: Vec::new() }
             }
-            ScanStep::Count(buckets) => Stretch { rows: 0, suspects: keyless::suspects(pair, &buckets).await? },
+            ScanStep::Count(buckets) => ScanProgress { rows: 0, suspects: keyless::suspects(pair, &buckets).await? },
         }))
     }
 
-    async fn sum(&mut self, pair: &Pair<'_>, mut range: KeyRange, chunk_rows: u32) -> Result<Stretch, Failure> {
-        let Pair { source, replica, .. } = pair;
+    async fn sum(
+        &mut self,
+        pair: &TablePair<'_>,
+        mut range: KeyRange,
+        chunk_rows: u32,
+    ) -> Result<ScanProgress, Failure> {
+        let TablePair { source, replica, .. } = pair;
         if let Some(bound) = source.bound(&range, chunk_rows).await?.filter(|bound| range.until.as_ref() != Some(bound))
         {
             let rest = KeyRange { after: Some(bound.clone()), until: range.until.replace(bound) };
@@ -80,45 +85,46 @@ impl Scan {
         let limit = 2 * chunk_rows;
         let (ours, theirs) = tokio::try_join!(source.checksum(&range, limit), replica.checksum(&range, limit))?;
         if ours == theirs && ours.0 < limit.into() {
-            return Ok(Stretch { rows: ours.0.unsigned_abs(), suspects: Vec::new() });
+            return Ok(ScanProgress { rows: ours.0.unsigned_abs(), suspects: Vec::new() });
         }
         if chunk_rows > pair.page() && ours.0.min(theirs.0) > 0 {
             self.tasks.push(ScanStep::Sum(range, pair.page()));
         } else {
             self.go_row_by_row(pair, range);
         }
-        Ok(Stretch::default())
+        Ok(ScanProgress::default())
     }
 
     /// Extra rows come first, since a repair has to remove them before others can take their unique values.
-    fn go_row_by_row(&mut self, pair: &Pair<'_>, range: KeyRange) {
+    fn go_row_by_row(&mut self, pair: &TablePair<'_>, range: KeyRange) {
         self.tasks.push(ScanStep::Forward(range.clone()));
         if pair.extra_rows != ExtraRows::FromDeletes {
             self.tasks.push(ScanStep::Backward(range));
         }
     }
 
-    async fn forward(&mut self, pair: &Pair<'_>, range: KeyRange) -> Result<Stretch, Failure> {
+    async fn forward(&mut self, pair: &TablePair<'_>, range: KeyRange) -> Result<ScanProgress, Failure> {
         let records = pair.source.records(&range, pair.page()).await?;
         let keys: Vec<_> = records.iter().map(|(key, ..)| key.clone()).collect();
         self.tasks.extend(rest(pair, range, &keys).map(ScanStep::Forward));
         let source = pair.as_the_sink_sees(records)?;
         let replica = pair.replica_rows(&Vec::from_iter(&keys), &[]).await?;
-        let differs = |key: &Key| pair.fault(seen(&source, key).content, seen(&replica, key).content).is_some();
-        Ok(Stretch { rows: keys.len() as u64, suspects: keys.into_iter().filter(differs).collect() })
+        let differs =
+            |key: &Key| pair.difference_kind(version(&source, key).content, version(&replica, key).content).is_some();
+        Ok(ScanProgress { rows: keys.len() as u64, suspects: keys.into_iter().filter(differs).collect() })
     }
 
-    async fn backward(&mut self, pair: &Pair<'_>, range: KeyRange) -> Result<Stretch, Failure> {
+    async fn backward(&mut self, pair: &TablePair<'_>, range: KeyRange) -> Result<ScanProgress, Failure> {
         let mut keys = pair.replica.keys(&range, pair.page()).await?;
         self.tasks.extend(rest(pair, range, &keys).map(ScanStep::Backward));
         let known: HashSet<_> = pair.source.existing(&Vec::from_iter(&keys)).await?.into_iter().collect();
         keys.retain(|key| !known.contains(key));
-        Ok(Stretch { rows: 0, suspects: keys })
+        Ok(ScanProgress { rows: 0, suspects: keys })
     }
 }
 
 /// What is left of a range after a page of its keys.
-fn rest(pair: &Pair<'_>, range: KeyRange, page: &[Key]) -> Option<KeyRange> {
+fn rest(pair: &TablePair<'_>, range: KeyRange, page: &[Key]) -> Option<KeyRange> {
     let last = page.last().filter(|last| page.len() >= pair.page() as usize && range.until.as_ref() != Some(last))?;
     Some(KeyRange { after: Some(last.clone()), until: range.until })
 }

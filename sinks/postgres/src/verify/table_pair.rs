@@ -5,9 +5,9 @@ use std::sync::Arc;
 use deltafan_core::{Failure, StoredRowRules, Table};
 use serde::Serialize;
 
-use super::columns::Omission;
+use super::columns::OmittedColumn;
 use super::keyless;
-use super::rows::seen;
+use super::rows::version;
 use super::side::{TableSide, digest};
 use super::value_reader::ValueReader;
 use crate::replica::Replica;
@@ -21,7 +21,7 @@ pub type Key = Vec<String>;
 
 /// What one side holds under a [`Key`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Seen {
+pub struct RowVersion {
     /// The row's digest, or without a key how many such rows there are. `None` if there is none that counts.
     pub content: Option<i64>,
     /// The transaction that wrote it.
@@ -30,17 +30,17 @@ pub struct Seen {
 
 /// What both sides hold under a [`Key`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sighting {
+pub struct RowComparison {
     /// The source's row, as the sink would get it.
-    pub source: Seen,
+    pub source: RowVersion,
     /// The replica's, as it was just before.
-    pub replica: Seen,
+    pub replica: RowVersion,
 }
 
 /// What is wrong with the replica's row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fault {
+pub enum DifferenceKind {
     /// It should not be there.
     Extra,
     /// It has other values.
@@ -75,15 +75,15 @@ pub(super) struct ComparedColumn {
 }
 
 /// A source table with its target.
-pub struct Pair<'a> {
+pub struct TablePair<'a> {
     /// The source's table, with all its columns.
     pub table: Arc<Table>,
     /// The columns that the sink gets but that are not compared.
-    pub omissions: Vec<Omission>,
+    pub omitted_columns: Vec<OmittedColumn>,
     /// How many rows the source's planner expects.
     pub estimate: u64,
     /// Why a repair might do harm, and should be made only on demand.
-    pub doubt: Option<Failure>,
+    pub repair_risk: Option<Failure>,
     pub(super) sink: &'a Replica,
     pub(super) rules: &'a dyn StoredRowRules,
     pub(super) source: TableSide<'a>,
@@ -102,43 +102,48 @@ pub struct Pair<'a> {
     pub(super) chunk_rows: u32,
 }
 
-impl Pair<'_> {
+impl TablePair<'_> {
     /// Whether rows are found by a key, and not by a scan of the whole table.
     pub fn has_key(&self) -> bool {
         !self.table.key.is_empty()
     }
 
-    /// What is wrong if the two sides have these [contents](Seen::content), and with how many rows.
-    pub fn fault(&self, source: Option<i64>, replica: Option<i64>) -> Option<(Fault, u64)> {
-        let fault = match (source, replica) {
+    /// What is wrong if the two sides have these [contents](RowVersion::content), and with how many rows.
+    pub fn difference_kind(&self, source: Option<i64>, replica: Option<i64>) -> Option<(DifferenceKind, u64)> {
+        let difference_kind = match (source, replica) {
             _ if source == replica => return None,
             _ if !self.has_key() => {
                 let (source, replica) = (source.unwrap_or(0), replica.unwrap_or(0));
-                (if source > replica { Fault::Missing } else { Fault::Extra }, source.abs_diff(replica))
+                (
+                    if source > replica { DifferenceKind::Missing } else { DifferenceKind::Extra },
+                    source.abs_diff(replica),
+                )
             }
-            (None, _) => (Fault::Extra, 1),
-            (_, None) => (Fault::Missing, 1),
-            _ => (Fault::Changed, 1),
+            (None, _) => (DifferenceKind::Extra, 1),
+            (_, None) => (DifferenceKind::Missing, 1),
+            _ => (DifferenceKind::Changed, 1),
         };
-        (fault.0 != Fault::Extra || self.extra_rows != ExtraRows::FromDeletes).then_some(fault)
+        (difference_kind.0 != DifferenceKind::Extra || self.extra_rows != ExtraRows::FromDeletes)
+            .then_some(difference_kind)
     }
 
     /// Looks at rows, one result for each. The replica comes first, so that it is never seen to be ahead.
-    pub async fn look(&self, keys: &[&Key]) -> Result<Vec<Sighting>, Failure> {
+    pub async fn compare_rows(&self, keys: &[&Key]) -> Result<Vec<RowComparison>, Failure> {
         if !self.has_key() {
-            return keyless::look(self, keys).await;
+            return keyless::compare_rows(self, keys).await;
         }
-        let mut sightings = Vec::with_capacity(keys.len());
+        let mut comparisons = Vec::with_capacity(keys.len());
         for keys in keys.chunks(self.page() as usize) {
             let (replica, source) = (self.replica_rows(keys, &[]).await?, self.source_rows(keys, &[]).await?);
-            sightings
-                .extend(keys.iter().map(|key| Sighting { source: seen(&source, key), replica: seen(&replica, key) }));
+            comparisons.extend(
+                keys.iter().map(|key| RowComparison { source: version(&source, key), replica: version(&replica, key) }),
+            );
         }
-        Ok(sightings)
+        Ok(comparisons)
     }
 
     /// Says which rows these are and where they differ, one result for each.
-    pub async fn describe(&self, rows: &[(&Key, Fault)]) -> Result<Vec<Difference>, Failure> {
+    pub async fn describe(&self, rows: &[(&Key, DifferenceKind)]) -> Result<Vec<Difference>, Failure> {
         if !self.has_key() {
             return keyless::describe(self, rows).await;
         }
@@ -150,8 +155,8 @@ impl Pair<'_> {
             let keys: Vec<_> = rows.iter().map(|(key, _)| *key).collect();
             let replica = self.replica_rows(&keys, &digests(&self.replica)).await?;
             let source = self.source_rows(&keys, &digests(&self.source)).await?;
-            differences.extend(rows.iter().map(|&(key, fault)| {
-                let both = source.get(key).zip(replica.get(key)).filter(|_| fault == Fault::Changed);
+            differences.extend(rows.iter().map(|&(key, difference_kind)| {
+                let both = source.get(key).zip(replica.get(key)).filter(|_| difference_kind == DifferenceKind::Changed);
                 let cells = both.into_iter().flat_map(|(source, replica)| source.cells.iter().zip(&replica.cells));
                 let differing = self.compared().zip(cells).filter(|(_, (source, replica))| source != replica);
                 let columns = differing.filter_map(|(column, _)| self.table.columns.get(column.index));

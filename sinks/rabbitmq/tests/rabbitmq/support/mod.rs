@@ -9,7 +9,6 @@ use deltafan_core::{Class, Failure, Message, StreamSink};
 use deltafan_rabbitmq::RabbitSink;
 use deltafan_testkit::sample;
 pub use deltafan_testkit::{CertificateAuthority, eventually};
-
 pub use node::Node;
 pub use test_queue::TestQueue;
 

@@ -6,10 +6,9 @@ use deltafan_core::{Class, Failure, Message, StreamSink};
 pub use deltafan_testkit::CertificateAuthority;
 use deltafan_testkit::sample;
 use deltafan_webhook::WebhookSink;
+pub use receiver::Receiver;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-
-pub use receiver::Receiver;
 
 pub fn sink(config: serde_json::Value) -> WebhookSink {
     WebhookSink::new(serde_json::from_value(config).unwrap()).unwrap()
