@@ -8,7 +8,9 @@ use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use deltafan_engine::dead_letter::{Archive, Bookmark, Changes, Details, Entry, Filter, LetterId, Masks};
+use deltafan_engine::dead_letter::{
+    ChangeReader, DeadLetterQueue, LetterDetails, LetterEntry, LetterFilter, LetterId, LetterOffsets, Masks,
+};
 use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +38,7 @@ struct Cause {
     first_failed_at: Time,
     last_failed_at: Time,
     /// With it, a replay or a discard takes these letters and no later ones.
-    through: Bookmark,
+    through: LetterOffsets,
 }
 
 /// The open letters by sink and code, the most numerous first.
@@ -44,7 +46,7 @@ pub async fn causes(State(admin): State<Arc<Admin>>) -> Result<Json<Causes>, Ref
     let letters = admin.letters.look().await?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     letters.iter().for_each(|entry| groups.entry((&entry.sink, &entry.code)).or_default().push(entry));
-    let cause = |group: Vec<&Entry>| {
+    let cause = |group: Vec<&LetterEntry>| {
         let (oldest, newest) = (group.first()?, group.last()?);
         Some(Cause {
             sink: newest.sink.to_string(),
@@ -54,7 +56,7 @@ pub async fn causes(State(admin): State<Arc<Admin>>) -> Result<Json<Causes>, Ref
             summaries: group.iter().map(|entry| &entry.summary).collect::<HashSet<_>>().len(),
             first_failed_at: Time(oldest.failed_at),
             last_failed_at: Time(newest.failed_at),
-            through: Bookmark::after(group),
+            through: LetterOffsets::after(group),
         })
     };
     let mut causes: Vec<_> = groups.into_values().filter_map(cause).collect();
@@ -97,14 +99,14 @@ pub async fn list(
     if limit > Some(LARGEST_PAGE) {
         return Err(Refusal::request(StatusCode::BAD_REQUEST, format!("limit is at most {LARGEST_PAGE}; use skip")));
     }
-    let filter = Filter { sinks: Vec::from_iter(sink), codes: Vec::from_iter(code), ..Filter::default() };
+    let filter = LetterFilter { sinks: Vec::from_iter(sink), codes: Vec::from_iter(code), ..LetterFilter::default() };
     let letters = admin.letters.look().await?;
     let is_unknown = |name: &&String| !admin.configured_sinks.contains(name) && letters.count_of(name) == 0;
     if let Some(name) = filter.sinks.iter().find(is_unknown) {
         return Err(Refusal::no_such_sink(name, admin.configured_sinks.iter()));
     }
     let matching = letters.iter().rev().filter(|entry| filter.matches(entry));
-    let line = |entry: &Entry| Line {
+    let line = |entry: &LetterEntry| Line {
         id: entry.id,
         sink: entry.sink.to_string(),
         code: entry.code.to_string(),
@@ -120,18 +122,18 @@ pub async fn show(
     _: Operator,
     State(admin): State<Arc<Admin>>,
     id: Result<Path<String>, PathRejection>,
-) -> Result<Json<Details>, Refusal> {
+) -> Result<Json<LetterDetails>, Refusal> {
     let (Path(id), config) = (id?, admin.pipeline.document.load()?);
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
     // An open letter's place is known, which spares reading all the others.
     let open = admin.letters.look().await.unwrap_or_default();
     let spec = config.spec();
-    let archive = match open.iter().find(|entry| entry.id.is_written(&id)) {
-        Some(entry) => Archive::of_one(&spec, cluster, entry.clone()),
-        None => Archive::open(&spec, cluster).await?,
+    let dlq = match open.iter().find(|entry| entry.id.is_written(&id)) {
+        Some(entry) => DeadLetterQueue::of_one(&spec, cluster, entry.clone()),
+        None => DeadLetterQueue::open(&spec, cluster).await?,
     };
-    let entries = archive.select(&Filter { ids: vec![id], ..Filter::default() })?;
-    let letter = archive.letters(&entries).next().await?;
+    let entries = dlq.select(&LetterFilter { ids: vec![id], ..LetterFilter::default() })?;
+    let letter = dlq.letters(&entries).next().await?;
     let letter = letter.ok_or_else(|| Refusal::request(StatusCode::NOT_FOUND, "there is no such letter"))?;
-    Ok(Json(Details::new(letter, &archive, &mut Changes::new(&config.decoding), Masks::On).await?))
+    Ok(Json(LetterDetails::new(letter, &dlq, &mut ChangeReader::new(&config.decoding), Masks::On).await?))
 }

@@ -48,16 +48,16 @@ impl Page<'_, '_> {
             State::ALL.map(|state| (state, u64::from(state == now))).into()
         })?;
         self.by_label(("changes_total", "counter", "Records settled, by how"), "outcome", |sink| {
-            sink.monitor.meters.outcomes().collect()
+            sink.monitor.metrics.outcomes().collect()
         })?;
         self.by_label(("dead_letters_total", "counter", "Dead letters written, by error code"), "code", |sink| {
-            sink.monitor.meters.letters().into_iter().collect()
+            sink.monitor.metrics.letters().into_iter().collect()
         })?;
         self.by_sink(("retries_total", "counter", "Further tries of a change, a batch or a connection"), |sink| {
-            Some(sink.monitor.meters.retries())
+            Some(sink.monitor.metrics.retries())
         })?;
         self.by_sink(("buffer_bytes", "gauge", "Memory held by records that are read but not settled"), |sink| {
-            Some(sink.monitor.meters.buffered())
+            Some(sink.monitor.metrics.buffered())
         })?;
         self.by_sink(("buffer_limit_bytes", "gauge", "The sink's buffer setting"), |sink| Some(sink.buffer_limit))
     }
@@ -65,7 +65,7 @@ impl Page<'_, '_> {
     fn delays(&mut self) -> fmt::Result {
         self.family("delivery_seconds", "histogram", "From a change's commit at the source to its delivery")?;
         for sink in self.sinks {
-            let (delays, mut total) = (&sink.monitor.meters.delays, 0);
+            let (delays, mut total) = (&sink.monitor.metrics.delays, 0);
             for (bound, count) in delays.cumulative() {
                 let bound = bound.map_or("+Inf".into(), |bound| bound.as_secs_f64().to_string());
                 self.sample("delivery_seconds_bucket", &[("sink", &sink.name), ("le", &bound)], count)?;

@@ -9,7 +9,8 @@ use axum::http::StatusCode;
 use deltafan_core::Failure;
 use deltafan_engine::PipelineSpec;
 use deltafan_engine::dead_letter::{
-    Archive, Bookmark, Entry, Filter, LetterId, Outcome, ReplayOptions, Signature, Tally,
+    Attribution, DeadLetterQueue, LetterEntry, LetterFilter, LetterId, LetterOffsets, ReplayCounts, ReplayOptions,
+    ReplayOutcome,
 };
 use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
@@ -29,7 +30,7 @@ pub struct Choice {
     ids: Option<Vec<String>>,
     sink: Option<String>,
     code: Option<String>,
-    through: Option<Bookmark>,
+    through: Option<LetterOffsets>,
     #[serde(default)]
     all: bool,
     /// Only for a replay.
@@ -42,7 +43,7 @@ pub struct Choice {
 #[derive(Serialize)]
 pub struct Replayed {
     #[serde(flatten)]
-    tally: Tally,
+    counts: ReplayCounts,
     errors: Vec<ReplayError>,
 }
 
@@ -67,21 +68,23 @@ pub async fn replay(
     choice: Result<Json<Choice>, JsonRejection>,
 ) -> Result<Json<Replayed>, Refusal> {
     let Json(choice) = choice?;
-    let (skip_superseded, (filter, signature)) = (choice.skip_superseded, choice.into_parts()?);
+    let (skip_superseded, (filter, attribution)) = (choice.skip_superseded, choice.into_parts()?);
     let replay = |config: Config| async move {
         let spec = config.spec();
-        let archive = open(&config, &spec, &filter).await?;
-        let entries = archive.select(&filter)?;
-        let options = ReplayOptions { signature, dry_run: false, skip_superseded, even_if_parked: Vec::new() };
+        let dlq = open(&config, &spec, &filter).await?;
+        let entries = dlq.select(&filter)?;
+        let options = ReplayOptions { attribution, dry_run: false, skip_superseded, even_if_parked: Vec::new() };
         let mut failed = Vec::new();
-        let mut note = |entry: &Entry, outcome: &Outcome| match outcome {
-            Outcome::Failed(why) if failed.len() < MOST_ERRORS => failed.push(error(Some(entry.id), &entry.sink, why)),
+        let mut note = |entry: &LetterEntry, outcome: &ReplayOutcome| match outcome {
+            ReplayOutcome::Failed(why) if failed.len() < MOST_ERRORS => {
+                failed.push(error(Some(entry.id), &entry.sink, why))
+            }
             _ => {}
         };
-        let tally = archive.replay(&entries, &options, &mut note).await;
-        info!(delivered = tally.delivered, still_open = tally.failed + tally.unfinished, "replayed on request");
-        let stopped = tally.stopped.iter().map(|(sink, why)| error(None, sink, why));
-        Ok(Replayed { errors: stopped.chain(failed).collect(), tally })
+        let counts = dlq.replay(&entries, &options, &mut note).await;
+        info!(delivered = counts.delivered, still_open = counts.failed + counts.unfinished, "replayed on request");
+        let stopped = counts.stopped.iter().map(|(sink, why)| error(None, sink, why));
+        Ok(Replayed { errors: stopped.chain(failed).collect(), counts })
     };
     admin.resolve(replay).await.map(Json)
 }
@@ -95,12 +98,12 @@ pub async fn discard(
     if choice.skip_superseded {
         return Err(Refusal::request(StatusCode::BAD_REQUEST, "skip_superseded is for a replay"));
     }
-    let (filter, signature) = choice.into_parts()?;
+    let (filter, attribution) = choice.into_parts()?;
     let discard = |config: Config| async move {
         let spec = config.spec();
-        let archive = open(&config, &spec, &filter).await?;
-        let entries = archive.select(&filter)?;
-        archive.discard(&entries, &signature).await?;
+        let dlq = open(&config, &spec, &filter).await?;
+        let entries = dlq.select(&filter)?;
+        dlq.discard(&entries, &attribution).await?;
         let discarded = entries.iter().filter(|entry| entry.is_open()).count();
         info!(discarded, "discarded on request");
         Ok(Discarded { discarded })
@@ -109,7 +112,7 @@ pub async fn discard(
 }
 
 impl Choice {
-    fn into_parts(self) -> Result<(Filter, Signature), Refusal> {
+    fn into_parts(self) -> Result<(LetterFilter, Attribution), Refusal> {
         let is_named = match &self.ids {
             Some(ids) => !ids.is_empty() && !self.all,
             None => self.all || self.sink.is_some() || self.code.is_some(),
@@ -118,14 +121,14 @@ impl Choice {
             let message = "name the letters: by a list of \"ids\", by \"sink\" or \"code\", or with \"all\": true";
             return Err(Refusal::request(StatusCode::BAD_REQUEST, message));
         }
-        let filter = Filter {
+        let filter = LetterFilter {
             ids: self.ids.unwrap_or_default(),
             sinks: Vec::from_iter(self.sink),
             codes: Vec::from_iter(self.code),
             through: self.through,
-            ..Filter::default()
+            ..LetterFilter::default()
         };
-        Ok((filter, Signature { by: self.by.unwrap_or_else(|| "the admin listener".into()), reason: self.reason }))
+        Ok((filter, Attribution { by: self.by.unwrap_or_else(|| "the admin listener".into()), reason: self.reason }))
     }
 }
 
@@ -153,12 +156,16 @@ impl Admin {
     }
 }
 
-async fn open<'a>(config: &Config, spec: &'a PipelineSpec, filter: &Filter) -> Result<Archive<'a>, Refusal> {
-    let archive = Archive::open(spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
-    if let Some(name) = archive.first_unknown(&filter.sinks) {
+async fn open<'a>(
+    config: &Config,
+    spec: &'a PipelineSpec,
+    filter: &LetterFilter,
+) -> Result<DeadLetterQueue<'a>, Refusal> {
+    let dlq = DeadLetterQueue::open(spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
+    if let Some(name) = dlq.first_unknown(&filter.sinks) {
         return Err(Refusal::no_such_sink(name, config.sinks.iter().map(|sink| &sink.name)));
     }
-    Ok(archive)
+    Ok(dlq)
 }
 
 fn error(id: Option<LetterId>, sink: &str, why: &Failure) -> ReplayError {

@@ -44,7 +44,7 @@ pub async fn status(State(admin): State<Arc<Admin>>) -> Json<Report> {
     let survey = lags.as_ref().ok().map(|lags| &lags.survey);
     let topics = survey.iter().flat_map(|survey| &survey.topics.0);
     let report = |sink: &Facts| {
-        let (status, meters) = (admin.pipeline.status_of(&sink.monitor), &sink.monitor.meters);
+        let (status, metrics) = (admin.pipeline.status_of(&sink.monitor), &sink.monitor.metrics);
         let lag = survey.and_then(|survey| survey.lags.get(&sink.name));
         let gap = lag.and_then(|lag| lag.gap.as_ref()).filter(|_| status.obstacle().is_none());
         SinkReport {
@@ -55,9 +55,9 @@ pub async fn status(State(admin): State<Arc<Admin>>) -> Json<Report> {
             next_retry: status.next_retry().map(Time),
             lag: lag.cloned(),
             dead_letters: letters.as_ref().ok().map(|letters| letters.count_of(&sink.name)),
-            changes: meters.outcomes().map(|(outcome, count)| (outcome.into(), count)).collect(),
-            retries: meters.retries(),
-            buffer: Buffer { used: meters.buffered(), limit: sink.buffer_limit },
+            changes: metrics.outcomes().map(|(outcome, count)| (outcome.into(), count)).collect(),
+            retries: metrics.retries(),
+            buffer: Buffer { used: metrics.buffered(), limit: sink.buffer_limit },
         }
     };
     Json(Report {

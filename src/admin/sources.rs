@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use deltafan_core::Failure;
-use deltafan_engine::dead_letter::{Census, OpenLetters};
+use deltafan_engine::dead_letter::{OpenLetterIndex, OpenLetters};
 use deltafan_engine::delivery::Monitor;
 use deltafan_kafka::Cluster;
 
@@ -42,7 +42,7 @@ impl Source for LagSource {
     }
 }
 
-pub struct LetterSource(Census);
+pub struct LetterSource(OpenLetterIndex);
 
 impl Source for LetterSource {
     type Origin = Arc<Pipeline>;
@@ -50,10 +50,10 @@ impl Source for LetterSource {
 
     fn open(pipeline: &Arc<Pipeline>) -> Result<Self, Failure> {
         let config = pipeline.document.load()?;
-        Ok(Self(Census::new(&config.name, &config.spec().sinks, Arc::new(Cluster::new(&config.kafka)?))))
+        Ok(Self(OpenLetterIndex::new(&config.name, &config.spec().sinks, Arc::new(Cluster::new(&config.kafka)?))))
     }
 
     async fn ask(&mut self, _: &Arc<Pipeline>) -> Result<OpenLetters, Failure> {
-        self.0.take().await
+        self.0.refresh().await
     }
 }

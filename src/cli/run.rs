@@ -87,17 +87,17 @@ async fn show_progress(pipeline: &Pipeline) -> Infallible {
 
 /// Prints how many records each sink settled, under their reasons.
 fn summarize(pipeline: &Pipeline, json: bool) -> Result<(), Error> {
-    let meters = pipeline.monitors.iter().map(|(name, monitor)| (name, &monitor.meters));
+    let metrics = pipeline.monitors.iter().map(|(name, monitor)| (name, &monitor.metrics));
     if json {
-        let counts = meters.map(|(name, meters)| (name, meters.outcomes().collect::<BTreeMap<_, _>>()));
+        let counts = metrics.map(|(name, metrics)| (name, metrics.outcomes().collect::<BTreeMap<_, _>>()));
         return say_json(&BTreeMap::from([("sinks", counts.collect::<BTreeMap<_, _>>())]));
     }
-    for (name, meters) in meters.clone() {
-        let shown = meters.outcomes().filter(|(outcome, count)| *count > 0 || *outcome == "delivered");
+    for (name, metrics) in metrics.clone() {
+        let shown = metrics.outcomes().filter(|(outcome, count)| *count > 0 || *outcome == "delivered");
         let counts: Vec<_> = shown.map(|(outcome, count)| format!("{count} {}", outcome.replace('_', "-"))).collect();
         say(format_args!("{name}: {}", counts.join(", ")))?;
     }
-    if meters.into_iter().any(|(_, meters)| meters.of(Outcome::DeadLettered) > 0) {
+    if metrics.into_iter().any(|(_, metrics)| metrics.of(Outcome::DeadLettered) > 0) {
         remark("`deltafan dead-letters list` shows what could not be delivered");
     }
     Ok(())

@@ -167,7 +167,7 @@ impl Config {
         let mut subscription = subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?;
         // Whatever `dead_letter.topic` says now, these may hold earlier letters and the groups' facts.
         let letters = format!("{}.dead-letter", root.name);
-        subscription.own.extend([deltafan_engine::dead_letter::Journal::name_beside(&letters), letters]);
+        subscription.own.extend([deltafan_engine::dead_letter::StateTopic::name_beside(&letters), letters]);
         if let Some(topic) = &log.topic {
             reserve(topic, &mut subscription, &top.child("log").child("topic"))?;
         }

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use deltafan_core::{Bigints, Destination, Encoder, Finding, MessageFormat};
 use deltafan_debezium as debezium;
 use deltafan_engine::SinkSpec;
-use deltafan_engine::dead_letter::Journal;
+use deltafan_engine::dead_letter::StateTopic;
 use deltafan_engine::delivery::{OnBadRecord, OnOutage, Policy, Retry, Start, TransactionTopics};
 use deltafan_engine::selection::{Rules, Selection};
 use figment::value::Dict;
@@ -155,9 +155,9 @@ impl SinkConfig {
         })
     }
 
-    /// The topics that the sink writes: its dead letters, and the journal beside them.
+    /// The topics that the sink writes: its dead letters, and the state topic beside them.
     pub fn own_topics(&self) -> [String; 2] {
-        [self.letter_topic.clone(), Journal::name_beside(&self.letter_topic)]
+        [self.letter_topic.clone(), StateTopic::name_beside(&self.letter_topic)]
     }
 
     pub fn spec(&self) -> SinkSpec {

@@ -1,7 +1,7 @@
 //! A sink's consumer group, with the memory of which topics it has read.
 //!
-//! That memory is in the journal beside the sink's dead-letter topic. So that it outlives a change of
-//! `dead_letter.topic`, a copy is in the journal of the default topic, whose name only the pipeline's decides.
+//! That memory is in the state topic beside the sink's dead-letter topic. So that it outlives a change of
+//! `dead_letter.topic`, a copy is in the state topic of the default topic, whose name only the pipeline's decides.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use deltafan_core::{Failure, Partition};
-use deltafan_engine::dead_letter::Journal;
+use deltafan_engine::dead_letter::StateTopic;
 use deltafan_engine::ports::{Assignment, Checkpoints, Group, Past, TopicIds, Topics};
 use deltafan_kafka::{Cluster, Member};
 use serde::{Deserialize, Serialize};
@@ -21,14 +21,14 @@ use crate::config::{Config, SinkConfig};
 pub struct SinkGroup {
     pub member: Member,
     topics: watch::Receiver<Topics>,
-    journal: Journal,
-    /// The default topic's journal, unless that is the sink's own.
-    copy: Option<Journal>,
-    /// Begins the journal's keys for this group.
+    state_topic: StateTopic,
+    /// The default topic's state topic, unless that is the sink's own.
+    copy: Option<StateTopic>,
+    /// Begins the state topic's keys for this group.
     prefix: String,
 }
 
-/// The journal's facts about a group.
+/// The state topic's facts about a group.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "fact", rename_all = "snake_case")]
 enum Fact {
@@ -40,7 +40,7 @@ enum Fact {
 struct Dated {
     #[serde(flatten)]
     fact: Fact,
-    /// Where the two journals differ, the later fact holds.
+    /// Where the two state topics differ, the later fact holds.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     noted_at: Option<SystemTime>,
 }
@@ -54,19 +54,19 @@ impl SinkGroup {
         (config, sink): (&Config, &SinkConfig),
         topics: watch::Receiver<Topics>,
     ) -> Result<Self, Failure> {
-        let journal = |letter_topic: &str| Journal::new(cluster.clone(), letter_topic, &sink.group);
+        let state_topic = |letter_topic: &str| StateTopic::new(cluster.clone(), letter_topic, &sink.group);
         Ok(Self {
             member: Member::new(&cluster, &sink.group)?,
             topics,
-            journal: journal(&sink.letter_topic),
-            copy: Self::other_letter_topic(config, sink).as_deref().map(journal),
+            state_topic: state_topic(&sink.letter_topic),
+            copy: Self::other_letter_topic(config, sink).as_deref().map(state_topic),
             prefix: format!("group {} ", sink.group),
         })
     }
 
-    /// The topic that holds a copy of the group's facts, if there is one besides the sink's own journal.
+    /// The topic that holds a copy of the group's facts, if there is one besides the sink's own state topic.
     pub fn copy_topic(config: &Config, sink: &SinkConfig) -> Option<String> {
-        Self::other_letter_topic(config, sink).as_deref().map(Journal::name_beside)
+        Self::other_letter_topic(config, sink).as_deref().map(StateTopic::name_beside)
     }
 
     fn other_letter_topic(config: &Config, sink: &SinkConfig) -> Option<String> {
@@ -75,17 +75,17 @@ impl SinkGroup {
 
     /// Like [`Group::past`], but it only reads.
     pub async fn recall(&self) -> Result<Past, Failure> {
-        Ok(past_of(latest(&self.read_journals().await?)))
+        Ok(past_of(latest(&self.read_state_topics().await?)))
     }
 
-    /// The facts in each journal that we may read.
-    async fn read_journals(&self) -> Result<Vec<(&Journal, Facts)>, Failure> {
+    /// The facts in each state topic that we may read.
+    async fn read_state_topics(&self) -> Result<Vec<(&StateTopic, Facts)>, Failure> {
         let mut found = Vec::new();
-        for journal in std::iter::once(&self.journal).chain(&self.copy) {
-            match journal.read(&self.prefix).await {
+        for state_topic in std::iter::once(&self.state_topic).chain(&self.copy) {
+            match state_topic.read(&self.prefix).await {
                 // `remember` and `check` warn of it.
                 Err(failure) if failure.code == "kafka_forbidden" => {}
-                facts => found.push((journal, facts?)),
+                facts => found.push((state_topic, facts?)),
             }
         }
         Ok(found)
@@ -110,7 +110,7 @@ impl SinkGroup {
         let noted_at = Some(SystemTime::now());
         let facts = reads.chain([("has run".to_owned(), Fact::HasRun)]);
         let facts: Facts = facts.map(|(name, fact)| (name, Dated { fact, noted_at })).collect();
-        let noted = self.journal.write(&self.prefix, &facts).await;
+        let noted = self.state_topic.write(&self.prefix, &facts).await;
         if let Some(copy) = &self.copy {
             self.copy_to(copy, &facts).await;
         }
@@ -118,17 +118,17 @@ impl SinkGroup {
     }
 
     /// What fails is copied at the next start.
-    async fn copy_to(&self, journal: &Journal, facts: &Facts) {
-        if let Err(failure) = journal.write(&self.prefix, facts).await {
+    async fn copy_to(&self, state_topic: &StateTopic, facts: &Facts) {
+        if let Err(failure) = state_topic.write(&self.prefix, facts).await {
             debug!("the group's facts were not copied: {failure}");
         }
     }
 }
 
-/// Of facts that are equally old, the first journal's hold.
-fn latest(journals: &[(&Journal, Facts)]) -> Facts {
+/// Of facts that are equally old, the first state topic's hold.
+fn latest(state_topics: &[(&StateTopic, Facts)]) -> Facts {
     let mut latest = Facts::new();
-    for (name, fact) in journals.iter().flat_map(|(_, facts)| facts) {
+    for (name, fact) in state_topics.iter().flat_map(|(_, facts)| facts) {
         if latest.get(name).is_none_or(|known| known.noted_at < fact.noted_at) {
             latest.insert(name.clone(), fact.clone());
         }
@@ -162,14 +162,14 @@ impl Group for SinkGroup {
         self.member.commit(checkpoints).await
     }
 
-    /// It also gives each journal the facts that only the other has.
+    /// It also gives each state topic the facts that only the other has.
     async fn past(&self) -> Result<Past, Failure> {
-        let journals = self.read_journals().await?;
-        let facts = latest(&journals);
-        for (journal, known) in &journals {
+        let state_topics = self.read_state_topics().await?;
+        let facts = latest(&state_topics);
+        for (state_topic, known) in &state_topics {
             let mut news = facts.clone();
             news.retain(|name, fact| known.get(name) != Some(fact));
-            self.copy_to(journal, &news).await;
+            self.copy_to(state_topic, &news).await;
         }
         Ok(past_of(facts))
     }

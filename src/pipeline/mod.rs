@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::Failure;
-use deltafan_engine::dead_letter::TopicPostbox;
+use deltafan_engine::dead_letter::LetterProducer;
 use deltafan_engine::decoder_for;
 use deltafan_engine::delivery::{Intake, Monitor, State, Status, Worker};
 use deltafan_kafka::{Catalog, Cluster, SourceLog};
@@ -51,7 +51,7 @@ pub enum Ending {
 struct Crew {
     worker: Arc<Worker>,
     group: Arc<SinkGroup>,
-    postbox: Arc<TopicPostbox>,
+    letter_writer: Arc<LetterProducer>,
 }
 
 impl Pipeline {
@@ -94,7 +94,7 @@ impl Pipeline {
                 warn!(sink = name, fix = finding.fix, "{}", finding.message);
             }
             let group = Arc::new(SinkGroup::new(cluster.clone(), (config, sink), catalog.topics()).map_err(unusable)?);
-            let postbox = Arc::new(TopicPostbox::new(cluster.clone(), &config.name, &sink.spec()));
+            let letter_writer = Arc::new(LetterProducer::new(cluster.clone(), &config.name, &sink.spec()));
             let worker = Arc::new(Worker {
                 name: name.clone(),
                 policy: sink.policy.clone(),
@@ -106,12 +106,12 @@ impl Pipeline {
                     group: sink.group.clone(),
                 }),
                 group: group.clone(),
-                postbox: postbox.clone(),
+                letter_writer: letter_writer.clone(),
                 monitor: monitor.clone(),
             });
             let intake =
                 Intake::new(decoder_for(&config.decoding, &worker.destination), sink.selection.clone(), sink.format);
-            crews.push((Crew { worker, group, postbox }, intake));
+            crews.push((Crew { worker, group, letter_writer }, intake));
         }
 
         match stop.run_until_cancelled(self.reach_kafka(&cluster, &mut catalog)).await {
@@ -167,7 +167,7 @@ impl Crew {
         let (worker, stop) = (self.worker.clone(), finish.clone());
         let delivery = tokio::spawn(async move { worker.run(intake, &stop).await }.instrument(span.clone()));
         let topic = async {
-            if let Some(Err(failure)) = finish.run_until_cancelled(self.postbox.ensure_topic()).await {
+            if let Some(Err(failure)) = finish.run_until_cancelled(self.letter_writer.ensure_topic()).await {
                 warn!(fix = failure.fix, "the dead-letter topic is not ready: {}", failure.message);
             }
         };

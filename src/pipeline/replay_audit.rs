@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::Class;
-use deltafan_engine::dead_letter::UndoneReplays;
+use deltafan_engine::dead_letter::LostReplays;
 use deltafan_engine::delivery::{Monitor, State};
 use deltafan_kafka::Cluster;
 use futures_util::future::join_all;
@@ -24,7 +24,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(30);
 const READY_LOOK: Duration = Duration::from_millis(100);
 
 struct Audit<'a> {
-    replays: UndoneReplays<'a>,
+    replays: LostReplays<'a>,
     monitor: &'a Monitor,
     span: Span,
     /// The code of the failure that the last look ended in, which has been logged.
@@ -42,7 +42,7 @@ impl Pipeline {
         let (spec, kafka, mut audits) = (config.spec(), cluster.clone() as _, Vec::new());
         for sink in &spec.sinks {
             if let Some(monitor) = self.monitors.get(&sink.name)
-                && let Some(replays) = UndoneReplays::new(&spec, sink, &kafka)
+                && let Some(replays) = LostReplays::new(&spec, sink, &kafka)
             {
                 audits.push(Audit { replays, monitor, span: error_span!("worker", sink = sink.name), failing: None });
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use deltafan_core::{Class, Failure, Op, Table, TableId};
-use deltafan_engine::dead_letter::Changes;
+use deltafan_engine::dead_letter::ChangeReader;
 
 use super::{Plan, Rewinder};
 
@@ -46,7 +46,7 @@ impl Rewinder<'_> {
     async fn keyless_read_again(&self, plan: &Plan) -> Result<Vec<Found>, Failure> {
         let ranges = plan.moves.iter().map(|(partition, step)| (partition.clone(), step.read_again()));
         let mut records = self.cluster.records(&self.sink.group, ranges.collect())?;
-        let mut changes = Changes::new(&self.config.decoding);
+        let mut changes = ChangeReader::new(&self.config.decoding);
         let mut found = BTreeMap::<(String, TableId), Found>::new();
         while let Some(record) = records.next().await? {
             let change = match changes.of(&record).await {

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use deltafan_core::{Checkpoint, Destination, Failure, Offset, Partition, ReplicaSink, Rewind};
-use deltafan_engine::dead_letter::{Journal, Jump, note_jumps, note_remade};
+use deltafan_engine::dead_letter::{Seek, StateTopic, note_remade, note_seeks};
 use deltafan_engine::delivery::{Progress, Start, under_former_leaders};
 use deltafan_engine::pattern::Patterns;
 use deltafan_engine::ports::{Checkpoints, Group, Topics};
@@ -130,13 +130,13 @@ impl<'a> Rewinder<'a> {
         self.part_with_former_topics(plan).await?;
         if self.replica.is_none() {
             // A record that was skipped supersedes no dead letter. A replica's notes tell that by themselves.
-            let journal = Journal::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
-            let jumps = plan.moves.iter().map(|(partition, step)| Jump {
+            let state_topic = StateTopic::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
+            let seeks = plan.moves.iter().map(|(partition, step)| Seek {
                 partition,
                 from: step.from().filter(|_| !step.remade),
                 to: step.to,
             });
-            note_jumps(&journal, (&self.config.name, &self.sink.name), &Vec::from_iter(jumps)).await?;
+            note_seeks(&state_topic, (&self.config.name, &self.sink.name), &Vec::from_iter(seeks)).await?;
         }
 
         // Kafka takes this commit only while the group is empty, so it comes before the replica's own position.
@@ -152,8 +152,8 @@ impl<'a> Rewinder<'a> {
     /// Keeps the letters and notes of a deleted topic from passing for those of the same offsets in its successor.
     /// It has to come first, since afterwards nothing shows that the topic was made again.
     async fn part_with_former_topics(&self, plan: &Plan) -> Result<(), Failure> {
-        let journal = Journal::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
-        note_remade(&journal, (&self.config.name, &self.sink.name), plan.remade_topics()).await?;
+        let state_topic = StateTopic::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
+        note_remade(&state_topic, (&self.config.name, &self.sink.name), plan.remade_topics()).await?;
         // The former topic's id in the state keeps the sink blocked.
         let former = plan.moves.iter().filter(|(_, step)| step.remade).filter_map(|(partition, step)| {
             Some((partition.clone(), Checkpoint { offset: Offset(0), ..step.stored.clone()? }))

@@ -33,7 +33,7 @@ pub trait Log: Send + Sync {
     async fn extents(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Extent>, Failure>;
 
     /// Starts to read. It joins no group.
-    fn read(&self, from: Positions, queues: Queues) -> Result<Box<dyn Reader>, Failure>;
+    fn read(&self, from: Positions, prefetch: Prefetch) -> Result<Box<dyn Reader>, Failure>;
 
     async fn truncations(&self, positions: Positions) -> Result<Truncations, Failure>;
 
@@ -57,7 +57,7 @@ pub struct Audit {
 
 /// Where a reader keeps what it has fetched ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Queues {
+pub enum Prefetch {
     /// Pausing a partition throws its records away, to be fetched again up to a second after it is resumed.
     Shared,
     /// That takes more memory, but pausing costs nothing.
@@ -152,9 +152,9 @@ pub struct Assignment {
 
 /// One sink's dead-letter topic.
 #[async_trait]
-pub trait Postbox: Send + Sync {
+pub trait DeadLetterWriter: Send + Sync {
     /// Returns once the letter is durable.
-    async fn post(&self, record: &Record, failure: &Failure, attempts: u32) -> Result<(), Failure>;
+    async fn write_letter(&self, record: &Record, failure: &Failure, attempts: u32) -> Result<(), Failure>;
 }
 
 /// The whole cluster, for the work beside a sink's own reading: dead letters, and looks at the source topics.

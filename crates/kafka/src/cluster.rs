@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use deltafan_core::{Failure, Partition};
-use deltafan_engine::ports::{Extent, FetchPosition, NewTopic, Offsets, Positions, Queues, Reader, Topic, Topics};
+use deltafan_engine::ports::{Extent, FetchPosition, NewTopic, Offsets, Positions, Prefetch, Reader, Topic, Topics};
 use rdkafka::admin::AdminClient;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -103,7 +103,7 @@ impl Cluster {
     }
 
     /// Reads the partitions from the given offsets on. `group` is named to the brokers, but not joined.
-    pub fn read(&self, group: &str, from: &Offsets, queues: Queues) -> Result<Box<dyn Reader>, Failure> {
+    pub fn read(&self, group: &str, from: &Offsets, queues: Prefetch) -> Result<Box<dyn Reader>, Failure> {
         let at =
             |(partition, &offset): (&Partition, _)| (partition.clone(), FetchPosition { offset, leader_epoch: None });
         Ok(Box::new(PartitionReader::new(&self.settings, group, from.iter().map(at).collect(), queues)?))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltafan_core::{Failure, Offset, Partition};
 use deltafan_engine::ports::{
-    Audit, Checkpoints, CommittedOffsets, Extent, Kafka, Log, NewTopic, Positions, Producer, Queues, Ranges, Reader,
+    Audit, Checkpoints, CommittedOffsets, Extent, Kafka, Log, NewTopic, Positions, Prefetch, Producer, Ranges, Reader,
     Records, Topics, Truncations,
 };
 use tokio::sync::watch;
@@ -35,7 +35,7 @@ impl Log for SourceLog {
         self.cluster.extents(partitions).await
     }
 
-    fn read(&self, from: Positions, queues: Queues) -> Result<Box<dyn Reader>, Failure> {
+    fn read(&self, from: Positions, queues: Prefetch) -> Result<Box<dyn Reader>, Failure> {
         Ok(Box::new(PartitionReader::new(&self.cluster.settings, &self.group, from, queues)?))
     }
 

@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use async_trait::async_trait;
 use deltafan_core::{Class, Failure, Offset, Origin, Partition, Record};
-use deltafan_engine::ports::{Fetched, Positions, Queues, Reader};
+use deltafan_engine::ports::{Fetched, Positions, Prefetch, Reader};
 use futures_util::{FutureExt, StreamExt};
 use rdkafka::consumer::stream_consumer::StreamPartitionQueue;
 use rdkafka::consumer::{Consumer, StreamConsumer};
@@ -44,7 +44,7 @@ struct Recipe {
     group: String,
     /// Where the present fetcher began.
     from: Positions,
-    queues: Queues,
+    queues: Prefetch,
 }
 
 struct Fetcher {
@@ -63,7 +63,7 @@ enum Gauge {
 
 impl Recipe {
     fn config(&self, fetch_bytes: usize) -> rdkafka::ClientConfig {
-        let own_queues = if self.queues == Queues::PerPartition { self.from.len() } else { 0 };
+        let own_queues = if self.queues == Prefetch::PerPartition { self.from.len() } else { 0 };
         self.settings.reader(&self.group, fetch_bytes, own_queues)
     }
 
@@ -80,7 +80,7 @@ impl Recipe {
             let queue = consumer.share().split_partition_queue(&partition.topic, partition.number);
             Ok((partition.clone(), queue.ok_or_else(|| Failure::blocked("internal", "a partition got no queue"))?))
         };
-        let split = self.from.keys().filter(|_| self.queues == Queues::PerPartition);
+        let split = self.from.keys().filter(|_| self.queues == Prefetch::PerPartition);
         let own_queues = split.map(own_queue).collect::<Result<_, Failure>>()?;
         self.assignment().and_then(|list| consumer.assign(&list)).map_err(|error| from_error(&error, DOING))?;
         Ok(Fetcher { own_queues, consumer })
@@ -88,7 +88,7 @@ impl Recipe {
 }
 
 impl PartitionReader {
-    pub fn new(settings: &Settings, group: &str, from: Positions, queues: Queues) -> Result<Self, Failure> {
+    pub fn new(settings: &Settings, group: &str, from: Positions, queues: Prefetch) -> Result<Self, Failure> {
         let topics = from.keys().map(|partition| partition.topic.clone()).collect();
         let recipe = Recipe { settings: settings.clone(), group: group.into(), from, queues };
         Ok(Self {
@@ -112,7 +112,7 @@ impl PartitionReader {
                 self.gauge = Gauge::Running(answered);
             }
             // A new fetcher would have nothing paused.
-            Gauge::Running(answered) if self.paused.is_empty() || self.recipe.queues == Queues::PerPartition => {
+            Gauge::Running(answered) if self.paused.is_empty() || self.recipe.queues == Prefetch::PerPartition => {
                 let Some(answer) = answered.now_or_never() else { return Ok(()) };
                 self.gauge = Gauge::Done;
                 if let (Ok(Some(bytes)), Ok(reached)) = (answer, self.fetcher.consumer.position()) {
@@ -209,7 +209,7 @@ impl Reader for PartitionReader {
         } else {
             self.paused.remove(partition);
         }
-        if self.recipe.queues == Queues::PerPartition {
+        if self.recipe.queues == Prefetch::PerPartition {
             return Ok(());
         }
         let consumer = &self.fetcher.consumer;

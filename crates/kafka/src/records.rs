@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use deltafan_core::{Failure, Partition, Record};
-use deltafan_engine::ports::{Offsets, Queues, Ranges, Reader, Records};
+use deltafan_engine::ports::{Offsets, Prefetch, Ranges, Reader, Records};
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::Cluster;
@@ -18,7 +18,7 @@ impl Cluster {
         ranges.retain(|_, range| !range.is_empty());
         let from: Offsets = ranges.iter().map(|(partition, range)| (partition.clone(), range.start)).collect();
         Ok(Box::new(RangeReader {
-            reader: (!from.is_empty()).then(|| self.read(group, &from, Queues::Shared)).transpose()?,
+            reader: (!from.is_empty()).then(|| self.read(group, &from, Prefetch::Shared)).transpose()?,
             ends: ranges.into_iter().map(|(partition, range)| (partition, range.end)).collect(),
             fetched: VecDeque::new(),
         }))

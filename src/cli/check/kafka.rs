@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use deltafan_core::{Change, Class, Destination, Failure, Finding, Offset, Partition, Record, Severity};
 use deltafan_debezium::{Decoded, Decoder};
-use deltafan_engine::dead_letter::{Journal, letter_topic};
+use deltafan_engine::dead_letter::{StateTopic, letter_topic};
 use deltafan_engine::delivery::{
     Progress, Start, check_beginning, check_checkpoint, is_from_ignored_topic, overtaken, scattered, truncated,
     under_former_leaders,
@@ -38,10 +38,12 @@ pub async fn check(
 
     for name in sinks.iter().map(|sink| &sink.letter_topic).collect::<BTreeSet<_>>() {
         findings.push(check_own_topic(&cluster, letter_topic(name), Severity::Error).await);
-        findings.push(check_own_topic(&cluster, Journal::topic(&Journal::name_beside(name)), Severity::Warning).await);
+        findings.push(
+            check_own_topic(&cluster, StateTopic::topic(&StateTopic::name_beside(name)), Severity::Warning).await,
+        );
     }
     if let Some(name) = sinks.iter().find_map(|sink| SinkGroup::copy_topic(config, sink)) {
-        let finding = check_own_topic(&cluster, Journal::topic(&name), Severity::Warning).await;
+        let finding = check_own_topic(&cluster, StateTopic::topic(&name), Severity::Warning).await;
         let message = format!("{}; it keeps what the groups have read if dead_letter.topic changes", finding.message);
         findings.push(Finding { message, ..finding });
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use deltafan_engine::dead_letter::{Archive, Changes, Details, Entry, Masks};
+use deltafan_engine::dead_letter::{ChangeReader, DeadLetterQueue, LetterDetails, LetterEntry, Masks};
 use humantime::format_rfc3339_seconds;
 use serde_json::value::RawValue;
 
@@ -11,14 +11,15 @@ use crate::cli::{Error, remark, say, say_json};
 use crate::config::Config;
 
 /// One line for each letter, without row values.
-pub fn list(entries: &[&Entry]) -> Result<(), Error> {
+pub fn list(entries: &[&LetterEntry]) -> Result<(), Error> {
     if entries.is_empty() {
         remark("no dead letters");
     }
-    let widest = |length: fn(&Entry) -> usize| entries.iter().map(|entry| length(entry)).max().unwrap_or(0).min(60);
+    let widest =
+        |length: fn(&LetterEntry) -> usize| entries.iter().map(|entry| length(entry)).max().unwrap_or(0).min(60);
     let (sinks, codes) = (widest(|entry| entry.sink.len()), widest(|entry| entry.code.len()));
     let origins = widest(|entry| entry.origin.to_string().len());
-    for Entry { id, failed_at, sink, code, origin, resolution, summary, .. } in entries {
+    for LetterEntry { id, failed_at, sink, code, origin, resolution, summary, .. } in entries {
         let (failed_at, origin) = (format_rfc3339_seconds(*failed_at), origin.to_string());
         let state = resolution.as_ref().map(|resolution| format!("({}) ", resolution.action)).unwrap_or_default();
         say(format_args!("{id}  {failed_at}  {sink:sinks$}  {origin:origins$}  {code:codes$}  {state}{summary}"))?;
@@ -28,28 +29,29 @@ pub fn list(entries: &[&Entry]) -> Result<(), Error> {
 
 /// All that there is to say about each letter.
 pub async fn show(
-    archive: &Archive<'_>,
+    dlq: &DeadLetterQueue<'_>,
     config: &Config,
-    entries: &[&Entry],
+    entries: &[&LetterEntry],
     masks: Masks,
     json: bool,
 ) -> Result<(), Error> {
-    let (mut letters, mut changes) = (archive.letters(entries), Changes::new(&config.decoding));
+    let (mut letters, mut changes) = (dlq.letters(entries), ChangeReader::new(&config.decoding));
     while let Some(letter) = letters.next().await? {
-        let details = Details::new(letter, archive, &mut changes, masks).await?;
+        let details = LetterDetails::new(letter, dlq, &mut changes, masks).await?;
         if json { say_json(&details) } else { describe(details) }?;
     }
     Ok(())
 }
 
-fn describe(details: Details) -> Result<(), Error> {
+fn describe(details: LetterDetails) -> Result<(), Error> {
     field("id", details.id)?;
     match details.resolution {
         None => field("state", "open")?,
         Some(resolution) => {
-            let (action, by, at) = (resolution.action, resolution.signature.by, format_rfc3339_seconds(resolution.at));
+            let (action, by, at) =
+                (resolution.action, resolution.attribution.by, format_rfc3339_seconds(resolution.at));
             field("state", format_args!("{action} by {by} at {at}"))?;
-            resolution.signature.reason.iter().try_for_each(|reason| field("reason", reason))?;
+            resolution.attribution.reason.iter().try_for_each(|reason| field("reason", reason))?;
         }
     }
     field("sink", details.sink)?;

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use clap::ArgGroup;
 use deltafan_core::List;
-use deltafan_engine::dead_letter::{Archive, Filter, Masks, ReplayOptions, Signature};
+use deltafan_engine::dead_letter::{Attribution, DeadLetterQueue, LetterFilter, Masks, ReplayOptions};
 use deltafan_kafka::Cluster;
 
 use super::{Error, Global, instant};
@@ -103,59 +103,57 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
     let (_, config) = global.load()?;
     let filter = command.filter();
     let spec = config.spec();
-    let archive = Archive::open(&spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
-    archive.first_unknown(&filter.sinks).map(|name| config.sink(name)).transpose()?;
-    let entries = archive.select(&filter)?;
+    let dlq = DeadLetterQueue::open(&spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
+    dlq.first_unknown(&filter.sinks).map(|name| config.sink(name)).transpose()?;
+    let entries = dlq.select(&filter)?;
     match command {
         Command::List { .. } if !global.json => inspect::list(&entries),
-        Command::Show { unmasked: true, .. } => {
-            inspect::show(&archive, &config, &entries, Masks::Off, global.json).await
-        }
+        Command::Show { unmasked: true, .. } => inspect::show(&dlq, &config, &entries, Masks::Off, global.json).await,
         Command::List { .. } | Command::Show { .. } => {
-            inspect::show(&archive, &config, &entries, Masks::On, global.json).await
+            inspect::show(&dlq, &config, &entries, Masks::On, global.json).await
         }
         Command::Replay { choice, skip_superseded } => {
-            let (signature, dry_run) = (choice.signature(), choice.dry_run);
-            let options = ReplayOptions { signature, dry_run, skip_superseded, even_if_parked: filter.sinks };
-            resolve::replay(&archive, &entries, &options, global.json).await
+            let (attribution, dry_run) = (choice.attribution(), choice.dry_run);
+            let options = ReplayOptions { attribution, dry_run, skip_superseded, even_if_parked: filter.sinks };
+            resolve::replay(&dlq, &entries, &options, global.json).await
         }
         Command::Reopen { sink, dry_run } => {
-            resolve::reopen(&archive, &config.sink(&sink)?.spec(), dry_run, global.json).await
+            resolve::reopen(&dlq, &config.sink(&sink)?.spec(), dry_run, global.json).await
         }
-        Command::Discard { choice } => resolve::discard(&archive, &entries, &choice, global.json).await,
+        Command::Discard { choice } => resolve::discard(&dlq, &entries, &choice, global.json).await,
     }
 }
 
 impl Command {
-    fn filter(&self) -> Filter {
+    fn filter(&self) -> LetterFilter {
         match self {
-            Self::List { conditions, resolved } => Filter { resolved: *resolved, ..conditions.filter() },
-            Self::Reopen { .. } => Filter::default(),
-            Self::Show { id, .. } => Filter { ids: vec![id.clone()], ..Filter::default() },
+            Self::List { conditions, resolved } => LetterFilter { resolved: *resolved, ..conditions.filter() },
+            Self::Reopen { .. } => LetterFilter::default(),
+            Self::Show { id, .. } => LetterFilter { ids: vec![id.clone()], ..LetterFilter::default() },
             Self::Replay { choice, .. } | Self::Discard { choice } => {
-                Filter { ids: choice.ids.clone(), ..choice.conditions.filter() }
+                LetterFilter { ids: choice.ids.clone(), ..choice.conditions.filter() }
             }
         }
     }
 }
 
 impl Conditions {
-    fn filter(&self) -> Filter {
-        Filter {
+    fn filter(&self) -> LetterFilter {
+        LetterFilter {
             sinks: self.sinks.clone(),
             tables: List(self.tables.clone()).into(),
             codes: self.codes.clone(),
             since: self.since,
             until: self.until,
-            ..Filter::default()
+            ..LetterFilter::default()
         }
     }
 }
 
 impl Choice {
-    fn signature(&self) -> Signature {
+    fn attribution(&self) -> Attribution {
         let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         let by = self.by.clone().or_else(login).unwrap_or_else(|| "unknown".into());
-        Signature { by, reason: self.reason.clone() }
+        Attribution { by, reason: self.reason.clone() }
     }
 }

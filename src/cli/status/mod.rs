@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Destination, Failure};
-use deltafan_engine::dead_letter::Census;
+use deltafan_engine::dead_letter::OpenLetterIndex;
 use deltafan_engine::delivery::State;
 use deltafan_kafka::Cluster;
 use futures_util::future::join_all;
@@ -83,11 +83,12 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let sinks: Vec<_> =
         config.sinks.iter().filter(|it| args.sinks.is_empty() || args.sinks.contains(&it.name)).collect();
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
-    let mut census = Census::new(&config.name, &Vec::from_iter(sinks.iter().map(|sink| sink.spec())), cluster.clone());
+    let mut index =
+        OpenLetterIndex::new(&config.name, &Vec::from_iter(sinks.iter().map(|sink| sink.spec())), cluster.clone());
     let (survey, letters, members, processes) = tokio::join!(
         survey(&config, &sinks, cluster.clone()),
         // On a task of its own, as a long count would make the others miss their deadlines.
-        tokio::spawn(async move { census.take().await }),
+        tokio::spawn(async move { index.refresh().await }),
         join_all(sinks.iter().map(|sink| cluster.members(&sink.group))),
         processes::ask(&config, args.addresses),
     );

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use deltafan_core::{Class, Encoder, Failure, List, Partition, Record};
 use deltafan_debezium::{self as debezium, Decoded, Decoder};
 use deltafan_engine::Subscription;
-use deltafan_engine::ports::{Fetched, Queues};
+use deltafan_engine::ports::{Fetched, Prefetch};
 use deltafan_kafka::{self as kafka, Cluster};
 use serde_json::value::RawValue;
 
@@ -107,7 +107,7 @@ impl Tail<'_> {
         let from = extents.iter().map(|(partition, extent)| {
             (partition.clone(), if self.args.from_beginning { extent.start } else { extent.end })
         });
-        let (mut reader, mut read) = (cluster.read(GROUP, &from.collect(), Queues::Shared)?, 0);
+        let (mut reader, mut read) = (cluster.read(GROUP, &from.collect(), Prefetch::Shared)?, 0);
         tracing::info!(topics = topics.0.len(), "reading");
         while !self.has_enough() {
             // Kafka's console consumer counts tombstones too, so a count that ends it must end us.

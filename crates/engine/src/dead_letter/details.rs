@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::resolution::Resolution;
-use super::{Archive, Changes, Entry, Letter, LetterId};
+use super::{ChangeReader, DeadLetterQueue, Letter, LetterEntry, LetterId};
 use crate::PipelineSpec;
 
 /// Whether a letter is shown as its sink may see it, or as it is stored.
@@ -21,7 +21,7 @@ pub enum Masks {
 }
 
 #[derive(Serialize)]
-pub struct Details {
+pub struct LetterDetails {
     pub id: LetterId,
     pub failed_at: String,
     pub sink: String,
@@ -69,14 +69,14 @@ impl fmt::Display for Bytes {
     }
 }
 
-impl Details {
+impl LetterDetails {
     pub async fn new(
-        (entry, mut letter): (&Entry, Letter),
-        archive: &Archive<'_>,
-        changes: &mut Changes,
+        (entry, mut letter): (&LetterEntry, Letter),
+        dlq: &DeadLetterQueue<'_>,
+        changes: &mut ChangeReader,
         masks: Masks,
     ) -> Result<Self, Failure> {
-        let pipeline = archive.pipeline;
+        let pipeline = dlq.pipeline;
         let sink = pipeline.sink(&letter.sink);
         let masked = masks == Masks::On && hides_values(pipeline, &letter.sink);
         let mut change = changes.if_decodable(&letter).await?;

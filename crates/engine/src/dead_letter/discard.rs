@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use deltafan_core::{Destination, Failure};
 
 use super::resolution::Action;
-use super::{Archive, Entry, Signature};
+use super::{Attribution, DeadLetterQueue, LetterEntry};
 
 /// How many resolutions are written together.
 const CHUNK: usize = 256;
 
-impl Archive<'_> {
+impl DeadLetterQueue<'_> {
     /// Discards those of the letters that are open. After a failure it is safe to repeat.
-    pub async fn discard(&self, entries: &[&Entry], signature: &Signature) -> Result<(), Failure> {
+    pub async fn discard(&self, entries: &[&LetterEntry], attribution: &Attribution) -> Result<(), Failure> {
         let mut replicas = BTreeMap::new();
         for sink in self.pipeline.sinks.iter().filter(|sink| entries.iter().any(|entry| *entry.sink == *sink.name)) {
             if let Destination::Replica(replica) = sink.destination.clone()? {
@@ -29,7 +29,7 @@ impl Archive<'_> {
             }
             let open: Vec<_> =
                 chunk.iter().filter(|entry| entry.is_open()).map(|&entry| (entry, Action::Discarded)).collect();
-            self.resolve(&open, signature).await?;
+            self.resolve(&open, attribution).await?;
         }
         Ok(())
     }

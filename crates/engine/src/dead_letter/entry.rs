@@ -12,9 +12,9 @@ use super::resolution::Resolution;
 use super::{Letter, LetterId};
 use crate::delivery::resend::Footprint;
 
-/// Stands for all copies of one letter, and describes the latest.
+/// Stands for all duplicates of one letter, and describes the latest.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct LetterEntry {
     pub id: LetterId,
     pub sink: Arc<str>,
     pub code: Arc<str>,
@@ -26,7 +26,7 @@ pub struct Entry {
     /// Set unless the letter is open.
     pub resolution: Option<Box<Resolution>>,
     /// Unless the record cannot be decoded, or nobody has tried.
-    pub(super) gist: Option<Gist>,
+    pub(super) change_summary: Option<ChangeSummary>,
     pub(super) row: RowId,
     pub(super) rules: Option<u64>,
     /// Where the letter is, and how large.
@@ -38,7 +38,7 @@ pub struct Entry {
 
 /// What filters and ordering need of a change.
 #[derive(Clone, Debug)]
-pub struct Gist {
+pub struct ChangeSummary {
     pub table: Arc<str>,
     pub op: Op,
     pub committed_at: Timestamp,
@@ -47,8 +47,8 @@ pub struct Gist {
     pub footprint: Option<Box<Footprint>>,
 }
 
-impl Gist {
-    pub fn of(change: &Change, names: &mut Names) -> Self {
+impl ChangeSummary {
+    pub fn of(change: &Change, names: &mut Interner) -> Self {
         Self {
             table: names.share(&change.table.id.to_string()),
             op: change.op,
@@ -83,9 +83,9 @@ impl RowId {
 
 /// Lets all entries share one copy of each name.
 #[derive(Default)]
-pub struct Names(HashSet<Arc<str>>);
+pub struct Interner(HashSet<Arc<str>>);
 
-impl Names {
+impl Interner {
     fn share(&mut self, name: &str) -> Arc<str> {
         if let Some(known) = self.0.get(name) {
             return known.clone();
@@ -96,8 +96,8 @@ impl Names {
     }
 }
 
-impl Entry {
-    pub(super) fn new(letter: &Letter, stored: Origin, change: Option<&Change>, names: &mut Names) -> Self {
+impl LetterEntry {
+    pub(super) fn new(letter: &Letter, stored: Origin, change: Option<&Change>, names: &mut Interner) -> Self {
         let Origin { partition, offset } = &letter.record.origin;
         Self {
             id: letter.id(),
@@ -107,7 +107,7 @@ impl Entry {
             failed_at: letter.failed_at,
             origin: Partition::new(names.share(&partition.topic), partition.number).at(*offset),
             resolution: None,
-            gist: change.map(|change| Gist::of(change, names)),
+            change_summary: change.map(|change| ChangeSummary::of(change, names)),
             row: RowId::of(&letter.record),
             rules: letter.rules,
             stored,
@@ -125,7 +125,7 @@ impl Entry {
     }
 
     pub(super) fn table(&self) -> Option<&Arc<str>> {
-        self.gist.as_ref().map(|gist| &gist.table)
+        self.change_summary.as_ref().map(|change_summary| &change_summary.table)
     }
 
     pub(super) fn is_truncate(&self) -> bool {
@@ -133,12 +133,12 @@ impl Entry {
     }
 
     pub(super) fn op(&self) -> Option<Op> {
-        self.gist.as_ref().map(|gist| gist.op)
+        self.change_summary.as_ref().map(|change_summary| change_summary.op)
     }
 }
 
 #[cfg(test)]
-impl Entry {
+impl LetterEntry {
     /// The letter of an update in the topic `t`, with the code `refused` and the sink `erp`.
     pub(super) fn example(partition: i32, offset: i64, key: Option<&str>) -> Self {
         let origin = Partition::new("t", partition).at(deltafan_core::Offset(offset));
@@ -151,8 +151,13 @@ impl Entry {
         };
         let letter = Letter::new(record, ("payments", "erp"), &deltafan_core::Failure::rejected("refused", ""), 1);
         let committed_at = Timestamp::from_unix_micros(offset);
-        let gist =
-            Gist { table: "public.orders".into(), op: Op::Update, committed_at, position: None, footprint: None };
-        Self { gist: Some(gist), ..Self::new(&letter, origin, None, &mut Names::default()) }
+        let change_summary = ChangeSummary {
+            table: "public.orders".into(),
+            op: Op::Update,
+            committed_at,
+            position: None,
+            footprint: None,
+        };
+        Self { change_summary: Some(change_summary), ..Self::new(&letter, origin, None, &mut Interner::default()) }
     }
 }

@@ -6,12 +6,12 @@ use std::time::SystemTime;
 use deltafan_core::{Failure, Origin};
 use serde::{Deserialize, Serialize};
 
-use super::{Archive, Entry, LetterId};
+use super::{DeadLetterQueue, LetterEntry, LetterId};
 use crate::pattern::Patterns;
 
 /// A letter must meet every condition that is given, and one item of each list.
 #[derive(Clone, Debug, Default)]
-pub struct Filter {
+pub struct LetterFilter {
     /// Ids, or beginnings that only one id has. A letter named here is meant even if it is resolved.
     pub ids: Vec<String>,
     pub sinks: Vec<String>,
@@ -23,18 +23,18 @@ pub struct Filter {
     /// Before this time of failure.
     pub until: Option<SystemTime>,
     /// Only those that were stored by then. A time would not do, as a letter is stamped before it is stored.
-    pub through: Option<Bookmark>,
+    pub through: Option<LetterOffsets>,
     /// Whether resolved letters are meant too.
     pub resolved: bool,
 }
 
 /// A place in the dead-letter topics: the last offset of each partition.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Bookmark(BTreeMap<String, i64>);
+pub struct LetterOffsets(BTreeMap<String, i64>);
 
-impl Bookmark {
+impl LetterOffsets {
     /// The least that is past all of these letters.
-    pub fn after<'e>(entries: impl IntoIterator<Item = &'e Entry>) -> Self {
+    pub fn after<'e>(entries: impl IntoIterator<Item = &'e LetterEntry>) -> Self {
         let mut last = BTreeMap::new();
         for Origin { partition, offset } in entries.into_iter().map(|entry| &entry.stored) {
             last.entry(partition).and_modify(|at: &mut i64| *at = offset.0.max(*at)).or_insert(offset.0);
@@ -42,14 +42,14 @@ impl Bookmark {
         Self(last.into_iter().map(|(partition, offset)| (partition.to_string(), offset)).collect())
     }
 
-    fn is_past(&self, entry: &Entry) -> bool {
+    fn is_past(&self, entry: &LetterEntry) -> bool {
         self.0.get(&entry.stored.partition.to_string()).is_some_and(|last| entry.stored.offset.0 <= *last)
     }
 }
 
-impl Archive<'_> {
+impl DeadLetterQueue<'_> {
     /// The letters that a filter means, oldest first.
-    pub fn select(&self, filter: &Filter) -> Result<Vec<&Entry>, Failure> {
+    pub fn select(&self, filter: &LetterFilter) -> Result<Vec<&LetterEntry>, Failure> {
         filter.apply(&self.entries)
     }
 
@@ -60,16 +60,16 @@ impl Archive<'_> {
     }
 }
 
-impl Filter {
-    fn apply<'e>(&self, entries: &'e [Entry]) -> Result<Vec<&'e Entry>, Failure> {
+impl LetterFilter {
+    fn apply<'e>(&self, entries: &'e [LetterEntry]) -> Result<Vec<&'e LetterEntry>, Failure> {
         let named = self.named(entries)?;
-        let is_meant = |entry: &&Entry| {
+        let is_meant = |entry: &&LetterEntry| {
             if named.is_empty() { self.resolved || entry.is_open() } else { named.contains(&entry.id) }
         };
         Ok(entries.iter().filter(is_meant).filter(|entry| self.matches(entry)).collect())
     }
 
-    fn named(&self, entries: &[Entry]) -> Result<HashSet<LetterId>, Failure> {
+    fn named(&self, entries: &[LetterEntry]) -> Result<HashSet<LetterId>, Failure> {
         if self.ids.is_empty() {
             return Ok(HashSet::new());
         }
@@ -93,14 +93,18 @@ impl Filter {
     }
 
     /// Whether it meets the conditions, whatever its id and its resolution.
-    pub fn matches(&self, entry: &Entry) -> bool {
+    pub fn matches(&self, entry: &LetterEntry) -> bool {
         let allows = |names: &[String], name: &str| names.is_empty() || names.iter().any(|other| other == name);
         allows(&self.sinks, &entry.sink)
             && allows(&self.codes, &entry.code)
-            && (self.tables.is_empty() || entry.gist.as_ref().is_some_and(|gist| self.tables.matches(&gist.table)))
+            && (self.tables.is_empty()
+                || entry
+                    .change_summary
+                    .as_ref()
+                    .is_some_and(|change_summary| self.tables.matches(&change_summary.table)))
             && self.since.is_none_or(|since| entry.failed_at >= since)
             && self.until.is_none_or(|until| entry.failed_at < until)
-            && self.through.as_ref().is_none_or(|bookmark| bookmark.is_past(entry))
+            && self.through.as_ref().is_none_or(|offsets| offsets.is_past(entry))
     }
 }
 
@@ -110,9 +114,9 @@ mod tests {
 
     #[test]
     fn an_id_may_be_shortened_while_it_stays_unique() {
-        let entries: Vec<_> = (0..200).map(|offset| Entry::example(0, offset, None)).collect();
+        let entries: Vec<_> = (0..200).map(|offset| LetterEntry::example(0, offset, None)).collect();
         let find = |id: &str| {
-            let found = Filter { ids: vec![id.into()], ..Filter::default() }.apply(&entries);
+            let found = LetterFilter { ids: vec![id.into()], ..LetterFilter::default() }.apply(&entries);
             found.map(|found| found.iter().map(|entry| entry.id).collect::<Vec<_>>()).map_err(|failure| failure.code)
         };
         for entry in &entries {
@@ -128,15 +132,16 @@ mod tests {
 
     #[test]
     fn a_bookmark_leaves_out_what_was_stored_later_whenever_it_failed() {
-        let [later, elsewhere, seen] = [(0, 8), (1, 0), (0, 7)].map(|(number, at)| Entry::example(number, at, None));
-        let filter = Filter { through: Some(Bookmark::after([&seen])), ..Filter::default() };
+        let [later, elsewhere, seen] =
+            [(0, 8), (1, 0), (0, 7)].map(|(number, at)| LetterEntry::example(number, at, None));
+        let filter = LetterFilter { through: Some(LetterOffsets::after([&seen])), ..LetterFilter::default() };
         assert_eq!([&seen, &later, &elsewhere].map(|entry| filter.matches(entry)), [true, false, false]);
     }
 
     #[test]
     fn the_period_includes_its_start_but_not_its_end() {
-        let entry = Entry::example(0, 0, None);
-        assert!(Filter { since: Some(entry.failed_at), ..Filter::default() }.matches(&entry));
-        assert!(!Filter { until: Some(entry.failed_at), ..Filter::default() }.matches(&entry));
+        let entry = LetterEntry::example(0, 0, None);
+        assert!(LetterFilter { since: Some(entry.failed_at), ..LetterFilter::default() }.matches(&entry));
+        assert!(!LetterFilter { until: Some(entry.failed_at), ..LetterFilter::default() }.matches(&entry));
     }
 }

@@ -1,4 +1,4 @@
-//! The journal's facts about letters: how each was resolved, and which belong to a topic that is gone.
+//! The state topic's facts about letters: how each was resolved, and which belong to a topic that is gone.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,14 +7,14 @@ use std::time::SystemTime;
 use deltafan_core::Failure;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Journal};
+use super::{LetterEntry, StateTopic};
 use crate::ports::Records;
 
 const RESOLVED: &str = "letter ";
 
 /// Who resolves letters, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Signature {
+pub struct Attribution {
     pub by: String,
     pub reason: Option<String>,
 }
@@ -39,7 +39,7 @@ impl fmt::Display for Action {
 pub struct Resolution {
     pub action: Action,
     #[serde(flatten)]
-    pub signature: Signature,
+    pub attribution: Attribution,
     #[serde(with = "humantime_serde")]
     pub at: SystemTime,
     /// That of the latest copy that was seen. If the record fails again after a rewind, its letter is open again.
@@ -48,7 +48,7 @@ pub struct Resolution {
 }
 
 impl Resolution {
-    pub(super) fn covers(&self, entry: &Entry) -> bool {
+    pub(super) fn covers(&self, entry: &LetterEntry) -> bool {
         self.failed_at >= entry.failed_at
     }
 
@@ -57,9 +57,9 @@ impl Resolution {
     }
 }
 
-/// The resolutions among some of a journal's records, by their letters' ids.
+/// The resolutions among some of a state topic's records, by their letters' ids.
 pub async fn among(records: Box<dyn Records>) -> Result<BTreeMap<String, Resolution>, Failure> {
-    Journal::facts_among(records, RESOLVED).await
+    StateTopic::facts_among(records, RESOLVED).await
 }
 
 /// A rewind has found that one of a sink's topics was deleted and made again.
@@ -75,22 +75,22 @@ fn remade_prefix(pipeline: &str) -> String {
 
 /// Notes that the letters which a sink has written so far about these topics are about their former selves.
 pub async fn note_remade(
-    journal: &Journal,
+    state_topic: &StateTopic,
     (pipeline, sink): (&str, &str),
     topics: impl IntoIterator<Item = &str>,
 ) -> Result<(), Failure> {
     let facts = topics.into_iter().map(|topic| (format!("{sink} {topic}"), Remade { noticed_at: SystemTime::now() }));
-    journal.write(&remade_prefix(pipeline), &facts.collect()).await
+    state_topic.write(&remade_prefix(pipeline), &facts.collect()).await
 }
 
-/// Adds to entries what their journal knows of them.
-pub async fn annotate(journal: &Journal, pipeline: &str, entries: &mut [Entry]) -> Result<(), Failure> {
+/// Adds to entries what their state topic knows of them.
+pub async fn annotate(state_topic: &StateTopic, pipeline: &str, entries: &mut [LetterEntry]) -> Result<(), Failure> {
     if entries.is_empty() {
         return Ok(());
     }
     let prefix = remade_prefix(pipeline);
     let (mut resolutions, remade) =
-        tokio::try_join!(journal.read::<Resolution>(RESOLVED), journal.read::<Remade>(&prefix))?;
+        tokio::try_join!(state_topic.read::<Resolution>(RESOLVED), state_topic.read::<Remade>(&prefix))?;
     for entry in entries {
         let resolution = resolutions.remove(&entry.id.to_string());
         entry.resolution = resolution.filter(|resolution| resolution.covers(entry)).map(Box::new);
@@ -101,22 +101,26 @@ pub async fn annotate(journal: &Journal, pipeline: &str, entries: &mut [Entry]) 
 }
 
 /// Returns once the resolutions are durable.
-pub async fn resolve(journal: &Journal, letters: &[(&Entry, Action)], signature: &Signature) -> Result<(), Failure> {
+pub async fn resolve(
+    state_topic: &StateTopic,
+    letters: &[(&LetterEntry, Action)],
+    attribution: &Attribution,
+) -> Result<(), Failure> {
     let mut facts = BTreeMap::new();
     for &(entry, action) in letters {
-        let (signature, at) = (signature.clone(), SystemTime::now());
-        facts.insert(entry.id.to_string(), Resolution { action, signature, at, failed_at: entry.failed_at });
+        let (attribution, at) = (attribution.clone(), SystemTime::now());
+        facts.insert(entry.id.to_string(), Resolution { action, attribution, at, failed_at: entry.failed_at });
     }
-    journal.write(RESOLVED, &facts).await
+    state_topic.write(RESOLVED, &facts).await
 }
 
 /// Opens resolved letters again, by making their resolutions older than any failure.
-pub async fn revoke(journal: &Journal, letters: impl Iterator<Item = &Entry>) -> Result<(), Failure> {
+pub async fn revoke(state_topic: &StateTopic, letters: impl Iterator<Item = &LetterEntry>) -> Result<(), Failure> {
     let revoked = letters.filter_map(|entry| {
         let resolution = entry.resolution.as_deref()?.clone();
         Some((entry.id.to_string(), Resolution { failed_at: SystemTime::UNIX_EPOCH, ..resolution }))
     });
-    journal.write(RESOLVED, &revoked.collect()).await
+    state_topic.write(RESOLVED, &revoked.collect()).await
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The journal's facts about the records that rewinds have made a sink pass over.
+//! The state topic's facts about the records that rewinds have made a sink pass over.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,10 +6,10 @@ use std::ops::Range;
 use deltafan_core::{Failure, Offset, Origin, Partition};
 use serde::{Deserialize, Serialize};
 
-use super::Journal;
+use super::StateTopic;
 
 /// One rewind's move in one partition.
-pub struct Jump<'a> {
+pub struct Seek<'a> {
     pub partition: &'a Partition,
     /// `None` if the sink has no position in this topic, as after it was made again.
     pub from: Option<Offset>,
@@ -31,8 +31,8 @@ struct Skipped {
 }
 
 impl Skips {
-    pub async fn read(journal: &Journal, (pipeline, sink): (&str, &str)) -> Result<Self, Failure> {
-        journal.read(&prefix(pipeline, sink)).await.map(Self)
+    pub async fn read(state_topic: &StateTopic, (pipeline, sink): (&str, &str)) -> Result<Self, Failure> {
+        state_topic.read(&prefix(pipeline, sink)).await.map(Self)
     }
 
     /// Whether a record that lies before the sink's position has never been read.
@@ -54,9 +54,13 @@ impl Skipped {
 }
 
 /// Notes the moves that a rewind is about to make. It is safe to repeat.
-pub async fn note_jumps(journal: &Journal, (pipeline, sink): (&str, &str), jumps: &[Jump<'_>]) -> Result<(), Failure> {
-    let Skips(mut known) = Skips::read(journal, (pipeline, sink)).await?;
-    let fact = |&Jump { partition, from, to }: &Jump<'_>| {
+pub async fn note_seeks(
+    state_topic: &StateTopic,
+    (pipeline, sink): (&str, &str),
+    seeks: &[Seek<'_>],
+) -> Result<(), Failure> {
+    let Skips(mut known) = Skips::read(state_topic, (pipeline, sink)).await?;
+    let fact = |&Seek { partition, from, to }: &Seek<'_>| {
         let name = partition.to_string();
         let skipped = match from {
             Some(from) => known.remove(&name).unwrap_or_default().after(from.0, to.0),
@@ -64,8 +68,8 @@ pub async fn note_jumps(journal: &Journal, (pipeline, sink): (&str, &str), jumps
         };
         (name, skipped)
     };
-    let facts = jumps.iter().map(fact).collect();
-    journal.write(&prefix(pipeline, sink), &facts).await
+    let facts = seeks.iter().map(fact).collect();
+    state_topic.write(&prefix(pipeline, sink), &facts).await
 }
 
 fn prefix(pipeline: &str, sink: &str) -> String {
@@ -76,9 +80,9 @@ fn prefix(pipeline: &str, sink: &str) -> String {
 mod tests {
     use super::*;
 
-    fn skipped(jumps: &[(i64, i64)]) -> Vec<i64> {
+    fn skipped(seeks: &[(i64, i64)]) -> Vec<i64> {
         let partition = Partition::new("t", 0);
-        let fact = jumps.iter().fold(Skipped::default(), |fact, &(from, to)| fact.after(from, to));
+        let fact = seeks.iter().fold(Skipped::default(), |fact, &(from, to)| fact.after(from, to));
         let skips = Skips([(partition.to_string(), fact)].into());
         (0..10).filter(|&offset| skips.contains(&partition.at(Offset(offset)))).collect()
     }

@@ -63,9 +63,9 @@ impl Commits {
 
     fn uncommitted(&self, window: &Window) -> Checkpoints {
         let moved = window
-            .tracks()
+            .queues()
             .iter()
-            .filter(|track| self.committed.get(&track.partition) != Some(&track.position().offset));
-        moved.map(|track| (track.partition.clone(), track.position().checkpoint())).collect()
+            .filter(|queue| self.committed.get(&queue.partition) != Some(&queue.position().offset));
+        moved.map(|queue| (queue.partition.clone(), queue.position().checkpoint())).collect()
     }
 }

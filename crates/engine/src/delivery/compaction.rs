@@ -16,7 +16,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use serde::{Deserialize, Serialize};
 
 use super::continuity::compacted;
-use super::window::Track;
+use super::window::PartitionQueue;
 use crate::ports::{Audit, Log};
 use crate::selection::Selection;
 
@@ -70,7 +70,7 @@ impl From<FirstPass> for [i64; 4] {
 pub struct CompactionGuard {
     log: Arc<dyn Log>,
     sink: Arc<str>,
-    /// One for each track.
+    /// One for each queue.
     known: Vec<Known>,
 }
 
@@ -83,8 +83,8 @@ struct Known {
     last_timestamp: Option<i64>,
 }
 
-/// What has been found out about a track.
-pub struct Clearance(usize, Cleared);
+/// What has been found out about a queue.
+pub struct ReviewResult(usize, Cleared);
 
 enum Cleared {
     Hole(Audit, Offset),
@@ -103,23 +103,23 @@ impl Known {
 }
 
 impl CompactionGuard {
-    pub fn new(log: Arc<dyn Log>, sink: &str, tracks: usize) -> Self {
-        Self { log, sink: sink.into(), known: vec![Known::default(); tracks] }
+    pub fn new(log: Arc<dyn Log>, sink: &str, queues: usize) -> Self {
+        Self { log, sink: sink.into(), known: vec![Known::default(); queues] }
     }
 
-    /// What has to be found out before a track moves on to `next`, the offset of its next record or marker.
+    /// What has to be found out before a queue moves on to `next`, the offset of its next record or marker.
     pub fn review(
         &self,
         index: usize,
-        Track { partition, read, .. }: &Track,
+        PartitionQueue { partition, read, .. }: &PartitionQueue,
         next: Offset,
-    ) -> Option<BoxFuture<'static, Result<Clearance, Failure>>> {
+    ) -> Option<BoxFuture<'static, Result<ReviewResult, Failure>>> {
         let (known, mut hole) = (&self.known[index], read.offset..next);
         if let Some(pass) = read.first_pass {
             let pass = pass.with_hole(hole.clone());
             if next.next() >= pass.until && pass.records_before_holes() > 0 && !known.is_first_pass_sound {
                 let recount = recount(self.log.clone(), self.sink.clone(), partition.clone(), pass);
-                return Some(async move { recount.await.map(|()| Clearance(index, Cleared::FirstPass)) }.boxed());
+                return Some(async move { recount.await.map(|()| ReviewResult(index, Cleared::FirstPass)) }.boxed());
             }
             hole.start = hole.start.max(pass.until);
         }
@@ -131,21 +131,21 @@ impl CompactionGuard {
             let audit = log.audit(&partition, hole.clone()).await?;
             match audit.removed.as_ref().filter(|removed| removed.start < hole.end) {
                 Some(removed) => Err(overtaken(&sink, &partition, removed)),
-                None => Ok(Clearance(index, Cleared::Hole(audit, hole.end))),
+                None => Ok(ReviewResult(index, Cleared::Hole(audit, hole.end))),
             }
         };
         Some(audit.boxed())
     }
 
-    pub fn learn(&mut self, Clearance(track, cleared): Clearance) {
+    pub fn learn(&mut self, ReviewResult(queue, cleared): ReviewResult) {
         match cleared {
-            Cleared::Hole(audit, until) => self.known[track].audit = Some((audit, until)),
-            Cleared::FirstPass => self.known[track].is_first_pass_sound = true,
+            Cleared::Hole(audit, until) => self.known[queue].audit = Some((audit, until)),
+            Cleared::FirstPass => self.known[queue].is_first_pass_sound = true,
         }
     }
 
-    pub fn note_record(&mut self, track: usize, timestamp: Option<i64>) {
-        self.known[track].last_timestamp = timestamp;
+    pub fn note_record(&mut self, queue: usize, timestamp: Option<i64>) {
+        self.known[queue].last_timestamp = timestamp;
     }
 }
 

@@ -9,8 +9,8 @@ use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tracing::warn;
 
 use super::compaction::is_from_ignored_topic;
-use super::meters::Outcome;
-use super::progress::{Progress, Trace};
+use super::metrics::Outcome;
+use super::progress::{Progress, ProgressUpdate};
 use super::resend::{self, Verdict};
 use crate::ports::Topic;
 use crate::selection::Selection;
@@ -77,7 +77,7 @@ impl Intake {
         self.decoder.try_decode(record, &mut true).map(|decoded| is_from_ignored_topic(&decoded, &self.selection))
     }
 
-    pub(super) fn admit(&mut self, record: &mut Record, read: &Progress) -> (Admission, Trace) {
+    pub(super) fn admit(&mut self, record: &mut Record, read: &Progress) -> (Admission, ProgressUpdate) {
         let mut flattened = read.flattened;
         if read.has_table_field {
             self.decoder.table_names().expect_table_field(&record.origin.partition.topic);
@@ -97,7 +97,7 @@ impl Intake {
         let is_behind_mark = verdict.as_ref().is_some_and(|verdict| verdict.resent);
         let (mark, flattened) = (verdict.map(|verdict| verdict.mark), Some(flattened));
         let has_table_field = self.decoder.table_names().has_table_field(&record.origin.partition.topic);
-        (admission, Trace { mark, flattened, has_table_field, is_behind_mark })
+        (admission, ProgressUpdate { mark, flattened, has_table_field, is_behind_mark })
     }
 
     fn admit_change(&mut self, record: &mut Record, change: Change, read: &Progress) -> (Admission, Option<Verdict>) {

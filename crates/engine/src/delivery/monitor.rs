@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{error, info, warn};
 
-use super::meters::Meters;
+use super::metrics::Metrics;
 use crate::ports::Offsets;
 
 /// In the order of how much each calls for an operator.
@@ -128,8 +128,8 @@ impl Incident {
 pub struct Monitor {
     status: watch::Sender<Status>,
     /// Rung at each pause and resume.
-    bell: watch::Sender<()>,
-    pub meters: Meters,
+    commands: watch::Sender<()>,
+    pub metrics: Metrics,
 }
 
 /// The outside's part.
@@ -151,7 +151,7 @@ impl Monitor {
 
     fn order(&self, pause: bool) {
         self.status.send_modify(|status| status.is_paused = pause);
-        self.bell.send_replace(());
+        self.commands.send_replace(());
     }
 
     pub fn report(&self, result: &Result<(), Failure>) {
@@ -164,15 +164,15 @@ impl Monitor {
 
 /// The worker's part.
 impl Monitor {
-    pub(super) fn bell(&self) -> watch::Receiver<()> {
-        self.bell.subscribe()
+    pub(super) fn commands(&self) -> watch::Receiver<()> {
+        self.commands.subscribe()
     }
 
     pub(super) fn is_paused(&self) -> bool {
         self.status.borrow().is_paused
     }
 
-    pub(super) async fn outwait_pause(&self) {
+    pub(super) async fn wait_until_resumed(&self) {
         self.status.subscribe().wait_for(|status| !status.is_paused).await.ok();
     }
 
@@ -188,7 +188,7 @@ impl Monitor {
 
     /// A session has ended, with all that it held.
     pub(super) fn rest(&self) {
-        self.meters.set_buffered(0);
+        self.metrics.set_buffered(0);
         self.status.send_if_modified(|status| set(&mut status.is_writing, false));
     }
 
@@ -197,7 +197,7 @@ impl Monitor {
     }
 
     pub(super) fn settled(&self, offsets: Option<Offsets>) {
-        let passed = self.meters.outcomes().map(|(_, count)| count).sum();
+        let passed = self.metrics.outcomes().map(|(_, count)| count).sum();
         self.status.send_if_modified(|status| set(&mut status.settled, offsets) | set(&mut status.passed, passed));
     }
 
@@ -227,7 +227,7 @@ impl Monitor {
 
     pub(super) fn dead_lettered(&self, failure: &Failure, at: &Origin, attempts: u32) {
         warn!(%at, code = failure.code, attempts, fix = failure.fix, "dead letter: {}", failure.message);
-        self.meters.count_letter(failure.code);
+        self.metrics.count_letter(failure.code);
         self.status.send_modify(|status| status.past = Some(Incident::new(failure, Some(at))));
     }
 }

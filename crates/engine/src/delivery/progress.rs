@@ -32,7 +32,7 @@ pub struct Progress {
 
 /// What one record changes in its partition's progress, besides the offset.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Trace {
+pub struct ProgressUpdate {
     pub mark: Option<Mark>,
     pub flattened: Option<bool>,
     pub has_table_field: bool,
@@ -152,11 +152,11 @@ impl Progress {
     }
 
     /// Moves past a record.
-    pub fn pass(&mut self, offset: Offset, trace: Trace) {
-        self.flattened = trace.flattened.unwrap_or(self.flattened);
-        self.has_table_field |= trace.has_table_field;
+    pub fn pass(&mut self, offset: Offset, update: ProgressUpdate) {
+        self.flattened = update.flattened.unwrap_or(self.flattened);
+        self.has_table_field |= update.has_table_field;
         self.advance(offset, offset.next());
-        if let Some(mark) = trace.mark {
+        if let Some(mark) = update.mark {
             self.marks.retain(|other| other.source != mark.source);
             if self.marks.len() >= MAX_MARKS {
                 self.marks.remove(0);
@@ -218,7 +218,7 @@ mod tests {
         let mut mark = progress.marks[0];
         for source in 0..100 {
             mark.source = u64::MAX - source;
-            progress.pass(Offset(50), Trace { mark: Some(mark), ..Trace::default() });
+            progress.pass(Offset(50), ProgressUpdate { mark: Some(mark), ..ProgressUpdate::default() });
         }
         let large = Offset(1 << 48);
         progress.leader_epoch = Some(i32::MAX);

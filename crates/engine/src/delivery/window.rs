@@ -10,10 +10,10 @@ use std::sync::Arc;
 use deltafan_core::{Change, Offset, Origin, Partition, Record};
 use foldhash::HashMap;
 
-use super::meters::{Counts, Outcome};
+use super::metrics::{Counts, Outcome};
 use super::monitor::Monitor;
-use super::progress::{Progress, Trace};
-use super::stowage::{Stowage, Stowed};
+use super::progress::{Progress, ProgressUpdate};
+use super::retained_record::{RetainedRecord, Retainer};
 use super::transactions::Stamped;
 use crate::ports::{Offsets, Positions};
 
@@ -25,7 +25,7 @@ pub struct Arrival(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot {
     pub arrival: Arrival,
-    pub track: usize,
+    pub queue: usize,
     number: usize,
 }
 
@@ -43,11 +43,11 @@ pub enum Stage {
 pub struct Entry {
     pub arrival: Arrival,
     pub offset: Offset,
-    pub trace: Trace,
+    pub update: ProgressUpdate,
     leader_epoch: Option<i32>,
     pub stage: Stage,
     /// Kept until the entry is settled, in case it becomes a dead letter.
-    pub record: Option<Stowed>,
+    pub record: Option<RetainedRecord>,
     pub change: Option<Arc<Change>>,
     /// Only for a sink that keeps transactions whole.
     pub stamped: Option<Box<Stamped>>,
@@ -64,13 +64,13 @@ impl Entry {
         progress.leader_epoch = self.leader_epoch;
         match self.stage {
             Stage::Hole => progress.pass_marker(self.offset),
-            _ => progress.pass(self.offset, self.trace),
+            _ => progress.pass(self.offset, self.update),
         }
     }
 }
 
 /// One partition's entries.
-pub struct Track {
+pub struct PartitionQueue {
     pub partition: Partition,
     /// As of the newest entry.
     pub read: Progress,
@@ -83,7 +83,7 @@ pub struct Track {
     bytes: usize,
 }
 
-impl Track {
+impl PartitionQueue {
     /// Everything before this is durable.
     pub fn position(&self) -> &Progress {
         self.withheld.as_ref().unwrap_or(&self.passed)
@@ -91,13 +91,13 @@ impl Track {
 }
 
 pub struct Window {
-    tracks: Vec<Track>,
-    track_by_partition: HashMap<Partition, usize>,
+    queues: Vec<PartitionQueue>,
+    queue_by_partition: HashMap<Partition, usize>,
     newest: Arrival,
     bytes: usize,
-    /// How many tracks have entries.
+    /// How many queues have entries.
     occupied: usize,
-    stowage: Stowage,
+    retainer: Retainer,
     /// The outcomes of the entries that have left, while the positions are withheld.
     uncounted: Option<Counts>,
     monitor: Arc<Monitor>,
@@ -106,8 +106,8 @@ pub struct Window {
 impl Window {
     /// An empty window whose entries will all arrive after `newest`.
     pub fn new(start: BTreeMap<Partition, Progress>, newest: Arrival, monitor: Arc<Monitor>) -> Self {
-        let track_by_partition = start.keys().cloned().zip(0..).collect();
-        let track = |(partition, passed): (Partition, Progress)| Track {
+        let queue_by_partition = start.keys().cloned().zip(0..).collect();
+        let queue = |(partition, passed): (Partition, Progress)| PartitionQueue {
             partition,
             read: passed.clone(),
             passed,
@@ -116,35 +116,35 @@ impl Window {
             withheld: None,
             bytes: 0,
         };
-        let tracks = start.into_iter().map(track).collect();
+        let queues = start.into_iter().map(queue).collect();
         Self {
-            tracks,
-            track_by_partition,
+            queues,
+            queue_by_partition,
             newest,
             bytes: 0,
             occupied: 0,
-            stowage: Stowage::default(),
+            retainer: Retainer::default(),
             uncounted: None,
             monitor,
         }
     }
 
-    pub fn tracks(&self) -> &[Track] {
-        &self.tracks
+    pub fn queues(&self) -> &[PartitionQueue] {
+        &self.queues
     }
 
-    /// The track that has yet to read this offset.
-    pub fn track_awaiting(&self, partition: &Partition, offset: Offset) -> Option<usize> {
-        self.track_by_partition.get(partition).copied().filter(|&track| self.tracks[track].read.offset <= offset)
+    /// The queue that has yet to read this offset.
+    pub fn queue_awaiting(&self, partition: &Partition, offset: Offset) -> Option<usize> {
+        self.queue_by_partition.get(partition).copied().filter(|&queue| self.queues[queue].read.offset <= offset)
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Whether a track has used up its share of a buffer. An empty one never has.
-    pub fn is_full(&self, track: usize, buffer: usize) -> bool {
-        let bytes = self.tracks[track].bytes;
+    /// Whether a queue has used up its share of a buffer. An empty one never has.
+    pub fn is_full(&self, queue: usize, buffer: usize) -> bool {
+        let bytes = self.queues[queue].bytes;
         bytes > 0 && (bytes >= buffer / self.occupied || self.bytes >= buffer.saturating_mul(2))
     }
 
@@ -154,57 +154,57 @@ impl Window {
 
     /// The first offset of each partition that is not passed.
     pub fn offsets(&self) -> Offsets {
-        self.tracks.iter().map(|track| (track.partition.clone(), track.position().offset)).collect()
+        self.queues.iter().map(|queue| (queue.partition.clone(), queue.position().offset)).collect()
     }
 
     /// The same, with their leader epochs.
     pub fn positions(&self) -> Positions {
-        self.tracks.iter().map(|track| (track.partition.clone(), track.position().position())).collect()
+        self.queues.iter().map(|queue| (queue.partition.clone(), queue.position().position())).collect()
     }
 
-    /// Notes the leader epoch in which a track's next entry was written. One that is older than the track's is part
+    /// Notes the leader epoch in which a queue's next entry was written. One that is older than the queue's is part
     /// of the newer leader's log too.
-    pub fn enter_epoch(&mut self, track: usize, leader_epoch: Option<i32>) {
-        let read = &mut self.tracks[track].read;
+    pub fn enter_epoch(&mut self, queue: usize, leader_epoch: Option<i32>) {
+        let read = &mut self.queues[queue].read;
         read.leader_epoch = read.leader_epoch.max(leader_epoch);
     }
 
     pub fn origin(&self, slot: Slot) -> Origin {
-        self.tracks[slot.track].partition.at(self[slot].offset)
+        self.queues[slot.queue].partition.at(self[slot].offset)
     }
 
-    /// A track's entry, counting from its oldest.
-    pub fn nth(&self, track: usize, index: usize) -> Option<(Slot, &Entry)> {
-        let Track { entries, departed, .. } = &self.tracks[track];
+    /// A queue's entry, counting from its oldest.
+    pub fn nth(&self, queue: usize, index: usize) -> Option<(Slot, &Entry)> {
+        let PartitionQueue { entries, departed, .. } = &self.queues[queue];
         let entry = entries.get(index)?;
-        Some((Slot { arrival: entry.arrival, track, number: departed + index }, entry))
+        Some((Slot { arrival: entry.arrival, queue, number: departed + index }, entry))
     }
 
-    /// The oldest entry of each track that has one.
+    /// The oldest entry of each queue that has one.
     pub fn fronts(&self) -> impl Iterator<Item = (Slot, &Entry)> {
-        (0..self.tracks.len()).filter_map(|track| self.nth(track, 0))
+        (0..self.queues.len()).filter_map(|queue| self.nth(queue, 0))
     }
 
     /// Adds an entry that needs nothing more than to be passed.
-    pub fn push_settled(&mut self, track: usize, offset: Offset, trace: Trace, stage: Stage) -> Slot {
+    pub fn push_settled(&mut self, queue: usize, offset: Offset, update: ProgressUpdate, stage: Stage) -> Slot {
         self.newest.0 += 1;
-        let Track { entries, departed, read, .. } = &mut self.tracks[track];
+        let PartitionQueue { entries, departed, read, .. } = &mut self.queues[queue];
         self.occupied += usize::from(entries.is_empty());
         let (arrival, leader_epoch) = (self.newest, read.leader_epoch);
         let entry =
-            Entry { arrival, offset, trace, leader_epoch, stage, record: None, change: None, stamped: None, bytes: 0 };
+            Entry { arrival, offset, update, leader_epoch, stage, record: None, change: None, stamped: None, bytes: 0 };
         entry.advance(read);
         entries.push_back(entry);
-        let slot = Slot { arrival, track, number: *departed + entries.len() - 1 };
+        let slot = Slot { arrival, queue, number: *departed + entries.len() - 1 };
         self.resize(slot, size_of::<Entry>());
         slot
     }
 
     /// Adds a record to be delivered or, if it has no change, to be dead-lettered.
-    pub fn push(&mut self, track: usize, record: &Record, trace: Trace, change: Option<Change>) -> Slot {
+    pub fn push(&mut self, queue: usize, record: &Record, update: ProgressUpdate, change: Option<Change>) -> Slot {
         let stage = if change.is_some() { Stage::Ready } else { Stage::Pending };
-        let slot = self.push_settled(track, record.origin.offset, trace, stage);
-        let (record, bytes) = self.stowage.stow(record);
+        let slot = self.push_settled(queue, record.origin.offset, update, stage);
+        let (record, bytes) = self.retainer.retain(record);
         self.resize(slot, size_of::<Entry>() + bytes + change.as_ref().map_or(0, Change::size));
         let entry = &mut self[slot];
         entry.record = Some(record);
@@ -226,27 +226,27 @@ impl Window {
 
     fn resize(&mut self, slot: Slot, bytes: usize) {
         let earlier = std::mem::replace(&mut self[slot].bytes, bytes);
-        for total in [&mut self.bytes, &mut self.tracks[slot.track].bytes] {
+        for total in [&mut self.bytes, &mut self.queues[slot.queue].bytes] {
             *total = *total - earlier + bytes;
         }
     }
 
-    /// Moves a track's position past up to `most` entries, stopping at the first that is not settled.
-    pub fn pass(&mut self, track: usize, most: usize) {
-        let track = &mut self.tracks[track];
-        if self.uncounted.is_some() && track.withheld.is_none() {
-            track.withheld = Some(track.passed.clone());
+    /// Moves a queue's position past up to `most` entries, stopping at the first that is not settled.
+    pub fn pass(&mut self, queue: usize, most: usize) {
+        let queue = &mut self.queues[queue];
+        if self.uncounted.is_some() && queue.withheld.is_none() {
+            queue.withheld = Some(queue.passed.clone());
         }
         for _ in 0..most {
-            let Some(entry) = track.entries.pop_front_if(|entry| entry.is_settled()) else { break };
-            track.departed += 1;
-            entry.advance(&mut track.passed);
+            let Some(entry) = queue.entries.pop_front_if(|entry| entry.is_settled()) else { break };
+            queue.departed += 1;
+            entry.advance(&mut queue.passed);
             self.bytes -= entry.bytes;
-            track.bytes -= entry.bytes;
-            self.occupied -= usize::from(track.entries.is_empty());
+            queue.bytes -= entry.bytes;
+            self.occupied -= usize::from(queue.entries.is_empty());
             match (entry.stage, &mut self.uncounted) {
                 (Stage::Settled(outcome), Some(counts)) => counts[outcome as usize] += 1,
-                (Stage::Settled(outcome), None) => self.monitor.meters.count(outcome),
+                (Stage::Settled(outcome), None) => self.monitor.metrics.count(outcome),
                 _ => {}
             }
         }
@@ -259,8 +259,8 @@ impl Window {
 
     /// Moves the positions past all that has left.
     pub fn publish(&mut self) {
-        self.tracks.iter_mut().for_each(|track| track.withheld = None);
-        self.uncounted.take().inspect(|counts| self.monitor.meters.count_all(counts));
+        self.queues.iter_mut().for_each(|queue| queue.withheld = None);
+        self.uncounted.take().inspect(|counts| self.monitor.metrics.count_all(counts));
     }
 }
 
@@ -268,14 +268,14 @@ impl Index<Slot> for Window {
     type Output = Entry;
 
     fn index(&self, slot: Slot) -> &Entry {
-        let track = &self.tracks[slot.track];
-        &track.entries[slot.number - track.departed]
+        let queue = &self.queues[slot.queue];
+        &queue.entries[slot.number - queue.departed]
     }
 }
 
 impl IndexMut<Slot> for Window {
     fn index_mut(&mut self, slot: Slot) -> &mut Entry {
-        let track = &mut self.tracks[slot.track];
-        &mut track.entries[slot.number - track.departed]
+        let queue = &mut self.queues[slot.queue];
+        &mut queue.entries[slot.number - queue.departed]
     }
 }

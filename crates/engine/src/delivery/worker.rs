@@ -9,13 +9,13 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
+use super::consecutive_letters::ConsecutiveLetters;
 use super::intake::Intake;
 use super::monitor::Monitor;
 use super::policy::Policy;
 use super::session::{End, Session, interruption};
-use super::streak::Streak;
 use super::window::{Arrival, Window};
-use crate::ports::{Assignment, Group, Log, Offsets, Postbox};
+use crate::ports::{Assignment, DeadLetterWriter, Group, Log, Offsets};
 
 pub struct Worker {
     pub name: String,
@@ -24,28 +24,32 @@ pub struct Worker {
     pub encoder: Encoder,
     pub log: Arc<dyn Log>,
     pub group: Arc<dyn Group>,
-    pub postbox: Arc<dyn Postbox>,
+    pub letter_writer: Arc<dyn DeadLetterWriter>,
     pub monitor: Arc<Monitor>,
 }
 
 /// What carries over from one session to the next.
 struct Memory {
     intake: Intake,
-    streak: Streak,
+    consecutive_letters: ConsecutiveLetters,
     newest: Arrival,
     /// It keeps a resume for the next session, if none is running.
-    bell: watch::Receiver<()>,
+    commands: watch::Receiver<()>,
 }
 
 impl Worker {
     /// Delivers until `stop`, then finishes what is in flight. No failure ends it: each is reported and outwaited.
     pub async fn run(&self, intake: Intake, stop: &CancellationToken) {
-        let mut memory =
-            Memory { intake, streak: Streak::default(), newest: Arrival::default(), bell: self.monitor.bell() };
+        let mut memory = Memory {
+            intake,
+            consecutive_letters: ConsecutiveLetters::default(),
+            newest: Arrival::default(),
+            commands: self.monitor.commands(),
+        };
         if stop.run_until_cancelled(self.get_ready()).await.is_none() {
             return;
         }
-        while let Some(assignment) = stop.run_until_cancelled(self.persist(|| self.group.assignment())).await {
+        while let Some(assignment) = stop.run_until_cancelled(self.retry_forever(|| self.group.assignment())).await {
             info!(partitions = assignment.partitions.len(), "assigned");
             self.serve(&assignment, &mut memory, stop).await;
             if !stop.is_cancelled() {
@@ -61,8 +65,8 @@ impl Worker {
     /// The group is joined only afterwards, so that a process that cannot reach the sink takes no partitions.
     async fn get_ready(&self) {
         let topics = self.log.topics().borrow().clone();
-        self.persist(|| self.pin_start(&topics)).await;
-        self.persist(|| self.destination.sink().prepare()).await;
+        self.retry_forever(|| self.pin_start(&topics)).await;
+        self.retry_forever(|| self.destination.sink().prepare()).await;
         self.monitor.flowing();
         if topics.0.is_empty() {
             self.monitor.settled(Some(Offsets::new()));
@@ -70,13 +74,14 @@ impl Worker {
     }
 
     async fn serve(&self, assignment: &Assignment, memory: &mut Memory, stop: &CancellationToken) {
-        let (mut setbacks, mut last) = (0, None);
+        let (mut failed_sessions, mut last) = (0, None);
         loop {
             let reopen = async {
                 if let Some(failure) = &last {
-                    self.back_off(self.policy.retry.delay(setbacks, failure), &mut memory.bell.clone()).await;
+                    self.back_off(self.policy.retry.delay(failed_sessions, failure), &mut memory.commands.clone())
+                        .await;
                 }
-                self.persist(|| self.open(&assignment.partitions)).await
+                self.retry_forever(|| self.open(&assignment.partitions)).await
             };
             let opening = tokio::select! {
                 biased;
@@ -88,19 +93,20 @@ impl Worker {
             let end;
             (end, memory.newest) = match Session::new(
                 self,
-                (&mut memory.intake, &mut memory.streak),
+                (&mut memory.intake, &mut memory.consecutive_letters),
                 window,
                 (opening.schedule, opening.stamper),
             ) {
-                Ok(session) => session.run(assignment, stop, &mut memory.bell).await,
+                Ok(session) => session.run(assignment, stop, &mut memory.commands).await,
                 Err(failure) => (End::Failed(failure), memory.newest),
             };
             self.monitor.rest();
-            setbacks = if began.elapsed() > self.policy.retry.max_delay { 1 } else { setbacks.saturating_add(1) };
+            failed_sessions =
+                if began.elapsed() > self.policy.retry.max_delay { 1 } else { failed_sessions.saturating_add(1) };
             last = Some(match end {
                 End::Interrupted => return,
                 End::Paused => {
-                    (setbacks, last) = (0, None);
+                    (failed_sessions, last) = (0, None);
                     continue;
                 }
                 End::Outdated => {
@@ -109,7 +115,7 @@ impl Worker {
                 }
                 End::Failed(failure) => {
                     self.monitor.halted(&failure, None);
-                    self.monitor.meters.count_retry();
+                    self.monitor.metrics.count_retry();
                     failure
                 }
             });
@@ -117,26 +123,26 @@ impl Worker {
     }
 
     /// Tries until it succeeds, saying why it waits.
-    async fn persist<T, F: Future<Output = Result<T, Failure>>>(&self, attempt: impl Fn() -> F) -> T {
+    async fn retry_forever<T, F: Future<Output = Result<T, Failure>>>(&self, attempt: impl Fn() -> F) -> T {
         let mut failures = 0u32;
         loop {
-            self.monitor.outwait_pause().await;
-            let mut bell = self.monitor.bell();
+            self.monitor.wait_until_resumed().await;
+            let mut commands = self.monitor.commands();
             match attempt().await {
                 Ok(value) => return value,
                 Err(failure) => {
                     failures = failures.saturating_add(1);
                     self.monitor.halted(&failure, None);
-                    self.back_off(self.policy.retry.delay(failures, &failure), &mut bell).await;
-                    self.monitor.meters.count_retry();
+                    self.back_off(self.policy.retry.delay(failures, &failure), &mut commands).await;
+                    self.monitor.metrics.count_retry();
                 }
             }
         }
     }
 
     /// An operator can cut it short.
-    async fn back_off(&self, delay: Duration, bell: &mut watch::Receiver<()>) {
+    async fn back_off(&self, delay: Duration, commands: &mut watch::Receiver<()>) {
         self.monitor.will_retry(Some(Instant::now() + delay));
-        timeout(delay, bell.changed()).await.ok();
+        timeout(delay, commands.changed()).await.ok();
     }
 }

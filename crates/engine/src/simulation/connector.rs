@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::millis;
-use super::workload::{Fact, Nature, Serial, Workload, envelope};
+use super::workload::{Kind, Serial, SourceChange, Workload, envelope};
 
 pub const TOPICS: [(&str, usize); 3] = [("s.d.keyed", 3), ("s.d.keyless", 2), ("s.transaction", 1)];
 
@@ -17,14 +17,14 @@ pub const TOPICS: [(&str, usize); 3] = [("s.d.keyed", 3), ("s.d.keyless", 2), ("
 #[derive(Clone, Copy)]
 enum Event {
     Begin,
-    Change(Fact),
+    Change(SourceChange),
     /// A change to a table that the sink does not read.
     Foreign,
     Commit,
 }
 
 /// A record on its way, with the index of its event.
-struct Sent(usize, Partition, Fact, Vec<u8>);
+struct Sent(usize, Partition, SourceChange, Vec<u8>);
 
 pub fn generate() -> Workload {
     let mut workload = Workload::of(TOPICS);
@@ -33,13 +33,13 @@ pub fn generate() -> Workload {
         events.push((transaction, Event::Begin));
         for _ in 0..if fastrand::u32(..12) == 0 { 30 } else { fastrand::u32(..5) } {
             let key = (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..9));
-            let fact = Fact { serial: workload.facts.len() as Serial, key, nature: Nature::Good };
+            let source_change = SourceChange { serial: workload.changes.len() as Serial, key, kind: Kind::Good };
             events.extend((fastrand::u32(..6) == 0).then_some((transaction, Event::Foreign)));
-            events.push((transaction, Event::Change(fact)));
-            workload.facts.push(fact);
+            events.push((transaction, Event::Change(source_change)));
+            workload.changes.push(source_change);
         }
         events.push((transaction, Event::Commit));
-        workload.commits.push(workload.facts.len());
+        workload.commits.push(workload.changes.len());
     }
 
     let (mut next, mut at, counts_on) = (0, Instant::now(), fastrand::bool());
@@ -48,10 +48,10 @@ pub fn generate() -> Workload {
         // Kafka has all that was sent before the stored position, and of the rest a part for each partition.
         let stored = if crash == events.len() { crash } else { crash - fastrand::usize(..30) };
         let mut cuts = BTreeMap::new();
-        for Sent(index, partition, fact, value) in send(&events, next..crash, counts_on) {
+        for Sent(index, partition, source_change, value) in send(&events, next..crash, counts_on) {
             at += if fastrand::u32(..30) == 0 { Duration::from_millis(800) } else { Duration::ZERO };
             if index < *cuts.entry(partition.clone()).or_insert_with(|| fastrand::usize(stored..=crash)) {
-                workload.push(&partition, (fact, Some(value)), run, at + millis(0..150));
+                workload.push(&partition, (source_change, Some(value)), run, at + millis(0..150));
             }
         }
         if crash == events.len() {
@@ -78,22 +78,24 @@ fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec
             let value = json!({
                 "status": status, "id": id, "event_count": 0, "data_collections": data_collections, "ts_ms": ts_ms,
             });
-            let fact = Fact { serial: -1, key: None, nature: Nature::Tombstone };
-            Sent(index, Partition::new("s.transaction", 0), fact, value.to_string().into_bytes())
+            let source_change = SourceChange { serial: -1, key: None, kind: Kind::Tombstone };
+            Sent(index, Partition::new("s.transaction", 0), source_change, value.to_string().into_bytes())
         };
         match event {
             Event::Change(_) | Event::Foreign if is_skipped && !counts_on => {}
             Event::Foreign => drop(count("d.foreign")),
-            Event::Change(fact) => {
-                let (table, number) = fact.key.map_or(("d.keyless", fastrand::i32(0..2)), |key| ("d.keyed", key % 3));
+            Event::Change(source_change) => {
+                let (table, number) =
+                    source_change.key.map_or(("d.keyless", fastrand::i32(0..2)), |key| ("d.keyed", key % 3));
                 let previous = events[..index].iter().rposition(|(_, event)| matches!(event, Event::Commit));
                 let source = json!({
                     "table": &table[2..], "ts_us": 1_000 * ts_ms + transaction % 3, "txId": transaction, "lsn": lsn,
                     "sequence": format!(r#"["{}","{lsn}"]"#, previous.map_or(0, |index| 10 * index + 10)),
                 });
-                let value = envelope(fact, source, count(table));
+                let value = envelope(source_change, source, count(table));
                 sent.extend(
-                    (!is_skipped).then(|| Sent(index, Partition::new(format!("s.{table}"), number), fact, value)),
+                    (!is_skipped)
+                        .then(|| Sent(index, Partition::new(format!("s.{table}"), number), source_change, value)),
                 );
             }
             Event::Begin | Event::Commit if is_skipped && counts_on => counts.clear(),

@@ -10,9 +10,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::workload::{Appended, Workload};
-use super::{Weather, millis};
+use super::{Faults, millis};
 use crate::ports::{
-    Audit, Extent, FetchPosition, Fetched, Log, Offsets, Positions, Queues, Reader, Topics, Truncations,
+    Audit, Extent, FetchPosition, Fetched, Log, Offsets, Positions, Prefetch, Reader, Topics, Truncations,
 };
 
 /// Each partition gets a new leader after so many offsets, by a clean election.
@@ -24,13 +24,13 @@ fn epoch_at(offset: Offset) -> Option<i32> {
 
 pub struct SimulatedLog {
     pub workload: Arc<Workload>,
-    weather: Arc<Weather>,
+    faults: Arc<Faults>,
     topics: watch::Sender<Topics>,
 }
 
 impl SimulatedLog {
-    pub fn new(workload: Arc<Workload>, weather: Arc<Weather>) -> Self {
-        Self { topics: watch::Sender::new(workload.topics.clone()), workload, weather }
+    pub fn new(workload: Arc<Workload>, faults: Arc<Faults>) -> Self {
+        Self { topics: watch::Sender::new(workload.topics.clone()), workload, faults }
     }
 }
 
@@ -47,13 +47,13 @@ impl Log for SimulatedLog {
             leader_epoch: epoch_at(self.workload.end_of(partition)),
             topic: self.workload.topics.0[&partition.topic].clone(),
         };
-        self.weather.call(|| partitions.iter().map(|partition| (partition.clone(), extent(partition))).collect()).await
+        self.faults.call(|| partitions.iter().map(|partition| (partition.clone(), extent(partition))).collect()).await
     }
 
-    fn read(&self, from: Positions, _queues: Queues) -> Result<Box<dyn Reader>, Failure> {
-        let (workload, weather) = (self.workload.clone(), self.weather.clone());
+    fn read(&self, from: Positions, _queues: Prefetch) -> Result<Box<dyn Reader>, Failure> {
+        let (workload, faults) = (self.workload.clone(), self.faults.clone());
         let positions = from.into_iter().map(|(partition, at)| (partition, at.offset)).collect();
-        Ok(Box::new(SimulatedReader { workload, weather, positions, paused: BTreeSet::new() }))
+        Ok(Box::new(SimulatedReader { workload, faults, positions, paused: BTreeSet::new() }))
     }
 
     /// Nothing is ever cut off, so this finds only positions that were stored with too old an epoch.
@@ -62,25 +62,25 @@ impl Log for SimulatedLog {
             let end = Offset((i64::from(at.leader_epoch?) + 1) * OFFSETS_PER_EPOCH);
             (at.offset > end).then_some((partition, Some(end)))
         };
-        self.weather.call(|| positions.into_iter().filter_map(beyond_epoch).collect()).await
+        self.faults.call(|| positions.into_iter().filter_map(beyond_epoch).collect()).await
     }
 
     /// Every hole is a marker.
     async fn audit(&self, _partition: &Partition, hole: Range<Offset>) -> Result<Audit, Failure> {
         let markers = (hole.start.0..hole.end.0).map(Offset).collect();
-        self.weather.call(|| Audit { removed: None, markers, may_be_compacted: true }).await
+        self.faults.call(|| Audit { removed: None, markers, may_be_compacted: true }).await
     }
 
     async fn count(&self, partition: &Partition, offsets: Range<Offset>) -> Result<i64, Failure> {
         let log = &self.workload.logs[partition];
         let count = log.iter().filter(|appended| offsets.contains(&appended.record.origin.offset)).count();
-        self.weather.call(|| count.try_into().unwrap()).await
+        self.faults.call(|| count.try_into().unwrap()).await
     }
 }
 
 struct SimulatedReader {
     workload: Arc<Workload>,
-    weather: Arc<Weather>,
+    faults: Arc<Faults>,
     positions: Offsets,
     paused: BTreeSet<Partition>,
 }
@@ -107,7 +107,7 @@ impl Reader for SimulatedReader {
                 sleep(millis(100..300)).await;
                 continue;
             };
-            if self.weather.strikes(60) {
+            if self.faults.occur(60) {
                 return Err(Failure::outage("simulated", "a simulated fetch error"));
             }
             self.positions

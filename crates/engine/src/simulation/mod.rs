@@ -1,12 +1,12 @@
 //! The real workers against a simulated Kafka and simulated sinks, on a paused clock.
 //!
 //! Two processes deliver to a stream sink and two to a replica. For a while every step may fail, processes crash and
-//! partitions are taken away; then the faults stop, and both sinks must catch up. `ledger` checks the promises all
+//! partitions are taken away; then the faults stop, and both sinks must catch up. `checker` checks the promises all
 //! along. Set `SIMULATION_SEEDS` to a range such as `17..18` to run other seeds.
 
+mod checker;
 mod connector;
 mod group;
-mod ledger;
 mod log;
 mod sinks;
 mod workload;
@@ -23,8 +23,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::checker::Checker;
 use self::group::Coordinator;
-use self::ledger::Ledger;
 use self::log::SimulatedLog;
 use self::sinks::{Letters, Replica, Stream};
 use self::workload::Workload;
@@ -35,22 +35,22 @@ const MAX_ATTEMPTS: u32 = 4;
 
 /// The source of one sink's faults.
 #[derive(Default)]
-struct Weather {
-    calm: AtomicBool,
+struct Faults {
+    are_over: AtomicBool,
     /// The sink itself is away.
     down: AtomicBool,
 }
 
-impl Weather {
-    fn strikes(&self, one_in: u32) -> bool {
-        !self.calm.load(Ordering::Relaxed) && fastrand::u32(..one_in) == 0
+impl Faults {
+    fn occur(&self, one_in: u32) -> bool {
+        !self.are_over.load(Ordering::Relaxed) && fastrand::u32(..one_in) == 0
     }
 
     /// A remote call: it takes time, and may fail before it takes effect or after.
     async fn call<T>(&self, effect: impl FnOnce() -> T) -> Result<T, Failure> {
         let fail_sometimes = async || {
-            sleep(millis(if self.strikes(40) { 0..4_000 } else { 0..30 })).await;
-            if self.strikes(12) { Err(Failure::outage("simulated", "a simulated outage")) } else { Ok(()) }
+            sleep(millis(if self.occur(40) { 0..4_000 } else { 0..30 })).await;
+            if self.occur(12) { Err(Failure::outage("simulated", "a simulated outage")) } else { Ok(()) }
         };
         fail_sometimes().await?;
         let result = effect();
@@ -63,9 +63,9 @@ fn millis(range: Range<u64>) -> Duration {
 }
 
 /// One sink, with its group and its processes.
-struct Site {
-    weather: Arc<Weather>,
-    ledger: Arc<Mutex<Ledger>>,
+struct Deployment {
+    faults: Arc<Faults>,
+    checker: Arc<Mutex<Checker>>,
     log: Arc<SimulatedLog>,
     coordinator: Arc<Coordinator>,
     destination: Destination,
@@ -78,19 +78,19 @@ struct Process {
     task: JoinHandle<()>,
 }
 
-impl Site {
+impl Deployment {
     fn new(workload: &Arc<Workload>, replica: bool, overshoot: i64) -> Self {
-        let (weather, ledger) =
-            (Arc::<Weather>::default(), Arc::new(Mutex::new(Ledger::new(workload.clone(), replica))));
+        let (faults, checker) =
+            (Arc::<Faults>::default(), Arc::new(Mutex::new(Checker::new(workload.clone(), replica))));
         let destination = match replica {
-            true => Destination::Replica(Arc::new(Replica::new(weather.clone(), ledger.clone()))),
-            false => Destination::Stream(Arc::new(Stream::new(weather.clone(), ledger.clone()))),
+            true => Destination::Replica(Arc::new(Replica::new(faults.clone(), checker.clone()))),
+            false => Destination::Stream(Arc::new(Stream::new(faults.clone(), checker.clone()))),
         };
-        let log = Arc::new(SimulatedLog::new(workload.clone(), weather.clone()));
-        let coordinator = Coordinator::start(workload.partitions(), weather.clone(), ledger.clone(), overshoot);
-        let mut site = Self { weather, ledger, log, coordinator, destination, processes: Vec::new() };
-        site.processes = vec![site.start_process(), site.start_process()];
-        site
+        let log = Arc::new(SimulatedLog::new(workload.clone(), faults.clone()));
+        let coordinator = Coordinator::start(workload.partitions(), faults.clone(), checker.clone(), overshoot);
+        let mut deployment = Self { faults, checker, log, coordinator, destination, processes: Vec::new() };
+        deployment.processes = vec![deployment.start_process(), deployment.start_process()];
+        deployment
     }
 
     fn start_process(&self) -> Process {
@@ -116,7 +116,7 @@ impl Site {
             encoder: Encoder::default(),
             log: self.log.clone(),
             group: Arc::new(self.coordinator.member()),
-            postbox: Arc::new(Letters { weather: self.weather.clone(), ledger: self.ledger.clone() }),
+            letter_writer: Arc::new(Letters { faults: self.faults.clone(), checker: self.checker.clone() }),
             monitor: Arc::default(),
         };
         let intake = Intake::new(Decoder::new(&Default::default()), Selection::default(), Default::default());
@@ -124,7 +124,7 @@ impl Site {
         Process { stop: stop.clone(), monitor, task: tokio::spawn(async move { worker.run(intake, &stop).await }) }
     }
 
-    async fn disturb(&mut self) {
+    async fn inject_fault(&mut self) {
         match fastrand::u32(..8) {
             0 => self.coordinator.rebalance(),
             1 => self.coordinator.expel_a_member(),
@@ -147,27 +147,27 @@ impl Site {
     /// It stays paused through whatever comes next, until a resume.
     async fn pause_a_process(&self) {
         let monitor = &self.processes[fastrand::usize(..self.processes.len())].monitor;
-        let deliveries = || monitor.meters.delays.cumulative().last();
+        let deliveries = || monitor.metrics.delays.cumulative().last();
         let has_paused = timeout(Duration::from_secs(30), monitor.pause()).await.is_ok();
         let before = deliveries();
         sleep(millis(0..500)).await;
         if !has_paused || deliveries() != before {
-            self.ledger.lock().unwrap().violate("a worker did not pause".into());
+            self.checker.lock().unwrap().violate("a worker did not pause".into());
         }
     }
 
     async fn await_end(&self, process: JoinHandle<()>) {
         match timeout(Duration::from_secs(30), process).await {
-            Ok(Err(error)) if error.is_panic() => self.ledger.lock().unwrap().violate("a worker panicked".into()),
-            Err(_) => self.ledger.lock().unwrap().violate("a worker did not stop".into()),
+            Ok(Err(error)) if error.is_panic() => self.checker.lock().unwrap().violate("a worker panicked".into()),
+            Err(_) => self.checker.lock().unwrap().violate("a worker did not stop".into()),
             Ok(_) => {}
         }
     }
 
     /// Ends the faults, and returns the promises that were broken.
     async fn converge(mut self) -> Vec<String> {
-        self.weather.calm.store(true, Ordering::Relaxed);
-        self.weather.down.store(false, Ordering::Relaxed);
+        self.faults.are_over.store(true, Ordering::Relaxed);
+        self.faults.down.store(false, Ordering::Relaxed);
         self.processes.iter().for_each(|process| process.monitor.resume());
         let caught_up = async {
             while self.coordinator.offsets() != self.log.workload.ends() {
@@ -175,13 +175,13 @@ impl Site {
             }
         };
         if timeout(Duration::from_secs(600), caught_up).await.is_err() {
-            self.ledger.lock().unwrap().violate(format!("it stopped at {:?}", self.coordinator.offsets()));
+            self.checker.lock().unwrap().violate(format!("it stopped at {:?}", self.coordinator.offsets()));
         }
         for Process { stop, task, .. } in std::mem::take(&mut self.processes) {
             stop.cancel();
             self.await_end(task).await;
         }
-        std::mem::take(&mut self.ledger.lock().unwrap().violations)
+        std::mem::take(&mut self.checker.lock().unwrap().violations)
     }
 }
 
@@ -200,15 +200,15 @@ fn seeds() -> Range<u64> {
 fn simulate(seed: u64, overshoot: i64) -> Vec<String> {
     on_paused_clock(seed, async {
         let workload = Arc::new(Workload::generate());
-        let mut sites = [false, true].map(|replica| Site::new(&workload, replica, overshoot));
+        let mut deployments = [false, true].map(|replica| Deployment::new(&workload, replica, overshoot));
         for _ in 0..30 {
             sleep(millis(0..600)).await;
-            sites[fastrand::usize(..2)].disturb().await;
+            deployments[fastrand::usize(..2)].inject_fault().await;
         }
         // Sinks are independent: one catches up while the other is away.
-        fastrand::shuffle(&mut sites);
-        let [first, second] = sites;
-        second.weather.down.store(true, Ordering::Relaxed);
+        fastrand::shuffle(&mut deployments);
+        let [first, second] = deployments;
+        second.faults.down.store(true, Ordering::Relaxed);
         [first.converge().await, second.converge().await].concat()
     })
 }
@@ -224,12 +224,12 @@ fn the_promises_hold_under_faults() {
 fn transactions_stay_whole_under_faults() {
     for seed in seeds() {
         let violations = on_paused_clock(seed, async {
-            let mut site = Site::new(&Arc::new(connector::generate()), true, 0);
+            let mut deployment = Deployment::new(&Arc::new(connector::generate()), true, 0);
             for _ in 0..20 {
                 sleep(millis(0..1_000)).await;
-                site.disturb().await;
+                deployment.inject_fault().await;
             }
-            site.converge().await
+            deployment.converge().await
         });
         assert_eq!(violations.first(), None, "seed {seed}");
     }

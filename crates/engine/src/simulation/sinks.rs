@@ -11,24 +11,24 @@ use deltafan_core::{
     Partition, Record, Replayed, ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table, TargetType,
 };
 
-use super::Weather;
-use super::ledger::Ledger;
-use super::workload::Nature;
-use crate::ports::{Checkpoints, Postbox};
+use super::Faults;
+use super::checker::Checker;
+use super::workload::Kind;
+use crate::ports::{Checkpoints, DeadLetterWriter};
 
 fn some_of(most: usize) -> NonZeroUsize {
     NonZeroUsize::new(fastrand::usize(1..=most)).unwrap()
 }
 
 /// What a sink says to one change.
-fn judge(weather: &Weather, ledger: &mut Ledger, change: &Change) -> Result<(), Failure> {
-    let fact = ledger.workload.fact_of(change);
-    let class = match fact.nature {
-        _ if weather.down.load(Ordering::Relaxed) || weather.strikes(40) => Class::Outage,
-        _ if weather.strikes(80) => Class::Blocked,
-        Nature::Refused => Class::Rejected,
-        Nature::Failing => Class::Transient,
-        _ if weather.strikes(15) && ledger.may_hiccup(fact.serial) => {
+fn answer(faults: &Faults, checker: &mut Checker, change: &Change) -> Result<(), Failure> {
+    let source_change = checker.workload.source_of(change);
+    let class = match source_change.kind {
+        _ if faults.down.load(Ordering::Relaxed) || faults.occur(40) => Class::Outage,
+        _ if faults.occur(80) => Class::Blocked,
+        Kind::Refused => Class::Rejected,
+        Kind::Failing => Class::Transient,
+        _ if faults.occur(15) && checker.may_fail_transiently(source_change.serial) => {
             fastrand::choice([Class::Transient, Class::Timeout]).unwrap()
         }
         _ => return Ok(()),
@@ -37,15 +37,15 @@ fn judge(weather: &Weather, ledger: &mut Ledger, change: &Change) -> Result<(), 
 }
 
 pub struct Stream {
-    weather: Arc<Weather>,
-    ledger: Arc<Mutex<Ledger>>,
+    faults: Arc<Faults>,
+    checker: Arc<Mutex<Checker>>,
     limits: StreamLimits,
 }
 
 impl Stream {
-    pub fn new(weather: Arc<Weather>, ledger: Arc<Mutex<Ledger>>) -> Self {
+    pub fn new(faults: Arc<Faults>, checker: Arc<Mutex<Checker>>) -> Self {
         let per_second = NonZeroU32::new(if fastrand::bool() { 0 } else { 50 });
-        Self { weather, ledger, limits: StreamLimits { batch: some_of(6), in_flight: some_of(4), per_second } }
+        Self { faults, checker, limits: StreamLimits { batch: some_of(6), in_flight: some_of(4), per_second } }
     }
 }
 
@@ -64,29 +64,29 @@ impl StreamSink for Stream {
 
     async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>> {
         let take = |message: &Message| {
-            let mut ledger = self.ledger.lock().unwrap();
-            judge(&self.weather, &mut ledger, &message.change).map(|()| ledger.deliver(&message.change))
+            let mut checker = self.checker.lock().unwrap();
+            answer(&self.faults, &mut checker, &message.change).map(|()| checker.deliver(&message.change))
         };
-        let results = self.weather.call(|| messages.iter().map(take).collect()).await;
+        let results = self.faults.call(|| messages.iter().map(take).collect()).await;
         results.unwrap_or_else(|failure| vec![Err(failure); messages.len()])
     }
 }
 
 pub struct Replica {
-    weather: Arc<Weather>,
-    ledger: Arc<Mutex<Ledger>>,
+    faults: Arc<Faults>,
+    checker: Arc<Mutex<Checker>>,
     batch_size: NonZeroUsize,
     claims: Mutex<BTreeMap<Partition, Claim>>,
 }
 
 impl Replica {
-    pub fn new(weather: Arc<Weather>, ledger: Arc<Mutex<Ledger>>) -> Self {
-        Self { weather, ledger, batch_size: some_of(30), claims: Mutex::default() }
+    pub fn new(faults: Arc<Faults>, checker: Arc<Mutex<Checker>>) -> Self {
+        Self { faults, checker, batch_size: some_of(30), claims: Mutex::default() }
     }
 
     /// Judges the last batch. Unless `commits`, it does no more.
     fn transaction(&self, batches: &[Batch], commits: bool) -> Result<(), ApplyError> {
-        let (mut stored, mut ledger) = (self.claims.lock().unwrap(), self.ledger.lock().unwrap());
+        let (mut stored, mut checker) = (self.claims.lock().unwrap(), self.checker.lock().unwrap());
         let mut claims = stored.clone();
         for advance in batches.iter().flat_map(|batch| &batch.advances) {
             let moved = Claim { epoch: advance.from.epoch, checkpoint: advance.to.clone() };
@@ -96,7 +96,7 @@ impl Replica {
         }
         let batch = batches.last().unwrap();
         let refusal = |(index, step): (usize, &Step)| match step {
-            Step::Apply(change) => judge(&self.weather, &mut ledger, change).err().map(|failure| (index, failure)),
+            Step::Apply(change) => answer(&self.faults, &mut checker, change).err().map(|failure| (index, failure)),
             Step::Dead { .. } => None,
         };
         let refused: Vec<_> = batch.steps.iter().enumerate().filter_map(refusal).take(some_of(3).get()).collect();
@@ -113,11 +113,11 @@ impl Replica {
             for step in batches.iter().flat_map(|batch| &batch.steps) {
                 match step {
                     Step::Apply(change) => changes.push(change),
-                    Step::Dead { origin, .. } => ledger.note_dead(origin),
+                    Step::Dead { origin, .. } => checker.note_dead(origin),
                 }
             }
-            ledger.commit(changes.into_iter());
-            claims.iter().for_each(|(partition, claim)| ledger.pass(partition, claim.checkpoint.offset));
+            checker.commit(changes.into_iter());
+            claims.iter().for_each(|(partition, claim)| checker.pass(partition, claim.checkpoint.offset));
             *stored = claims;
         }
         Ok(())
@@ -130,7 +130,7 @@ struct Long(Arc<Replica>, Vec<Batch>);
 impl LongTransaction for Long {
     async fn apply(&mut self, batch: &Batch, is_last: bool) -> Result<(), ApplyError> {
         let batches = [self.1.as_slice(), std::slice::from_ref(batch)].concat();
-        self.0.weather.call(|| self.0.transaction(&batches, is_last)).await??;
+        self.0.faults.call(|| self.0.transaction(&batches, is_last)).await??;
         self.1 = batches;
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Sink for Replica {
     }
 
     async fn prepare(&self) -> Result<(), Failure> {
-        self.weather.call(|| ()).await
+        self.faults.call(|| ()).await
     }
 }
 
@@ -154,7 +154,7 @@ impl ReplicaSink for Replica {
     }
 
     async fn checkpoints(&self) -> Result<Checkpoints, Failure> {
-        let stored = self.weather.call(|| self.claims.lock().unwrap().clone()).await?;
+        let stored = self.faults.call(|| self.claims.lock().unwrap().clone()).await?;
         Ok(stored.into_iter().map(|(partition, claim)| (partition, claim.checkpoint)).collect())
     }
 
@@ -165,11 +165,11 @@ impl ReplicaSink for Replica {
             claim.epoch += 1;
             (partition, claim.clone())
         };
-        self.weather.call(|| partitions.clone().into_iter().map(claim).collect()).await
+        self.faults.call(|| partitions.clone().into_iter().map(claim).collect()).await
     }
 
     async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
-        self.weather.call(|| self.transaction(std::slice::from_ref(batch), true)).await?
+        self.faults.call(|| self.transaction(std::slice::from_ref(batch), true)).await?
     }
 
     fn begin_long(self: Arc<Self>) -> Box<dyn LongTransaction> {
@@ -206,13 +206,13 @@ impl ReplicaSink for Replica {
 }
 
 pub struct Letters {
-    pub weather: Arc<Weather>,
-    pub ledger: Arc<Mutex<Ledger>>,
+    pub faults: Arc<Faults>,
+    pub checker: Arc<Mutex<Checker>>,
 }
 
 #[async_trait]
-impl Postbox for Letters {
-    async fn post(&self, record: &Record, _failure: &Failure, attempts: u32) -> Result<(), Failure> {
-        self.weather.call(|| self.ledger.lock().unwrap().post(&record.origin, attempts)).await
+impl DeadLetterWriter for Letters {
+    async fn write_letter(&self, record: &Record, _failure: &Failure, attempts: u32) -> Result<(), Failure> {
+        self.faults.call(|| self.checker.lock().unwrap().write_letter(&record.origin, attempts)).await
     }
 }

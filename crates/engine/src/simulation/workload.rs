@@ -16,7 +16,7 @@ const KEYS: i32 = 9;
 pub type Serial = i64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Nature {
+pub enum Kind {
     Good,
     /// The sinks refuse it outright.
     Refused,
@@ -27,22 +27,22 @@ pub enum Nature {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Fact {
+pub struct SourceChange {
     pub serial: Serial,
     pub key: Option<i32>,
-    pub nature: Nature,
+    pub kind: Kind,
 }
 
 pub struct Appended {
     pub record: Record,
-    pub fact: Fact,
+    pub source_change: SourceChange,
     run: u8,
     pub at: Instant,
 }
 
 pub struct Workload {
-    pub facts: Vec<Fact>,
-    /// How many of the facts there were at each of the source's commits, if those are to be kept whole.
+    pub changes: Vec<SourceChange>,
+    /// How many of the changes there were at each of the source's commits, if those are to be kept whole.
     pub commits: Vec<usize>,
     pub topics: Topics,
     pub logs: BTreeMap<Partition, Vec<Appended>>,
@@ -52,57 +52,65 @@ impl Workload {
     pub fn of<const N: usize>(topics: [(&str, usize); N]) -> Self {
         let topics = Topics(topics.map(|(name, partitions)| (name.into(), Topic { id: None, partitions })).into());
         let logs = topics.partitions().into_iter().map(|partition| (partition, Vec::new())).collect();
-        Self { facts: Vec::new(), commits: Vec::new(), topics, logs }
+        Self { changes: Vec::new(), commits: Vec::new(), topics, logs }
     }
 
     pub fn generate() -> Self {
         let mut workload = Self::of(TOPICS);
         let (mut at, mut run) = (Instant::now(), 0);
         for serial in 0..120 {
-            let nature = match fastrand::u32(..40) {
-                0 => Nature::Refused,
-                1 => Nature::Failing,
-                2 => Nature::Undecodable,
-                3 | 4 => Nature::Tombstone,
-                _ => Nature::Good,
+            let kind = match fastrand::u32(..40) {
+                0 => Kind::Refused,
+                1 => Kind::Failing,
+                2 => Kind::Undecodable,
+                3 | 4 => Kind::Tombstone,
+                _ => Kind::Good,
             };
-            let fact = Fact { serial, key: (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..KEYS)), nature };
-            workload.facts.push(fact);
-            workload.append(fact, run, at);
+            let source_change =
+                SourceChange { serial, key: (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..KEYS)), kind };
+            workload.changes.push(source_change);
+            workload.append(source_change, run, at);
             if fastrand::u32(..30) == 0 {
                 run += 1;
-                let repeated = workload.facts[workload.facts.len().saturating_sub(fastrand::usize(1..15))..].to_vec();
-                repeated.into_iter().for_each(|fact| workload.append(fact, run, at));
+                let repeated =
+                    workload.changes[workload.changes.len().saturating_sub(fastrand::usize(1..15))..].to_vec();
+                repeated.into_iter().for_each(|source_change| workload.append(source_change, run, at));
             }
             at += Duration::from_millis(if fastrand::u32(..10) == 0 { 800 } else { 0 });
         }
         workload
     }
 
-    fn append(&mut self, fact: Fact, run: u8, at: Instant) {
-        let partition = fact.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
-        let lsn = 10 * fact.serial + 10;
+    fn append(&mut self, source_change: SourceChange, run: u8, at: Instant) {
+        let partition = source_change.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
+        let lsn = 10 * source_change.serial + 10;
         let source = json!({
             "table": *partition.topic, "ts_ms": lsn, "txId": lsn, "lsn": lsn,
             "sequence": format!(r#"["{}","{lsn}"]"#, lsn - 5),
         });
-        let value = match fact.nature {
-            Nature::Undecodable => Some(b"?".to_vec()),
-            Nature::Tombstone => None,
-            _ => Some(envelope(fact, source, Json::Null)),
+        let value = match source_change.kind {
+            Kind::Undecodable => Some(b"?".to_vec()),
+            Kind::Tombstone => None,
+            _ => Some(envelope(source_change, source, Json::Null)),
         };
-        self.push(&partition, (fact, value), run, at);
+        self.push(&partition, (source_change, value), run, at);
     }
 
-    pub fn push(&mut self, partition: &Partition, (fact, value): (Fact, Option<Vec<u8>>), run: u8, at: Instant) {
+    pub fn push(
+        &mut self,
+        partition: &Partition,
+        (source_change, value): (SourceChange, Option<Vec<u8>>),
+        run: u8,
+        at: Instant,
+    ) {
         let log = self.logs.get_mut(partition).unwrap();
         let offset = log.last().map_or(0, |last| last.record.origin.offset.0 + 1) + i64::from(fastrand::u32(..20) == 0);
         let mut headers = Headers::default();
         headers.push(deltafan_debezium::RUN_ID_HEADER.as_bytes(), Some(&[run]));
-        let key = fact.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
+        let key = source_change.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
         log.push(Appended {
             record: Record { origin: partition.at(Offset(offset)), timestamp: None, key, value, headers },
-            fact,
+            source_change,
             run,
             at,
         });
@@ -129,18 +137,19 @@ impl Workload {
     }
 
     /// Where transactions are kept whole, a keyless row may be left to a later run's copy, which then has to arrive.
-    pub fn may_give_way(&self, first: &Appended) -> bool {
-        let is_later_copy = |other: &Appended| other.fact.serial == first.fact.serial && other.run > first.run;
-        !self.commits.is_empty() && first.fact.key.is_none() && self.logs.values().flatten().any(is_later_copy)
+    pub fn has_later_copy(&self, first: &Appended) -> bool {
+        let is_later_copy =
+            |other: &Appended| other.source_change.serial == first.source_change.serial && other.run > first.run;
+        !self.commits.is_empty() && first.source_change.key.is_none() && self.logs.values().flatten().any(is_later_copy)
     }
 
-    pub fn fact_of(&self, change: &Change) -> Fact {
+    pub fn source_of(&self, change: &Change) -> SourceChange {
         let Some([_, Value::Int(serial)]) = change.after.as_deref() else { panic!("a change lost its row") };
-        self.facts[usize::try_from(*serial).unwrap()]
+        self.changes[usize::try_from(*serial).unwrap()]
     }
 }
 
-pub fn envelope(fact: Fact, mut source: Json, transaction: Json) -> Vec<u8> {
+pub fn envelope(source_change: SourceChange, mut source: Json, transaction: Json) -> Vec<u8> {
     const SCHEMA: &str = concat!(
         r#"{"type":"struct","fields":[{"type":"struct","field":"source"},{"type":"string","field":"op"},"#,
         r#"{"type":"struct","field":"after","fields":[{"type":"int32","field":"id"},{"type":"int64","field":"serial"}]}]}"#
@@ -148,7 +157,7 @@ pub fn envelope(fact: Fact, mut source: Json, transaction: Json) -> Vec<u8> {
     for (name, value) in [("connector", "postgresql"), ("name", "s"), ("db", "d")] {
         source[name] = value.into();
     }
-    let op = if fact.key.is_some() { "u" } else { "c" };
-    let payload = json!({"source": source, "transaction": transaction, "op": op, "after": {"id": fact.key, "serial": fact.serial}});
+    let op = if source_change.key.is_some() { "u" } else { "c" };
+    let payload = json!({"source": source, "transaction": transaction, "op": op, "after": {"id": source_change.key, "serial": source_change.serial}});
     format!(r#"{{"schema":{SCHEMA},"payload":{payload}}}"#).into_bytes()
 }

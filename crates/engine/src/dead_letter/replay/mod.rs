@@ -2,18 +2,18 @@
 //!
 //! One sink's letters are put in the source's `order` and taken in waves, in which no two are about the same row. A
 //! `courier` sends a wave until each of its letters has an outcome. Where a letter must not arrive after a later
-//! change of its row, `hindsight` looks for one in the source topic. That has an `effect` only if the `receipts` show
+//! change of its row, `later_changes` looks for one in the source topic. That has an `effect` only if the `history` show
 //! that the sink got it. A replay that a replica has lost is made again by `undone`.
 
-mod copies;
 mod courier;
-mod effect;
-mod hindsight;
+mod duplicates;
+mod later_changes;
+mod lost;
 mod order;
-mod receipts;
 mod reopen;
 mod run;
-mod undone;
+mod sink_history;
+mod supersession;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,14 +21,14 @@ use std::sync::Arc;
 use deltafan_core::Failure;
 use serde::Serialize;
 
+pub use self::lost::LostReplays;
 use self::run::Run;
-pub use self::undone::UndoneReplays;
 use super::resolution::Action;
-use super::{Archive, Entry, Signature};
+use super::{Attribution, DeadLetterQueue, LetterEntry};
 
 #[derive(Clone, Debug)]
 pub struct ReplayOptions {
-    pub signature: Signature,
+    pub attribution: Attribution,
     /// Send nothing and record nothing. Every letter that would be sent counts as delivered.
     pub dry_run: bool,
     /// Leave out letters whose row has changed since. A replica always does.
@@ -39,14 +39,14 @@ pub struct ReplayOptions {
 
 /// What became of one letter.
 #[derive(Clone, Debug)]
-pub enum Outcome {
+pub enum ReplayOutcome {
     Resolved(Action),
     /// It stays open.
     Failed(Failure),
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Tally {
+pub struct ReplayCounts {
     pub delivered: usize,
     pub superseded: usize,
     pub filtered: usize,
@@ -58,38 +58,43 @@ pub struct Tally {
     pub stopped: BTreeMap<Arc<str>, Failure>,
 }
 
-impl Tally {
-    fn count(&mut self, outcome: &Outcome) {
+impl ReplayCounts {
+    fn count(&mut self, outcome: &ReplayOutcome) {
         self.unfinished -= 1;
         *match outcome {
-            Outcome::Resolved(Action::Delivered) => &mut self.delivered,
-            Outcome::Resolved(Action::Superseded) => &mut self.superseded,
-            Outcome::Resolved(Action::Filtered | Action::Discarded) => &mut self.filtered,
-            Outcome::Failed(_) => &mut self.failed,
+            ReplayOutcome::Resolved(Action::Delivered) => &mut self.delivered,
+            ReplayOutcome::Resolved(Action::Superseded) => &mut self.superseded,
+            ReplayOutcome::Resolved(Action::Filtered | Action::Discarded) => &mut self.filtered,
+            ReplayOutcome::Failed(_) => &mut self.failed,
         } += 1;
     }
 }
 
 /// Hears of each outcome once it is recorded.
-type Observer<'a> = &'a mut (dyn FnMut(&Entry, &Outcome) + Send);
+type Observer<'a> = &'a mut (dyn FnMut(&LetterEntry, &ReplayOutcome) + Send);
 
-impl Archive<'_> {
+impl DeadLetterQueue<'_> {
     /// Replays those of the letters that are open. A sink that is away or blocked ends only its own part.
     ///
     /// It may be dropped at any point: a later replay then repeats only the letters that were in flight.
-    pub async fn replay(&self, entries: &[&Entry], options: &ReplayOptions, observer: Observer<'_>) -> Tally {
+    pub async fn replay(
+        &self,
+        entries: &[&LetterEntry],
+        options: &ReplayOptions,
+        observer: Observer<'_>,
+    ) -> ReplayCounts {
         let open: Vec<_> = entries.iter().copied().filter(|entry| entry.is_open()).collect();
-        let mut tally = Tally { unfinished: open.len(), ..Tally::default() };
+        let mut counts = ReplayCounts { unfinished: open.len(), ..ReplayCounts::default() };
         let sinks: BTreeSet<_> = open.iter().map(|entry| entry.sink.clone()).collect();
         for sink in sinks {
-            let mut count = |entry: &Entry, outcome: &Outcome| {
-                tally.count(outcome);
+            let mut count = |entry: &LetterEntry, outcome: &ReplayOutcome| {
+                counts.count(outcome);
                 observer(entry, outcome);
             };
             if let Err(failure) = Run::replay(self, &sink, &open, options, &mut count).await {
-                tally.stopped.insert(sink, failure);
+                counts.stopped.insert(sink, failure);
             }
         }
-        tally
+        counts
     }
 }

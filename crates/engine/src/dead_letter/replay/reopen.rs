@@ -4,12 +4,12 @@ use deltafan_core::{Destination, Failure, Note};
 
 use crate::SinkSpec;
 use crate::dead_letter::resolution::Action;
-use crate::dead_letter::{Archive, Entry};
+use crate::dead_letter::{DeadLetterQueue, LetterEntry};
 
-impl Archive<'_> {
+impl DeadLetterQueue<'_> {
     /// Opens the resolved letters of which a replica still has a note, and returns them. A discarded one stays so, and
     /// loses its note again. It is safe to repeat, since a note goes in the transaction that applies its letter.
-    pub async fn reopen(&self, sink: &SinkSpec, dry_run: bool) -> Result<Vec<&Entry>, Failure> {
+    pub async fn reopen(&self, sink: &SinkSpec, dry_run: bool) -> Result<Vec<&LetterEntry>, Failure> {
         let Destination::Replica(replica) = sink.destination.clone()? else {
             let message = format!("sink \"{}\" is not a replica, so it cannot tell which letters it lacks", sink.name);
             return Err(Failure::blocked("configuration", message).with_fix("rewind it to send its changes again"));

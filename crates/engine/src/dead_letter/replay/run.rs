@@ -8,32 +8,32 @@ use deltafan_core::{Change, Class, Failure, Note, Origin, ReplicaSink};
 use tracing::warn;
 
 use super::courier::{Courier, Verdict};
-use super::effect::Since;
-use super::hindsight::Hindsight;
+use super::later_changes::LaterChanges;
 use super::order::{self, Holds};
-use super::{Observer, Outcome, ReplayOptions, copies};
+use super::supersession::Since;
+use super::{Observer, ReplayOptions, ReplayOutcome, duplicates};
 use crate::SinkSpec;
 use crate::dead_letter::entry::RowId;
 use crate::dead_letter::letter::UNDECODABLE;
 use crate::dead_letter::resolution::Action;
-use crate::dead_letter::{Archive, Changes, Entry, Letter, LetterId};
+use crate::dead_letter::{ChangeReader, DeadLetterQueue, Letter, LetterEntry, LetterId};
 use crate::selection::Filter;
 
 const SNAPSHOT_INSTEAD: &str = "have Debezium snapshot the row again, then discard the letter";
 const REPLAY_ANYWAY: &str = "replay it without --skip-superseded, or discard it";
 
 pub struct Run<'a> {
-    archive: &'a Archive<'a>,
+    dlq: &'a DeadLetterQueue<'a>,
     sink: &'a SinkSpec,
     replica: Option<Arc<dyn ReplicaSink>>,
     options: &'a ReplayOptions,
     observer: Observer<'a>,
     courier: Courier<'a>,
-    changes: Changes,
-    hindsight: Hindsight,
+    changes: ChangeReader,
+    later_changes: LaterChanges,
     /// A replica's notes, and those of its letters that Debezium has sent twice.
     notes: BTreeMap<Origin, Note>,
-    copies: HashSet<LetterId>,
+    duplicates: HashSet<LetterId>,
     holds: Holds,
     wave: Wave<'a>,
 }
@@ -41,9 +41,9 @@ pub struct Run<'a> {
 /// Letters that may be in flight together.
 #[derive(Default)]
 struct Wave<'a> {
-    to_send: Vec<(&'a Entry, Arc<Change>)>,
+    to_send: Vec<(&'a LetterEntry, Arc<Change>)>,
     /// Those that have an outcome which is not recorded yet.
-    decided: Vec<(&'a Entry, Outcome)>,
+    decided: Vec<(&'a LetterEntry, ReplayOutcome)>,
     rows: HashSet<RowId>,
     bytes: usize,
 }
@@ -58,13 +58,13 @@ impl<'a> Run<'a> {
     ///
     /// One that is resolved already is replayed again, and keeps its resolution.
     pub async fn replay(
-        archive: &'a Archive<'a>,
+        dlq: &'a DeadLetterQueue<'a>,
         name: &str,
-        chosen: &[&Entry],
+        chosen: &[&LetterEntry],
         options: &'a ReplayOptions,
         observer: Observer<'a>,
     ) -> Result<(), Failure> {
-        let sink = sink_named(archive, name, options)?;
+        let sink = sink_named(dlq, name, options)?;
         let destination = sink.destination.clone()?;
         let replica = destination.replica().cloned();
         if !options.dry_run {
@@ -73,35 +73,35 @@ impl<'a> Run<'a> {
 
         // The open letters that were not chosen take part too, since they hold back later ones.
         let ids: HashSet<_> = chosen.iter().map(|entry| entry.id).collect();
-        let takes_part = |entry: &&Entry| *entry.sink == *name && (entry.is_open() || ids.contains(&entry.id));
-        let open = order::as_at_the_source(archive.entries.iter().filter(takes_part).collect());
+        let takes_part = |entry: &&LetterEntry| *entry.sink == *name && (entry.is_open() || ids.contains(&entry.id));
+        let open = order::as_at_the_source(dlq.entries.iter().filter(takes_part).collect());
         let chosen: Vec<_> = open.iter().copied().filter(|entry| ids.contains(&entry.id)).collect();
-        let (notes, copies) = match &replica {
-            Some(replica) => (replica.notes().await?, copies::find(archive, name, &chosen).await?),
+        let (notes, duplicates) = match &replica {
+            Some(replica) => (replica.notes().await?, duplicates::find(dlq, name, &chosen).await?),
             None => <_>::default(),
         };
         // A replica's notes tell what is superseded, unless they lack the key or a rewind has put them in doubt.
-        let needs_hindsight = |entry: &&Entry| match replica {
+        let needs_hindsight = |entry: &&LetterEntry| match replica {
             Some(_) => note_lacks_key(entry) || notes.get(&entry.origin) == Some(&Note::Doubtful),
             None => options.skip_superseded,
         };
         let doubtful: Vec<_> = chosen.iter().copied().filter(needs_hindsight).collect();
 
         let mut run = Run {
-            hindsight: Hindsight::gather(archive, (sink, &destination), &doubtful).await?,
-            changes: Changes::for_sink(archive.pipeline, sink, &destination),
+            later_changes: LaterChanges::gather(dlq, (sink, &destination), &doubtful).await?,
+            changes: ChangeReader::for_sink(dlq.pipeline, sink, &destination),
             courier: Courier::new(sink, destination),
             notes,
-            copies,
+            duplicates,
             holds: Holds::default(),
             wave: Wave::default(),
-            archive,
+            dlq,
             sink,
             replica,
             options,
             observer,
         };
-        let mut letters = archive.letters(&chosen);
+        let mut letters = dlq.letters(&chosen);
         for entry in open {
             // A truncate is about every row, so it travels alone.
             let alone = entry.is_truncate();
@@ -120,9 +120,9 @@ impl<'a> Run<'a> {
         run.flush().await
     }
 
-    async fn admit(&mut self, entry: &'a Entry, letter: &Letter) -> Result<(), Failure> {
+    async fn admit(&mut self, entry: &'a LetterEntry, letter: &Letter) -> Result<(), Failure> {
         let outcome = match self.decide(entry, letter).await {
-            Ok(Decision::Send(_)) if self.options.dry_run => Some(Outcome::Resolved(Action::Delivered)),
+            Ok(Decision::Send(_)) if self.options.dry_run => Some(ReplayOutcome::Resolved(Action::Delivered)),
             Ok(Decision::Send(change)) => {
                 self.wave.to_send.push((entry, change));
                 None
@@ -132,9 +132,9 @@ impl<'a> Run<'a> {
                 {
                     replica.discard(&entry.origin).await?;
                 }
-                Some(Outcome::Resolved(action))
+                Some(ReplayOutcome::Resolved(action))
             }
-            Err(failure) if failure.class == Class::Rejected => Some(Outcome::Failed(failure)),
+            Err(failure) if failure.class == Class::Rejected => Some(ReplayOutcome::Failed(failure)),
             Err(failure) => return Err(failure),
         };
         self.wave.decided.extend(outcome.map(|outcome| (entry, outcome)));
@@ -143,9 +143,9 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn decide(&mut self, entry: &Entry, letter: &Letter) -> Result<Decision, Failure> {
-        let since = self.hindsight.since(entry);
-        if since == Some(Since::Replaced) || self.copies.contains(&entry.id) {
+    async fn decide(&mut self, entry: &LetterEntry, letter: &Letter) -> Result<Decision, Failure> {
+        let since = self.later_changes.since(entry);
+        if since == Some(Since::Replaced) || self.duplicates.contains(&entry.id) {
             return Ok(Decision::LeaveOut(Action::Superseded));
         }
         let Some(change) = self.changes.as_seen(letter).await? else {
@@ -200,12 +200,12 @@ impl<'a> Run<'a> {
     }
 
     /// Prepares a replica for a letter that nothing follows.
-    async fn rely_on_hindsight(&mut self, replica: Arc<dyn ReplicaSink>, entry: &Entry) -> Result<(), Failure> {
+    async fn rely_on_hindsight(&mut self, replica: Arc<dyn ReplicaSink>, entry: &LetterEntry) -> Result<(), Failure> {
         if note_lacks_key(entry) {
             self.ensure_at_rest(replica.clone(), entry).await?;
         }
         let must_vouch = self.notes.get(&entry.origin) == Some(&Note::Doubtful) && !self.options.dry_run;
-        match self.hindsight.ends.get(&entry.origin.partition) {
+        match self.later_changes.ends.get(&entry.origin.partition) {
             Some(&end) if must_vouch => replica.vouch(&entry.origin, end).await,
             _ => Ok(()),
         }
@@ -213,11 +213,11 @@ impl<'a> Run<'a> {
 
     /// The note of an undecoded record has no key, so a newer row would not remove it. What hindsight has found holds
     /// only while the sink applies nothing more.
-    async fn ensure_at_rest(&mut self, replica: Arc<dyn ReplicaSink>, entry: &Entry) -> Result<(), Failure> {
+    async fn ensure_at_rest(&mut self, replica: Arc<dyn ReplicaSink>, entry: &LetterEntry) -> Result<(), Failure> {
         let partition = &entry.origin.partition;
-        let running = self.archive.kafka.has_members(&self.sink.group).await?;
+        let running = self.dlq.kafka.has_members(&self.sink.group).await?;
         let reached = replica.checkpoints().await?.get(partition).map(|checkpoint| checkpoint.offset);
-        if running || reached.as_ref() > self.hindsight.reached.get(partition) {
+        if running || reached.as_ref() > self.later_changes.reached.get(partition) {
             let message =
                 "the sink is running, and might write a newer row just before this one, whose key it never learnt";
             return Err(Failure::rejected("sink_running", message).with_fix("stop the sink while you replay it"));
@@ -233,8 +233,8 @@ impl<'a> Run<'a> {
             let (mut pause, mut stop) = (Duration::ZERO, None);
             for ((entry, change), result) in entries.into_iter().zip(changes).zip(results) {
                 match result.map_err(|failure| (self.courier.judge(&failure, attempts), failure)) {
-                    Ok(action) => self.wave.decided.push((entry, Outcome::Resolved(action))),
-                    Err((Verdict::Fail, failure)) => self.wave.decided.push((entry, Outcome::Failed(failure))),
+                    Ok(action) => self.wave.decided.push((entry, ReplayOutcome::Resolved(action))),
+                    Err((Verdict::Fail, failure)) => self.wave.decided.push((entry, ReplayOutcome::Failed(failure))),
                     Err((Verdict::Stop, failure)) => stop = Some(failure),
                     Err((Verdict::Retry(delay), failure)) => {
                         if attempts == 1 {
@@ -260,15 +260,15 @@ impl<'a> Run<'a> {
         let mut resolved = Vec::new();
         for (entry, outcome) in &self.wave.decided {
             match outcome {
-                Outcome::Resolved(action) => resolved.extend(entry.is_open().then_some((*entry, *action))),
-                Outcome::Failed(_) => self.holds.stays_open(entry),
+                ReplayOutcome::Resolved(action) => resolved.extend(entry.is_open().then_some((*entry, *action))),
+                ReplayOutcome::Failed(_) => self.holds.stays_open(entry),
             }
         }
         if !self.options.dry_run {
-            self.archive.resolve(&resolved, &self.options.signature).await?;
+            self.dlq.resolve(&resolved, &self.options.attribution).await?;
         }
         for (entry, mut outcome) in self.wave.decided.drain(..) {
-            if let Outcome::Failed(failure) = &mut outcome {
+            if let ReplayOutcome::Failed(failure) = &mut outcome {
                 failure.detail.take_if(|_| self.sink.selection.has_column_rules());
             }
             (self.observer)(entry, &outcome);
@@ -278,13 +278,13 @@ impl<'a> Run<'a> {
 }
 
 /// Whether the row has a key that the replica never learnt.
-fn note_lacks_key(entry: &Entry) -> bool {
+fn note_lacks_key(entry: &LetterEntry) -> bool {
     matches!(entry.row, RowId::Keyed(_)) && [UNDECODABLE, Filter::FAILED].contains(&&*entry.code)
 }
 
-fn sink_named<'a>(archive: &Archive<'a>, name: &str, options: &ReplayOptions) -> Result<&'a SinkSpec, Failure> {
+fn sink_named<'a>(dlq: &DeadLetterQueue<'a>, name: &str, options: &ReplayOptions) -> Result<&'a SinkSpec, Failure> {
     let unusable = |message, fix: String| Err(Failure::blocked("configuration", message).with_fix(fix));
-    match archive.pipeline.sink(name) {
+    match dlq.pipeline.sink(name) {
         Some(sink) if sink.enabled || options.even_if_parked.contains(&sink.name) => Ok(sink),
         Some(_) => unusable("it is parked", format!("add --sink {name} to replay to it all the same")),
         None => unusable("it is not in the configuration", "put it back, or discard its letters".into()),

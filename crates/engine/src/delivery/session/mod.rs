@@ -13,15 +13,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::commits::Commits;
 use super::compaction::CompactionGuard;
-use super::feed::{Added, Feed};
+use super::consecutive_letters::ConsecutiveLetters;
+use super::failure_policy::{FailurePolicy, Letter, WriteNumber};
 use super::intake::Intake;
-use super::schedule::{Report, Schedule};
-use super::streak::Streak;
+use super::live_input::{Added, Feed};
+use super::schedule::{Schedule, WriteResult};
 use super::transactions::Stamper;
-use super::triage::{Letter, Triage, WriteNumber};
-use super::window::{Arrival, Slot, Stage, Track, Window};
+use super::window::{Arrival, PartitionQueue, Slot, Stage, Window};
 use super::worker::Worker;
-use crate::ports::{Assignment, Queues, Topics};
+use crate::ports::{Assignment, Prefetch, Topics};
 
 /// How often positions are published and committed.
 const TICK: Duration = Duration::from_millis(250);
@@ -41,7 +41,7 @@ pub enum End {
 }
 
 enum Done {
-    Write(WriteNumber, Vec<Slot>, Report),
+    Write(WriteNumber, Vec<Slot>, WriteResult),
     Letter(Letter, Result<(), Failure>),
 }
 
@@ -55,7 +55,7 @@ struct Ending {
 
 pub struct Session<'a> {
     worker: &'a Worker,
-    triage: Triage<'a>,
+    failure_policy: FailurePolicy<'a>,
     window: Window,
     schedule: Box<dyn Schedule>,
     feed: Feed<'a>,
@@ -73,20 +73,20 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(
         worker: &'a Worker,
-        (intake, streak): (&'a mut Intake, &'a mut Streak),
+        (intake, consecutive_letters): (&'a mut Intake, &'a mut ConsecutiveLetters),
         window: Window,
         (schedule, stamper): (Box<dyn Schedule>, Option<Stamper>),
     ) -> Result<Self, Failure> {
-        let queues = if stamper.is_some() { Queues::PerPartition } else { Queues::Shared };
+        let prefetch = if stamper.is_some() { Prefetch::PerPartition } else { Prefetch::Shared };
         Ok(Self {
             worker,
-            triage: Triage::new(&worker.policy, streak),
+            failure_policy: FailurePolicy::new(&worker.policy, consecutive_letters),
             feed: Feed::new(
-                worker.log.read(window.positions(), queues)?,
-                CompactionGuard::new(worker.log.clone(), &worker.name, window.tracks().len()),
+                worker.log.read(window.positions(), prefetch)?,
+                CompactionGuard::new(worker.log.clone(), &worker.name, window.queues().len()),
                 (intake, stamper),
                 &worker.policy,
-                &worker.monitor.meters,
+                &worker.monitor.metrics,
             ),
             commits: Commits::new(worker.group.clone()),
             window,
@@ -106,7 +106,7 @@ impl<'a> Session<'a> {
         mut self,
         assignment: &Assignment,
         stop: &CancellationToken,
-        bell: &mut watch::Receiver<()>,
+        commands: &mut watch::Receiver<()>,
     ) -> (End, Arrival) {
         let mut topics = self.worker.log.topics();
         let mut tick = interval(TICK);
@@ -125,9 +125,9 @@ impl<'a> Session<'a> {
                     interrupted = true;
                     self.end(End::Interrupted, self.newest_written);
                 }
-                Ok(()) = bell.changed() => {
+                Ok(()) = commands.changed() => {
                     if !self.worker.monitor.is_paused() {
-                        self.triage.start_afresh();
+                        self.failure_policy.retry_now();
                         self.feed.look_again();
                     }
                 }
@@ -161,7 +161,7 @@ impl<'a> Session<'a> {
                 Added::Change(slot) => self.schedule.admit(slot, &self.window),
                 Added::Skipped(slot) => self.schedule.settle(slot, &mut self.window),
                 Added::Refused(slot, failure) => {
-                    self.triage.failed(slot, failure, WriteNumber::default(), &self.window)
+                    self.failure_policy.failed(slot, failure, WriteNumber::default(), &self.window)
                 }
             }
         }
@@ -178,14 +178,15 @@ impl<'a> Session<'a> {
             self.feed.queue_markers(&self.window);
         }
         self.worker.monitor.settled(Some(self.window.offsets()));
-        self.worker.monitor.meters.set_buffered(self.window.bytes());
+        self.worker.monitor.metrics.set_buffered(self.window.bytes());
         self.commits.advance(&self.window);
     }
 
     /// Ends the session if one of its topics was made again or has gained partitions.
     fn compare(&mut self, topics: &Topics) {
-        let differs = |track: &Track| topics.0.get(&track.partition.topic).is_some_and(|now| *now != track.read.topic);
-        if self.window.tracks().iter().any(differs) {
+        let differs =
+            |queue: &PartitionQueue| topics.0.get(&queue.partition.topic).is_some_and(|now| *now != queue.read.topic);
+        if self.window.queues().iter().any(differs) {
             self.end(End::Outdated, self.window.newest());
         }
     }

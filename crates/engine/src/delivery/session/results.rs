@@ -6,9 +6,9 @@ use std::time::Duration;
 use deltafan_core::{Class, Failure, Timestamp};
 
 use super::{Done, End, Session};
-use crate::delivery::meters::Outcome;
-use crate::delivery::schedule::Report;
-use crate::delivery::triage::{Letter, WriteNumber};
+use crate::delivery::failure_policy::{Letter, WriteNumber};
+use crate::delivery::metrics::Outcome;
+use crate::delivery::schedule::WriteResult;
 use crate::delivery::window::{Slot, Stage};
 
 impl Session<'_> {
@@ -21,39 +21,39 @@ impl Session<'_> {
             Done::Letter(Letter { slot, failure, attempts }, Ok(())) => {
                 self.letters -= 1;
                 self.worker.monitor.dead_lettered(&failure, &self.window.origin(slot), attempts);
-                self.triage.posted(slot);
+                self.failure_policy.letter_written(slot);
                 self.settle(slot, Outcome::DeadLettered);
             }
             Done::Letter(letter, Err(why)) => {
                 self.letters -= 1;
-                self.triage.not_posted(letter.slot, why);
+                self.failure_policy.letter_failed(letter.slot, why);
             }
         }
     }
 
-    fn written(&mut self, number: WriteNumber, slots: Vec<Slot>, report: Report) {
+    fn written(&mut self, number: WriteNumber, slots: Vec<Slot>, report: WriteResult) {
         let (took_effect, failures) = match report {
-            Report::Stale => return self.abandon(End::Outdated),
-            Report::Lost(at, failure) => return self.abandon(End::Failed(self.locate(at, failure))),
-            Report::Written(failures) => (true, failures),
-            Report::RolledBack(failures) => (false, failures),
-            Report::Failed(_, failure) if self.triage.charges_entries(&failure) && !slots.is_empty() => {
+            WriteResult::Stale => return self.abandon(End::Outdated),
+            WriteResult::Lost(at, failure) => return self.abandon(End::Failed(self.locate(at, failure))),
+            WriteResult::Written(failures) => (true, failures),
+            WriteResult::RolledBack(failures) => (false, failures),
+            WriteResult::Failed(_, failure) if self.failure_policy.charges_entries(&failure) && !slots.is_empty() => {
                 (false, slots.iter().map(|&slot| (slot, failure.clone())).collect())
             }
-            Report::Failed(at, failure) => {
-                self.worker.monitor.meters.count_retry();
-                self.triage.unavailable(self.locate(at, failure), number);
+            WriteResult::Failed(at, failure) => {
+                self.worker.monitor.metrics.count_retry();
+                self.failure_policy.unavailable(self.locate(at, failure), number);
                 slots.into_iter().for_each(|slot| self.make_ready(slot));
                 return self.schedule.finish(false, &mut self.window);
             }
         };
         if failures.len() < slots.len() || slots.is_empty() || failures.iter().any(|(_, failure)| is_answer(failure)) {
-            self.triage.answered(number);
+            self.failure_policy.answered(number);
             self.untried_since = None;
         }
         let failed: BTreeSet<_> = failures.iter().map(|(slot, _)| *slot).collect();
         for (slot, failure) in failures {
-            self.triage.failed(slot, failure, number, &self.window);
+            self.failure_policy.failed(slot, failure, number, &self.window);
         }
         let others = slots.into_iter().filter(|slot| !failed.contains(slot));
         if took_effect {
@@ -61,12 +61,12 @@ impl Session<'_> {
             for slot in others {
                 let committed_at = self.window[slot].change.as_ref().map(|change| change.source.committed_at);
                 oldest = oldest.into_iter().chain(committed_at).min();
-                committed_at.inspect(|at| self.worker.monitor.meters.delays.observe(age(*at, now)));
-                self.triage.delivered(slot, number);
+                committed_at.inspect(|at| self.worker.monitor.metrics.delays.observe(age(*at, now)));
+                self.failure_policy.delivered(slot, number);
                 self.settle(slot, Outcome::Delivered);
             }
             if let Some(oldest) = oldest.filter(|_| self.worker.is_replica()) {
-                self.triage.applied_back_to(oldest, &self.window);
+                self.failure_policy.applied_back_to(oldest, &self.window);
             }
         } else {
             others.for_each(|slot| self.make_ready(slot));

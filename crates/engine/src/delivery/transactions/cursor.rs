@@ -1,4 +1,4 @@
-//! A walk along the window's tracks, which notes the entries that it takes and changes nothing.
+//! A walk along the window's queues, which notes the entries that it takes and changes nothing.
 
 use std::collections::BTreeSet;
 
@@ -6,15 +6,15 @@ use deltafan_debezium::{Member, Stamp};
 
 use super::fence::Fence;
 use super::stamper::Stamped;
-use crate::delivery::meters::Outcome;
+use crate::delivery::metrics::Outcome;
 use crate::delivery::window::{Arrival, Entry, Slot, Stage, Window};
 
 pub struct Cursor<'a> {
     pub window: &'a Window,
     fence: Option<&'a Fence>,
-    /// The tracks of tables that have any entries.
+    /// The queues of tables that have any entries.
     pub active: Vec<usize>,
-    /// For each track, how many of its entries are taken.
+    /// For each queue, how many of its entries are taken.
     taken: Vec<usize>,
     /// In the order of their writing.
     pub slots: Vec<Slot>,
@@ -25,21 +25,21 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(window: &'a Window, boundaries: Option<usize>, fence: Option<&'a Fence>) -> Self {
-        let active = window.fronts().map(|(slot, _)| slot.track).filter(|track| Some(*track) != boundaries).collect();
-        let taken = vec![0; window.tracks().len()];
+        let active = window.fronts().map(|(slot, _)| slot.queue).filter(|queue| Some(*queue) != boundaries).collect();
+        let taken = vec![0; window.queues().len()];
         Self { window, fence, active, taken, slots: Vec::new(), repeats: BTreeSet::new(), changes: 0 }
     }
 
-    pub fn head(&self, track: usize) -> Option<(Slot, &'a Entry)> {
-        self.window.nth(track, self.taken[track])
+    pub fn head(&self, queue: usize) -> Option<(Slot, &'a Entry)> {
+        self.window.nth(queue, self.taken[queue])
     }
 
     pub fn heads(&self) -> impl Iterator<Item = (Slot, &'a Entry)> {
-        self.active.iter().filter_map(|&track| self.head(track))
+        self.active.iter().filter_map(|&queue| self.head(queue))
     }
 
     pub fn take(&mut self, slot: Slot) {
-        self.taken[slot.track] += 1;
+        self.taken[slot.queue] += 1;
         self.changes += usize::from(self.window[slot].change.is_some());
         self.slots.push(slot);
     }
@@ -49,13 +49,13 @@ impl<'a> Cursor<'a> {
         self.take(slot);
     }
 
-    /// Whether each track has been read to a later transaction, or to its end as that was after this entry.
+    /// Whether each queue has been read to a later transaction, or to its end as that was after this entry.
     pub fn is_swept(&self, entry: Arrival) -> bool {
         let fence = self.fence.filter(|fence| fence.after >= entry);
         let is_read =
-            |track: usize| fence.is_some_and(|fence| self.window.tracks()[track].read.offset >= fence.ends[track]);
+            |queue: usize| fence.is_some_and(|fence| self.window.queues()[queue].read.offset >= fence.ends[queue]);
         (0..self.taken.len())
-            .all(|track| self.head(track).map_or_else(|| is_read(track), |(_, entry)| entry.stamped.is_some()))
+            .all(|queue| self.head(queue).map_or_else(|| is_read(queue), |(_, entry)| entry.stamped.is_some()))
     }
 }
 

@@ -16,7 +16,7 @@ const SKEW: Duration = Duration::from_millis(200);
 pub struct Fence {
     /// It was set after this entry had been read.
     pub after: Arrival,
-    /// One for each track.
+    /// One for each queue.
     pub ends: Vec<Offset>,
 }
 
@@ -46,7 +46,7 @@ impl Fences {
             return;
         }
         let (log, after) = (self.log.clone(), window.newest());
-        let partitions: Vec<_> = window.tracks().iter().map(|track| track.partition.clone()).collect();
+        let partitions: Vec<_> = window.queues().iter().map(|queue| queue.partition.clone()).collect();
         self.next.spawn(async move {
             tokio::time::sleep(SKEW).await;
             let extents = log.extents(&partitions).await?;

@@ -65,7 +65,7 @@ impl Gathering<'_, '_> {
             }
             self.tally.count(member, stamped.run, is_repeat);
             self.cursor.take(slot);
-            heads.extend(self.next_member(slot.track));
+            heads.extend(self.next_member(slot.queue));
         }
         true
     }
@@ -130,10 +130,10 @@ impl Gathering<'_, '_> {
         self.cursor.is_swept(self.since)
     }
 
-    /// Takes a track's lone entries, and returns the one after them if it is a change of this transaction.
-    fn next_member(&mut self, track: usize) -> Option<Reverse<(usize, Rank, Slot)>> {
+    /// Takes a queue's lone entries, and returns the one after them if it is a change of this transaction.
+    fn next_member(&mut self, queue: usize) -> Option<Reverse<(usize, Rank, Slot)>> {
         loop {
-            let (slot, entry) = self.cursor.head(track)?;
+            let (slot, entry) = self.cursor.head(queue)?;
             match member_of(entry) {
                 Some((member, stamped)) if is_lone(entry) => self.tally.count(member, stamped.run, true),
                 Some((member, stamped))

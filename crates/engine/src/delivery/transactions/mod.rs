@@ -35,11 +35,10 @@ use self::refusal::Circumstances;
 use self::runs::Runs;
 pub use self::stamper::{Stamped, Stamper, unstamped};
 pub use self::topics::TransactionTopics;
-use super::meters::Outcome;
+use super::metrics::Outcome;
 use super::policy::OnBadRecord;
 use super::progress::Progress;
-use super::schedule::{Next, Permit, Schedule, Stall, Write};
-use super::scribe::{Applying, Draft, Scribe};
+use super::schedule::{Applying, BatchBuilder, Next, PendingBatch, Permit, Schedule, Stall, Write};
 use super::window::{Arrival, Slot, Stage, Window};
 use super::worker::Worker;
 use crate::ports::{Checkpoints, Topics};
@@ -48,7 +47,7 @@ use crate::ports::{Checkpoints, Topics};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Transactions {
-    scribe: Scribe,
+    builder: BatchBuilder,
     layout: Layout,
     boundaries: Arc<str>,
     /// What all the checkpoints' alignments have in common.
@@ -72,7 +71,7 @@ impl Transactions {
     pub async fn open(
         worker: &Worker,
         (names, topics): (&TransactionTopics, &Topics),
-        scribe: Scribe,
+        builder: BatchBuilder,
         (stored, start): (&Checkpoints, &BTreeMap<Partition, Progress>),
     ) -> Result<(Self, Stamper), Failure> {
         let (alignments, is_new) = alignment::at_start(&*worker.log, names, (stored, start)).await?;
@@ -83,8 +82,8 @@ impl Transactions {
         let stamper = Stamper::new(offsets.zip(aligned_from.iter().copied()), reads.clone());
         let boundaries = start.keys().position(|partition| partition.topic == names.boundaries);
         let schedule = Self {
-            most: scribe.sink.batch_size().get(),
-            scribe,
+            most: builder.sink.batch_size().get(),
+            builder,
             layout: Layout {
                 boundaries,
                 aligned_from,
@@ -107,24 +106,24 @@ impl Transactions {
         Ok((schedule, stamper))
     }
 
-    fn draft(&self, Plan { slots, repeats, after, .. }: &Plan, window: &Window) -> Draft {
-        let mut draft = Draft::default();
+    fn pending(&self, Plan { slots, repeats, after, .. }: &Plan, window: &Window) -> PendingBatch {
+        let mut pending = PendingBatch::default();
         for &slot in slots {
             if repeats.contains(&slot) {
-                draft.pass_over(slot, window)
+                pending.pass_over(slot, window)
             } else {
-                draft.take(slot, window)
+                pending.take(slot, window)
             };
         }
-        let has_news = |track: &usize| Some(*track) == self.layout.boundaries && after.ledger != self.state.ledger;
-        for track in (0..window.tracks().len()).filter(|track| self.is_newly_aligned || has_news(track)) {
-            draft.touch(track, window);
+        let has_news = |queue: &usize| Some(*queue) == self.layout.boundaries && after.ledger != self.state.ledger;
+        for queue in (0..window.queues().len()).filter(|queue| self.is_newly_aligned || has_news(queue)) {
+            pending.touch(queue, window);
         }
-        for (&track, taken) in &mut draft.taken {
-            let ledger = (Some(track) == self.layout.boundaries).then(|| after.ledger.clone());
-            taken.alignment = Some(Alignment { from: self.layout.aligned_from[track].0, ledger, ..self.alignment });
+        for (&queue, taken) in &mut pending.taken {
+            let ledger = (Some(queue) == self.layout.boundaries).then(|| after.ledger.clone());
+            taken.alignment = Some(Alignment { from: self.layout.aligned_from[queue].0, ledger, ..self.alignment });
         }
-        draft
+        pending
     }
 
     fn stall_of(&mut self, Wait { slot, tally, .. }: Wait, window: &Window) -> Option<Stall> {
@@ -159,7 +158,7 @@ impl Schedule for Transactions {
     }
 
     fn next(&mut self, window: &Window, permit: Permit) -> Next {
-        if self.scribe.is_busy() || permit.posting {
+        if self.builder.is_busy() || permit.writing_letters {
             return Next::Nothing;
         }
         let mut plan = Plan::new(window, &mut self.layout, self.fences.latest(), self.state.clone(), self.most);
@@ -167,18 +166,18 @@ impl Schedule for Transactions {
         let stalled = plan.wait.take().filter(|wait| wait.is_swept && plan.slots.is_empty() && !self.is_newly_aligned);
         self.stall = stalled.and_then(|wait| self.stall_of(wait, window));
 
-        let (draft, is_last) = (self.draft(&plan, window), plan.after.open.is_none());
+        let (pending, is_last) = (self.pending(&plan, window), plan.after.open.is_none());
         if !is_last && self.long.is_none() {
-            self.long = Some(Arc::new(Mutex::new(self.scribe.sink.clone().begin_long())));
+            self.long = Some(Arc::new(Mutex::new(self.builder.sink.clone().begin_long())));
         }
-        let (long, alone) = (self.long.clone(), self.scribe.alone());
+        let (long, alone) = (self.long.clone(), self.builder.alone());
         let circumstances =
             Circumstances { is_long: long.is_some(), is_isolated: plan.units <= 1, policy: self.on_bad_record };
         let apply = move |batch: Arc<_>| -> Applying {
             let Some(long) = long else { return alone(batch) };
             Box::pin(async move { long.lock().await.apply(&batch, is_last).await })
         };
-        let Some(Write { slots, call }) = self.scribe.write(draft, (window, permit.probe), apply) else {
+        let Some(Write { slots, call }) = self.builder.write(pending, (window, permit.probe), apply) else {
             return Next::Nothing;
         };
         self.planned = Some(plan);
@@ -188,15 +187,15 @@ impl Schedule for Transactions {
     fn finish(&mut self, took_effect: bool, window: &mut Window) {
         let Some(planned) = self.planned.take().filter(|_| took_effect) else {
             self.most = self.most.div_ceil(2);
-            return drop(self.scribe.finish(false, window));
+            return drop(self.builder.finish(false, window));
         };
-        self.most = self.most.saturating_mul(2).min(self.scribe.sink.batch_size().get());
+        self.most = self.most.saturating_mul(2).min(self.builder.sink.batch_size().get());
         for &slot in planned.slots.iter().filter(|slot| planned.repeats.contains(slot)) {
             window[slot].stage = Stage::Settled(Outcome::Resent);
         }
         (self.state, self.is_newly_aligned) = (planned.after, false);
         window.withhold();
-        self.scribe.finish(true, window);
+        self.builder.finish(true, window);
         if self.state.open.is_none() {
             self.long = None;
             window.publish();

@@ -13,14 +13,14 @@ use super::ledger::Ledger;
 use super::runs::{Run, Runs};
 use super::stamper::Stamped;
 use super::tally::Tally;
-use crate::delivery::sequence::source_order;
+use crate::delivery::schedule::source_order;
 use crate::delivery::window::{Arrival, Slot, Stage, Window};
 
 /// What is known of the topics, whatever has been written.
 pub struct Layout {
-    /// The track of the transaction topic, if that exists.
+    /// The queue of the transaction topic, if that exists.
     pub boundaries: Option<usize>,
-    /// For each track, the offset before which records are applied as they come.
+    /// For each queue, the offset before which records are applied as they come.
     pub aligned_from: Vec<Offset>,
     pub buffer_bytes: usize,
     pub runs: Runs,
@@ -106,7 +106,7 @@ impl<'a> Planner<'a> {
             let (is_complete, since) = (gathering.gather(), gathering.since);
             if !is_complete {
                 let is_crowded =
-                    |&track: &usize| cursor.head(track).is_none() && cursor.window.is_full(track, *buffer_bytes);
+                    |&queue: &usize| cursor.head(queue).is_none() && cursor.window.is_full(queue, *buffer_bytes);
                 if boundary == 0 && cursor.active.iter().any(is_crowded) {
                     self.state.open = Some(tally.clone());
                 } else {
@@ -116,7 +116,7 @@ impl<'a> Planner<'a> {
                 return Some(self.wait(slot, Some(tally), since));
             }
             cursor.take(slot);
-            ledger.complete(end, &tally, cursor.window[slot].offset >= aligned_from[slot.track]);
+            ledger.complete(end, &tally, cursor.window[slot].offset >= aligned_from[slot.queue]);
             *may_be_in_snapshot = false;
             self.units += 1;
             // A long transaction commits by itself, so that a refusal in a later one does not undo it.
@@ -133,16 +133,16 @@ impl<'a> Planner<'a> {
     /// Takes what came before the partitions were aligned, in the source's order. Says whether that was all of it.
     fn take_unaligned(&mut self) -> bool {
         let window = self.cursor.window;
-        let is_behind = |this: &Self, track: usize| {
-            let next = this.cursor.head(track).map_or(window.tracks()[track].read.offset, |(_, entry)| entry.offset);
-            next < this.layout.aligned_from[track] && Some(track) != this.layout.boundaries
+        let is_behind = |this: &Self, queue: usize| {
+            let next = this.cursor.head(queue).map_or(window.queues()[queue].read.offset, |(_, entry)| entry.offset);
+            next < this.layout.aligned_from[queue] && Some(queue) != this.layout.boundaries
         };
         let mut heads = BinaryHeap::new();
-        let mut moved: Vec<_> = (0..window.tracks().len()).filter(|&track| is_behind(self, track)).collect();
+        let mut moved: Vec<_> = (0..window.queues().len()).filter(|&queue| is_behind(self, queue)).collect();
         loop {
-            for track in moved.drain(..) {
+            for queue in moved.drain(..) {
                 // What it has yet to bring may be older than all the rest.
-                let Some((slot, entry)) = self.cursor.head(track) else { return false };
+                let Some((slot, entry)) = self.cursor.head(queue) else { return false };
                 heads.push(Reverse((source_order(entry), slot)));
             }
             let Some(Reverse((_, slot))) = heads.pop() else { return true };
@@ -151,7 +151,7 @@ impl<'a> Planner<'a> {
             }
             self.state.ledger.take_unaligned(&window[slot]);
             self.take_alone(slot);
-            moved.extend(Some(slot.track).filter(|&track| is_behind(self, track)));
+            moved.extend(Some(slot.queue).filter(|&queue| is_behind(self, queue)));
         }
     }
 

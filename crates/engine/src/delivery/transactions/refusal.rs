@@ -3,7 +3,7 @@
 use deltafan_core::{Class, Failure};
 
 use crate::delivery::policy::OnBadRecord;
-use crate::delivery::schedule::Report;
+use crate::delivery::schedule::WriteResult;
 
 #[derive(Clone, Copy)]
 pub struct Circumstances {
@@ -16,21 +16,21 @@ pub struct Circumstances {
 
 impl Circumstances {
     /// A change cannot be retried apart from its transaction, so it becomes a dead letter or it blocks the sink.
-    pub fn interpret(self, report: Report) -> Report {
+    pub fn interpret(self, report: WriteResult) -> WriteResult {
         let is_letter = |failure: &Failure| self.policy == OnBadRecord::DeadLetter && failure.class == Class::Rejected;
         match report {
-            Report::RolledBack(mut refused) => match refused.first() {
+            WriteResult::RolledBack(mut refused) => match refused.first() {
                 Some((slot, failure)) if !is_letter(failure) && (self.is_isolated || self.is_long) => {
                     let (at, failure) = (Some(*slot), blocking(failure));
                     // A long transaction's locks would keep an operator from mending the table.
-                    if self.is_long { Report::Lost(at, failure) } else { Report::Failed(at, failure) }
+                    if self.is_long { WriteResult::Lost(at, failure) } else { WriteResult::Failed(at, failure) }
                 }
                 _ => {
                     refused.truncate(refused.iter().take_while(|(_, failure)| is_letter(failure)).count());
-                    Report::RolledBack(refused)
+                    WriteResult::RolledBack(refused)
                 }
             },
-            Report::Failed(at, failure) if self.is_long => Report::Lost(at, failure),
+            WriteResult::Failed(at, failure) if self.is_long => WriteResult::Lost(at, failure),
             other => other,
         }
     }

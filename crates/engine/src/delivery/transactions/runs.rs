@@ -10,7 +10,7 @@ pub type Run = Option<u64>;
 #[derive(Default)]
 pub struct Runs {
     newest: Arrival,
-    by_track: HashMap<usize, Run>,
+    by_queue: HashMap<usize, Run>,
     /// Each with the first entry of another run that was read behind one of its own.
     ended: HashMap<Run, Arrival>,
     successions: HashSet<[Run; 2]>,
@@ -21,7 +21,7 @@ impl Runs {
     pub fn see(&mut self, slot: Slot, window: &Window) {
         let Some(stamped) = window[slot].stamped.as_ref().filter(|_| slot.arrival > self.newest) else { return };
         self.newest = slot.arrival;
-        if let Some(earlier) = self.by_track.insert(slot.track, stamped.run).filter(|earlier| *earlier != stamped.run) {
+        if let Some(earlier) = self.by_queue.insert(slot.queue, stamped.run).filter(|earlier| *earlier != stamped.run) {
             self.ended.entry(earlier).or_insert(slot.arrival);
             self.successions.insert([earlier, stamped.run]);
         }

@@ -9,8 +9,8 @@ use foldhash::HashSet;
 use super::runs::Run;
 use super::topics::METADATA_FIX;
 use crate::delivery::intake::{Admission, is_scattered};
-use crate::delivery::meters::Outcome;
-use crate::delivery::progress::{Progress, Trace};
+use crate::delivery::metrics::Outcome;
+use crate::delivery::progress::{Progress, ProgressUpdate};
 use crate::delivery::resend::{Mark, digest};
 
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ impl Stamped {
 }
 
 pub struct Stamper {
-    tracks: Vec<Memory>,
+    queues: Vec<Memory>,
     reads: Box<dyn Fn(&str) -> bool + Send>,
     /// The tables that have been found to be read.
     tables: HashSet<TableName>,
@@ -48,9 +48,9 @@ struct Memory {
 }
 
 impl Stamper {
-    /// Each track comes with its position and the offset from which it is aligned.
+    /// Each queue comes with its position and the offset from which it is aligned.
     pub(super) fn new(
-        tracks: impl Iterator<Item = (Offset, Offset)>,
+        queues: impl Iterator<Item = (Offset, Offset)>,
         reads: impl Fn(&str) -> bool + Send + 'static,
     ) -> Self {
         let memory = |(at, aligned_from)| Memory {
@@ -58,20 +58,20 @@ impl Stamper {
             at_mark: HashSet::default(),
             is_mark_closed: at > aligned_from,
         };
-        Self { tracks: tracks.map(memory).collect(), reads: Box::new(reads), tables: HashSet::default() }
+        Self { queues: queues.map(memory).collect(), reads: Box::new(reads), tables: HashSet::default() }
     }
 
-    /// Reviews the admission of a track's next record.
+    /// Reviews the admission of a queue's next record.
     pub fn review(
         &mut self,
-        (track, read): (usize, &Progress),
+        (queue, read): (usize, &Progress),
         record: &Record,
-        (admission, trace): (Admission, &Trace),
+        (admission, update): (Admission, &ProgressUpdate),
         stamp: Option<Stamp>,
     ) -> (Admission, Option<Box<Stamped>>) {
-        let (memory, run) = (&mut self.tracks[track], record.headers.get(RUN_ID_HEADER).map(digest));
+        let (memory, run) = (&mut self.queues[queue], record.headers.get(RUN_ID_HEADER).map(digest));
         let is_aligned = record.origin.offset >= memory.aligned_from;
-        let (is_scattered, mut is_behind_mark) = (is_scattered(record, &read.topic), trace.is_behind_mark);
+        let (is_scattered, mut is_behind_mark) = (is_scattered(record, &read.topic), update.is_behind_mark);
         let admission = match (&admission, &stamp) {
             (Admission::Wait(_) | Admission::Skip(Outcome::Resent), _) => admission,
             _ if is_behind_mark && (!is_aligned || stamp.is_none()) => Admission::Skip(Outcome::Resent),
@@ -90,17 +90,17 @@ impl Stamper {
                 }
                 // Equal rows of a table without a key differ only in their count.
                 let keyless = record.key.is_none().then_some((run, member.rank.total_order));
-                let index = trace.mark.as_ref().map(Mark::index);
+                let index = update.mark.as_ref().map(Mark::index);
                 let identity = (member.rank.position, index, member.rank.is_no_delete, &record.key, keyless);
                 let identity = memory.at_mark.hasher().hash_one(identity);
-                if trace.mark.is_some_and(|mark| read.marks.iter().all(|earlier| !earlier.is_beside(&mark))) {
+                if update.mark.is_some_and(|mark| read.marks.iter().all(|earlier| !earlier.is_beside(&mark))) {
                     memory.at_mark.clear();
                     memory.is_mark_closed = false;
                 }
-                let is_repeat = trace.mark.is_some() && (memory.is_mark_closed || memory.at_mark.contains(&identity));
+                let is_repeat = update.mark.is_some() && (memory.is_mark_closed || memory.at_mark.contains(&identity));
                 // A record that blocks is looked at again, and must not then be taken for its own copy.
                 if !matches!(admission, Admission::Refuse(_)) {
-                    memory.at_mark.extend(trace.mark.map(|_| identity));
+                    memory.at_mark.extend(update.mark.map(|_| identity));
                 }
                 is_behind_mark |= is_repeat;
                 if is_repeat && !is_scattered { Admission::Skip(Outcome::Resent) } else { admission }

@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use super::plan::{Layout, Plan, State};
 use super::runs::Runs;
 use super::stamper::Stamped;
-use crate::delivery::progress::{Progress, Trace};
+use crate::delivery::progress::{Progress, ProgressUpdate};
 use crate::delivery::window::{Arrival, Stage, Window};
 use crate::ports::Topic;
 
@@ -45,14 +45,15 @@ fn a_new_session_finds_a_row_that_two_runs_have_lost() {
         [Partition::new("db.public.log", 0), Partition::new("db.public.log", 1), Partition::new("db.transaction", 0)];
     let start = partitions.map(|partition| (partition, Progress::at(Offset(0), Topic { id: None, partitions: 2 })));
     let (mut window, mut runs) = (Window::new(start.into(), Arrival::default(), Default::default()), Runs::default());
-    let slots = unread.map(|(track, run, stamp)| {
-        let slot = window.push_settled(track, window.tracks()[track].read.offset, Trace::default(), Stage::Ready);
-        let stamped = Stamped { stamp, run: Some(run), is_scattered: track < 2, is_behind_mark: false };
+    let slots = unread.map(|(queue, run, stamp)| {
+        let slot =
+            window.push_settled(queue, window.queues()[queue].read.offset, ProgressUpdate::default(), Stage::Ready);
+        let stamped = Stamped { stamp, run: Some(run), is_scattered: queue < 2, is_behind_mark: false };
         window[slot].stamped = Some(Box::new(stamped));
         runs.see(slot, &window);
         slot
     });
-    let fence = Fence { after: window.newest(), ends: window.tracks().iter().map(|track| track.read.offset).collect() };
+    let fence = Fence { after: window.newest(), ends: window.queues().iter().map(|queue| queue.read.offset).collect() };
     let mut layout = Layout {
         boundaries: Some(2),
         aligned_from: vec![Offset(0); 3],

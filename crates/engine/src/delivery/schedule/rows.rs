@@ -9,19 +9,19 @@ use std::time::Duration;
 use deltafan_core::{Change, Encoder, Failure, Op, StreamLimits, StreamSink};
 use tokio::time::Instant;
 
-use super::schedule::{Next, Permit, Report, Schedule, Write};
-use super::window::{Arrival, Slot, Stage, Window};
+use super::{Next, Permit, Schedule, Write, WriteResult};
+use crate::delivery::window::{Arrival, Slot, Stage, Window};
 
 /// Timers fire up to about this late. The rate limit lets a late request make that up, and no more.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
-pub struct Lanes {
+pub struct RowSchedule {
     sink: Arc<dyn StreamSink>,
     encoder: Encoder,
     limits: StreamLimits,
     /// The unsettled entries of each row, by a hash of the row. Rows that collide merely wait for each other.
-    lanes: HashMap<u64, VecDeque<Slot>>,
-    /// The first entries of their lanes that may be sent.
+    rows: HashMap<u64, VecDeque<Slot>>,
+    /// The first entries of their rows that may be sent.
     ready: BTreeSet<Slot>,
     /// A truncate concerns every row, so it waits for all before it, and all after it wait for it.
     truncates: BTreeSet<Slot>,
@@ -30,13 +30,13 @@ pub struct Lanes {
     last_probe: Option<Slot>,
 }
 
-impl Lanes {
+impl RowSchedule {
     pub fn new(sink: Arc<dyn StreamSink>, encoder: Encoder) -> Self {
         Self {
             limits: sink.limits(),
             sink,
             encoder,
-            lanes: HashMap::new(),
+            rows: HashMap::new(),
             ready: BTreeSet::new(),
             truncates: BTreeSet::new(),
             in_flight: 0,
@@ -45,18 +45,18 @@ impl Lanes {
         }
     }
 
-    /// Rows without a key cannot be told apart, so those of one partition share a lane.
-    fn lane_of(&self, slot: Slot, change: &Change) -> u64 {
-        let track = change.key.is_empty().then_some(slot.track);
-        self.lanes.hasher().hash_one((&change.table.id, change.key_identity(), track))
+    /// Rows without a key cannot be told apart, so those of one partition count as one.
+    fn row_of(&self, slot: Slot, change: &Change) -> u64 {
+        let queue = change.key.is_empty().then_some(slot.queue);
+        self.rows.hasher().hash_one((&change.table.id, change.key_identity(), queue))
     }
 
-    fn lane(&self, slot: Slot, window: &Window) -> Option<&VecDeque<Slot>> {
-        self.lanes.get(&self.lane_of(slot, window[slot].change.as_ref()?))
+    fn row(&self, slot: Slot, window: &Window) -> Option<&VecDeque<Slot>> {
+        self.rows.get(&self.row_of(slot, window[slot].change.as_ref()?))
     }
 
     /// The latest arrival that no truncate holds back.
-    fn horizon(&self, window: &Window) -> Arrival {
+    fn truncate_limit(&self, window: &Window) -> Arrival {
         match self.truncates.first() {
             None => Arrival(u64::MAX),
             Some(truncate) if window.fronts().all(|(front, _)| front >= *truncate) => truncate.arrival,
@@ -65,7 +65,7 @@ impl Lanes {
     }
 
     fn take(&mut self, window: &Window, permit: Permit) -> Vec<Slot> {
-        let up_to = permit.up_to.min(self.horizon(window));
+        let up_to = permit.up_to.min(self.truncate_limit(window));
         let allowed = |slot: &Slot| slot.arrival <= up_to;
         // Probes take turns, or one row that always fails would pass for an outage that never ends.
         let later = |last| self.ready.range((Bound::Excluded(last), Bound::Unbounded)).next().copied().filter(allowed);
@@ -77,8 +77,8 @@ impl Lanes {
         };
         // Each keyless insert is a row of its own, so a run of them may share a batch.
         let run = |first: Slot| {
-            let lane = adds_keyless_row(&first).then(|| self.lane(first, window)).flatten();
-            std::iter::once(first).chain(lane.into_iter().flatten().copied().skip(1).take_while(adds_keyless_row))
+            let row = adds_keyless_row(&first).then(|| self.row(first, window)).flatten();
+            std::iter::once(first).chain(row.into_iter().flatten().copied().skip(1).take_while(adds_keyless_row))
         };
         let firsts = self.ready.range((from, Bound::Unbounded)).copied().take_while(allowed);
         let mut slots: Vec<_> = firsts.flat_map(run).take(self.limits.batch.get()).collect();
@@ -93,41 +93,41 @@ impl Lanes {
     }
 }
 
-impl Schedule for Lanes {
+impl Schedule for RowSchedule {
     fn admit(&mut self, slot: Slot, window: &Window) {
         let Some(change) = &window[slot].change else { return };
         if change.op == Op::Truncate {
             self.truncates.insert(slot);
         }
-        let lane = self.lanes.entry(self.lane_of(slot, change)).or_default();
-        lane.push_back(slot);
-        if lane.len() == 1 {
+        let row = self.rows.entry(self.row_of(slot, change)).or_default();
+        row.push_back(slot);
+        if row.len() == 1 {
             self.ready.insert(slot);
         }
     }
 
     fn retry(&mut self, slot: Slot, window: &Window) {
-        if self.lane(slot, window).and_then(VecDeque::front) == Some(&slot) {
+        if self.row(slot, window).and_then(VecDeque::front) == Some(&slot) {
             self.ready.insert(slot);
         }
     }
 
     fn settle(&mut self, slot: Slot, window: &mut Window) {
-        let name = window[slot].change.as_ref().map(|change| self.lane_of(slot, change));
-        if let Some((name, lane)) = name.and_then(|name| Some((name, self.lanes.get_mut(&name)?))) {
-            let was_first = lane.front() == Some(&slot);
-            if let Ok(index) = lane.binary_search(&slot) {
-                lane.remove(index);
+        let name = window[slot].change.as_ref().map(|change| self.row_of(slot, change));
+        if let Some((name, row)) = name.and_then(|name| Some((name, self.rows.get_mut(&name)?))) {
+            let was_first = row.front() == Some(&slot);
+            if let Ok(index) = row.binary_search(&slot) {
+                row.remove(index);
             }
-            match lane.front() {
+            match row.front() {
                 Some(&next) if was_first && window[next].stage == Stage::Ready => drop(self.ready.insert(next)),
                 Some(_) => {}
-                None => drop(self.lanes.remove(&name)),
+                None => drop(self.rows.remove(&name)),
             }
         }
         self.truncates.remove(&slot);
         window.release(slot);
-        window.pass(slot.track, usize::MAX);
+        window.pass(slot.queue, usize::MAX);
     }
 
     fn next(&mut self, window: &Window, permit: Permit) -> Next {
@@ -156,7 +156,7 @@ impl Schedule for Lanes {
     }
 }
 
-async fn send(sink: Arc<dyn StreamSink>, encoder: Encoder, changes: Vec<(Slot, Arc<Change>)>) -> Report {
+async fn send(sink: Arc<dyn StreamSink>, encoder: Encoder, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult {
     let (mut slots, mut messages, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     for (slot, change) in changes {
         match encoder.encode(change, false) {
@@ -169,8 +169,8 @@ async fn send(sink: Arc<dyn StreamSink>, encoder: Encoder, changes: Vec<(Slot, A
     }
     let results = sink.send(&messages).await;
     if results.len() != messages.len() {
-        return Report::Failed(None, Failure::blocked("internal", "the sink did not answer for every message"));
+        return WriteResult::Failed(None, Failure::blocked("internal", "the sink did not answer for every message"));
     }
     failures.extend(slots.into_iter().zip(results).filter_map(|(slot, result)| Some((slot, result.err()?))));
-    Report::Written(failures)
+    WriteResult::Written(failures)
 }

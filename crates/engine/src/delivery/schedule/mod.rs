@@ -1,9 +1,16 @@
 //! How a session asks what to write next, whatever the kind of sink.
 
+mod batch_builder;
+mod batches;
+mod rows;
+
 use deltafan_core::{Failure, Origin};
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
+pub use self::batch_builder::{Applying, BatchBuilder, PendingBatch, TakenByQueue};
+pub use self::batches::{BatchSchedule, source_order};
+pub use self::rows::RowSchedule;
 use super::window::{Arrival, Slot, Window};
 
 /// Keeps the order that a sink needs, and decides when a settled entry may be passed.
@@ -43,7 +50,7 @@ pub struct Permit {
     /// The write is a look at whether an outage is over.
     pub probe: bool,
     /// Dead letters are on their way.
-    pub posting: bool,
+    pub writing_letters: bool,
 }
 
 pub enum Next {
@@ -55,10 +62,10 @@ pub enum Next {
 pub struct Write {
     /// The entries whose changes are written.
     pub slots: Vec<Slot>,
-    pub call: BoxFuture<'static, Report>,
+    pub call: BoxFuture<'static, WriteResult>,
 }
 
-pub enum Report {
+pub enum WriteResult {
     /// All were delivered but those listed.
     Written(Vec<(Slot, Failure)>),
     /// None was delivered, because of those listed.

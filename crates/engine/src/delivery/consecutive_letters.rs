@@ -7,12 +7,12 @@ use super::window::Arrival;
 
 /// It outlives a session, so that a rebalance does not reset it.
 #[derive(Debug, Default)]
-pub struct Streak {
+pub struct ConsecutiveLetters {
     letters: BTreeSet<Arrival>,
     latest_success: Arrival,
 }
 
-impl Streak {
+impl ConsecutiveLetters {
     /// Counts a letter, unless it would be one too many. One that a success has overtaken is in no row.
     pub fn admit(&mut self, letter: Arrival, most: NonZeroUsize) -> bool {
         letter <= self.latest_success
@@ -27,7 +27,7 @@ impl Streak {
         }
     }
 
-    pub fn forgive(&mut self) {
+    pub fn reset(&mut self) {
         self.letters.clear();
     }
 }

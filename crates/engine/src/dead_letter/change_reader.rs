@@ -4,25 +4,25 @@ use deltafan_core::{Change, Class, Destination, Failure, MessageFormat, Record};
 use deltafan_debezium::{Decoded, Decoder, Settings};
 
 use super::Letter;
-use super::entry::{Gist, Names};
+use super::entry::{ChangeSummary, Interner};
 use crate::delivery::Intake;
 use crate::selection::Selection;
 use crate::{PipelineSpec, SinkSpec, decoder_for};
 
 /// Decodes records as the pipeline would today, which need not be as it did when it first read them.
-pub struct Changes(Intake);
+pub struct ChangeReader(Intake);
 
 /// What a record is to a sink.
-pub(super) enum Reading {
+pub(super) enum RecordView {
     /// A tombstone, a heartbeat and the like.
     Nothing,
     /// It cannot be decoded, or the sink's rules fail on it.
     Unreadable,
     /// The source's change, and what the sink takes of it.
-    Change { gist: Gist, seen: Option<Box<Change>> },
+    Change { change_summary: ChangeSummary, seen: Option<Box<Change>> },
 }
 
-impl Reading {
+impl RecordView {
     pub fn seen(&self) -> Option<&Change> {
         match self {
             Self::Change { seen, .. } => seen.as_deref(),
@@ -31,7 +31,7 @@ impl Reading {
     }
 }
 
-impl Changes {
+impl ChangeReader {
     pub fn new(decoding: &Settings) -> Self {
         Self(Intake::new(Decoder::new(decoding), Selection::default(), MessageFormat::default()))
     }
@@ -72,17 +72,20 @@ impl Changes {
         record: &Record,
         flattened: &mut bool,
         destination: &Destination,
-    ) -> Result<Reading, Failure> {
+    ) -> Result<RecordView, Failure> {
         let is_taken = |seen: &Change| destination.replica().is_none_or(|replica| !replica.ignores(seen));
-        let reading = async {
-            let Some(change) = self.decode(record, flattened).await? else { return Ok(Reading::Nothing) };
+        let view = async {
+            let Some(change) = self.decode(record, flattened).await? else { return Ok(RecordView::Nothing) };
             self.0.selection.prepare(&change).await?;
-            let gist = Gist::of(&change, &mut Names::default());
-            Ok(Reading::Change { gist, seen: self.0.present(record, change)?.filter(is_taken).map(Box::new) })
+            let change_summary = ChangeSummary::of(&change, &mut Interner::default());
+            Ok(RecordView::Change {
+                change_summary,
+                seen: self.0.present(record, change)?.filter(is_taken).map(Box::new),
+            })
         };
-        reading.await.or_else(|failure: Failure| match self.0.decoder.table_of(record) {
-            Some(table) if !self.0.selection.wants_table(&table) => Ok(Reading::Nothing),
-            _ if failure.class == Class::Rejected => Ok(Reading::Unreadable),
+        view.await.or_else(|failure: Failure| match self.0.decoder.table_of(record) {
+            Some(table) if !self.0.selection.wants_table(&table) => Ok(RecordView::Nothing),
+            _ if failure.class == Class::Rejected => Ok(RecordView::Unreadable),
             _ => Err(failure),
         })
     }

@@ -12,9 +12,9 @@ const PAYLOAD: &[u8] = br#","payload":"#;
 
 /// The latest schema of each topic.
 #[derive(Default)]
-pub struct Stowage(HashMap<Arc<str>, Arc<[u8]>>);
+pub struct Retainer(HashMap<Arc<str>, Arc<[u8]>>);
 
-pub struct Stowed {
+pub struct RetainedRecord {
     /// What the record's value began with.
     schema: Option<Arc<[u8]>>,
     /// The key, the rest of the value and the headers. Memory that is kept has left the processor's cache by the time
@@ -25,9 +25,9 @@ pub struct Stowed {
     timestamp: Option<i64>,
 }
 
-impl Stowage {
+impl Retainer {
     /// Also returns the bytes that the record now takes. A schema counts for the first record that has it.
-    pub fn stow(&mut self, record: &Record) -> (Stowed, usize) {
+    pub fn retain(&mut self, record: &Record) -> (RetainedRecord, usize) {
         let (topic, mut new_bytes) = (&record.origin.partition.topic, 0);
         let schema = record.value.as_ref().filter(|value| value.starts_with(SCHEMA)).and_then(|value| {
             if let Some(latest) = self.0.get(topic).filter(|latest| value.starts_with(latest)) {
@@ -41,11 +41,11 @@ impl Stowage {
         let bytes: Box<[u8]> = [key.unwrap_or_default(), rest.unwrap_or_default(), &record.headers.0].concat().into();
         new_bytes += bytes.len();
         let lengths = [key, rest].map(|part| part.map(<[u8]>::len));
-        (Stowed { schema, bytes, lengths, timestamp: record.timestamp }, new_bytes)
+        (RetainedRecord { schema, bytes, lengths, timestamp: record.timestamp }, new_bytes)
     }
 }
 
-impl Stowed {
+impl RetainedRecord {
     /// The record, byte for byte as it was read.
     pub fn record(&self, origin: Origin) -> Record {
         let mut headers = &*self.bytes;
@@ -78,11 +78,14 @@ mod tests {
             value: value.map(Vec::from),
             headers: Headers(b"opaque".into()),
         };
-        let mut stowage = Stowage::default();
-        let stowed = values.map(|value| stowage.stow(&record(value)));
+        let mut retainer = Retainer::default();
+        let retained = values.map(|value| retainer.retain(&record(value)));
         assert!(
-            stowed.iter().zip(values).all(|((stowed, _), value)| stowed.record(record(value).origin) == record(value))
+            retained
+                .iter()
+                .zip(values)
+                .all(|((retained, _), value)| retained.record(record(value).origin) == record(value))
         );
-        assert_eq!(stowed[0].1 - stowed[1].1, r#"{"schema":{"a":1}"#.len());
+        assert_eq!(retained[0].1 - retained[1].1, r#"{"schema":{"a":1}"#.len());
     }
 }

@@ -7,11 +7,11 @@ use deltafan_debezium::{Answer, Stop};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::compaction::{Clearance, CompactionGuard};
+use super::compaction::{CompactionGuard, ReviewResult};
 use super::intake::{Admission, Intake};
-use super::meters::Meters;
+use super::metrics::Metrics;
 use super::policy::Policy;
-use super::progress::Trace;
+use super::progress::ProgressUpdate;
 use super::transactions::Stamper;
 use super::window::{Slot, Stage, Window};
 use crate::ports::{FetchPosition, Fetched, Reader};
@@ -26,9 +26,9 @@ pub struct Feed<'a> {
     /// Only for a sink that keeps transactions whole.
     stamper: Option<Stamper>,
     policy: &'a Policy,
-    meters: &'a Meters,
+    metrics: &'a Metrics,
     /// Read, but not yet in the window.
-    inbox: VecDeque<Item>,
+    fetched: VecDeque<Item>,
     /// What has to happen before the first of those can be looked at again.
     delay: Option<BoxFuture<'static, Result<Outcome, Failure>>>,
     halt: Option<Halt>,
@@ -54,7 +54,7 @@ impl Item {
 enum Outcome {
     Elapsed,
     Answered(Answer),
-    Reviewed(Result<Clearance, Failure>),
+    Reviewed(Result<ReviewResult, Failure>),
 }
 
 /// The first record of the inbox cannot be admitted, through no fault of its own.
@@ -77,11 +77,11 @@ impl<'a> Feed<'a> {
         guard: CompactionGuard,
         (intake, stamper): (&'a mut Intake, Option<Stamper>),
         policy: &'a Policy,
-        meters: &'a Meters,
+        metrics: &'a Metrics,
     ) -> Self {
         intake.decoder.read_stamps(stamper.is_some());
-        let (inbox, paused) = Default::default();
-        Self { reader, guard, intake, stamper, policy, meters, inbox, delay: None, halt: None, paused }
+        let (fetched, paused) = Default::default();
+        Self { reader, guard, intake, stamper, policy, metrics, fetched, delay: None, halt: None, paused }
     }
 
     /// With whole transactions, each partition is limited by itself instead.
@@ -99,16 +99,16 @@ impl<'a> Feed<'a> {
                 Ok(Outcome::Answered(answer)) => self.intake.decoder.learn(answer),
                 // An operator may have mended the replica meanwhile.
                 Ok(Outcome::Elapsed) => self.intake.decoder.forget_types(),
-                Ok(Outcome::Reviewed(Ok(clearance))) => self.guard.learn(clearance),
+                Ok(Outcome::Reviewed(Ok(result))) => self.guard.learn(result),
                 // The hole may be gone from the log by now, which only a new session finds out.
                 Ok(Outcome::Reviewed(Err(failure))) if failure.class != Class::Blocked => return Err(failure),
                 Ok(Outcome::Reviewed(Err(failure))) | Err(failure) => self.halt(failure),
             }
-        } else if self.inbox.is_empty() {
+        } else if self.fetched.is_empty() {
             // While way is being made, a partition that turns out to be waiting too must not take all the new room.
             let share =
                 self.policy.buffer_bytes / if self.paused.is_empty() || self.stamper.is_some() { 8 } else { 256 };
-            self.inbox.extend(self.reader.read(share.clamp(1, READ_BYTES)).await?.into_iter().map(Item::Record));
+            self.fetched.extend(self.reader.read(share.clamp(1, READ_BYTES)).await?.into_iter().map(Item::Record));
         }
         Ok(())
     }
@@ -116,10 +116,10 @@ impl<'a> Feed<'a> {
     /// Adds the next record to the window, if there is one and there is room.
     pub fn add(&mut self, window: &mut Window) -> Option<Added> {
         while self.delay.is_none() && self.has_room(window) {
-            let item = self.inbox.pop_front()?;
+            let item = self.fetched.pop_front()?;
             let origin = item.origin();
-            let Some(track) = window.track_awaiting(&origin.partition, origin.offset) else { continue };
-            if let Some(review) = self.guard.review(track, &window.tracks()[track], origin.offset) {
+            let Some(queue) = window.queue_awaiting(&origin.partition, origin.offset) else { continue };
+            if let Some(review) = self.guard.review(queue, &window.queues()[queue], origin.offset) {
                 let is_ignored = match &item {
                     Item::Record(fetched) => self.intake.ignores_topic_of(&fetched.record),
                     Item::Marker(..) => Ok(false),
@@ -131,47 +131,47 @@ impl<'a> Feed<'a> {
                 };
             }
             if self.delay.is_some() {
-                self.inbox.push_front(item);
+                self.fetched.push_front(item);
                 return None;
             }
             let Fetched { mut record, leader_epoch } = match item {
                 Item::Record(fetched) => fetched,
                 Item::Marker(origin, leader_epoch) => {
-                    window.enter_epoch(track, leader_epoch);
+                    window.enter_epoch(queue, leader_epoch);
                     self.halt = None;
                     return Some(Added::Skipped(window.push_settled(
-                        track,
+                        queue,
                         origin.offset,
-                        Trace::default(),
+                        ProgressUpdate::default(),
                         Stage::Hole,
                     )));
                 }
             };
-            window.enter_epoch(track, leader_epoch);
-            let read = &window.tracks()[track].read;
-            let (admission, trace) = self.intake.admit(&mut record, read);
+            window.enter_epoch(queue, leader_epoch);
+            let read = &window.queues()[queue].read;
+            let (admission, update) = self.intake.admit(&mut record, read);
             let (admission, stamped) = match &mut self.stamper {
                 Some(stamper) => {
-                    stamper.review((track, read), &record, (admission, &trace), self.intake.decoder.take_stamp())
+                    stamper.review((queue, read), &record, (admission, &update), self.intake.decoder.take_stamp())
                 }
                 None => (admission, None),
             };
             let added = match admission {
-                Admission::Deliver(change) => Added::Change(window.push(track, &record, trace, Some(change))),
+                Admission::Deliver(change) => Added::Change(window.push(queue, &record, update, Some(change))),
                 Admission::Skip(outcome) => {
-                    Added::Skipped(window.push_settled(track, record.origin.offset, trace, Stage::Settled(outcome)))
+                    Added::Skipped(window.push_settled(queue, record.origin.offset, update, Stage::Settled(outcome)))
                 }
                 Admission::Refuse(failure) if failure.class == Class::Rejected => {
-                    Added::Refused(window.push(track, &record, trace, None), failure)
+                    Added::Refused(window.push(queue, &record, update, None), failure)
                 }
                 Admission::Wait(answer) => {
-                    self.inbox.push_front(Item::Record(Fetched { record, leader_epoch }));
+                    self.fetched.push_front(Item::Record(Fetched { record, leader_epoch }));
                     self.delay =
                         Some(answer.map_ok(|answer| answer.map_or(Outcome::Elapsed, Outcome::Answered)).boxed());
                     return None;
                 }
                 Admission::Refuse(failure) => {
-                    self.inbox.push_front(Item::Record(Fetched { record, leader_epoch }));
+                    self.fetched.push_front(Item::Record(Fetched { record, leader_epoch }));
                     self.halt(failure);
                     return None;
                 }
@@ -181,7 +181,7 @@ impl<'a> Feed<'a> {
             {
                 window.stamp(*slot, stamped);
             }
-            self.guard.note_record(track, record.timestamp);
+            self.guard.note_record(queue, record.timestamp);
             self.halt = None;
             return Some(added);
         }
@@ -190,7 +190,7 @@ impl<'a> Feed<'a> {
 
     /// Why no more is added, and at which record.
     pub fn obstacle(&self) -> Option<(&Failure, &Origin)> {
-        Some((&self.halt.as_ref()?.failure, self.inbox.front()?.origin()))
+        Some((&self.halt.as_ref()?.failure, self.fetched.front()?.origin()))
     }
 
     pub fn next_look(&self) -> Option<Instant> {
@@ -208,7 +208,7 @@ impl<'a> Feed<'a> {
         let failures = self.halt.as_ref().map_or(1, |halt| halt.failures.saturating_add(1));
         let next_look = Instant::now() + self.policy.retry.delay(failures, &failure);
         self.halt = Some(Halt { failure, failures, next_look });
-        self.meters.count_retry();
+        self.metrics.count_retry();
         self.wait_until(next_look);
     }
 
@@ -219,11 +219,11 @@ impl<'a> Feed<'a> {
     /// Queues the transaction markers in which partitions end. Such a partition would otherwise never count as caught
     /// up.
     pub fn queue_markers(&mut self, window: &Window) {
-        let waiting: BTreeSet<_> = self.inbox.iter().map(|item| item.origin().partition.clone()).collect();
+        let waiting: BTreeSet<_> = self.fetched.iter().map(|item| item.origin().partition.clone()).collect();
         for (partition, FetchPosition { offset, leader_epoch }) in self.reader.positions() {
             let last = Offset(offset.0 - 1);
-            if !waiting.contains(&partition) && window.track_awaiting(&partition, last).is_some() {
-                self.inbox.push_back(Item::Marker(partition.at(last), leader_epoch));
+            if !waiting.contains(&partition) && window.queue_awaiting(&partition, last).is_some() {
+                self.fetched.push_back(Item::Marker(partition.at(last), leader_epoch));
             }
         }
     }
@@ -232,18 +232,22 @@ impl<'a> Feed<'a> {
     /// crowded out. The partitions in the window are then paused, and the others get as much room again.
     ///
     /// A transaction needs a little of many partitions, so there each is paused as soon as it has its share.
-    pub fn make_way(&mut self, window: &Window, troubled: bool, idle: bool) -> Result<(), Failure> {
+    pub fn pause_full_partitions(&mut self, window: &Window, is_retrying: bool, idle: bool) -> Result<(), Failure> {
         let (buffer, shares) = (self.policy.buffer_bytes, self.stamper.is_some());
-        let crowded = troubled && idle && window.bytes() >= buffer;
-        if !shares && !crowded && self.paused.is_empty() {
+        let is_full = is_retrying && idle && window.bytes() >= buffer;
+        if !shares && !is_full && self.paused.is_empty() {
             return Ok(());
         }
-        let must_pause = |track: &usize| {
-            if shares { window.is_full(*track, buffer) } else { crowded || (troubled && self.paused.contains(track)) }
+        let must_pause = |queue: &usize| {
+            if shares {
+                window.is_full(*queue, buffer)
+            } else {
+                is_full || (is_retrying && self.paused.contains(queue))
+            }
         };
-        let paused: BTreeSet<_> = window.fronts().map(|(slot, _)| slot.track).filter(must_pause).collect();
-        for track in paused.symmetric_difference(&self.paused) {
-            self.reader.set_paused(&window.tracks()[*track].partition, paused.contains(track))?;
+        let paused: BTreeSet<_> = window.fronts().map(|(slot, _)| slot.queue).filter(must_pause).collect();
+        for queue in paused.symmetric_difference(&self.paused) {
+            self.reader.set_paused(&window.queues()[*queue].partition, paused.contains(queue))?;
         }
         self.paused = paused;
         Ok(())

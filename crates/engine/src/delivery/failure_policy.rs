@@ -6,8 +6,8 @@ use deltafan_core::{Class, Failure, Timestamp, code};
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
+use super::consecutive_letters::ConsecutiveLetters;
 use super::policy::{OnBadRecord, OnOutage, Policy};
-use super::streak::Streak;
 use super::window::{Arrival, Slot, Stage, Window};
 
 const REMEMBERED_SUCCESSES: usize = 256;
@@ -16,11 +16,11 @@ const REMEMBERED_SUCCESSES: usize = 256;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WriteNumber(u64);
 
-pub struct Triage<'a> {
+pub struct FailurePolicy<'a> {
     policy: &'a Policy,
-    streak: &'a mut Streak,
+    consecutive_letters: &'a mut ConsecutiveLetters,
     /// Every unsettled entry that has failed.
-    troubled: BTreeMap<Slot, Trouble>,
+    failed: BTreeMap<Slot, FailedEntry>,
     retries: BTreeSet<(Instant, Slot)>,
     /// Entries that nothing may overtake: they need a dead letter or an operator.
     stuck: BTreeSet<Slot>,
@@ -30,7 +30,7 @@ pub struct Triage<'a> {
     successes: BTreeSet<WriteNumber>,
 }
 
-struct Trouble {
+struct FailedEntry {
     failure: Failure,
     next: Step,
     /// The failures that count toward `max_attempts`.
@@ -67,12 +67,12 @@ pub struct Letter {
     pub attempts: u32,
 }
 
-impl<'a> Triage<'a> {
-    pub fn new(policy: &'a Policy, streak: &'a mut Streak) -> Self {
+impl<'a> FailurePolicy<'a> {
+    pub fn new(policy: &'a Policy, consecutive_letters: &'a mut ConsecutiveLetters) -> Self {
         Self {
             policy,
-            streak,
-            troubled: BTreeMap::new(),
+            consecutive_letters,
+            failed: BTreeMap::new(),
             retries: BTreeSet::new(),
             stuck: BTreeSet::new(),
             outage: None,
@@ -92,7 +92,7 @@ impl<'a> Triage<'a> {
     }
 
     /// The latest arrival that may be written.
-    pub fn gate(&self) -> Arrival {
+    pub fn write_limit(&self) -> Arrival {
         self.stuck.first().map_or(Arrival(u64::MAX), |slot| slot.arrival)
     }
 
@@ -109,12 +109,12 @@ impl<'a> Triage<'a> {
         if self.successes.insert(write) && self.successes.len() > REMEMBERED_SUCCESSES {
             self.successes.pop_first();
         }
-        self.streak.succeeded(slot.arrival);
-        if let Some(trouble) = self.troubled.remove(&slot)
+        self.consecutive_letters.succeeded(slot.arrival);
+        if let Some(failed) = self.failed.remove(&slot)
             && self.stuck.remove(&slot)
         {
             // Whatever stopped this entry has probably stopped its like behind it too, so they get another try.
-            let alike = if trouble.failure.class == Class::Blocked { Step::NeedsOperator } else { Step::NeedsLetter };
+            let alike = if failed.failure.class == Class::Blocked { Step::NeedsOperator } else { Step::NeedsLetter };
             let waiting: Vec<_> = self.stuck.iter().copied().filter(|other| self.step(*other) == alike).collect();
             for other in waiting {
                 self.stuck.remove(&other);
@@ -126,12 +126,12 @@ impl<'a> Triage<'a> {
     /// Retries at once, with their attempts given back, the entries that may have been waiting for a change as old as
     /// this one. It is how a replica's conflict across partitions outlasts any lag between them.
     pub fn applied_back_to(&mut self, committed_at: Timestamp, window: &Window) {
-        for (&slot, trouble) in &mut self.troubled {
+        for (&slot, failed) in &mut self.failed {
             let waited = window[slot].change.as_ref().is_some_and(|change| change.source.committed_at >= committed_at);
             let is_waiting =
                 window[slot].stage == Stage::Pending && self.retries.iter().any(|(_, other)| *other == slot);
-            if waited && is_waiting && trouble.failure.class == Class::Transient && !self.stuck.contains(&slot) {
-                (trouble.attempts, trouble.failures) = (0, 0);
+            if waited && is_waiting && failed.failure.class == Class::Transient && !self.stuck.contains(&slot) {
+                (failed.attempts, failed.failures) = (0, 0);
                 self.retries.retain(|(_, other)| *other != slot);
                 self.retries.insert((Instant::now(), slot));
             }
@@ -162,7 +162,7 @@ impl<'a> Triage<'a> {
 
     /// One entry has failed, in a write or before any.
     pub fn failed(&mut self, slot: Slot, mut failure: Failure, write: WriteNumber, window: &Window) {
-        let earlier = self.troubled.remove(&slot);
+        let earlier = self.failed.remove(&slot);
         let timing_out_since = (failure.class == Class::Timeout)
             .then(|| earlier.as_ref().and_then(|old| old.timing_out_since).unwrap_or(write));
         let (mut attempts, failures) = earlier.map_or((0, 1), |old| (old.attempts, old.failures.saturating_add(1)));
@@ -195,14 +195,14 @@ impl<'a> Triage<'a> {
         } else {
             self.stuck.insert(slot);
         }
-        self.troubled
-            .insert(slot, Trouble { failure, next, attempts, failures, timing_out_since, undeliverable: None });
+        self.failed
+            .insert(slot, FailedEntry { failure, next, attempts, failures, timing_out_since, undeliverable: None });
     }
 
     /// Whether a timeout is the change's own fault: a write that began after this one has succeeded. So that a quiet
     /// sink can settle it too, older successes count as well, unless more changes time out than were answered.
     fn others_succeed(&self, since: WriteNumber, write: WriteNumber) -> bool {
-        let timing_out = || 1 + self.troubled.values().filter(|other| other.timing_out_since.is_some()).count();
+        let timing_out = || 1 + self.failed.values().filter(|other| other.timing_out_since.is_some()).count();
         self.outage.is_none()
             && (self.successes.last() > Some(&write) || self.successes.range(since..).count() >= timing_out())
     }
@@ -211,9 +211,9 @@ impl<'a> Triage<'a> {
     pub fn due(&mut self, now: Instant, window: &Window) -> Option<Slot> {
         while let Some(&(_, slot)) = self.retries.first().filter(|(at, _)| *at <= now) {
             self.retries.pop_first();
-            match self.troubled.get_mut(&slot) {
-                Some(trouble) if trouble.undeliverable.is_some() || window[slot].change.is_none() => {
-                    trouble.next = Step::NeedsLetter;
+            match self.failed.get_mut(&slot) {
+                Some(failed) if failed.undeliverable.is_some() || window[slot].change.is_none() => {
+                    failed.next = Step::NeedsLetter;
                 }
                 _ => return Some(slot),
             }
@@ -224,31 +224,31 @@ impl<'a> Triage<'a> {
     /// The next dead letter that may be written. They go in order, so that a stop falls on the right entry.
     pub fn letter(&mut self) -> Option<Letter> {
         let slot = *self.stuck.first()?;
-        let trouble = self.troubled.get_mut(&slot).filter(|trouble| trouble.next == Step::NeedsLetter)?;
-        let counts = trouble.failure.code != code::BEHIND_DEAD_LETTER;
+        let failed = self.failed.get_mut(&slot).filter(|failed| failed.next == Step::NeedsLetter)?;
+        let counts = failed.failure.code != code::BEHIND_DEAD_LETTER;
         if self.policy.on_bad_record == OnBadRecord::Block
-            || (counts && !self.streak.admit(slot.arrival, self.policy.max_in_a_row))
+            || (counts && !self.consecutive_letters.admit(slot.arrival, self.policy.max_in_a_row))
         {
             return None;
         }
-        trouble.next = Step::Underway;
-        if trouble.undeliverable.is_none() {
+        failed.next = Step::Underway;
+        if failed.undeliverable.is_none() {
             self.stuck.remove(&slot);
         }
-        Some(Letter { slot, failure: trouble.failure.clone(), attempts: trouble.attempts })
+        Some(Letter { slot, failure: failed.failure.clone(), attempts: failed.attempts })
     }
 
     /// A dead letter is durable.
-    pub fn posted(&mut self, slot: Slot) {
-        self.troubled.remove(&slot);
+    pub fn letter_written(&mut self, slot: Slot) {
+        self.failed.remove(&slot);
         self.stuck.remove(&slot);
     }
 
-    pub fn not_posted(&mut self, slot: Slot, why: Failure) {
-        let Some(trouble) = self.troubled.get_mut(&slot) else { return };
-        trouble.failures = trouble.failures.saturating_add(1);
-        let at = Instant::now() + self.policy.retry.delay(trouble.failures, &why);
-        trouble.undeliverable = Some(why);
+    pub fn letter_failed(&mut self, slot: Slot, why: Failure) {
+        let Some(failed) = self.failed.get_mut(&slot) else { return };
+        failed.failures = failed.failures.saturating_add(1);
+        let at = Instant::now() + self.policy.retry.delay(failed.failures, &why);
+        failed.undeliverable = Some(why);
         self.stuck.insert(slot);
         self.retries.insert((at, slot));
     }
@@ -263,31 +263,31 @@ impl<'a> Triage<'a> {
 
     fn look_again_at_stuck(&mut self) -> Option<(Failure, Option<Slot>)> {
         let slot = *self.stuck.first()?;
-        let trouble = self.troubled.get(&slot)?;
-        let why = trouble.undeliverable.clone().unwrap_or_else(|| self.reason_to_stop(&trouble.failure));
-        if trouble.next != Step::Underway {
-            self.retry_at(slot, Instant::now() + self.policy.retry.delay(trouble.failures, &why));
+        let failed = self.failed.get(&slot)?;
+        let why = failed.undeliverable.clone().unwrap_or_else(|| self.reason_to_stop(&failed.failure));
+        if failed.next != Step::Underway {
+            self.retry_at(slot, Instant::now() + self.policy.retry.delay(failed.failures, &why));
         }
         Some((why, Some(slot)))
     }
 
     /// Whether single entries are being retried, while the sink as a whole is well.
     pub fn is_retrying(&self) -> bool {
-        self.is_clear() && !self.troubled.is_empty()
+        self.is_clear() && !self.failed.is_empty()
     }
 
     /// The oldest entry that has failed through a fault of its own, and has attempts left.
     pub fn retried(&self) -> Option<(&Failure, Slot)> {
-        let has_attempts_left = |trouble: &Trouble| {
-            trouble.failure.class == Class::Transient && trouble.attempts < self.policy.retry.max_attempts.get()
+        let has_attempts_left = |failed: &FailedEntry| {
+            failed.failure.class == Class::Transient && failed.attempts < self.policy.retry.max_attempts.get()
         };
-        self.troubled.iter().find(|(_, trouble)| has_attempts_left(trouble)).map(|(slot, it)| (&it.failure, *slot))
+        self.failed.iter().find(|(_, failed)| has_attempts_left(failed)).map(|(slot, it)| (&it.failure, *slot))
     }
 
     /// An operator says that things have changed: every wait ends now, and a run of dead letters counts anew.
-    pub fn start_afresh(&mut self) {
+    pub fn retry_now(&mut self) {
         let now = Instant::now();
-        self.streak.forgive();
+        self.consecutive_letters.reset();
         self.retries = self.retries.iter().map(|(_, slot)| (now, *slot)).collect();
         self.outage.iter_mut().for_each(|outage| outage.probe_at = now);
     }
@@ -317,12 +317,12 @@ impl<'a> Triage<'a> {
     }
 
     fn step(&self, slot: Slot) -> Step {
-        self.troubled.get(&slot).map_or(Step::Underway, |trouble| trouble.next)
+        self.failed.get(&slot).map_or(Step::Underway, |failed| failed.next)
     }
 
     fn retry_at(&mut self, slot: Slot, at: Instant) {
-        if let Some(trouble) = self.troubled.get_mut(&slot) {
-            trouble.next = Step::Underway;
+        if let Some(failed) = self.failed.get_mut(&slot) {
+            failed.next = Step::Underway;
             self.retries.insert((at, slot));
         }
     }

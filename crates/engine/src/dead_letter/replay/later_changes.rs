@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 
 use deltafan_core::{Destination, Failure, Offset, Op, Record};
 
-use super::effect::{Followed, Since, is_same_snapshot};
-use super::receipts::Receipts;
+use super::sink_history::SinkHistory;
+use super::supersession::{Followed, Since, is_same_snapshot};
 use crate::SinkSpec;
-use crate::dead_letter::changes::Reading;
+use crate::dead_letter::change_reader::RecordView;
 use crate::dead_letter::entry::RowId;
-use crate::dead_letter::{Archive, Changes, Entry, LetterId};
+use crate::dead_letter::{ChangeReader, DeadLetterQueue, LetterEntry, LetterId};
 use crate::ports::Offsets;
 
 #[derive(Default)]
-pub struct Hindsight {
+pub struct LaterChanges {
     findings: HashMap<LetterId, Since>,
     /// How far each partition was read.
     pub ends: Offsets,
@@ -25,19 +25,19 @@ pub struct Hindsight {
 #[derive(Default)]
 struct Letters<'e> {
     /// Those that the reading has yet to pass.
-    ahead: BTreeMap<Offset, &'e Entry>,
+    ahead: BTreeMap<Offset, &'e LetterEntry>,
     rows: HashMap<RowId, Vec<Followed<'e>>>,
     truncates: Vec<Followed<'e>>,
     /// Whether a tombstone would be a delete.
     flattened: bool,
 }
 
-impl Hindsight {
+impl LaterChanges {
     /// Reads each partition once, from its first letter on.
     pub async fn gather(
-        archive: &Archive<'_>,
+        dlq: &DeadLetterQueue<'_>,
         (sink, destination): (&SinkSpec, &Destination),
-        entries: &[&Entry],
+        entries: &[&LetterEntry],
     ) -> Result<Self, Failure> {
         let mut findings: HashMap<_, _> = entries.iter().map(|entry| (entry.id, Since::Unknown)).collect();
         let mut by_partition = BTreeMap::<_, Letters<'_>>::new();
@@ -48,51 +48,51 @@ impl Hindsight {
             return Ok(Self { findings, ..Self::default() });
         }
         let topics = by_partition.keys().map(|partition| partition.topic.to_string()).collect();
-        let mut partitions = archive.kafka.describe(topics).await?.partitions();
+        let mut partitions = dlq.kafka.describe(topics).await?.partitions();
         partitions.retain(|partition| by_partition.contains_key(partition));
-        let extents = archive.kafka.extents(&partitions).await?;
+        let extents = dlq.kafka.extents(&partitions).await?;
         let ends = extents.iter().map(|(partition, extent)| (partition.clone(), extent.end)).collect();
-        let receipts = Receipts::gather(archive, (sink, destination), &ends).await?;
+        let history = SinkHistory::gather(dlq, (sink, destination), &ends).await?;
         let ranges = extents.iter().filter_map(|(partition, extent)| {
             let first = *by_partition.get(partition)?.ahead.keys().next()?;
             Some((partition.clone(), first.max(extent.start)..extent.end))
         });
 
-        let mut records = archive.kafka.records(&sink.group, ranges.collect())?;
-        let mut changes = Changes::for_sink(archive.pipeline, sink, destination);
+        let mut records = dlq.kafka.records(&sink.group, ranges.collect())?;
+        let mut changes = ChangeReader::for_sink(dlq.pipeline, sink, destination);
         while let Some(record) = records.next().await? {
             let (partition, row) = (&record.origin.partition, RowId::of(&record));
             let Some(letters) = by_partition.get_mut(partition) else { continue };
-            let is_own = |entry: &&Entry| entry.id == LetterId::of(&record, (&archive.pipeline.name, &sink.name));
+            let is_own = |entry: &&LetterEntry| entry.id == LetterId::of(&record, (&dlq.pipeline.name, &sink.name));
             let here = letters.pass_to(record.origin.offset).filter(is_own);
             if here.is_none() && !letters.may_be_affected_by(row) {
                 continue;
             }
             // A tombstone becomes a letter only where it is a delete.
             letters.flattened |= here.is_some();
-            let reading = changes.read(&record, &mut letters.flattened, destination).await?;
-            letters.follow((&record, row), &reading, &receipts, destination.replica().is_some());
+            let view = changes.read(&record, &mut letters.flattened, destination).await?;
+            letters.follow((&record, row), &view, &history, destination.replica().is_some());
             if let Some(entry) = here {
                 // A truncate has no order with the rows in other partitions.
                 let has_siblings = extents.get(partition).is_some_and(|extent| extent.topic.partitions > 1);
                 let since = if entry.is_truncate() && has_siblings { Since::Unknown } else { Since::Nothing };
-                letters.add(Followed::new(entry, since, reading.seen()));
+                letters.add(Followed::new(entry, since, view.seen()));
             }
         }
         let followed = by_partition.values().flat_map(|letters| letters.rows.values().chain([&letters.truncates]));
         findings.extend(followed.flatten().map(|letter| (letter.entry.id, letter.since)));
-        Ok(Self { findings, ends, reached: receipts.reached })
+        Ok(Self { findings, ends, reached: history.reached })
     }
 
     /// `None` for a letter that was not asked about.
-    pub fn since(&self, entry: &Entry) -> Option<Since> {
+    pub fn since(&self, entry: &LetterEntry) -> Option<Since> {
         self.findings.get(&entry.id).copied()
     }
 }
 
 impl<'e> Letters<'e> {
     /// Returns the letter at this offset. The records of those before it are gone.
-    fn pass_to(&mut self, offset: Offset) -> Option<&'e Entry> {
+    fn pass_to(&mut self, offset: Offset) -> Option<&'e LetterEntry> {
         while let Some(gone) = self.ahead.first_entry().filter(|next| *next.key() < offset) {
             let entry = gone.remove();
             self.add(Followed::new(entry, Since::Unknown, None));
@@ -110,10 +110,10 @@ impl<'e> Letters<'e> {
         matches!(row, RowId::Keyless(_)) || !self.truncates.is_empty() || self.rows.contains_key(&row)
     }
 
-    fn follow(&mut self, (record, row): (&Record, RowId), later: &Reading, receipts: &Receipts, is_replica: bool) {
+    fn follow(&mut self, (record, row): (&Record, RowId), later: &RecordView, history: &SinkHistory, is_replica: bool) {
         let follow = |letter: &mut Followed<'_>| {
             if letter.since != Since::Replaced {
-                letter.follow(later, receipts.of(&record.origin, letter.entry));
+                letter.follow(later, history.of(&record.origin, letter.entry));
             }
         };
         self.truncates.iter_mut().for_each(follow);

@@ -39,7 +39,7 @@ pub type Counts = [u64; Outcome::NAMES.len()];
 
 /// All since the process started.
 #[derive(Default)]
-pub struct Meters {
+pub struct Metrics {
     outcomes: [AtomicU64; Outcome::NAMES.len()],
     retries: AtomicU64,
     letters: Mutex<BTreeMap<&'static str, u64>>,
@@ -48,7 +48,7 @@ pub struct Meters {
     pub delays: Histogram,
 }
 
-impl Meters {
+impl Metrics {
     /// How many records ended each way, by the outcome's name.
     pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
         Outcome::NAMES.into_iter().zip(self.outcomes.iter().map(|count| count.load(Relaxed)))

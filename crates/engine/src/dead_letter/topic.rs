@@ -1,4 +1,4 @@
-//! One dead-letter topic with its journal.
+//! One dead-letter topic with its state topic.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -6,51 +6,51 @@ use std::sync::Arc;
 use deltafan_core::Failure;
 use tracing::warn;
 
-use super::entry::Names;
-use super::{Changes, Entry, Journal, Letter, LetterId};
+use super::entry::Interner;
+use super::{ChangeReader, Letter, LetterEntry, LetterId, StateTopic};
 use crate::SinkSpec;
 use crate::ports::{Kafka, Records};
 
-pub struct Shelf {
+pub struct LetterTopic {
     pub pipeline: String,
-    pub topic: String,
+    pub name: String,
     /// A group that the pipeline may name to the brokers.
     pub group: String,
-    pub journal: Journal,
+    pub state_topic: StateTopic,
 }
 
-impl Shelf {
+impl LetterTopic {
     pub fn all<'a>(pipeline: &str, sinks: impl IntoIterator<Item = &'a SinkSpec>, kafka: &Arc<dyn Kafka>) -> Vec<Self> {
         let topics: BTreeMap<_, _> = sinks.into_iter().map(|sink| (&sink.letter_topic, &sink.group)).collect();
-        let shelf = |(topic, group): (&String, &String)| Self {
+        let topic = |(topic, group): (&String, &String)| Self {
             pipeline: pipeline.into(),
-            topic: topic.clone(),
+            name: topic.clone(),
             group: group.clone(),
-            journal: Journal::new(kafka.clone(), topic, group),
+            state_topic: StateTopic::new(kafka.clone(), topic, group),
         };
-        topics.into_iter().map(shelf).collect()
+        topics.into_iter().map(topic).collect()
     }
 
-    pub fn holds(&self, entry: &Entry) -> bool {
-        *entry.stored.partition.topic == *self.topic
+    pub fn holds(&self, entry: &LetterEntry) -> bool {
+        *entry.stored.partition.topic == *self.name
     }
 
     /// One entry for each of the pipeline's letters among the records. Only with `changes` do they get their gist.
     pub async fn index(
         &self,
         mut records: Box<dyn Records>,
-        mut changes: Option<Changes>,
-    ) -> Result<Vec<Entry>, Failure> {
-        let (mut latest, mut names) = (HashMap::<LetterId, Entry>::new(), Names::default());
-        let (mut strangers, mut first_stranger) = (0u64, None);
+        mut changes: Option<ChangeReader>,
+    ) -> Result<Vec<LetterEntry>, Failure> {
+        let (mut latest, mut names) = (HashMap::<LetterId, LetterEntry>::new(), Interner::default());
+        let (mut unreadable, mut first_unreadable) = (0u64, None);
         while let Some(record) = records.next().await? {
             let stored = record.origin.clone();
             let letter = match Letter::open(record) {
                 Ok(letter) if letter.pipeline == self.pipeline => letter,
                 Ok(_) => continue,
                 Err(why) => {
-                    strangers += 1;
-                    first_stranger.get_or_insert((stored, why));
+                    unreadable += 1;
+                    first_unreadable.get_or_insert((stored, why));
                     continue;
                 }
             };
@@ -58,13 +58,13 @@ impl Shelf {
                 Some(changes) => changes.if_decodable(&letter).await?,
                 None => None,
             };
-            let entry = Entry::new(&letter, stored, change.as_ref(), &mut names);
+            let entry = LetterEntry::new(&letter, stored, change.as_ref(), &mut names);
             if latest.get(&entry.id).is_none_or(|earlier| earlier.failed_at <= entry.failed_at) {
                 latest.insert(entry.id, entry);
             }
         }
-        if let Some((at, why)) = first_stranger {
-            warn!(count = strangers, "passing over records that cannot be read as letters, such as {at}: {why}");
+        if let Some((at, why)) = first_unreadable {
+            warn!(count = unreadable, "passing over records that cannot be read as letters, such as {at}: {why}");
         }
         Ok(latest.into_values().collect())
     }

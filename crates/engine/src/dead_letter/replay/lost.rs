@@ -10,22 +10,22 @@ use deltafan_core::{Class, Failure, Note, Offset, Origin, ReplicaSink};
 use tracing::{info, warn};
 
 use super::run::Run;
-use super::{Outcome, ReplayOptions};
+use super::{ReplayOptions, ReplayOutcome};
 use crate::dead_letter::entry::RowId;
 use crate::dead_letter::resolution::Action;
-use crate::dead_letter::{Archive, Census, Entry, Signature};
+use crate::dead_letter::{Attribution, DeadLetterQueue, LetterEntry, OpenLetterIndex};
 use crate::ports::Kafka;
 use crate::{PipelineSpec, SinkSpec};
 
 /// The code of a partial update that was refused only because an earlier letter of its row had a note.
 const BEHIND_DEAD_LETTER: &str = "behind_dead_letter";
 
-pub struct UndoneReplays<'a> {
+pub struct LostReplays<'a> {
     pipeline: &'a PipelineSpec,
     sink: &'a SinkSpec,
     replica: Arc<dyn ReplicaSink>,
     kafka: Arc<dyn Kafka>,
-    census: Census,
+    index: OpenLetterIndex,
     /// Notes whose letters the topic no longer holds. They are not looked for again.
     orphans: BTreeSet<Origin>,
     /// Notes of superseded letters, which the sink may yet remove by itself on its way to these offsets.
@@ -34,12 +34,12 @@ pub struct UndoneReplays<'a> {
     affected: HashMap<RowId, Offset>,
 }
 
-impl<'a> UndoneReplays<'a> {
+impl<'a> LostReplays<'a> {
     /// `None` unless the sink is a replica.
     pub fn new(pipeline: &'a PipelineSpec, sink: &'a SinkSpec, kafka: &Arc<dyn Kafka>) -> Option<Self> {
         Some(Self {
             replica: sink.destination.clone().ok()?.replica()?.clone(),
-            census: Census::new(&pipeline.name, [sink], kafka.clone()),
+            index: OpenLetterIndex::new(&pipeline.name, [sink], kafka.clone()),
             kafka: kafka.clone(),
             orphans: BTreeSet::new(),
             postponed: BTreeMap::new(),
@@ -56,10 +56,9 @@ impl<'a> UndoneReplays<'a> {
         if suspects.is_empty() {
             return Ok(());
         }
-        let archive = Archive::open(self.pipeline, self.kafka.clone()).await?;
+        let dlq = DeadLetterQueue::open(self.pipeline, self.kafka.clone()).await?;
         let notes = self.notes().await?;
-        let own: Vec<_> =
-            archive.entries.iter().filter(|it| *it.sink == *self.sink.name && !it.of_former_topic).collect();
+        let own: Vec<_> = dlq.entries.iter().filter(|it| *it.sink == *self.sink.name && !it.of_former_topic).collect();
         let lettered: HashSet<_> = own.iter().map(|entry| &entry.origin).collect();
         self.orphans.extend(suspects.iter().filter(|origin| !lettered.contains(origin)).cloned());
 
@@ -82,7 +81,7 @@ impl<'a> UndoneReplays<'a> {
 
         self.affected.extend(rows.into_iter().map(|row| (row, Offset(i64::MAX))));
         undone.extend(own.iter().filter(|it| it.is_open() && self.is_turned_away(it) && notes.contains(&it.origin)));
-        let failed = self.replay(&archive, &undone).await?;
+        let failed = self.replay(&dlq, &undone).await?;
         let ends = self.ends(&undone).await?;
         self.affected.extend(ends.into_iter().map(|(entry, end)| (entry.row, end)));
         for entry in failed {
@@ -92,7 +91,7 @@ impl<'a> UndoneReplays<'a> {
     }
 
     /// Whether it is a letter only because its row's note had come back.
-    fn is_turned_away(&self, entry: &Entry) -> bool {
+    fn is_turned_away(&self, entry: &LetterEntry) -> bool {
         *entry.code == *BEHIND_DEAD_LETTER && self.affected.get(&entry.row) > Some(&entry.origin.offset)
     }
 
@@ -110,7 +109,7 @@ impl<'a> UndoneReplays<'a> {
         if suspects.is_empty() {
             return Ok(suspects);
         }
-        let open = self.census.take().await?;
+        let open = self.index.refresh().await?;
         for open in open.iter().filter(|entry| *entry.sink == *self.sink.name && !self.is_turned_away(entry)) {
             suspects.remove(&open.origin);
         }
@@ -124,7 +123,7 @@ impl<'a> UndoneReplays<'a> {
     }
 
     /// Each letter with the present end of its record's partition.
-    async fn ends<'e>(&self, entries: &[&'e Entry]) -> Result<Vec<(&'e Entry, Offset)>, Failure> {
+    async fn ends<'e>(&self, entries: &[&'e LetterEntry]) -> Result<Vec<(&'e LetterEntry, Offset)>, Failure> {
         if entries.is_empty() {
             return Ok(Vec::new());
         }
@@ -136,29 +135,33 @@ impl<'a> UndoneReplays<'a> {
     }
 
     /// Returns the letters for which it failed, which are open.
-    async fn replay<'e>(&self, archive: &Archive<'_>, entries: &[&'e Entry]) -> Result<Vec<&'e Entry>, Failure> {
+    async fn replay<'e>(
+        &self,
+        dlq: &DeadLetterQueue<'_>,
+        entries: &[&'e LetterEntry],
+    ) -> Result<Vec<&'e LetterEntry>, Failure> {
         if entries.is_empty() {
             return Ok(Vec::new());
         }
         warn!(letters = entries.len(), "the replica has lost replayed dead letters, as in a failover; replaying them");
         let options = ReplayOptions {
-            signature: Signature { by: "deltafan".into(), reason: Some("the replica had lost a replay".into()) },
+            attribution: Attribution { by: "deltafan".into(), reason: Some("the replica had lost a replay".into()) },
             dry_run: false,
             skip_superseded: false,
             even_if_parked: vec![self.sink.name.clone()],
         };
         let (mut settled, mut first_failure) = (HashSet::new(), None);
-        let mut observe = |entry: &Entry, outcome: &Outcome| match outcome {
-            Outcome::Resolved(_) => drop(settled.insert(entry.id)),
-            Outcome::Failed(failure) => drop(first_failure.get_or_insert_with(|| failure.clone())),
+        let mut observe = |entry: &LetterEntry, outcome: &ReplayOutcome| match outcome {
+            ReplayOutcome::Resolved(_) => drop(settled.insert(entry.id)),
+            ReplayOutcome::Failed(failure) => drop(first_failure.get_or_insert_with(|| failure.clone())),
         };
-        let ended = Run::replay(archive, &self.sink.name, entries, &options, &mut observe).await;
+        let ended = Run::replay(dlq, &self.sink.name, entries, &options, &mut observe).await;
         let failure = match ended {
             Err(failure) if failure.class == Class::Outage => return Err(failure),
             ended => ended.err().or(first_failure),
         };
         let failed: Vec<_> = entries.iter().copied().filter(|entry| !settled.contains(&entry.id)).collect();
-        archive.revoke(&failed).await?;
+        dlq.revoke(&failed).await?;
         match failure {
             Some(Failure { code, message, .. }) => {
                 let fix = format!("mend that, then run `deltafan dead-letters replay --sink {}`", self.sink.name);

@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::Letter;
 use crate::SinkSpec;
-use crate::ports::{Kafka, NewTopic, Postbox, Producer};
+use crate::ports::{DeadLetterWriter, Kafka, NewTopic, Producer};
 
 /// A letter is the only copy that is sure to remain, so it is kept for good.
 pub fn letter_topic(name: &str) -> NewTopic<'_> {
@@ -16,7 +16,7 @@ pub fn letter_topic(name: &str) -> NewTopic<'_> {
 }
 
 /// Writes one sink's letters.
-pub struct TopicPostbox {
+pub struct LetterProducer {
     kafka: Arc<dyn Kafka>,
     producer: Box<dyn Producer>,
     topic: String,
@@ -27,7 +27,7 @@ pub struct TopicPostbox {
     creation: Mutex<Option<Result<(), Failure>>>,
 }
 
-impl TopicPostbox {
+impl LetterProducer {
     pub fn new(kafka: Arc<dyn Kafka>, pipeline: &str, sink: &SinkSpec) -> Self {
         Self {
             producer: kafka.producer(),
@@ -51,8 +51,8 @@ impl TopicPostbox {
 }
 
 #[async_trait]
-impl Postbox for TopicPostbox {
-    async fn post(&self, record: &Record, failure: &Failure, attempts: u32) -> Result<(), Failure> {
+impl DeadLetterWriter for LetterProducer {
+    async fn write_letter(&self, record: &Record, failure: &Failure, attempts: u32) -> Result<(), Failure> {
         // Where we may not create the topic, the broker may still do so on the first write.
         let created = self.ensure_topic().await;
         let letter = Letter::new(record.clone(), (&self.pipeline, &self.sink), failure, attempts);

@@ -6,27 +6,27 @@ use std::sync::Arc;
 use deltafan_core::{Failure, Partition};
 
 use super::resolution::{self, Resolution};
-use super::shelf::Shelf;
-use super::{Entry, Journal};
+use super::topic::LetterTopic;
+use super::{LetterEntry, StateTopic};
 use crate::SinkSpec;
 use crate::ports::{Extent, Kafka, Records};
 
 type Extents = BTreeMap<Partition, Extent>;
 
-pub struct Census {
+pub struct OpenLetterIndex {
     kafka: Arc<dyn Kafka>,
-    shelves: Vec<Shelf>,
-    /// Of the dead-letter topics and their journals, as far as they have been read.
+    topics: Vec<LetterTopic>,
+    /// Of the dead-letter topics and their state topics, as far as they have been read.
     read: Extents,
     open: OpenLetters,
 }
 
 /// Oldest first.
 #[derive(Clone, Default)]
-pub struct OpenLetters(Arc<Vec<Entry>>);
+pub struct OpenLetters(Arc<Vec<LetterEntry>>);
 
 impl OpenLetters {
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Entry> + Clone {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &LetterEntry> + Clone {
         self.0.iter()
     }
 
@@ -35,31 +35,31 @@ impl OpenLetters {
     }
 }
 
-impl Census {
+impl OpenLetterIndex {
     /// It also counts the pipeline's other letters that are in these sinks' topics.
     pub fn new<'a>(pipeline: &str, sinks: impl IntoIterator<Item = &'a SinkSpec>, kafka: Arc<dyn Kafka>) -> Self {
-        let shelves = Shelf::all(pipeline, sinks, &kafka);
-        Self { shelves, kafka, read: Extents::new(), open: OpenLetters::default() }
+        let topics = LetterTopic::all(pipeline, sinks, &kafka);
+        Self { topics, kafka, read: Extents::new(), open: OpenLetters::default() }
     }
 
     /// The letters that are open now.
-    pub async fn take(&mut self) -> Result<OpenLetters, Failure> {
-        let names = self.shelves.iter().flat_map(|shelf| [shelf.topic.clone(), Journal::name_beside(&shelf.topic)]);
+    pub async fn refresh(&mut self) -> Result<OpenLetters, Failure> {
+        let names = self.topics.iter().flat_map(|topic| [topic.name.clone(), StateTopic::name_beside(&topic.name)]);
         let now = self.kafka.extents(&self.kafka.describe(names.collect()).await?.partitions()).await?;
         if now != self.read {
             let mut open = Vec::new();
-            for shelf in &self.shelves {
-                open.append(&mut self.open_on(shelf, &now).await?);
+            for topic in &self.topics {
+                open.append(&mut self.open_in(topic, &now).await?);
             }
-            open.sort_unstable_by(Entry::by_age);
+            open.sort_unstable_by(LetterEntry::by_age);
             (self.read, self.open) = (now, OpenLetters(Arc::new(open)));
         }
         Ok(self.open.clone())
     }
 
-    async fn open_on(&self, shelf: &Shelf, now: &Extents) -> Result<Vec<Entry>, Failure> {
-        let (journal, nothing) = (Journal::name_beside(&shelf.topic), Extents::new());
-        let is_ours = |partition: &Partition| [&shelf.topic, &journal].iter().any(|name| **name == *partition.topic);
+    async fn open_in(&self, topic: &LetterTopic, now: &Extents) -> Result<Vec<LetterEntry>, Failure> {
+        let (state_topic, nothing) = (StateTopic::name_beside(&topic.name), Extents::new());
+        let is_ours = |partition: &Partition| [&topic.name, &state_topic].iter().any(|name| **name == *partition.topic);
         let has_only_grown = |(partition, then): (&Partition, &Extent)| {
             now.get(partition).is_some_and(|now| (now.start, &now.topic) == (then.start, &then.topic))
         };
@@ -67,17 +67,17 @@ impl Census {
         if !read.iter().filter(|(partition, _)| is_ours(partition)).all(has_only_grown) {
             read = &nothing;
         }
-        let mut resolutions = resolution::among(self.unread(shelf, &journal, read, now)?).await?;
+        let mut resolutions = resolution::among(self.unread(topic, &state_topic, read, now)?).await?;
         // That opens a letter which is no longer kept here.
         if !read.is_empty() && resolutions.values().any(Resolution::is_revoked) {
             read = &nothing;
-            resolutions = resolution::among(self.unread(shelf, &journal, read, now)?).await?;
+            resolutions = resolution::among(self.unread(topic, &state_topic, read, now)?).await?;
         }
 
-        let mut entries = shelf.index(self.unread(shelf, &shelf.topic, read, now)?, None).await?;
+        let mut entries = topic.index(self.unread(topic, &topic.name, read, now)?, None).await?;
         if !read.is_empty() {
             let renewed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
-            entries.extend(self.open.iter().filter(|old| shelf.holds(old) && !renewed.contains(&old.id)).cloned());
+            entries.extend(self.open.iter().filter(|old| topic.holds(old) && !renewed.contains(&old.id)).cloned());
         }
         if !resolutions.is_empty() {
             entries.retain(|entry| !resolutions.get(&entry.id.to_string()).is_some_and(|it| it.covers(entry)));
@@ -85,11 +85,17 @@ impl Census {
         Ok(entries)
     }
 
-    fn unread(&self, shelf: &Shelf, topic: &str, read: &Extents, now: &Extents) -> Result<Box<dyn Records>, Failure> {
+    fn unread(
+        &self,
+        topic: &LetterTopic,
+        name: &str,
+        read: &Extents,
+        now: &Extents,
+    ) -> Result<Box<dyn Records>, Failure> {
         let range = |(partition, now): (&Partition, &Extent)| {
             (partition.clone(), read.get(partition).map_or(now.start, |then| then.end)..now.end)
         };
-        let ranges = now.iter().filter(|(partition, _)| *partition.topic == *topic).map(range);
-        self.kafka.records(&shelf.group, ranges.collect())
+        let ranges = now.iter().filter(|(partition, _)| *partition.topic == *name).map(range);
+        self.kafka.records(&topic.group, ranges.collect())
     }
 }

@@ -2,10 +2,10 @@
 
 use deltafan_core::{Change, Op, Position, Value};
 
-use super::receipts::Receipt;
-use crate::dead_letter::Entry;
-use crate::dead_letter::changes::Reading;
-use crate::dead_letter::entry::{Gist, RowId};
+use super::sink_history::Fate;
+use crate::dead_letter::LetterEntry;
+use crate::dead_letter::change_reader::RecordView;
+use crate::dead_letter::entry::{ChangeSummary, RowId};
 
 /// What the sink has got after a letter's record, in its partition: under the same key bytes, or in the same table
 /// where one of the two is a truncate. A later variant outranks an earlier.
@@ -28,17 +28,17 @@ pub enum Since {
 
 /// A letter, with what the records after it have shown so far.
 pub struct Followed<'e> {
-    pub entry: &'e Entry,
+    pub entry: &'e LetterEntry,
     pub since: Since,
     /// The columns that only the letter has a value for. `None` if its own are unknown.
     undelivered: Option<Vec<String>>,
     /// The latest change of its row that is an undelivered letter too.
-    refused: Option<Gist>,
+    refused: Option<ChangeSummary>,
 }
 
 impl<'e> Followed<'e> {
     /// `own` is its change as the sink would get it.
-    pub fn new(entry: &'e Entry, since: Since, own: Option<&Change>) -> Self {
+    pub fn new(entry: &'e LetterEntry, since: Since, own: Option<&Change>) -> Self {
         let carried = |change: &Change| {
             let cells = change.table.columns.iter().zip(change.after.iter().flatten());
             let known = cells.filter(|(_, value)| **value != Value::Unchanged);
@@ -48,31 +48,31 @@ impl<'e> Followed<'e> {
     }
 
     /// Takes in a later record of its key, or of its topic where one of the two is a truncate.
-    pub fn follow(&mut self, later: &Reading, receipt: Receipt) {
-        let (gist, seen) = match later {
-            Reading::Nothing => return,
-            Reading::Unreadable => (None, None),
-            Reading::Change { gist, seen } => (Some(gist), seen.as_deref()),
+    pub fn follow(&mut self, later: &RecordView, fate: Fate) {
+        let (change_summary, seen) = match later {
+            RecordView::Nothing => return,
+            RecordView::Unreadable => (None, None),
+            RecordView::Change { change_summary, seen } => (Some(change_summary), seen.as_deref()),
         };
-        if gist.is_some_and(|gist| seen.is_none() || !self.is_newer_of_its_table(gist)) {
+        if change_summary.is_some_and(|change_summary| seen.is_none() || !self.is_newer_of_its_table(change_summary)) {
             return;
         }
-        let since = match receipt {
-            Receipt::Received => seen.map_or(Since::Amended, |change| self.receive(change)),
-            Receipt::Unconfirmed => Since::Unconfirmed,
-            Receipt::Doubtful => Since::Skipped,
-            Receipt::UnderOtherRules => Since::UnderOtherRules,
-            Receipt::Unread => Since::Nothing,
-            Receipt::Refused => {
-                self.refused = gist.cloned().or(self.refused.take());
+        let since = match fate {
+            Fate::Received => seen.map_or(Since::Amended, |change| self.receive(change)),
+            Fate::Unconfirmed => Since::Unconfirmed,
+            Fate::Doubtful => Since::Skipped,
+            Fate::UnderOtherRules => Since::UnderOtherRules,
+            Fate::Unread => Since::Nothing,
+            Fate::Refused => {
+                self.refused = change_summary.cloned().or(self.refused.take());
                 Since::Nothing
             }
         };
         self.since = self.since.max(since);
     }
 
-    fn is_newer_of_its_table(&self, later: &Gist) -> bool {
-        let own = self.entry.gist.as_ref();
+    fn is_newer_of_its_table(&self, later: &ChangeSummary) -> bool {
+        let own = self.entry.change_summary.as_ref();
         // A record that cannot be decoded is of the table of its key, and of no known one for a truncate.
         let is_of_table = own.map_or(later.op != Op::Truncate, |own| own.table == later.table);
         is_of_table && !own.into_iter().chain(&self.refused).any(|earlier| is_sent_again(earlier, later))
@@ -95,7 +95,7 @@ impl<'e> Followed<'e> {
 }
 
 /// After a crash Debezium repeats a change and those before it, and the pipeline drops them.
-fn is_sent_again(earlier: &Gist, later: &Gist) -> bool {
+fn is_sent_again(earlier: &ChangeSummary, later: &ChangeSummary) -> bool {
     let is_repeated = |(position, own)| position < own || (position == own && later.op == earlier.op);
     later.op != Op::Snapshot
         && later.committed_at <= earlier.committed_at
@@ -106,8 +106,8 @@ fn is_sent_again(earlier: &Gist, later: &Gist) -> bool {
 }
 
 /// The rest of a letter's own snapshot is of other rows.
-pub fn is_same_snapshot(letter: &Entry, later: &Change) -> bool {
+pub fn is_same_snapshot(letter: &LetterEntry, later: &Change) -> bool {
     let position = later.source.position.as_ref().map(Position::own);
-    let is_same = |own: &Gist| own.op == Op::Snapshot && position.is_some() && own.position == position;
-    later.op == Op::Snapshot && letter.gist.as_ref().is_some_and(is_same)
+    let is_same = |own: &ChangeSummary| own.op == Op::Snapshot && position.is_some() && own.position == position;
+    later.op == Op::Snapshot && letter.change_summary.as_ref().is_some_and(is_same)
 }

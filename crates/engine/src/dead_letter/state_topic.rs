@@ -11,7 +11,7 @@ use crate::ports::{Kafka, NewTopic, Producer, Records};
 
 const FORMAT: u32 = 1;
 
-pub struct Journal {
+pub struct StateTopic {
     kafka: Arc<dyn Kafka>,
     producer: Box<dyn Producer>,
     topic: String,
@@ -26,7 +26,7 @@ struct Versioned<T> {
     fact: T,
 }
 
-impl Journal {
+impl StateTopic {
     /// `group` is named to the brokers while reading, but not joined.
     pub fn new(kafka: Arc<dyn Kafka>, letter_topic: &str, group: &str) -> Self {
         Self { producer: kafka.producer(), kafka, topic: Self::name_beside(letter_topic), group: group.into() }
@@ -45,7 +45,7 @@ impl Journal {
         Self::facts_among(self.kafka.records_of(&self.group, &self.topic).await?, prefix).await
     }
 
-    /// The same, for some of a journal's records.
+    /// The same, for some of a state topic's records.
     pub async fn facts_among<T: DeserializeOwned>(
         mut records: Box<dyn Records>,
         prefix: &str,

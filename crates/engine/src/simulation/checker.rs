@@ -6,9 +6,9 @@ use std::sync::Arc;
 use deltafan_core::{Change, ChangeId, Offset, Origin, Partition};
 
 use super::MAX_ATTEMPTS;
-use super::workload::{Fact, Nature, Serial, Workload};
+use super::workload::{Kind, Serial, SourceChange, Workload};
 
-pub struct Ledger {
+pub struct Checker {
     pub workload: Arc<Workload>,
     pub violations: Vec<String>,
     exactly_once: bool,
@@ -17,10 +17,10 @@ pub struct Ledger {
     newest: BTreeMap<i32, Serial>,
     letters: BTreeSet<Origin>,
     lettered: BTreeSet<Serial>,
-    hiccups: BTreeMap<Serial, u32>,
+    transient_failures: BTreeMap<Serial, u32>,
 }
 
-impl Ledger {
+impl Checker {
     pub fn new(workload: Arc<Workload>, exactly_once: bool) -> Self {
         Self {
             workload,
@@ -30,7 +30,7 @@ impl Ledger {
             newest: BTreeMap::new(),
             letters: BTreeSet::new(),
             lettered: BTreeSet::new(),
-            hiccups: BTreeMap::new(),
+            transient_failures: BTreeMap::new(),
         }
     }
 
@@ -39,14 +39,14 @@ impl Ledger {
     }
 
     /// Whether a good change may fail once more without running out of attempts.
-    pub fn may_hiccup(&mut self, serial: Serial) -> bool {
-        let hiccups = self.hiccups.entry(serial).or_default();
-        *hiccups += 1;
-        *hiccups < MAX_ATTEMPTS
+    pub fn may_fail_transiently(&mut self, serial: Serial) -> bool {
+        let transient_failures = self.transient_failures.entry(serial).or_default();
+        *transient_failures += 1;
+        *transient_failures < MAX_ATTEMPTS
     }
 
     pub fn deliver(&mut self, change: &Change) {
-        let Fact { serial, key, .. } = self.workload.fact_of(change);
+        let SourceChange { serial, key, .. } = self.workload.source_of(change);
         let newest = key.and_then(|key| self.newest.get(&key).copied());
         match self.delivered.insert(serial, change.id()) {
             None if newest > Some(serial) => {
@@ -68,7 +68,7 @@ impl Ledger {
         let mut newest_by_table = BTreeMap::new();
         for change in changes {
             self.deliver(change);
-            let serial = self.workload.fact_of(change).serial;
+            let serial = self.workload.source_of(change).serial;
             if !self.workload.commits.is_empty() && newest_by_table.insert(&change.table.id, serial) > Some(serial) {
                 self.violate(format!("change {serial} was applied after a later one of its table"));
             }
@@ -80,16 +80,16 @@ impl Ledger {
         }
     }
 
-    pub fn post(&mut self, origin: &Origin, attempts: u32) {
+    pub fn write_letter(&mut self, origin: &Origin, attempts: u32) {
         let log = &self.workload.logs[&origin.partition];
-        let fact = log.iter().find(|appended| appended.record.origin == *origin).unwrap().fact;
-        match fact.nature {
-            Nature::Good | Nature::Tombstone => self.violate(format!("{origin} is sound, but became a dead letter")),
-            Nature::Failing if attempts != MAX_ATTEMPTS => self.violate(format!("{origin} got {attempts} attempts")),
+        let source_change = log.iter().find(|appended| appended.record.origin == *origin).unwrap().source_change;
+        match source_change.kind {
+            Kind::Good | Kind::Tombstone => self.violate(format!("{origin} is sound, but became a dead letter")),
+            Kind::Failing if attempts != MAX_ATTEMPTS => self.violate(format!("{origin} got {attempts} attempts")),
             _ => {}
         }
         self.letters.insert(origin.clone());
-        self.lettered.insert(fact.serial);
+        self.lettered.insert(source_change.serial);
     }
 
     pub fn note_dead(&mut self, origin: &Origin) {
@@ -100,14 +100,16 @@ impl Ledger {
 
     /// A position was stored.
     pub fn pass(&mut self, partition: &Partition, offset: Offset) {
-        let settled = |fact: &Fact| {
-            fact.nature == Nature::Tombstone
-                || self.delivered.contains_key(&fact.serial)
-                || self.lettered.contains(&fact.serial)
+        let settled = |source_change: &SourceChange| {
+            source_change.kind == Kind::Tombstone
+                || self.delivered.contains_key(&source_change.serial)
+                || self.lettered.contains(&source_change.serial)
         };
         let mut passed =
             self.workload.logs[partition].iter().take_while(|appended| appended.record.origin.offset < offset);
-        if let Some(lost) = passed.find(|appended| !settled(&appended.fact) && !self.workload.may_give_way(appended)) {
+        if let Some(lost) =
+            passed.find(|appended| !settled(&appended.source_change) && !self.workload.has_later_copy(appended))
+        {
             self.violate(format!("offset {offset} passed a record that is not settled, {}", lost.record.origin));
         }
     }

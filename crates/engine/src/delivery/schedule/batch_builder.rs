@@ -7,25 +7,25 @@ use std::time::Duration;
 use deltafan_core::{Advance, ApplyError, Batch, Checkpoint, Claim, Class, Failure, ReplicaSink, Step};
 use tokio::time::Instant;
 
-use super::meters::Outcome;
-use super::progress::Progress;
-use super::schedule::{Report, Write};
-use super::transactions::Alignment;
-use super::window::{Slot, Stage, Window};
+use super::{Write, WriteResult};
+use crate::delivery::metrics::Outcome;
+use crate::delivery::progress::Progress;
+use crate::delivery::transactions::Alignment;
+use crate::delivery::window::{Slot, Stage, Window};
 use crate::ports::Offsets;
 
 /// How soon a replica that was restored or failed over under a running process is noticed.
 const AUDIT: Duration = Duration::from_secs(5);
 
-/// The next entries of some tracks.
+/// The next entries of some queues.
 #[derive(Default)]
-pub struct Draft {
+pub struct PendingBatch {
     steps: Vec<(Slot, Step)>,
-    pub taken: Takings,
+    pub taken: TakenByQueue,
 }
 
-/// By track.
-pub type Takings = BTreeMap<usize, Taken>;
+/// By queue.
+pub type TakenByQueue = BTreeMap<usize, Taken>;
 
 pub struct Taken {
     pub entries: usize,
@@ -34,12 +34,12 @@ pub struct Taken {
     pub alignment: Option<Alignment>,
 }
 
-impl Draft {
+impl PendingBatch {
     pub fn steps(&self) -> usize {
         self.steps.len()
     }
 
-    /// Adds the next entry of its track, and returns how many that track has given.
+    /// Adds the next entry of its queue, and returns how many that queue has given.
     pub fn take(&mut self, slot: Slot, window: &Window) -> usize {
         let entry = &window[slot];
         match (entry.stage, entry.change.clone()) {
@@ -54,16 +54,16 @@ impl Draft {
 
     /// The same, without writing its change.
     pub fn pass_over(&mut self, slot: Slot, window: &Window) -> usize {
-        let taken = self.touch(slot.track, window);
+        let taken = self.touch(slot.queue, window);
         window[slot].advance(&mut taken.progress);
         taken.entries += 1;
         taken.entries
     }
 
-    /// Has the track's checkpoint stored, even if it does not move.
-    pub fn touch(&mut self, track: usize, window: &Window) -> &mut Taken {
-        let nothing = || Taken { entries: 0, progress: window.tracks()[track].passed.clone(), alignment: None };
-        self.taken.entry(track).or_insert_with(nothing)
+    /// Has the queue's checkpoint stored, even if it does not move.
+    pub fn touch(&mut self, queue: usize, window: &Window) -> &mut Taken {
+        let nothing = || Taken { entries: 0, progress: window.queues()[queue].passed.clone(), alignment: None };
+        self.taken.entry(queue).or_insert_with(nothing)
     }
 }
 
@@ -73,15 +73,15 @@ impl Taken {
     }
 }
 
-pub struct Scribe {
+pub struct BatchBuilder {
     pub sink: Arc<dyn ReplicaSink>,
-    /// One for each track.
+    /// One for each queue.
     claims: Vec<Claim>,
-    in_flight: Option<Takings>,
+    in_flight: Option<TakenByQueue>,
     audited_at: Instant,
 }
 
-impl Scribe {
+impl BatchBuilder {
     pub fn new(sink: Arc<dyn ReplicaSink>, claims: Vec<Claim>) -> Self {
         Self { sink, claims, in_flight: None, audited_at: Instant::now() }
     }
@@ -93,7 +93,7 @@ impl Scribe {
     /// The write of a draft by `apply`, unless there is nothing to do.
     pub fn write(
         &mut self,
-        Draft { steps, taken }: Draft,
+        PendingBatch { steps, taken }: PendingBatch,
         (window, probe): (&Window, bool),
         apply: impl FnOnce(Arc<Batch>) -> Applying + Send + 'static,
     ) -> Option<Write> {
@@ -104,9 +104,9 @@ impl Scribe {
             None if taken.is_empty() => return None,
             None => {}
         }
-        let advance = |(&track, taken): (&usize, &Taken)| Advance {
-            partition: window.tracks()[track].partition.clone(),
-            from: self.claims[track].clone(),
+        let advance = |(&queue, taken): (&usize, &Taken)| Advance {
+            partition: window.queues()[queue].partition.clone(),
+            from: self.claims[queue].clone(),
             to: taken.checkpoint(),
             topic_partitions: if taken.alignment.is_some() { 1 } else { taken.progress.topic.partitions },
         };
@@ -120,16 +120,16 @@ impl Scribe {
             if let Some(expected) = audit {
                 match is_at(&*sink, &expected).await {
                     Ok(true) => {}
-                    Ok(false) => return Report::Stale,
-                    Err(failure) => return Report::Failed(None, failure),
+                    Ok(false) => return WriteResult::Stale,
+                    Err(failure) => return WriteResult::Failed(None, failure),
                 }
             }
             let outcome = if batch.advances.is_empty() { Ok(()) } else { apply(batch.clone()).await };
             match outcome {
-                Ok(()) => Report::Written(Vec::new()),
-                Err(ApplyError::Stale) => Report::Stale,
-                Err(ApplyError::Failed(failure)) => Report::Failed(None, failure),
-                Err(ApplyError::Refused(refused)) => report_of(refused, &batch, &step_slots),
+                Ok(()) => WriteResult::Written(Vec::new()),
+                Err(ApplyError::Stale) => WriteResult::Stale,
+                Err(ApplyError::Failed(failure)) => WriteResult::Failed(None, failure),
+                Err(ApplyError::Refused(refused)) => result_of(refused, &batch, &step_slots),
             }
         };
         Some(Write { slots, call: Box::pin(call) })
@@ -142,14 +142,14 @@ impl Scribe {
     }
 
     /// Passes what the write took, or gives it back if the write had no effect.
-    pub fn finish(&mut self, took_effect: bool, window: &mut Window) -> Option<Takings> {
-        let takings = self.in_flight.take()?;
+    pub fn finish(&mut self, took_effect: bool, window: &mut Window) -> Option<TakenByQueue> {
+        let taken_by_queue = self.in_flight.take()?;
         if !took_effect {
-            return Some(takings);
+            return Some(taken_by_queue);
         }
-        for (track, taken) in takings {
-            self.claims[track].checkpoint = taken.checkpoint();
-            window.pass(track, taken.entries);
+        for (queue, taken) in taken_by_queue {
+            self.claims[queue].checkpoint = taken.checkpoint();
+            window.pass(queue, taken.entries);
         }
         None
     }
@@ -162,7 +162,7 @@ async fn is_at(sink: &dyn ReplicaSink, expected: &Offsets) -> Result<bool, Failu
     Ok(expected.iter().all(|(partition, at)| stored.get(partition).is_some_and(|stored| stored.offset == *at)))
 }
 
-fn report_of(mut refused: Vec<(usize, Failure)>, batch: &Batch, slots: &[Slot]) -> Report {
+fn result_of(mut refused: Vec<(usize, Failure)>, batch: &Batch, slots: &[Slot]) -> WriteResult {
     refused.sort_by_key(|(index, _)| *index);
     // Later verdicts assume that the earlier changes are left out, which is only certain for a rejected one.
     let undecided = refused.iter().position(|(_, failure)| failure.class != Class::Rejected);
@@ -172,8 +172,8 @@ fn report_of(mut refused: Vec<(usize, Failure)>, batch: &Batch, slots: &[Slot]) 
         _ => Err(failure),
     };
     match refused.into_iter().map(of_change).collect::<Result<Vec<_>, _>>() {
-        Ok(failures) if !failures.is_empty() => Report::RolledBack(failures),
-        Ok(_) => Report::Failed(None, Failure::blocked("internal", "the sink refused a batch without saying why")),
-        Err(failure) => Report::Failed(None, failure),
+        Ok(failures) if !failures.is_empty() => WriteResult::RolledBack(failures),
+        Ok(_) => WriteResult::Failed(None, Failure::blocked("internal", "the sink refused a batch without saying why")),
+        Err(failure) => WriteResult::Failed(None, failure),
     }
 }

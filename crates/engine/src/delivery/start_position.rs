@@ -6,19 +6,16 @@ use deltafan_core::{Claim, Destination, Failure, Offset, Partition, ReplicaSink}
 use tracing::warn;
 
 use super::continuity::{check_beginning, check_progress, truncated, under_former_leaders};
-use super::lanes::Lanes;
 use super::policy::Start;
 use super::progress::Progress;
-use super::schedule::Schedule;
-use super::scribe::Scribe;
-use super::sequence::Sequence;
+use super::schedule::{BatchBuilder, BatchSchedule, RowSchedule, Schedule};
 use super::transactions::{Stamper, TransactionTopics, Transactions};
 use super::worker::Worker;
 use crate::ports::{Checkpoints, Extent, Topic, TopicIds, Topics};
 
 type Extents = BTreeMap<Partition, Extent>;
 
-pub struct Opening {
+pub struct StartPosition {
     pub start: BTreeMap<Partition, Progress>,
     pub schedule: Box<dyn Schedule>,
     pub stamper: Option<Stamper>,
@@ -43,7 +40,7 @@ impl Worker {
         Ok(())
     }
 
-    pub(super) async fn open(&self, assigned: &[Partition]) -> Result<Opening, Failure> {
+    pub(super) async fn open(&self, assigned: &[Partition]) -> Result<StartPosition, Failure> {
         let topics = self.log.topics().borrow().clone();
         let partitions = &match &self.policy.transactions {
             None => assigned.to_vec(),
@@ -54,19 +51,24 @@ impl Worker {
         match &self.destination {
             Destination::Stream(sink) => {
                 let start = self.start_at(partitions, &self.open_stream(&extents).await?).await?;
-                Ok(Opening { start, schedule: Box::new(Lanes::new(sink.clone(), self.encoder)), stamper: None })
+                Ok(StartPosition {
+                    start,
+                    schedule: Box::new(RowSchedule::new(sink.clone(), self.encoder)),
+                    stamper: None,
+                })
             }
             Destination::Replica(sink) => {
                 let claims = self.claim(sink.as_ref(), &extents).await?;
                 let stored =
                     claims.iter().map(|(partition, claim)| (partition.clone(), claim.checkpoint.clone())).collect();
                 let start = self.start_at(partitions, &stored).await?;
-                let scribe = Scribe::new(sink.clone(), claims.into_values().collect());
+                let builder = BatchBuilder::new(sink.clone(), claims.into_values().collect());
                 let Some(names) = &self.policy.transactions else {
-                    return Ok(Opening { start, schedule: Box::new(Sequence::new(scribe)), stamper: None });
+                    return Ok(StartPosition { start, schedule: Box::new(BatchSchedule::new(builder)), stamper: None });
                 };
-                let (schedule, stamper) = Transactions::open(self, (names, &topics), scribe, (&stored, &start)).await?;
-                Ok(Opening { start, schedule: Box::new(schedule), stamper: Some(stamper) })
+                let (schedule, stamper) =
+                    Transactions::open(self, (names, &topics), builder, (&stored, &start)).await?;
+                Ok(StartPosition { start, schedule: Box::new(schedule), stamper: Some(stamper) })
             }
         }
     }

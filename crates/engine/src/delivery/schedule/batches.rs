@@ -5,34 +5,34 @@ use std::collections::BinaryHeap;
 
 use deltafan_core::Op;
 
-use super::schedule::{Next, Permit, Schedule};
-use super::scribe::{Draft, Scribe, Takings};
-use super::window::{Entry, Stage, Window};
+use super::{BatchBuilder, Next, PendingBatch, Permit, Schedule, TakenByQueue};
+use crate::delivery::window::{Entry, Stage, Window};
 
-pub struct Sequence {
-    scribe: Scribe,
+pub struct BatchSchedule {
+    builder: BatchBuilder,
     /// What the last transaction took, if it was rolled back. The next takes no more, or a stream with a bad row now
     /// and then would have each try refused for a new one.
-    rolled_back: Option<Takings>,
+    rolled_back: Option<TakenByQueue>,
 }
 
-impl Sequence {
-    pub fn new(scribe: Scribe) -> Self {
-        Self { scribe, rolled_back: None }
+impl BatchSchedule {
+    pub fn new(builder: BatchBuilder) -> Self {
+        Self { builder, rolled_back: None }
     }
 
     /// Merges the partitions in the source's order. Kafka promises none across partitions, but what it takes from
     /// one row to another (a changed key, a unique value) then mostly arrives as it happened.
-    fn take(&self, window: &Window, permit: Permit) -> Draft {
-        let candidate = |track, index| {
-            let (slot, entry) = window.nth(track, index)?;
-            let within = |earlier: &Takings| earlier.get(&track).is_some_and(|taken| index < taken.entries);
+    fn take(&self, window: &Window, permit: Permit) -> PendingBatch {
+        let candidate = |queue, index| {
+            let (slot, entry) = window.nth(queue, index)?;
+            let within = |earlier: &TakenByQueue| earlier.get(&queue).is_some_and(|taken| index < taken.entries);
             (slot.arrival <= permit.up_to && self.rolled_back.as_ref().is_none_or(within))
                 .then(|| Reverse((source_order(entry), slot)))
         };
-        let mut heads: BinaryHeap<_> = (0..window.tracks().len()).filter_map(|track| candidate(track, 0)).collect();
-        let (mut draft, mut waiting, most) = (Draft::default(), Vec::new(), self.scribe.sink.batch_size().get());
-        while draft.steps() < most
+        let mut heads: BinaryHeap<_> = (0..window.queues().len()).filter_map(|queue| candidate(queue, 0)).collect();
+        let (mut pending, mut waiting, most) =
+            (PendingBatch::default(), Vec::new(), self.builder.sink.batch_size().get());
+        while pending.steps() < most
             && let Some(Reverse((_, slot))) = heads.pop()
         {
             let entry = &window[slot];
@@ -43,9 +43,9 @@ impl Sequence {
                 waiting.extend(table);
                 continue;
             }
-            heads.extend(candidate(slot.track, draft.take(slot, window)));
+            heads.extend(candidate(slot.queue, pending.take(slot, window)));
         }
-        draft
+        pending
     }
 }
 
@@ -57,21 +57,21 @@ pub fn source_order(entry: &Entry) -> Option<([u64; 3], i64, bool)> {
 }
 
 /// Only a committed checkpoint passes an entry, even one that is skipped.
-impl Schedule for Sequence {
+impl Schedule for BatchSchedule {
     fn next(&mut self, window: &Window, permit: Permit) -> Next {
         // A letter takes milliseconds, and waiting for it keeps the batch in one piece.
-        if self.scribe.is_busy() || permit.posting {
+        if self.builder.is_busy() || permit.writing_letters {
             return Next::Nothing;
         }
-        let mut draft = self.take(window, permit);
-        if self.rolled_back.take().is_some() && draft.taken.is_empty() {
-            draft = self.take(window, permit);
+        let mut pending = self.take(window, permit);
+        if self.rolled_back.take().is_some() && pending.taken.is_empty() {
+            pending = self.take(window, permit);
         }
-        let apply = self.scribe.alone();
-        self.scribe.write(draft, (window, permit.probe), apply).map_or(Next::Nothing, Next::Write)
+        let apply = self.builder.alone();
+        self.builder.write(pending, (window, permit.probe), apply).map_or(Next::Nothing, Next::Write)
     }
 
     fn finish(&mut self, took_effect: bool, window: &mut Window) {
-        self.rolled_back = self.scribe.finish(took_effect, window);
+        self.rolled_back = self.builder.finish(took_effect, window);
     }
 }

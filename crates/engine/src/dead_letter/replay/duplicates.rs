@@ -10,22 +10,26 @@ use deltafan_debezium::RUN_ID_HEADER;
 
 use crate::dead_letter::entry::RowId;
 use crate::dead_letter::letter::UNDECODABLE;
-use crate::dead_letter::{Archive, Changes, Entry, LetterId};
+use crate::dead_letter::{ChangeReader, DeadLetterQueue, LetterEntry, LetterId};
 use crate::delivery::resend::{self, Mark};
 
 /// Judges a sink's letters as the pipeline would have judged their records. The first copy may be resolved by now.
-pub async fn find(archive: &Archive<'_>, sink: &str, chosen: &[&Entry]) -> Result<HashSet<LetterId>, Failure> {
-    let is_unjudged = |entry: &&Entry| {
+pub async fn find(
+    dlq: &DeadLetterQueue<'_>,
+    sink: &str,
+    chosen: &[&LetterEntry],
+) -> Result<HashSet<LetterId>, Failure> {
+    let is_unjudged = |entry: &&LetterEntry| {
         matches!(entry.row, RowId::Keyless(_)) && *entry.code == *UNDECODABLE && !entry.of_former_topic
     };
-    let mut copies = HashSet::new();
+    let mut duplicates = HashSet::new();
     if !chosen.iter().any(is_unjudged) {
-        return Ok(copies);
+        return Ok(duplicates);
     }
-    let mut entries: Vec<_> = archive.entries.iter().filter(is_unjudged).filter(|entry| *entry.sink == *sink).collect();
+    let mut entries: Vec<_> = dlq.entries.iter().filter(is_unjudged).filter(|entry| *entry.sink == *sink).collect();
     entries.sort_by_key(|entry| &entry.origin);
 
-    let (mut letters, mut changes) = (archive.letters(&entries), Changes::new(&archive.pipeline.decoding));
+    let (mut letters, mut changes) = (dlq.letters(&entries), ChangeReader::new(&dlq.pipeline.decoding));
     let mut marks = HashMap::<_, Vec<Mark>>::new();
     while let Some((entry, letter)) = letters.next().await? {
         let change = match changes.of(&letter.record).await {
@@ -37,8 +41,8 @@ pub async fn find(archive: &Archive<'_>, sink: &str, chosen: &[&Entry]) -> Resul
         if let Some(verdict) = resend::judge(marks, &change, letter.record.headers.get(RUN_ID_HEADER)) {
             marks.retain(|mark| mark.source != verdict.mark.source);
             marks.push(verdict.mark);
-            copies.extend(verdict.resent.then_some(entry.id));
+            duplicates.extend(verdict.resent.then_some(entry.id));
         }
     }
-    Ok(copies)
+    Ok(duplicates)
 }

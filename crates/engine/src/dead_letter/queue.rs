@@ -1,0 +1,138 @@
+//! All of one pipeline's letters, as they stood when it was opened.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use deltafan_core::{Failure, Offset, Partition};
+
+use super::resolution::{self, Action};
+use super::topic::LetterTopic;
+use super::{Attribution, ChangeReader, Letter, LetterEntry};
+use crate::ports::{Extent, Kafka};
+use crate::{PipelineSpec, SinkSpec};
+
+/// How many bytes of letters are in memory at a time, unless one alone is larger.
+const CHUNK_BYTES: usize = 16 << 20;
+
+pub struct DeadLetterQueue<'a> {
+    pub(super) pipeline: &'a PipelineSpec,
+    pub(super) kafka: Arc<dyn Kafka>,
+    /// One for each dead-letter topic.
+    topics: Vec<LetterTopic>,
+    /// Oldest first.
+    pub(super) entries: Vec<LetterEntry>,
+}
+
+impl<'a> DeadLetterQueue<'a> {
+    /// Reads the pipeline's dead-letter topics and their state topics. It writes nothing.
+    pub async fn open(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>) -> Result<Self, Failure> {
+        let (topics, mut entries) = (LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka), Vec::new());
+        for topic in &topics {
+            let records = kafka.records_of(&topic.group, &topic.name).await?;
+            let mut found = topic.index(records, Some(ChangeReader::new(&pipeline.decoding))).await?;
+            resolution::annotate(&topic.state_topic, &pipeline.name, &mut found).await?;
+            entries.append(&mut found);
+        }
+        entries.sort_unstable_by(LetterEntry::by_age);
+        Ok(Self { pipeline, kafka, topics, entries })
+    }
+
+    /// A queue of a letter that is known already. It is only for looking at.
+    pub fn of_one(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>, entry: LetterEntry) -> Self {
+        Self {
+            pipeline,
+            topics: LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka),
+            kafka,
+            entries: vec![entry],
+        }
+    }
+
+    /// Reads these entries' letters again, in the given order.
+    pub fn letters<'e>(&'e self, entries: &'e [&'e LetterEntry]) -> Letters<'e> {
+        Letters { dlq: self, unread: entries, read: VecDeque::new() }
+    }
+
+    /// The letters that a sink's dead-letter topic has gained since the queue was opened.
+    pub(super) async fn written_since(&self, sink: &SinkSpec) -> Result<Vec<LetterEntry>, Failure> {
+        let Some(topic) = self.topics.iter().find(|topic| topic.name == sink.letter_topic) else {
+            return Ok(Vec::new());
+        };
+        let partitions = self.kafka.describe(vec![topic.name.clone()]).await?.partitions();
+        let unread = |(partition, extent): (Partition, Extent)| {
+            let known = self.entries.iter().map(|entry| &entry.stored).filter(|at| at.partition == partition);
+            let start = known.map(|at| at.offset.next()).fold(extent.start, Offset::max);
+            (partition, start..extent.end)
+        };
+        let ranges = self.kafka.extents(&partitions).await?.into_iter().map(unread).collect();
+        topic.index(self.kafka.records(&topic.group, ranges)?, None).await
+    }
+
+    /// Records resolutions, each in the state topic beside its letter.
+    pub(super) async fn resolve(
+        &self,
+        letters: &[(&LetterEntry, Action)],
+        attribution: &Attribution,
+    ) -> Result<(), Failure> {
+        for topic in &self.topics {
+            let letters: Vec<_> = letters.iter().copied().filter(|(entry, _)| topic.holds(entry)).collect();
+            resolution::resolve(&topic.state_topic, &letters, attribution).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes back the letters' resolutions.
+    pub(super) async fn revoke(&self, letters: &[&LetterEntry]) -> Result<(), Failure> {
+        for topic in &self.topics {
+            resolution::revoke(&topic.state_topic, letters.iter().copied().filter(|entry| topic.holds(entry))).await?;
+        }
+        Ok(())
+    }
+
+    async fn load<'e>(&self, entries: &[&'e LetterEntry]) -> Result<VecDeque<(&'e LetterEntry, Letter)>, Failure> {
+        let mut letters: HashMap<_, _> = entries.iter().map(|entry| (entry.stored.clone(), None)).collect();
+        for topic in &self.topics {
+            let mut ranges = BTreeMap::<Partition, Range<Offset>>::new();
+            for at in entries.iter().filter(|entry| topic.holds(entry)).map(|entry| &entry.stored) {
+                let range = ranges.entry(at.partition.clone()).or_insert(at.offset..at.offset);
+                *range = range.start.min(at.offset)..range.end.max(at.offset.next());
+            }
+            let mut records = self.kafka.records(&topic.group, ranges)?;
+            while let Some(record) = records.next().await? {
+                if let Some(letter) = letters.get_mut(&record.origin) {
+                    *letter = Letter::open(record).ok();
+                }
+            }
+        }
+        let pair = |entry: &&'e LetterEntry| match letters.remove(&entry.stored).flatten() {
+            Some(letter) if letter.id() == entry.id => Ok((*entry, letter)),
+            _ => Err(Failure::blocked("letter_gone", format!("letter {} is no longer at {}", entry.id, entry.stored))
+                .with_fix("give the topic cleanup.policy=delete and retention.ms=-1, and try again")),
+        };
+        entries.iter().map(pair).collect()
+    }
+}
+
+/// Letters that are read a bounded amount at a time.
+pub struct Letters<'e> {
+    dlq: &'e DeadLetterQueue<'e>,
+    unread: &'e [&'e LetterEntry],
+    read: VecDeque<(&'e LetterEntry, Letter)>,
+}
+
+impl<'e> Letters<'e> {
+    pub async fn next(&mut self) -> Result<Option<(&'e LetterEntry, Letter)>, Failure> {
+        if self.read.is_empty() {
+            let mut bytes = 0;
+            let has_room = |entry: &&&LetterEntry| {
+                let before = bytes;
+                bytes += entry.size;
+                before < CHUNK_BYTES
+            };
+            let (chunk, rest) = self.unread.split_at(self.unread.iter().take_while(has_room).count());
+            self.read = self.dlq.load(chunk).await?;
+            self.unread = rest;
+        }
+        Ok(self.read.pop_front())
+    }
+}
