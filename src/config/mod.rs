@@ -182,7 +182,7 @@ impl Config {
         let kafka = root.kafka.settings(root.shutdown_timeout, &top.child("kafka"))?;
         for sink in &mut sinks {
             let settings = kafka.clone();
-            sink.selection.look_in(SourceTopics {
+            sink.selection.set_source_topics(SourceTopics {
                 connect: Box::new(move || Ok(Box::new(kafka::Cluster::new(&settings)?))),
                 subscription: subscription.clone(),
                 decoding: decoding.clone(),

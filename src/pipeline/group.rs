@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use deltafan_core::{Failure, Partition};
 use deltafan_engine::dead_letter::StateTopic;
 use deltafan_engine::ports::{Assignment, Checkpoints, Group, Past, TopicIds, Topics};
-use deltafan_kafka::{Cluster, Member};
+use deltafan_kafka::{Cluster, GroupMember};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tracing::{debug, warn};
@@ -19,7 +19,7 @@ use tracing::{debug, warn};
 use crate::config::{Config, SinkConfig};
 
 pub struct SinkGroup {
-    pub member: Member,
+    pub member: GroupMember,
     topics: watch::Receiver<Topics>,
     state_topic: StateTopic,
     /// The default topic's state topic, unless that is the sink's own.
@@ -56,7 +56,7 @@ impl SinkGroup {
     ) -> Result<Self, Failure> {
         let state_topic = |letter_topic: &str| StateTopic::new(cluster.clone(), letter_topic, &sink.group);
         Ok(Self {
-            member: Member::new(&cluster, &sink.group)?,
+            member: GroupMember::new(&cluster, &sink.group)?,
             topics,
             state_topic: state_topic(&sink.letter_topic),
             copy: Self::other_letter_topic(config, sink).as_deref().map(state_topic),

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use deltafan_core::{Failure, Offset, Partition};
 use deltafan_engine::ports::{Extent, Offsets};
-use deltafan_kafka::{Cluster, Member};
+use deltafan_kafka::{Cluster, GroupMember};
 
 use super::stopped::ensure_empty;
 
@@ -37,7 +37,7 @@ impl Target {
             }
             Self::Group(group) => {
                 ensure_empty(cluster, group, "stop its consumers first; a paused connector is still a member").await?;
-                let committed = Member::new(cluster, group)?.committed(&partitions).await?;
+                let committed = GroupMember::new(cluster, group)?.committed(&partitions).await?;
                 let take_over = |(partition, extent): (&Partition, &Extent)| {
                     let offset = committed.get(partition).map(|checkpoint| checkpoint.offset);
                     Ok((partition.clone(), left_off(group, partition, offset, extent)?))

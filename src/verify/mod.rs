@@ -101,7 +101,7 @@ impl<'a> Verifier<'a> {
         // A server that cannot be used at all is one failure, and not one for each table.
         self.slots().await?;
         self.checkpoints().await?;
-        self.sink.selection.survey().await?;
+        self.sink.selection.discover_tables().await?;
         let tables = self.tables().await?;
         let unfit = tables.unfit.into_iter().filter(|(id, _)| self.is_chosen(id));
         let mut reports: Vec<_> =

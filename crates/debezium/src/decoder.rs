@@ -17,8 +17,8 @@ use super::opener::{Opened, Opener};
 use super::rows::RowReader;
 use super::schema_change::stranded_tables;
 use super::source::SourceBlock;
-use super::stamp::Stamp;
-use super::stop::{Answer, Stop};
+use super::stamp::TransactionMetadata;
+use super::stop::{LookupResult, Undecoded};
 use super::table_name::TableNames;
 use super::{Decoded, Format, RUN_ID_HEADER, Redaction, Settings, Skip, TargetTypes};
 
@@ -33,8 +33,8 @@ pub struct Decoder {
     formal_topics: HashSet<Arc<str>>,
     was_flattened: bool,
     guessed_operation: bool,
-    reads_stamps: bool,
-    stamp: Option<Stamp>,
+    reads_transaction_metadata: bool,
+    stamp: Option<TransactionMetadata>,
 }
 
 impl Decoder {
@@ -53,7 +53,7 @@ impl Decoder {
             formal_topics: HashSet::default(),
             was_flattened: false,
             guessed_operation: false,
-            reads_stamps: false,
+            reads_transaction_metadata: false,
             stamp: None,
         }
     }
@@ -77,8 +77,8 @@ impl Decoder {
         let familiar = Familiar { seen, selection, placeholder: &self.rows.placeholder };
         let mut json = Default::default();
         let Opened { key, value } = self.opener.open(record, &mut json).map_err(|stop| match stop {
-            Stop::Failed(failure) => failure,
-            Stop::Needs(_) => Failure::outage("registry", "a schema was forgotten while it was in use"),
+            Undecoded::Failed(failure) => failure,
+            Undecoded::NeedsLookup(_) => Failure::outage("registry", "a schema was forgotten while it was in use"),
         })?;
         Ok(match value.filter(|value| !value.is_null) {
             Some(value) if value.is_envelope() => familiar.of_envelope(&value.payload)?,
@@ -108,14 +108,14 @@ impl Decoder {
         loop {
             match self.try_decode(record, flattened) {
                 Ok(decoded) => return Ok(decoded),
-                Err(Stop::Failed(failure)) => return Err(failure),
-                Err(Stop::Needs(answer)) => self.learn(answer.await?),
+                Err(Undecoded::Failed(failure)) => return Err(failure),
+                Err(Undecoded::NeedsLookup(answer)) => self.learn(answer.await?),
             }
         }
     }
 
     /// As [`decode`](Self::decode), for a caller that has other work to do while it waits.
-    pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Stop> {
+    pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Undecoded> {
         (self.was_flattened, self.guessed_operation, self.stamp) = (false, false, None);
         let tombstone_deletes = *flattened || self.format == Format::Flattened;
         if record.value.is_none() && !tombstone_deletes {
@@ -133,8 +133,8 @@ impl Decoder {
         };
         let key_members = key.as_ref().map(|key| &key.payload);
         if let Some(skip) = value.notice(key_members) {
-            if self.reads_stamps && skip == Skip::Transaction {
-                self.stamp = Some(Stamp::of_boundary(&value.payload)?);
+            if self.reads_transaction_metadata && skip == Skip::Transaction {
+                self.stamp = Some(TransactionMetadata::of_boundary(&value.payload)?);
             }
             if skip == Skip::SchemaChange {
                 for message in stranded_tables(&value.payload) {
@@ -188,23 +188,23 @@ impl Decoder {
     }
 
     /// Only a sink that keeps transactions whole has a use for stamps.
-    pub fn read_stamps(&mut self, wanted: bool) {
-        self.reads_stamps = wanted;
+    pub fn read_transaction_metadata(&mut self, wanted: bool) {
+        self.reads_transaction_metadata = wanted;
     }
 
-    pub fn reads_stamps(&self) -> bool {
-        self.reads_stamps
+    pub fn reads_transaction_metadata(&self) -> bool {
+        self.reads_transaction_metadata
     }
 
     /// The last record's part in a transaction. It is known even if the record's row could not be decoded.
-    pub fn take_stamp(&mut self) -> Option<Stamp> {
+    pub fn take_transaction_metadata(&mut self) -> Option<TransactionMetadata> {
         self.stamp.take()
     }
 
-    pub fn learn(&mut self, answer: Answer) {
+    pub fn learn(&mut self, answer: LookupResult) {
         match answer {
-            Answer::Schema(id, registered) => self.opener.learn(id, registered),
-            Answer::Types(question, types) => self.inferred.learn(*question, &types),
+            LookupResult::Schema(id, registered) => self.opener.learn(id, registered),
+            LookupResult::Types(question, types) => self.inferred.learn(*question, &types),
         }
     }
 
@@ -218,11 +218,11 @@ impl Decoder {
         record: &Record,
         mut value: Frame<'_>,
         key: Option<Frame<'_>>,
-    ) -> Result<Decoded, Stop> {
+    ) -> Result<Decoded, Undecoded> {
         let block = SourceBlock(value.payload.read("source", |source| value.preopened.fields(source))?);
         let event = Event::of_envelope(&value.payload, &mut value.preopened, &block)?;
-        if self.reads_stamps {
-            self.stamp = Stamp::of_change(&value.payload, &event)?;
+        if self.reads_transaction_metadata {
+            self.stamp = TransactionMetadata::of_change(&value.payload, &event)?;
         }
         let key = key.filter(|_| event.op != Op::Truncate);
         if let Some(schema) = &value.schema
@@ -234,7 +234,12 @@ impl Decoder {
         Ok(Decoded::Change(self.rows.read(record, (id, &layout), event, key)?))
     }
 
-    fn read_row(&mut self, record: &Record, row: Option<Frame<'_>>, key: Option<Frame<'_>>) -> Result<Decoded, Stop> {
+    fn read_row(
+        &mut self,
+        record: &Record,
+        row: Option<Frame<'_>>,
+        key: Option<Frame<'_>>,
+    ) -> Result<Decoded, Undecoded> {
         let table = self.flattened.table_name(record, key.as_ref(), row.as_ref())?;
         let (schema, members) = row.map_or((None, None), |row| (row.schema, (!row.is_null).then_some(row.payload)));
         let is_tombstone = members.is_none();

@@ -17,7 +17,7 @@ use super::event::Event;
 use super::frame::Frame;
 use super::guide::Guide;
 use super::layout::{ColumnLayout, Layout, RowLayout};
-use super::stop::{Answer, Stop};
+use super::stop::{LookupResult, Undecoded};
 use super::{Settings, TargetTypes};
 
 /// The most columns that are remembered. Past it the cache starts afresh, which costs only time.
@@ -78,7 +78,7 @@ impl Inferred {
     }
 
     /// The layout of a change whose value has no schema. One that has no row is known by its key alone.
-    pub fn without_schema(&mut self, event: &Event<'_>, key: Option<&Frame<'_>>) -> Result<Numbered, Stop> {
+    pub fn without_schema(&mut self, event: &Event<'_>, key: Option<&Frame<'_>>) -> Result<Numbered, Undecoded> {
         let row = event.after.as_ref().or(event.before.as_ref());
         if let (None, Some(schema)) = (row, key.and_then(|key| key.schema.as_ref()))
             && let Layout::Row(layout) = &schema.layout
@@ -122,7 +122,7 @@ impl Inferred {
     }
 
     /// The layout for a row's names, whose types a replica is asked for first.
-    fn by_names(&mut self, event: &Event<'_>, row: &Fields<'_>) -> Result<Numbered, Stop> {
+    fn by_names(&mut self, event: &Event<'_>, row: &Fields<'_>) -> Result<Numbered, Undecoded> {
         let names = &event.names;
         let mut lookup = vec![0xfe, event.database as u8];
         for name in [names.source, names.database, names.schema, names.table]
@@ -150,9 +150,9 @@ impl Inferred {
             ..Table::default()
         };
         let question = Box::new(Question { table, database: event.database, lookup });
-        Err(Stop::Needs(Box::pin(async move {
+        Err(Undecoded::NeedsLookup(Box::pin(async move {
             let types = replica.column_types(&question.table).await?;
-            Ok(Answer::Types(question, types))
+            Ok(LookupResult::Types(question, types))
         })))
     }
 

@@ -57,8 +57,8 @@ pub use self::decoder::Decoder;
 pub use self::flattened::added_fields;
 pub use self::ports::{Redaction, Registered, SchemaRegistry, TargetTypes};
 pub use self::settings::{Format, Settings};
-pub use self::stamp::{End, Member, Rank, Stamp, TableName, TransactionId};
-pub use self::stop::{Answer, Stop};
+pub use self::stamp::{ChangeOrder, TableName, TransactionChange, TransactionEnd, TransactionId, TransactionMetadata};
+pub use self::stop::{LookupResult, Undecoded};
 
 /// Changes with each start of the connector. Older versions lack it.
 pub const RUN_ID_HEADER: &str = "__debezium.context.runId";

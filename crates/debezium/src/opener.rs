@@ -7,7 +7,7 @@ use deltafan_core::{Class, Record};
 use super::avro::{self, Schemas};
 use super::error::DecodeError;
 use super::frame::{Frame, Frames};
-use super::stop::{Answer, Stop};
+use super::stop::{LookupResult, Undecoded};
 use super::{Format, RUN_ID_HEADER, Registered, SchemaRegistry, Settings, cloud_event};
 
 pub struct Opener {
@@ -41,7 +41,7 @@ impl Opener {
     }
 
     /// `json` holds the key and the value if they have to be converted.
-    pub fn open<'a>(&mut self, record: &'a Record, json: &'a mut [String; 2]) -> Result<Opened<'a>, Stop> {
+    pub fn open<'a>(&mut self, record: &'a Record, json: &'a mut [String; 2]) -> Result<Opened<'a>, Undecoded> {
         let is_avro = record.value.as_deref().map(|value| avro::split(value).is_some());
         if matches!((self.format, is_avro), (Format::Json, Some(true)) | (Format::Avro, Some(false))) {
             return Err(DecodeError::not_the_format("encoding").into());
@@ -50,7 +50,7 @@ impl Opener {
         let value = self.open_value(record, value_json)?;
         let key = match (self.open_part(record, Part::Key, key_json), &value) {
             // The key of a record that is no change does not matter, and may be a bare string.
-            (Err(Stop::Failed(failure)), value)
+            (Err(Undecoded::Failed(failure)), value)
                 if failure.class == Class::Rejected
                     && value.as_ref().is_some_and(|value| value.notice(None).is_some()) =>
             {
@@ -61,7 +61,7 @@ impl Opener {
         Ok(Opened { key, value })
     }
 
-    pub fn open_value<'a>(&mut self, record: &'a Record, json: &'a mut String) -> Result<Option<Frame<'a>>, Stop> {
+    pub fn open_value<'a>(&mut self, record: &'a Record, json: &'a mut String) -> Result<Option<Frame<'a>>, Undecoded> {
         self.open_part(record, Part::Value, json)
     }
 
@@ -74,7 +74,7 @@ impl Opener {
         record: &'a Record,
         part: Part,
         json: &'a mut String,
-    ) -> Result<Option<Frame<'a>>, Stop> {
+    ) -> Result<Option<Frame<'a>>, Undecoded> {
         let (frames, bytes, place) = match part {
             Part::Key => (&mut self.keys, record.key.as_deref(), "the key"),
             Part::Value => (&mut self.values, record.value.as_deref(), "the value"),
@@ -97,7 +97,9 @@ impl Opener {
         let schema = match (self.avro.get(id), self.registry.clone()) {
             (Some(schema), _) => schema,
             (None, Some(registry)) => {
-                return Err(Stop::Needs(Box::pin(async move { Ok(Answer::Schema(id, registry.schema(id).await?)) })));
+                return Err(Undecoded::NeedsLookup(Box::pin(async move {
+                    Ok(LookupResult::Schema(id, registry.schema(id).await?))
+                })));
             }
             (None, None) => Err(no_registry(record)),
         };

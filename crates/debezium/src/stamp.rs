@@ -14,20 +14,20 @@ pub type TableName = CompactString;
 
 /// A record's part in a transaction of the source.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stamp {
+pub enum TransactionMetadata {
     Begin(TransactionId),
-    Member(Member),
-    End(End),
+    Change(TransactionChange),
+    End(TransactionEnd),
 }
 
 /// A change. A connector that restarts inside the transaction may count from 1 again.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Member {
+pub struct TransactionChange {
     pub transaction: TransactionId,
     pub table: TableName,
     /// Counts the transaction's changes to this table, from 1.
     pub number: u64,
-    pub rank: Rank,
+    pub rank: ChangeOrder,
     pub committed_us: i64,
     /// PostgreSQL's LSN of the commit before its own.
     pub previous_commit: Option<u64>,
@@ -35,7 +35,7 @@ pub struct Member {
 
 /// Sorts a transaction's changes as the source made them, however they were counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
+pub struct ChangeOrder {
     /// `total_order` again, for a binary log alone: its positions may wrap or repeat within a transaction.
     pub binlog_order: Option<u64>,
     pub position: [u64; 3],
@@ -45,7 +45,7 @@ pub struct Rank {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct End {
+pub struct TransactionEnd {
     pub transaction: TransactionId,
     /// PostgreSQL's LSN of the commit.
     pub commit: Option<u64>,
@@ -55,7 +55,7 @@ pub struct End {
     pub counts: Vec<(TableName, u64)>,
 }
 
-impl Stamp {
+impl TransactionMetadata {
     pub(super) fn of_change(envelope: &Fields<'_>, event: &Event<'_>) -> Result<Option<Self>, DecodeError> {
         if envelope.get("transaction").is_null() {
             return Ok(None);
@@ -64,7 +64,7 @@ impl Stamp {
             let block = block.fields()?;
             let total_order = block.read("total_order", Datum::int)?;
             let is_binlog = matches!(event.source.position, Some(Position::Binlog { .. }));
-            Ok(Self::Member(Member {
+            Ok(Self::Change(TransactionChange {
                 transaction: split(block.read("id", Datum::text)?).0,
                 table: format_compact!("{}.{}", event.names.schema, event.names.table),
                 number: block.read("data_collection_order", Datum::int)?,
@@ -73,7 +73,7 @@ impl Stamp {
                     Some(Position::Wal { previous_commit, .. }) => previous_commit,
                     _ => None,
                 },
-                rank: Rank {
+                rank: ChangeOrder {
                     binlog_order: is_binlog.then_some(total_order),
                     position: event.source.position.as_ref().map(Position::own).unwrap_or_default(),
                     is_no_delete: event.source.position.is_some() && event.op != Op::Delete,
@@ -99,7 +99,7 @@ impl Stamp {
         })?;
         // Connectors before 1.9 give no time.
         let committed_ms = value.get("ts_ms").int().unwrap_or(0);
-        Ok(Self::End(End { transaction, commit, committed_ms, counts }))
+        Ok(Self::End(TransactionEnd { transaction, commit, committed_ms, counts }))
     }
 }
 

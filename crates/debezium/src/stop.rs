@@ -8,18 +8,18 @@ use super::error::DecodeError;
 use super::inferred::Question;
 
 /// Why a record has no result yet.
-pub enum Stop {
+pub enum Undecoded {
     Failed(Failure),
     /// It can be decoded once the answer has been given to [`Decoder::learn`](super::Decoder::learn).
-    Needs(BoxFuture<'static, Result<Answer, Failure>>),
+    NeedsLookup(BoxFuture<'static, Result<LookupResult, Failure>>),
 }
 
-pub enum Answer {
+pub enum LookupResult {
     Schema(u32, Option<Registered>),
     Types(Box<Question>, Vec<Option<TargetType>>),
 }
 
-impl From<DecodeError> for Stop {
+impl From<DecodeError> for Undecoded {
     fn from(error: DecodeError) -> Self {
         Self::Failed(error.into())
     }

@@ -28,6 +28,6 @@ mod settings;
 pub use self::catalog::Catalog;
 pub use self::cluster::Cluster;
 pub use self::log_writer::{LogWriter, log_topic};
-pub use self::member::Member;
+pub use self::member::GroupMember;
 pub use self::ports::SourceLog;
 pub use self::settings::{Settings, check_property};

@@ -21,14 +21,14 @@ use super::failure::from_error;
 /// How soon the polling thread notices new topics, or that it should leave.
 const POLL: Duration = Duration::from_millis(100);
 
-pub struct Member {
+pub struct GroupMember {
     consumer: Handle<BaseConsumer<Rebalances>>,
     leave: CancellationToken,
     /// Set on joining, and cancelled when the group is left.
     left: OnceLock<CancellationToken>,
 }
 
-impl Member {
+impl GroupMember {
     /// It can read and commit offsets without joining, though Kafka takes such commits only for an empty group.
     pub fn new(cluster: &Cluster, group: &str) -> Result<Self, Failure> {
         let consumer = cluster.settings.member(group).create_with_context(Rebalances::default());
@@ -107,7 +107,7 @@ impl Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for GroupMember {
     fn drop(&mut self) {
         self.leave.cancel();
     }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use super::producer::DurableProducer;
 use super::reader::PartitionReader;
-use super::{Cluster, Member};
+use super::{Cluster, GroupMember};
 
 /// The source topics, as one sink reads them.
 pub struct SourceLog {
@@ -79,7 +79,7 @@ impl Kafka for Cluster {
     }
 
     fn offsets_of(&self, group: &str) -> Result<Box<dyn CommittedOffsets>, Failure> {
-        Ok(Box::new(Member::new(self, group)?))
+        Ok(Box::new(GroupMember::new(self, group)?))
     }
 
     async fn create_if_missing(&self, topic: &NewTopic<'_>) -> Result<(), Failure> {
@@ -92,7 +92,7 @@ impl Kafka for Cluster {
 }
 
 #[async_trait]
-impl CommittedOffsets for Member {
+impl CommittedOffsets for GroupMember {
     async fn committed(&self, partitions: &[Partition]) -> Result<Checkpoints, Failure> {
         self.committed(partitions).await
     }

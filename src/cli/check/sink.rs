@@ -3,7 +3,7 @@
 use deltafan_core::{Change, Class, Destination, Finding, Record, Severity};
 use deltafan_debezium::Decoded;
 use deltafan_engine::decoder_for;
-use deltafan_engine::delivery::unstamped;
+use deltafan_engine::delivery::missing_transaction_metadata;
 
 use crate::config::{Config, SinkConfig};
 
@@ -15,13 +15,14 @@ pub async fn check(
 ) -> Vec<Finding> {
     // A replica gives the types of values that have no schema, so each sink decodes for itself.
     let (mut decoder, mut changes, mut problems) = (decoder_for(&config.decoding, destination), Vec::new(), Vec::new());
-    decoder.read_stamps(sink.policy.transactions.is_some());
+    decoder.read_transaction_metadata(sink.policy.transactions.is_some());
     for (record, untyped) in sample {
         match decoder.decode(record, &mut false).await {
             Ok(Decoded::Change(change)) => {
                 // The sample may be older than the connector's present settings.
                 if sink.policy.transactions.is_some()
-                    && let Some(failure) = unstamped(&change).filter(|_| decoder.take_stamp().is_none())
+                    && let Some(failure) =
+                        missing_transaction_metadata(&change).filter(|_| decoder.take_transaction_metadata().is_none())
                 {
                     problems.push(Finding { severity: Severity::Warning, ..failure.into() });
                 }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::resolution::Resolution;
 use super::{Letter, LetterId};
-use crate::delivery::resend::Footprint;
+use crate::delivery::resend::BinlogIdentity;
 
 /// Stands for all duplicates of one letter, and describes the latest.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ pub struct ChangeSummary {
     pub committed_at: Timestamp,
     pub position: Option<[u64; 3]>,
     /// Only from a binary log, whose positions may fall or repeat.
-    pub footprint: Option<Box<Footprint>>,
+    pub binlog_identity: Option<Box<BinlogIdentity>>,
 }
 
 impl ChangeSummary {
@@ -54,7 +54,7 @@ impl ChangeSummary {
             op: change.op,
             committed_at: change.source.committed_at,
             position: change.source.position.as_ref().map(Position::own),
-            footprint: Footprint::of(change).map(Box::new),
+            binlog_identity: BinlogIdentity::of(change).map(Box::new),
         }
     }
 }
@@ -156,7 +156,7 @@ impl LetterEntry {
             op: Op::Update,
             committed_at,
             position: None,
-            footprint: None,
+            binlog_identity: None,
         };
         Self { change_summary: Some(change_summary), ..Self::new(&letter, origin, None, &mut Interner::default()) }
     }

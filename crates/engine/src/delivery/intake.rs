@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltafan_core::{Change, Failure, Finding, MessageFormat, Op, Position, Record};
-use deltafan_debezium::{Answer, Decoded, Decoder, RUN_ID_HEADER, Skip, Stop};
+use deltafan_debezium::{Decoded, Decoder, LookupResult, RUN_ID_HEADER, Skip, Undecoded};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tracing::warn;
 
 use super::compaction::is_from_ignored_topic;
 use super::metrics::Outcome;
 use super::progress::{Progress, ProgressUpdate};
-use super::resend::{self, Verdict};
+use super::resend::{self, ResendCheck};
 use crate::ports::Topic;
 use crate::selection::Selection;
 
@@ -30,7 +30,7 @@ pub enum Admission {
     Skip(Outcome),
     Refuse(Failure),
     /// It can be looked at again once this has ended, and the decoder has learnt any answer.
-    Wait(BoxFuture<'static, Result<Option<Answer>, Failure>>),
+    Wait(BoxFuture<'static, Result<Option<LookupResult>, Failure>>),
 }
 
 impl Intake {
@@ -63,7 +63,7 @@ impl Intake {
     fn warn_if_scattered(&mut self, change: &Change, topic: &Topic) {
         let name = &change.origin.partition.topic;
         if change.key.is_empty()
-            && !self.decoder.reads_stamps()
+            && !self.decoder.reads_transaction_metadata()
             && !self.scattered.contains(name)
             && let Some(finding) = scattered(change, topic)
         {
@@ -73,7 +73,7 @@ impl Intake {
     }
 
     /// Whether the record's topic holds nothing for this sink. Even a tombstone has a table, as its key or topic says.
-    pub(super) fn ignores_topic_of(&mut self, record: &Record) -> Result<bool, Stop> {
+    pub(super) fn ignores_topic_of(&mut self, record: &Record) -> Result<bool, Undecoded> {
         self.decoder.try_decode(record, &mut true).map(|decoded| is_from_ignored_topic(&decoded, &self.selection))
     }
 
@@ -88,8 +88,8 @@ impl Intake {
                 None => self.admit_change(record, change, read),
             },
             Ok(Decoded::Skip(skip)) => (Admission::Skip(outcome_of(skip)), None),
-            Err(Stop::Needs(answer)) => (Admission::Wait(answer.map_ok(Some).boxed()), None),
-            Err(Stop::Failed(failure)) => match self.decoder.table_of(record) {
+            Err(Undecoded::NeedsLookup(answer)) => (Admission::Wait(answer.map_ok(Some).boxed()), None),
+            Err(Undecoded::Failed(failure)) => match self.decoder.table_of(record) {
                 Some(table) if !self.selection.wants_table(&table) => (Admission::Skip(Outcome::Filtered), None),
                 _ => (Admission::Refuse(failure), None),
             },
@@ -100,9 +100,14 @@ impl Intake {
         (admission, ProgressUpdate { mark, flattened, has_table_field, is_behind_mark })
     }
 
-    fn admit_change(&mut self, record: &mut Record, change: Change, read: &Progress) -> (Admission, Option<Verdict>) {
-        let verdict = resend::judge(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
-        if let Some(Verdict { mark, .. }) = &verdict
+    fn admit_change(
+        &mut self,
+        record: &mut Record,
+        change: Change,
+        read: &Progress,
+    ) -> (Admission, Option<ResendCheck>) {
+        let verdict = resend::check(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
+        if let Some(ResendCheck { mark, .. }) = &verdict
             && matches!(change.source.position, Some(Position::Binlog { .. }))
             && !change.key.is_empty()
             && mark.repeat() != repeat_of(record)
@@ -118,7 +123,7 @@ impl Intake {
             );
         }
         // Of a keyless record on several partitions, a transaction's counts know better than one partition's mark.
-        let is_left_to_counts = self.decoder.reads_stamps() && is_scattered(record, &read.topic);
+        let is_left_to_counts = self.decoder.reads_transaction_metadata() && is_scattered(record, &read.topic);
         let admission = match &verdict {
             Some(verdict) if verdict.resent && !is_left_to_counts => Admission::Skip(Outcome::Resent),
             _ => match self.present(record, change) {

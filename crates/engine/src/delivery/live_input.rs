@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use deltafan_core::{Class, Failure, Offset, Origin};
-use deltafan_debezium::{Answer, Stop};
+use deltafan_debezium::{LookupResult, Undecoded};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep_until};
 
@@ -12,7 +12,7 @@ use super::intake::{Admission, Intake};
 use super::metrics::Metrics;
 use super::policy::Policy;
 use super::progress::ProgressUpdate;
-use super::transactions::Stamper;
+use super::transactions::TransactionIntake;
 use super::window::{Slot, Stage, Window};
 use crate::ports::{FetchPosition, Fetched, Reader};
 
@@ -24,7 +24,7 @@ pub struct Feed<'a> {
     guard: CompactionGuard,
     intake: &'a mut Intake,
     /// Only for a sink that keeps transactions whole.
-    stamper: Option<Stamper>,
+    transaction_intake: Option<TransactionIntake>,
     policy: &'a Policy,
     metrics: &'a Metrics,
     /// Read, but not yet in the window.
@@ -53,7 +53,7 @@ impl Item {
 /// How a delay has ended.
 enum Outcome {
     Elapsed,
-    Answered(Answer),
+    Answered(LookupResult),
     Reviewed(Result<ReviewResult, Failure>),
 }
 
@@ -75,18 +75,18 @@ impl<'a> Feed<'a> {
     pub fn new(
         reader: Box<dyn Reader>,
         guard: CompactionGuard,
-        (intake, stamper): (&'a mut Intake, Option<Stamper>),
+        (intake, transaction_intake): (&'a mut Intake, Option<TransactionIntake>),
         policy: &'a Policy,
         metrics: &'a Metrics,
     ) -> Self {
-        intake.decoder.read_stamps(stamper.is_some());
+        intake.decoder.read_transaction_metadata(transaction_intake.is_some());
         let (fetched, paused) = Default::default();
-        Self { reader, guard, intake, stamper, policy, metrics, fetched, delay: None, halt: None, paused }
+        Self { reader, guard, intake, transaction_intake, policy, metrics, fetched, delay: None, halt: None, paused }
     }
 
     /// With whole transactions, each partition is limited by itself instead.
     pub fn has_room(&self, window: &Window) -> bool {
-        self.stamper.is_some()
+        self.transaction_intake.is_some()
             || window.bytes() < self.policy.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
     }
 
@@ -106,8 +106,8 @@ impl<'a> Feed<'a> {
             }
         } else if self.fetched.is_empty() {
             // While way is being made, a partition that turns out to be waiting too must not take all the new room.
-            let share =
-                self.policy.buffer_bytes / if self.paused.is_empty() || self.stamper.is_some() { 8 } else { 256 };
+            let share = self.policy.buffer_bytes
+                / if self.paused.is_empty() || self.transaction_intake.is_some() { 8 } else { 256 };
             self.fetched.extend(self.reader.read(share.clamp(1, READ_BYTES)).await?.into_iter().map(Item::Record));
         }
         Ok(())
@@ -126,7 +126,7 @@ impl<'a> Feed<'a> {
                 };
                 self.delay = match is_ignored {
                     Ok(true) => None,
-                    Err(Stop::Needs(answer)) => Some(answer.map_ok(Outcome::Answered).boxed()),
+                    Err(Undecoded::NeedsLookup(answer)) => Some(answer.map_ok(Outcome::Answered).boxed()),
                     _ => Some(review.map(|result| Ok(Outcome::Reviewed(result))).boxed()),
                 };
             }
@@ -150,10 +150,13 @@ impl<'a> Feed<'a> {
             window.enter_epoch(queue, leader_epoch);
             let read = &window.queues()[queue].read;
             let (admission, update) = self.intake.admit(&mut record, read);
-            let (admission, stamped) = match &mut self.stamper {
-                Some(stamper) => {
-                    stamper.review((queue, read), &record, (admission, &update), self.intake.decoder.take_stamp())
-                }
+            let (admission, transaction_info) = match &mut self.transaction_intake {
+                Some(transaction_intake) => transaction_intake.review(
+                    (queue, read),
+                    &record,
+                    (admission, &update),
+                    self.intake.decoder.take_transaction_metadata(),
+                ),
                 None => (admission, None),
             };
             let added = match admission {
@@ -176,10 +179,10 @@ impl<'a> Feed<'a> {
                     return None;
                 }
             };
-            if let (Added::Change(slot) | Added::Skipped(slot) | Added::Refused(slot, _), Some(stamped)) =
-                (&added, stamped)
+            if let (Added::Change(slot) | Added::Skipped(slot) | Added::Refused(slot, _), Some(transaction_info)) =
+                (&added, transaction_info)
             {
-                window.stamp(*slot, stamped);
+                window.set_transaction(*slot, transaction_info);
             }
             self.guard.note_record(queue, record.timestamp);
             self.halt = None;
@@ -233,7 +236,7 @@ impl<'a> Feed<'a> {
     ///
     /// A transaction needs a little of many partitions, so there each is paused as soon as it has its share.
     pub fn pause_full_partitions(&mut self, window: &Window, is_retrying: bool, idle: bool) -> Result<(), Failure> {
-        let (buffer, shares) = (self.policy.buffer_bytes, self.stamper.is_some());
+        let (buffer, shares) = (self.policy.buffer_bytes, self.transaction_intake.is_some());
         let is_full = is_retrying && idle && window.bytes() >= buffer;
         if !shares && !is_full && self.paused.is_empty() {
             return Ok(());

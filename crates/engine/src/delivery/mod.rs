@@ -33,5 +33,5 @@ pub use self::metrics::Outcome;
 pub use self::monitor::{Incident, Monitor, State, Status};
 pub use self::policy::{OnBadRecord, OnOutage, Policy, Retry, Start};
 pub use self::progress::Progress;
-pub use self::transactions::{TransactionTopics, unstamped};
+pub use self::transactions::{TransactionTopics, missing_transaction_metadata};
 pub use self::worker::Worker;

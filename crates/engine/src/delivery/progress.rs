@@ -4,7 +4,7 @@ use deltafan_core::{Checkpoint, Failure, Offset, Partition};
 use serde::{Deserialize, Serialize};
 
 use super::compaction::FirstPass;
-use super::resend::Mark;
+use super::resend::ResendMark;
 use super::transactions::Alignment;
 use crate::ports::{Extent, FetchPosition, Topic};
 
@@ -19,7 +19,7 @@ pub struct Progress {
     pub offset: Offset,
     pub topic: Topic,
     /// One for each source that writes to the partition, the most recent last.
-    pub marks: Vec<Mark>,
+    pub marks: Vec<ResendMark>,
     /// Whether the last value was a flattened row, after which a tombstone is a delete.
     pub flattened: bool,
     /// Whether flattened rows have named another table than the topic's, so that a tombstone's is not the topic's.
@@ -33,7 +33,7 @@ pub struct Progress {
 /// What one record changes in its partition's progress, besides the offset.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ProgressUpdate {
-    pub mark: Option<Mark>,
+    pub mark: Option<ResendMark>,
     pub flattened: Option<bool>,
     pub has_table_field: bool,
     /// Whether the mark takes the record for a re-send.
@@ -47,7 +47,7 @@ struct Stored {
     topic_id: Option<String>,
     partitions: usize,
     flattened: bool,
-    marks: Vec<Mark>,
+    marks: Vec<ResendMark>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_table_field: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

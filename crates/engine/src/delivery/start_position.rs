@@ -9,7 +9,7 @@ use super::continuity::{check_beginning, check_progress, truncated, under_former
 use super::policy::Start;
 use super::progress::Progress;
 use super::schedule::{BatchBuilder, BatchSchedule, RowSchedule, Schedule};
-use super::transactions::{Stamper, TransactionTopics, Transactions};
+use super::transactions::{TransactionIntake, TransactionTopics, Transactions};
 use super::worker::Worker;
 use crate::ports::{Checkpoints, Extent, Topic, TopicIds, Topics};
 
@@ -18,7 +18,7 @@ type Extents = BTreeMap<Partition, Extent>;
 pub struct StartPosition {
     pub start: BTreeMap<Partition, Progress>,
     pub schedule: Box<dyn Schedule>,
-    pub stamper: Option<Stamper>,
+    pub transaction_intake: Option<TransactionIntake>,
 }
 
 impl Worker {
@@ -54,7 +54,7 @@ impl Worker {
                 Ok(StartPosition {
                     start,
                     schedule: Box::new(RowSchedule::new(sink.clone(), self.encoder)),
-                    stamper: None,
+                    transaction_intake: None,
                 })
             }
             Destination::Replica(sink) => {
@@ -64,11 +64,15 @@ impl Worker {
                 let start = self.start_at(partitions, &stored).await?;
                 let builder = BatchBuilder::new(sink.clone(), claims.into_values().collect());
                 let Some(names) = &self.policy.transactions else {
-                    return Ok(StartPosition { start, schedule: Box::new(BatchSchedule::new(builder)), stamper: None });
+                    return Ok(StartPosition {
+                        start,
+                        schedule: Box::new(BatchSchedule::new(builder)),
+                        transaction_intake: None,
+                    });
                 };
-                let (schedule, stamper) =
+                let (schedule, transaction_intake) =
                     Transactions::open(self, (names, &topics), builder, (&stored, &start)).await?;
-                Ok(StartPosition { start, schedule: Box::new(schedule), stamper: Some(stamper) })
+                Ok(StartPosition { start, schedule: Box::new(schedule), transaction_intake: Some(transaction_intake) })
             }
         }
     }

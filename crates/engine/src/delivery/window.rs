@@ -14,7 +14,7 @@ use super::metrics::{Counts, Outcome};
 use super::monitor::Monitor;
 use super::progress::{Progress, ProgressUpdate};
 use super::retained_record::{RetainedRecord, Retainer};
-use super::transactions::Stamped;
+use super::transactions::TransactionInfo;
 use crate::ports::{Offsets, Positions};
 
 /// Counts the entries in the order in which a worker read them, across partitions and sessions.
@@ -50,7 +50,7 @@ pub struct Entry {
     pub record: Option<RetainedRecord>,
     pub change: Option<Arc<Change>>,
     /// Only for a sink that keeps transactions whole.
-    pub stamped: Option<Box<Stamped>>,
+    pub transaction_info: Option<Box<TransactionInfo>>,
     bytes: usize,
 }
 
@@ -191,8 +191,17 @@ impl Window {
         let PartitionQueue { entries, departed, read, .. } = &mut self.queues[queue];
         self.occupied += usize::from(entries.is_empty());
         let (arrival, leader_epoch) = (self.newest, read.leader_epoch);
-        let entry =
-            Entry { arrival, offset, update, leader_epoch, stage, record: None, change: None, stamped: None, bytes: 0 };
+        let entry = Entry {
+            arrival,
+            offset,
+            update,
+            leader_epoch,
+            stage,
+            record: None,
+            change: None,
+            transaction_info: None,
+            bytes: 0,
+        };
         entry.advance(read);
         entries.push_back(entry);
         let slot = Slot { arrival, queue, number: *departed + entries.len() - 1 };
@@ -212,9 +221,9 @@ impl Window {
         slot
     }
 
-    pub fn stamp(&mut self, slot: Slot, stamped: Box<Stamped>) {
-        self.resize(slot, self[slot].bytes + stamped.size());
-        self[slot].stamped = Some(stamped);
+    pub fn set_transaction(&mut self, slot: Slot, transaction_info: Box<TransactionInfo>) {
+        self.resize(slot, self[slot].bytes + transaction_info.size());
+        self[slot].transaction_info = Some(transaction_info);
     }
 
     /// Frees a settled entry's data, which leaves room for others while an older entry holds the position back.

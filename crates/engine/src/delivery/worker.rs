@@ -95,7 +95,7 @@ impl Worker {
                 self,
                 (&mut memory.intake, &mut memory.consecutive_letters),
                 window,
-                (opening.schedule, opening.stamper),
+                (opening.schedule, opening.transaction_intake),
             ) {
                 Ok(session) => session.run(assignment, stop, &mut memory.commands).await,
                 Err(failure) => (End::Failed(failure), memory.newest),

@@ -70,7 +70,7 @@ impl Selection {
     }
 
     /// Says where to look for the tables that the column rules name. Until then, none of them is known to exist.
-    pub fn look_in(&mut self, topics: SourceTopics) {
+    pub fn set_source_topics(&mut self, topics: SourceTopics) {
         self.survey = Arc::new(Survey::new(topics, self.rules.columns.tables().cloned().collect()));
     }
 
@@ -89,7 +89,7 @@ impl Selection {
     }
 
     /// Prepares the rules for tables of which there is no change at hand.
-    pub async fn survey(&self) -> Result<(), Failure> {
+    pub async fn discover_tables(&self) -> Result<(), Failure> {
         if self.has_column_rules() { self.survey.run().await } else { Ok(()) }
     }
 

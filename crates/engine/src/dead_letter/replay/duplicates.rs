@@ -11,7 +11,7 @@ use deltafan_debezium::RUN_ID_HEADER;
 use crate::dead_letter::entry::RowId;
 use crate::dead_letter::letter::UNDECODABLE;
 use crate::dead_letter::{ChangeReader, DeadLetterQueue, LetterEntry, LetterId};
-use crate::delivery::resend::{self, Mark};
+use crate::delivery::resend::{self, ResendMark};
 
 /// Judges a sink's letters as the pipeline would have judged their records. The first copy may be resolved by now.
 pub async fn find(
@@ -30,7 +30,7 @@ pub async fn find(
     entries.sort_by_key(|entry| &entry.origin);
 
     let (mut letters, mut changes) = (dlq.letters(&entries), ChangeReader::new(&dlq.pipeline.decoding));
-    let mut marks = HashMap::<_, Vec<Mark>>::new();
+    let mut marks = HashMap::<_, Vec<ResendMark>>::new();
     while let Some((entry, letter)) = letters.next().await? {
         let change = match changes.of(&letter.record).await {
             Ok(Some(change)) => change,
@@ -38,7 +38,7 @@ pub async fn find(
             Ok(None) | Err(_) => continue,
         };
         let marks = marks.entry(&entry.origin.partition).or_default();
-        if let Some(verdict) = resend::judge(marks, &change, letter.record.headers.get(RUN_ID_HEADER)) {
+        if let Some(verdict) = resend::check(marks, &change, letter.record.headers.get(RUN_ID_HEADER)) {
             marks.retain(|mark| mark.source != verdict.mark.source);
             marks.push(verdict.mark);
             duplicates.extend(verdict.resent.then_some(entry.id));

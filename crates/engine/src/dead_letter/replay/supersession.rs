@@ -99,7 +99,7 @@ fn is_sent_again(earlier: &ChangeSummary, later: &ChangeSummary) -> bool {
     let is_repeated = |(position, own)| position < own || (position == own && later.op == earlier.op);
     later.op != Op::Snapshot
         && later.committed_at <= earlier.committed_at
-        && match (&later.footprint, &earlier.footprint) {
+        && match (&later.binlog_identity, &earlier.binlog_identity) {
             (Some(later), Some(earlier)) => later.is_no_later_than(earlier),
             _ => later.position.zip(earlier.position).is_some_and(is_repeated),
         }

@@ -10,12 +10,12 @@ use deltafan_core::{Change, Op, Position};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::binlog::{Footprint, RESTART_REACH};
+pub use self::binlog::{BinlogIdentity, RESTART_REACH};
 
 /// What one partition last accepted from one source. It is stored with the partition's offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
-pub struct Mark {
+pub struct ResendMark {
     /// A digest of the source's name.
     pub source: u64,
     /// The greatest commit time accepted, in microseconds.
@@ -36,7 +36,7 @@ enum Stored {
     Binlog { source: u64, latest_commit: i64, binlog: binlog::State },
 }
 
-impl From<Stored> for Mark {
+impl From<Stored> for ResendMark {
     fn from(stored: Stored) -> Self {
         match stored {
             Stored::Wal(state) => state.into(),
@@ -47,8 +47,8 @@ impl From<Stored> for Mark {
     }
 }
 
-impl From<Mark> for Stored {
-    fn from(Mark { source, latest_commit, state }: Mark) -> Self {
+impl From<ResendMark> for Stored {
+    fn from(ResendMark { source, latest_commit, state }: ResendMark) -> Self {
         match state {
             State::Wal(state) => Self::Wal(state),
             State::Binlog(binlog) => Self::Binlog { source, latest_commit, binlog },
@@ -56,13 +56,13 @@ impl From<Mark> for Stored {
     }
 }
 
-impl Mark {
+impl ResendMark {
     /// Whether both stand at one position of one life of one source.
-    pub fn is_beside(&self, other: &Self) -> bool {
+    pub fn is_at_same_position(&self, other: &Self) -> bool {
         (self.source, self.latest_commit) == (other.source, other.latest_commit)
             && match (&self.state, &other.state) {
-                (State::Wal(one), State::Wal(other)) => one.is_beside(other),
-                (State::Binlog(one), State::Binlog(other)) => one.is_beside(other),
+                (State::Wal(one), State::Wal(other)) => one.is_at_same_position(other),
+                (State::Binlog(one), State::Binlog(other)) => one.is_at_same_position(other),
                 _ => false,
             }
     }
@@ -86,16 +86,16 @@ impl Mark {
 
 /// Whether a change is to be dropped as delivered before, and the mark as it stands afterwards.
 #[derive(Debug)]
-pub struct Verdict {
+pub struct ResendCheck {
     pub resent: bool,
     /// Whether this drops the first of several keyless rows at one position. Had the connector instead resumed in
     /// the middle of identical rows, its records would look just the same.
     pub is_doubtful: bool,
-    pub mark: Mark,
+    pub mark: ResendMark,
 }
 
 /// Judges a change by its partition's marks. A change without a known order has no verdict, and is delivered.
-pub fn judge(marks: &[Mark], change: &Change, run_id: Option<&[u8]>) -> Option<Verdict> {
+pub fn check(marks: &[ResendMark], change: &Change, run_id: Option<&[u8]>) -> Option<ResendCheck> {
     let position = change.source.position.as_ref().filter(|_| change.op != Op::Snapshot)?;
     let (source, run) = (digest(change.table.source_name.as_bytes()), run_id.map(digest));
     let mark = marks.iter().find(|mark| mark.source == source);

@@ -31,10 +31,10 @@ fn copied(value: i64) -> Change {
 
 /// For each run of the connector, which of its changes are delivered (`+`) and which are dropped (`-`).
 pub(super) fn verdicts(runs: &[&[Change]], with_run_ids: bool) -> String {
-    let mut marks: Vec<Mark> = Vec::new();
+    let mut marks: Vec<ResendMark> = Vec::new();
     let mut of_run = |(run, changes): (u8, &&[Change])| {
         let sign = |change| {
-            let Some(verdict) = judge(&marks, change, with_run_ids.then_some(&[run])) else { return '+' };
+            let Some(verdict) = check(&marks, change, with_run_ids.then_some(&[run])) else { return '+' };
             marks.retain(|mark| mark.source != verdict.mark.source);
             // The mark must survive being stored at any point.
             marks.push(serde_json::from_str(&serde_json::to_string(&verdict.mark).unwrap()).unwrap());

@@ -6,7 +6,7 @@ use deltafan_core::{Change, Position};
 use serde::{Deserialize, Serialize};
 
 use super::binlog::RESTART_REACH;
-use super::{Mark, Verdict, digest};
+use super::{ResendCheck, ResendMark, digest};
 
 /// A whole mark, as it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,19 +30,19 @@ pub struct State {
     rewound: bool,
 }
 
-impl From<State> for Mark {
+impl From<State> for ResendMark {
     fn from(state: State) -> Self {
         Self { source: state.source, latest_commit: state.latest_commit, state: super::State::Wal(state) }
     }
 }
 
 impl State {
-    pub fn is_beside(&self, other: &Self) -> bool {
+    pub fn is_at_same_position(&self, other: &Self) -> bool {
         self.place.compare(&other.place).is_eq()
     }
 
     /// Judges a change by a mark that 0.1.0 stored for a binary log. One that the mark does not cover has no verdict.
-    pub fn judge_binlog(&self, change: &Change, run: Option<u64>) -> Option<Verdict> {
+    pub fn judge_binlog(&self, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
         let ([file, offset], [marked_file, marked_offset]) = (Place::of(change)?.order, self.place.order);
         let has_wrapped = file == marked_file && marked_offset.saturating_sub(offset) > RESTART_REACH;
         let is_among_keyless_rows = change.key.is_empty() && [file, offset] == self.place.order;
@@ -50,9 +50,9 @@ impl State {
             .filter(|verdict| !has_wrapped && (verdict.resent || is_among_keyless_rows))
     }
 
-    fn verdict(self, resent: bool) -> Option<Verdict> {
+    fn verdict(self, resent: bool) -> Option<ResendCheck> {
         let is_doubtful = resent && !self.rewound && self.rows > 1 && self.to_drop == self.rows - 1;
-        Some(Verdict { resent, is_doubtful, mark: self.into() })
+        Some(ResendCheck { resent, is_doubtful, mark: self.into() })
     }
 }
 
@@ -87,7 +87,7 @@ impl Place {
     }
 }
 
-pub fn judge(mark: Option<&State>, source: u64, change: &Change, run: Option<u64>) -> Option<Verdict> {
+pub fn judge(mark: Option<&State>, source: u64, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
     let place = Place::of(change)?;
     let keyless = change.key.is_empty();
     let fresh = State {

@@ -18,7 +18,7 @@ use super::failure_policy::{FailurePolicy, Letter, WriteNumber};
 use super::intake::Intake;
 use super::live_input::{Added, Feed};
 use super::schedule::{Schedule, WriteResult};
-use super::transactions::Stamper;
+use super::transactions::TransactionIntake;
 use super::window::{Arrival, PartitionQueue, Slot, Stage, Window};
 use super::worker::Worker;
 use crate::ports::{Assignment, Prefetch, Topics};
@@ -75,16 +75,16 @@ impl<'a> Session<'a> {
         worker: &'a Worker,
         (intake, consecutive_letters): (&'a mut Intake, &'a mut ConsecutiveLetters),
         window: Window,
-        (schedule, stamper): (Box<dyn Schedule>, Option<Stamper>),
+        (schedule, transaction_intake): (Box<dyn Schedule>, Option<TransactionIntake>),
     ) -> Result<Self, Failure> {
-        let prefetch = if stamper.is_some() { Prefetch::PerPartition } else { Prefetch::Shared };
+        let prefetch = if transaction_intake.is_some() { Prefetch::PerPartition } else { Prefetch::Shared };
         Ok(Self {
             worker,
             failure_policy: FailurePolicy::new(&worker.policy, consecutive_letters),
             feed: Feed::new(
                 worker.log.read(window.positions(), prefetch)?,
                 CompactionGuard::new(worker.log.clone(), &worker.name, window.queues().len()),
-                (intake, stamper),
+                (intake, transaction_intake),
                 &worker.policy,
                 &worker.monitor.metrics,
             ),

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use deltafan_debezium::{Member, Stamp};
+use deltafan_debezium::{TransactionChange, TransactionMetadata};
 
 use super::fence::Fence;
-use super::stamper::Stamped;
+use super::transaction_intake::TransactionInfo;
 use crate::delivery::metrics::Outcome;
 use crate::delivery::window::{Arrival, Entry, Slot, Stage, Window};
 
@@ -55,18 +55,22 @@ impl<'a> Cursor<'a> {
         let is_read =
             |queue: usize| fence.is_some_and(|fence| self.window.queues()[queue].read.offset >= fence.ends[queue]);
         (0..self.taken.len())
-            .all(|queue| self.head(queue).map_or_else(|| is_read(queue), |(_, entry)| entry.stamped.is_some()))
+            .all(|queue| self.head(queue).map_or_else(|| is_read(queue), |(_, entry)| entry.transaction_info.is_some()))
     }
 }
 
-pub fn member_of(entry: &Entry) -> Option<(&Member, &Stamped)> {
-    let stamped = entry.stamped.as_deref()?;
-    if let Stamp::Member(member) = &stamped.stamp { Some((member, stamped)) } else { None }
+pub fn member_of(entry: &Entry) -> Option<(&TransactionChange, &TransactionInfo)> {
+    let transaction_info = entry.transaction_info.as_deref()?;
+    if let TransactionMetadata::Change(member) = &transaction_info.stamp {
+        Some((member, transaction_info))
+    } else {
+        None
+    }
 }
 
 /// The same, for a scattered change that is not waiting for a retry or a letter, and so may be dropped.
-pub fn scattered_member_of(entry: &Entry) -> Option<(&Member, &Stamped)> {
-    member_of(entry).filter(|(_, stamped)| stamped.is_scattered && entry.stage != Stage::Pending)
+pub fn scattered_member_of(entry: &Entry) -> Option<(&TransactionChange, &TransactionInfo)> {
+    member_of(entry).filter(|(_, transaction_info)| transaction_info.is_scattered && entry.stage != Stage::Pending)
 }
 
 /// Whether an entry waits for no transaction: a snapshot's row, or a record that is skipped and not counted.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use deltafan_debezium::{Member, Rank};
+use deltafan_debezium::{ChangeOrder, TransactionChange};
 
 use super::cursor::{Cursor, is_lone, member_of, scattered_member_of};
 use super::ledger::{Ledger, Proof};
@@ -45,17 +45,18 @@ impl Gathering<'_, '_> {
         }
         while let Some(Reverse((_, _, slot))) = heads.pop() {
             let entry = &self.cursor.window[slot];
-            let Some((member, stamped)) = member_of(entry).filter(|_| entry.stage != Stage::Pending) else {
+            let Some((member, transaction_info)) = member_of(entry).filter(|_| entry.stage != Stage::Pending) else {
                 return false;
             };
             // What a later run has come back to, it sends again from there on.
-            if stamped.is_scattered
-                && self.supersede(|this, head, run| head.table == member.table && this.precedes(run, stamped.run))
+            if transaction_info.is_scattered
+                && self
+                    .supersede(|this, head, run| head.table == member.table && this.precedes(run, transaction_info.run))
             {
                 return false;
             }
-            let is_repeat = stamped.is_scattered && self.tally.has_taken(member, stamped);
-            let counts_truly = stamped.run == self.tally.run || self.ended_at(stamped.run).is_some();
+            let is_repeat = transaction_info.is_scattered && self.tally.has_taken(member, transaction_info);
+            let counts_truly = transaction_info.run == self.tally.run || self.ended_at(transaction_info.run).is_some();
             match self.tally.is_next(member, counts_truly) {
                 _ if is_repeat => drop(self.cursor.repeats.insert(slot)),
                 Some(false) => return false,
@@ -63,7 +64,7 @@ impl Gathering<'_, '_> {
                 _ if self.is_swept_after(slot.arrival) => {}
                 _ => return false,
             }
-            self.tally.count(member, stamped.run, is_repeat);
+            self.tally.count(member, transaction_info.run, is_repeat);
             self.cursor.take(slot);
             heads.extend(self.next_member(slot.queue));
         }
@@ -87,7 +88,7 @@ impl Gathering<'_, '_> {
     /// A crash may lose a keyless row and keep later ones, and the row may then come again behind those.
     fn supersede_what_hides_a_loss(&mut self) {
         // A later run's copy may be hidden only by an earlier run's rows, so those go first.
-        let hides = |this: &Self, head: &Member, run: Run| {
+        let hides = |this: &Self, head: &TransactionChange, run: Run| {
             let mut rivals = this.scattered_heads().filter(|(other, _)| other.table == head.table);
             this.tally.is_overtaken_by(head) && rivals.all(|(_, other)| other == run || this.precedes(run, other))
         };
@@ -102,7 +103,7 @@ impl Gathering<'_, '_> {
     }
 
     /// Gives up the run of each chosen head for that head's table, and says whether there was any.
-    fn supersede(&mut self, is_chosen: impl Fn(&Self, &Member, Run) -> bool) -> bool {
+    fn supersede(&mut self, is_chosen: impl Fn(&Self, &TransactionChange, Run) -> bool) -> bool {
         let chosen = self
             .scattered_heads()
             .filter(|&(head, run)| self.tally.proof != Proof::Sweep && is_chosen(self, head, run));
@@ -111,9 +112,9 @@ impl Gathering<'_, '_> {
         !chosen.is_empty()
     }
 
-    fn scattered_heads(&self) -> impl Iterator<Item = (&Member, Run)> {
+    fn scattered_heads(&self) -> impl Iterator<Item = (&TransactionChange, Run)> {
         let members = self.cursor.heads().filter_map(|(_, entry)| scattered_member_of(entry));
-        members.map(|(member, stamped)| (member, stamped.run))
+        members.map(|(member, transaction_info)| (member, transaction_info.run))
     }
 
     fn precedes(&self, earlier: Run, later: Run) -> bool {
@@ -131,14 +132,16 @@ impl Gathering<'_, '_> {
     }
 
     /// Takes a queue's lone entries, and returns the one after them if it is a change of this transaction.
-    fn next_member(&mut self, queue: usize) -> Option<Reverse<(usize, Rank, Slot)>> {
+    fn next_member(&mut self, queue: usize) -> Option<Reverse<(usize, ChangeOrder, Slot)>> {
         loop {
             let (slot, entry) = self.cursor.head(queue)?;
             match member_of(entry) {
-                Some((member, stamped)) if is_lone(entry) => self.tally.count(member, stamped.run, true),
-                Some((member, stamped))
+                Some((member, transaction_info)) if is_lone(entry) => {
+                    self.tally.count(member, transaction_info.run, true)
+                }
+                Some((member, transaction_info))
                     if scattered_member_of(entry).is_some()
-                        && self.tally.superseded.contains(&(member.table.clone(), stamped.run)) =>
+                        && self.tally.superseded.contains(&(member.table.clone(), transaction_info.run)) =>
                 {
                     self.cursor.repeats.insert(slot);
                 }

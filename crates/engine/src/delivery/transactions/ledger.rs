@@ -1,6 +1,6 @@
 //! What the transaction topic has said so far, and its stored form.
 
-use deltafan_debezium::{End, TransactionId};
+use deltafan_debezium::{TransactionEnd, TransactionId};
 use serde::{Deserialize, Serialize};
 
 use super::cursor::{member_of, scattered_member_of};
@@ -77,7 +77,7 @@ impl Ledger {
     }
 
     /// Passes an END that stands for no changes, being a repeat or empty, and says whether it is one.
-    pub fn dismiss(&mut self, end: &End) -> bool {
+    pub fn dismiss(&mut self, end: &TransactionEnd) -> bool {
         // A restored source uses positions again, but with later times.
         let is_repeat = end.commit.is_some() && end.commit <= self.commit && end.committed_ms <= self.committed_ms;
         // A connector that had sent every change before it restarted has none left to count.
@@ -92,16 +92,16 @@ impl Ledger {
     /// first copy. Each sign by itself could mislead: transactions interleave, their times are only nearly in order,
     /// and a restarted connector may misstate the previous commit.
     pub fn has_applied(&self, entry: &Entry) -> bool {
-        let Some((member, stamped)) = scattered_member_of(entry) else { return false };
+        let Some((member, transaction_info)) = scattered_member_of(entry) else { return false };
         let is_before = |lsn: u64| self.commit.is_some_and(|commit| lsn < commit);
         member.committed_us <= self.committed_us
-            && match stamped.is_behind_mark {
+            && match transaction_info.is_behind_mark {
                 true => self.commit.is_none() || is_before(member.rank.position[1]),
                 false => is_before(member.rank.position[1]) && member.previous_commit.is_some_and(is_before),
             }
     }
 
-    pub fn proof(&self, end: &End, run: Run) -> Proof {
+    pub fn proof(&self, end: &TransactionEnd, run: Run) -> Proof {
         let may_be_a_repeat =
             end.commit.is_none() && end.committed_ms <= self.committed_ms && (run.is_none() || run != self.run);
         if may_be_a_repeat || self.unaligned_ms.is_some() {
@@ -115,13 +115,13 @@ impl Ledger {
     }
 
     /// The transactions that an END completes, in order: its own, and before it any whose END a crash has lost.
-    pub fn completed_by(&self, end: &End) -> Vec<TransactionId> {
+    pub fn completed_by(&self, end: &TransactionEnd) -> Vec<TransactionId> {
         let others = self.begun.iter().filter(|id| **id != *end.transaction);
         others.map(Into::into).chain([end.transaction.clone()]).collect()
     }
 
     /// `is_aligned` says whether the END came after the start that was unaligned, if one was.
-    pub fn complete(&mut self, end: &End, tally: &Tally, is_aligned: bool) {
+    pub fn complete(&mut self, end: &TransactionEnd, tally: &Tally, is_aligned: bool) {
         self.unaligned_ms.take_if(|until| is_aligned && end.committed_ms > *until);
         self.commit = end.commit;
         self.committed_us = self.committed_us.max(tally.committed_us);

@@ -12,18 +12,18 @@ mod ledger;
 mod plan;
 mod refusal;
 mod runs;
-mod stamper;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod transaction_intake;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Failure, LongTransaction, Offset, Partition};
-use deltafan_debezium::Stamp;
+use deltafan_debezium::TransactionMetadata;
 use futures_util::FutureExt;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -33,8 +33,8 @@ use self::fence::Fences;
 use self::plan::{Layout, Plan, State, Wait};
 use self::refusal::Circumstances;
 use self::runs::Runs;
-pub use self::stamper::{Stamped, Stamper, unstamped};
 pub use self::topics::TransactionTopics;
+pub use self::transaction_intake::{TransactionInfo, TransactionIntake, missing_transaction_metadata};
 use super::metrics::Outcome;
 use super::policy::OnBadRecord;
 use super::progress::Progress;
@@ -73,13 +73,13 @@ impl Transactions {
         (names, topics): (&TransactionTopics, &Topics),
         builder: BatchBuilder,
         (stored, start): (&Checkpoints, &BTreeMap<Partition, Progress>),
-    ) -> Result<(Self, Stamper), Failure> {
+    ) -> Result<(Self, TransactionIntake), Failure> {
         let (alignments, is_new) = alignment::at_start(&*worker.log, names, (stored, start)).await?;
         let aligned_from: Vec<_> = alignments.iter().map(|alignment| Offset(alignment.from)).collect();
         let ledger = alignments.into_iter().find_map(|alignment| alignment.ledger).unwrap_or_default();
         let reads = names.reads(topics);
         let offsets = start.values().map(|progress| progress.offset);
-        let stamper = Stamper::new(offsets.zip(aligned_from.iter().copied()), reads.clone());
+        let transaction_intake = TransactionIntake::new(offsets.zip(aligned_from.iter().copied()), reads.clone());
         let boundaries = start.keys().position(|partition| partition.topic == names.boundaries);
         let schedule = Self {
             most: builder.sink.batch_size().get(),
@@ -103,7 +103,7 @@ impl Transactions {
             stall: None,
             waiting_since: (Arrival::default(), Instant::now()),
         };
-        Ok((schedule, stamper))
+        Ok((schedule, transaction_intake))
     }
 
     fn pending(&self, Plan { slots, repeats, after, .. }: &Plan, window: &Window) -> PendingBatch {
@@ -127,11 +127,11 @@ impl Transactions {
     }
 
     fn stall_of(&mut self, Wait { slot, tally, .. }: Wait, window: &Window) -> Option<Stall> {
-        let message = match (&window[slot].stamped.as_ref()?.stamp, tally) {
-            (Stamp::End(end), Some(tally)) => {
+        let message = match (&window[slot].transaction_info.as_ref()?.stamp, tally) {
+            (TransactionMetadata::End(end), Some(tally)) => {
                 format!("transaction {} is incomplete: it lacks {}", end.transaction, tally.what_is_missing())
             }
-            (Stamp::Member(member), _) => {
+            (TransactionMetadata::Change(member), _) => {
                 format!("transaction {} is incomplete: {} has no END for it", member.transaction, self.boundaries)
             }
             _ => return None,

@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
 use deltafan_core::{Offset, Op};
-use deltafan_debezium::{End, Stamp, TableName};
+use deltafan_debezium::{TableName, TransactionEnd, TransactionMetadata};
 
 use super::cursor::{Cursor, is_lone};
 use super::fence::Fence;
 use super::gather::Gathering;
 use super::ledger::Ledger;
 use super::runs::{Run, Runs};
-use super::stamper::Stamped;
 use super::tally::Tally;
+use super::transaction_intake::TransactionInfo;
 use crate::delivery::schedule::source_order;
 use crate::delivery::window::{Arrival, Slot, Stage, Window};
 
@@ -183,14 +183,18 @@ impl<'a> Planner<'a> {
     }
 
     /// Passes the transaction topic's records up to an END that stands for changes.
-    fn next_end(&mut self) -> Option<(Slot, &'a End, Run)> {
+    fn next_end(&mut self) -> Option<(Slot, &'a TransactionEnd, Run)> {
         loop {
             let (slot, entry) =
                 self.cursor.head(self.layout.boundaries?).filter(|(_, entry)| entry.stage != Stage::Pending)?;
-            entry.stamped.iter().for_each(|stamped| self.state.ledger.see(stamped.run));
-            match entry.stamped.as_deref() {
-                Some(Stamped { stamp: Stamp::Begin(transaction), .. }) => self.state.ledger.begin(transaction),
-                Some(Stamped { stamp: Stamp::End(end), run, .. }) if !self.state.ledger.dismiss(end) => {
+            entry.transaction_info.iter().for_each(|transaction_info| self.state.ledger.see(transaction_info.run));
+            match entry.transaction_info.as_deref() {
+                Some(TransactionInfo { stamp: TransactionMetadata::Begin(transaction), .. }) => {
+                    self.state.ledger.begin(transaction)
+                }
+                Some(TransactionInfo { stamp: TransactionMetadata::End(end), run, .. })
+                    if !self.state.ledger.dismiss(end) =>
+                {
                     return Some((slot, end, *run));
                 }
                 _ => {}

@@ -19,11 +19,16 @@ pub struct Runs {
 impl Runs {
     /// Notes an entry, unless it has been seen before.
     pub fn see(&mut self, slot: Slot, window: &Window) {
-        let Some(stamped) = window[slot].stamped.as_ref().filter(|_| slot.arrival > self.newest) else { return };
+        let Some(transaction_info) = window[slot].transaction_info.as_ref().filter(|_| slot.arrival > self.newest)
+        else {
+            return;
+        };
         self.newest = slot.arrival;
-        if let Some(earlier) = self.by_queue.insert(slot.queue, stamped.run).filter(|earlier| *earlier != stamped.run) {
+        if let Some(earlier) =
+            self.by_queue.insert(slot.queue, transaction_info.run).filter(|earlier| *earlier != transaction_info.run)
+        {
             self.ended.entry(earlier).or_insert(slot.arrival);
-            self.successions.insert([earlier, stamped.run]);
+            self.successions.insert([earlier, transaction_info.run]);
         }
     }
 

@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
-use deltafan_debezium::{End, Member, TableName, TransactionId};
+use deltafan_debezium::{TableName, TransactionChange, TransactionEnd, TransactionId};
 
 use super::ledger::{Ledger, Proof};
 use super::runs::Run;
-use super::stamper::Stamped;
+use super::transaction_intake::TransactionInfo;
 use crate::delivery::resend::RESTART_REACH;
 
 /// Where a change's transaction stands among those of an END, and the change in the source's log.
@@ -40,7 +40,7 @@ struct Count {
 }
 
 impl Tally {
-    pub fn new(end: &End, run: Run, ledger: &Ledger, mut reads: impl FnMut(&TableName) -> bool) -> Self {
+    pub fn new(end: &TransactionEnd, run: Run, ledger: &Ledger, mut reads: impl FnMut(&TableName) -> bool) -> Self {
         let awaited = end.counts.iter().filter(|(table, _)| reads(table));
         Self {
             proof: ledger.proof(end, run),
@@ -57,13 +57,13 @@ impl Tally {
     }
 
     /// Where a change's transaction stands among those that the END completes.
-    pub fn place_of(&self, member: &Member) -> Option<usize> {
+    pub fn place_of(&self, member: &TransactionChange) -> Option<usize> {
         self.transactions.iter().position(|id| *id == member.transaction)
     }
 
     /// Whether every earlier change of its table has been taken, if its number tells. One that was counted anew after
     /// a restart is lower than it should be, and never higher.
-    pub fn is_next(&mut self, member: &Member, counts_truly: bool) -> Option<bool> {
+    pub fn is_next(&mut self, member: &TransactionChange, counts_truly: bool) -> Option<bool> {
         let is_counted = self.proof != Proof::Sweep && self.transactions.last() == Some(&member.transaction);
         let next = self.tables.get(&member.table).filter(|_| is_counted)?.taken + 1;
         self.gap = (member.number > next).then(|| member.table.clone());
@@ -72,11 +72,11 @@ impl Tally {
     }
 
     /// Whether a keyless change has been taken already, perhaps from another partition.
-    pub fn has_taken(&self, member: &Member, stamped: &Stamped) -> bool {
+    pub fn has_taken(&self, member: &TransactionChange, transaction_info: &TransactionInfo) -> bool {
         let taken = self.tables.get(&member.table).map_or(0, |count| count.taken);
         let order = self.last.get(&member.table).map(|last| (self.place_of(member), member.rank.position).cmp(last));
         match order {
-            _ if self.proof == Proof::Sweep && stamped.is_behind_mark => true,
+            _ if self.proof == Proof::Sweep && transaction_info.is_behind_mark => true,
             // A binary log's position falls within a transaction when it wraps, or when its events share an offset.
             Some(Ordering::Less) if member.rank.binlog_order.is_some() => {
                 member.number <= taken || self.is_of_earlier_event(member)
@@ -87,7 +87,7 @@ impl Tally {
         }
     }
 
-    fn is_of_earlier_event(&self, member: &Member) -> bool {
+    fn is_of_earlier_event(&self, member: &TransactionChange) -> bool {
         let [file, offset, _] = member.rank.position;
         self.last.get(&member.table).is_some_and(|&(place, [last_file, last_offset, _])| {
             self.place_of(member) < place
@@ -96,7 +96,7 @@ impl Tally {
     }
 
     /// Whether a change comes after one of its table that is missing.
-    pub fn is_overtaken_by(&self, member: &Member) -> bool {
+    pub fn is_overtaken_by(&self, member: &TransactionChange) -> bool {
         let Some(count) = self.tables.get(&member.table).filter(|_| self.proof != Proof::Sweep) else { return false };
         match self.place_of(member) {
             Some(_) => self.transactions.last() == Some(&member.transaction) && member.number > count.taken + 1,
@@ -104,7 +104,7 @@ impl Tally {
         }
     }
 
-    pub fn count(&mut self, member: &Member, run: Run, is_resent: bool) {
+    pub fn count(&mut self, member: &TransactionChange, run: Run, is_resent: bool) {
         if !is_resent {
             let place = (self.place_of(member), member.rank.position);
             let last = self.last.entry(member.table.clone()).or_insert(place);

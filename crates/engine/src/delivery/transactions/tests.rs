@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use deltafan_core::{Offset, Partition};
-use deltafan_debezium::{End, Member, Rank, Stamp};
+use deltafan_debezium::{ChangeOrder, TransactionChange, TransactionEnd, TransactionMetadata};
 
 use super::fence::Fence;
 use super::ledger::Ledger;
 use super::plan::{Layout, Plan, State};
 use super::runs::Runs;
-use super::stamper::Stamped;
+use super::transaction_intake::TransactionInfo;
 use crate::delivery::progress::{Progress, ProgressUpdate};
 use crate::delivery::window::{Arrival, Stage, Window};
 use crate::ports::Topic;
@@ -17,10 +17,17 @@ use crate::ports::Topic;
 const TRANSACTION: &str = "570";
 const TABLE: &str = "public.log";
 
-fn keyless_row(number: u64) -> Stamp {
-    let rank = Rank { binlog_order: None, position: [0, number, 0], is_no_delete: true, total_order: number };
+fn keyless_row(number: u64) -> TransactionMetadata {
+    let rank = ChangeOrder { binlog_order: None, position: [0, number, 0], is_no_delete: true, total_order: number };
     let (transaction, table) = (TRANSACTION.into(), TABLE.into());
-    Stamp::Member(Member { transaction, table, number, rank, committed_us: 1_000, previous_commit: None })
+    TransactionMetadata::Change(TransactionChange {
+        transaction,
+        table,
+        number,
+        rank,
+        committed_us: 1_000,
+        previous_commit: None,
+    })
 }
 
 /// The first two runs each lose row 1 and keep row 2. The third sends both, behind those.
@@ -31,14 +38,18 @@ fn a_new_session_finds_a_row_that_two_runs_have_lost() {
         ledger.see(Some(run));
         ledger.begin(TRANSACTION);
     }
-    let end =
-        End { transaction: TRANSACTION.into(), commit: Some(3), committed_ms: 1, counts: vec![(TABLE.into(), 2)] };
+    let end = TransactionEnd {
+        transaction: TRANSACTION.into(),
+        commit: Some(3),
+        committed_ms: 1,
+        counts: vec![(TABLE.into(), 2)],
+    };
     let unread = [
         (0, 1, keyless_row(2)),
         (0, 3, keyless_row(1)),
         (1, 2, keyless_row(2)),
         (1, 3, keyless_row(2)),
-        (2, 3, Stamp::End(end)),
+        (2, 3, TransactionMetadata::End(end)),
     ];
 
     let partitions =
@@ -48,8 +59,9 @@ fn a_new_session_finds_a_row_that_two_runs_have_lost() {
     let slots = unread.map(|(queue, run, stamp)| {
         let slot =
             window.push_settled(queue, window.queues()[queue].read.offset, ProgressUpdate::default(), Stage::Ready);
-        let stamped = Stamped { stamp, run: Some(run), is_scattered: queue < 2, is_behind_mark: false };
-        window[slot].stamped = Some(Box::new(stamped));
+        let transaction_info =
+            TransactionInfo { stamp, run: Some(run), is_scattered: queue < 2, is_behind_mark: false };
+        window[slot].transaction_info = Some(Box::new(transaction_info));
         runs.see(slot, &window);
         slot
     });

@@ -3,7 +3,7 @@
 //! A position alone proves little here: it wraps at 4 GiB, another server numbers its files anew, and times may be
 //! whole seconds. So changes are compared only within one [`Stream`], and those of the last [`Group`] one by one.
 
-mod footprint;
+mod binlog_identity;
 mod group;
 mod packed;
 mod stream;
@@ -12,10 +12,10 @@ mod tests;
 
 use deltafan_core::{Change, Op, Position};
 
-pub use self::footprint::Footprint;
+pub use self::binlog_identity::BinlogIdentity;
 use self::group::{Group, Print, Standing};
 use self::stream::{Place, Stream};
-use super::{Mark, Verdict, digest};
+use super::{ResendCheck, ResendMark, digest};
 
 /// The streams that a mark remembers. Re-sends from one that it has forgotten are delivered.
 const STREAMS: usize = 4;
@@ -89,7 +89,7 @@ struct Arrival<'a> {
     event: Event,
 }
 
-pub fn judge(mark: Option<&Mark>, source: u64, change: &Change, run: Option<u64>) -> Option<Verdict> {
+pub fn judge(mark: Option<&ResendMark>, source: u64, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
     let mut state = match mark.map(|mark| mark.state) {
         Some(super::State::Binlog(state)) => state,
         _ => State::default(),
@@ -117,12 +117,12 @@ pub fn judge(mark: Option<&Mark>, source: u64, change: &Change, run: Option<u64>
         state.streams[0].floor = 0;
         state.used = [arrival.event.sequence(); 2];
     }
-    let mark = Mark { source, latest_commit: time.max(latest), state: super::State::Binlog(state) };
-    Some(Verdict { resent, is_doubtful, mark })
+    let mark = ResendMark { source, latest_commit: time.max(latest), state: super::State::Binlog(state) };
+    Some(ResendCheck { resent, is_doubtful, mark })
 }
 
 impl State {
-    pub fn is_beside(&self, other: &Self) -> bool {
+    pub fn is_at_same_position(&self, other: &Self) -> bool {
         let at = |State { streams, group, .. }: &Self| (streams[0].id, group.sequence, group.last.offset);
         at(self) == at(other)
     }

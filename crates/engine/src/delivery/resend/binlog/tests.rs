@@ -4,7 +4,7 @@ use std::slice;
 use deltafan_core::{Source, Timestamp, Value};
 
 use super::*;
-use crate::delivery::resend::judge;
+use crate::delivery::resend::check;
 use crate::delivery::resend::tests::{keyed, verdicts};
 
 /// A server's id, and the name of its files.
@@ -39,7 +39,7 @@ fn repeats(runs: &[&[Change]]) -> Vec<u32> {
     let mut mark = None;
     let changes = (0..).zip(runs).flat_map(|(run, changes)| changes.iter().map(move |change| (run, change)));
     let repeat = |(run, change): (u8, &Change)| {
-        let verdict = judge(mark.as_slice(), change, Some(&[run])).unwrap();
+        let verdict = check(mark.as_slice(), change, Some(&[run])).unwrap();
         assert!(!verdict.resent);
         mark = serde_json::from_str(&serde_json::to_string(&verdict.mark).unwrap()).unwrap();
         verdict.mark.repeat()
@@ -133,8 +133,8 @@ fn only_a_change_whose_id_is_taken_gets_a_repeat_and_keeps_it_when_sent_again() 
 
 #[test]
 fn an_insert_and_an_update_at_one_position_differ_in_their_index_alone() {
-    let inserted = judge(&[], &Change { op: Op::Insert, before: None, ..update(1, 0, 1, 0) }, None).unwrap().mark;
-    let updated = judge(&[inserted], &update(1, 1, 2, 0), None).unwrap().mark;
+    let inserted = check(&[], &Change { op: Op::Insert, before: None, ..update(1, 0, 1, 0) }, None).unwrap().mark;
+    let updated = check(&[inserted], &update(1, 1, 2, 0), None).unwrap().mark;
     assert_eq!([inserted, updated].map(|mark| (mark.index(), mark.repeat())), [(0, 0), (1, 0)]);
 }
 
@@ -152,7 +152,7 @@ fn a_position_that_another_log_had_in_the_same_second_gets_a_repeat() {
 #[test]
 fn footprints_tell_a_re_send_from_a_later_change_at_a_lower_or_equal_position() {
     let first = insert(1, FIRST, [7, WRAP - 100, 0], "0-1-9");
-    let is_old = |change| Footprint::of(&change).unwrap().is_no_later_than(&Footprint::of(&first).unwrap());
+    let is_old = |change| BinlogIdentity::of(&change).unwrap().is_no_later_than(&BinlogIdentity::of(&first).unwrap());
     let old = [first.clone(), insert(2, FIRST, [7, WRAP - 200, 0], "0-1-9"), insert(2, SECOND, [9, 400, 0], "0-1-8")];
     let new = [[7, WRAP - 100, 0], [7, 400, 0]].map(|at| insert(2, FIRST, at, "0-1-9"));
     assert!(old.into_iter().all(is_old));
@@ -166,8 +166,8 @@ fn a_mark_of_the_first_release_keeps_its_meaning() {
             "furthest":[7,4294950000,0],"run":null,"rows":0,"first_row":0,"to_drop":0,"rewound":false}}"#,
         digest(b"one")
     );
-    let mark: Mark = serde_json::from_str(&stored).unwrap();
-    let is_dropped = |at| judge(slice::from_ref(&mark), &insert(1, FIRST, at, "a:9"), None).unwrap().resent;
+    let mark: ResendMark = serde_json::from_str(&stored).unwrap();
+    let is_dropped = |at| check(slice::from_ref(&mark), &insert(1, FIRST, at, "a:9"), None).unwrap().resent;
     let places = [[6, 400, 0], [7, 4_294_940_000, 0], [7, 4_294_960_000, 0], [7, 6_700, 0], [8, 400, 0]];
     assert_eq!(places.map(is_dropped), [true, true, false, false, false]);
 }
@@ -175,6 +175,6 @@ fn a_mark_of_the_first_release_keeps_its_meaning() {
 #[test]
 fn eight_marks_leave_room_in_a_commit() {
     let state = State { group: Group { count: u32::MAX, ..Group::default() }, ..State::default() };
-    let mark = Mark { source: u64::MAX, latest_commit: i64::MIN, state: super::super::State::Binlog(state) };
+    let mark = ResendMark { source: u64::MAX, latest_commit: i64::MIN, state: super::super::State::Binlog(state) };
     assert!(serde_json::to_string(&[mark; 8]).unwrap().len() < 4096 - 400);
 }

@@ -7,13 +7,13 @@ use super::stream::Place;
 use super::{Event, RESTART_REACH, State};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Footprint {
+pub struct BinlogIdentity {
     place: Place,
     event: Event,
     print: Print,
 }
 
-impl Footprint {
+impl BinlogIdentity {
     /// `None` unless the change is from a binary log.
     pub fn of(change: &Change) -> Option<Self> {
         let arrival = State::default().locate(change, None)?;
