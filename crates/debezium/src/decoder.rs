@@ -6,35 +6,35 @@ use deltafan_core::{Change, Failure, KEY_NOT_UNIQUE_FIX, Op, Record, Table, Tabl
 use foldhash::HashSet;
 use tracing::warn;
 
-use super::error::DecodeError;
-use super::event::Event;
-use super::familiar::Familiar;
-use super::flattened::{Flattened, says_deleted};
-use super::frame::Frame;
-use super::inferred::Inferred;
-use super::layout::Layout;
-use super::opener::{Opened, Opener};
-use super::rows::RowReader;
-use super::schema_change::stranded_tables;
-use super::source::SourceBlock;
-use super::stamp::TransactionMetadata;
-use super::stop::{LookupResult, Undecoded};
-use super::table_name::TableNames;
-use super::{Decoded, Format, RUN_ID_HEADER, Redaction, Settings, Skip, TargetTypes};
+use crate::envelope_output::EnvelopeWriter;
+use crate::error::DecodeError;
+use crate::event::envelope::Event;
+use crate::event::flattened::{Flattened, says_deleted};
+use crate::event::rows::RowReader;
+use crate::event::schema_change::dropped_or_renamed_tables;
+use crate::event::source_block::SourceBlock;
+use crate::event::table_name::TableNames;
+use crate::event::transaction_metadata::TransactionMetadata;
+use crate::lookup::{LookupResult, Undecoded};
+use crate::schema::inferred::InferredLayouts;
+use crate::schema::layout::Layout;
+use crate::wire::frame::Frame;
+use crate::wire::parser::{ParsedRecord, RecordParser};
+use crate::{Decoded, Format, RUN_ID_HEADER, Redaction, Settings, Skip, TargetTypes};
 
 /// Decodes one sink's records, remembering their schemas.
 pub struct Decoder {
     format: Format,
-    opener: Opener,
+    parser: RecordParser,
     flattened: Flattened,
-    inferred: Inferred,
+    inferred: InferredLayouts,
     rows: RowReader,
-    /// The topics that have had an envelope or a schema. On those, bare JSON is a stray and no row.
-    formal_topics: HashSet<Arc<str>>,
+    /// The topics that have had an envelope or a schema. On those, bare JSON is another producer's, and no row.
+    structured_topics: HashSet<Arc<str>>,
     was_flattened: bool,
     guessed_operation: bool,
     reads_transaction_metadata: bool,
-    stamp: Option<TransactionMetadata>,
+    transaction_metadata: Option<TransactionMetadata>,
 }
 
 impl Decoder {
@@ -46,15 +46,15 @@ impl Decoder {
     pub fn typed_by(settings: &Settings, replica: Option<Arc<dyn TargetTypes>>) -> Self {
         Self {
             format: settings.format,
-            opener: Opener::new(settings),
+            parser: RecordParser::new(settings),
             flattened: Flattened::new(settings),
-            inferred: Inferred::new(settings, replica),
+            inferred: InferredLayouts::new(settings, replica),
             rows: RowReader::new(settings),
-            formal_topics: HashSet::default(),
+            structured_topics: HashSet::default(),
             was_flattened: false,
             guessed_operation: false,
             reads_transaction_metadata: false,
-            stamp: None,
+            transaction_metadata: None,
         }
     }
 
@@ -74,26 +74,27 @@ impl Decoder {
 
     /// The envelope of a record that has just been decoded, with a sink's rules applied as they are in `seen`.
     pub fn envelope(&mut self, record: &Record, seen: &Change, selection: &dyn Redaction) -> Result<String, Failure> {
-        let familiar = Familiar { seen, selection, placeholder: &self.rows.placeholder };
+        let writer = EnvelopeWriter { seen, selection, placeholder: &self.rows.placeholder };
         let mut json = Default::default();
-        let Opened { key, value } = self.opener.open(record, &mut json).map_err(|stop| match stop {
-            Undecoded::Failed(failure) => failure,
-            Undecoded::NeedsLookup(_) => Failure::outage("registry", "a schema was forgotten while it was in use"),
-        })?;
+        let ParsedRecord { key, value } =
+            self.parser.parse(record, &mut json).map_err(|undecoded| match undecoded {
+                Undecoded::Failed(failure) => failure,
+                Undecoded::NeedsLookup(_) => Failure::outage("registry", "a schema was forgotten while it was in use"),
+            })?;
         Ok(match value.filter(|value| !value.is_null) {
-            Some(value) if value.is_envelope() => familiar.of_envelope(&value.payload)?,
-            row => familiar.of_row(&row.or(key).map(|frame| frame.payload).unwrap_or_default(), &self.flattened),
+            Some(value) if value.is_envelope() => writer.of_envelope(&value.payload)?,
+            row => writer.of_row(&row.or(key).map(|frame| frame.payload).unwrap_or_default(), &self.flattened),
         })
     }
 
     /// The table of a record that cannot be decoded, as far as it tells.
     pub fn table_of(&mut self, record: &Record) -> Option<TableId> {
         let mut json = <[String; 2]>::default();
-        let value = self.opener.open_value(record, &mut json[1]).ok()??;
+        let value = self.parser.parse_value(record, &mut json[1]).ok()??;
         if let Ok(source) = value.payload.get("source").fields() {
             return Some(SourceBlock(source).names().ok()?.table_id());
         }
-        let Opened { key, value } = self.opener.open(record, &mut json).ok()?;
+        let ParsedRecord { key, value } = self.parser.parse(record, &mut json).ok()?;
         let value = value.filter(|value| value.schema.is_some())?;
         let name = self.flattened.table_name(record, key.as_ref(), Some(&value)).ok()?;
         // A table with two names may be wanted under the other.
@@ -109,20 +110,20 @@ impl Decoder {
             match self.try_decode(record, flattened) {
                 Ok(decoded) => return Ok(decoded),
                 Err(Undecoded::Failed(failure)) => return Err(failure),
-                Err(Undecoded::NeedsLookup(answer)) => self.learn(answer.await?),
+                Err(Undecoded::NeedsLookup(lookup)) => self.learn(lookup.await?),
             }
         }
     }
 
     /// As [`decode`](Self::decode), for a caller that has other work to do while it waits.
     pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Undecoded> {
-        (self.was_flattened, self.guessed_operation, self.stamp) = (false, false, None);
+        (self.was_flattened, self.guessed_operation, self.transaction_metadata) = (false, false, None);
         let tombstone_deletes = *flattened || self.format == Format::Flattened;
         if record.value.is_none() && !tombstone_deletes {
             return Ok(Decoded::Skip(Skip::Tombstone));
         }
         let mut json = Default::default();
-        let Opened { key, value } = self.opener.open(record, &mut json)?;
+        let ParsedRecord { key, value } = self.parser.parse(record, &mut json)?;
         let key = key.filter(|key| !key.payload.0.is_empty());
         let Some(value) = value else {
             return if tombstone_deletes {
@@ -132,12 +133,12 @@ impl Decoder {
             };
         };
         let key_members = key.as_ref().map(|key| &key.payload);
-        if let Some(skip) = value.notice(key_members) {
+        if let Some(skip) = value.skip_reason(key_members) {
             if self.reads_transaction_metadata && skip == Skip::Transaction {
-                self.stamp = Some(TransactionMetadata::of_boundary(&value.payload)?);
+                self.transaction_metadata = Some(TransactionMetadata::of_boundary(&value.payload)?);
             }
             if skip == Skip::SchemaChange {
-                for message in stranded_tables(&value.payload) {
+                for message in dropped_or_renamed_tables(&value.payload) {
                     warn!(at = %record.origin, fix = "drop or rename it in each replica, and tell the receivers", "{message}");
                 }
             }
@@ -145,12 +146,13 @@ impl Decoder {
         }
         let (is_envelope, topic) = (value.is_envelope(), &record.origin.partition.topic);
         let is_bare = !is_envelope && value.schema.is_none();
-        if !is_bare && !self.formal_topics.contains(topic) {
-            self.formal_topics.insert(topic.clone());
+        if !is_bare && !self.structured_topics.contains(topic) {
+            self.structured_topics.insert(topic.clone());
         }
         let is_row = || {
-            let is_stray = is_bare && self.formal_topics.contains(topic) && record.headers.get(RUN_ID_HEADER).is_none();
-            value.is_null || (!is_stray && self.flattened.is_row(record, &value.payload, key_members))
+            let is_foreign =
+                is_bare && self.structured_topics.contains(topic) && record.headers.get(RUN_ID_HEADER).is_none();
+            value.is_null || (!is_foreign && self.flattened.is_row(record, &value.payload, key_members))
         };
         match self.format {
             format if is_envelope && format != Format::Flattened => {
@@ -187,7 +189,7 @@ impl Decoder {
         self.guessed_operation
     }
 
-    /// Only a sink that keeps transactions whole has a use for stamps.
+    /// Only a sink that keeps transactions whole has a use for it.
     pub fn read_transaction_metadata(&mut self, wanted: bool) {
         self.reads_transaction_metadata = wanted;
     }
@@ -198,13 +200,14 @@ impl Decoder {
 
     /// The last record's part in a transaction. It is known even if the record's row could not be decoded.
     pub fn take_transaction_metadata(&mut self) -> Option<TransactionMetadata> {
-        self.stamp.take()
+        self.transaction_metadata.take()
     }
 
-    pub fn learn(&mut self, answer: LookupResult) {
-        match answer {
-            LookupResult::Schema(id, registered) => self.opener.learn(id, registered),
-            LookupResult::Types(question, types) => self.inferred.learn(*question, &types),
+    /// Takes the result of a lookup that [`try_decode`](Self::try_decode) asked for.
+    pub fn learn(&mut self, result: LookupResult) {
+        match result {
+            LookupResult::Schema(id, registered) => self.parser.store(id, registered),
+            LookupResult::Types(query, types) => self.inferred.store(*query, &types),
         }
     }
 
@@ -219,10 +222,10 @@ impl Decoder {
         mut value: Frame<'_>,
         key: Option<Frame<'_>>,
     ) -> Result<Decoded, Undecoded> {
-        let block = SourceBlock(value.payload.read("source", |source| value.preopened.fields(source))?);
-        let event = Event::of_envelope(&value.payload, &mut value.preopened, &block)?;
+        let block = SourceBlock(value.payload.read("source", |source| value.nested.fields(source))?);
+        let event = Event::of_envelope(&value.payload, &mut value.nested, &block)?;
         if self.reads_transaction_metadata {
-            self.stamp = TransactionMetadata::of_change(&value.payload, &event)?;
+            self.transaction_metadata = TransactionMetadata::of_change(&value.payload, &event)?;
         }
         let key = key.filter(|_| event.op != Op::Truncate);
         if let Some(schema) = &value.schema
@@ -248,7 +251,7 @@ impl Decoder {
                 .with_fix("set the transformation's delete.tombstone.handling.mode to rewrite")
                 .into());
         }
-        self.flattened.review(record, members.as_ref(), key.is_some());
+        self.flattened.warn_once(record, members.as_ref(), key.is_some());
         let (event, guessed) = self.flattened.event(record, &table, members, key.is_some())?;
         (self.was_flattened, self.guessed_operation) = (true, guessed);
         let (id, layout) = match schema.as_ref().map(|schema| (schema.id, &schema.layout)) {

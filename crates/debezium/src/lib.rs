@@ -1,64 +1,50 @@
 //! From a record's bytes to a [`Change`].
 //!
-//! The `opener` splits a record into its schema and its payload (`frame`, `avro`), and the `decoder` finds the `event`
-//! in it. Each distinct schema is compiled once into a codec for each column (`schema`, `layout`, `codec`); where there
-//! is none, the layout is `inferred`. The `rows` are then read through those codecs without being copied first
-//! (`datum`).
+//! The [`Decoder`] takes a record through four steps, each in its own folder:
+//!
+//! 1. `wire` splits the key and the value into a schema and a JSON payload. They may be JSON, Avro or a CloudEvent.
+//! 2. `event` finds the operation, the table, the position and the rows, in an envelope or in a flattened row.
+//! 3. `schema` gives the rows a layout, with a codec for each column. Each distinct schema is compiled once. A record
+//!    without one takes its types from the replica's columns, or stays untyped.
+//! 4. `value` has those codecs. `event::rows` runs them over the key and the rows, which completes the change.
+//!
+//! All four borrow from the record's text through `json`, which never builds a tree of values.
+//!
+//! The crate does no I/O. When it needs a registry's schema or a replica's types, it returns a `lookup` that runs on one
+//! of the `ports`, and the record is decoded again with the result. `settings` has the connector's options that bear on
+//! decoding, and `database` the sources whose connectors differ. `error` says why a record cannot be decoded.
+//! `envelope_output` goes the other way: it writes a change as Debezium's envelope, under a sink's rules.
 //!
 //! This crate is a part of `deltafan`, and not a public API: anything in it may change in any release.
 
 #![allow(missing_docs, reason = "not a public API; an item has a comment where its name does not say enough")]
 
-mod avro;
-mod budget;
-mod calendar;
-mod cloud_event;
-mod codec;
 mod database;
-mod datum;
 mod decoder;
-mod doubts;
+mod envelope_output;
 mod error;
 mod event;
-mod familiar;
-mod flattened;
-mod frame;
-mod guide;
-mod inferred;
-mod iso;
 mod json;
-mod key_columns;
-mod layout;
-mod number;
-mod opener;
-mod overflow;
-mod padding;
-mod placeholder;
+mod lookup;
 mod ports;
-mod rows;
-mod scanner;
 mod schema;
-mod schema_change;
 mod settings;
-mod source;
-mod spatial;
-mod stamp;
-mod stop;
-mod table_name;
-mod tables;
 #[cfg(test)]
 mod tests;
-mod time_unit;
+mod value;
+mod wire;
 
 use deltafan_core::Change;
 
-pub use self::avro::unwrap_unions;
 pub use self::decoder::Decoder;
-pub use self::flattened::added_fields;
+pub use self::event::flattened::added_fields;
+pub use self::event::transaction_metadata::{
+    ChangeOrder, TableName, TransactionChange, TransactionEnd, TransactionId, TransactionMetadata,
+};
+pub use self::lookup::{LookupResult, Undecoded};
 pub use self::ports::{Redaction, Registered, SchemaRegistry, TargetTypes};
 pub use self::settings::{Format, Settings};
-pub use self::stamp::{ChangeOrder, TableName, TransactionChange, TransactionEnd, TransactionId, TransactionMetadata};
-pub use self::stop::{LookupResult, Undecoded};
+pub use self::wire::avro::unwrap_unions;
 
 /// Changes with each start of the connector. Older versions lack it.
 pub const RUN_ID_HEADER: &str = "__debezium.context.runId";

@@ -7,7 +7,7 @@ use deltafan_core::{BinaryMode, Op};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::SchemaRegistry;
+use crate::SchemaRegistry;
 
 /// Read from `[source.connector]`, where unknown keys are ignored so that a whole connector definition can be pasted.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

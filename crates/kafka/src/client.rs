@@ -1,4 +1,5 @@
-//! What all of rdkafka's clients need: a context that keeps their complaints, and distance from the async threads.
+//! What all of rdkafka's clients need: a context that keeps their last error, and a handle that keeps their blocking calls
+//! off the async threads.
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,10 +19,10 @@ pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// librdkafka reports a failed login or handshake on the side, and lets the request itself time out.
 #[derive(Default)]
-pub struct Complaints(Mutex<Option<(RDKafkaErrorCode, String)>>);
+pub struct ErrorContext(Mutex<Option<(RDKafkaErrorCode, String)>>);
 
-impl Complaints {
-    /// The failure of a request, explained by the latest complaint if it has no better reason itself.
+impl ErrorContext {
+    /// The failure of a request, explained by the latest error if it has no better reason itself.
     pub fn explain(&self, error: &KafkaError, doing: &str) -> Failure {
         let failure = from_error(error, doing);
         match &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
@@ -35,7 +36,7 @@ impl Complaints {
     }
 }
 
-impl ClientContext for Complaints {
+impl ClientContext for ErrorContext {
     fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
         debug!(facility, "librdkafka: {message}");
     }
@@ -50,18 +51,18 @@ impl ClientContext for Complaints {
         let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // A refused login is followed by a disconnect, which explains less.
         if blocks(code) || !latest.as_ref().is_some_and(|(earlier, _)| blocks(*earlier)) {
-            // The duration would make the same complaint look new each time.
+            // The duration would make the same error look new each time.
             *latest = Some((code, reason.split(" (after ").next().unwrap_or(reason).to_owned()));
         }
     }
 }
 
-impl ConsumerContext for Complaints {}
+impl ConsumerContext for ErrorContext {}
 
 /// A shared client that is dropped on a thread of its own, since closing one waits for the brokers.
 pub struct Handle<T: Send + Sync + 'static> {
     client: Arc<T>,
-    /// Its drop lets the keeper go on.
+    /// Its drop lets the closing thread go on.
     _alive: std::sync::mpsc::Sender<()>,
 }
 

@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::groups::GroupInfo;
 use tracing::warn;
 
-use super::client::{Complaints, Handle, TIMEOUT, list_of};
+use super::client::{ErrorContext, Handle, TIMEOUT, list_of};
 use super::failure::{classify, from_error};
 use super::native::{describe_topics, positions_of};
 use super::reader::PartitionReader;
@@ -20,15 +20,15 @@ use super::settings::Settings;
 
 pub struct Cluster {
     pub(super) settings: Settings,
-    client: Handle<BaseConsumer<Complaints>>,
+    client: Handle<BaseConsumer<ErrorContext>>,
     built_in: OnceLock<bool>,
 }
 
 impl Cluster {
     /// It connects when first asked something.
     pub fn new(settings: &Settings) -> Result<Self, Failure> {
-        super::native::keep_openssl_until_the_end();
-        let client = settings.plain().create_with_context(Complaints::default());
+        super::native::disable_openssl_atexit();
+        let client = settings.plain().create_with_context(ErrorContext::default());
         let client = client.map_err(|error| from_error(&error, "make a Kafka client"))?;
         Ok(Self { settings: settings.clone(), client: Handle::new(client), built_in: OnceLock::new() })
     }
@@ -63,7 +63,7 @@ impl Cluster {
                 })
                 .await;
         }
-        let describe = move |client: &BaseConsumer<Complaints>| {
+        let describe = move |client: &BaseConsumer<ErrorContext>| {
             describe_topics(client.client(), &names, TIMEOUT).map_err(KafkaError::MetadataFetch)
         };
         let mut topics = Topics::default();
@@ -120,7 +120,7 @@ impl Cluster {
     /// The hosts of a group's members, one for each.
     pub async fn members(&self, group: &str) -> Result<Vec<String>, Failure> {
         let name = group.to_owned();
-        let list = move |client: &BaseConsumer<Complaints>| {
+        let list = move |client: &BaseConsumer<ErrorContext>| {
             let list = client.fetch_group_list(Some(&name), TIMEOUT)?;
             let members = list.groups().iter().flat_map(GroupInfo::members);
             let hosts = members.map(|member| member.client_host().trim_start_matches('/').to_owned());
@@ -154,8 +154,8 @@ impl Cluster {
         Ok(false)
     }
 
-    pub(super) fn admin(&self, doing: &str) -> Result<Handle<AdminClient<Complaints>>, Failure> {
-        let admin = self.settings.plain().create_with_context(Complaints::default());
+    pub(super) fn admin(&self, doing: &str) -> Result<Handle<AdminClient<ErrorContext>>, Failure> {
+        let admin = self.settings.plain().create_with_context(ErrorContext::default());
         admin.map(Handle::new).map_err(|error| from_error(&error, doing))
     }
 
@@ -191,12 +191,12 @@ impl Cluster {
     pub(super) async fn ask<R: Send + 'static>(
         &self,
         doing: &'static str,
-        question: impl FnOnce(&BaseConsumer<Complaints>) -> KafkaResult<R> + Send + 'static,
+        question: impl FnOnce(&BaseConsumer<ErrorContext>) -> KafkaResult<R> + Send + 'static,
     ) -> Result<R, Failure> {
         self.client
             .call(move |client| {
                 let answer = question(client);
-                // Complaints wait in a queue until it is polled. A poll of no time would stop at the first log line.
+                // Errors wait in a queue until it is polled. A poll of no time would stop at the first log line.
                 // On a busy machine a millisecond may do so too, which matters when there is a failure to explain.
                 let wait = Duration::from_millis(if answer.is_ok() { 1 } else { 50 });
                 while client.poll(wait).is_some() {}

@@ -12,7 +12,7 @@ mod catalog;
 mod client;
 mod cluster;
 mod failure;
-mod gauge;
+mod fetch_size;
 mod log_writer;
 mod member;
 mod native;

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Span, debug, warn};
 
 use super::Cluster;
-use super::client::{Complaints, Handle, TIMEOUT, list_of};
+use super::client::{ErrorContext, Handle, TIMEOUT, list_of};
 use super::failure::from_error;
 
 /// How soon the polling thread notices new topics, or that it should leave.
@@ -44,7 +44,7 @@ impl GroupMember {
             let left = CancellationToken::new();
             let guard = left.clone().drop_guard();
             std::thread::spawn(move || {
-                span.in_scope(|| take_part(&consumer, topics, &leave));
+                span.in_scope(|| poll_group(&consumer, topics, &leave));
                 drop(guard);
             });
             left
@@ -114,7 +114,7 @@ impl Drop for GroupMember {
 }
 
 /// Polls until told to leave. Rebalances happen inside the polls.
-fn take_part(consumer: &BaseConsumer<Rebalances>, mut topics: watch::Receiver<Topics>, leave: &CancellationToken) {
+fn poll_group(consumer: &BaseConsumer<Rebalances>, mut topics: watch::Receiver<Topics>, leave: &CancellationToken) {
     let mut subscribed = Vec::new();
     while !leave.is_cancelled() {
         let mut problem = None;
@@ -143,7 +143,7 @@ fn take_part(consumer: &BaseConsumer<Rebalances>, mut topics: watch::Receiver<To
 
 #[derive(Default)]
 struct Rebalances {
-    complaints: Complaints,
+    errors: ErrorContext,
     /// What the worker has yet to pick up.
     offer: Mutex<Option<Result<Assignment, Failure>>>,
     offered: Notify,
@@ -198,11 +198,11 @@ impl ConsumerContext for Rebalances {
 
 impl ClientContext for Rebalances {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.complaints.log(level, facility, message);
+        self.errors.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.error(error, reason);
+        self.errors.error(error, reason);
     }
 }
 

@@ -20,7 +20,7 @@ const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
 /// Keeps OpenSSL from freeing its state when the process exits. Clients close on threads of their own, which may
 /// still be using it then, and would crash. It must come before anything else uses OpenSSL.
-pub fn keep_openssl_until_the_end() {
+pub fn disable_openssl_atexit() {
     const OPENSSL_INIT_NO_ATEXIT: u64 = 0x0008_0000;
     unsafe extern "C" {
         fn OPENSSL_init_crypto(options: u64, settings: *const c_void) -> std::ffi::c_int;

@@ -10,7 +10,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
 use super::Cluster;
-use super::client::{Complaints, Handle, TIMEOUT};
+use super::client::{ErrorContext, Handle, TIMEOUT};
 use super::failure::from_error;
 use super::native::{Fetch, RawFetcher, list_at};
 
@@ -85,11 +85,11 @@ impl Cluster {
         &self,
         doing: &'static str,
         queued_records: usize,
-        question: impl FnOnce(&BaseConsumer<Complaints>) -> KafkaResult<R> + Send + 'static,
+        question: impl FnOnce(&BaseConsumer<ErrorContext>) -> KafkaResult<R> + Send + 'static,
     ) -> Result<R, Failure> {
         let failure = move |error| from_error(&error, doing);
         let consumer: BaseConsumer<_> =
-            self.settings.probe(queued_records).create_with_context(Complaints::default()).map_err(failure)?;
+            self.settings.probe(queued_records).create_with_context(ErrorContext::default()).map_err(failure)?;
         Handle::new(consumer).call(move |consumer| question(consumer).map_err(failure)).await
     }
 }

@@ -8,11 +8,11 @@ use deltafan_engine::ports::Producer;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 
-use super::client::{Complaints, Handle, TIMEOUT};
+use super::client::{ErrorContext, Handle, TIMEOUT};
 use super::failure::from_error;
 use super::{Cluster, Settings};
 
-type Client = Handle<FutureProducer<Complaints>>;
+type Client = Handle<FutureProducer<ErrorContext>>;
 
 /// Most runs write nothing, so the client is made when first needed.
 pub struct DurableProducer {
@@ -31,7 +31,7 @@ impl DurableProducer {
         if let Some(client) = current.as_ref().filter(|client| client.client().fatal_error().is_none()) {
             return Ok(client.clone());
         }
-        let client = Handle::new(self.settings.producer().create_with_context(Complaints::default())?);
+        let client = Handle::new(self.settings.producer().create_with_context(ErrorContext::default())?);
         Ok(current.insert(Arc::new(client)).clone())
     }
 }

@@ -17,9 +17,9 @@ use rdkafka::{Message, TopicPartitionList};
 use tokio::sync::oneshot;
 use tracing::debug;
 
-use super::client::{Complaints, Handle, list_of};
+use super::client::{ErrorContext, Handle, list_of};
 use super::failure::from_error;
-use super::gauge::{self, SAMPLE_BYTES, SMALL_FETCH};
+use super::fetch_size::{self, SAMPLE_BYTES, SMALL_FETCH};
 use super::native::{list_at, positions_of};
 use super::{Settings, native};
 
@@ -28,18 +28,18 @@ const DOING: &str = "read from Kafka";
 /// It is never moved to other offsets. A new one is made instead, so no record or position can be left over.
 pub struct PartitionReader {
     fetcher: Fetcher,
-    recipe: Recipe,
+    spec: ReaderSpec,
     paused: BTreeSet<Partition>,
     /// So that all of a topic's records share one name.
     topics: BTreeSet<Arc<str>>,
     /// Which queue was read last.
     turn: usize,
-    gauge: Gauge,
+    fetch_size: FetchSizing,
     /// Once set, nothing more is returned: the next record might lie beyond one that was missed.
     failure: Option<Failure>,
 }
 
-struct Recipe {
+struct ReaderSpec {
     settings: Settings,
     group: String,
     /// Where the present fetcher began.
@@ -49,19 +49,19 @@ struct Recipe {
 
 struct Fetcher {
     /// They keep the consumer open, and so are dropped first.
-    own_queues: BTreeMap<Partition, StreamPartitionQueue<Complaints>>,
-    consumer: Handle<StreamConsumer<Complaints>>,
+    own_queues: BTreeMap<Partition, StreamPartitionQueue<ErrorContext>>,
+    consumer: Handle<StreamConsumer<ErrorContext>>,
 }
 
 /// How far the choice of a fetch size has come.
-enum Gauge {
+enum FetchSizing {
     /// Until so many more bytes have been read, there may be too few to judge by.
     Waiting(usize),
     Running(oneshot::Receiver<Option<usize>>),
     Done,
 }
 
-impl Recipe {
+impl ReaderSpec {
     fn config(&self, fetch_bytes: usize) -> rdkafka::ClientConfig {
         let own_queues = if self.queues == Prefetch::PerPartition { self.from.len() } else { 0 };
         self.settings.reader(&self.group, fetch_bytes, own_queues)
@@ -73,7 +73,7 @@ impl Recipe {
     }
 
     fn start(&self, fetch_bytes: usize) -> Result<Fetcher, Failure> {
-        let consumer = self.config(fetch_bytes).create_with_context(Complaints::default());
+        let consumer = self.config(fetch_bytes).create_with_context(ErrorContext::default());
         let consumer: Handle<StreamConsumer<_>> = Handle::new(consumer.map_err(|error| from_error(&error, DOING))?);
         // Before the assignment, so that no record has gone to the shared queue by then.
         let own_queue = |partition: &Partition| {
@@ -90,35 +90,41 @@ impl Recipe {
 impl PartitionReader {
     pub fn new(settings: &Settings, group: &str, from: Positions, queues: Prefetch) -> Result<Self, Failure> {
         let topics = from.keys().map(|partition| partition.topic.clone()).collect();
-        let recipe = Recipe { settings: settings.clone(), group: group.into(), from, queues };
+        let spec = ReaderSpec { settings: settings.clone(), group: group.into(), from, queues };
         Ok(Self {
-            fetcher: recipe.start(SMALL_FETCH)?,
-            recipe,
+            fetcher: spec.start(SMALL_FETCH)?,
+            spec,
             paused: BTreeSet::new(),
             topics,
             turn: 0,
-            gauge: if settings.fixes_fetch_size() { Gauge::Done } else { Gauge::Waiting(2 * SAMPLE_BYTES) },
+            fetch_size: if settings.fixes_fetch_size() {
+                FetchSizing::Done
+            } else {
+                FetchSizing::Waiting(2 * SAMPLE_BYTES)
+            },
             failure: None,
         })
     }
 
     /// Changes to larger fetches once the records have proved not to grow much when they are unpacked.
     fn tune(&mut self) -> Result<(), Failure> {
-        match &mut self.gauge {
-            Gauge::Waiting(0) => {
-                let (config, from) = (self.recipe.config(SMALL_FETCH), self.recipe.assignment());
+        match &mut self.fetch_size {
+            FetchSizing::Waiting(0) => {
+                let (config, from) = (self.spec.config(SMALL_FETCH), self.spec.assignment());
                 let (answer, answered) = oneshot::channel();
-                std::thread::spawn(move || answer.send(from.ok().and_then(|from| gauge::larger_fetch(config, &from))));
-                self.gauge = Gauge::Running(answered);
+                std::thread::spawn(move || {
+                    answer.send(from.ok().and_then(|from| fetch_size::larger_fetch(config, &from)))
+                });
+                self.fetch_size = FetchSizing::Running(answered);
             }
             // A new fetcher would have nothing paused.
-            Gauge::Running(answered) if self.paused.is_empty() || self.recipe.queues == Prefetch::PerPartition => {
+            FetchSizing::Running(answered) if self.paused.is_empty() || self.spec.queues == Prefetch::PerPartition => {
                 let Some(answer) = answered.now_or_never() else { return Ok(()) };
-                self.gauge = Gauge::Done;
+                self.fetch_size = FetchSizing::Done;
                 if let (Ok(Some(bytes)), Ok(reached)) = (answer, self.fetcher.consumer.position()) {
                     debug!(bytes, "changing to larger fetches");
-                    self.recipe.from.extend(positions_of(&reached));
-                    self.fetcher = self.recipe.start(bytes)?;
+                    self.spec.from.extend(positions_of(&reached));
+                    self.fetcher = self.spec.start(bytes)?;
                 }
             }
             _ => {}
@@ -185,7 +191,7 @@ impl Reader for PartitionReader {
             self.failure = self.tune().err();
         }
         let (records, taken) = self.take(bytes).await;
-        if let Gauge::Waiting(left) = &mut self.gauge {
+        if let FetchSizing::Waiting(left) = &mut self.fetch_size {
             *left = left.saturating_sub(taken);
         }
         match &self.failure {
@@ -195,7 +201,7 @@ impl Reader for PartitionReader {
     }
 
     fn positions(&self) -> Positions {
-        let mut positions = self.recipe.from.clone();
+        let mut positions = self.spec.from.clone();
         match self.fetcher.consumer.position() {
             Ok(list) if self.failure.is_none() => positions.extend(positions_of(&list)),
             _ => positions.clear(),
@@ -209,7 +215,7 @@ impl Reader for PartitionReader {
         } else {
             self.paused.remove(partition);
         }
-        if self.recipe.queues == Prefetch::PerPartition {
+        if self.spec.queues == Prefetch::PerPartition {
             return Ok(());
         }
         let consumer = &self.fetcher.consumer;

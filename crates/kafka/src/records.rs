@@ -37,20 +37,20 @@ struct RangeReader {
 impl Records for RangeReader {
     async fn next(&mut self) -> Result<Option<Record>, Failure> {
         /// A range may end in offsets that hold no record, and only the reader's position tells of those.
-        const LOOK: Duration = Duration::from_millis(100);
+        const POSITION_CHECK_INTERVAL: Duration = Duration::from_millis(100);
         let Self { reader: Some(reader), ends, fetched } = self else { return Ok(None) };
         let mut silence = Duration::ZERO;
         while fetched.is_empty() && !ends.is_empty() {
             // A reader with a backlog is always ready, and would keep the thread to itself.
             tokio::task::yield_now().await;
-            match tokio::time::timeout(LOOK, reader.read(1 << 20)).await {
+            match tokio::time::timeout(POSITION_CHECK_INTERVAL, reader.read(1 << 20)).await {
                 Ok(records) => {
                     let within = |record: &Record| {
                         ends.get(&record.origin.partition).is_some_and(|end| record.origin.offset < *end)
                     };
                     fetched.extend(records?.into_iter().map(|fetched| fetched.record).filter(within));
                 }
-                Err(_) if silence < 4 * TIMEOUT => silence += LOOK,
+                Err(_) if silence < 4 * TIMEOUT => silence += POSITION_CHECK_INTERVAL,
                 Err(_) => return Err(classify(RDKafkaErrorCode::OperationTimedOut, "read from Kafka", None)),
             }
             for (partition, position) in reader.positions() {

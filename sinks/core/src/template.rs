@@ -14,7 +14,7 @@ pub struct Template(Vec<Part>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Part {
     Text(String),
-    Source,
+    SourceName,
     Database,
     Schema,
     Table,
@@ -32,7 +32,7 @@ impl Template {
     pub fn render(&self, table: &Table, op: Op) -> String {
         let parts = self.0.iter().map(|part| match part {
             Part::Text(text) => text.as_str(),
-            Part::Source => &table.source_name,
+            Part::SourceName => &table.source_name,
             Part::Database => &table.id.database,
             Part::Schema => &table.id.schema,
             Part::Table => &table.id.name,
@@ -51,7 +51,7 @@ impl TryFrom<String> for Template {
         while let Some((before, opened)) = rest.split_once('{') {
             let (name, after) = opened.split_once('}').ok_or("a \"{\" is never closed")?;
             let placeholder = match name {
-                "source" => Part::Source,
+                "source" => Part::SourceName,
                 "database" => Part::Database,
                 "schema" => Part::Schema,
                 "table" => Part::Table,

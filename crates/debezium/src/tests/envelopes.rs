@@ -4,7 +4,7 @@ use deltafan_core::{Change, Op, Record, Value};
 use serde_json::{Value as Json, json};
 
 use super::records::{Event, array, change, decimal, decode, logical, plain, with_value};
-use crate::doubts::doubtful;
+use crate::event::toast_warning::ambiguous_nulls;
 use crate::{Decoded, Decoder, RUN_ID_HEADER, Settings, Skip};
 
 const PLACEHOLDER: &str = r#""__debezium_unavailable_value""#;
@@ -105,8 +105,8 @@ fn a_real_old_row_is_kept() {
 }
 
 #[test]
-fn a_null_is_doubted_only_where_it_may_hide_a_large_value() {
-    let is_doubted = |event: Event| doubtful(&event.change()).next().is_some();
+fn a_null_is_ambiguous_only_where_it_may_hide_a_toast_value() {
+    let is_doubted = |event: Event| ambiguous_nulls(&event.change()).next().is_some();
     let update = Event::update(array(plain("double")), "null");
     assert!(is_doubted(update.clone()));
     assert!(!is_doubted(Event { before: Some("[1]".into()), ..update.clone() }));

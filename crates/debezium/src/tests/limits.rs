@@ -4,10 +4,10 @@ use deltafan_core::Failure;
 use serde_json::{Value as Json, json};
 
 use super::records::{Event, array, decimal, decode, envelope_schema, logical, plain, with_value};
-use crate::budget::Budget;
-use crate::codec::Codec;
-use crate::datum::Datum;
-use crate::schema::Schema;
+use crate::json::datum::Datum;
+use crate::schema::connect::Schema;
+use crate::value::codec::Codec;
+use crate::value::size_limit::SizeLimit;
 
 fn list(item: &str, count: usize) -> String {
     format!("[{}{item}]", format!("{item},").repeat(count - 1))
@@ -26,14 +26,14 @@ fn an_array_or_an_object_is_refused_at_its_limit() {
 }
 
 #[test]
-fn decimals_that_expand_are_refused_at_the_budget() {
+fn decimals_that_expand_are_refused_at_the_size_limit() {
     let column = array(logical("struct", "data.VariableScaleDecimal"));
     let codec = Codec::of(&Schema::parse(&column.to_string()).unwrap()).unwrap();
-    // Filling the whole budget with digits would take a debug build long.
-    let mut budget = Budget::for_record();
-    budget.spend(127 << 20).unwrap();
+    // Filling the whole limit with digits would take a debug build long.
+    let mut size_limit = SizeLimit::for_record();
+    size_limit.consume(127 << 20).unwrap();
     let sent = list(r#"{"scale":-131000,"value":"AQ=="}"#, 50_000);
-    let failure = Failure::from(codec.decode(&Datum::List(&sent), &mut budget).unwrap_err());
+    let failure = Failure::from(codec.decode(&Datum::List(&sent), &mut size_limit).unwrap_err());
     assert!(failure.message.contains("128 MiB"), "{failure}");
 }
 

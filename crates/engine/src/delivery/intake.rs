@@ -114,7 +114,7 @@ impl Intake {
         {
             record.headers.push(REPEAT_HEADER.as_bytes(), Some(mark.repeat().to_string().as_bytes()));
         }
-        if verdict.as_ref().is_some_and(|verdict| verdict.is_doubtful) {
+        if verdict.as_ref().is_some_and(|verdict| verdict.is_ambiguous) {
             warn!(
                 at = %record.origin,
                 "dropping keyless rows that a restarted connector has sent again; if it restarted in the middle of a \

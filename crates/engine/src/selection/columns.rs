@@ -88,21 +88,21 @@ impl ColumnRules {
         };
         let guess = nearest(name, table.columns.iter().map(|column| column.name.as_str()));
         let guess = guess.map(|column| format!(" (did you mean {column:?}?)")).unwrap_or_default();
-        Err(misfit(format!("{} has no column {name:?}, which a column rule names", table.id))
+        Err(rule_mismatch(format!("{} has no column {name:?}, which a column rule names", table.id))
             .with_fix(format!("correct the name under the sink's columns{guess}, or narrow the rule's tables")))
     }
 
     pub(super) fn of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a ColumnRule> {
-        self.rules.iter().filter(|(tables, _)| tables.iter().any(|it| stands_for(it, table))).map(|(_, rule)| rule)
+        self.rules.iter().filter(|(tables, _)| tables.iter().any(|it| matches_table(it, table))).map(|(_, rule)| rule)
     }
 }
 
 /// Whether the pattern matches either of the table's names.
-pub(super) fn stands_for(pattern: &Pattern, table: &Table) -> bool {
+pub(super) fn matches_table(pattern: &Pattern, table: &Table) -> bool {
     table.names().any(|name| pattern.matches(&name.to_string()))
 }
 
 /// The rules do not fit a table, and nothing of it may flow until they do.
-pub(super) fn misfit(message: impl Into<String>) -> Failure {
+pub(super) fn rule_mismatch(message: impl Into<String>) -> Failure {
     Failure::blocked("column_rule", message)
 }

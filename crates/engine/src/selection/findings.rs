@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use deltafan_core::{Change, Finding, Op, Severity, Table};
 
-use super::columns::stands_for;
+use super::columns::matches_table;
 use super::{Filter, Selection, Treatment};
 use crate::pattern::Pattern;
 
@@ -29,7 +29,7 @@ impl Selection {
             }
         }
 
-        let is_unseen = |pattern: &Pattern| !sample.iter().any(|change| stands_for(pattern, &change.table));
+        let is_unseen = |pattern: &Pattern| !sample.iter().any(|change| matches_table(pattern, &change.table));
         let lists = rules.tables.iter().map(|tables| ("tables", tables));
         for (key, patterns) in lists.chain(rules.columns.rules.iter().map(|(tables, _)| ("columns", tables))) {
             findings.extend(patterns.iter().filter(|pattern| !sample.is_empty() && is_unseen(pattern)).map(

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::Sha256;
 
-use super::columns::misfit;
+use super::columns::rule_mismatch;
 use super::identity;
 
 pub(super) const REDACTED: &str = "[redacted]";
@@ -56,7 +56,7 @@ impl Mask {
             (Self::Redact, _) => Value::text(REDACTED),
             (Self::LastFour, value) => Value::text(format!("{STARS}{}", tail(&characters(&value).unwrap_or_default()))),
             (Self::Hash, value) => {
-                let key = key.ok_or_else(|| misfit("a hash has no key").with_fix("set the sink's hash_key"))?;
+                let key = key.ok_or_else(|| rule_mismatch("a hash has no key").with_fix("set the sink's hash_key"))?;
                 Value::text(hex::encode(key.0.clone().chain_update(hashed_form(&value)).finalize().into_bytes()))
             }
         })

@@ -8,33 +8,34 @@ use std::time::Duration;
 
 use deltafan_core::{Failure, Table};
 
-use super::columns::{misfit, stands_for};
-use super::survey::{Inventory, Survey};
+use super::columns::{matches_table, rule_mismatch};
+use super::discovery::{KnownTables, TableDiscovery};
 use super::{ColumnRule, ColumnRules, Treatment};
 use crate::pattern::Pattern;
 
-/// How long a survey can clear tables. After that, the tables that it saw may have been altered or renamed.
-const SURVEY_LIFE: Duration = Duration::from_secs(5);
+/// How long a run of discovery can verify tables. After that, the tables that it saw may have been altered or renamed.
+const DISCOVERY_TTL: Duration = Duration::from_secs(5);
 
-/// Whether the table needs no new survey to pass [`rule_out`].
-pub fn is_cleared(rules: &ColumnRules, table: &Table, survey: &Survey) -> bool {
-    let is_recent = |inventory: &Arc<Inventory>| inventory.taken_at.is_some_and(|at| at.elapsed() < SURVEY_LIFE);
-    let inventory = Some(survey.inventory()).filter(is_recent).unwrap_or_default();
-    rule_out(rules, table, &inventory).is_ok()
+/// Whether the table needs no new run of discovery to pass [`rule_out`].
+pub fn is_verified(rules: &ColumnRules, table: &Table, discovery: &TableDiscovery) -> bool {
+    let is_recent =
+        |known_tables: &Arc<KnownTables>| known_tables.updated_at.is_some_and(|at| at.elapsed() < DISCOVERY_TTL);
+    let known_tables = Some(discovery.known_tables()).filter(is_recent).unwrap_or_default();
+    rule_out(rules, table, &known_tables).is_ok()
 }
 
 /// Blocks a table that may be that of a rule which does not match it.
-pub fn rule_out(rules: &ColumnRules, table: &Table, inventory: &Inventory) -> Result<(), Failure> {
+pub fn rule_out(rules: &ColumnRules, table: &Table, known_tables: &KnownTables) -> Result<(), Failure> {
     for (patterns, rule) in &rules.rules {
-        if patterns.iter().chain(rule.unrelated_tables.iter()).any(|pattern| stands_for(pattern, table)) {
+        if patterns.iter().chain(rule.unrelated_tables.iter()).any(|pattern| matches_table(pattern, table)) {
             continue;
         }
         let Some(column) = exposed_column(rules, rule, table) else { continue };
         for pattern in patterns.iter() {
-            if let Some(doubt) = doubt(pattern, rule, table, inventory) {
+            if let Some(reason) = reason_to_match(pattern, rule, table, known_tables) {
                 let id = &table.id;
-                return Err(misfit(format!(
-                    "{id} would show its column {column:?}, which the rule for {pattern} hides, and {doubt}"
+                return Err(rule_mismatch(format!(
+                    "{id} would show its column {column:?}, which the rule for {pattern} hides, and {reason}"
                 ))
                 .with_fix(format!(
                     "if the rule is meant for {id}, put that name in the rule's key under the sink's columns; if not, \
@@ -64,19 +65,19 @@ fn exposed_column<'a>(rules: &ColumnRules, rule: &ColumnRule, table: &'a Table) 
 }
 
 /// Why `table` may be one that `pattern` is meant for.
-fn doubt(pattern: &Pattern, rule: &ColumnRule, table: &Table, inventory: &Inventory) -> Option<String> {
-    let known: Vec<_> = inventory.tables.iter().filter(|known| stands_for(pattern, known)).collect();
-    let may_be_routed = !inventory.named_by_records.contains(&table.id);
+fn reason_to_match(pattern: &Pattern, rule: &ColumnRule, table: &Table, known_tables: &KnownTables) -> Option<String> {
+    let known: Vec<_> = known_tables.tables.iter().filter(|known| matches_table(pattern, known)).collect();
+    let may_be_routed = !known_tables.named_by_records.contains(&table.id);
     if known.is_empty() {
         // Whoever made the topic expects the table. A partition's name nearly always holds its root's.
         let is_other = |name: &str| {
             let own_name = name.rsplit('.').next().unwrap_or(name).to_lowercase();
-            inventory.has_unused_topic(name) && !may_be_routed && !table.id.name.to_lowercase().contains(&own_name)
+            known_tables.has_unused_topic(name) && !may_be_routed && !table.id.name.to_lowercase().contains(&own_name)
         };
         return (!pattern.literal().is_some_and(is_other)).then(|| "no table in the topics matches that rule".into());
     }
-    if let Some(twin) = known.iter().find(|known| is_alike(known, table)) {
-        return Some(format!("it looks like {} under another name", twin.id));
+    if let Some(similar) = known.iter().find(|known| is_alike(known, table)) {
+        return Some(format!("it looks like {} under another name", similar.id));
     }
     // The tables that a wildcard has matched say nothing of those that it has missed.
     let may_be_missed =

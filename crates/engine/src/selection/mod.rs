@@ -3,6 +3,7 @@
 //! The choice is made on the source's own values, and the masks come last.
 
 mod columns;
+mod discovery;
 mod filter;
 mod findings;
 mod mask;
@@ -10,7 +11,6 @@ mod misnamed;
 mod row_filter;
 mod shape;
 mod stored;
-mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -24,11 +24,11 @@ use sha2::{Digest, Sha256};
 use tracing::warn;
 
 pub use self::columns::{ColumnRule, ColumnRules, Treatment};
+pub use self::discovery::SourceTopics;
+use self::discovery::TableDiscovery;
 pub use self::filter::Filter;
 pub use self::mask::{HashKey, Mask};
 use self::shape::Shapes;
-pub use self::survey::SourceTopics;
-use self::survey::Survey;
 use crate::pattern::Patterns;
 
 /// A sink's rules. The default lets everything through.
@@ -59,7 +59,7 @@ impl Rules {
 pub struct Selection {
     rules: Rules,
     shapes: Shapes,
-    survey: Arc<Survey>,
+    discovery: Arc<TableDiscovery>,
     /// The tables of which it has been said that `changed` cannot judge them.
     warned: HashSet<TableId>,
 }
@@ -71,16 +71,16 @@ impl Selection {
 
     /// Says where to look for the tables that the column rules name. Until then, none of them is known to exist.
     pub fn set_source_topics(&mut self, topics: SourceTopics) {
-        self.survey = Arc::new(Survey::new(topics, self.rules.columns.tables().cloned().collect()));
+        self.discovery = Arc::new(TableDiscovery::new(topics, self.rules.columns.tables().cloned().collect()));
     }
 
     /// What has to be awaited before the rules are applied to this change, lest they block it for want of knowing
     /// which other tables there are.
     pub fn lookup(&mut self, change: &Change) -> Option<BoxFuture<'static, Result<(), Failure>>> {
         let is_due = self.has_column_rules()
-            && self.shapes.of(&change.table, &self.rules).needs_survey(&self.rules, &self.survey)
+            && self.shapes.of(&change.table, &self.rules).needs_discovery(&self.rules, &self.discovery)
             && self.wants(change);
-        is_due.then(|| self.survey.clone()).map(|survey| async move { survey.run().await }.boxed())
+        is_due.then(|| self.discovery.clone()).map(|discovery| async move { discovery.run().await }.boxed())
     }
 
     /// Awaits the [`lookup`](Self::lookup), if one is due.
@@ -90,7 +90,7 @@ impl Selection {
 
     /// Prepares the rules for tables of which there is no change at hand.
     pub async fn discover_tables(&self) -> Result<(), Failure> {
-        if self.has_column_rules() { self.survey.run().await } else { Ok(()) }
+        if self.has_column_rules() { self.discovery.run().await } else { Ok(()) }
     }
 
     /// The change as the sink is to see it, if at all.
@@ -104,11 +104,11 @@ impl Selection {
     }
 
     /// The change with only the column rules applied.
-    pub fn project(&mut self, change: Change) -> Result<Change, Failure> {
+    pub(crate) fn project(&mut self, change: Change) -> Result<Change, Failure> {
         if !self.has_column_rules() {
             return Ok(change);
         }
-        self.shapes.of(&change.table, &self.rules).project(change, &self.rules, &self.survey)
+        self.shapes.of(&change.table, &self.rules).project(change, &self.rules, &self.discovery)
     }
 
     /// Whether the sink reads this change's table, under either of its names.
@@ -127,7 +127,7 @@ impl Selection {
     }
 
     /// Whether `operations` takes some of inserts, updates and snapshot rows, but not all.
-    pub fn tells_new_rows_apart(&self) -> bool {
+    pub(crate) fn tells_new_rows_apart(&self) -> bool {
         let taken = |operations: &Vec<Op>| {
             [Op::Insert, Op::Update, Op::Snapshot].iter().filter(|op| operations.contains(op)).count()
         };
@@ -135,7 +135,7 @@ impl Selection {
     }
 
     /// Whether any column of any table may be dropped or masked, so that raw records are not for this sink's eyes.
-    pub fn has_column_rules(&self) -> bool {
+    pub(crate) fn has_column_rules(&self) -> bool {
         !self.rules.columns.is_empty()
     }
 
@@ -143,13 +143,13 @@ impl Selection {
     pub fn digest(&self) -> Option<u64> {
         let Rules { filter, operations, changed, .. } = &self.rules;
         let operations = operations.as_ref().map(|all| Vec::from_iter(all.iter().map(|op| op.as_str())));
-        let rules = (filter.as_ref().map(Filter::source), operations, changed);
+        let rules = (filter.as_ref().map(Filter::source_text), operations, changed);
         let digest = Sha256::digest(serde_json::json!(rules).to_string());
         (rules != (None, None, &None)).then(|| u64::from_be_bytes(std::array::from_fn(|index| digest[index])))
     }
 
     /// What the sink sees of a column.
-    pub fn treatment(&self, table: &Table, column: &str) -> Treatment {
+    pub(crate) fn treatment(&self, table: &Table, column: &str) -> Treatment {
         self.rules.columns.treatment(table, column)
     }
 

@@ -19,20 +19,17 @@ impl Selection {
         let is_idle = matched == Ok(true) && matches == Ok(true) && self.is_idle_update(&change);
 
         // A row that cannot be judged does no harm if the change is left out either way.
-        let possible = |verdict: &Result<bool, Failure>| {
-            [false, true]
-                .map(|answer| (verdict.as_ref().ok() != Some(&!answer)).then_some(answer))
-                .into_iter()
-                .flatten()
+        let possible = |result: &Result<bool, Failure>| {
+            [false, true].map(|answer| (result.as_ref().ok() != Some(&!answer)).then_some(answer)).into_iter().flatten()
         };
         let cases = possible(&matched).flat_map(|old| possible(&matches).map(move |new| (old, new)));
         let wanted = cases
             .filter_map(|(old, new)| arrives_as(change.op, old, new))
             .filter(|&op| !is_idle && self.takes(op))
             .map(|op| (op, filter.admits_as(op, &change)))
-            .find(|(_, verdict)| *verdict != Ok(false));
-        let Some((op, verdict)) = wanted else { return Ok(None) };
-        matched.and(matches).and(verdict)?;
+            .find(|(_, result)| *result != Ok(false));
+        let Some((op, result)) = wanted else { return Ok(None) };
+        matched.and(matches).and(result)?;
 
         Ok(Some(match op {
             _ if op == change.op => change,

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use deltafan_core::{Change, Column, Failure, Kind, Op, Table, Value};
 
-use super::columns::misfit;
-use super::survey::Survey;
+use super::columns::rule_mismatch;
+use super::discovery::TableDiscovery;
 use super::{HashKey, Mask, Rules, Treatment, lists_all_columns, misnamed};
 
 /// Past this many the cache starts afresh, which costs only time.
@@ -28,8 +28,8 @@ pub struct Shape {
     columns_exist: Result<(), Failure>,
     usable: Result<(), Failure>,
     /// Whether it has been shown not to be another rule's table under a new name.
-    is_cleared: bool,
-    /// When a survey was first wanted for that, since the shape was last blocked.
+    is_verified: bool,
+    /// When a run of discovery was first wanted for that, since the shape was last blocked.
     asked_at: Option<Instant>,
 }
 
@@ -58,13 +58,13 @@ impl Shape {
         let hidden = source.key_columns().find(|&column| !tells_rows_apart(column));
         seen.key.extend(hidden.map(|_| Table::HIDDEN_KEY));
         let usable = match hidden {
-            Some(Column { name, .. }) if rules.is_replica => Err(misfit(format!(
+            Some(Column { name, .. }) if rules.is_replica => Err(rule_mismatch(format!(
                 "a column rule hides {name:?}, by which the replica finds the rows of {}",
                 source.id
             ))
             .with_fix("include that column, and mask it with \"hash\" or not at all")),
             _ if seen.columns.is_empty() && rules.is_replica => {
-                Err(misfit(format!("the column rules leave nothing of {}", source.id))
+                Err(rule_mismatch(format!("the column rules leave nothing of {}", source.id))
                     .with_fix("name the table in exclude_tables instead"))
             }
             _ => Ok(()),
@@ -76,29 +76,29 @@ impl Shape {
             treatments,
             columns_exist,
             usable,
-            is_cleared: false,
+            is_verified: false,
             asked_at: None,
         }
     }
 
-    pub fn needs_survey(&mut self, rules: &Rules, survey: &Survey) -> bool {
-        if !self.is_cleared && self.asked_at.is_none() {
-            self.is_cleared = misnamed::is_cleared(&rules.columns, &self.source, survey);
+    pub fn needs_discovery(&mut self, rules: &Rules, discovery: &TableDiscovery) -> bool {
+        if !self.is_verified && self.asked_at.is_none() {
+            self.is_verified = misnamed::is_verified(&rules.columns, &self.source, discovery);
         }
-        !self.is_cleared && !survey.has_run_since(*self.asked_at.get_or_insert_with(Instant::now))
+        !self.is_verified && !discovery.has_run_since(*self.asked_at.get_or_insert_with(Instant::now))
     }
 
     /// Drops and masks columns, in the key and both rows alike.
-    pub fn project(&mut self, change: Change, rules: &Rules, survey: &Survey) -> Result<Change, Failure> {
+    pub fn project(&mut self, change: Change, rules: &Rules, discovery: &TableDiscovery) -> Result<Change, Failure> {
         if change.op != Op::Truncate {
             if lists_all_columns(&change) {
                 self.columns_exist.clone()?;
             }
             self.usable.clone()?;
-            if !self.is_cleared {
+            if !self.is_verified {
                 self.asked_at = None;
-                misnamed::rule_out(&rules.columns, &self.source, &survey.inventory())?;
-                self.is_cleared = true;
+                misnamed::rule_out(&rules.columns, &self.source, &discovery.known_tables())?;
+                self.is_verified = true;
             }
         }
         let hash_key = rules.columns.hash_key.as_ref();

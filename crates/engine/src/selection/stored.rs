@@ -23,7 +23,7 @@ impl StoredRowRules for Selection {
             return refuse("the filter reads op or before, which a stored row does not have".into());
         }
         rules.columns.ensure_columns_exist(table)?;
-        misnamed::rule_out(&rules.columns, table, &self.survey.inventory())?;
+        misnamed::rule_out(&rules.columns, table, &self.discovery.known_tables())?;
 
         let is_kept = |column: &&Column| !matches!(self.treatment(table, &column.name), Treatment::Drop);
         if let Some(column) = table.columns.iter().filter(is_kept).find(|column| column.is_altered) {

@@ -61,7 +61,7 @@ fn a_replica_holds_the_rows_that_match() {
 }
 
 /// The operation that a stream sink sees, or the code of the failure.
-fn verdict(filter: &str, rules: &Rules, change: Change) -> Result<Option<Op>, &'static str> {
+fn evaluate(filter: &str, rules: &Rules, change: Change) -> Result<Option<Op>, &'static str> {
     let rules = Rules { filter: Some(Filter::compile(filter).unwrap()), ..rules.clone() };
     let seen = Selection::new(rules).apply(change).map_err(|failure| failure.code)?;
     Ok(seen.map(|change| {
@@ -93,9 +93,13 @@ fn a_row_filter_shows_a_table_of_the_matching_rows() {
     ] {
         for key in [0, 1] {
             let change = || payment(key, op, before, after);
-            assert_eq!(verdict("row.amount > 100", &Rules::default(), change()), expected, "{op} {before:?} {after:?}");
+            assert_eq!(
+                evaluate("row.amount > 100", &Rules::default(), change()),
+                expected,
+                "{op} {before:?} {after:?}"
+            );
             let replica = Rules { is_replica: true, ..Rules::default() };
-            assert_eq!(verdict("row.amount > 100", &replica, change()), Ok(outcome(&large_payments(true), change())));
+            assert_eq!(evaluate("row.amount > 100", &replica, change()), Ok(outcome(&large_payments(true), change())));
         }
     }
 }
@@ -118,13 +122,13 @@ fn the_key_decides_where_the_old_row_is_missing() {
         for change in [payment(1, Op::Update, None, Some((5, "new"))), payment(1, Op::Delete, None, None), tombstone()]
         {
             let expected = passes.map(|passes| passes.then_some(change.op));
-            assert_eq!(verdict(filter, &Rules::default(), change), expected, "{filter}");
+            assert_eq!(evaluate(filter, &Rules::default(), change), expected, "{filter}");
         }
     }
 }
 
 #[test]
-fn the_other_rules_judge_a_change_as_the_row_filter_leaves_it() {
+fn the_other_rules_see_a_change_as_the_row_filter_leaves_it() {
     use Op::*;
     let (small, large, paid) = (Some((1, "new")), Some((500, "new")), Some((500, "paid")));
     let all = Rules::default();
@@ -153,7 +157,7 @@ fn the_other_rules_judge_a_change_as_the_row_filter_leaves_it() {
         ("|| after.status == 'paid'", &all, Delete, small, None, Ok(None)),
         ("&& row.missing == 1", &all, Update, large, large, Err("filter")),
     ] {
-        let seen = verdict(&format!("row.amount > 100 {rest}"), rules, payment(1, op, before, after));
+        let seen = evaluate(&format!("row.amount > 100 {rest}"), rules, payment(1, op, before, after));
         assert_eq!(seen, expected, "{rest} {op} {before:?} {after:?}");
     }
 }
@@ -161,7 +165,7 @@ fn the_other_rules_judge_a_change_as_the_row_filter_leaves_it() {
 #[test]
 fn a_macros_variable_named_row_makes_no_row_filter() {
     let delete = payment(1, Op::Delete, Some((1, "new")), None);
-    assert_eq!(verdict("[after].exists(row, row.amount > 100)", &Rules::default(), delete), Ok(Some(Op::Delete)));
+    assert_eq!(evaluate("[after].exists(row, row.amount > 100)", &Rules::default(), delete), Ok(Some(Op::Delete)));
 }
 
 #[test]
@@ -315,7 +319,7 @@ fn a_row_filter_on_a_table_holds_under_its_other_names() {
         let mut change = payment(1, Op::Snapshot, None, Some((amount, "new")));
         let id = |name: &str| TableId { name: name.into(), ..change.table.id.clone() };
         change.table = Arc::new(Table { id: id(name), alias: alias.map(id), ..Table::clone(&change.table) });
-        verdict(filter, &Rules::default(), change)
+        evaluate(filter, &Rules::default(), change)
     };
     assert_eq!(seen("all_orders", Some("orders"), 1), Ok(None));
     assert_eq!(seen("orders_p2026", None, 1), Err("partitioned_table"));

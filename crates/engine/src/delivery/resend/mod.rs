@@ -10,7 +10,7 @@ use deltafan_core::{Change, Op, Position};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::binlog::{BinlogIdentity, RESTART_REACH};
+pub use self::binlog::{BinlogIdentity, MAX_RESTART_REWIND};
 
 /// What one partition last accepted from one source. It is stored with the partition's offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +67,7 @@ impl ResendMark {
             }
     }
 
-    /// Tells the change that was judged last from the others of its transaction at the same binlog position.
+    /// Tells the change that was checked last from the others of its transaction at the same binlog position.
     pub fn index(&self) -> u32 {
         match &self.state {
             State::Wal(_) => 0,
@@ -75,7 +75,7 @@ impl ResendMark {
         }
     }
 
-    /// The `repeat` of [`Position::Binlog`] for the change that was judged last.
+    /// The `repeat` of [`Position::Binlog`] for the change that was checked last.
     pub fn repeat(&self) -> u32 {
         match &self.state {
             State::Wal(_) => 0,
@@ -90,11 +90,11 @@ pub struct ResendCheck {
     pub resent: bool,
     /// Whether this drops the first of several keyless rows at one position. Had the connector instead resumed in
     /// the middle of identical rows, its records would look just the same.
-    pub is_doubtful: bool,
+    pub is_ambiguous: bool,
     pub mark: ResendMark,
 }
 
-/// Judges a change by its partition's marks. A change without a known order has no verdict, and is delivered.
+/// Checks a change against its partition's marks. A change without a known order gives `None`, and is delivered.
 pub fn check(marks: &[ResendMark], change: &Change, run_id: Option<&[u8]>) -> Option<ResendCheck> {
     let position = change.source.position.as_ref().filter(|_| change.op != Op::Snapshot)?;
     let (source, run) = (digest(change.table.source_name.as_bytes()), run_id.map(digest));
@@ -104,11 +104,11 @@ pub fn check(marks: &[ResendMark], change: &Change, run_id: Option<&[u8]>) -> Op
         _ => None,
     };
     if !matches!(position, Position::Binlog { .. }) {
-        return wal::judge(by_wal, source, change, run);
+        return wal::check(by_wal, source, change, run);
     }
     // 0.1.0 marked a binary log as it did PostgreSQL's. Such a mark holds until the stream has passed it.
-    let earlier = by_wal.and_then(|state| state.judge_binlog(change, run));
-    earlier.or_else(|| binlog::judge(mark, source, change, run))
+    let earlier = by_wal.and_then(|state| state.check_binlog(change, run));
+    earlier.or_else(|| binlog::check(mark, source, change, run))
 }
 
 /// Digests are stored, so they come from a hash that never changes.

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use deltafan_core::{Change, Position};
 use serde::{Deserialize, Serialize};
 
-use super::binlog::RESTART_REACH;
+use super::binlog::MAX_RESTART_REWIND;
 use super::{ResendCheck, ResendMark, digest};
 
 /// A whole mark, as it is stored.
@@ -41,18 +41,18 @@ impl State {
         self.place.compare(&other.place).is_eq()
     }
 
-    /// Judges a change by a mark that 0.1.0 stored for a binary log. One that the mark does not cover has no verdict.
-    pub fn judge_binlog(&self, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
+    /// Checks a change against a mark that 0.1.0 stored for a binary log. One that the mark does not cover gives `None`.
+    pub fn check_binlog(&self, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
         let ([file, offset], [marked_file, marked_offset]) = (Place::of(change)?.order, self.place.order);
-        let has_wrapped = file == marked_file && marked_offset.saturating_sub(offset) > RESTART_REACH;
+        let has_wrapped = file == marked_file && marked_offset.saturating_sub(offset) > MAX_RESTART_REWIND;
         let is_among_keyless_rows = change.key.is_empty() && [file, offset] == self.place.order;
-        judge(Some(self), self.source, change, run)
-            .filter(|verdict| !has_wrapped && (verdict.resent || is_among_keyless_rows))
+        check(Some(self), self.source, change, run)
+            .filter(|outcome| !has_wrapped && (outcome.resent || is_among_keyless_rows))
     }
 
-    fn verdict(self, resent: bool) -> Option<ResendCheck> {
-        let is_doubtful = resent && !self.rewound && self.rows > 1 && self.to_drop == self.rows - 1;
-        Some(ResendCheck { resent, is_doubtful, mark: self.into() })
+    fn outcome(self, resent: bool) -> Option<ResendCheck> {
+        let is_ambiguous = resent && !self.rewound && self.rows > 1 && self.to_drop == self.rows - 1;
+        Some(ResendCheck { resent, is_ambiguous, mark: self.into() })
     }
 }
 
@@ -73,7 +73,7 @@ impl Place {
                 transaction: change.source.transaction_id.as_ref().and_then(|id| id.parse().ok()),
             }),
             Position::Binlog { file, offset, .. } => Some(Self { order: [file, offset], transaction: None }),
-            _ => None,
+            Position::WalSnapshot { .. } => None,
         }
     }
 
@@ -87,7 +87,7 @@ impl Place {
     }
 }
 
-pub fn judge(mark: Option<&State>, source: u64, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
+pub fn check(mark: Option<&State>, source: u64, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
     let place = Place::of(change)?;
     let keyless = change.key.is_empty();
     let fresh = State {
@@ -101,8 +101,8 @@ pub fn judge(mark: Option<&State>, source: u64, change: &Change, run: Option<u64
         to_drop: 0,
         rewound: false,
     };
-    let accept = |mark: State| mark.verdict(false);
-    let drop = |mark: State| mark.verdict(true);
+    let accept = |mark: State| mark.outcome(false);
+    let drop = |mark: State| mark.outcome(true);
     let Some(&mark) = mark else { return accept(fresh) };
 
     // A restored or failed-over source uses positions again, but with later times.

@@ -7,13 +7,13 @@ use deltafan_core::{Failure, Partition};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::ledger::Ledger;
+use super::topic_state::TopicState;
 use super::topics::TransactionTopics;
 use crate::delivery::progress::Progress;
 use crate::ports::{Checkpoints, Extent, Log};
 
 /// Long enough for the END of every change that was in Kafka before it to have followed.
-const SETTLING: Duration = Duration::from_secs(1);
+const END_DELAY: Duration = Duration::from_secs(1);
 
 /// Stored with a checkpoint that lies between two transactions. One without it may lie anywhere.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,8 +23,8 @@ pub struct Alignment {
     /// A digest of `source.topics`. A table that is added to those brings changes whose ENDs have been passed.
     pub topics: u64,
     /// Only for the transaction topic.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ledger: Option<Ledger>,
+    #[serde(rename = "ledger", default, skip_serializing_if = "Option::is_none")]
+    pub topic_state: Option<TopicState>,
 }
 
 /// One alignment for each partition, and whether they are new.
@@ -51,14 +51,14 @@ pub async fn at_start(
     );
     let partitions: Vec<_> = start.keys().cloned().collect();
     let earlier = log.extents(&partitions).await?;
-    tokio::time::sleep(SETTLING).await;
+    tokio::time::sleep(END_DELAY).await;
     let later = log.extents(&partitions).await?;
     let applied = start.values().flat_map(|progress| &progress.marks).map(|mark| mark.latest_commit).max();
     let align = |((partition, earlier), (_, later)): ((Partition, Extent), (_, Extent))| {
         if partition.topic == names.boundaries {
-            Alignment { from: later.end.0, ledger: Some(Ledger::unaligned(applied.unwrap_or(0))), ..beginning }
+            Alignment { from: later.end.0, topic_state: Some(TopicState::unaligned(applied.unwrap_or(0))), ..beginning }
         } else {
-            Alignment { from: earlier.end.0, ledger: None, ..beginning }
+            Alignment { from: earlier.end.0, topic_state: None, ..beginning }
         }
     };
     Ok((earlier.into_iter().zip(later).map(align).collect(), true))

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use deltafan_debezium::{TransactionChange, TransactionMetadata};
 
-use super::fence::Fence;
+use super::end_offsets::EndOffsets;
 use super::transaction_intake::TransactionInfo;
 use crate::delivery::metrics::Outcome;
 use crate::delivery::window::{Arrival, Entry, Slot, Stage, Window};
 
 pub struct Cursor<'a> {
     pub window: &'a Window,
-    fence: Option<&'a Fence>,
+    end_offsets: Option<&'a EndOffsets>,
     /// The queues of tables that have any entries.
     pub active: Vec<usize>,
     /// For each queue, how many of its entries are taken.
@@ -24,10 +24,10 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(window: &'a Window, boundaries: Option<usize>, fence: Option<&'a Fence>) -> Self {
+    pub fn new(window: &'a Window, boundaries: Option<usize>, end_offsets: Option<&'a EndOffsets>) -> Self {
         let active = window.fronts().map(|(slot, _)| slot.queue).filter(|queue| Some(*queue) != boundaries).collect();
         let taken = vec![0; window.queues().len()];
-        Self { window, fence, active, taken, slots: Vec::new(), repeats: BTreeSet::new(), changes: 0 }
+        Self { window, end_offsets, active, taken, slots: Vec::new(), repeats: BTreeSet::new(), changes: 0 }
     }
 
     pub fn head(&self, queue: usize) -> Option<(Slot, &'a Entry)> {
@@ -50,30 +50,27 @@ impl<'a> Cursor<'a> {
     }
 
     /// Whether each queue has been read to a later transaction, or to its end as that was after this entry.
-    pub fn is_swept(&self, entry: Arrival) -> bool {
-        let fence = self.fence.filter(|fence| fence.after >= entry);
-        let is_read =
-            |queue: usize| fence.is_some_and(|fence| self.window.queues()[queue].read.offset >= fence.ends[queue]);
+    pub fn is_caught_up(&self, entry: Arrival) -> bool {
+        let end_offsets = self.end_offsets.filter(|end_offsets| end_offsets.after >= entry);
+        let is_read = |queue: usize| {
+            end_offsets.is_some_and(|end_offsets| self.window.queues()[queue].read.offset >= end_offsets.ends[queue])
+        };
         (0..self.taken.len())
             .all(|queue| self.head(queue).map_or_else(|| is_read(queue), |(_, entry)| entry.transaction_info.is_some()))
     }
 }
 
-pub fn member_of(entry: &Entry) -> Option<(&TransactionChange, &TransactionInfo)> {
-    let transaction_info = entry.transaction_info.as_deref()?;
-    if let TransactionMetadata::Change(member) = &transaction_info.stamp {
-        Some((member, transaction_info))
-    } else {
-        None
-    }
+pub fn change_of(entry: &Entry) -> Option<(&TransactionChange, &TransactionInfo)> {
+    let info = entry.transaction_info.as_deref()?;
+    if let TransactionMetadata::Change(change) = &info.metadata { Some((change, info)) } else { None }
 }
 
 /// The same, for a scattered change that is not waiting for a retry or a letter, and so may be dropped.
-pub fn scattered_member_of(entry: &Entry) -> Option<(&TransactionChange, &TransactionInfo)> {
-    member_of(entry).filter(|(_, transaction_info)| transaction_info.is_scattered && entry.stage != Stage::Pending)
+pub fn scattered_change_of(entry: &Entry) -> Option<(&TransactionChange, &TransactionInfo)> {
+    change_of(entry).filter(|(_, info)| info.is_scattered && entry.stage != Stage::Pending)
 }
 
 /// Whether an entry waits for no transaction: a snapshot's row, or a record that is skipped and not counted.
-pub fn is_lone(entry: &Entry) -> bool {
-    entry.stage == Stage::Settled(Outcome::Resent) || (entry.stage != Stage::Pending && member_of(entry).is_none())
+pub fn is_standalone(entry: &Entry) -> bool {
+    entry.stage == Stage::Settled(Outcome::Resent) || (entry.stage != Stage::Pending && change_of(entry).is_none())
 }

@@ -1,20 +1,20 @@
 //! The schedule of a replica with `consistency = "transaction"`: the source's transactions, whole and in order.
 //!
-//! The `stamper` notes each record's transaction as it is read. A `plan` follows the transaction topic, keeping a
-//! `ledger` of it, and will `gather` a transaction until its `tally` agrees with its END. Where counts cannot tell,
-//! a `fence` does.
+//! `transaction_intake` notes each record's transaction as it is read. A `plan` follows the transaction topic and keeps
+//! its `topic_state`. For each END, the `collector` takes changes until their `counts` agree with it. Where counts
+//! cannot tell, it reads every partition up to its `end_offsets`.
 
 mod alignment;
+mod collector;
+mod counts;
 mod cursor;
-mod fence;
-mod gather;
-mod ledger;
+mod end_offsets;
 mod plan;
 mod refusal;
 mod runs;
-mod tally;
 #[cfg(test)]
 mod tests;
+mod topic_state;
 mod topics;
 mod transaction_intake;
 
@@ -29,9 +29,9 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 pub use self::alignment::Alignment;
-use self::fence::Fences;
+use self::end_offsets::EndOffsetsReader;
 use self::plan::{Layout, Plan, State, Wait};
-use self::refusal::Circumstances;
+use self::refusal::WriteContext;
 use self::runs::Runs;
 pub use self::topics::TransactionTopics;
 pub use self::transaction_intake::{TransactionInfo, TransactionIntake, missing_transaction_metadata};
@@ -44,7 +44,7 @@ use super::worker::Worker;
 use crate::ports::{Checkpoints, Topics};
 
 /// A connector takes its time over a large transaction, and that is no cause for alarm.
-const PATIENCE: Duration = Duration::from_secs(10);
+const OVERDUE_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Transactions {
     builder: BatchBuilder,
@@ -52,7 +52,7 @@ pub struct Transactions {
     boundaries: Arc<str>,
     /// What all the checkpoints' alignments have in common.
     alignment: Alignment,
-    fences: Fences,
+    end_offsets: EndOffsetsReader,
     on_bad_record: OnBadRecord,
     state: State,
     /// That of the write in flight.
@@ -62,7 +62,7 @@ pub struct Transactions {
     /// The replica's transaction, while it holds a part of the source's. Dropping it rolls back.
     long: Option<Arc<Mutex<Box<dyn LongTransaction>>>>,
     /// The changes after which a write begins no further transaction. Halving it isolates one that is refused.
-    most: usize,
+    max_changes: usize,
     stall: Option<Stall>,
     waiting_since: (Arrival, Instant),
 }
@@ -76,13 +76,13 @@ impl Transactions {
     ) -> Result<(Self, TransactionIntake), Failure> {
         let (alignments, is_new) = alignment::at_start(&*worker.log, names, (stored, start)).await?;
         let aligned_from: Vec<_> = alignments.iter().map(|alignment| Offset(alignment.from)).collect();
-        let ledger = alignments.into_iter().find_map(|alignment| alignment.ledger).unwrap_or_default();
+        let topic_state = alignments.into_iter().find_map(|alignment| alignment.topic_state).unwrap_or_default();
         let reads = names.reads(topics);
         let offsets = start.values().map(|progress| progress.offset);
         let transaction_intake = TransactionIntake::new(offsets.zip(aligned_from.iter().copied()), reads.clone());
         let boundaries = start.keys().position(|partition| partition.topic == names.boundaries);
         let schedule = Self {
-            most: builder.sink.batch_size().get(),
+            max_changes: builder.sink.batch_size().get(),
             builder,
             layout: Layout {
                 boundaries,
@@ -94,9 +94,9 @@ impl Transactions {
             },
             boundaries: names.boundaries.clone(),
             alignment: names.beginning(),
-            fences: Fences::new(worker.log.clone()),
+            end_offsets: EndOffsetsReader::new(worker.log.clone()),
             on_bad_record: worker.policy.on_bad_record,
-            state: State { ledger, may_be_in_snapshot: true, open: None },
+            state: State { topic_state, may_be_in_snapshot: true, open: None },
             planned: None,
             is_newly_aligned: is_new,
             long: None,
@@ -115,24 +115,26 @@ impl Transactions {
                 pending.take(slot, window)
             };
         }
-        let has_news = |queue: &usize| Some(*queue) == self.layout.boundaries && after.ledger != self.state.ledger;
-        for queue in (0..window.queues().len()).filter(|queue| self.is_newly_aligned || has_news(queue)) {
+        let has_changed =
+            |queue: &usize| Some(*queue) == self.layout.boundaries && after.topic_state != self.state.topic_state;
+        for queue in (0..window.queues().len()).filter(|queue| self.is_newly_aligned || has_changed(queue)) {
             pending.touch(queue, window);
         }
         for (&queue, taken) in &mut pending.taken {
-            let ledger = (Some(queue) == self.layout.boundaries).then(|| after.ledger.clone());
-            taken.alignment = Some(Alignment { from: self.layout.aligned_from[queue].0, ledger, ..self.alignment });
+            let topic_state = (Some(queue) == self.layout.boundaries).then(|| after.topic_state.clone());
+            taken.alignment =
+                Some(Alignment { from: self.layout.aligned_from[queue].0, topic_state, ..self.alignment });
         }
         pending
     }
 
-    fn stall_of(&mut self, Wait { slot, tally, .. }: Wait, window: &Window) -> Option<Stall> {
-        let message = match (&window[slot].transaction_info.as_ref()?.stamp, tally) {
-            (TransactionMetadata::End(end), Some(tally)) => {
-                format!("transaction {} is incomplete: it lacks {}", end.transaction, tally.what_is_missing())
+    fn stall_of(&mut self, Wait { slot, counts, .. }: Wait, window: &Window) -> Option<Stall> {
+        let message = match (&window[slot].transaction_info.as_ref()?.metadata, counts) {
+            (TransactionMetadata::End(end), Some(counts)) => {
+                format!("transaction {} is incomplete: it lacks {}", end.transaction, counts.what_is_missing())
             }
-            (TransactionMetadata::Change(member), _) => {
-                format!("transaction {} is incomplete: {} has no END for it", member.transaction, self.boundaries)
+            (TransactionMetadata::Change(change), _) => {
+                format!("transaction {} is incomplete: {} has no END for it", change.transaction, self.boundaries)
             }
             _ => return None,
         };
@@ -142,7 +144,7 @@ impl Transactions {
         if self.waiting_since.0 != slot.arrival {
             self.waiting_since = (slot.arrival, Instant::now());
         }
-        Some(Stall { failure, at: window.origin(slot), is_overdue: self.waiting_since.1.elapsed() >= PATIENCE })
+        Some(Stall { failure, at: window.origin(slot), is_overdue: self.waiting_since.1.elapsed() >= OVERDUE_AFTER })
     }
 }
 
@@ -150,20 +152,22 @@ impl Transactions {
 /// any order, and one that is pending stops all that come after it anyway.
 impl Schedule for Transactions {
     fn admit(&mut self, slot: Slot, window: &Window) {
-        self.layout.runs.see(slot, window);
+        self.layout.runs.observe(slot, window);
     }
 
     fn settle(&mut self, slot: Slot, window: &mut Window) {
-        self.layout.runs.see(slot, window);
+        self.layout.runs.observe(slot, window);
     }
 
     fn next(&mut self, window: &Window, permit: Permit) -> Next {
         if self.builder.is_busy() || permit.writing_letters {
             return Next::Nothing;
         }
-        let mut plan = Plan::new(window, &mut self.layout, self.fences.latest(), self.state.clone(), self.most);
-        plan.wait.iter().for_each(|wait| self.fences.ask(wait.since, window));
-        let stalled = plan.wait.take().filter(|wait| wait.is_swept && plan.slots.is_empty() && !self.is_newly_aligned);
+        let mut plan =
+            Plan::new(window, &mut self.layout, self.end_offsets.latest(), self.state.clone(), self.max_changes);
+        plan.wait.iter().for_each(|wait| self.end_offsets.ask(wait.since, window));
+        let stalled =
+            plan.wait.take().filter(|wait| wait.is_caught_up && plan.slots.is_empty() && !self.is_newly_aligned);
         self.stall = stalled.and_then(|wait| self.stall_of(wait, window));
 
         let (pending, is_last) = (self.pending(&plan, window), plan.after.open.is_none());
@@ -171,8 +175,8 @@ impl Schedule for Transactions {
             self.long = Some(Arc::new(Mutex::new(self.builder.sink.clone().begin_long())));
         }
         let (long, alone) = (self.long.clone(), self.builder.alone());
-        let circumstances =
-            Circumstances { is_long: long.is_some(), is_isolated: plan.units <= 1, policy: self.on_bad_record };
+        let context =
+            WriteContext { is_long: long.is_some(), is_isolated: plan.units <= 1, policy: self.on_bad_record };
         let apply = move |batch: Arc<_>| -> Applying {
             let Some(long) = long else { return alone(batch) };
             Box::pin(async move { long.lock().await.apply(&batch, is_last).await })
@@ -181,15 +185,15 @@ impl Schedule for Transactions {
             return Next::Nothing;
         };
         self.planned = Some(plan);
-        Next::Write(Write { slots, call: Box::pin(call.map(move |report| circumstances.interpret(report))) })
+        Next::Write(Write { slots, call: Box::pin(call.map(move |result| context.interpret(result))) })
     }
 
     fn finish(&mut self, took_effect: bool, window: &mut Window) {
         let Some(planned) = self.planned.take().filter(|_| took_effect) else {
-            self.most = self.most.div_ceil(2);
+            self.max_changes = self.max_changes.div_ceil(2);
             return drop(self.builder.finish(false, window));
         };
-        self.most = self.most.saturating_mul(2).min(self.builder.sink.batch_size().get());
+        self.max_changes = self.max_changes.saturating_mul(2).min(self.builder.sink.batch_size().get());
         for &slot in planned.slots.iter().filter(|slot| planned.repeats.contains(slot)) {
             window[slot].stage = Stage::Settled(Outcome::Resent);
         }

@@ -6,12 +6,12 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap};
 use deltafan_core::{Offset, Op};
 use deltafan_debezium::{TableName, TransactionEnd, TransactionMetadata};
 
-use super::cursor::{Cursor, is_lone};
-use super::fence::Fence;
-use super::gather::Gathering;
-use super::ledger::Ledger;
+use super::collector::Collector;
+use super::counts::Counts;
+use super::cursor::{Cursor, is_standalone};
+use super::end_offsets::EndOffsets;
 use super::runs::{Run, Runs};
-use super::tally::Tally;
+use super::topic_state::TopicState;
 use super::transaction_intake::TransactionInfo;
 use crate::delivery::schedule::source_order;
 use crate::delivery::window::{Arrival, Slot, Stage, Window};
@@ -32,10 +32,10 @@ pub struct Layout {
 /// What carries over from one write to the next.
 #[derive(Clone, Debug)]
 pub struct State {
-    pub ledger: Ledger,
+    pub topic_state: TopicState,
     pub may_be_in_snapshot: bool,
     /// The transaction of which a part has been written.
-    pub open: Option<Tally>,
+    pub open: Option<Counts>,
 }
 
 pub struct Plan {
@@ -44,7 +44,7 @@ pub struct Plan {
     /// Those that have turned out to be re-sends, and perhaps some that are not in the plan.
     pub repeats: BTreeSet<Slot>,
     pub after: State,
-    /// The transactions and the lone changes in it.
+    /// The transactions and the standalone changes in it.
     pub units: usize,
     pub wait: Option<Wait>,
 }
@@ -53,11 +53,11 @@ pub struct Plan {
 pub struct Wait {
     /// An END whose changes have not all come, or else a change whose END has not.
     pub slot: Slot,
-    pub tally: Option<Tally>,
+    pub counts: Option<Counts>,
     /// The newest entry that has a bearing on it.
     pub since: Arrival,
     /// Whether all that Kafka held after that entry was read has been looked at.
-    pub is_swept: bool,
+    pub is_caught_up: bool,
 }
 
 struct Planner<'a> {
@@ -65,14 +65,25 @@ struct Planner<'a> {
     layout: &'a mut Layout,
     state: State,
     units: usize,
-    most: usize,
+    max_changes: usize,
 }
 
 impl Plan {
-    /// It begins no further transaction once it has `most` changes.
-    pub fn new(window: &Window, layout: &mut Layout, fence: Option<&Fence>, state: State, most: usize) -> Self {
-        let mut planner =
-            Planner { cursor: Cursor::new(window, layout.boundaries, fence), layout, state, units: 0, most };
+    /// It begins no further transaction once it has `max_changes` changes.
+    pub fn new(
+        window: &Window,
+        layout: &mut Layout,
+        end_offsets: Option<&EndOffsets>,
+        state: State,
+        max_changes: usize,
+    ) -> Self {
+        let mut planner = Planner {
+            cursor: Cursor::new(window, layout.boundaries, end_offsets),
+            layout,
+            state,
+            units: 0,
+            max_changes,
+        };
         let wait = planner.take_transactions();
         Self {
             slots: planner.cursor.slots,
@@ -88,7 +99,7 @@ impl<'a> Planner<'a> {
     fn take_transactions(&mut self) -> Option<Wait> {
         loop {
             let open = self.state.open.take();
-            if open.is_none() && !(self.take_unaligned() && self.take_lone()) {
+            if open.is_none() && !(self.take_unaligned() && self.take_standalone()) {
                 return None;
             }
             let Some((slot, end, run)) = self.next_end() else {
@@ -97,26 +108,32 @@ impl<'a> Planner<'a> {
             };
             let Layout { aligned_from, runs, reads, tables, buffer_bytes, .. } = &mut *self.layout;
             let is_awaited = |table: &TableName| *tables.entry(table.clone()).or_insert_with(|| reads(table));
-            let mut tally = open.clone().unwrap_or_else(|| Tally::new(end, run, &self.state.ledger, is_awaited));
+            let mut counts = open.clone().unwrap_or_else(|| Counts::new(end, run, &self.state.topic_state, is_awaited));
             let boundary = self.cursor.slots.len();
-            let State { ledger, may_be_in_snapshot, .. } = &mut self.state;
+            let State { topic_state, may_be_in_snapshot, .. } = &mut self.state;
             let (cursor, since) = (&mut self.cursor, slot.arrival);
-            let mut gathering =
-                Gathering { cursor, tally: &mut tally, ledger, runs, may_be_in_snapshot: *may_be_in_snapshot, since };
-            let (is_complete, since) = (gathering.gather(), gathering.since);
+            let mut collector = Collector {
+                cursor,
+                counts: &mut counts,
+                topic_state,
+                runs,
+                may_be_in_snapshot: *may_be_in_snapshot,
+                since,
+            };
+            let (is_complete, since) = (collector.collect(), collector.since);
             if !is_complete {
-                let is_crowded =
+                let is_blocked_on_buffer =
                     |&queue: &usize| cursor.head(queue).is_none() && cursor.window.is_full(queue, *buffer_bytes);
-                if boundary == 0 && cursor.active.iter().any(is_crowded) {
-                    self.state.open = Some(tally.clone());
+                if boundary == 0 && cursor.active.iter().any(is_blocked_on_buffer) {
+                    self.state.open = Some(counts.clone());
                 } else {
                     cursor.slots.truncate(boundary);
                     self.state.open = open;
                 }
-                return Some(self.wait(slot, Some(tally), since));
+                return Some(self.wait(slot, Some(counts), since));
             }
             cursor.take(slot);
-            ledger.complete(end, &tally, cursor.window[slot].offset >= aligned_from[slot.queue]);
+            topic_state.complete(end, &counts, cursor.window[slot].offset >= aligned_from[slot.queue]);
             *may_be_in_snapshot = false;
             self.units += 1;
             // A long transaction commits by itself, so that a refusal in a later one does not undo it.
@@ -126,8 +143,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn wait(&self, slot: Slot, tally: Option<Tally>, since: Arrival) -> Wait {
-        Wait { slot, tally, since, is_swept: self.cursor.is_swept(since) }
+    fn wait(&self, slot: Slot, counts: Option<Counts>, since: Arrival) -> Wait {
+        Wait { slot, counts, since, is_caught_up: self.cursor.is_caught_up(since) }
     }
 
     /// Takes what came before the partitions were aligned, in the source's order. Says whether that was all of it.
@@ -146,31 +163,31 @@ impl<'a> Planner<'a> {
                 heads.push(Reverse((source_order(entry), slot)));
             }
             let Some(Reverse((_, slot))) = heads.pop() else { return true };
-            if self.cursor.changes >= self.most || window[slot].stage == Stage::Pending {
+            if self.cursor.changes >= self.max_changes || window[slot].stage == Stage::Pending {
                 return false;
             }
-            self.state.ledger.take_unaligned(&window[slot]);
+            self.state.topic_state.take_unaligned(&window[slot]);
             self.take_alone(slot);
             moved.extend(Some(slot.queue).filter(|&queue| is_behind(self, queue)));
         }
     }
 
     /// Takes what waits for no transaction. Says whether there is room for more.
-    fn take_lone(&mut self) -> bool {
+    fn take_standalone(&mut self) -> bool {
         for index in 0..self.cursor.active.len() {
             while let Some((slot, entry)) = self.cursor.head(self.cursor.active[index]) {
-                if self.cursor.changes >= self.most {
+                if self.cursor.changes >= self.max_changes {
                     return false;
-                } else if is_lone(entry) {
+                } else if is_standalone(entry) {
                     self.take_alone(slot);
-                } else if self.state.ledger.has_applied(entry) {
+                } else if self.state.topic_state.has_applied(entry) {
                     self.cursor.drop_as_repeat(slot);
                 } else {
                     break;
                 }
             }
         }
-        self.cursor.changes < self.most
+        self.cursor.changes < self.max_changes
     }
 
     fn take_alone(&mut self, slot: Slot) {
@@ -187,13 +204,13 @@ impl<'a> Planner<'a> {
         loop {
             let (slot, entry) =
                 self.cursor.head(self.layout.boundaries?).filter(|(_, entry)| entry.stage != Stage::Pending)?;
-            entry.transaction_info.iter().for_each(|transaction_info| self.state.ledger.see(transaction_info.run));
+            entry.transaction_info.iter().for_each(|info| self.state.topic_state.observe(info.run));
             match entry.transaction_info.as_deref() {
-                Some(TransactionInfo { stamp: TransactionMetadata::Begin(transaction), .. }) => {
-                    self.state.ledger.begin(transaction)
+                Some(TransactionInfo { metadata: TransactionMetadata::Begin(transaction), .. }) => {
+                    self.state.topic_state.begin(transaction)
                 }
-                Some(TransactionInfo { stamp: TransactionMetadata::End(end), run, .. })
-                    if !self.state.ledger.dismiss(end) =>
+                Some(TransactionInfo { metadata: TransactionMetadata::End(end), run, .. })
+                    if !self.state.topic_state.skip_end(end) =>
                 {
                     return Some((slot, end, *run));
                 }

@@ -6,7 +6,7 @@ use crate::delivery::policy::OnBadRecord;
 use crate::delivery::schedule::WriteResult;
 
 #[derive(Clone, Copy)]
-pub struct Circumstances {
+pub struct WriteContext {
     /// The replica's transaction holds earlier writes, whose entries have left the window.
     pub is_long: bool,
     /// The write has no other transaction that could go through without the refused one.
@@ -14,11 +14,11 @@ pub struct Circumstances {
     pub policy: OnBadRecord,
 }
 
-impl Circumstances {
+impl WriteContext {
     /// A change cannot be retried apart from its transaction, so it becomes a dead letter or it blocks the sink.
-    pub fn interpret(self, report: WriteResult) -> WriteResult {
+    pub fn interpret(self, result: WriteResult) -> WriteResult {
         let is_letter = |failure: &Failure| self.policy == OnBadRecord::DeadLetter && failure.class == Class::Rejected;
-        match report {
+        match result {
             WriteResult::RolledBack(mut refused) => match refused.first() {
                 Some((slot, failure)) if !is_letter(failure) && (self.is_isolated || self.is_long) => {
                     let (at, failure) = (Some(*slot), blocking(failure));

@@ -18,17 +18,14 @@ pub struct Runs {
 
 impl Runs {
     /// Notes an entry, unless it has been seen before.
-    pub fn see(&mut self, slot: Slot, window: &Window) {
-        let Some(transaction_info) = window[slot].transaction_info.as_ref().filter(|_| slot.arrival > self.newest)
-        else {
+    pub fn observe(&mut self, slot: Slot, window: &Window) {
+        let Some(info) = window[slot].transaction_info.as_ref().filter(|_| slot.arrival > self.newest) else {
             return;
         };
         self.newest = slot.arrival;
-        if let Some(earlier) =
-            self.by_queue.insert(slot.queue, transaction_info.run).filter(|earlier| *earlier != transaction_info.run)
-        {
+        if let Some(earlier) = self.by_queue.insert(slot.queue, info.run).filter(|earlier| *earlier != info.run) {
             self.ended.entry(earlier).or_insert(slot.arrival);
-            self.successions.insert([earlier, transaction_info.run]);
+            self.successions.insert([earlier, info.run]);
         }
     }
 

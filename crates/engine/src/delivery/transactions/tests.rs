@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use deltafan_core::{Offset, Partition};
 use deltafan_debezium::{ChangeOrder, TransactionChange, TransactionEnd, TransactionMetadata};
 
-use super::fence::Fence;
-use super::ledger::Ledger;
+use super::end_offsets::EndOffsets;
 use super::plan::{Layout, Plan, State};
 use super::runs::Runs;
+use super::topic_state::TopicState;
 use super::transaction_intake::TransactionInfo;
 use crate::delivery::progress::{Progress, ProgressUpdate};
 use crate::delivery::window::{Arrival, Stage, Window};
@@ -18,13 +18,13 @@ const TRANSACTION: &str = "570";
 const TABLE: &str = "public.log";
 
 fn keyless_row(number: u64) -> TransactionMetadata {
-    let rank = ChangeOrder { binlog_order: None, position: [0, number, 0], is_no_delete: true, total_order: number };
+    let order = ChangeOrder { binlog_order: None, position: [0, number, 0], is_no_delete: true, total_order: number };
     let (transaction, table) = (TRANSACTION.into(), TABLE.into());
     TransactionMetadata::Change(TransactionChange {
         transaction,
         table,
         number,
-        rank,
+        order,
         committed_us: 1_000,
         previous_commit: None,
     })
@@ -33,10 +33,10 @@ fn keyless_row(number: u64) -> TransactionMetadata {
 /// The first two runs each lose row 1 and keep row 2. The third sends both, behind those.
 #[test]
 fn a_new_session_finds_a_row_that_two_runs_have_lost() {
-    let mut ledger = Ledger::default();
+    let mut topic_state = TopicState::default();
     for run in 1..=3 {
-        ledger.see(Some(run));
-        ledger.begin(TRANSACTION);
+        topic_state.observe(Some(run));
+        topic_state.begin(TRANSACTION);
     }
     let end = TransactionEnd {
         transaction: TRANSACTION.into(),
@@ -56,16 +56,16 @@ fn a_new_session_finds_a_row_that_two_runs_have_lost() {
         [Partition::new("db.public.log", 0), Partition::new("db.public.log", 1), Partition::new("db.transaction", 0)];
     let start = partitions.map(|partition| (partition, Progress::at(Offset(0), Topic { id: None, partitions: 2 })));
     let (mut window, mut runs) = (Window::new(start.into(), Arrival::default(), Default::default()), Runs::default());
-    let slots = unread.map(|(queue, run, stamp)| {
+    let slots = unread.map(|(queue, run, metadata)| {
         let slot =
             window.push_settled(queue, window.queues()[queue].read.offset, ProgressUpdate::default(), Stage::Ready);
-        let transaction_info =
-            TransactionInfo { stamp, run: Some(run), is_scattered: queue < 2, is_behind_mark: false };
-        window[slot].transaction_info = Some(Box::new(transaction_info));
-        runs.see(slot, &window);
+        let info = TransactionInfo { metadata, run: Some(run), is_scattered: queue < 2, is_behind_mark: false };
+        window[slot].transaction_info = Some(Box::new(info));
+        runs.observe(slot, &window);
         slot
     });
-    let fence = Fence { after: window.newest(), ends: window.queues().iter().map(|queue| queue.read.offset).collect() };
+    let end_offsets =
+        EndOffsets { after: window.newest(), ends: window.queues().iter().map(|queue| queue.read.offset).collect() };
     let mut layout = Layout {
         boundaries: Some(2),
         aligned_from: vec![Offset(0); 3],
@@ -75,8 +75,8 @@ fn a_new_session_finds_a_row_that_two_runs_have_lost() {
         tables: HashMap::new(),
     };
 
-    let state = State { ledger, may_be_in_snapshot: true, open: None };
-    let mut plan = Plan::new(&window, &mut layout, Some(&fence), state, 100);
+    let state = State { topic_state, may_be_in_snapshot: true, open: None };
+    let mut plan = Plan::new(&window, &mut layout, Some(&end_offsets), state, 100);
     plan.slots.retain(|slot| !plan.repeats.contains(slot));
     assert_eq!(plan.slots, [slots[1], slots[3], slots[4]]);
 }

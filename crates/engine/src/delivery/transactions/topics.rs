@@ -40,7 +40,7 @@ impl TransactionTopics {
     }
 
     /// The partition whose holder reads all the others too. During the first snapshot there is no transaction topic.
-    pub fn lead(&self, topics: &Topics) -> Result<Option<Partition>, Failure> {
+    pub(crate) fn lead(&self, topics: &Topics) -> Result<Option<Partition>, Failure> {
         match topics.0.get(&self.boundaries).map(|topic| topic.partitions) {
             None => Ok(topics.0.keys().next().map(|first| Partition::new(first.clone(), 0))),
             Some(1) => Ok(Some(Partition::new(self.boundaries.clone(), 0))),
@@ -55,7 +55,7 @@ impl TransactionTopics {
     /// For a partition that is read from its very first record.
     pub(in crate::delivery) fn beginning(&self) -> Alignment {
         let names = Vec::from_iter(self.subscribed.iter().map(Pattern::as_str).collect::<BTreeSet<_>>());
-        Alignment { from: 0, topics: digest(names.join(" ").as_bytes()), ledger: None }
+        Alignment { from: 0, topics: digest(names.join(" ").as_bytes()), topic_state: None }
     }
 
     pub fn check(&self, connector: &Settings, topics: &Topics) -> Finding {

@@ -15,7 +15,7 @@ const MAX_DEPTH: u16 = 32;
 const VARIABLES: [&str; 5] = ["op", "table", "row", "before", "after"];
 
 pub struct Program {
-    pub source: String,
+    pub source_text: String,
     /// All of them have to hold.
     pub terms: Vec<Term>,
     pub environment: Arc<Env>,
@@ -38,7 +38,7 @@ impl Term {
 }
 
 struct Compiler<'a> {
-    source: &'a SourceInfo,
+    source_info: &'a SourceInfo,
     /// Has the functions and types, and no variables.
     context: Context<'static, 'static>,
     /// The variables of the enclosing macros, which hide the filter's own.
@@ -50,18 +50,19 @@ struct Compiler<'a> {
 }
 
 impl Program {
-    pub fn compile(source: &str) -> Result<Self, String> {
+    pub fn compile(source_text: &str) -> Result<Self, String> {
         // Optional values are off because `after.?x` would take an unchanged column for a missing one.
         let mut environment = Env::stdlib().with_optional_support(false);
         operators::declare(&mut environment).map_err(|error| error.to_string())?;
         let parser = environment.parser().max_recursion_depth(MAX_DEPTH);
-        let (expression, places) = parser.parse_with_source_info(source).map_err(|all| match all.errors.first() {
-            Some(first) => format!("not valid CEL at line {}, column {}: {}", first.pos.0, first.pos.1, first.msg),
-            None => "not valid CEL".into(),
-        })?;
+        let (expression, places) =
+            parser.parse_with_source_info(source_text).map_err(|all| match all.errors.first() {
+                Some(first) => format!("not valid CEL at line {}, column {}: {}", first.pos.0, first.pos.1, first.msg),
+                None => "not valid CEL".into(),
+            })?;
         let environment = Arc::new(environment);
         let mut compiler = Compiler {
-            source: &places,
+            source_info: &places,
             context: Context::with_env(environment.clone()),
             locals: Vec::new(),
             variables: HashSet::new(),
@@ -72,7 +73,7 @@ impl Program {
         let terms: Vec<_> = terms.collect::<Result<_, _>>()?;
         let Compiler { fields, texts: mut table_names, .. } = compiler;
         table_names.retain(|text| text.contains('.') && terms.iter().any(|term| term.reads("table")));
-        Ok(Self { source: source.into(), terms, environment, fields, table_names })
+        Ok(Self { source_text: source_text.into(), terms, environment, fields, table_names })
     }
 }
 
@@ -144,8 +145,8 @@ impl Compiler<'_> {
 
     /// A double as it was written, since the parser has rounded it.
     fn digits(&self, id: u64, double: f64) -> String {
-        let span = self.source.offset_for(id).map(|(first, last)| first as usize..=last as usize);
-        let written = span.and_then(|span| self.source.source.get(span));
+        let span = self.source_info.offset_for(id).map(|(first, last)| first as usize..=last as usize);
+        let written = span.and_then(|span| self.source_info.source.get(span));
         let signed = written.map(|digits| format!("{}{digits}", if double < 0.0 { "-" } else { "" }));
         signed.filter(|digits| digits.parse() == Ok(double)).unwrap_or_else(|| double.to_string())
     }

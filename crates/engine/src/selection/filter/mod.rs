@@ -4,7 +4,7 @@
 //! that take numbers are replaced with exact ones.
 
 mod compile;
-mod exact;
+mod decimal;
 mod operators;
 mod row;
 #[cfg(test)]
@@ -54,13 +54,13 @@ impl Terms {
 
 impl Filter {
     /// The code of a change on which the expression fails.
-    pub const FAILED: &str = "filter";
+    pub(crate) const FAILED: &str = "filter";
 
     /// The error says what is wrong with the expression.
-    pub fn compile(source: &str) -> Result<Self, String> {
+    pub fn compile(source_text: &str) -> Result<Self, String> {
         let compiled = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-            let thread = thread.spawn_scoped(scope, || Program::compile(source));
+            let thread = thread.spawn_scoped(scope, || Program::compile(source_text));
             let thread = thread.map_err(|error| format!("no thread can be started to compile it: {error}"))?;
             thread.join().unwrap_or_else(|_| Err("not valid CEL".into()))
         });
@@ -68,34 +68,34 @@ impl Filter {
     }
 
     /// Whether it says which rows the sink may know of, and not only which changes it wants.
-    pub fn is_row_filter(&self) -> bool {
+    pub(super) fn is_row_filter(&self) -> bool {
         self.reads("row")
     }
 
     /// Whether it picks changes by their values, and yet lets every delete pass.
-    pub fn passes_other_rows_deletes(&self) -> bool {
+    pub(super) fn passes_other_rows_deletes(&self) -> bool {
         !self.is_row_filter() && (self.reads("after") || self.reads("before"))
     }
 
-    /// Whether the verdict depends on how a row came about, and not only on its values.
-    pub fn looks_beyond_the_row(&self) -> bool {
+    /// Whether the result depends on how a row came about, and not only on its values.
+    pub(super) fn looks_beyond_the_row(&self) -> bool {
         self.reads("op") || self.reads("before")
     }
 
     /// Judges the new row. Deletes and truncates pass, having none.
-    pub fn admits(&self, change: &Change) -> Result<bool, Failure> {
-        let judge = |after| self.judge(Terms::All, Variables::of(change).with_row(Row::new(&change.table, after)));
-        change.after.as_deref().map_or(Ok(true), judge)
+    pub(super) fn admits(&self, change: &Change) -> Result<bool, Failure> {
+        let matches = |after| self.matches(Terms::All, Variables::of(change).with_row(Row::new(&change.table, after)));
+        change.after.as_deref().map_or(Ok(true), matches)
     }
 
     /// Whether the old row would pass as an insert. One that is not known may have.
-    pub fn admitted_old_row(&self, change: &Change) -> Result<bool, Failure> {
-        let judge = |old| self.judge(Terms::All, Variables::of_new_row(Op::Insert, &change.table, old));
-        change.before.as_deref().map_or(Ok(true), judge)
+    pub(super) fn admitted_old_row(&self, change: &Change) -> Result<bool, Failure> {
+        let matches = |old| self.matches(Terms::All, Variables::of_new_row(Op::Insert, &change.table, old));
+        change.before.as_deref().map_or(Ok(true), matches)
     }
 
     /// Whether a row that was read from its table would pass. What could not be read of it is `Unchanged`.
-    pub fn admits_stored(&self, table: &Table, row: &[Value]) -> Result<bool, Failure> {
+    pub(super) fn admits_stored(&self, table: &Table, row: &[Value]) -> Result<bool, Failure> {
         self.evaluate(Terms::All, Variables::of_new_row(Op::Snapshot, table, row)).map_err(|error| {
             let why = match missing_column(&error) {
                 Some(column) => format!("it reads {column:?}, whose type it can be given only by Debezium"),
@@ -107,8 +107,9 @@ impl Filter {
 
     /// Whether the sink may know of the row as the change leaves it.
     pub(super) fn covers_new_row(&self, change: &Change) -> Result<bool, Failure> {
-        let judge = |after| self.judge(Terms::OfRow, Variables::of(change).with_row(Row::new(&change.table, after)));
-        change.after.as_deref().map_or(Ok(false), judge)
+        let matches =
+            |after| self.matches(Terms::OfRow, Variables::of(change).with_row(Row::new(&change.table, after)));
+        change.after.as_deref().map_or(Ok(false), matches)
     }
 
     /// Whether the sink may know of the row as the change found it. Without an old row, the key has to decide.
@@ -116,8 +117,8 @@ impl Filter {
         let table = &change.table;
         let values = change.before.as_deref().map_or_else(|| Cow::Owned(key_as_row(change)), Cow::Borrowed);
         let row = Row { table, values: &values, lists_all_columns: lists_all_columns(change) };
-        let verdict = self.evaluate(Terms::OfRow, Variables::of(change).with_row(row));
-        verdict.map_err(|error| match missing_column(&error) {
+        let evaluate = self.evaluate(Terms::OfRow, Variables::of(change).with_row(row));
+        evaluate.map_err(|error| match missing_column(&error) {
             Some(column) => no_old_row(change, column),
             None => self.rejection(table, &error),
         })
@@ -127,8 +128,8 @@ impl Filter {
     pub(super) fn admits_as(&self, op: Op, change: &Change) -> Result<bool, Failure> {
         let variables = Variables { op, ..Variables::of(change) };
         match op {
-            Op::Update => self.judge(Terms::OfChange, variables),
-            Op::Insert | Op::Snapshot => self.judge(Terms::OfChange, Variables { before: None, ..variables }),
+            Op::Update => self.matches(Terms::OfChange, variables),
+            Op::Insert | Op::Snapshot => self.matches(Terms::OfChange, Variables { before: None, ..variables }),
             // A term that needs the new row has no say.
             Op::Delete | Op::Truncate => {
                 Ok(self.evaluate(Terms::OfChange, Variables { after: None, ..variables }).unwrap_or(true))
@@ -161,8 +162,8 @@ impl Filter {
         Ok(())
     }
 
-    pub(super) fn source(&self) -> &str {
-        &self.0.source
+    pub(super) fn source_text(&self) -> &str {
+        &self.0.source_text
     }
 
     /// Of a routed table's two names, the one that the expression uses.
@@ -176,7 +177,7 @@ impl Filter {
         self.0.terms.iter().any(|term| term.reads(variable))
     }
 
-    fn judge(&self, terms: Terms, variables: Variables<'_>) -> Result<bool, Failure> {
+    fn matches(&self, terms: Terms, variables: Variables<'_>) -> Result<bool, Failure> {
         self.evaluate(terms, variables).map_err(|error| self.rejection(variables.table, &error))
     }
 
@@ -203,14 +204,14 @@ impl Filter {
             };
             context.add_variable_as_val(name, value);
         }
-        let mut verdict = Ok(true);
+        let mut evaluate = Ok(true);
         for term in terms {
             match holds(term, &context) {
                 Ok(false) => return Ok(false),
-                outcome => verdict = verdict.and(outcome),
+                outcome => evaluate = evaluate.and(outcome),
             }
         }
-        verdict
+        evaluate
     }
 
     /// Most of the crate's own messages quote values, so only names and types are taken from them.
@@ -246,15 +247,15 @@ impl Filter {
 
 fn holds(term: &Term, context: &Context<'_, '_>) -> Result<bool, ExecutionError> {
     let evaluate = || {
-        let verdict = cel::Value::resolve_val(&term.expression, context)?;
-        verdict.downcast_ref::<CelBool>().map(|flag| *flag.inner()).ok_or_else(|| ExecutionError::UnexpectedType {
-            got: verdict.get_type().name().into(),
+        let evaluate = cel::Value::resolve_val(&term.expression, context)?;
+        evaluate.downcast_ref::<CelBool>().map(|flag| *flag.inner()).ok_or_else(|| ExecutionError::UnexpectedType {
+            got: evaluate.get_type().name().into(),
             want: "bool".into(),
         })
     };
     // The interpreter asserts some of its assumptions, and one record must not end the process.
-    let verdict = catch_unwind(AssertUnwindSafe(evaluate));
-    verdict.unwrap_or_else(|_| Err(ExecutionError::InternalError(String::new())))
+    let evaluate = catch_unwind(AssertUnwindSafe(evaluate));
+    evaluate.unwrap_or_else(|_| Err(ExecutionError::InternalError(String::new())))
 }
 
 /// The column, if the error is that its value is not known.

@@ -9,7 +9,7 @@ use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 use deltafan_core::Decimal;
 
-use super::exact::{DECIMAL_TYPE, Exact};
+use super::decimal::{CelDecimal, DECIMAL_TYPE};
 use super::row::ROW_TYPE;
 
 pub const DECIMAL: &str = "decimal";
@@ -74,13 +74,13 @@ fn is_number(value: &dyn Val) -> bool {
 }
 
 fn double_of(value: &dyn Val) -> Option<f64> {
-    value.downcast_ref::<CelDouble>().map(|double| *double.inner()).or_else(|| Some(Exact::of(value)?.to_double()))
+    value.downcast_ref::<CelDouble>().map(|double| *double.inner()).or_else(|| Some(CelDecimal::of(value)?.to_double()))
 }
 
 /// It is `None` if either is NaN.
 fn order_of_numbers(a: &dyn Val, b: &dyn Val) -> Option<Ordering> {
-    match (Exact::of(a), Exact::of(b)) {
-        (Some(a), Some(b)) => Some(a.compare(&b)),
+    match (CelDecimal::of(a), CelDecimal::of(b)) {
+        (Some(a), Some(b)) => Some(a.cmp(&b)),
         // Beside an infinity, one finite number is as good as another.
         (Some(_), None) => 0_f64.partial_cmp(&double_of(b)?),
         (None, Some(_)) => double_of(a)?.partial_cmp(&0.0),
@@ -152,11 +152,11 @@ impl Arithmetic {
         if !is_number(a) || !is_number(b) || !has(DECIMAL_TYPE.kind()) {
             return self.as_in_cel(a, b);
         }
-        let exact = Exact::of(a).zip(Exact::of(b)).filter(|_| !has(Kind::Double));
+        let exact = CelDecimal::of(a).zip(CelDecimal::of(b)).filter(|_| !has(Kind::Double));
         Ok(CowVal::owned(match (self, exact) {
-            (Self::Add, Some((a, b))) => a.plus(&b),
-            (Self::Subtract, Some((a, b))) => a.minus(&b),
-            (Self::Multiply, Some((a, b))) => a.times(&b),
+            (Self::Add, Some((a, b))) => a.plus(b),
+            (Self::Subtract, Some((a, b))) => a.minus(b),
+            (Self::Multiply, Some((a, b))) => a.times(b),
             // A quotient may have no end, and a double is inexact already.
             _ => {
                 let [a, b] = [a, b].map(|number| CelDouble::from(double_of(number).unwrap_or(f64::NAN)));
@@ -183,17 +183,17 @@ fn refused(function: &str) -> ExecutionError {
 fn convert<'b, 'v, T: Val + 'v>(
     args: &[CowVal<'b, 'v>],
     function: &str,
-    conversion: fn(&Exact) -> Option<T>,
+    conversion: fn(&CelDecimal) -> Option<T>,
 ) -> Outcome<CowVal<'b, 'v>> {
     let [value] = operands(args)?;
-    value.downcast_ref::<Exact>().and_then(conversion).map(CowVal::owned).ok_or_else(|| refused(function))
+    value.downcast_ref::<CelDecimal>().and_then(conversion).map(CowVal::owned).ok_or_else(|| refused(function))
 }
 
 fn decimal<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<CowVal<'b, 'v>> {
     let [value] = operands(&args)?;
     let number = match value.downcast_ref::<CelString>() {
-        Some(text) => Decimal::parse(text.inner()).map(|decimal| CowVal::Owned(Exact::value_of(&decimal))),
-        None => Exact::of(value).map(CowVal::owned),
+        Some(text) => Decimal::parse(text.inner()).map(|decimal| CowVal::Owned(CelDecimal::value_of(&decimal))),
+        None => CelDecimal::of(value).map(CowVal::owned),
     };
     number.ok_or_else(|| refused(DECIMAL))
 }

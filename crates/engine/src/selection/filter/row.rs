@@ -9,7 +9,7 @@ use cel::common::value::{CowVal, Val};
 use deltafan_core::{Decimal, Table, Value};
 use serde_json::value::RawValue;
 
-use super::exact::Exact;
+use super::decimal::CelDecimal;
 
 pub static ROW_TYPE: Type = Type::simple_type(Kind::Struct, "row");
 /// Stands for a function in the error of reading an unchanged column, whose message is the column's name.
@@ -61,7 +61,7 @@ fn convert(value: &Value) -> Option<Box<dyn Val + '_>> {
         // Widening would turn 0.1 into 0.10000000149011612.
         Value::Float32(number) => Box::new(CelDouble::from(number.to_string().parse::<f64>().ok()?)),
         Value::Float64(number) => Box::new(CelDouble::from(*number)),
-        Value::Decimal(decimal) => Exact::value_of(decimal),
+        Value::Decimal(decimal) => CelDecimal::value_of(decimal),
         Value::Text(text) => Box::new(CelString::from(text.as_str())),
         Value::Bytes(bytes) => Box::new(CelBytes::from(bytes.as_slice())),
         Value::Json(text) => convert_json(text.trim(), MAX_JSON_DEPTH)?,
@@ -70,7 +70,7 @@ fn convert(value: &Value) -> Option<Box<dyn Val + '_>> {
         // With a `Z`, a whole second would sort after its fractions.
         Value::Timestamp(at) | Value::TimestampTz(at) => Box::new(CelString::from(at.to_string())),
         Value::Array(items) => Box::new(CelList::from(items.iter().map(convert).collect::<Option<Vec<_>>>()?)),
-        _ => return None,
+        Value::Unchanged => return None,
     })
 }
 
@@ -92,7 +92,7 @@ fn convert_json(json: &str, depth_left: usize) -> Option<Box<dyn Val>> {
         first @ (b't' | b'f') => Box::new(CelBool::from(first == b't')),
         _ => match json.parse::<i64>() {
             Ok(whole) => Box::new(CelInt::from(whole)),
-            Err(_) => Exact::value_of(&Decimal::parse(json)?),
+            Err(_) => CelDecimal::value_of(&Decimal::parse(json)?),
         },
     })
 }

@@ -3,7 +3,7 @@ use deltafan_testkit::sample::{decimal, insert};
 
 use super::*;
 
-fn verdict(expression: &str) -> Result<bool, Failure> {
+fn evaluate(expression: &str) -> Result<bool, Failure> {
     let change = insert(
         1,
         &[
@@ -28,8 +28,8 @@ fn verdict(expression: &str) -> Result<bool, Failure> {
 #[track_caller]
 fn all_hold(expressions: &[&str]) {
     for expression in expressions {
-        assert_eq!(verdict(expression), Ok(true), "{expression}");
-        assert_eq!(verdict(&format!("!({expression})")), Ok(false), "{expression}");
+        assert_eq!(evaluate(expression), Ok(true), "{expression}");
+        assert_eq!(evaluate(&format!("!({expression})")), Ok(false), "{expression}");
     }
 }
 
@@ -57,6 +57,26 @@ fn arithmetic_is_exact_but_for_quotients() {
 }
 
 #[test]
+fn a_result_has_the_scale_that_sql_gives_it() {
+    all_hold(&[
+        "string(after.amount * 1) == '77.10' && string(after.amount * 1.0) == '77.100' && string(1.0 * 100) == '100.0'",
+        "string(1 - 0.00) == '1.00' && string(0.00 - 1) == '-1.00' && string(0.00 + 1) == '1.00'",
+        "string(after.amount * 0) == '0.00' && string(decimal('1e-20')) == '0.00000000000000000001'",
+        "int(-after.amount) == -77 && int(decimal('-0.9')) == 0",
+    ]);
+}
+
+#[test]
+fn the_longest_numbers_stay_exact() {
+    all_hold(&[
+        "decimal('1e131071') + decimal('1e-16383') > decimal('1e131071')",
+        "decimal('1e131071') * decimal('1e-16383') == decimal('1e114688')",
+        "double(decimal('1e131071')) == after.endless && decimal('1e131071') < after.endless",
+    ]);
+    assert!(evaluate("decimal('1e' + string(2000000000 + size(after.card))) > 0").is_err());
+}
+
+#[test]
 fn the_rest_of_the_language_works_on_rows() {
     all_hold(&[
         "op == 'insert' && table == 'public.payments' && before == null && after != null",
@@ -73,11 +93,11 @@ fn the_rest_of_the_language_works_on_rows() {
 fn the_deepest_expression_fits_an_ordinary_stack() {
     let nested = |depth| format!("{}after.big{} > 0", "int(".repeat(depth), ")".repeat(depth));
     let deepest = (0..40).rev().map(nested).find(|expression| Filter::compile(expression).is_ok());
-    assert_eq!(verdict(&deepest.unwrap()), Ok(true));
+    assert_eq!(evaluate(&deepest.unwrap()), Ok(true));
 }
 
 #[test]
-fn what_cannot_be_judged_is_rejected_without_a_value_in_the_message() {
+fn what_cannot_be_evaluated_is_rejected_without_a_value_in_the_message() {
     for (expression, cause) in [
         ("after.scan == null", r#""scan", which the change leaves out"#),
         ("[after].exists(row, row['scan'] != 'x')", r#""scan", which the change leaves out"#),
@@ -96,7 +116,7 @@ fn what_cannot_be_judged_is_rejected_without_a_value_in_the_message() {
         ("''.matches('(' + after.card)", "matches() refuses"),
         ("size(after.abyss) == 1", "nested too deeply"),
     ] {
-        let failure = verdict(expression).unwrap_err();
+        let failure = evaluate(expression).unwrap_err();
         assert!(failure.message.contains(cause), "{expression}: {failure}");
         assert!(!failure.to_string().contains("4111") && failure.detail.is_none(), "{expression}: {failure}");
         assert_eq!(failure.class, Class::Rejected);

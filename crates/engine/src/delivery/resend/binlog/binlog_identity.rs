@@ -2,28 +2,28 @@
 
 use deltafan_core::Change;
 
-use super::group::Print;
+use super::group::Fingerprint;
 use super::stream::Place;
-use super::{Event, RESTART_REACH, State};
+use super::{Event, MAX_RESTART_REWIND, State};
 
 #[derive(Clone, Copy, Debug)]
 pub struct BinlogIdentity {
     place: Place,
     event: Event,
-    print: Print,
+    fingerprint: Fingerprint,
 }
 
 impl BinlogIdentity {
     /// `None` unless the change is from a binary log.
     pub fn of(change: &Change) -> Option<Self> {
-        let arrival = State::default().locate(change, None)?;
-        Some(Self { place: arrival.place, event: arrival.event, print: Print::of(change, &arrival.event) })
+        let located = State::default().locate(change, None)?;
+        Some(Self { place: located.place, event: located.event, fingerprint: Fingerprint::of(change, &located.event) })
     }
 
     /// Whether this is the other change again, or one that the source made before it.
     pub fn is_no_later_than(&self, other: &Self) -> bool {
         let is_in_file = self.event.is_in_file_of(&other.event);
-        let is_just_behind = (1..=RESTART_REACH).contains(&other.event.offset.saturating_sub(self.event.offset));
+        let is_just_behind = (1..=MAX_RESTART_REWIND).contains(&other.event.offset.saturating_sub(self.event.offset));
         if self.place.stream != other.place.stream {
             false
         } else if self.place.sequence != other.place.sequence && (self.place.is_gtid || !is_in_file) {
@@ -31,7 +31,7 @@ impl BinlogIdentity {
         } else if is_in_file && self.event.offset != other.event.offset {
             is_just_behind
         } else {
-            self.print == other.print
+            self.fingerprint == other.fingerprint
         }
     }
 }

@@ -6,11 +6,11 @@
 
 use deltafan_core::{Change, Op, Row};
 
-use super::{Event, RESTART_REACH};
+use super::{Event, MAX_RESTART_REWIND};
 use crate::delivery::resend::digest;
 
 /// How many of a group's first changes are remembered one by one.
-pub const PRINTS: usize = 16;
+pub const FINGERPRINTS: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Group {
@@ -24,12 +24,12 @@ pub struct Group {
     pub ordered: u32,
     /// Whether another server has sent it again, after which positions do not compare.
     pub relocated: bool,
-    pub prints: [Print; PRINTS],
+    pub fingerprints: [Fingerprint; FINGERPRINTS],
 }
 
 /// Short digests of one change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Print {
+pub struct Fingerprint {
     /// Of what makes up its id, but for the offset.
     pub identity: u16,
     /// Of the key with the row as it was, and as it became. Without a key, the halves of one digest of both rows.
@@ -37,7 +37,7 @@ pub struct Print {
     pub after: u16,
 }
 
-impl Print {
+impl Fingerprint {
     pub(super) fn of(change: &Change, event: &Event) -> Self {
         let mut name = change.table.id.to_string().into_bytes();
         name.extend(change.key_identity());
@@ -65,7 +65,7 @@ impl Print {
     }
 }
 
-pub enum Standing {
+pub enum Relation {
     New,
     /// Its position shows that it came before.
     Passed,
@@ -82,12 +82,12 @@ impl Group {
         self.ordered == self.count
     }
 
-    pub(super) fn push(&mut self, event: Event, print: impl FnOnce() -> Print) {
+    pub(super) fn push(&mut self, event: Event, fingerprint: impl FnOnce() -> Fingerprint) {
         if self.count == 0 || (self.is_ordered() && event.order() > self.last.order()) {
             self.ordered = self.ordered.saturating_add(1);
         }
-        if let Some(free) = self.prints.get_mut(self.count as usize) {
-            *free = print();
+        if let Some(free) = self.fingerprints.get_mut(self.count as usize) {
+            *free = fingerprint();
         }
         self.count = self.count.saturating_add(1);
         (self.last, self.passed) = (event, self.count);
@@ -106,58 +106,65 @@ impl Group {
     /// The index of the change that passed last if an earlier one may have the same id without it, and otherwise 0.
     pub fn repeat(&self) -> u32 {
         let index = self.index();
-        let is_taken = |(print, earlier): (&Print, &[Print])| earlier.iter().any(|it| it.identity == print.identity);
-        let may_collide = || self.prints.get(..=index as usize).and_then(<[Print]>::split_last).is_none_or(is_taken);
+        let is_taken = |(fingerprint, earlier): (&Fingerprint, &[Fingerprint])| {
+            earlier.iter().any(|it| it.identity == fingerprint.identity)
+        };
+        let may_collide =
+            || self.fingerprints.get(..=index as usize).and_then(<[Fingerprint]>::split_last).is_none_or(is_taken);
         if may_collide() { index } else { 0 }
     }
 
     /// `restarted` says that the connector may have gone back, and `rewound` that it went back behind the group.
-    pub(super) fn standing(&self, change: &Change, event: &Event, restarted: bool, rewound: bool) -> Standing {
+    pub(super) fn relation(&self, change: &Change, event: &Event, restarted: bool, rewound: bool) -> Relation {
         let is_in_file = event.is_in_file_of(&self.last);
         let has_order = is_in_file && self.is_ordered() && !self.relocated;
         let is_ahead = has_order && event.order() > self.last.order();
         if is_ahead && !restarted {
-            return Standing::New;
+            return Relation::New;
         }
-        let print = Print::of(change, event);
-        let is_at = |index: u32| self.prints.get(index as usize).is_none_or(|known| known.has_rows_of(&print));
+        let fingerprint = Fingerprint::of(change, event);
+        let is_at =
+            |index: u32| self.fingerprints.get(index as usize).is_none_or(|known| known.has_rows_of(&fingerprint));
         if !restarted && self.passed < self.count {
-            return if is_at(self.passed) { Standing::Repeats(self.passed) } else { Standing::New };
+            return if is_at(self.passed) { Relation::Repeats(self.passed) } else { Relation::New };
         }
         if rewound && is_at(0) {
-            return Standing::Repeats(0);
+            return Relation::Repeats(0);
         }
         // A second offset shows that events have their own, and a restart within the rows that these are one event's.
-        let resumes_in_event = restarted && event.row > self.first.row && self.count as usize > PRINTS;
+        let resumes_in_event = restarted && event.row > self.first.row && self.count as usize > FINGERPRINTS;
         if has_order && !is_ahead && (self.first.offset < self.last.offset || resumes_in_event) {
-            return Standing::Passed;
+            return Relation::Passed;
         }
         let is_elsewhere = !is_in_file || event.offset != self.last.offset;
-        let is_same = |known: &Print| if is_elsewhere { known.has_rows_of(&print) } else { *known == print };
-        let Some(index) = self.known().iter().position(is_same) else { return Standing::New };
+        let is_same =
+            |known: &Fingerprint| if is_elsewhere { known.has_rows_of(&fingerprint) } else { *known == fingerprint };
+        let Some(index) = self.known().iter().position(is_same) else { return Relation::New };
         let restarted = restarted || !is_in_file;
         let is_repeat = if change.key.is_empty() {
             // Further on in the same file it is another row like the first.
-            restarted && !(is_in_file && (1..=RESTART_REACH).contains(&event.offset.saturating_sub(self.last.offset)))
+            restarted
+                && !(is_in_file && (1..=MAX_RESTART_REWIND).contains(&event.offset.saturating_sub(self.last.offset)))
         } else {
-            self.cannot_be_new(change, &print, restarted, is_elsewhere)
+            self.cannot_be_new(change, &fingerprint, restarted, is_elsewhere)
         };
-        if is_repeat { Standing::Repeats(index as u32) } else { Standing::New }
+        if is_repeat { Relation::Repeats(index as u32) } else { Relation::New }
     }
 
-    fn known(&self) -> &[Print] {
-        &self.prints[..PRINTS.min(self.count as usize)]
+    fn known(&self) -> &[Fingerprint] {
+        &self.fingerprints[..FINGERPRINTS.min(self.count as usize)]
     }
 
     /// A keyed change can happen again only if its row has come back to what it was, as in A → B → A → B.
-    fn cannot_be_new(&self, change: &Change, print: &Print, restarted: bool, is_elsewhere: bool) -> bool {
+    fn cannot_be_new(&self, change: &Change, fingerprint: &Fingerprint, restarted: bool, is_elsewhere: bool) -> bool {
         let is_one_event = self.is_ordered() && !is_elsewhere;
         if change.before.is_none() && change.op != Op::Insert {
             return is_one_event;
         }
-        let latest = self.known().iter().rfind(|known| known.before == print.before || known.after == print.before);
-        let has_come_back = latest.is_some_and(|known| known.after == print.before);
-        let knows_all = self.count as usize <= PRINTS;
+        let latest =
+            self.known().iter().rfind(|known| known.before == fingerprint.before || known.after == fingerprint.before);
+        let has_come_back = latest.is_some_and(|known| known.after == fingerprint.before);
+        let knows_all = self.count as usize <= FINGERPRINTS;
         (restarted && is_one_event) || (!has_come_back && (knows_all || restarted || is_one_event))
     }
 }

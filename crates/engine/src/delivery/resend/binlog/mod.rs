@@ -13,7 +13,7 @@ mod tests;
 use deltafan_core::{Change, Op, Position};
 
 pub use self::binlog_identity::BinlogIdentity;
-use self::group::{Group, Print, Standing};
+use self::group::{Fingerprint, Group, Relation};
 use self::stream::{Place, Stream};
 use super::{ResendCheck, ResendMark, digest};
 
@@ -24,9 +24,9 @@ const WRAP: u64 = 1 << 32;
 /// Room for a file of 64 GiB, below the file's number.
 const OFFSET_BITS: u32 = 36;
 /// How far a restarted connector is believed to go back in a file. Further than this, the offset has wrapped.
-pub const RESTART_REACH: u64 = WRAP / 2;
+pub const MAX_RESTART_REWIND: u64 = WRAP / 2;
 /// The same for a connector that has not restarted, whose producer can only repeat its last batches.
-const RETRY_REACH: u64 = 16 << 20;
+const MAX_RETRY_REWIND: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct State {
@@ -70,55 +70,55 @@ impl Event {
         (self.file, self.offset, self.row)
     }
 
-    /// Takes the offset for one at most `reach` behind `last` and not before `start`, or else for one ahead.
-    fn unwrapped(self, last: &Self, start: u64, reach: u64) -> Self {
+    /// Takes the offset for one at most `max_rewind` behind `last` and not before `start`, or else for one ahead.
+    fn unwrapped(self, last: &Self, start: u64, max_rewind: u64) -> Self {
         if !self.is_in_file_of(last) || self.offset >= WRAP {
             return self;
         }
         let back = last.offset.wrapping_sub(self.offset) % WRAP;
-        let behind = last.offset.checked_sub(back).filter(|&offset| back <= reach && offset >= start);
+        let behind = last.offset.checked_sub(back).filter(|&offset| back <= max_rewind && offset >= start);
         Self { offset: behind.unwrap_or(last.offset.saturating_add(WRAP - back)), ..self }
     }
 }
 
 /// A change as the mark sees it.
-struct Arrival<'a> {
+struct Located<'a> {
     change: &'a Change,
     run: Option<u64>,
     place: Place,
     event: Event,
 }
 
-pub fn judge(mark: Option<&ResendMark>, source: u64, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
+pub fn check(mark: Option<&ResendMark>, source: u64, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
     let mut state = match mark.map(|mark| mark.state) {
         Some(super::State::Binlog(state)) => state,
         _ => State::default(),
     };
-    let arrival = state.locate(change, run)?;
+    let located = state.locate(change, run)?;
     let (time, latest) = (change.source.committed_at.unix_micros(), mark.map_or(i64::MIN, |mark| mark.latest_commit));
-    let is_in_group = state.is_in_group(arrival.place);
-    let (resent, is_doubtful) = if time > latest {
+    let is_in_group = state.is_in_group(located.place);
+    let (resent, is_ambiguous) = if time > latest {
         // A restored source uses positions and GTIDs again, but with later times.
         state.streams.iter_mut().for_each(Stream::begin_instant);
         state.used = [u64::MAX, 0];
-        state.accept(&arrival, true);
+        state.accept(&located, true);
         (false, false)
     } else if is_in_group {
-        state.judge_in_group(&arrival, time == latest)
-    } else if state.has_passed(&arrival, time == latest) {
+        state.check_in_group(&located, time == latest)
+    } else if state.has_passed(&located, time == latest) {
         state.rewound = true;
         (true, false)
     } else {
-        state.accept(&arrival, time == latest);
+        state.accept(&located, time == latest);
         (false, false)
     };
     if time <= latest && mark.is_some_and(|mark| matches!(mark.state, super::State::Wal(_))) {
         // A mark of 0.1.0 does not say where the changes of its latest time began.
         state.streams[0].floor = 0;
-        state.used = [arrival.event.sequence(); 2];
+        state.used = [located.event.sequence(); 2];
     }
     let mark = ResendMark { source, latest_commit: time.max(latest), state: super::State::Binlog(state) };
-    Some(ResendCheck { resent, is_doubtful, mark })
+    Some(ResendCheck { resent, is_ambiguous, mark })
 }
 
 impl State {
@@ -139,26 +139,26 @@ impl State {
         log.wrapping_add(self.group.passed) | 1 << 31
     }
 
-    fn locate<'a>(&self, change: &'a Change, run: Option<u64>) -> Option<Arrival<'a>> {
+    fn locate<'a>(&self, change: &'a Change, run: Option<u64>) -> Option<Located<'a>> {
         let Some(Position::Binlog { series, server, file, offset, row, .. }) = change.source.position else {
             return None;
         };
         let row = u32::try_from(row).unwrap_or(u32::MAX).saturating_mul(2) | u32::from(change.op != Op::Delete);
         let event = Event { series, file, offset, row };
-        let reach = if self.is_same_run(run) { RETRY_REACH } else { RESTART_REACH };
+        let max_rewind = if self.is_same_run(run) { MAX_RETRY_REWIND } else { MAX_RESTART_REWIND };
         // A file is closed after the transaction that fills it, so no other comes after a wrap.
         let (place, event) = match change.source.transaction_id.as_deref().and_then(Place::of_gtid) {
             Some(place) if self.is_in_group(place) => {
-                (place, event.unwrapped(&self.group.last, self.group.first.offset, reach))
+                (place, event.unwrapped(&self.group.last, self.group.first.offset, max_rewind))
             }
             Some(place) => (place, event),
             None => {
                 let is_same_stream = Place::of_event(&event, server).stream == self.streams[0].id;
-                let event = if is_same_stream { event.unwrapped(&self.group.last, 0, reach) } else { event };
+                let event = if is_same_stream { event.unwrapped(&self.group.last, 0, max_rewind) } else { event };
                 (Place::of_event(&event, server), event)
             }
         };
-        Some(Arrival { change, run, place, event })
+        Some(Located { change, run, place, event })
     }
 
     fn is_same_run(&self, run: Option<u64>) -> bool {
@@ -174,17 +174,17 @@ impl State {
     }
 
     /// Whether a change outside the group has been accepted before.
-    fn has_passed(&self, arrival: &Arrival<'_>, is_of_latest_instant: bool) -> bool {
-        let Arrival { place, event, .. } = arrival;
+    fn has_passed(&self, located: &Located<'_>, is_of_latest_instant: bool) -> bool {
+        let Located { place, event, .. } = located;
         let is_behind = event.series == self.group.last.series && event.order() < self.group.last.order();
         self.stream_of(*place).is_some_and(|stream| stream.covers(place.sequence, is_of_latest_instant))
-            && !self.goes_on_in_same_log(arrival)
+            && !self.goes_on_in_same_log(located)
             && (is_behind || !self.disordered)
     }
 
     /// Whether a change comes later in the very log that the group is in. Another server's may have the same names,
     /// but the connector gets there by a restart.
-    fn goes_on_in_same_log(&self, &Arrival { run, place, event, .. }: &Arrival<'_>) -> bool {
+    fn goes_on_in_same_log(&self, &Located { run, place, event, .. }: &Located<'_>) -> bool {
         let last = &self.group.last;
         let is_same_log = match run {
             Some(_) => run == self.run && event.series == last.series,
@@ -193,24 +193,24 @@ impl State {
         place.is_gtid && is_same_log && event.order() > last.order()
     }
 
-    /// Says whether to drop the change, and whether that is doubtful.
-    fn judge_in_group(&mut self, arrival: &Arrival<'_>, is_of_latest_instant: bool) -> (bool, bool) {
-        let Arrival { change, run, event, .. } = *arrival;
+    /// Says whether to drop the change, and whether that is ambiguous.
+    fn check_in_group(&mut self, located: &Located<'_>, is_of_latest_instant: bool) -> (bool, bool) {
+        let Located { change, run, event, .. } = *located;
         let (is_keyless, was_rewound) = (change.key.is_empty(), self.rewound);
         let restarted = was_rewound || run != self.run;
-        let is_doubtful = match self.group.standing(change, &event, restarted, was_rewound) {
-            Standing::New => {
-                self.accept(arrival, is_of_latest_instant);
+        let is_ambiguous = match self.group.relation(change, &event, restarted, was_rewound) {
+            Relation::New => {
+                self.accept(located, is_of_latest_instant);
                 return (false, false);
             }
-            Standing::Passed => {
+            Relation::Passed => {
                 self.rewound = false;
                 if event == self.group.last {
                     self.run = run;
                 }
                 false
             }
-            Standing::Repeats(index) => {
+            Relation::Repeats(index) => {
                 (self.run, self.rewound) = (run, false);
                 self.group.pass_again(index, &event);
                 is_keyless && restarted && !was_rewound && !self.group.is_ordered()
@@ -219,18 +219,18 @@ impl State {
         // At the mark's own position a keyed change has the id that it had, and does no harm.
         let last = &self.group.last;
         let has_same_id = !is_keyless && event.is_in_file_of(last) && event.offset == last.offset && event.offset > 0;
-        (!has_same_id, is_doubtful)
+        (!has_same_id, is_ambiguous)
     }
 
-    fn accept(&mut self, arrival: &Arrival<'_>, is_of_latest_instant: bool) {
-        let Arrival { change, run, place, event } = *arrival;
+    fn accept(&mut self, located: &Located<'_>, is_of_latest_instant: bool) {
+        let Located { change, run, place, event } = *located;
         if !self.is_in_group(place) {
             let is_lower = self.stream_of(place).is_some_and(|stream| place.sequence < stream.last);
-            self.disordered |= is_lower && self.goes_on_in_same_log(arrival);
+            self.disordered |= is_lower && self.goes_on_in_same_log(located);
             self.overlaps = is_of_latest_instant && (self.used[0]..=self.used[1]).contains(&event.sequence());
             self.group = Group::at(place.sequence, event);
         }
-        self.group.push(event, || Print::of(change, &event));
+        self.group.push(event, || Fingerprint::of(change, &event));
         (self.run, self.rewound) = (run, false);
 
         let known = self.streams.iter().position(|stream| stream.id == place.stream);

@@ -30,8 +30,10 @@ impl Serialize for State {
         for count in [group.count, group.passed, group.ordered] {
             out.put_u32(count);
         }
-        for print in group.prints.iter().take(group.count as usize) {
-            out.extend([print.identity, print.before, print.after].map(u16::to_be_bytes).as_flattened());
+        for fingerprint in group.fingerprints.iter().take(group.count as usize) {
+            out.extend(
+                [fingerprint.identity, fingerprint.before, fingerprint.after].map(u16::to_be_bytes).as_flattened(),
+            );
         }
         serializer.serialize_str(&BASE64_STANDARD.encode(out))
     }
@@ -66,8 +68,8 @@ fn unpack(mut bytes: &[u8]) -> Result<State, TryGetError> {
     for count in [&mut group.count, &mut group.passed, &mut group.ordered] {
         *count = bytes.try_get_u32()?;
     }
-    for print in group.prints.iter_mut().take(group.count as usize) {
-        (print.identity, print.before, print.after) =
+    for fingerprint in group.fingerprints.iter_mut().take(group.count as usize) {
+        (fingerprint.identity, fingerprint.before, fingerprint.after) =
             (bytes.try_get_u16()?, bytes.try_get_u16()?, bytes.try_get_u16()?);
     }
     Ok(state)

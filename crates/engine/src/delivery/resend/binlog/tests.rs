@@ -5,7 +5,7 @@ use deltafan_core::{Source, Timestamp, Value};
 
 use super::*;
 use crate::delivery::resend::check;
-use crate::delivery::resend::tests::{keyed, verdicts};
+use crate::delivery::resend::tests::{keyed, outcomes};
 
 /// A server's id, and the name of its files.
 type Server = (u32, u32);
@@ -39,10 +39,10 @@ fn repeats(runs: &[&[Change]]) -> Vec<u32> {
     let mut mark = None;
     let changes = (0..).zip(runs).flat_map(|(run, changes)| changes.iter().map(move |change| (run, change)));
     let repeat = |(run, change): (u8, &Change)| {
-        let verdict = check(mark.as_slice(), change, Some(&[run])).unwrap();
-        assert!(!verdict.resent);
-        mark = serde_json::from_str(&serde_json::to_string(&verdict.mark).unwrap()).unwrap();
-        verdict.mark.repeat()
+        let outcome = check(mark.as_slice(), change, Some(&[run])).unwrap();
+        assert!(!outcome.resent);
+        mark = serde_json::from_str(&serde_json::to_string(&outcome.mark).unwrap()).unwrap();
+        outcome.mark.repeat()
     };
     changes.map(repeat).collect()
 }
@@ -53,12 +53,12 @@ fn a_log_past_4_gib_loses_and_doubles_nothing() {
         let offsets = [WRAP - 20_000, WRAP - 9_000, 6_700, 14_700];
         let stream: Vec<_> = (0..).zip(offsets).map(|(value, at)| insert(value, FIRST, [7, at, 0], gtid)).collect();
         for with_run_ids in [true, false] {
-            assert_eq!(verdicts(&[&stream[..3], &stream], with_run_ids), "+++ ---+", "{gtid}");
-            assert_eq!(verdicts(&[&stream[..2], &stream[2..], &stream[1..]], with_run_ids), "++ ++ ---", "{gtid}");
+            assert_eq!(outcomes(&[&stream[..3], &stream], with_run_ids), "+++ ---+", "{gtid}");
+            assert_eq!(outcomes(&[&stream[..2], &stream[2..], &stream[1..]], with_run_ids), "++ ++ ---", "{gtid}");
         }
         // A table that the transaction touches only now and then.
         let sparse = [1 << 29, 3 << 30, 5 << 29, 1 << 30].map(|at| insert(1, FIRST, [7, at, 0], gtid));
-        assert_eq!(verdicts(&[&sparse], true), "++++", "{gtid}");
+        assert_eq!(outcomes(&[&sparse], true), "++++", "{gtid}");
     }
 }
 
@@ -77,8 +77,8 @@ fn new_changes_after_a_switchover_are_delivered() {
     for [old, new] in histories {
         for (server, with_run_ids) in [(SECOND, false), (SECOND_WITH_SAME_NAMES, true), (FIRST, true), (FIRST, false)] {
             let (old, new) = (logged(FIRST, [212, 88_000], old), logged(server, [1, 400], new));
-            assert_eq!(verdicts(&[&old, &new], with_run_ids), "++ ++");
-            assert_eq!(verdicts(&[&old, &new, &new], true), "++ ++ --");
+            assert_eq!(outcomes(&[&old, &new], with_run_ids), "++ ++");
+            assert_eq!(outcomes(&[&old, &new, &new], true), "++ ++ --");
         }
     }
 }
@@ -88,35 +88,35 @@ fn gtids_show_a_re_send_from_the_other_server() {
     for gtids in [["0-1-5", "1-1-2", "0-1-6", "0-2-7"], ["a:5", "b:9", "a:6", "c:1"]] {
         for (server, at) in [(SECOND, [3, 400]), (FIRST, [900, 400]), (FIRST, [7, 9_000]), (FIRST, [7, 400])] {
             let (old, new) = (logged(FIRST, [7, 5_000], &gtids[..3]), logged(server, at, &gtids));
-            assert_eq!(verdicts(&[&old, &new], true), "+++ ---+");
+            assert_eq!(outcomes(&[&old, &new], true), "+++ ---+");
         }
     }
     let rows = |server| [1, 1, 2, 3].map(|value| insert(value, server, [7, 500, 0], "0-1-9"));
-    assert_eq!(verdicts(&[&rows(FIRST)[..3], &rows(SECOND)], false), "+++ ---+");
+    assert_eq!(outcomes(&[&rows(FIRST)[..3], &rows(SECOND)], false), "+++ ---+");
 }
 
 #[test]
 fn gtids_that_one_log_has_out_of_order_are_all_delivered() {
     let stream = logged(FIRST, [7, 400], &["a:1", "a:1000001", "a:2", "a:1000002", "a:3", "a:4"]);
-    assert_eq!(verdicts(&[&stream[..5], &stream], true), "+++++ -----+");
-    assert_eq!(verdicts(&[&stream], false), "++++++");
+    assert_eq!(outcomes(&[&stream[..5], &stream], true), "+++++ -----+");
+    assert_eq!(outcomes(&[&stream], false), "++++++");
 }
 
 #[test]
 fn keyless_rows_that_share_an_offset_are_taken_once() {
     for (gtid, offset) in [("0-1-9", 500), ("0-1-9", 0), ("", 500)] {
         let rows: Vec<_> = (0..40).map(|value| insert(value / 2, FIRST, [7, offset, 0], gtid)).collect();
-        assert_eq!(verdicts(&[&rows[..5], &rows[..6]], true), "+++++ -----+");
-        assert_eq!(verdicts(&[&rows[..5], &rows[2..6]], true), "+++++ ---+");
-        assert_eq!(verdicts(&[&rows[..4], &rows[4..6]], true), "++++ ++");
-        assert_eq!(verdicts(&[&rows[..39], &rows], true), format!("{} {}+", "+".repeat(39), "-".repeat(39)));
+        assert_eq!(outcomes(&[&rows[..5], &rows[..6]], true), "+++++ -----+");
+        assert_eq!(outcomes(&[&rows[..5], &rows[2..6]], true), "+++++ ---+");
+        assert_eq!(outcomes(&[&rows[..4], &rows[4..6]], true), "++++ ++");
+        assert_eq!(outcomes(&[&rows[..39], &rows], true), format!("{} {}+", "+".repeat(39), "-".repeat(39)));
     }
 }
 
 #[test]
 fn an_event_that_is_sent_again_from_its_middle_is_recognised() {
     let rows: Vec<_> = (0..40).map(|row| insert(1, FIRST, [7, 500, row], "a:9")).collect();
-    assert_eq!(verdicts(&[&rows[..39], &rows[36..]], true), format!("{} ---+", "+".repeat(39)));
+    assert_eq!(outcomes(&[&rows[..39], &rows[36..]], true), format!("{} ---+", "+".repeat(39)));
     let updates: Vec<_> = (0..40_u64).map(|row| update(row.cast_signed(), 1, 2, row)).collect();
     assert_eq!(HashSet::from_iter(repeats(&[&updates[..39], &updates[20..], &updates])), HashSet::from([0]));
 }
@@ -150,7 +150,7 @@ fn a_position_that_another_log_had_in_the_same_second_gets_a_repeat() {
 }
 
 #[test]
-fn footprints_tell_a_re_send_from_a_later_change_at_a_lower_or_equal_position() {
+fn identities_tell_a_re_send_from_a_later_change_at_a_lower_or_equal_position() {
     let first = insert(1, FIRST, [7, WRAP - 100, 0], "0-1-9");
     let is_old = |change| BinlogIdentity::of(&change).unwrap().is_no_later_than(&BinlogIdentity::of(&first).unwrap());
     let old = [first.clone(), insert(2, FIRST, [7, WRAP - 200, 0], "0-1-9"), insert(2, SECOND, [9, 400, 0], "0-1-8")];

@@ -1,0 +1,137 @@
+//! Gives all changes of one table shape the same [`Table`].
+
+use std::sync::Arc;
+
+use deltafan_core::{BinaryMode, Column, Kind, Table, unescape_field};
+use foldhash::HashMap;
+
+use super::key_columns::KeyColumns;
+use super::layout::{ColumnLayout, Layout, RowLayout};
+use crate::database::Database;
+use crate::error::DecodeError;
+use crate::event::envelope::Event;
+use crate::settings::{NameAdjustment, Settings};
+use crate::wire::frame::Frame;
+
+/// The most memory for all shapes. Past it the cache starts afresh, which costs only time.
+const MAX_CACHED_BYTES: usize = 16 << 20;
+
+pub struct Tables {
+    binary_mode: BinaryMode,
+    escapes_names: bool,
+    key_columns: KeyColumns,
+    known: HashMap<Vec<u8>, Arc<Table>>,
+    cached_bytes: usize,
+    /// Reused, so that finding a known table allocates nothing.
+    cache_key: Vec<u8>,
+}
+
+impl Tables {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            binary_mode: settings.binary_mode,
+            escapes_names: settings.name_adjustment == Some(NameAdjustment::AvroUnicode),
+            key_columns: KeyColumns::new(settings.key_columns.as_deref()),
+            known: HashMap::default(),
+            cached_bytes: 0,
+            cache_key: Vec::new(),
+        }
+    }
+
+    /// The table of a row with this schema and this key. Key columns that the row lacks come after the row's own.
+    pub fn get(
+        &mut self,
+        &Event { names, alias, database, .. }: &Event<'_>,
+        (schema_id, row): (u64, &RowLayout),
+        key: Option<&Frame<'_>>,
+    ) -> Result<Arc<Table>, DecodeError> {
+        let key_names = || key.iter().flat_map(|key| &key.payload.0).map(|(name, _)| &**name);
+        let key_schema_id = key.and_then(|key| key.schema.as_ref()).map_or(0, |schema| schema.id);
+        self.cache_key.clear();
+        self.cache_key.extend_from_slice([schema_id, key_schema_id].map(u64::to_ne_bytes).as_flattened());
+        self.cache_key.extend([database as u8, u8::from(alias.is_some())]);
+        let of_alias = alias.into_iter().flat_map(|alias| [&*alias.database, &alias.schema, &alias.name]);
+        for name in [names.source_name, names.database, names.schema, names.table]
+            .into_iter()
+            .chain(of_alias)
+            .chain(key_names())
+        {
+            self.cache_key.extend_from_slice(name.as_bytes());
+            self.cache_key.push(0xff); // No UTF-8 text holds this byte.
+        }
+        if let Some(table) = self.known.get(&self.cache_key) {
+            return Ok(table.clone());
+        }
+
+        let mut table = Table {
+            source_name: names.source_name.into(),
+            id: names.table_id(),
+            alias: alias.cloned(),
+            columns: row.columns.iter().map(|layout| self.column(layout, database)).collect(),
+            binary_mode: self.binary_mode,
+            ..Table::default()
+        };
+        let mut is_key_nullable = false;
+        for name in key_names() {
+            let layout = key_column(name, row, key)?;
+            is_key_nullable |= key_schema_id != 0 && layout.column.nullable;
+            let index = table.index_of(name).unwrap_or_else(|| {
+                table.columns.push(self.column(layout, database));
+                table.columns.len() - 1
+            });
+            if table.key.contains(&index) {
+                return Err(DecodeError::new("the key names a column twice"));
+            }
+            table.key.push(index);
+        }
+        table.key_may_repeat = self.key_columns.may_repeat(&table, is_key_nullable);
+        Ok(self.remember(table))
+    }
+
+    /// The column under the source's own name, with a source type that means what it does in PostgreSQL.
+    fn column(&self, layout: &ColumnLayout, database: Database) -> Column {
+        let mut column = layout.column.clone();
+        let unescaped = || self.escapes_names.then(|| unescape_field(&column.name));
+        if let Some(name) = layout.source_name.clone().or_else(unescaped).filter(|name| *name != column.name) {
+            column.field = Some(std::mem::replace(&mut column.name, name));
+        }
+        // Its `bit` is its boolean, and no string of bits.
+        if database == Database::SqlServer && column.kind == Kind::Bool {
+            column.source_type = None;
+        }
+        column
+    }
+
+    fn remember(&mut self, table: Table) -> Arc<Table> {
+        if self.cached_bytes > MAX_CACHED_BYTES {
+            self.known.clear();
+            self.cached_bytes = 0;
+        }
+        let column_bytes = |column: &Column| {
+            size_of::<Column>() + column.name.len() + column.source_type.as_ref().map_or(0, |source| source.name.len())
+        };
+        // The table's names are held twice, in it and in its lookup key.
+        self.cached_bytes +=
+            size_of::<Table>() + 2 * self.cache_key.len() + table.columns.iter().map(column_bytes).sum::<usize>();
+        let table = Arc::new(table);
+        self.known.insert(self.cache_key.clone(), table.clone());
+        table
+    }
+}
+
+/// How a key's member is read. The key's own schema says so; without one, the row's column of that name does.
+pub fn key_column<'a>(
+    name: &str,
+    row: &'a RowLayout,
+    key: Option<&'a Frame<'_>>,
+) -> Result<&'a ColumnLayout, DecodeError> {
+    let own = key.and_then(|key| match &key.schema.as_ref()?.layout {
+        Layout::Row(layout) => Some(layout),
+        _ => None,
+    });
+    let layout = own.unwrap_or(row);
+    layout.index_of(name).and_then(|index| layout.columns.get(index)).ok_or_else(|| {
+        DecodeError::new("the key has a member that no schema describes")
+            .with_fix("set key.converter.schemas.enable=true")
+    })
+}

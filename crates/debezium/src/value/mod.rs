@@ -1,0 +1,10 @@
+//! Values: from one column's JSON to a typed [`Value`](deltafan_core::Value).
+
+pub mod calendar;
+pub mod codec;
+mod iso;
+mod number;
+pub mod overflow;
+pub mod placeholder;
+pub mod size_limit;
+mod spatial;

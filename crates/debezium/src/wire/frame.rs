@@ -1,0 +1,166 @@
+//! Splits `{"schema": …, "payload": …}`, compiling each distinct schema once.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::Skip;
+use crate::error::DecodeError;
+use crate::event::envelope;
+use crate::json::datum::{Datum, Fields, NestedObjects};
+use crate::schema::connect::Schema;
+use crate::schema::layout::Layout;
+
+/// The most schema text that is remembered. Past it the cache starts afresh, which costs only time.
+const MAX_CACHED_BYTES: usize = 16 << 20;
+
+/// A compiled schema.
+pub struct CompiledSchema {
+    /// Never given to another schema by the same [`FrameParser`].
+    pub id: u64,
+    pub name: Option<String>,
+    pub layout: Layout,
+    text: Arc<str>,
+}
+
+/// A key or a value, parsed.
+pub struct Frame<'a> {
+    pub schema: Option<Arc<CompiledSchema>>,
+    pub payload: Fields<'a>,
+    pub nested: NestedObjects<'a>,
+    /// A row's schema came with null in place of the row, which is how a flattened delete can look.
+    pub is_null: bool,
+}
+
+#[derive(Default)]
+pub struct FrameParser {
+    by_text: HashMap<Arc<str>, Arc<CompiledSchema>>,
+    latest_by_topic: HashMap<Arc<str>, Arc<CompiledSchema>>,
+    cached_bytes: usize,
+    compiled: u64,
+}
+
+impl FrameParser {
+    /// Parses a key or a value, unless it is null.
+    pub fn parse<'a>(&mut self, topic: &Arc<str>, bytes: Option<&'a [u8]>) -> Result<Option<Frame<'a>>, DecodeError> {
+        let Some(bytes) = bytes else { return Ok(None) };
+        if let Some(frame) = self.parse_with_latest_schema(topic, bytes) {
+            return Ok(Some(frame));
+        }
+        if bytes.starts_with(b"Struct{") {
+            return Err(DecodeError::new("Kafka Connect's StringConverter wrote it, which loses the types")
+                .with_fix("set the connector's converters to the JSON converter, or to an Avro converter"));
+        }
+        let text = std::str::from_utf8(bytes).map_err(|_| DecodeError::new("not valid JSON (not UTF-8)"))?;
+        let outer = match Datum::parse(text)? {
+            Datum::Null => return Ok(None),
+            whole => whole.fields()?,
+        };
+        // A row may have columns of these names too, but their values are no schema and no row.
+        let (schema, payload) = match (outer.0.len(), outer.find("schema"), outer.find("payload")) {
+            (2, Some(Datum::Object(schema)), Some(payload)) => (Some(self.compile(topic, schema)?), payload),
+            (2, Some(Datum::Null), Some(payload @ (Datum::Object(_) | Datum::Null))) => (None, payload),
+            (1, None, Some(payload @ Datum::Object(_))) if !is_one_value(payload) => (None, payload),
+            // Apicurio's `ExtJsonConverter` leaves the schema in its registry.
+            (2, None, Some(payload @ (Datum::Object(_) | Datum::Null)))
+                if outer.find("schemaId").is_some() && !is_one_value(payload) =>
+            {
+                (None, payload)
+            }
+            _ => return Ok(Some(Frame::new(None, outer))),
+        };
+        Frame::of(schema, payload)
+    }
+
+    /// Parses a key or a value that has been converted to JSON, apart from its schema.
+    pub fn parse_converted<'a>(
+        &mut self,
+        topic: &Arc<str>,
+        schema: &str,
+        json: &'a str,
+    ) -> Result<Option<Frame<'a>>, DecodeError> {
+        let schema = self.compile(topic, schema)?;
+        match Frame::in_one_pass(&schema, json) {
+            Some(frame) => Ok(Some(frame)),
+            None => Frame::of(Some(schema), &Datum::parse(json)?),
+        }
+    }
+
+    /// The schema is four fifths of a record and repeats byte for byte, so comparing it beats parsing it.
+    fn parse_with_latest_schema<'a>(&self, topic: &str, bytes: &'a [u8]) -> Option<Frame<'a>> {
+        let schema = self.latest_by_topic.get(topic)?;
+        let rest = bytes.strip_prefix(br#"{"schema":"#)?.strip_prefix(schema.text.as_bytes())?;
+        let payload = std::str::from_utf8(rest.strip_prefix(br#","payload":"#)?.strip_suffix(b"}")?).ok()?;
+        Frame::in_one_pass(schema, payload)
+    }
+
+    fn compile(&mut self, topic: &Arc<str>, text: &str) -> Result<Arc<CompiledSchema>, DecodeError> {
+        if let Some(latest) = self.latest_by_topic.get(topic).filter(|latest| *latest.text == *text) {
+            return Ok(latest.clone());
+        }
+        let schema = match self.by_text.get(text) {
+            Some(known) => known.clone(),
+            None => {
+                let parsed = Schema::parse(text)?;
+                let layout = Layout::of(&parsed)?;
+                if self.cached_bytes + text.len() > MAX_CACHED_BYTES {
+                    *self = Self { compiled: self.compiled, ..Self::default() };
+                }
+                self.compiled += 1;
+                self.cached_bytes += text.len();
+                let schema =
+                    Arc::new(CompiledSchema { id: self.compiled, name: parsed.name, layout, text: text.into() });
+                self.by_text.insert(schema.text.clone(), schema.clone());
+                schema
+            }
+        };
+        self.latest_by_topic.insert(topic.clone(), schema.clone());
+        Ok(schema)
+    }
+}
+
+impl<'a> Frame<'a> {
+    fn new(schema: Option<Arc<CompiledSchema>>, payload: Fields<'a>) -> Self {
+        Self { schema, payload, nested: NestedObjects::default(), is_null: false }
+    }
+
+    pub fn schema_name(&self) -> Option<&str> {
+        self.schema.as_ref()?.name.as_deref()
+    }
+
+    pub fn is_envelope(&self) -> bool {
+        self.schema.as_ref().is_some_and(|schema| matches!(schema.layout, Layout::Envelope(_)))
+            || envelope::is_envelope(&self.payload)
+    }
+
+    /// Which of Debezium's other records this value is, if it is no change.
+    pub fn skip_reason(&self, key: Option<&Fields<'_>>) -> Option<Skip> {
+        match self.schema.as_ref().map(|schema| &schema.layout) {
+            Some(Layout::Skip(skip)) => Some(*skip),
+            Some(_) => None,
+            None => envelope::skip_reason(&self.payload, key),
+        }
+    }
+
+    /// The quick way, for a payload that is a sound object. The other way says what is wrong with the rest.
+    fn in_one_pass(schema: &Arc<CompiledSchema>, payload: &'a str) -> Option<Self> {
+        let (payload, nested) = NestedObjects::parse(payload).ok()?;
+        Some(Self { schema: Some(schema.clone()), payload, nested, is_null: false })
+    }
+
+    fn of(schema: Option<Arc<CompiledSchema>>, payload: &Datum<'a>) -> Result<Option<Self>, DecodeError> {
+        if !payload.is_null() {
+            return Ok(Some(Self::new(schema, payload.fields()?)));
+        }
+        let is_row = schema.as_ref().is_some_and(|schema| matches!(schema.layout, Layout::Row(_)));
+        Ok(is_row.then(|| Self { is_null: true, ..Self::new(schema, Fields::default()) }))
+    }
+}
+
+/// Whether an object is a column's value: a decimal of its own scale, or a shape.
+fn is_one_value(object: &Datum<'_>) -> bool {
+    object.fields().is_ok_and(|members| {
+        members.find("wkb").is_some()
+            || (members.0.len() == 2 && members.find("scale").and(members.find("value")).is_some())
+    })
+}
