@@ -10,9 +10,10 @@
 //!
 //! All four borrow from the record's text through `json`, which never builds a tree of values.
 //!
-//! The crate does no I/O. When it needs a registry's schema or a replica's types, it returns a `lookup` that runs on one
-//! of the `ports`, and the record is decoded again with the result. `settings` has the connector's options that bear on
-//! decoding, and `database` the sources whose connectors differ. `error` says why a record cannot be decoded.
+//! The crate does no I/O. When it needs a registry's schema or a replica's types, it returns a `lookup` that runs on
+//! one of the `ports`, and the record is decoded again with the result. `error` says why a record cannot be decoded.
+//!
+//! `settings` has the connector's options that bear on decoding, and `database` the sources whose connectors differ.
 //! `envelope_output` goes the other way: it writes a change as Debezium's envelope, under a sink's rules.
 //!
 //! This crate is a part of `deltafan`, and not a public API: anything in it may change in any release.

@@ -1,5 +1,5 @@
-//! What all of rdkafka's clients need: a context that keeps their last error, and a handle that keeps their blocking calls
-//! off the async threads.
+//! What all of rdkafka's clients need: a context that keeps their last error, and a handle that keeps their blocking
+//! calls off the async threads.
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};

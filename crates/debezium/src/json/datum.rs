@@ -11,10 +11,10 @@ use crate::error::DecodeError;
 
 /// The most members of a row or another struct: twice the most columns, so that the schema's limit is met first.
 const MAX_FIELDS: usize = 8_192;
-/// The most items of an array or a map. An item of two bytes takes sixteen times that once opened.
+/// The most items of an array or a map. An item of two bytes takes sixteen times that once parsed.
 const MAX_ITEMS: usize = 1 << 20;
 
-/// Containers stay text until they are opened, so that only the schema decides how deep decoding goes.
+/// Containers stay text until they are read, so that only the schema decides how deep decoding goes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Datum<'a> {
     Null,

@@ -1,7 +1,7 @@
-//! Opens one level of a JSON text, checking all of it and borrowing from it.
+//! Parses one level of a JSON text, checking all of it and borrowing from it.
 //!
-//! serde_json can do the same with `RawValue`, but that took a quarter of the process's time. A test holds this to
-//! accepting exactly what serde_json accepts.
+//! serde_json can do the same with `RawValue`, but that took a quarter of the process's time. `tests::fuzz::json`
+//! holds this against serde_json.
 
 use std::borrow::Cow;
 
@@ -33,7 +33,7 @@ pub fn members(json: &str, limit: usize) -> Result<Vec<Member<'_>>, DecodeError>
     Scanner::whole(json, |scanner| scanner.parts(*b"{}", limit, Scanner::member))
 }
 
-/// Like [`members`], but the objects among them are opened in the same pass, and come with their text.
+/// Like [`members`], but the objects among them are parsed in the same pass, and come with their text.
 pub fn two_levels(json: &str, limit: usize) -> Result<(Vec<Member<'_>>, Vec<Inner<'_>>), DecodeError> {
     let mut inner = Vec::new();
     let members = Scanner::whole(json, |scanner| {

@@ -41,7 +41,7 @@ impl State {
         self.place.compare(&other.place).is_eq()
     }
 
-    /// Checks a change against a mark that 0.1.0 stored for a binary log. One that the mark does not cover gives `None`.
+    /// Checks a change against a mark that 0.1.0 stored for a binary log. It is `None` beyond that mark.
     pub fn check_binlog(&self, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
         let ([file, offset], [marked_file, marked_offset]) = (Place::of(change)?.order, self.place.order);
         let has_wrapped = file == marked_file && marked_offset.saturating_sub(offset) > MAX_RESTART_REWIND;

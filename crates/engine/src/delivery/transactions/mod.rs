@@ -30,7 +30,7 @@ use tokio::time::Instant;
 
 pub use self::alignment::Alignment;
 use self::end_offsets::EndOffsetsReader;
-use self::plan::{Layout, Plan, State, Wait};
+use self::plan::{Plan, State, TopicLayout, Wait};
 use self::refusal::WriteContext;
 use self::runs::Runs;
 pub use self::topics::TransactionTopics;
@@ -48,7 +48,7 @@ const OVERDUE_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Transactions {
     builder: BatchBuilder,
-    layout: Layout,
+    layout: TopicLayout,
     boundaries: Arc<str>,
     /// What all the checkpoints' alignments have in common.
     alignment: Alignment,
@@ -84,7 +84,7 @@ impl Transactions {
         let schedule = Self {
             max_changes: builder.sink.batch_size().get(),
             builder,
-            layout: Layout {
+            layout: TopicLayout {
                 boundaries,
                 aligned_from,
                 buffer_bytes: worker.policy.buffer_bytes,

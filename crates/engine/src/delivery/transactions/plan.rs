@@ -17,7 +17,7 @@ use crate::delivery::schedule::source_order;
 use crate::delivery::window::{Arrival, Slot, Stage, Window};
 
 /// What is known of the topics, whatever has been written.
-pub struct Layout {
+pub struct TopicLayout {
     /// The queue of the transaction topic, if that exists.
     pub boundaries: Option<usize>,
     /// For each queue, the offset before which records are applied as they come.
@@ -62,7 +62,7 @@ pub struct Wait {
 
 struct Planner<'a> {
     cursor: Cursor<'a>,
-    layout: &'a mut Layout,
+    layout: &'a mut TopicLayout,
     state: State,
     units: usize,
     max_changes: usize,
@@ -72,7 +72,7 @@ impl Plan {
     /// It begins no further transaction once it has `max_changes` changes.
     pub fn new(
         window: &Window,
-        layout: &mut Layout,
+        layout: &mut TopicLayout,
         end_offsets: Option<&EndOffsets>,
         state: State,
         max_changes: usize,
@@ -106,7 +106,7 @@ impl<'a> Planner<'a> {
                 let oldest = self.cursor.heads().map(|(slot, _)| slot).min()?;
                 return Some(self.wait(oldest, None, oldest.arrival));
             };
-            let Layout { aligned_from, runs, reads, tables, buffer_bytes, .. } = &mut *self.layout;
+            let TopicLayout { aligned_from, runs, reads, tables, buffer_bytes, .. } = &mut *self.layout;
             let is_awaited = |table: &TableName| *tables.entry(table.clone()).or_insert_with(|| reads(table));
             let mut counts = open.clone().unwrap_or_else(|| Counts::new(end, run, &self.state.topic_state, is_awaited));
             let boundary = self.cursor.slots.len();

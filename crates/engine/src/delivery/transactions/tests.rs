@@ -6,7 +6,7 @@ use deltafan_core::{Offset, Partition};
 use deltafan_debezium::{ChangeOrder, TransactionChange, TransactionEnd, TransactionMetadata};
 
 use super::end_offsets::EndOffsets;
-use super::plan::{Layout, Plan, State};
+use super::plan::{Plan, State, TopicLayout};
 use super::runs::Runs;
 use super::topic_state::TopicState;
 use super::transaction_intake::TransactionInfo;
@@ -66,7 +66,7 @@ fn a_new_session_finds_a_row_that_two_runs_have_lost() {
     });
     let end_offsets =
         EndOffsets { after: window.newest(), ends: window.queues().iter().map(|queue| queue.read.offset).collect() };
-    let mut layout = Layout {
+    let mut layout = TopicLayout {
         boundaries: Some(2),
         aligned_from: vec![Offset(0); 3],
         buffer_bytes: 1 << 20,
