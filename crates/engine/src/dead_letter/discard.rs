@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use deltafan_core::{Destination, Failure};
 
 use super::resolution::Action;
-use super::{Attribution, DeadLetterQueue, LetterEntry};
+use super::{Attribution, DeadLetterQueue, LetterEntry, topic};
 
 /// How many resolutions are written together.
 const CHUNK: usize = 256;
@@ -29,7 +29,7 @@ impl DeadLetterQueue<'_> {
             }
             let open: Vec<_> =
                 chunk.iter().filter(|entry| entry.is_open()).map(|&entry| (entry, Action::Discarded)).collect();
-            self.resolve(&open, attribution).await?;
+            topic::resolve(&self.topics, &open, attribution).await?;
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! Records that could not be delivered: their format, the topics that hold them, and what an operator does about them.
 //!
-//! A pipeline writes each `letter` through a `letter_writer`. An operator opens the `dlq`, which keeps a small `entry`
-//! for each letter, picks some with a `filter`, and looks at their `details`, or has them go through `replay` or
-//! `discard`. Those two end in a `resolution`, which is kept in the `state_topic`. A `index` only keeps count of the open ones.
+//! A worker's `producer` writes each `letter`. An operator opens the `queue`, which keeps a small `entry` for each
+//! letter, picks some with a `filter`, and looks at their `details`, or has them go through `replay` or `discard`.
+//! Those two end in a `resolution`, which is kept in the `state_topic`. The `open_index` only follows the open ones.
 
 mod change_reader;
 mod details;

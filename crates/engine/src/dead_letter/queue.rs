@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use deltafan_core::{Failure, Offset, Partition};
 
-use super::resolution::{self, Action};
 use super::topic::LetterTopic;
-use super::{Attribution, ChangeReader, Letter, LetterEntry};
+use super::{ChangeReader, Letter, LetterEntry, resolution};
 use crate::ports::{Extent, Kafka};
 use crate::{PipelineSpec, SinkSpec};
 
@@ -19,7 +18,7 @@ pub struct DeadLetterQueue<'a> {
     pub(super) pipeline: &'a PipelineSpec,
     pub(super) kafka: Arc<dyn Kafka>,
     /// One for each dead-letter topic.
-    topics: Vec<LetterTopic>,
+    pub(super) topics: Arc<[LetterTopic]>,
     /// Oldest first.
     pub(super) entries: Vec<LetterEntry>,
 }
@@ -35,14 +34,14 @@ impl<'a> DeadLetterQueue<'a> {
             entries.append(&mut found);
         }
         entries.sort_unstable_by(LetterEntry::by_age);
-        Ok(Self { pipeline, kafka, topics, entries })
+        Ok(Self { pipeline, kafka, topics: topics.into(), entries })
     }
 
     /// A queue of a letter that is known already. It is only for looking at.
     pub fn of_one(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>, entry: LetterEntry) -> Self {
         Self {
             pipeline,
-            topics: LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka),
+            topics: LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka).into(),
             kafka,
             entries: vec![entry],
         }
@@ -68,22 +67,9 @@ impl<'a> DeadLetterQueue<'a> {
         topic.index(self.kafka.records(&topic.group, ranges)?, None).await
     }
 
-    /// Records resolutions, each in the state topic beside its letter.
-    pub(super) async fn resolve(
-        &self,
-        letters: &[(&LetterEntry, Action)],
-        attribution: &Attribution,
-    ) -> Result<(), Failure> {
-        for topic in &self.topics {
-            let letters: Vec<_> = letters.iter().copied().filter(|(entry, _)| topic.holds(entry)).collect();
-            resolution::resolve(&topic.state_topic, &letters, attribution).await?;
-        }
-        Ok(())
-    }
-
     /// Takes back the letters' resolutions.
     pub(super) async fn revoke(&self, letters: &[&LetterEntry]) -> Result<(), Failure> {
-        for topic in &self.topics {
+        for topic in self.topics.iter() {
             resolution::revoke(&topic.state_topic, letters.iter().copied().filter(|entry| topic.holds(entry))).await?;
         }
         Ok(())
@@ -91,7 +77,7 @@ impl<'a> DeadLetterQueue<'a> {
 
     async fn load<'e>(&self, entries: &[&'e LetterEntry]) -> Result<VecDeque<(&'e LetterEntry, Letter)>, Failure> {
         let mut letters: HashMap<_, _> = entries.iter().map(|entry| (entry.stored.clone(), None)).collect();
-        for topic in &self.topics {
+        for topic in self.topics.iter() {
             let mut ranges = BTreeMap::<Partition, Range<Offset>>::new();
             for at in entries.iter().filter(|entry| topic.holds(entry)).map(|entry| &entry.stored) {
                 let range = ranges.entry(at.partition.clone()).or_insert(at.offset..at.offset);

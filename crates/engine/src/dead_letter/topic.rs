@@ -7,7 +7,8 @@ use deltafan_core::Failure;
 use tracing::warn;
 
 use super::entry::Interner;
-use super::{ChangeReader, Letter, LetterEntry, LetterId, StateTopic};
+use super::resolution::{self, Action};
+use super::{Attribution, ChangeReader, Letter, LetterEntry, LetterId, StateTopic};
 use crate::SinkSpec;
 use crate::ports::{Kafka, Records};
 
@@ -35,7 +36,7 @@ impl LetterTopic {
         *entry.stored.partition.topic == *self.name
     }
 
-    /// One entry for each of the pipeline's letters among the records. Only with `changes` do they get their gist.
+    /// One entry for each of the pipeline's letters among the records. Only with `changes` is each change summarised.
     pub async fn index(
         &self,
         mut records: Box<dyn Records>,
@@ -68,4 +69,17 @@ impl LetterTopic {
         }
         Ok(latest.into_values().collect())
     }
+}
+
+/// Records resolutions, each in the state topic beside its letter.
+pub async fn resolve(
+    topics: &[LetterTopic],
+    letters: &[(&LetterEntry, Action)],
+    attribution: &Attribution,
+) -> Result<(), Failure> {
+    for topic in topics {
+        let letters: Vec<_> = letters.iter().copied().filter(|(entry, _)| topic.holds(entry)).collect();
+        resolution::resolve(&topic.state_topic, &letters, attribution).await?;
+    }
+    Ok(())
 }

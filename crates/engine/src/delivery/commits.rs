@@ -46,7 +46,7 @@ impl Commits {
         }
     }
 
-    pub async fn finish(mut self, window: &Window) {
+    pub async fn finish(&mut self, window: &Window) {
         let commit = async {
             // An earlier commit must not land after the last one.
             if let Some(Ok(Ok(offsets))) = self.in_flight.join_next().await {

@@ -1,6 +1,7 @@
 //! What follows from a failure: a retry, a wait, a dead letter or a stop.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use deltafan_core::{Class, Failure, Timestamp, code};
 use tokio::time::Instant;
@@ -11,6 +12,17 @@ use super::policy::{OnBadRecord, OnOutage, Policy};
 use super::window::{Arrival, Slot, Stage, Window};
 
 const REMEMBERED_SUCCESSES: usize = 256;
+/// With limited patience, a destination that asks for a longer pause than this and `max_delay` is not waited for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// How long a destination that takes nothing is waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// Until it is mended. Meanwhile the monitor says what is in the way.
+    Unlimited,
+    /// Someone waits for the result. A block ends the session, and so does an outage of `max_attempts` tries.
+    Limited,
+}
 
 /// Counts a session's writes in the order in which they began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +30,9 @@ pub struct WriteNumber(u64);
 
 pub struct FailurePolicy<'a> {
     policy: &'a Policy,
+    patience: Patience,
+    /// Set once a limited patience has run out.
+    reason_to_end: Option<Failure>,
     consecutive_letters: &'a mut ConsecutiveLetters,
     /// Every unsettled entry that has failed.
     failed: BTreeMap<Slot, FailedEntry>,
@@ -60,17 +75,20 @@ struct Outage {
     known_at: WriteNumber,
 }
 
-/// An entry whose dead letter is to be written.
-pub struct Letter {
+/// An entry that is to become a dead letter.
+#[derive(Clone)]
+pub struct GivenUp {
     pub slot: Slot,
     pub failure: Failure,
     pub attempts: u32,
 }
 
 impl<'a> FailurePolicy<'a> {
-    pub fn new(policy: &'a Policy, consecutive_letters: &'a mut ConsecutiveLetters) -> Self {
+    pub fn new(policy: &'a Policy, patience: Patience, consecutive_letters: &'a mut ConsecutiveLetters) -> Self {
         Self {
             policy,
+            patience,
+            reason_to_end: None,
             consecutive_letters,
             failed: BTreeMap::new(),
             retries: BTreeSet::new(),
@@ -145,7 +163,7 @@ impl<'a> FailurePolicy<'a> {
 
     /// The sink as a whole cannot be written to.
     pub fn unavailable(&mut self, failure: Failure, write: WriteNumber) {
-        let (now, retry) = (Instant::now(), &self.policy.retry);
+        let (now, retry, cause) = (Instant::now(), &self.policy.retry, failure.clone());
         match &mut self.outage {
             Some(outage) if write <= outage.known_at => {
                 if failure.retry_after.is_some() {
@@ -158,6 +176,28 @@ impl<'a> FailurePolicy<'a> {
                 *outage = Some(Outage { failure, failures, probe_at, known_at: self.latest_write });
             }
         }
+        self.test_patience(&cause);
+    }
+
+    fn test_patience(&mut self, failure: &Failure) {
+        let retry = &self.policy.retry;
+        let has_run_out = match failure.class {
+            _ if self.patience == Patience::Unlimited => false,
+            Class::Rejected => false,
+            Class::Blocked => true,
+            _ if failure.retry_after > Some(LONGEST_PAUSE.max(retry.max_delay)) => true,
+            Class::Transient => false,
+            Class::Outage | Class::Timeout => {
+                self.outage.as_ref().is_some_and(|it| it.failures >= retry.max_attempts.get())
+            }
+        };
+        if has_run_out {
+            self.reason_to_end.get_or_insert_with(|| failure.clone());
+        }
+    }
+
+    pub fn reason_to_end(&mut self) -> Option<Failure> {
+        self.reason_to_end.take()
     }
 
     /// One entry has failed, in a write or before any.
@@ -171,11 +211,16 @@ impl<'a> FailurePolicy<'a> {
             Class::Timeout if timing_out_since.is_some_and(|since| self.others_succeed(since, write)) => {
                 Class::Transient
             }
+            // A replay may have no later write to tell by.
+            Class::Timeout if self.patience == Patience::Limited && !self.successes.is_empty() => Class::Transient,
             Class::Timeout => Class::Outage,
             class => class,
         };
         if matches!(failure.class, Class::Transient | Class::Rejected) {
             attempts = attempts.saturating_add(1);
+        }
+        if failure.class != Class::Outage {
+            self.test_patience(&failure);
         }
         let next = match failure.class {
             Class::Blocked => Step::NeedsOperator,
@@ -186,9 +231,13 @@ impl<'a> FailurePolicy<'a> {
         if next == Step::Underway {
             self.stuck.remove(&slot);
             self.retries.insert((Instant::now() + self.policy.retry.delay(failures, &failure), slot));
+            if failure.class == Class::Outage {
+                self.unavailable(failure.clone(), write);
+            }
             let (at, code) = (window.origin(slot), failure.code);
-            match failure.class {
-                Class::Outage => self.unavailable(failure.clone(), write),
+            match (failure.class, self.patience) {
+                // The monitor tells of it.
+                (Class::Outage, Patience::Unlimited) => {}
                 _ if failures == 1 => warn!(%at, code, "will retry: {}", failure.message),
                 _ => debug!(%at, code, attempts, "will retry: {}", failure.message),
             }
@@ -222,7 +271,7 @@ impl<'a> FailurePolicy<'a> {
     }
 
     /// The next dead letter that may be written. They go in order, so that a stop falls on the right entry.
-    pub fn letter(&mut self) -> Option<Letter> {
+    pub fn give_up(&mut self) -> Option<GivenUp> {
         let slot = *self.stuck.first()?;
         let failed = self.failed.get_mut(&slot).filter(|failed| failed.next == Step::NeedsLetter)?;
         let counts = failed.failure.code != code::BEHIND_DEAD_LETTER;
@@ -235,7 +284,7 @@ impl<'a> FailurePolicy<'a> {
         if failed.undeliverable.is_none() {
             self.stuck.remove(&slot);
         }
-        Some(Letter { slot, failure: failed.failure.clone(), attempts: failed.attempts })
+        Some(GivenUp { slot, failure: failed.failure.clone(), attempts: failed.attempts })
     }
 
     /// A dead letter is durable.

@@ -1,16 +1,20 @@
-//! One worker for each sink: it selects, batches, orders and retries changes, and tracks what is settled.
+//! Order, batches, retries and positions: how records get to a sink.
 //!
-//! A `worker` lives as long as the process. Each time the group gives it partitions it finds out where they stand
-//! (`opening`) and runs a `session`, which owns all that is in flight and is thrown away when the partitions go. The
-//! session reads records into a `window`, lets a schedule (`rows`, `sequence` or `transactions`) choose what to
-//! write next, and lets `failure_policy` decide what a failure means. `continuity` and `compaction` notice records
-//! that went unread. Kafka is seen only through `ports`, and the outside sees a worker only through its `monitor`.
+//! A `session` is the one delivery loop. Its `input` puts records into a `window`, a `schedule` chooses what to write
+//! next, and the `failure_policy` decides what a failure means. There are two inputs: the `live_input` here, and a
+//! replay of dead letters.
+//!
+//! A `worker` lives as long as its sink runs. Each time the group gives it partitions, it finds their `start_position`
+//! and runs a session, which owns all that is in flight and is thrown away when the partitions go. `continuity` and
+//! `compaction` notice records that went unread. The outside sees a worker only through its `monitor`.
 
 mod commits;
 mod compaction;
 mod consecutive_letters;
 mod continuity;
 mod failure_policy;
+mod feed;
+mod input;
 mod intake;
 mod live_input;
 mod metrics;
@@ -28,10 +32,16 @@ mod worker;
 
 pub use self::compaction::{is_from_ignored_topic, overtaken};
 pub use self::continuity::{check_beginning, check_checkpoint, truncated, under_former_leaders};
+pub(crate) use self::failure_policy::{GivenUp, Patience};
+pub(crate) use self::input::{Added, Input};
 pub use self::intake::{Intake, scattered};
 pub use self::metrics::Outcome;
 pub use self::monitor::{Incident, Monitor, State, Status};
 pub use self::policy::{OnBadRecord, OnOutage, Policy, Retry, Start};
 pub use self::progress::Progress;
+pub(crate) use self::progress::ProgressUpdate;
+pub(crate) use self::schedule::{MessageWriter, RowSchedule, WriteResult, Writer};
+pub(crate) use self::session::{Carryover, End, Session};
 pub use self::transactions::{TransactionTopics, missing_transaction_metadata};
+pub(crate) use self::window::{Arrival, Slot, Stage, Window};
 pub use self::worker::Worker;

@@ -1,6 +1,7 @@
 //! Finds out where a sink stands in the partitions that it was given, and whether it can go on from there.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use deltafan_core::{Claim, Destination, Failure, Offset, Partition, ReplicaSink};
 use tracing::warn;
@@ -8,7 +9,7 @@ use tracing::warn;
 use super::continuity::{check_beginning, check_progress, truncated, under_former_leaders};
 use super::policy::Start;
 use super::progress::Progress;
-use super::schedule::{BatchBuilder, BatchSchedule, RowSchedule, Schedule};
+use super::schedule::{BatchBuilder, BatchSchedule, MessageWriter, RowSchedule, Schedule};
 use super::transactions::{TransactionIntake, TransactionTopics, Transactions};
 use super::worker::Worker;
 use crate::ports::{Checkpoints, Extent, Topic, TopicIds, Topics};
@@ -50,10 +51,11 @@ impl Worker {
         let extents = self.log.extents(partitions).await?;
         match &self.destination {
             Destination::Stream(sink) => {
+                let writer = MessageWriter { sink: sink.clone(), encoder: self.encoder, is_replay: false };
                 let start = self.start_at(partitions, &self.open_stream(&extents).await?).await?;
                 Ok(StartPosition {
                     start,
-                    schedule: Box::new(RowSchedule::new(sink.clone(), self.encoder)),
+                    schedule: Box::new(RowSchedule::new(Arc::new(writer))),
                     transaction_intake: None,
                 })
             }

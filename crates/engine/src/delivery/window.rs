@@ -47,7 +47,7 @@ pub struct Entry {
     leader_epoch: Option<i32>,
     pub stage: Stage,
     /// Kept until the entry is settled, in case it becomes a dead letter.
-    pub record: Option<RetainedRecord>,
+    record: Option<RetainedRecord>,
     pub change: Option<Arc<Change>>,
     /// Only for a sink that keeps transactions whole.
     pub transaction_info: Option<Box<TransactionInfo>>,
@@ -133,9 +133,13 @@ impl Window {
         &self.queues
     }
 
+    pub fn queue_of(&self, partition: &Partition) -> Option<usize> {
+        self.queue_by_partition.get(partition).copied()
+    }
+
     /// The queue that has yet to read this offset.
     pub fn queue_awaiting(&self, partition: &Partition, offset: Offset) -> Option<usize> {
-        self.queue_by_partition.get(partition).copied().filter(|&queue| self.queues[queue].read.offset <= offset)
+        self.queue_of(partition).filter(|&queue| self.queues[queue].read.offset <= offset)
     }
 
     pub fn bytes(&self) -> usize {
@@ -171,6 +175,11 @@ impl Window {
 
     pub fn origin(&self, slot: Slot) -> Origin {
         self.queues[slot.queue].partition.at(self[slot].offset)
+    }
+
+    /// An entry's record as it was read, until the entry is released.
+    pub fn record(&self, slot: Slot) -> Option<Record> {
+        Some(self[slot].record.as_ref()?.record(self.origin(slot)))
     }
 
     /// A queue's entry, counting from its oldest.

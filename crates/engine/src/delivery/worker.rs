@@ -9,11 +9,12 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
-use super::consecutive_letters::ConsecutiveLetters;
 use super::intake::Intake;
+use super::live_input::LiveInput;
 use super::monitor::Monitor;
 use super::policy::Policy;
-use super::session::{End, Session, interruption};
+use super::session::{Carryover, End, Session};
+use super::start_position::StartPosition;
 use super::window::{Arrival, Window};
 use crate::ports::{Assignment, DeadLetterWriter, Group, Log, Offsets};
 
@@ -28,38 +29,27 @@ pub struct Worker {
     pub monitor: Arc<Monitor>,
 }
 
-/// What carries over from one session to the next.
-struct Memory {
+/// What a worker keeps from one session to the next.
+struct WorkerState {
     intake: Intake,
-    consecutive_letters: ConsecutiveLetters,
     newest: Arrival,
-    /// It keeps a resume for the next session, if none is running.
-    commands: watch::Receiver<()>,
+    carryover: Carryover,
 }
 
 impl Worker {
-    /// Delivers until `stop`, then finishes what is in flight. No failure ends it: each is reported and outwaited.
+    /// Delivers until `stop`, then finishes what is in flight. No failure ends it: each is reported and waited out.
     pub async fn run(&self, intake: Intake, stop: &CancellationToken) {
-        let mut memory = Memory {
-            intake,
-            consecutive_letters: ConsecutiveLetters::default(),
-            newest: Arrival::default(),
-            commands: self.monitor.commands(),
-        };
+        let mut state = WorkerState { intake, newest: Arrival::default(), carryover: Carryover::new(&self.monitor) };
         if stop.run_until_cancelled(self.get_ready()).await.is_none() {
             return;
         }
         while let Some(assignment) = stop.run_until_cancelled(self.retry_forever(|| self.group.assignment())).await {
             info!(partitions = assignment.partitions.len(), "assigned");
-            self.serve(&assignment, &mut memory, stop).await;
+            self.serve(&assignment, &mut state, stop).await;
             if !stop.is_cancelled() {
                 self.monitor.settled(None);
             }
         }
-    }
-
-    pub(super) fn is_replica(&self) -> bool {
-        self.destination.replica().is_some()
     }
 
     /// The group is joined only afterwards, so that a process that cannot reach the sink takes no partitions.
@@ -73,38 +63,31 @@ impl Worker {
         }
     }
 
-    async fn serve(&self, assignment: &Assignment, memory: &mut Memory, stop: &CancellationToken) {
+    async fn serve(&self, assignment: &Assignment, state: &mut WorkerState, stop: &CancellationToken) {
         let (mut failed_sessions, mut last) = (0, None);
         loop {
             let reopen = async {
                 if let Some(failure) = &last {
-                    self.back_off(self.policy.retry.delay(failed_sessions, failure), &mut memory.commands.clone())
-                        .await;
+                    self.back_off(
+                        self.policy.retry.delay(failed_sessions, failure),
+                        &mut state.carryover.commands.clone(),
+                    )
+                    .await;
                 }
                 self.retry_forever(|| self.open(&assignment.partitions)).await
             };
-            let opening = tokio::select! {
+            let position = tokio::select! {
                 biased;
                 () = interruption(assignment, stop) => return,
-                opening = reopen => opening,
+                position = reopen => position,
             };
             let began = Instant::now();
-            let window = Window::new(opening.start, memory.newest, self.monitor.clone());
-            let end;
-            (end, memory.newest) = match Session::new(
-                self,
-                (&mut memory.intake, &mut memory.consecutive_letters),
-                window,
-                (opening.schedule, opening.transaction_intake),
-            ) {
-                Ok(session) => session.run(assignment, stop, &mut memory.commands).await,
-                Err(failure) => (End::Failed(failure), memory.newest),
-            };
+            let end = self.run_session(position, state, (assignment, stop)).await.unwrap_or_else(End::Failed);
             self.monitor.rest();
             failed_sessions =
                 if began.elapsed() > self.policy.retry.max_delay { 1 } else { failed_sessions.saturating_add(1) };
             last = Some(match end {
-                End::Interrupted => return,
+                End::Interrupted | End::Finished => return,
                 End::Paused => {
                     (failed_sessions, last) = (0, None);
                     continue;
@@ -120,6 +103,20 @@ impl Worker {
                 }
             });
         }
+    }
+
+    async fn run_session(
+        &self,
+        StartPosition { start, schedule, transaction_intake }: StartPosition,
+        state: &mut WorkerState,
+        (assignment, stop): (&Assignment, &CancellationToken),
+    ) -> Result<End, Failure> {
+        let window = Window::new(start, state.newest, self.monitor.clone());
+        let input = LiveInput::new(self, &mut state.intake, transaction_intake, &window)?;
+        let session = Session::new((input, window, schedule), &self.policy, &self.monitor, &mut state.carryover);
+        let (end, newest) = session.run(interruption(assignment, stop), assignment.lost.cancelled()).await;
+        state.newest = newest;
+        Ok(end)
     }
 
     /// Tries until it succeeds, saying why it waits.
@@ -144,5 +141,13 @@ impl Worker {
     async fn back_off(&self, delay: Duration, commands: &mut watch::Receiver<()>) {
         self.monitor.will_retry(Some(Instant::now() + delay));
         timeout(delay, commands.changed()).await.ok();
+    }
+}
+
+async fn interruption(assignment: &Assignment, stop: &CancellationToken) {
+    tokio::select! {
+        biased;
+        () = assignment.revoked.cancelled() => {}
+        () = stop.cancelled() => {}
     }
 }

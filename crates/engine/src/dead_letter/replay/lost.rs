@@ -9,8 +9,7 @@ use std::sync::Arc;
 use deltafan_core::{Class, Failure, Note, Offset, Origin, ReplicaSink};
 use tracing::{info, warn};
 
-use super::run::Run;
-use super::{ReplayOptions, ReplayOutcome};
+use super::{ReplayOptions, ReplayOutcome, run};
 use crate::dead_letter::entry::RowId;
 use crate::dead_letter::resolution::Action;
 use crate::dead_letter::{Attribution, DeadLetterQueue, LetterEntry, OpenLetterIndex};
@@ -155,7 +154,7 @@ impl<'a> LostReplays<'a> {
             ReplayOutcome::Resolved(_) => drop(settled.insert(entry.id)),
             ReplayOutcome::Failed(failure) => drop(first_failure.get_or_insert_with(|| failure.clone())),
         };
-        let ended = Run::replay(dlq, &self.sink.name, entries, &options, &mut observe).await;
+        let ended = run::replay(dlq, &self.sink.name, entries, &options, &mut observe).await;
         let failure = match ended {
             Err(failure) if failure.class == Class::Outage => return Err(failure),
             ended => ended.err().or(first_failure),

@@ -1,19 +1,23 @@
 //! Delivers letters again, each to the sink that failed it.
 //!
-//! One sink's letters are put in the source's `order` and taken in waves, in which no two are about the same row. A
-//! `courier` sends a wave until each of its letters has an outcome. Where a letter must not arrive after a later
-//! change of its row, `later_changes` looks for one in the source topic. That has an `effect` only if the `history` show
-//! that the sink got it. A replay that a replica has lost is made again by `undone`.
+//! A replay is a session of the delivery loop, with the letters as its `input`, in the source's `order`. For each
+//! there is a `decision` first. Where a letter must not arrive after a later change of its row, `later_changes` looks
+//! for one in the source topic. That counts toward `supersession` only if the `sink_history` shows that the sink got
+//! it. The `writer` sends the rest, and `outcomes` records what became of each. A replay that a replica has `lost` is
+//! made again.
 
-mod courier;
+mod decision;
 mod duplicates;
+mod input;
 mod later_changes;
 mod lost;
 mod order;
+mod outcomes;
 mod reopen;
 mod run;
 mod sink_history;
 mod supersession;
+mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +26,6 @@ use deltafan_core::Failure;
 use serde::Serialize;
 
 pub use self::lost::LostReplays;
-use self::run::Run;
 use super::resolution::Action;
 use super::{Attribution, DeadLetterQueue, LetterEntry};
 
@@ -91,7 +94,7 @@ impl DeadLetterQueue<'_> {
                 counts.count(outcome);
                 observer(entry, outcome);
             };
-            if let Err(failure) = Run::replay(self, &sink, &open, options, &mut count).await {
+            if let Err(failure) = run::replay(self, &sink, &open, options, &mut count).await {
                 counts.stopped.insert(sink, failure);
             }
         }

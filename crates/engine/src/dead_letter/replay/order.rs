@@ -28,49 +28,51 @@ pub fn as_at_the_source(mut entries: Vec<&LetterEntry>) -> Vec<&LetterEntry> {
 /// The letters that stay open. No later one of the same row may overtake them, and a truncate is about every row.
 #[derive(Default)]
 pub struct Holds {
-    rows: HashMap<RowId, LetterId>,
+    rows: HashMap<RowId, Open>,
     tables: Firsts,
     truncates: Firsts,
 }
 
+/// A letter, after its index in the replay's order. Letters fail out of that order, and only the first counts.
+type Open = (usize, LetterId);
+
 /// The first letter of each table, by topic. A record that cannot be decoded may be of any table of its topic.
 #[derive(Default)]
-struct Firsts(HashMap<Arc<str>, Vec<(TableName, LetterId)>>);
-
-type TableName = Option<Arc<str>>;
+struct Firsts(HashMap<Arc<str>, HashMap<Option<Arc<str>>, Open>>);
 
 impl Firsts {
-    fn add(&mut self, entry: &LetterEntry) {
+    fn add(&mut self, open: Open, entry: &LetterEntry) {
         let firsts = self.0.entry(entry.origin.partition.topic.clone()).or_default();
-        if firsts.iter().all(|(table, _)| table.as_ref() != entry.table()) {
-            firsts.push((entry.table().cloned(), entry.id));
-        }
+        firsts.entry(entry.table().cloned()).and_modify(|first| *first = open.min(*first)).or_insert(open);
     }
 
-    fn of_table(&self, entry: &LetterEntry) -> Option<&LetterId> {
-        let mut firsts = self.0.get(&entry.origin.partition.topic)?.iter();
-        firsts.find(|(table, _)| table.as_ref().zip(entry.table()).is_none_or(|(a, b)| a == b)).map(|(_, id)| id)
+    fn of_table(&self, entry: &LetterEntry) -> Option<&Open> {
+        let firsts = self.0.get(&entry.origin.partition.topic)?.iter();
+        let of_table = firsts.filter(|(table, _)| table.as_ref().zip(entry.table()).is_none_or(|(a, b)| a == b));
+        of_table.map(|(_, open)| open).min()
     }
 }
 
 impl Holds {
-    pub fn stays_open(&mut self, entry: &LetterEntry) {
-        self.tables.add(entry);
+    pub fn stays_open(&mut self, index: usize, entry: &LetterEntry) {
+        let open = (index, entry.id);
+        self.tables.add(open, entry);
         if entry.is_truncate() {
-            self.truncates.add(entry);
+            self.truncates.add(open, entry);
         } else {
-            self.rows.entry(entry.row).or_insert(entry.id);
+            self.rows.entry(entry.row).and_modify(|first| *first = open.min(*first)).or_insert(open);
         }
     }
 
-    pub fn check(&self, entry: &LetterEntry) -> Result<(), Failure> {
+    pub fn check(&self, index: usize, entry: &LetterEntry) -> Result<(), Failure> {
+        let if_earlier = |open: Option<&Open>, what| open.filter(|(at, _)| *at < index).map(|(_, id)| (*id, what));
         // An insert into a table without a key is a row of its own, which no earlier row can be about.
         let is_new_row = matches!((entry.row, entry.op()), (RowId::Keyless(_), Some(Op::Insert | Op::Snapshot)));
         let hold = if entry.is_truncate() {
-            self.tables.of_table(entry).zip(Some("letter of its table"))
+            if_earlier(self.tables.of_table(entry), "letter of its table")
         } else {
-            let row = self.rows.get(&entry.row).filter(|_| !is_new_row).zip(Some("letter of its row"));
-            row.or(self.truncates.of_table(entry).zip(Some("truncate of its table")))
+            let row = if_earlier(self.rows.get(&entry.row).filter(|_| !is_new_row), "letter of its row");
+            row.or(if_earlier(self.truncates.of_table(entry), "truncate of its table"))
         };
         hold.map_or(Ok(()), |(earlier, what)| {
             Err(Failure::rejected("held_back", format!("held back behind {earlier}, an earlier {what}"))
@@ -116,8 +118,8 @@ mod tests {
         };
         let passes = |open: &LetterEntry, later: &LetterEntry| {
             let mut holds = Holds::default();
-            holds.stays_open(open);
-            holds.check(later).is_ok()
+            holds.stays_open(0, open);
+            holds.check(1, later).is_ok()
         };
         let undecodable = LetterEntry { change_summary: None, ..LetterEntry::example(0, 0, Some("a")) };
         let (own, other) = (letter(Op::Truncate, "a", None), letter(Op::Truncate, "b", None));
@@ -128,16 +130,28 @@ mod tests {
     }
 
     #[test]
+    fn a_letter_that_fails_first_does_not_hold_back_an_earlier_one() {
+        let letters = [0, 1, 2, 3].map(|offset| LetterEntry::example(0, offset, Some("a")));
+        let mut holds = Holds::default();
+        holds.stays_open(2, &letters[2]);
+        assert!(holds.check(0, &letters[0]).is_ok());
+        holds.stays_open(0, &letters[0]);
+        for index in [1, 3] {
+            assert!(holds.check(index, &letters[index]).unwrap_err().message.contains(&letters[0].id.to_string()));
+        }
+    }
+
+    #[test]
     fn an_open_letter_holds_back_only_its_own_row() {
         let mut holds = Holds::default();
-        holds.stays_open(&LetterEntry::example(0, 1, Some("a")));
-        holds.stays_open(&LetterEntry::example(0, 2, None));
-        let passes = |partition, key| holds.check(&LetterEntry::example(partition, 3, key)).is_ok();
+        holds.stays_open(0, &LetterEntry::example(0, 1, Some("a")));
+        holds.stays_open(1, &LetterEntry::example(0, 2, None));
+        let passes = |partition, key| holds.check(2, &LetterEntry::example(partition, 3, key)).is_ok();
         assert_eq!([passes(0, Some("a")), passes(1, Some("a")), passes(0, None)], [false; 3]);
         assert_eq!([passes(0, Some("b")), passes(1, None)], [true; 2]);
 
         let mut insert = LetterEntry::example(0, 3, None);
         insert.change_summary.as_mut().unwrap().op = Op::Insert;
-        assert!(holds.check(&insert).is_ok());
+        assert!(holds.check(2, &insert).is_ok());
     }
 }

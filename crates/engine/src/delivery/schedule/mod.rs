@@ -3,6 +3,7 @@
 mod batch_builder;
 mod batches;
 mod rows;
+mod writer;
 
 use deltafan_core::{Failure, Origin};
 use futures_util::future::BoxFuture;
@@ -11,10 +12,16 @@ use tokio::time::Instant;
 pub use self::batch_builder::{Applying, BatchBuilder, PendingBatch, TakenByQueue};
 pub use self::batches::{BatchSchedule, source_order};
 pub use self::rows::RowSchedule;
+pub use self::writer::{MessageWriter, Writer};
 use super::window::{Arrival, Slot, Window};
 
 /// Keeps the order that a sink needs, and decides when a settled entry may be passed.
 pub trait Schedule: Send {
+    /// Whether a write is a transaction that also stores the positions.
+    fn is_transactional(&self) -> bool {
+        true
+    }
+
     /// An entry with a change was added.
     fn admit(&mut self, _slot: Slot, _window: &Window) {}
 
@@ -55,6 +62,8 @@ pub struct Permit {
 
 pub enum Next {
     Write(Write),
+    /// It is these entries' turn, but they are to become dead letters without being written.
+    Held(Vec<(Slot, Failure)>),
     NotBefore(Instant),
     Nothing,
 }

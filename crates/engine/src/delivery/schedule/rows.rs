@@ -1,4 +1,4 @@
-//! The schedule of a stream sink: one row's changes strictly in turn, different rows side by side.
+//! The schedule of a stream sink, and of any replay: one row's changes strictly in turn, different rows side by side.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::BuildHasher;
@@ -6,18 +6,17 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::{Change, Encoder, Failure, Op, StreamLimits, StreamSink};
+use deltafan_core::{Change, Op, StreamLimits};
 use tokio::time::Instant;
 
-use super::{Next, Permit, Schedule, Write, WriteResult};
+use super::{Next, Permit, Schedule, Write, Writer};
 use crate::delivery::window::{Arrival, Slot, Stage, Window};
 
 /// Timers fire up to about this late. The rate limit lets a late request make that up, and no more.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
 pub struct RowSchedule {
-    sink: Arc<dyn StreamSink>,
-    encoder: Encoder,
+    writer: Arc<dyn Writer>,
     limits: StreamLimits,
     /// The unsettled entries of each row, by a hash of the row. Rows that collide merely wait for each other.
     rows: HashMap<u64, VecDeque<Slot>>,
@@ -31,11 +30,10 @@ pub struct RowSchedule {
 }
 
 impl RowSchedule {
-    pub fn new(sink: Arc<dyn StreamSink>, encoder: Encoder) -> Self {
+    pub fn new(writer: Arc<dyn Writer>) -> Self {
         Self {
-            limits: sink.limits(),
-            sink,
-            encoder,
+            limits: writer.limits(),
+            writer,
             rows: HashMap::new(),
             ready: BTreeSet::new(),
             truncates: BTreeSet::new(),
@@ -94,6 +92,10 @@ impl RowSchedule {
 }
 
 impl Schedule for RowSchedule {
+    fn is_transactional(&self) -> bool {
+        false
+    }
+
     fn admit(&mut self, slot: Slot, window: &Window) {
         let Some(change) = &window[slot].change else { return };
         if change.op == Op::Truncate {
@@ -142,35 +144,23 @@ impl Schedule for RowSchedule {
         if slots.is_empty() {
             return Next::Nothing;
         }
+        let held: Vec<_> = slots.iter().filter_map(|&slot| Some((slot, self.writer.hold(slot)?))).collect();
+        if !held.is_empty() {
+            let others = slots.into_iter().filter(|slot| held.iter().all(|(other, _)| other != slot));
+            others.for_each(|slot| self.retry(slot, window));
+            return Next::Held(held);
+        }
         if let Some(rate) = self.limits.per_second {
             let start = if now - self.next_start > TIMER_SLACK { now } else { self.next_start };
             self.next_start = start + Duration::from_secs(1) / rate.get();
         }
         self.in_flight += 1;
         let changes = slots.iter().filter_map(|&slot| Some((slot, window[slot].change.clone()?))).collect();
-        Next::Write(Write { slots, call: Box::pin(send(self.sink.clone(), self.encoder, changes)) })
+        let writer = self.writer.clone();
+        Next::Write(Write { slots, call: Box::pin(async move { writer.write(changes).await }) })
     }
 
     fn finish(&mut self, _took_effect: bool, _window: &mut Window) {
         self.in_flight -= 1;
     }
-}
-
-async fn send(sink: Arc<dyn StreamSink>, encoder: Encoder, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult {
-    let (mut slots, mut messages, mut failures) = (Vec::new(), Vec::new(), Vec::new());
-    for (slot, change) in changes {
-        match encoder.encode(change, false) {
-            Ok(message) => {
-                slots.push(slot);
-                messages.push(message);
-            }
-            Err(failure) => failures.push((slot, failure)),
-        }
-    }
-    let results = sink.send(&messages).await;
-    if results.len() != messages.len() {
-        return WriteResult::Failed(None, Failure::blocked("internal", "the sink did not answer for every message"));
-    }
-    failures.extend(slots.into_iter().zip(results).filter_map(|(slot, result)| Some((slot, result.err()?))));
-    WriteResult::Written(failures)
 }

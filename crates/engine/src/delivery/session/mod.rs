@@ -1,27 +1,24 @@
-//! Delivery from one set of partitions, for as long as they are ours and the sink is where we think it is.
+//! The one delivery loop. It takes an input's records into a window, writes them as the schedule allows, and does
+//! about each failure what the failure policy says.
 
 mod dispatch;
 mod results;
 
+use std::pin::pin;
 use std::time::Duration;
 
 use deltafan_core::Failure;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
-use tokio_util::sync::CancellationToken;
 
-use super::commits::Commits;
-use super::compaction::CompactionGuard;
 use super::consecutive_letters::ConsecutiveLetters;
-use super::failure_policy::{FailurePolicy, Letter, WriteNumber};
-use super::intake::Intake;
-use super::live_input::{Added, Feed};
+use super::failure_policy::{FailurePolicy, WriteNumber};
+use super::input::{Added, Input};
+use super::monitor::Monitor;
+use super::policy::Policy;
 use super::schedule::{Schedule, WriteResult};
-use super::transactions::TransactionIntake;
-use super::window::{Arrival, PartitionQueue, Slot, Stage, Window};
-use super::worker::Worker;
-use crate::ports::{Assignment, Prefetch, Topics};
+use super::window::{Arrival, Slot, Stage, Window};
 
 /// How often positions are published and committed.
 const TICK: Duration = Duration::from_millis(250);
@@ -31,6 +28,8 @@ const FIRST_READ: Duration = Duration::from_secs(2);
 
 /// Why a session ended.
 pub enum End {
+    /// The input has no more, and all that it gave is settled.
+    Finished,
     /// The partitions are wanted back, or the process is stopping.
     Interrupted,
     /// Where the partitions stand has to be found out again.
@@ -42,7 +41,7 @@ pub enum End {
 
 enum Done {
     Write(WriteNumber, Vec<Slot>, WriteResult),
-    Letter(Letter, Result<(), Failure>),
+    Letter(Slot, Result<(), Failure>),
 }
 
 /// The last stretch, in which nothing more is read.
@@ -53,13 +52,27 @@ struct Ending {
     deadline: Instant,
 }
 
-pub struct Session<'a> {
-    worker: &'a Worker,
-    failure_policy: FailurePolicy<'a>,
+/// What outlasts a session, and holds for the next one of the same sink.
+pub struct Carryover {
+    consecutive_letters: ConsecutiveLetters,
+    /// It keeps a resume for the next session, if none is running.
+    pub commands: watch::Receiver<()>,
+}
+
+impl Carryover {
+    pub fn new(monitor: &Monitor) -> Self {
+        Self { consecutive_letters: ConsecutiveLetters::default(), commands: monitor.commands() }
+    }
+}
+
+pub struct Session<'a, I> {
+    input: I,
     window: Window,
     schedule: Box<dyn Schedule>,
-    feed: Feed<'a>,
-    commits: Commits,
+    failure_policy: FailurePolicy<'a>,
+    drain_timeout: Duration,
+    monitor: &'a Monitor,
+    commands: &'a mut watch::Receiver<()>,
     tasks: JoinSet<Done>,
     writes: usize,
     letters: usize,
@@ -70,65 +83,62 @@ pub struct Session<'a> {
     ending: Option<Ending>,
 }
 
-impl<'a> Session<'a> {
+impl<'a, I: Input> Session<'a, I> {
     pub fn new(
-        worker: &'a Worker,
-        (intake, consecutive_letters): (&'a mut Intake, &'a mut ConsecutiveLetters),
-        window: Window,
-        (schedule, transaction_intake): (Box<dyn Schedule>, Option<TransactionIntake>),
-    ) -> Result<Self, Failure> {
-        let prefetch = if transaction_intake.is_some() { Prefetch::PerPartition } else { Prefetch::Shared };
-        Ok(Self {
-            worker,
-            failure_policy: FailurePolicy::new(&worker.policy, consecutive_letters),
-            feed: Feed::new(
-                worker.log.read(window.positions(), prefetch)?,
-                CompactionGuard::new(worker.log.clone(), &worker.name, window.queues().len()),
-                (intake, transaction_intake),
-                &worker.policy,
-                &worker.monitor.metrics,
-            ),
-            commits: Commits::new(worker.group.clone()),
+        (input, window, schedule): (I, Window, Box<dyn Schedule>),
+        policy: &'a Policy,
+        monitor: &'a Monitor,
+        carryover: &'a mut Carryover,
+    ) -> Self {
+        Self {
+            input,
             window,
             schedule,
+            failure_policy: FailurePolicy::new(policy, I::PATIENCE, &mut carryover.consecutive_letters),
+            drain_timeout: policy.drain_timeout,
+            monitor,
+            commands: &mut carryover.commands,
             tasks: JoinSet::new(),
             writes: 0,
             letters: 0,
             newest_written: Arrival::default(),
             is_paused: false,
-            untried_since: worker.monitor.status().state().is_halted().then(Instant::now),
+            untried_since: monitor.status().state().is_halted().then(Instant::now),
             ending: None,
-        })
+        }
     }
 
+    /// After an `interruption` it finishes what is in flight, and after a `loss` it does not.
+    ///
     /// Also returns the newest arrival, from which the next session counts on.
     pub async fn run(
         mut self,
-        assignment: &Assignment,
-        stop: &CancellationToken,
-        commands: &mut watch::Receiver<()>,
+        interruption: impl Future<Output = ()>,
+        loss: impl Future<Output = ()>,
     ) -> (End, Arrival) {
-        let mut topics = self.worker.log.topics();
+        let (mut interruption, mut loss, mut interrupted) = (pin!(interruption), pin!(loss), false);
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut interrupted = false;
         loop {
+            if self.input.is_exhausted() && self.window.bytes() == 0 {
+                self.end(End::Finished, self.newest_written);
+            }
             let wake = self.dispatch();
             if self.ending.is_some() && wake.is_none() {
                 break;
             }
-            let reading = self.ending.is_none() && !self.is_paused && self.feed.has_room(&self.window);
+            let reading = self.ending.is_none() && !self.is_paused && self.input.has_room(&self.window);
             tokio::select! {
                 biased;
-                () = assignment.lost.cancelled() => return (End::Interrupted, self.window.newest()),
-                () = interruption(assignment, stop), if !interrupted => {
+                () = &mut loss => return (End::Interrupted, self.window.newest()),
+                () = &mut interruption, if !interrupted => {
                     interrupted = true;
                     self.end(End::Interrupted, self.newest_written);
                 }
-                Ok(()) = commands.changed() => {
-                    if !self.worker.monitor.is_paused() {
+                Ok(()) = self.commands.changed() => {
+                    if !self.monitor.is_paused() {
                         self.failure_policy.retry_now();
-                        self.feed.look_again();
+                        self.input.look_again();
                     }
                 }
                 Some(done) = self.tasks.join_next() => match done {
@@ -137,8 +147,7 @@ impl<'a> Session<'a> {
                 },
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
                 _ = tick.tick() => self.tick(),
-                Ok(()) = topics.changed() => self.compare(&topics.borrow_and_update()),
-                ready = self.feed.ready(), if reading => {
+                ready = self.input.ready(), if reading => {
                     match ready {
                         Ok(()) => self.admit(),
                         // What is read may be gone from the topic by now, so all of it is still delivered.
@@ -150,21 +159,24 @@ impl<'a> Session<'a> {
             }
         }
         self.tasks.abort_all();
-        self.worker.monitor.settled(Some(self.window.offsets()));
-        self.commits.finish(&self.window).await;
+        self.input.finish(&self.window).await;
         (self.ending.map_or(End::Outdated, |ending| ending.end), self.window.newest())
     }
 
     fn admit(&mut self) {
-        while let Some(added) = self.feed.add(&mut self.window) {
+        while let Some(added) = self.input.add(&mut self.window) {
             match added {
                 Added::Change(slot) => self.schedule.admit(slot, &self.window),
                 Added::Skipped(slot) => self.schedule.settle(slot, &mut self.window),
-                Added::Refused(slot, failure) => {
-                    self.failure_policy.failed(slot, failure, WriteNumber::default(), &self.window)
-                }
+                Added::Refused(slot, failure) => self.refuse(slot, failure),
             }
         }
+    }
+
+    /// An entry has failed without being written.
+    fn refuse(&mut self, slot: Slot, failure: Failure) {
+        self.window[slot].stage = Stage::Pending;
+        self.failure_policy.failed(slot, failure, WriteNumber::default(), &self.window);
     }
 
     fn make_ready(&mut self, slot: Slot) {
@@ -174,26 +186,15 @@ impl<'a> Session<'a> {
 
     fn tick(&mut self) {
         self.untried_since.take_if(|since| since.elapsed() >= FIRST_READ && self.window.bytes() == 0);
-        if self.ending.is_none() {
-            self.feed.queue_markers(&self.window);
-        }
-        self.worker.monitor.settled(Some(self.window.offsets()));
-        self.worker.monitor.metrics.set_buffered(self.window.bytes());
-        self.commits.advance(&self.window);
-    }
-
-    /// Ends the session if one of its topics was made again or has gained partitions.
-    fn compare(&mut self, topics: &Topics) {
-        let differs =
-            |queue: &PartitionQueue| topics.0.get(&queue.partition.topic).is_some_and(|now| *now != queue.read.topic);
-        if self.window.queues().iter().any(differs) {
+        if self.input.is_outdated(&self.window) {
             self.end(End::Outdated, self.window.newest());
         }
+        self.input.tick(&self.window, self.ending.is_none());
     }
 
     /// Stops reading. A second reason to end can only shorten what is left.
     fn end(&mut self, end: End, up_to: Arrival) {
-        let deadline = Instant::now() + self.worker.policy.drain_timeout;
+        let deadline = Instant::now() + self.drain_timeout;
         let ending = self.ending.get_or_insert(Ending { end, up_to, deadline });
         ending.up_to = ending.up_to.min(up_to);
     }
@@ -201,13 +202,5 @@ impl<'a> Session<'a> {
     /// Ends without another write.
     fn abandon(&mut self, end: End) {
         self.ending = Some(Ending { end, up_to: Arrival::default(), deadline: Instant::now() });
-    }
-}
-
-pub async fn interruption(assignment: &Assignment, stop: &CancellationToken) {
-    tokio::select! {
-        biased;
-        () = assignment.revoked.cancelled() => {}
-        () = stop.cancelled() => {}
     }
 }

@@ -6,33 +6,37 @@ use std::time::Duration;
 use deltafan_core::{Class, Failure, Timestamp};
 
 use super::{Done, End, Session};
-use crate::delivery::failure_policy::{Letter, WriteNumber};
+use crate::delivery::failure_policy::WriteNumber;
+use crate::delivery::input::Input;
 use crate::delivery::metrics::Outcome;
 use crate::delivery::schedule::WriteResult;
-use crate::delivery::window::{Slot, Stage};
+use crate::delivery::window::{Arrival, Slot, Stage};
 
-impl Session<'_> {
+impl<I: Input> Session<'_, I> {
     pub(super) fn complete(&mut self, done: Done) {
         match done {
-            Done::Write(number, slots, report) => {
+            Done::Write(number, slots, result) => {
                 self.writes -= 1;
-                self.written(number, slots, report);
+                self.written(number, slots, result);
+                if let Some(failure) = self.failure_policy.reason_to_end() {
+                    self.end(End::Failed(failure), Arrival::default());
+                }
             }
-            Done::Letter(Letter { slot, failure, attempts }, Ok(())) => {
+            Done::Letter(slot, result) => {
                 self.letters -= 1;
-                self.worker.monitor.dead_lettered(&failure, &self.window.origin(slot), attempts);
-                self.failure_policy.letter_written(slot);
-                self.settle(slot, Outcome::DeadLettered);
-            }
-            Done::Letter(letter, Err(why)) => {
-                self.letters -= 1;
-                self.failure_policy.letter_failed(letter.slot, why);
+                match result {
+                    Ok(()) => {
+                        self.failure_policy.letter_written(slot);
+                        self.settle(slot, Outcome::DeadLettered);
+                    }
+                    Err(why) => self.failure_policy.letter_failed(slot, why),
+                }
             }
         }
     }
 
-    fn written(&mut self, number: WriteNumber, slots: Vec<Slot>, report: WriteResult) {
-        let (took_effect, failures) = match report {
+    fn written(&mut self, number: WriteNumber, slots: Vec<Slot>, result: WriteResult) {
+        let (took_effect, failures) = match result {
             WriteResult::Stale => return self.abandon(End::Outdated),
             WriteResult::Lost(at, failure) => return self.abandon(End::Failed(self.locate(at, failure))),
             WriteResult::Written(failures) => (true, failures),
@@ -41,7 +45,7 @@ impl Session<'_> {
                 (false, slots.iter().map(|&slot| (slot, failure.clone())).collect())
             }
             WriteResult::Failed(at, failure) => {
-                self.worker.monitor.metrics.count_retry();
+                self.monitor.metrics.count_retry();
                 self.failure_policy.unavailable(self.locate(at, failure), number);
                 slots.into_iter().for_each(|slot| self.make_ready(slot));
                 return self.schedule.finish(false, &mut self.window);
@@ -61,11 +65,11 @@ impl Session<'_> {
             for slot in others {
                 let committed_at = self.window[slot].change.as_ref().map(|change| change.source.committed_at);
                 oldest = oldest.into_iter().chain(committed_at).min();
-                committed_at.inspect(|at| self.worker.monitor.metrics.delays.observe(age(*at, now)));
+                committed_at.inspect(|at| self.monitor.metrics.delays.observe(age(*at, now)));
                 self.failure_policy.delivered(slot, number);
                 self.settle(slot, Outcome::Delivered);
             }
-            if let Some(oldest) = oldest.filter(|_| self.worker.is_replica()) {
+            if let Some(oldest) = oldest.filter(|_| self.schedule.is_transactional()) {
                 self.failure_policy.applied_back_to(oldest, &self.window);
             }
         } else {

@@ -1,0 +1,248 @@
+//! Fills the window with the records of the source topics, as far as it has room.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use deltafan_core::{Class, Failure, Offset, Origin};
+use deltafan_debezium::{LookupResult, Undecoded};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::compaction::{CompactionGuard, ReviewResult};
+use super::input::{Added, Obstacle};
+use super::intake::{Admission, Intake};
+use super::metrics::Metrics;
+use super::policy::Policy;
+use super::progress::ProgressUpdate;
+use super::transactions::TransactionIntake;
+use super::window::{Stage, Window};
+use crate::ports::{FetchPosition, Fetched, Reader};
+
+/// Small enough that decoding it does not keep finished writes waiting, and that it stays in the processor's cache.
+const READ_BYTES: usize = 256 << 10;
+
+pub struct Feed<'a> {
+    reader: Box<dyn Reader>,
+    guard: CompactionGuard,
+    intake: &'a mut Intake,
+    /// Only for a sink that keeps transactions whole.
+    transaction_intake: Option<TransactionIntake>,
+    policy: &'a Policy,
+    metrics: &'a Metrics,
+    /// Read, but not yet in the window.
+    fetched: VecDeque<Item>,
+    /// What has to happen before the first of those can be looked at again.
+    delay: Option<BoxFuture<'static, Result<Outcome, Failure>>>,
+    halt: Option<Halt>,
+    paused: BTreeSet<usize>,
+}
+
+enum Item {
+    Record(Fetched),
+    /// A transaction marker with no record after it, and its leader epoch.
+    Marker(Origin, Option<i32>),
+}
+
+impl Item {
+    fn origin(&self) -> &Origin {
+        match self {
+            Self::Record(fetched) => &fetched.record.origin,
+            Self::Marker(origin, _) => origin,
+        }
+    }
+}
+
+/// How a delay has ended.
+enum Outcome {
+    Elapsed,
+    Answered(LookupResult),
+    Reviewed(Result<ReviewResult, Failure>),
+}
+
+/// The first record that was fetched cannot be admitted, through no fault of its own.
+struct Halt {
+    failure: Failure,
+    failures: u32,
+    next_look: Instant,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(
+        reader: Box<dyn Reader>,
+        guard: CompactionGuard,
+        (intake, transaction_intake): (&'a mut Intake, Option<TransactionIntake>),
+        policy: &'a Policy,
+        metrics: &'a Metrics,
+    ) -> Self {
+        intake.decoder.read_transaction_metadata(transaction_intake.is_some());
+        let (fetched, paused) = Default::default();
+        Self { reader, guard, intake, transaction_intake, policy, metrics, fetched, delay: None, halt: None, paused }
+    }
+
+    /// With whole transactions, each partition is limited by itself instead.
+    pub fn has_room(&self, window: &Window) -> bool {
+        self.transaction_intake.is_some()
+            || window.bytes() < self.policy.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
+    }
+
+    /// Waits until there may be something to add. Dropping the call loses nothing.
+    pub async fn ready(&mut self) -> Result<(), Failure> {
+        if let Some(delay) = &mut self.delay {
+            let outcome = delay.await;
+            self.delay = None;
+            match outcome {
+                Ok(Outcome::Answered(answer)) => self.intake.decoder.learn(answer),
+                // An operator may have mended the replica meanwhile.
+                Ok(Outcome::Elapsed) => self.intake.decoder.forget_types(),
+                Ok(Outcome::Reviewed(Ok(result))) => self.guard.learn(result),
+                // The hole may be gone from the log by now, which only a new session finds out.
+                Ok(Outcome::Reviewed(Err(failure))) if failure.class != Class::Blocked => return Err(failure),
+                Ok(Outcome::Reviewed(Err(failure))) | Err(failure) => self.halt(failure),
+            }
+        } else if self.fetched.is_empty() {
+            // While some are paused, a partition that turns out to be waiting too must not take all the new room.
+            let share = self.policy.buffer_bytes
+                / if self.paused.is_empty() || self.transaction_intake.is_some() { 8 } else { 256 };
+            self.fetched.extend(self.reader.read(share.clamp(1, READ_BYTES)).await?.into_iter().map(Item::Record));
+        }
+        Ok(())
+    }
+
+    /// Adds the next record to the window, if there is one and there is room.
+    pub fn add(&mut self, window: &mut Window) -> Option<Added> {
+        while self.delay.is_none() && self.has_room(window) {
+            let item = self.fetched.pop_front()?;
+            let origin = item.origin();
+            let Some(queue) = window.queue_awaiting(&origin.partition, origin.offset) else { continue };
+            if let Some(review) = self.guard.review(queue, &window.queues()[queue], origin.offset) {
+                let is_ignored = match &item {
+                    Item::Record(fetched) => self.intake.ignores_topic_of(&fetched.record),
+                    Item::Marker(..) => Ok(false),
+                };
+                self.delay = match is_ignored {
+                    Ok(true) => None,
+                    Err(Undecoded::NeedsLookup(answer)) => Some(answer.map_ok(Outcome::Answered).boxed()),
+                    _ => Some(review.map(|result| Ok(Outcome::Reviewed(result))).boxed()),
+                };
+            }
+            if self.delay.is_some() {
+                self.fetched.push_front(item);
+                return None;
+            }
+            let Fetched { mut record, leader_epoch } = match item {
+                Item::Record(fetched) => fetched,
+                Item::Marker(origin, leader_epoch) => {
+                    window.enter_epoch(queue, leader_epoch);
+                    self.halt = None;
+                    return Some(Added::Skipped(window.push_settled(
+                        queue,
+                        origin.offset,
+                        ProgressUpdate::default(),
+                        Stage::Hole,
+                    )));
+                }
+            };
+            window.enter_epoch(queue, leader_epoch);
+            let read = &window.queues()[queue].read;
+            let (admission, update) = self.intake.admit(&mut record, read);
+            let (admission, transaction_info) = match &mut self.transaction_intake {
+                Some(transaction_intake) => transaction_intake.review(
+                    (queue, read),
+                    &record,
+                    (admission, &update),
+                    self.intake.decoder.take_transaction_metadata(),
+                ),
+                None => (admission, None),
+            };
+            let added = match admission {
+                Admission::Deliver(change) => Added::Change(window.push(queue, &record, update, Some(change))),
+                Admission::Skip(outcome) => {
+                    Added::Skipped(window.push_settled(queue, record.origin.offset, update, Stage::Settled(outcome)))
+                }
+                Admission::Refuse(failure) if failure.class == Class::Rejected => {
+                    Added::Refused(window.push(queue, &record, update, None), failure)
+                }
+                Admission::Wait(answer) => {
+                    self.fetched.push_front(Item::Record(Fetched { record, leader_epoch }));
+                    self.delay =
+                        Some(answer.map_ok(|answer| answer.map_or(Outcome::Elapsed, Outcome::Answered)).boxed());
+                    return None;
+                }
+                Admission::Refuse(failure) => {
+                    self.fetched.push_front(Item::Record(Fetched { record, leader_epoch }));
+                    self.halt(failure);
+                    return None;
+                }
+            };
+            if let (Added::Change(slot) | Added::Skipped(slot) | Added::Refused(slot, _), Some(transaction_info)) =
+                (&added, transaction_info)
+            {
+                window.set_transaction(*slot, transaction_info);
+            }
+            self.guard.note_record(queue, record.timestamp);
+            self.halt = None;
+            return Some(added);
+        }
+        None
+    }
+
+    pub fn obstacle(&self) -> Option<Obstacle<'_>> {
+        let Halt { failure, next_look, .. } = self.halt.as_ref()?;
+        Some(Obstacle { failure, at: self.fetched.front()?.origin(), next_look: *next_look })
+    }
+
+    /// Ends the wait at an obstacle.
+    pub fn look_again(&mut self) {
+        if self.halt.is_some() {
+            self.wait_until(Instant::now());
+        }
+    }
+
+    fn halt(&mut self, failure: Failure) {
+        let failures = self.halt.as_ref().map_or(1, |halt| halt.failures.saturating_add(1));
+        let next_look = Instant::now() + self.policy.retry.delay(failures, &failure);
+        self.halt = Some(Halt { failure, failures, next_look });
+        self.metrics.count_retry();
+        self.wait_until(next_look);
+    }
+
+    fn wait_until(&mut self, at: Instant) {
+        self.delay = Some(sleep_until(at).map(|()| Ok(Outcome::Elapsed)).boxed());
+    }
+
+    /// Queues the transaction markers in which partitions end. Such a partition would otherwise never count as caught
+    /// up.
+    pub fn queue_markers(&mut self, window: &Window) {
+        let waiting: BTreeSet<_> = self.fetched.iter().map(|item| item.origin().partition.clone()).collect();
+        for (partition, FetchPosition { offset, leader_epoch }) in self.reader.positions() {
+            let last = Offset(offset.0 - 1);
+            if !waiting.contains(&partition) && window.queue_awaiting(&partition, last).is_some() {
+                self.fetched.push_back(Item::Marker(partition.at(last), leader_epoch));
+            }
+        }
+    }
+
+    /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was
+    /// crowded out. The partitions in the window are then paused, and the others get as much room again.
+    ///
+    /// A transaction needs a little of many partitions, so there each is paused as soon as it has its share.
+    pub fn pause_full_partitions(&mut self, window: &Window, is_retrying: bool, idle: bool) -> Result<(), Failure> {
+        let (buffer, shares) = (self.policy.buffer_bytes, self.transaction_intake.is_some());
+        let is_full = is_retrying && idle && window.bytes() >= buffer;
+        if !shares && !is_full && self.paused.is_empty() {
+            return Ok(());
+        }
+        let must_pause = |queue: &usize| {
+            if shares {
+                window.is_full(*queue, buffer)
+            } else {
+                is_full || (is_retrying && self.paused.contains(queue))
+            }
+        };
+        let paused: BTreeSet<_> = window.fronts().map(|(slot, _)| slot.queue).filter(must_pause).collect();
+        for queue in paused.symmetric_difference(&self.paused) {
+            self.reader.set_paused(&window.queues()[*queue].partition, paused.contains(queue))?;
+        }
+        self.paused = paused;
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! What a row schedule writes with.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use deltafan_core::{Change, Encoder, Failure, StreamLimits, StreamSink};
+
+use super::WriteResult;
+use crate::delivery::window::Slot;
+
+#[async_trait]
+pub trait Writer: Send + Sync {
+    fn limits(&self) -> StreamLimits;
+
+    /// Why an entry must not be written, now that the earlier ones of its row are settled.
+    fn hold(&self, _slot: Slot) -> Option<Failure> {
+        None
+    }
+
+    /// No two changes in flight are about the same row.
+    async fn write(&self, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult;
+}
+
+/// Sends each change to a stream sink as a message.
+pub struct MessageWriter {
+    pub sink: Arc<dyn StreamSink>,
+    pub encoder: Encoder,
+    pub is_replay: bool,
+}
+
+#[async_trait]
+impl Writer for MessageWriter {
+    fn limits(&self) -> StreamLimits {
+        self.sink.limits()
+    }
+
+    async fn write(&self, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult {
+        let (mut slots, mut messages, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        for (slot, change) in changes {
+            match self.encoder.encode(change, self.is_replay) {
+                Ok(message) => {
+                    slots.push(slot);
+                    messages.push(message);
+                }
+                Err(failure) => failures.push((slot, failure)),
+            }
+        }
+        let results = if messages.is_empty() { Vec::new() } else { self.sink.send(&messages).await };
+        if results.len() != messages.len() {
+            return WriteResult::Failed(
+                None,
+                Failure::blocked("internal", "the sink did not answer for every message"),
+            );
+        }
+        failures.extend(slots.into_iter().zip(results).filter_map(|(slot, result)| Some((slot, result.err()?))));
+        WriteResult::Written(failures)
+    }
+}
