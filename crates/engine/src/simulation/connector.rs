@@ -8,7 +8,7 @@ use deltafan_core::Partition;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::millis;
+use super::faults::millis;
 use super::workload::{Kind, Serial, SourceChange, Workload, envelope};
 
 pub const TOPICS: [(&str, usize); 3] = [("s.d.keyed", 3), ("s.d.keyless", 2), ("s.transaction", 1)];
@@ -33,10 +33,10 @@ pub fn generate() -> Workload {
         events.push((transaction, Event::Begin));
         for _ in 0..if fastrand::u32(..12) == 0 { 30 } else { fastrand::u32(..5) } {
             let key = (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..9));
-            let source_change = SourceChange { serial: workload.changes.len() as Serial, key, kind: Kind::Good };
+            let made = SourceChange { serial: workload.changes.len() as Serial, key, kind: Kind::Good };
             events.extend((fastrand::u32(..6) == 0).then_some((transaction, Event::Foreign)));
-            events.push((transaction, Event::Change(source_change)));
-            workload.changes.push(source_change);
+            events.push((transaction, Event::Change(made)));
+            workload.changes.push(made);
         }
         events.push((transaction, Event::Commit));
         workload.commits.push(workload.changes.len());
@@ -48,10 +48,10 @@ pub fn generate() -> Workload {
         // Kafka has all that was sent before the stored position, and of the rest a part for each partition.
         let stored = if crash == events.len() { crash } else { crash - fastrand::usize(..30) };
         let mut cuts = BTreeMap::new();
-        for Sent(index, partition, source_change, value) in send(&events, next..crash, counts_on) {
+        for Sent(index, partition, made, value) in send(&events, next..crash, counts_on) {
             at += if fastrand::u32(..30) == 0 { Duration::from_millis(800) } else { Duration::ZERO };
             if index < *cuts.entry(partition.clone()).or_insert_with(|| fastrand::usize(stored..=crash)) {
-                workload.push(&partition, (source_change, Some(value)), run, at + millis(0..150));
+                workload.push(&partition, (made, Some(value)), run, at + millis(0..150));
             }
         }
         if crash == events.len() {
@@ -78,24 +78,22 @@ fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec
             let value = json!({
                 "status": status, "id": id, "event_count": 0, "data_collections": data_collections, "ts_ms": ts_ms,
             });
-            let source_change = SourceChange { serial: -1, key: None, kind: Kind::Tombstone };
-            Sent(index, Partition::new("s.transaction", 0), source_change, value.to_string().into_bytes())
+            let made = SourceChange { serial: -1, key: None, kind: Kind::Tombstone };
+            Sent(index, Partition::new("s.transaction", 0), made, value.to_string().into_bytes())
         };
         match event {
             Event::Change(_) | Event::Foreign if is_skipped && !counts_on => {}
             Event::Foreign => drop(count("d.foreign")),
-            Event::Change(source_change) => {
-                let (table, number) =
-                    source_change.key.map_or(("d.keyless", fastrand::i32(0..2)), |key| ("d.keyed", key % 3));
+            Event::Change(made) => {
+                let (table, number) = made.key.map_or(("d.keyless", fastrand::i32(0..2)), |key| ("d.keyed", key % 3));
                 let previous = events[..index].iter().rposition(|(_, event)| matches!(event, Event::Commit));
                 let source = json!({
                     "table": &table[2..], "ts_us": 1_000 * ts_ms + transaction % 3, "txId": transaction, "lsn": lsn,
                     "sequence": format!(r#"["{}","{lsn}"]"#, previous.map_or(0, |index| 10 * index + 10)),
                 });
-                let value = envelope(source_change, source, count(table));
+                let value = envelope(made, source, count(table));
                 sent.extend(
-                    (!is_skipped)
-                        .then(|| Sent(index, Partition::new(format!("s.{table}"), number), source_change, value)),
+                    (!is_skipped).then(|| Sent(index, Partition::new(format!("s.{table}"), number), made, value)),
                 );
             }
             Event::Begin | Event::Commit if is_skipped && counts_on => counts.clear(),

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::checker::Checker;
-use super::{Faults, millis};
+use super::faults::{Faults, millis};
 use crate::ports::{Assignment, Checkpoints, Group, Offsets, Past, TopicIds};
 
 pub struct Coordinator {
@@ -92,6 +92,16 @@ impl Coordinator {
             .collect()
     }
 
+    pub fn committed(&self, partitions: &[Partition]) -> Checkpoints {
+        let mut committed = self.committed.lock().unwrap().clone();
+        committed.retain(|partition, _| partitions.contains(partition));
+        committed
+    }
+
+    pub fn has_members(&self) -> bool {
+        !self.memberships().is_empty()
+    }
+
     fn memberships(&self) -> Vec<Arc<Membership>> {
         self.memberships.lock().unwrap().iter().filter_map(Weak::upgrade).collect()
     }
@@ -133,9 +143,7 @@ impl Group for Member {
     }
 
     async fn committed(&self, partitions: &[Partition]) -> Result<Checkpoints, Failure> {
-        let mut all = self.coordinator.faults.call(|| self.coordinator.committed.lock().unwrap().clone()).await?;
-        all.retain(|partition, _| partitions.contains(partition));
-        Ok(all)
+        self.coordinator.faults.call(|| self.coordinator.committed(partitions)).await
     }
 
     async fn commit(&self, checkpoints: Checkpoints) -> Result<(), Failure> {

@@ -9,8 +9,8 @@ use deltafan_core::{Failure, Offset, Partition};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::faults::{Faults, millis};
 use super::workload::{Appended, Workload};
-use super::{Faults, millis};
 use crate::ports::{
     Audit, Extent, FetchPosition, Fetched, Log, Offsets, Positions, Prefetch, Reader, Topics, Truncations,
 };

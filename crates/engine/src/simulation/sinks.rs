@@ -1,4 +1,4 @@
-//! A stream sink, a replica and a dead-letter topic that keep their contracts and fail in every way that those allow.
+//! A stream sink and a replica that keep their contracts and fail in every way that those allow.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -8,27 +8,27 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use deltafan_core::{
     ApplyError, Batch, Change, Claim, Class, Failure, Finding, LongTransaction, Message, Note, Offset, Origin,
-    Partition, Record, Replayed, ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table, TargetType,
+    Partition, Replayed, ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table, TargetType,
 };
 
-use super::Faults;
 use super::checker::Checker;
+use super::faults::Faults;
 use super::workload::Kind;
-use crate::ports::{Checkpoints, DeadLetterWriter};
+use crate::ports::Checkpoints;
 
 fn some_of(most: usize) -> NonZeroUsize {
     NonZeroUsize::new(fastrand::usize(1..=most)).unwrap()
 }
 
 /// What a sink says to one change.
-fn answer(faults: &Faults, checker: &mut Checker, change: &Change) -> Result<(), Failure> {
-    let source_change = checker.workload.source_of(change);
-    let class = match source_change.kind {
+fn answer(faults: &Faults, checker: &mut Checker, change: &Change, is_replay: bool) -> Result<(), Failure> {
+    let made = checker.workload.source_of(change);
+    let class = match made.kind {
         _ if faults.down.load(Ordering::Relaxed) || faults.occur(40) => Class::Outage,
         _ if faults.occur(80) => Class::Blocked,
-        Kind::Refused => Class::Rejected,
-        Kind::Failing => Class::Transient,
-        _ if faults.occur(15) && checker.may_fail_transiently(source_change.serial) => {
+        Kind::Refused if !is_replay => Class::Rejected,
+        Kind::Failing if !is_replay || !faults.are_over.load(Ordering::Relaxed) => Class::Transient,
+        _ if faults.occur(15) && checker.may_fail_transiently(made.serial) => {
             fastrand::choice([Class::Transient, Class::Timeout]).unwrap()
         }
         _ => return Ok(()),
@@ -63,12 +63,27 @@ impl StreamSink for Stream {
     }
 
     async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>> {
-        let take = |message: &Message| {
+        let is_replay = messages.iter().any(|message| message.replay);
+        if is_replay {
+            self.checker.lock().unwrap().begin_replay_call(self.limits);
+        }
+        let take = |Message { id, change, replay, .. }: &Message| {
             let mut checker = self.checker.lock().unwrap();
-            answer(&self.faults, &mut checker, &message.change).map(|()| checker.deliver(&message.change))
+            checker.offer(change, *id);
+            answer(&self.faults, &mut checker, change, *replay)?;
+            if *replay {
+                checker.replay(change)
+            } else {
+                checker.deliver(change)
+            }
+            Ok(())
         };
         let results = self.faults.call(|| messages.iter().map(take).collect()).await;
-        results.unwrap_or_else(|failure| vec![Err(failure); messages.len()])
+        let results: Vec<_> = results.unwrap_or_else(|failure| vec![Err(failure); messages.len()]);
+        for (message, _) in messages.iter().zip(&results).filter(|(_, result)| is_replay && result.is_ok()) {
+            self.checker.lock().unwrap().acknowledge(&message.change.origin);
+        }
+        results
     }
 }
 
@@ -77,11 +92,13 @@ pub struct Replica {
     checker: Arc<Mutex<Checker>>,
     batch_size: NonZeroUsize,
     claims: Mutex<BTreeMap<Partition, Claim>>,
+    /// Each with its row, if that is known.
+    notes: Mutex<BTreeMap<Origin, Option<i32>>>,
 }
 
 impl Replica {
     pub fn new(faults: Arc<Faults>, checker: Arc<Mutex<Checker>>) -> Self {
-        Self { faults, checker, batch_size: some_of(30), claims: Mutex::default() }
+        Self { faults, checker, batch_size: some_of(30), claims: Mutex::default(), notes: Mutex::default() }
     }
 
     /// Judges the last batch. Unless `commits`, it does no more.
@@ -96,7 +113,9 @@ impl Replica {
         }
         let batch = batches.last().unwrap();
         let refusal = |(index, step): (usize, &Step)| match step {
-            Step::Apply(change) => answer(&self.faults, &mut checker, change).err().map(|failure| (index, failure)),
+            Step::Apply(change) => {
+                answer(&self.faults, &mut checker, change, false).err().map(|failure| (index, failure))
+            }
             Step::Dead { .. } => None,
         };
         let refused: Vec<_> = batch.steps.iter().enumerate().filter_map(refusal).take(some_of(3).get()).collect();
@@ -109,11 +128,17 @@ impl Replica {
             return Err(ApplyError::Refused(refused));
         }
         if commits {
-            let mut changes = Vec::new();
+            let (mut changes, mut notes, workload) = (Vec::new(), self.notes.lock().unwrap(), checker.workload.clone());
             for step in batches.iter().flat_map(|batch| &batch.steps) {
                 match step {
-                    Step::Apply(change) => changes.push(change),
-                    Step::Dead { origin, .. } => checker.note_dead(origin),
+                    Step::Apply(change) => {
+                        notes.retain(|_, row| row.is_none() || *row != workload.source_of(change).key);
+                        changes.push(change);
+                    }
+                    Step::Dead { origin, change } => {
+                        checker.note_dead(origin);
+                        notes.insert(origin.clone(), change.as_ref().and_then(|change| workload.source_of(change).key));
+                    }
                 }
             }
             checker.commit(changes.into_iter());
@@ -176,43 +201,48 @@ impl ReplicaSink for Replica {
         Box::new(Long(self, Vec::new()))
     }
 
-    async fn column_types(&self, _table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {
-        unreachable!("the simulated records have schemas")
+    async fn column_types(&self, table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {
+        let integer = TargetType { kind: deltafan_core::Kind::Int32, fraction_digits: None };
+        self.faults.steady_call(|| vec![Some(integer); table.columns.len()]).await
     }
 
     async fn seed(&self, _partitions: &Checkpoints) -> Result<(), Failure> {
         unreachable!("the simulated sinks start at the earliest offset")
     }
 
-    async fn replay(&self, _change: &Change) -> Result<Replayed, Failure> {
-        unreachable!("a worker never replays")
+    async fn replay(&self, change: &Change) -> Result<Replayed, Failure> {
+        let replay = || {
+            let Origin { partition, offset } = &change.origin;
+            if self.claims.lock().unwrap().get(partition).is_none_or(|claim| claim.checkpoint.offset <= *offset) {
+                return Ok(Replayed::Pending);
+            }
+            let (mut notes, mut checker) = (self.notes.lock().unwrap(), self.checker.lock().unwrap());
+            if !notes.contains_key(&change.origin) {
+                return Ok(Replayed::Superseded);
+            }
+            answer(&self.faults, &mut checker, change, true)?;
+            notes.remove(&change.origin);
+            checker.replay(change);
+            Ok(Replayed::Applied)
+        };
+        self.faults.call(replay).await?
     }
 
     async fn notes(&self) -> Result<BTreeMap<Origin, Note>, Failure> {
-        unreachable!("a worker never replays")
+        self.faults
+            .steady_call(|| self.notes.lock().unwrap().keys().map(|at| (at.clone(), Note::Sound)).collect())
+            .await
     }
 
     async fn vouch(&self, _letter: &Origin, _seen_until: Offset) -> Result<(), Failure> {
-        unreachable!("a worker never replays")
+        unreachable!("only a rewind puts a note in doubt")
     }
 
-    async fn discard(&self, _letter: &Origin) -> Result<(), Failure> {
-        unreachable!("a worker never discards")
+    async fn discard(&self, letter: &Origin) -> Result<(), Failure> {
+        self.faults.steady_call(|| _ = self.notes.lock().unwrap().remove(letter)).await
     }
 
     async fn rewind(&self, _rewind: &Rewind) -> Result<(), Failure> {
         unreachable!("a worker never rewinds")
-    }
-}
-
-pub struct Letters {
-    pub faults: Arc<Faults>,
-    pub checker: Arc<Mutex<Checker>>,
-}
-
-#[async_trait]
-impl DeadLetterWriter for Letters {
-    async fn write_letter(&self, record: &Record, _failure: &Failure, attempts: u32) -> Result<(), Failure> {
-        self.faults.call(|| self.checker.lock().unwrap().write_letter(&record.origin, attempts)).await
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use deltafan_core::{Change, Headers, Offset, Partition, Record, Value};
+use deltafan_core::{Change, Headers, Offset, Origin, Partition, Record, Value};
 use serde_json::{Value as Json, json};
 use tokio::time::Instant;
 
@@ -18,9 +18,9 @@ pub type Serial = i64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Good,
-    /// The sinks refuse it outright.
+    /// The sinks refuse it outright, until it is replayed.
     Refused,
-    /// The sinks fail on it at every attempt.
+    /// The sinks fail on it at every attempt, until it is replayed after the faults are over.
     Failing,
     Undecodable,
     Tombstone,
@@ -35,7 +35,7 @@ pub struct SourceChange {
 
 pub struct Appended {
     pub record: Record,
-    pub source_change: SourceChange,
+    pub made: SourceChange,
     run: u8,
     pub at: Instant,
 }
@@ -55,51 +55,51 @@ impl Workload {
         Self { changes: Vec::new(), commits: Vec::new(), topics, logs }
     }
 
-    pub fn generate() -> Self {
+    /// Of 40 changes, `refused` are refused outright, and about half as many fail at every attempt.
+    pub fn generate(refused: u32) -> Self {
         let mut workload = Self::of(TOPICS);
         let (mut at, mut run) = (Instant::now(), 0);
         for serial in 0..120 {
             let kind = match fastrand::u32(..40) {
-                0 => Kind::Refused,
-                1 => Kind::Failing,
-                2 => Kind::Undecodable,
-                3 | 4 => Kind::Tombstone,
+                0 => Kind::Undecodable,
+                1 | 2 => Kind::Tombstone,
+                draw if draw < 3 + refused => Kind::Refused,
+                draw if draw < 3 + refused + refused.div_ceil(2) => Kind::Failing,
                 _ => Kind::Good,
             };
-            let source_change =
-                SourceChange { serial, key: (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..KEYS)), kind };
-            workload.changes.push(source_change);
-            workload.append(source_change, run, at);
+            let made = SourceChange { serial, key: (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..KEYS)), kind };
+            workload.changes.push(made);
+            workload.append(made, run, at);
             if fastrand::u32(..30) == 0 {
                 run += 1;
                 let repeated =
                     workload.changes[workload.changes.len().saturating_sub(fastrand::usize(1..15))..].to_vec();
-                repeated.into_iter().for_each(|source_change| workload.append(source_change, run, at));
+                repeated.into_iter().for_each(|made| workload.append(made, run, at));
             }
             at += Duration::from_millis(if fastrand::u32(..10) == 0 { 800 } else { 0 });
         }
         workload
     }
 
-    fn append(&mut self, source_change: SourceChange, run: u8, at: Instant) {
-        let partition = source_change.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
-        let lsn = 10 * source_change.serial + 10;
+    fn append(&mut self, made: SourceChange, run: u8, at: Instant) {
+        let partition = made.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
+        let lsn = 10 * made.serial + 10;
         let source = json!({
             "table": *partition.topic, "ts_ms": lsn, "txId": lsn, "lsn": lsn,
             "sequence": format!(r#"["{}","{lsn}"]"#, lsn - 5),
         });
-        let value = match source_change.kind {
+        let value = match made.kind {
             Kind::Undecodable => Some(b"?".to_vec()),
             Kind::Tombstone => None,
-            _ => Some(envelope(source_change, source, Json::Null)),
+            _ => Some(envelope(made, source, Json::Null)),
         };
-        self.push(&partition, (source_change, value), run, at);
+        self.push(&partition, (made, value), run, at);
     }
 
     pub fn push(
         &mut self,
         partition: &Partition,
-        (source_change, value): (SourceChange, Option<Vec<u8>>),
+        (made, value): (SourceChange, Option<Vec<u8>>),
         run: u8,
         at: Instant,
     ) {
@@ -107,10 +107,10 @@ impl Workload {
         let offset = log.last().map_or(0, |last| last.record.origin.offset.0 + 1) + i64::from(fastrand::u32(..20) == 0);
         let mut headers = Headers::default();
         headers.push(deltafan_debezium::RUN_ID_HEADER.as_bytes(), Some(&[run]));
-        let key = source_change.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
+        let key = made.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
         log.push(Appended {
             record: Record { origin: partition.at(Offset(offset)), timestamp: None, key, value, headers },
-            source_change,
+            made,
             run,
             at,
         });
@@ -138,9 +138,17 @@ impl Workload {
 
     /// Where transactions are kept whole, a keyless row may be left to a later run's copy, which then has to arrive.
     pub fn has_later_copy(&self, first: &Appended) -> bool {
-        let is_later_copy =
-            |other: &Appended| other.source_change.serial == first.source_change.serial && other.run > first.run;
-        !self.commits.is_empty() && first.source_change.key.is_none() && self.logs.values().flatten().any(is_later_copy)
+        let is_later_copy = |other: &Appended| other.made.serial == first.made.serial && other.run > first.run;
+        !self.commits.is_empty() && first.made.key.is_none() && self.logs.values().flatten().any(is_later_copy)
+    }
+
+    pub fn source_at(&self, origin: &Origin) -> SourceChange {
+        self.logs[&origin.partition].iter().find(|appended| appended.record.origin == *origin).unwrap().made
+    }
+
+    pub fn is_sent_again(&self, first: &Origin) -> bool {
+        let serial = self.source_at(first).serial;
+        self.logs[&first.partition].iter().any(|other| other.made.serial == serial && other.record.origin > *first)
     }
 
     pub fn source_of(&self, change: &Change) -> SourceChange {
@@ -149,7 +157,7 @@ impl Workload {
     }
 }
 
-pub fn envelope(source_change: SourceChange, mut source: Json, transaction: Json) -> Vec<u8> {
+pub fn envelope(made: SourceChange, mut source: Json, transaction: Json) -> Vec<u8> {
     const SCHEMA: &str = concat!(
         r#"{"type":"struct","fields":[{"type":"struct","field":"source"},{"type":"string","field":"op"},"#,
         r#"{"type":"struct","field":"after","fields":[{"type":"int32","field":"id"},{"type":"int64","field":"serial"}]}]}"#
@@ -157,7 +165,7 @@ pub fn envelope(source_change: SourceChange, mut source: Json, transaction: Json
     for (name, value) in [("connector", "postgresql"), ("name", "s"), ("db", "d")] {
         source[name] = value.into();
     }
-    let op = if source_change.key.is_some() { "u" } else { "c" };
-    let payload = json!({"source": source, "transaction": transaction, "op": op, "after": {"id": source_change.key, "serial": source_change.serial}});
+    let op = if made.key.is_some() { "u" } else { "c" };
+    let payload = json!({"source": source, "transaction": transaction, "op": op, "after": {"id": made.key, "serial": made.serial}});
     format!(r#"{{"schema":{SCHEMA},"payload":{payload}}}"#).into_bytes()
 }

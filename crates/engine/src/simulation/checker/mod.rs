@@ -1,10 +1,13 @@
 //! Notes what reaches one sink and its dead-letter topic, and checks each event against the promises.
 
+mod replays;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use deltafan_core::{Change, ChangeId, Offset, Origin, Partition};
 
+use self::replays::Replays;
 use super::MAX_ATTEMPTS;
 use super::workload::{Kind, Serial, SourceChange, Workload};
 
@@ -18,6 +21,7 @@ pub struct Checker {
     letters: BTreeSet<Origin>,
     lettered: BTreeSet<Serial>,
     transient_failures: BTreeMap<Serial, u32>,
+    replays: Replays,
 }
 
 impl Checker {
@@ -31,6 +35,7 @@ impl Checker {
             letters: BTreeSet::new(),
             lettered: BTreeSet::new(),
             transient_failures: BTreeMap::new(),
+            replays: Replays::default(),
         }
     }
 
@@ -81,15 +86,14 @@ impl Checker {
     }
 
     pub fn write_letter(&mut self, origin: &Origin, attempts: u32) {
-        let log = &self.workload.logs[&origin.partition];
-        let source_change = log.iter().find(|appended| appended.record.origin == *origin).unwrap().source_change;
-        match source_change.kind {
+        let made = self.workload.source_at(origin);
+        match made.kind {
             Kind::Good | Kind::Tombstone => self.violate(format!("{origin} is sound, but became a dead letter")),
             Kind::Failing if attempts != MAX_ATTEMPTS => self.violate(format!("{origin} got {attempts} attempts")),
             _ => {}
         }
         self.letters.insert(origin.clone());
-        self.lettered.insert(source_change.serial);
+        self.lettered.insert(made.serial);
     }
 
     pub fn note_dead(&mut self, origin: &Origin) {
@@ -100,15 +104,14 @@ impl Checker {
 
     /// A position was stored.
     pub fn pass(&mut self, partition: &Partition, offset: Offset) {
-        let settled = |source_change: &SourceChange| {
-            source_change.kind == Kind::Tombstone
-                || self.delivered.contains_key(&source_change.serial)
-                || self.lettered.contains(&source_change.serial)
+        let settled = |made: &SourceChange| {
+            made.kind == Kind::Tombstone
+                || self.delivered.contains_key(&made.serial)
+                || self.lettered.contains(&made.serial)
         };
         let mut passed =
             self.workload.logs[partition].iter().take_while(|appended| appended.record.origin.offset < offset);
-        if let Some(lost) =
-            passed.find(|appended| !settled(&appended.source_change) && !self.workload.has_later_copy(appended))
+        if let Some(lost) = passed.find(|appended| !settled(&appended.made) && !self.workload.has_later_copy(appended))
         {
             self.violate(format!("offset {offset} passed a record that is not settled, {}", lost.record.origin));
         }

@@ -1,0 +1,118 @@
+//! The promises about replayed dead letters.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use deltafan_core::{Change, ChangeId, Origin, StreamLimits};
+use tokio::time::Instant;
+
+use super::Checker;
+use crate::simulation::workload::{Kind, Serial, SourceChange};
+
+#[derive(Default)]
+pub struct Replays {
+    /// The id under which each change was first offered to a stream sink.
+    ids: BTreeMap<Serial, ChangeId>,
+    arrived: BTreeSet<Origin>,
+    resolved: BTreeSet<Origin>,
+    current: Current,
+}
+
+/// The replay that is under way.
+#[derive(Default)]
+struct Current {
+    /// The letters that were durable when it began.
+    letters: BTreeSet<Origin>,
+    /// Each row's newest change that a worker had delivered by then, if superseded letters are to be skipped.
+    superseding: BTreeMap<i32, Serial>,
+    /// Each row's latest letter that has arrived.
+    latest: BTreeMap<i32, Origin>,
+    /// Those that the sink has said it has.
+    acknowledged: BTreeSet<Origin>,
+    calls: Vec<Instant>,
+}
+
+impl Checker {
+    pub fn begin_replay(&mut self, skips_superseded: bool) {
+        let superseding = if skips_superseded { self.newest.clone() } else { BTreeMap::new() };
+        self.replays.current = Current { letters: self.letters.clone(), superseding, ..Current::default() };
+    }
+
+    /// A stream sink is offered a change, which it may refuse.
+    pub fn offer(&mut self, change: &Change, id: ChangeId) {
+        let serial = self.workload.source_of(change).serial;
+        if *self.replays.ids.entry(serial).or_insert(id) != id {
+            self.violate(format!("change {serial} was sent with two ids"));
+        }
+    }
+
+    /// A replay calls a stream sink.
+    pub fn begin_replay_call(&mut self, limits: StreamLimits) {
+        let Replays { current, resolved, .. } = &mut self.replays;
+        current.calls.push(Instant::now());
+        let recent = current.calls.iter().filter(|at| at.elapsed() < Duration::from_millis(200)).count();
+        let is_too_fast = limits.per_second.is_some_and(|rate| recent > 1 + rate.get() as usize / 5);
+        if current.acknowledged.difference(resolved).count() > limits.batch.get() * (limits.in_flight.get() - 1) {
+            self.violate("an interruption would repeat more letters than may be in flight".into());
+        }
+        if is_too_fast {
+            self.violate(format!("a replay made {recent} calls in 200 ms"));
+        }
+    }
+
+    pub fn acknowledge(&mut self, letter: &Origin) {
+        self.replays.current.acknowledged.insert(letter.clone());
+    }
+
+    /// A replayed letter has taken effect.
+    pub fn replay(&mut self, change: &Change) {
+        let (SourceChange { serial, key, .. }, origin) = (self.workload.source_of(change), &change.origin);
+        self.replays.arrived.insert(origin.clone());
+        // A stream's receiver may get a letter after its row's later changes, and a replica may not.
+        if self.exactly_once {
+            self.deliver(change);
+        }
+        let Some(key) = key else { return };
+        let Replays { current, arrived, resolved, .. } = &mut self.replays;
+        let is_open = |other: &&Origin| !arrived.contains(other) && !resolved.contains(other);
+        let mut earlier = current.letters.range(..origin).filter(is_open);
+        let violation = if let Some(open) = earlier.find(|other| self.workload.source_at(other).key == Some(key)) {
+            format!("the letter of {origin} overtook the open one of {open}")
+        } else if let Some(later) = current.latest.insert(key, origin.clone()).filter(|latest| latest > origin) {
+            format!("the letter of {origin} arrived after that of {later}")
+        } else if current.superseding.get(&key) > Some(&serial) {
+            format!("the letter of {origin} was sent although it is superseded")
+        } else {
+            return;
+        };
+        self.violate(violation);
+    }
+
+    /// A resolution was stored.
+    pub fn resolve(&mut self, letter: &Origin, action: &str) {
+        let SourceChange { serial, key, kind } = self.workload.source_at(letter);
+        let is_of_row = |other: &Origin| key.is_some() && self.workload.source_at(other).key == key;
+        let mut replayed = self.replays.arrived.iter().filter(|other| *other == letter || is_of_row(other));
+        let is_true = match action {
+            "delivered" => self.replays.arrived.contains(letter),
+            // Debezium's re-send of an older change passes for a later one here, but goes on to a copy of this record.
+            "superseded" if kind == Kind::Undecodable && self.workload.is_sent_again(letter) => true,
+            "superseded" => {
+                key.and_then(|key| self.newest.get(&key)) >= Some(&serial)
+                    || replayed.any(|other| self.workload.source_at(other).serial >= serial)
+            }
+            _ => action == "discarded" && kind == Kind::Undecodable,
+        };
+        if !is_true {
+            self.violate(format!("the letter of {letter} was resolved as {action}, which it is not"));
+        }
+        self.replays.resolved.insert(letter.clone());
+    }
+
+    /// The last replay has ended.
+    pub fn expect_all_resolved(&mut self) {
+        if let Some(open) = self.letters.difference(&self.replays.resolved).next() {
+            self.violate(format!("the letter of {open} was never resolved"));
+        }
+    }
+}
