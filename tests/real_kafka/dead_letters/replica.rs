@@ -52,6 +52,16 @@ async fn a_replay_overwrites_no_newer_row_and_brings_back_no_deleted_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka and PostgreSQL"]
+async fn the_tombstone_after_an_undecodable_delete_does_not_supersede_it() {
+    let (replica, pipeline, mut payments) = strict_replica().await;
+    kafka::produce(&[payments.insert(1, 0), payments.raw(1, Some(b"{\"op\":\"d")), payments.raw(1, None)]).await;
+    pipeline.catch_up().await;
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["0 delivered, 0 superseded, 1 failed again"]);
+    assert_eq!((list(&pipeline, "").await.len(), replica.text(ROWS).await.as_str()), (1, "1|0"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
 async fn a_discard_lets_the_rows_partial_updates_through_again() {
     let (replica, pipeline, mut payments) = strict_replica().await;
     kafka::produce(&[payments.insert(1, 0), payments.update(1, -1)]).await;

@@ -69,7 +69,7 @@ impl LaterChanges {
                 continue;
             }
             // A tombstone becomes a letter only where it is a delete.
-            letters.flattened |= here.is_some();
+            letters.flattened |= here.is_some() && record.value.is_none();
             let view = changes.read(&record, &mut letters.flattened, destination).await?;
             letters.follow((&record, row), &view, &history, destination.replica().is_some());
             if let Some(entry) = here {
