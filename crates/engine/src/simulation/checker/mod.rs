@@ -10,6 +10,7 @@ use deltafan_core::{Change, ChangeId, Offset, Origin, Partition};
 use self::replays::Replays;
 use super::MAX_ATTEMPTS;
 use super::workload::{Kind, Serial, SourceChange, Workload};
+use crate::ports::Offsets;
 
 pub struct Checker {
     pub workload: Arc<Workload>,
@@ -21,6 +22,7 @@ pub struct Checker {
     letters: BTreeSet<Origin>,
     lettered: BTreeSet<Serial>,
     transient_failures: BTreeMap<Serial, u32>,
+    passed: Offsets,
     replays: Replays,
 }
 
@@ -35,6 +37,7 @@ impl Checker {
             letters: BTreeSet::new(),
             lettered: BTreeSet::new(),
             transient_failures: BTreeMap::new(),
+            passed: Offsets::new(),
             replays: Replays::default(),
         }
     }
@@ -104,6 +107,7 @@ impl Checker {
 
     /// A position was stored.
     pub fn pass(&mut self, partition: &Partition, offset: Offset) {
+        self.passed.insert(partition.clone(), offset);
         let settled = |made: &SourceChange| {
             made.kind == Kind::Tombstone
                 || self.delivered.contains_key(&made.serial)

@@ -23,7 +23,7 @@ pub struct Replays {
 struct Current {
     /// The letters that were durable when it began.
     letters: BTreeSet<Origin>,
-    /// Each row's newest change that a worker had delivered by then, if superseded letters are to be skipped.
+    /// Each row's newest change that a worker had delivered and committed by then, if superseded letters are to be skipped.
     superseding: BTreeMap<i32, Serial>,
     /// Each row's latest letter that has arrived.
     latest: BTreeMap<i32, Origin>,
@@ -34,7 +34,13 @@ struct Current {
 
 impl Checker {
     pub fn begin_replay(&mut self, skips_superseded: bool) {
-        let superseding = if skips_superseded { self.newest.clone() } else { BTreeMap::new() };
+        let is_passed = |at: &Origin| skips_superseded && self.passed.get(&at.partition) > Some(&at.offset);
+        let mut superseding = BTreeMap::new();
+        for appended in self.workload.logs.values().flatten().filter(|appended| is_passed(&appended.record.origin)) {
+            if let SourceChange { serial, key: Some(key), kind: Kind::Good } = appended.made {
+                superseding.entry(key).and_modify(|newest| *newest = serial.max(*newest)).or_insert(serial);
+            }
+        }
         self.replays.current = Current { letters: self.letters.clone(), superseding, ..Current::default() };
     }
 
