@@ -54,7 +54,7 @@ pub trait ReplicaSink: Sink {
 
     /// Makes a doubtful note sound. The caller has read the letter's partition up to `seen_until`, and found nothing
     /// later about its row. The note stays doubtful if a rewind has skipped records beyond that.
-    async fn vouch(&self, letter: &Origin, seen_until: Offset) -> Result<(), Failure>;
+    async fn confirm_note(&self, letter: &Origin, seen_until: Offset) -> Result<(), Failure>;
 
     /// Removes the note of a letter that will never be replayed.
     async fn discard(&self, letter: &Origin) -> Result<(), Failure>;

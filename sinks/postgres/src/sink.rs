@@ -126,7 +126,7 @@ impl ReplicaSink for PostgresSink {
         tx.rollback().await.map(|()| notes)
     }
 
-    async fn vouch(&self, letter: &Origin, seen_until: Offset) -> Result<(), Failure> {
+    async fn confirm_note(&self, letter: &Origin, seen_until: Offset) -> Result<(), Failure> {
         let mut tx = self.0.database.begin(Some(self.0.owner.lock())).await?;
         rewind_marks::clear_doubt(&mut tx, &self.0.owner, letter, seen_until).await?;
         tx.commit().await

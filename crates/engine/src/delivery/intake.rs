@@ -82,7 +82,7 @@ impl Intake {
         if read.has_table_field {
             self.decoder.table_names().expect_table_field(&record.origin.partition.topic);
         }
-        let (admission, verdict) = match self.decoder.try_decode(record, &mut flattened) {
+        let (admission, check) = match self.decoder.try_decode(record, &mut flattened) {
             Ok(Decoded::Change(change)) => match self.selection.lookup(&change) {
                 Some(lookup) => (Admission::Wait(lookup.map_ok(|()| None).boxed()), None),
                 None => self.admit_change(record, change, read),
@@ -94,8 +94,8 @@ impl Intake {
                 _ => (Admission::Refuse(failure), None),
             },
         };
-        let is_behind_mark = verdict.as_ref().is_some_and(|verdict| verdict.resent);
-        let (mark, flattened) = (verdict.map(|verdict| verdict.mark), Some(flattened));
+        let is_behind_mark = check.as_ref().is_some_and(|check| check.resent);
+        let (mark, flattened) = (check.map(|check| check.mark), Some(flattened));
         let has_table_field = self.decoder.table_names().has_table_field(&record.origin.partition.topic);
         (admission, ProgressUpdate { mark, flattened, has_table_field, is_behind_mark })
     }
@@ -106,15 +106,15 @@ impl Intake {
         change: Change,
         read: &Progress,
     ) -> (Admission, Option<ResendCheck>) {
-        let verdict = resend::check(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
-        if let Some(ResendCheck { mark, .. }) = &verdict
+        let check = resend::check(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
+        if let Some(ResendCheck { mark, .. }) = &check
             && matches!(change.source.position, Some(Position::Binlog { .. }))
             && !change.key.is_empty()
             && mark.repeat() != repeat_of(record)
         {
             record.headers.push(REPEAT_HEADER.as_bytes(), Some(mark.repeat().to_string().as_bytes()));
         }
-        if verdict.as_ref().is_some_and(|verdict| verdict.is_ambiguous) {
+        if check.as_ref().is_some_and(|check| check.is_ambiguous) {
             warn!(
                 at = %record.origin,
                 "dropping keyless rows that a restarted connector has sent again; if it restarted in the middle of a \
@@ -124,8 +124,8 @@ impl Intake {
         }
         // Of a keyless record on several partitions, a transaction's counts know better than one partition's mark.
         let is_left_to_counts = self.decoder.reads_transaction_metadata() && is_scattered(record, &read.topic);
-        let admission = match &verdict {
-            Some(verdict) if verdict.resent && !is_left_to_counts => Admission::Skip(Outcome::Resent),
+        let admission = match &check {
+            Some(check) if check.resent && !is_left_to_counts => Admission::Skip(Outcome::Resent),
             _ => match self.present(record, change) {
                 Ok(Some(change)) => {
                     self.warn_if_scattered(&change, &read.topic);
@@ -135,7 +135,7 @@ impl Intake {
                 Err(failure) => Admission::Refuse(failure),
             },
         };
-        (admission, verdict)
+        (admission, check)
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(faults: Arc<Faults>, checker: Arc<Mutex<Checker>>) -> Self {
-        let per_second = NonZeroU32::new(if fastrand::bool() { 0 } else { 50 });
+        let per_second = NonZeroU32::new(fastrand::choice([0, 0, 5, 50]).unwrap());
         Self { faults, checker, limits: StreamLimits { batch: some_of(6), in_flight: some_of(4), per_second } }
     }
 }
@@ -234,7 +234,7 @@ impl ReplicaSink for Replica {
             .await
     }
 
-    async fn vouch(&self, _letter: &Origin, _seen_until: Offset) -> Result<(), Failure> {
+    async fn confirm_note(&self, _letter: &Origin, _seen_until: Offset) -> Result<(), Failure> {
         unreachable!("only a rewind puts a note in doubt")
     }
 

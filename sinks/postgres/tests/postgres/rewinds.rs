@@ -35,7 +35,7 @@ async fn a_skip_puts_a_note_in_doubt_until_all_that_was_skipped_has_been_seen() 
     assert_eq!(notes(&pipeline).await, [Note::Sound]);
     rewind(&mut pipeline, 5).await;
     for (seen_until, replayed) in [(4, Replayed::Doubtful), (5, Replayed::Applied)] {
-        pipeline.sink.vouch(&letter.origin, Offset(seen_until)).await.unwrap();
+        pipeline.sink.confirm_note(&letter.origin, Offset(seen_until)).await.unwrap();
         assert_eq!(pipeline.sink.replay(&letter).await, Ok(replayed));
     }
 }

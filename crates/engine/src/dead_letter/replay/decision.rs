@@ -133,9 +133,9 @@ impl<'a> Decider<'a> {
         if note_lacks_key(entry) {
             self.ensure_at_rest(replica.clone(), entry).await?;
         }
-        let must_vouch = self.notes.get(&entry.origin) == Some(&Note::Doubtful) && !self.is_dry_run;
+        let must_confirm = self.notes.get(&entry.origin) == Some(&Note::Doubtful) && !self.is_dry_run;
         match self.later_changes.ends.get(&entry.origin.partition) {
-            Some(&end) if must_vouch => replica.vouch(&entry.origin, end).await,
+            Some(&end) if must_confirm => replica.confirm_note(&entry.origin, end).await,
             _ => Ok(()),
         }
     }

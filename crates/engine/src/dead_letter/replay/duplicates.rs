@@ -38,10 +38,10 @@ pub async fn find(
             Ok(None) | Err(_) => continue,
         };
         let marks = marks.entry(&entry.origin.partition).or_default();
-        if let Some(verdict) = resend::check(marks, &change, letter.record.headers.get(RUN_ID_HEADER)) {
-            marks.retain(|mark| mark.source != verdict.mark.source);
-            marks.push(verdict.mark);
-            duplicates.extend(verdict.resent.then_some(entry.id));
+        if let Some(check) = resend::check(marks, &change, letter.record.headers.get(RUN_ID_HEADER)) {
+            marks.retain(|mark| mark.source != check.mark.source);
+            marks.push(check.mark);
+            duplicates.extend(check.resent.then_some(entry.id));
         }
     }
     Ok(duplicates)

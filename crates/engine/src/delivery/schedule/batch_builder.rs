@@ -90,7 +90,7 @@ impl BatchBuilder {
         self.in_flight.is_some()
     }
 
-    /// The write of a draft by `apply`, unless there is nothing to do.
+    /// The write of a pending batch by `apply`, unless there is nothing to do.
     pub fn write(
         &mut self,
         PendingBatch { steps, taken }: PendingBatch,

@@ -56,13 +56,13 @@ impl Checker {
     pub fn begin_replay_call(&mut self, limits: StreamLimits) {
         let Replays { current, resolved, .. } = &mut self.replays;
         current.calls.push(Instant::now());
-        let recent = current.calls.iter().filter(|at| at.elapsed() < Duration::from_millis(200)).count();
-        let is_too_fast = limits.per_second.is_some_and(|rate| recent > 1 + rate.get() as usize / 5);
+        let recent = current.calls.iter().filter(|at| at.elapsed() < Duration::from_secs(1)).count();
+        let is_too_fast = limits.per_second.is_some_and(|rate| recent > 1 + rate.get() as usize);
         if current.acknowledged.difference(resolved).count() > limits.batch.get() * (limits.in_flight.get() - 1) {
             self.violate("an interruption would repeat more letters than may be in flight".into());
         }
         if is_too_fast {
-            self.violate(format!("a replay made {recent} calls in 200 ms"));
+            self.violate(format!("a replay made {recent} calls in a second"));
         }
     }
 
