@@ -5,11 +5,12 @@
 //! | module | job |
 //! |---|---|
 //! | `replica` | Runs that transaction, and those of a replay and a rewind. |
-//! | `schema` | Maps each shape (one version of a source table's columns) onto its target, which it creates or alters.
-//! | | `render` | Turns values into text that the target's columns hold exactly. | | `write` | Reduces the changes to
-//! one for each key, and writes them with set-based SQL. | | `metadata` | Keeps the checkpoints and the notes of dead
-//! letters beside the rows, in the `deltafan` schema. | | `source_tables` | Notices partitions, renames and dropped
-//! columns at the source. | | [`verify`] | Compares the replica with its source. |
+//! | `schema` | Maps each shape (one version of a source table's columns) onto its target, which it may alter. |
+//! | `render` | Turns values into text that the target's columns hold exactly. |
+//! | `write` | Reduces the changes to one for each key, and writes them with set-based SQL. |
+//! | `metadata` | Keeps the checkpoints and the notes of dead letters beside the rows, in the `deltafan` schema. |
+//! | `source_tables` | Notices partitions, renames and dropped columns at the source. |
+//! | [`verify`] | Compares the replica with its source. |
 //!
 //! This crate is a part of `deltafan` and is not a public API. Any release may change it.
 
