@@ -8,15 +8,21 @@
 //! ```
 
 mod admin;
+mod app;
 mod cli;
 mod config;
 mod connector;
+mod factory;
+mod field_names;
 mod handler;
 mod lag;
 mod logging;
-mod pipeline;
+mod registry;
 mod rewind;
 mod schema_registry;
+mod sink_group;
+mod supervisor;
 mod verify;
 
-pub use crate::handler::{App, Change, Error, Handler, HandlerError};
+pub use crate::app::{App, Error};
+pub use crate::handler::{Change, Handler, HandlerError};

@@ -43,7 +43,7 @@ struct Cause {
 
 /// The open letters by sink and code, the most numerous first.
 pub async fn causes(State(admin): State<Arc<Admin>>) -> Result<Json<Causes>, Refusal> {
-    let letters = admin.letters.look().await?;
+    let letters = admin.letters.get().await?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     letters.iter().for_each(|entry| groups.entry((&entry.sink, &entry.code)).or_default().push(entry));
     let cause = |group: Vec<&LetterEntry>| {
@@ -100,7 +100,7 @@ pub async fn list(
         return Err(Refusal::request(StatusCode::BAD_REQUEST, format!("limit is at most {LARGEST_PAGE}; use skip")));
     }
     let filter = LetterFilter { sinks: Vec::from_iter(sink), codes: Vec::from_iter(code), ..LetterFilter::default() };
-    let letters = admin.letters.look().await?;
+    let letters = admin.letters.get().await?;
     let is_unknown = |name: &&String| !admin.configured_sinks.contains(name) && letters.count_of(name) == 0;
     if let Some(name) = filter.sinks.iter().find(is_unknown) {
         return Err(Refusal::no_such_sink(name, admin.configured_sinks.iter()));
@@ -123,11 +123,11 @@ pub async fn show(
     State(admin): State<Arc<Admin>>,
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<LetterDetails>, Refusal> {
-    let (Path(id), config) = (id?, admin.pipeline.document.load()?);
-    let cluster = Arc::new(Cluster::new(&config.kafka)?);
+    let (Path(id), factory) = (id?, admin.supervisor.loader.load()?);
+    let cluster = Arc::new(Cluster::new(&factory.config.kafka)?);
     // An open letter's place is known, which spares reading all the others.
-    let open = admin.letters.look().await.unwrap_or_default();
-    let spec = config.spec();
+    let open = admin.letters.get().await.unwrap_or_default();
+    let spec = factory.pipeline_spec();
     let dlq = match open.iter().find(|entry| entry.id.is_written(&id)) {
         Some(entry) => DeadLetterQueue::of_one(&spec, cluster, entry.clone()),
         None => DeadLetterQueue::open(&spec, cluster).await?,
@@ -135,5 +135,5 @@ pub async fn show(
     let entries = dlq.select(&LetterFilter { ids: vec![id], ..LetterFilter::default() })?;
     let letter = dlq.letters(&entries).next().await?;
     let letter = letter.ok_or_else(|| Refusal::request(StatusCode::NOT_FOUND, "there is no such letter"))?;
-    Ok(Json(LetterDetails::new(letter, &dlq, &mut ChangeReader::new(&config.decoding), Masks::On).await?))
+    Ok(Json(LetterDetails::new(letter, &dlq, &mut ChangeReader::new(&spec.decoding), Masks::On).await?))
 }

@@ -7,128 +7,128 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use axum::extract::State as Shared;
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use deltafan_engine::dead_letter::OpenLetters;
 use deltafan_engine::delivery::State;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::TypedMetric;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
 
 use super::Admin;
-use super::sinks::Facts;
-use super::sources::Lags;
-use crate::pipeline::Pipeline;
+use super::queries::Lags;
+use super::sinks::LocalSink;
 
-pub async fn scrape(Shared(admin): Shared<Arc<Admin>>) -> impl IntoResponse {
-    let (lags, letters) = tokio::join!(admin.lags.look(), admin.letters.look());
-    let text = fmt::from_fn(|out| {
-        let mut page = Page { out, sinks: &admin.sinks };
-        page.process(&admin)?;
-        page.workers(&admin.pipeline)?;
-        page.delays()?;
-        page.backlogs(lags.as_deref().ok(), letters.as_ref().ok())
-    });
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.to_string())
+pub async fn scrape(Shared(admin): Shared<Arc<Admin>>) -> Result<impl IntoResponse, StatusCode> {
+    let (lags, letters) = tokio::join!(admin.lags.get(), admin.letters.get());
+    let (mut registry, mut text) = (Registry::with_prefix("deltafan"), String::new());
+    registry.register_collector(Box::new(Scrape { admin, lags: lags.ok(), letters: letters.ok() }));
+    prometheus_text::encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }
 
-struct Page<'a, 'f> {
-    out: &'a mut fmt::Formatter<'f>,
-    sinks: &'a [Facts],
+struct Scrape {
+    admin: Arc<Admin>,
+    lags: Option<Arc<Lags>>,
+    letters: Option<OpenLetters>,
 }
 
-impl Page<'_, '_> {
-    fn process(&mut self, admin: &Admin) -> fmt::Result {
-        self.family("info", "gauge", "Always 1, with the pipeline's name and the version")?;
-        self.sample("info", &[("pipeline", &admin.name), ("version", &env!("CARGO_PKG_VERSION"))], 1)?;
-        self.family("kafka_up", "gauge", "1 while Kafka can be reached")?;
-        self.sample("kafka_up", &[], u8::from(admin.pipeline.kafka.status().state() == State::Flowing))
-    }
+impl Collector for Scrape {
+    /// A counter's name gets `_total` appended.
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let Admin { name, supervisor, sinks, .. } = &*self.admin;
+        let mut out = Families { encoder, sinks };
+        let info = vec![("pipeline", name.clone()), ("version", env!("CARGO_PKG_VERSION").into())];
+        out.family("info", "Always 1, with the pipeline's name and the version.", [(info, ConstGauge::new(1))])?;
+        let is_up = u64::from(supervisor.kafka.status().state() == State::Flowing);
+        out.family("kafka_up", "1 while Kafka can be reached.", [(Vec::new(), ConstGauge::new(is_up))])?;
 
-    fn workers(&mut self, pipeline: &Pipeline) -> fmt::Result {
-        self.by_label(("sink_state", "gauge", "1 for the state that the sink is in"), "state", |sink| {
-            let now = pipeline.status_of(&sink.monitor).state();
-            State::ALL.map(|state| (state, u64::from(state == now))).into()
+        out.by_label("sink_state", "1 for the state that the sink is in.", "state", |sink| {
+            let now = supervisor.status_of(&sink.monitor).state();
+            State::ALL.map(|state| (state, ConstGauge::new(u64::from(state == now))))
         })?;
-        self.by_label(("changes_total", "counter", "Records settled, by how"), "outcome", |sink| {
-            sink.monitor.metrics.outcomes().collect()
+        out.by_label("changes", "Records settled, by how.", "outcome", |sink| {
+            sink.monitor.metrics.outcomes().map(|(outcome, count)| (outcome, ConstCounter::new(count)))
         })?;
-        self.by_label(("dead_letters_total", "counter", "Dead letters written, by error code"), "code", |sink| {
-            sink.monitor.metrics.letters().into_iter().collect()
+        out.by_label("dead_letters", "Dead letters written, by error code.", "code", |sink| {
+            sink.monitor.metrics.letters().into_iter().map(|(code, count)| (code, ConstCounter::new(count)))
         })?;
-        self.by_sink(("retries_total", "counter", "Further tries of a change, a batch or a connection"), |sink| {
-            Some(sink.monitor.metrics.retries())
+        out.by_sink("retries", "Further tries of a change, a batch or a connection.", |sink| {
+            Some(ConstCounter::new(sink.monitor.metrics.retries()))
         })?;
-        self.by_sink(("buffer_bytes", "gauge", "Memory held by records that are read but not settled"), |sink| {
-            Some(sink.monitor.metrics.buffered())
+        out.by_sink("buffer_bytes", "Memory held by records that are read but not settled.", |sink| {
+            Some(ConstGauge::new(sink.monitor.metrics.buffered() as u64))
         })?;
-        self.by_sink(("buffer_limit_bytes", "gauge", "The sink's buffer setting"), |sink| Some(sink.buffer_limit))
-    }
+        out.by_sink("buffer_limit_bytes", "The sink's buffer setting.", |sink| {
+            Some(ConstGauge::new(sink.buffer_limit as u64))
+        })?;
+        out.by_sink("delivery_seconds", "From a change's commit at the source to its delivery.", |sink| {
+            Some(sink.monitor.metrics.delays.histogram())
+        })?;
 
-    fn delays(&mut self) -> fmt::Result {
-        self.family("delivery_seconds", "histogram", "From a change's commit at the source to its delivery")?;
-        for sink in self.sinks {
-            let (delays, mut total) = (&sink.monitor.metrics.delays, 0);
-            for (bound, count) in delays.cumulative() {
-                let bound = bound.map_or("+Inf".into(), |bound| bound.as_secs_f64().to_string());
-                self.sample("delivery_seconds_bucket", &[("sink", &sink.name), ("le", &bound)], count)?;
-                total = count;
-            }
-            self.sample("delivery_seconds_sum", &[("sink", &sink.name)], delays.sum().as_secs_f64())?;
-            self.sample("delivery_seconds_count", &[("sink", &sink.name)], total)?;
-        }
-        Ok(())
-    }
-
-    /// These are of the whole sink, so all that run it report the same.
-    fn backlogs(&mut self, lags: Option<&Lags>, letters: Option<&OpenLetters>) -> fmt::Result {
-        let lag = |sink: &Facts| Some(lags?.survey.lags.get(&sink.name)?.total);
-        self.by_sink(("lag_records", "gauge", "Records that the sink has yet to settle"), |sink| {
-            Some(lag(sink)?.records)
+        // These are of the whole sink, so all processes that run it report the same.
+        let lag = |sink: &LocalSink| Some(self.lags.as_ref()?.snapshot.lags.get(&sink.name)?.total);
+        out.by_sink("lag_records", "Records that the sink has yet to settle.", |sink| {
+            Some(ConstGauge::new(lag(sink)?.records))
         })?;
-        self.by_sink(("lag_seconds", "gauge", "Age in Kafka of the oldest unsettled record"), |sink| {
-            Some(lag(sink)?.seconds)
+        out.by_sink("lag_seconds", "Age in Kafka of the oldest unsettled record.", |sink| {
+            Some(ConstGauge::new(lag(sink)?.seconds))
         })?;
-        self.by_sink(("retention_used_ratio", "gauge", "Lag as a share of its topic's retention, at worst"), |sink| {
-            lags?.retention_used.get(&sink.name).copied()
+        out.by_sink("retention_used_ratio", "Lag as a share of its topic's retention, at worst.", |sink| {
+            Some(ConstGauge::new(*self.lags.as_ref()?.retention_used.get(&sink.name)?))
         })?;
-        self.by_sink(("dead_letters_open", "gauge", "Dead letters that are neither replayed nor discarded"), |sink| {
-            Some(letters?.count_of(&sink.name))
+        out.by_sink("dead_letters_open", "Dead letters that are neither replayed nor discarded.", |sink| {
+            Some(ConstGauge::new(self.letters.as_ref()?.count_of(&sink.name) as u64))
         })
     }
+}
 
-    fn by_sink<V: Display>(&mut self, (name, kind, help): Family, value: impl Fn(&Facts) -> Option<V>) -> fmt::Result {
-        self.family(name, kind, help)?;
-        let known = self.sinks.iter().filter_map(|sink| Some((sink, value(sink)?)));
-        known.into_iter().try_for_each(|(sink, value)| self.sample(name, &[("sink", &sink.name)], value))
-    }
-
-    fn by_label<L: Display>(
-        &mut self,
-        (name, kind, help): Family,
-        label: &str,
-        values: impl Fn(&Facts) -> Vec<(L, u64)>,
-    ) -> fmt::Result {
-        self.family(name, kind, help)?;
-        for sink in self.sinks {
-            for (text, value) in values(sink) {
-                self.sample(name, &[("sink", &sink.name), (label, &text)], value)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn family(&mut self, name: &str, kind: &str, help: &str) -> fmt::Result {
-        writeln!(self.out, "# HELP deltafan_{name} {help}.\n# TYPE deltafan_{name} {kind}")
-    }
-
-    fn sample(&mut self, name: &str, labels: &[(&str, &dyn Display)], value: impl Display) -> fmt::Result {
-        let escaped =
-            |text: &dyn Display| text.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let labels: Vec<_> = labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escaped(text))).collect();
-        match labels.as_slice() {
-            [] => writeln!(self.out, "deltafan_{name} {value}"),
-            labels => writeln!(self.out, "deltafan_{name}{{{}}} {value}", labels.join(",")),
-        }
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scrape").finish_non_exhaustive()
     }
 }
 
-/// A metric's name after `deltafan_`, its type and its help.
-type Family = (&'static str, &'static str, &'static str);
+struct Families<'a, 'e> {
+    encoder: DescriptorEncoder<'e>,
+    sinks: &'a [LocalSink],
+}
+
+impl<'a> Families<'a, '_> {
+    fn by_sink<M: EncodeMetric + TypedMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        metric: impl Fn(&LocalSink) -> Option<M>,
+    ) -> fmt::Result {
+        let series = |sink: &LocalSink| Some((vec![("sink", sink.name.clone())], metric(sink)?));
+        self.family(name, help, self.sinks.iter().filter_map(series))
+    }
+
+    fn by_label<L: Display, M: EncodeMetric + TypedMetric, I: IntoIterator<Item = (L, M)>>(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        metrics: impl Fn(&'a LocalSink) -> I,
+    ) -> fmt::Result {
+        let series = |sink: &'a LocalSink| {
+            let labels = move |value: L| vec![("sink", sink.name.clone()), (label, value.to_string())];
+            metrics(sink).into_iter().map(move |(value, metric)| (labels(value), metric))
+        };
+        self.family(name, help, self.sinks.iter().flat_map(series))
+    }
+
+    fn family<M: EncodeMetric + TypedMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Vec<(&'static str, String)>, M)>,
+    ) -> fmt::Result {
+        let mut family = self.encoder.encode_descriptor(name, help, None, M::TYPE)?;
+        series.into_iter().try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
+    }
+}

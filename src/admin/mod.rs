@@ -1,19 +1,19 @@
 //! The admin listener: health checks, metrics, a JSON API and the console.
 //!
-//! What the workers know is read from their monitors. What only Kafka knows, the lag and the open letters, is asked
-//! for by a `lookout`, and only while somebody wants it.
+//! What the workers know is read from their monitors. What only Kafka knows, the lag and the open letters, comes from
+//! a `cached_query`, which runs only while somebody wants it.
 
 mod access;
+mod cached_query;
 mod console;
 mod letters;
-mod lookout;
 mod metrics;
+mod queries;
 mod refusal;
 pub mod report;
 mod resolve;
 mod server;
 mod sinks;
-mod sources;
 
 use std::sync::Arc;
 
@@ -30,23 +30,23 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::info;
 
-use self::lookout::Lookout;
+use self::cached_query::CachedQuery;
+use self::queries::{LagQuery, Lags, LetterQuery};
 use self::refusal::Refusal;
-use self::sources::{LagSource, Lags, LetterSource};
 use crate::config::Config;
-use crate::pipeline::Pipeline;
+use crate::supervisor::Supervisor;
 
 /// What the routes share.
 struct Admin {
     name: String,
-    pipeline: Arc<Pipeline>,
+    supervisor: Arc<Supervisor>,
     /// Those that this process runs.
-    sinks: Vec<sinks::Facts>,
+    sinks: Vec<sinks::LocalSink>,
     configured_sinks: Vec<String>,
     token: Option<Secret>,
     stop: CancellationToken,
-    lags: Lookout<Arc<Lags>>,
-    letters: Lookout<OpenLetters>,
+    lags: CachedQuery<Arc<Lags>>,
+    letters: CachedQuery<OpenLetters>,
     /// Two replays at once would send the same letters twice.
     resolving: Arc<Semaphore>,
 }
@@ -61,7 +61,7 @@ impl Listener {
     pub async fn start(
         config: &Config,
         token: Option<Secret>,
-        pipeline: &Arc<Pipeline>,
+        supervisor: &Arc<Supervisor>,
         stop: &CancellationToken,
     ) -> Result<Option<Self>, Failure> {
         let Some(address) = &config.admin.listen else { return Ok(None) };
@@ -75,16 +75,16 @@ impl Listener {
         info!("admin listener: http://{}/", socket.local_addr().map_err(unusable)?);
 
         let closed = CancellationToken::new();
-        let sinks = config.sinks.iter().filter_map(|sink| sinks::Facts::of(sink, pipeline)).collect();
+        let sinks = config.sinks.iter().filter_map(|sink| sinks::LocalSink::of(sink, supervisor)).collect();
         let admin = Admin {
             name: config.name.clone(),
-            pipeline: pipeline.clone(),
+            supervisor: supervisor.clone(),
             sinks,
             configured_sinks: config.sinks.iter().map(|sink| sink.name.clone()).collect(),
             token,
             stop: stop.clone(),
-            lags: Lookout::start::<LagSource>(pipeline.clone(), &closed),
-            letters: Lookout::start::<LetterSource>(pipeline.clone(), &closed),
+            lags: CachedQuery::start::<LagQuery>(supervisor.clone(), &closed),
+            letters: CachedQuery::start::<LetterQuery>(supervisor.clone(), &closed),
             resolving: Arc::new(Semaphore::new(1)),
         };
         let server = server::serve(socket, routes().with_state(Arc::new(admin)));
@@ -117,7 +117,7 @@ fn routes() -> Router<Arc<Admin>> {
 
 /// No sink has a say: one that is down must not get the process taken away from the others.
 async fn readiness(Shared(admin): Shared<Arc<Admin>>) -> (StatusCode, &'static str) {
-    match admin.pipeline.kafka.status().state() {
+    match admin.supervisor.kafka.status().state() {
         _ if admin.stop.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         State::Flowing => (StatusCode::OK, "ready\n"),
         State::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),

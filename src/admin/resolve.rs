@@ -19,6 +19,7 @@ use tracing::info;
 use super::access::Operator;
 use super::{Admin, Refusal};
 use crate::config::Config;
+use crate::factory::Factory;
 
 /// How many of a replay's errors are told.
 const MOST_ERRORS: usize = 20;
@@ -69,9 +70,9 @@ pub async fn replay(
 ) -> Result<Json<Replayed>, Refusal> {
     let Json(choice) = choice?;
     let (skip_superseded, (filter, attribution)) = (choice.skip_superseded, choice.into_parts()?);
-    let replay = |config: Config| async move {
-        let spec = config.spec();
-        let dlq = open(&config, &spec, &filter).await?;
+    let replay = |factory: Factory| async move {
+        let spec = factory.pipeline_spec();
+        let dlq = open(&factory.config, &spec, &filter).await?;
         let entries = dlq.select(&filter)?;
         let options = ReplayOptions { attribution, dry_run: false, skip_superseded, even_if_parked: Vec::new() };
         let mut failed = Vec::new();
@@ -99,9 +100,9 @@ pub async fn discard(
         return Err(Refusal::request(StatusCode::BAD_REQUEST, "skip_superseded is for a replay"));
     }
     let (filter, attribution) = choice.into_parts()?;
-    let discard = |config: Config| async move {
-        let spec = config.spec();
-        let dlq = open(&config, &spec, &filter).await?;
+    let discard = |factory: Factory| async move {
+        let spec = factory.pipeline_spec();
+        let dlq = open(&factory.config, &spec, &filter).await?;
         let entries = dlq.select(&filter)?;
         dlq.discard(&entries, &attribution).await?;
         let discarded = entries.iter().filter(|entry| entry.is_open()).count();
@@ -135,7 +136,7 @@ impl Choice {
 impl Admin {
     /// Runs the work to its end even if the client goes away. It gets a configuration of its own, and so shares no
     /// connection with a worker.
-    async fn resolve<T, F>(self: Arc<Self>, work: impl FnOnce(Config) -> F) -> Result<T, Refusal>
+    async fn resolve<T, F>(self: Arc<Self>, work: impl FnOnce(Factory) -> F) -> Result<T, Refusal>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Refusal>> + Send + 'static,
@@ -144,10 +145,10 @@ impl Admin {
             let failure = Failure::outage("busy", "another replay or discard is under way");
             Refusal::new(StatusCode::CONFLICT, failure.with_fix("try again when it has ended"))
         })?;
-        let work = work(self.pipeline.document.load()?);
+        let work = work(self.supervisor.loader.load()?);
         let task = tokio::spawn(async move {
             let result = self.stop.run_until_cancelled(work).await;
-            self.letters.outdate();
+            self.letters.invalidate();
             drop(turn);
             result
         });

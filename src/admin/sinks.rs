@@ -11,24 +11,29 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use super::access::Operator;
-use super::lookout::STILL_COUNTING;
+use super::cached_query::STILL_COUNTING;
 use super::report::{Buffer, Report, SinkReport, Time, TopicReport, Trouble};
 use super::{Admin, Refusal};
 use crate::config::SinkConfig;
-use crate::pipeline::Pipeline;
+use crate::supervisor::Supervisor;
 
 /// A sink that this process runs.
-pub struct Facts {
+pub struct LocalSink {
     pub name: String,
-    kind: String,
+    r#type: String,
     pub buffer_limit: usize,
     pub monitor: Arc<Monitor>,
 }
 
-impl Facts {
-    pub fn of(sink: &SinkConfig, pipeline: &Pipeline) -> Option<Self> {
-        let monitor = pipeline.monitors.get(&sink.name)?.clone();
-        Some(Self { name: sink.name.clone(), kind: sink.kind.clone(), buffer_limit: sink.policy.buffer_bytes, monitor })
+impl LocalSink {
+    pub fn of(sink: &SinkConfig, supervisor: &Supervisor) -> Option<Self> {
+        let monitor = supervisor.monitors.get(&sink.name)?.clone();
+        Some(Self {
+            name: sink.name.clone(),
+            r#type: sink.r#type.clone(),
+            buffer_limit: sink.policy.buffer_bytes,
+            monitor,
+        })
     }
 
     fn state(&self) -> Json<Value> {
@@ -37,19 +42,19 @@ impl Facts {
 }
 
 pub async fn status(State(admin): State<Arc<Admin>>) -> Json<Report> {
-    let (lags, letters) = tokio::join!(admin.lags.look(), admin.letters.look());
+    let (lags, letters) = tokio::join!(admin.lags.get(), admin.letters.get());
     let mut failures = [lags.as_ref().err(), letters.as_ref().err()].into_iter().flatten();
     let unanswered = || failures.find(|failure| failure.code != STILL_COUNTING).map(Trouble::from);
-    let kafka = admin.pipeline.kafka.status().obstacle().map(Trouble::from).or_else(unanswered);
-    let survey = lags.as_ref().ok().map(|lags| &lags.survey);
-    let topics = survey.iter().flat_map(|survey| &survey.topics.0);
-    let report = |sink: &Facts| {
-        let (status, metrics) = (admin.pipeline.status_of(&sink.monitor), &sink.monitor.metrics);
-        let lag = survey.and_then(|survey| survey.lags.get(&sink.name));
+    let kafka = admin.supervisor.kafka.status().obstacle().map(Trouble::from).or_else(unanswered);
+    let snapshot = lags.as_ref().ok().map(|lags| &lags.snapshot);
+    let topics = snapshot.iter().flat_map(|snapshot| &snapshot.topics.0);
+    let report = |sink: &LocalSink| {
+        let (status, metrics) = (admin.supervisor.status_of(&sink.monitor), &sink.monitor.metrics);
+        let lag = snapshot.and_then(|snapshot| snapshot.lags.get(&sink.name));
         let gap = lag.and_then(|lag| lag.gap.as_ref()).filter(|_| status.obstacle().is_none());
         SinkReport {
             name: sink.name.clone(),
-            r#type: sink.kind.clone(),
+            r#type: sink.r#type.clone(),
             state: status.state(),
             error: gap.map(Trouble::from).or_else(|| status.last_error().map(Trouble::from)),
             next_retry: status.next_retry().map(Time),
@@ -94,7 +99,7 @@ pub async fn resume(
 }
 
 impl Admin {
-    fn sink(&self, name: &str) -> Result<&Facts, Refusal> {
+    fn sink(&self, name: &str) -> Result<&LocalSink, Refusal> {
         let sink = self.sinks.iter().find(|sink| sink.name == name);
         sink.ok_or_else(|| Refusal::no_such_sink(name, self.sinks.iter().map(|sink| &sink.name)))
     }

@@ -24,7 +24,8 @@ use deltafan_core::{Failure, Finding, Severity};
 use serde::Serialize;
 
 use self::instant::instant;
-use crate::config::{Config, ConfigError, Document};
+use crate::config::ConfigError;
+use crate::factory::{Factory, Loader};
 use crate::handler::Handlers;
 use crate::logging::{self, Printable, Shipping};
 
@@ -136,9 +137,10 @@ impl Global {
     }
 
     /// Loads the configuration and starts logging as it says.
-    fn load(&self) -> Result<(Document, Config), ConfigError> {
-        let document = Document::open(self.config_path())?.with_handlers(self.handlers.clone());
-        let config = document.load()?;
+    fn load(&self) -> Result<(Loader, Factory), ConfigError> {
+        let loader = Loader::open(self.config_path(), self.handlers.clone())?;
+        let factory = loader.load()?;
+        let config = &factory.config;
         match &config.log.topic {
             Some(topic) if self.ships_log => {
                 let shipping = Shipping::start(&config.kafka, topic, &config.name);
@@ -147,7 +149,7 @@ impl Global {
             }
             _ => logging::start(config.log.clone()),
         }
-        Ok((document, config))
+        Ok((loader, factory))
     }
 }
 

@@ -45,9 +45,10 @@ fn target(text: &str) -> Result<Target, String> {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let (_, config) = global.load()?;
+    let (_, factory) = global.load()?;
+    let config = &factory.config;
     let sink = config.sink(&args.sink)?;
-    let rewinder = Rewinder::new(&config, sink, sink.destination()?, Arc::new(Cluster::new(&config.kafka)?))?;
+    let rewinder = Rewinder::new(&factory, sink, factory.destination(sink)?, Arc::new(Cluster::new(&config.kafka)?))?;
     let request = Request { to: args.to, only: List(args.topics).into(), empty_keyless: args.empty_keyless };
     let plan = rewinder.plan(&request).await?;
 

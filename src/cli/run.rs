@@ -13,7 +13,7 @@ use tracing::info;
 use super::progress::Bar;
 use super::{Error, Global, remark, say, say_json};
 use crate::admin::Listener;
-use crate::pipeline::{Ending, Goal, Pipeline};
+use crate::supervisor::{Ending, Goal, Supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,19 +35,20 @@ fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (document, config) = global.load()?;
+    let (loader, factory) = global.load()?;
+    let config = &factory.config;
     let sinks = config.select(&args.sinks)?;
-    sinks.iter().try_for_each(|sink| sink.destination().map(drop))?;
-    let pipeline = Arc::new(Pipeline::new(document, &sinks, args.until_caught_up.then(Goal::default)));
+    sinks.iter().try_for_each(|sink| factory.destination(sink).map(drop))?;
+    let supervisor = Arc::new(Supervisor::new(loader, &sinks, args.until_caught_up.then(Goal::default)));
     let (began, stop) = (Instant::now(), CancellationToken::new());
     info!(pipeline = config.name, version = env!("CARGO_PKG_VERSION"), "starting");
-    let _listener = Listener::start(&config, config.admin.token()?, &pipeline, &stop).await?;
+    let _listener = Listener::start(config, config.admin.token()?, &supervisor, &stop).await?;
 
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let mut why_stopped = "stopped";
     let ending = tokio::select! {
-        ending = pipeline.run(config, &stop) => ending?,
-        never = show_progress(&pipeline) => match never {},
+        ending = supervisor.run(factory, &stop) => ending?,
+        never = show_progress(&supervisor) => match never {},
         () = async {
             if tokio::time::timeout(args.timeout.unwrap_or(Duration::MAX), signalled()).await.is_err() {
                 why_stopped = "timed out";
@@ -58,22 +59,22 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         } => return Err(Error::Failed("ended before what was in flight had finished; nothing is lost".into())),
     };
 
-    let summary = summarize(&pipeline, global.json);
+    let summary = summarize(&supervisor, global.json);
     if ending == Ending::CaughtUp {
         info!("caught up in {:.1}s", began.elapsed().as_secs_f64());
     }
-    pipeline.verdict(ending, why_stopped).map_err(Error::Failed).and(summary)
+    supervisor.result(ending, why_stopped).map_err(Error::Failed).and(summary)
 }
 
 /// A bar for each sink, on the way to a goal.
-async fn show_progress(pipeline: &Pipeline) -> Infallible {
-    let Some(goal) = &pipeline.goal else { return std::future::pending().await };
-    let width = pipeline.monitors.keys().map(String::len).max().unwrap_or(0);
-    let bars: Vec<_> = pipeline.monitors.iter().map(|(name, it)| (Bar::new(&format!("{name:width$}")), it)).collect();
+async fn show_progress(supervisor: &Supervisor) -> Infallible {
+    let Some(goal) = &supervisor.goal else { return std::future::pending().await };
+    let width = supervisor.monitors.keys().map(String::len).max().unwrap_or(0);
+    let bars: Vec<_> = supervisor.monitors.iter().map(|(name, it)| (Bar::new(&format!("{name:width$}")), it)).collect();
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
         for (bar, monitor) in &bars {
-            let status = pipeline.status_of(monitor);
+            let status = supervisor.status_of(monitor);
             let (state, done) = (status.state(), status.passed);
             match status.settled.as_ref().and_then(|position| goal.distance_from(position)) {
                 Some(0) if !state.is_halted() => bar.say("caught up"),
@@ -86,8 +87,8 @@ async fn show_progress(pipeline: &Pipeline) -> Infallible {
 }
 
 /// Prints how many records each sink settled, under their reasons.
-fn summarize(pipeline: &Pipeline, json: bool) -> Result<(), Error> {
-    let metrics = pipeline.monitors.iter().map(|(name, monitor)| (name, &monitor.metrics));
+fn summarize(supervisor: &Supervisor, json: bool) -> Result<(), Error> {
+    let metrics = supervisor.monitors.iter().map(|(name, monitor)| (name, &monitor.metrics));
     if json {
         let counts = metrics.map(|(name, metrics)| (name, metrics.outcomes().collect::<BTreeMap<_, _>>()));
         return say_json(&BTreeMap::from([("sinks", counts.collect::<BTreeMap<_, _>>())]));

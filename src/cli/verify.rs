@@ -1,5 +1,6 @@
 //! `deltafan verify`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Failure, List, Secret};
@@ -10,6 +11,7 @@ use serde::Serialize;
 use super::progress::Bar;
 use super::{Error, Global, say, say_json};
 use crate::config::ConfigError;
+use crate::registry;
 use crate::verify::{Listed, Progress, Report, Request, TableReport, Verdict, Verifier};
 
 /// Other users of a machine can see a command's arguments, but not its environment.
@@ -68,11 +70,16 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let source = source.or_else(|| std::env::var(SOURCE_VARIABLE).ok().map(Secret::from));
     let source =
         source.ok_or_else(|| ConfigError::new(format!("give the source's URL with --source or {SOURCE_VARIABLE}")))?;
-    let (_, config) = global.load()?;
+    let (_, factory) = global.load()?;
+    let config = &factory.config;
     let sink = config.sink(&name)?;
-    let (destination, cluster) = (sink.destination()?, Cluster::new(&config.kafka)?);
+    let postgres = factory
+        .make(sink, registry::make_postgres)?
+        .map(Arc::new)
+        .ok_or_else(|| ConfigError::new(format!("sink \"{name}\" is no replica; name one of type = \"postgres\"")))?;
+    let cluster = Cluster::new(&config.kafka)?;
     let request = Request { only: List(tables).into(), slot, topic_prefix, patience: wait, limit, repair, force };
-    let verifier = Verifier::new((&config, sink, &destination), &source, &cluster, request)?;
+    let verifier = Verifier::new((&factory, sink, &postgres), &source, &cluster, request)?;
 
     let report = run_with_bar(&verifier).await?;
 

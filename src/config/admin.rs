@@ -27,19 +27,21 @@ pub(super) struct AdminKeys {
 }
 
 impl AdminConfig {
-    pub(super) fn read(section: Value, expander: &mut Expander<'_>, document: &Document) -> Result<Self, Problem> {
+    pub(super) fn read(section: Value, document: &Document) -> Result<Self, Problem> {
+        // Its files are not watched, as the listener takes its token only at start-up.
+        let mut expander = Expander::new(&document.environment);
         let key = Key::default().child("admin");
         let table = section.into_dict().ok_or_else(|| key.problem("expected a table"))?;
         let (token, rest): (Dict, Dict) = table.into_iter().partition(|(name, _)| name == "token");
 
-        let AdminKeys { listen, .. } = extract(expander.expand(rest.into(), &key)?, &key, &[])?;
+        let AdminKeys { listen, .. } = extract(expander.expand(rest.into(), &key)?, &key)?;
         let listen = listen.filter(|address| !address.is_empty());
         if listen.as_deref().is_some_and(|address| !is_address(address)) {
             return Err(key.child("listen").problem("give a host and a port, such as \"127.0.0.1:9464\""));
         }
         let token = match expander.expand(token.into(), &key) {
-            Ok(token) => Ok(check_token(extract::<AdminKeys>(token, &key, &[])?.token, &key.child("token"))?),
-            Err(missing) => Err(document.place(&missing)),
+            Ok(token) => Ok(check_token(extract::<AdminKeys>(token, &key)?.token, &key.child("token"))?),
+            Err(missing) => Err(document.error(&missing)),
         };
         Ok(Self { listen, token })
     }

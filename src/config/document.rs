@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use figment::providers::{Format, Toml};
 use figment::value::Dict;
 
-use super::error::{ConfigError, Key, Problem};
+use super::error::{ConfigError, Key, Place, Problem};
 use super::{Config, Environment};
-use crate::handler::Handlers;
 
 /// It is read once. The files that its strings refer to are read at each [`load`](Self::load).
 pub struct Document {
@@ -15,7 +14,8 @@ pub struct Document {
     text: String,
     pub(super) table: Dict,
     pub(super) environment: Environment,
-    pub(super) handlers: Handlers,
+    /// The sinks for which the program has a handler.
+    pub(super) handler_names: Vec<String>,
 }
 
 impl Document {
@@ -45,35 +45,38 @@ impl Document {
             ConfigError::new(format!("{}:{line}: not valid TOML: {why}", path.display()))
         })?;
         environment.overlay(&mut table);
-        Ok(Self { path: path.into(), text: text.into(), table, environment, handlers: Handlers::default() })
+        Ok(Self { path: path.into(), text: text.into(), table, environment, handler_names: Vec::new() })
     }
 
-    /// Supplies the sinks of `type = "handler"`.
-    pub fn with_handlers(self, handlers: Handlers) -> Self {
-        Self { handlers, ..self }
+    /// Makes it a mistake if one of these sinks is missing, or of a type that would not call its handler.
+    pub fn with_handler_names<'a>(self, names: impl Iterator<Item = &'a str>) -> Self {
+        Self { handler_names: names.map(Into::into).collect(), ..self }
     }
 
     pub fn load(&self) -> Result<Config, ConfigError> {
-        let config = Config::read(self).map_err(|problem| self.place(&problem))?;
+        let config = Config::read(self).map_err(|problem| self.error(&problem))?;
         // The handler would never be called, and nobody told.
-        if let Some(name) = self.handlers.names().find(|name| config.sink(name).is_err()) {
+        if let Some(name) = self.handler_names.iter().find(|name| config.sink(name).is_err()) {
             let key = Key::default().child("sinks").child(name);
             return Err(
-                self.place(&key.problem("the program has this handler; add the table, with type = \"handler\""))
+                self.error(&key.problem("the program has this handler; add the table, with type = \"handler\""))
             );
         }
         Ok(config)
     }
 
-    /// Says where the key in question was set.
-    pub(super) fn place(&self, problem: &Problem) -> ConfigError {
-        let path = problem.key.parts();
+    pub(super) fn error(&self, problem: &Problem) -> ConfigError {
+        self.place(&problem.key).error(&problem.message)
+    }
+
+    pub(super) fn place(&self, key: &Key) -> Place {
+        let path = key.parts();
         let place = match (self.environment.variable_for(path), self.line_of(path)) {
             (Some(variable), _) => format!("the variable {variable}"),
             (None, Some(line)) => format!("{}:{line}", self.path.display()),
             (None, None) => self.path.display().to_string(),
         };
-        ConfigError::new(format!("{place}: {problem}"))
+        Place(format!("{place}: {key}"))
     }
 
     /// The line of a key, or of the innermost table around it that the file has.

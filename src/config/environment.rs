@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use figment::value::{Dict, Value};
 
 use super::Root;
-use super::error::field_names;
+use crate::field_names::field_names;
 
 const PREFIX: &str = "DELTAFAN_";
 

@@ -4,11 +4,11 @@ use std::fmt;
 
 use deltafan_core::Failure;
 use deltafan_engine::nearest;
-use figment::Figment;
 use figment::error::Kind;
-use figment::providers::Serialized;
 use figment::value::Value;
-use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
+use serde::de::DeserializeOwned;
+
+use crate::registry;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -24,6 +24,15 @@ impl ConfigError {
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
         Self::blocked("configuration", error.0)
+    }
+}
+
+/// Where a table was set, as in `deltafan.toml:6: sinks.erp`, for the mistakes that show only when it is used.
+pub struct Place(pub(super) String);
+
+impl Place {
+    pub fn error(&self, why: impl fmt::Display) -> ConfigError {
+        ConfigError(format!("{}: {why}", self.0))
     }
 }
 
@@ -54,7 +63,7 @@ impl Key {
 #[derive(Debug)]
 pub struct Problem {
     pub key: Key,
-    message: String,
+    pub message: String,
     about_a_name: bool,
 }
 
@@ -64,42 +73,44 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bare = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
         let parts: Vec<_> =
-            self.key.0.iter().map(|part| if bare(part) { part.clone() } else { format!("{part:?}") }).collect();
-        write!(f, "{}: {}", parts.join("."), self.message)
+            self.0.iter().map(|part| if bare(part) { part.clone() } else { format!("{part:?}") }).collect();
+        f.write_str(&parts.join("."))
     }
 }
 
-/// Reads the table at `key`. Strings pass for numbers and booleans, as a variable can give nothing else. `siblings`
-/// are the table's further keys, which were taken out beforehand.
-pub fn extract<T: DeserializeOwned>(value: Value, key: &Key, siblings: &[&str]) -> Result<T, Problem> {
+/// Reads the table at `key`.
+pub fn extract<T: DeserializeOwned>(value: Value, key: &Key) -> Result<T, Problem> {
     if value.as_dict().is_none() {
         return Err(key.problem("expected a table"));
     }
-    Figment::from(Serialized::defaults(value)).extract_lossy().map_err(|error| {
-        let at = error.path.iter().fold(key.clone(), |key, part| key.child(part));
-        match error.kind {
-            Kind::UnknownField(name, known) => {
-                let at = if at.0.last() == Some(&name) { at } else { at.child(&name) };
-                let siblings = if at.0.len() == key.0.len() + 1 { siblings } else { &[] };
-                let known = [known, siblings].concat();
-                at.misnamed(match nearest(&name, known.iter().copied()) {
-                    Some(name) => format!("unknown key; did you mean \"{name}\"?"),
-                    None => format!("unknown key; the keys here are {}", known.join(", ")),
-                })
-            }
-            Kind::MissingField(name) => at.child(&name).problem("this key is required"),
-            Kind::UnknownVariant(given, known) => at.problem(one_of(&given, known)),
-            Kind::InvalidType(_, expected) | Kind::InvalidValue(_, expected) => {
-                at.problem(format!("expected {}", plain(&expected)))
-            }
-            Kind::Message(message) => at.problem(message),
-            _ => at.problem("this value is not valid here"),
+    registry::deserialize(&value).map_err(|error| explain(*error, key, &[]))
+}
+
+/// Words an error in the table at `key`. `siblings` are the table's further keys, which were taken out beforehand.
+pub fn explain(error: figment::Error, key: &Key, siblings: &[&str]) -> Problem {
+    let at = error.path.iter().fold(key.clone(), |key, part| key.child(part));
+    match error.kind {
+        Kind::UnknownField(name, known) => {
+            let at = if at.0.last() == Some(&name) { at } else { at.child(&name) };
+            let siblings = if at.0.len() == key.0.len() + 1 { siblings } else { &[] };
+            let known = [known, siblings].concat();
+            at.misnamed(match nearest(&name, known.iter().copied()) {
+                Some(name) => format!("unknown key; did you mean \"{name}\"?"),
+                None => format!("unknown key; the keys here are {}", known.join(", ")),
+            })
         }
-    })
+        Kind::MissingField(name) => at.child(&name).problem("this key is required"),
+        Kind::UnknownVariant(given, known) => at.problem(one_of(&given, known)),
+        Kind::InvalidType(_, expected) | Kind::InvalidValue(_, expected) => {
+            at.problem(format!("expected {}", plain(&expected)))
+        }
+        Kind::Message(message) => at.problem(message),
+        _ => at.problem("this value is not valid here"),
+    }
 }
 
 /// serde's descriptions, in the words of someone who edits a file.
@@ -124,36 +135,4 @@ pub fn one_of(given: &str, known: &[&str]) -> String {
         Some(name) => format!("expected one of {choices}; did you mean \"{name}\"?"),
         None => format!("expected one of {choices}"),
     }
-}
-
-/// The keys of a struct, which serde tells only to a deserializer.
-pub fn field_names<T: DeserializeOwned>() -> &'static [&'static str] {
-    struct Asker<'a>(&'a mut &'static [&'static str]);
-
-    impl<'de> Deserializer<'de> for Asker<'_> {
-        type Error = de::value::Error;
-
-        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-            Err(de::Error::custom("only asking"))
-        }
-
-        fn deserialize_struct<V: Visitor<'de>>(
-            self,
-            _: &str,
-            names: &'static [&'static str],
-            visitor: V,
-        ) -> Result<V::Value, Self::Error> {
-            *self.0 = names;
-            self.deserialize_any(visitor)
-        }
-
-        serde::forward_to_deserialize_any! {
-            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
-            newtype_struct seq tuple tuple_struct map enum identifier ignored_any
-        }
-    }
-
-    let mut names: &[&str] = &[];
-    T::deserialize(Asker(&mut names)).ok();
-    names
 }

@@ -2,26 +2,24 @@
 //!
 //! They expand after parsing and only once, so what they bring in stays text.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
-
 use figment::value::Value;
 
-use super::Environment;
 use super::error::{Key, Problem};
+use super::{Environment, SecretFiles};
+use crate::field_names::field_names;
 
 pub struct Expander<'a> {
     environment: &'a Environment,
-    files: BTreeSet<PathBuf>,
+    files: SecretFiles,
 }
 
 impl<'a> Expander<'a> {
     pub fn new(environment: &'a Environment) -> Self {
-        Self { environment, files: BTreeSet::new() }
+        Self { environment, files: SecretFiles::default() }
     }
 
     /// The files that values were read from, and those that name a certificate or a key.
-    pub fn into_files(self) -> BTreeSet<PathBuf> {
+    pub fn into_files(self) -> SecretFiles {
         self.files
     }
 
@@ -35,7 +33,7 @@ impl<'a> Expander<'a> {
                     Err(message) => return Err(key.problem(message)),
                 };
                 if key.parts().last().is_some_and(|name| name.ends_with("_file") || name.ends_with("location")) {
-                    self.files.insert(text.as_str().into());
+                    self.files.add(&text);
                 }
                 Value::String(tag, text)
             }
@@ -73,7 +71,7 @@ impl<'a> Expander<'a> {
         let (name, default) =
             reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
         if let Some(path) = reference.strip_prefix("file:") {
-            self.files.insert(path.into());
+            self.files.add(path);
             let text =
                 std::fs::read_to_string(path).map_err(|error| format!("cannot read the file {path}: {error}"))?;
             return Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']).to_owned());
@@ -94,5 +92,5 @@ impl<'a> Expander<'a> {
 
 fn is_read(key: &Key) -> bool {
     let name = key.parts().get(2..).unwrap_or_default().join(".");
-    super::error::field_names::<deltafan_debezium::Settings>().contains(&name.as_str())
+    field_names::<deltafan_debezium::Settings>().contains(&name.as_str())
 }

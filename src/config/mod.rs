@@ -1,11 +1,13 @@
 //! The configuration: a TOML file, then the environment, then `${…}` in strings, then validation.
+//!
+//! A [`Config`] holds only values. The `factory` makes sinks and clients from it.
 
 mod admin;
 mod document;
 mod environment;
 mod error;
 mod expand;
-mod kind;
+mod files;
 mod properties;
 mod rules;
 mod schema;
@@ -15,16 +17,13 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{List, Secret};
 use deltafan_debezium as debezium;
 use deltafan_debezium::Format;
+use deltafan_engine::Subscription;
 use deltafan_engine::pattern::Patterns;
-use deltafan_engine::selection::SourceTopics;
-use deltafan_engine::{PipelineSpec, Subscription};
 use deltafan_kafka::{self as kafka};
 use figment::value::{Dict, Value};
 use schemars::JsonSchema;
@@ -33,28 +32,31 @@ use serde::Deserialize;
 pub use self::admin::AdminConfig;
 pub use self::document::Document;
 pub use self::environment::Environment;
-pub use self::error::{ConfigError, field_names};
-use self::error::{Key, Problem, extract};
+pub use self::error::ConfigError;
+use self::error::{Key, Place, Problem, extract};
 use self::expand::Expander;
+pub use self::files::SecretFiles;
 use self::properties::dotted;
 pub use self::schema::schema;
 pub use self::sink::{SinkConfig, check_sink_name};
 use crate::connector::Definition;
 use crate::logging;
-use crate::schema_registry::{RegistryClient, RegistrySettings};
+use crate::schema_registry::RegistrySettings;
 
 pub struct Config {
     pub name: String,
     pub kafka: kafka::Settings,
     pub subscription: Subscription,
-    pub decoding: debezium::Settings,
+    /// What decoding takes from `[source]`. It has no client of the schema registry.
+    pub connector_settings: debezium::Settings,
+    pub schema_registry: Option<(RegistrySettings, Place)>,
     /// `[source.connector]` as it was given.
     pub connector: Definition,
     pub log: logging::Settings,
     pub admin: AdminConfig,
     pub sinks: Vec<SinkConfig>,
-    /// The secrets and certificates that were read from files.
-    pub files: BTreeSet<PathBuf>,
+    /// Those that matter to the whole pipeline, such as Kafka's and the schema registry's.
+    pub files: SecretFiles,
 }
 
 /// A pipeline from Debezium's topics to its sinks.
@@ -65,14 +67,14 @@ struct Root {
     /// Begins the names of the pipeline's groups and of its dead-letter topic.
     name: String,
     /// The cluster.
-    kafka: Kafka,
+    kafka: KafkaKeys,
     /// What to read.
-    source: Source,
+    source: SourceKeys,
     /// Where the schemas of Avro records are.
     schema_registry: Option<RegistrySettings>,
     /// What becomes of changes that cannot be delivered.
     #[serde(default)]
-    dead_letter: DeadLetter,
+    dead_letter: DeadLetterKeys,
     /// The log.
     #[serde(default)]
     log: logging::Settings,
@@ -94,7 +96,7 @@ struct Root {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Kafka {
+struct KafkaKeys {
     /// Each as `host:port`.
     brokers: List,
     /// librdkafka's properties. Those that would break a guarantee are refused.
@@ -105,7 +107,7 @@ struct Kafka {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Source {
+struct SourceKeys {
     /// Names, with `*` as a wildcard.
     topics: Patterns,
     /// Fixes the records' format.
@@ -119,7 +121,7 @@ struct Source {
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct DeadLetter {
+struct DeadLetterKeys {
     /// Where letters are kept. By default `<name>.dead-letter`, and for a sink the pipeline's.
     topic: Option<String>,
     /// After so many letters with no success between them, a sink blocks. By default 100, and for a sink the pipeline's.
@@ -136,7 +138,7 @@ impl Config {
         let mut table = document.table.clone();
         let mut expander = Expander::new(&document.environment);
         let [sinks, admin] = ["sinks", "admin"].map(|name| table.remove(name).unwrap_or_else(|| Dict::new().into()));
-        let root: Root = extract(expander.expand(table.into(), &top)?, &top, &[])?;
+        let root: Root = extract(expander.expand(table.into(), &top)?, &top)?;
         check_name(&root.name, &top.child("name"))?;
         if root.shutdown_timeout > Duration::from_secs(240) {
             return Err(top.child("shutdown_timeout").problem("give at most \"4m\": the group does not wait longer"));
@@ -148,11 +150,11 @@ impl Config {
             return Err(key.problem("put the connector's settings directly under [source.connector]"));
         }
         let connector = decoding_settings(&definition)?;
-        let sinks: BTreeMap<String, Dict> = extract(sinks, &top.child("sinks"), &[])?;
+        let sinks: BTreeMap<String, Dict> = extract(sinks, &top.child("sinks"))?;
         let sinks = sinks
             .into_iter()
             .map(|(name, table)| SinkConfig::read(name, table, (&root, &connector), &mut expander, document));
-        let mut sinks: Vec<_> = sinks.collect::<Result<_, _>>()?;
+        let sinks: Vec<_> = sinks.collect::<Result<_, _>>()?;
         for (index, sink) in sinks.iter().enumerate() {
             if let Some(other) = sinks[..index].iter().find(|other| other.group == sink.group) {
                 let message =
@@ -165,46 +167,26 @@ impl Config {
         // So that `${LOG_TOPIC:-}` can turn it off.
         log.topic.take_if(|topic| topic.is_empty());
         let mut subscription = subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?;
-        // Whatever `dead_letter.topic` says now, these may hold earlier letters and the groups' facts.
+        // Whatever `dead_letter.topic` says now, these may hold earlier letters and what the groups have read.
         let letters = format!("{}.dead-letter", root.name);
         subscription.own.extend([deltafan_engine::dead_letter::StateTopic::name_beside(&letters), letters]);
         if let Some(topic) = &log.topic {
             reserve(topic, &mut subscription, &top.child("log").child("topic"))?;
         }
 
-        let registry = root.schema_registry.map(RegistryClient::new).transpose();
-        let registry = registry.map_err(|failure| top.child("schema_registry").problem(failure.to_string()))?;
-        let decoding = debezium::Settings {
-            format: root.source.format,
-            registry: registry.map(|it| Arc::new(it) as _),
-            ..connector
-        };
-        let kafka = root.kafka.settings(root.shutdown_timeout, &top.child("kafka"))?;
-        for sink in &mut sinks {
-            let settings = kafka.clone();
-            sink.selection.set_source_topics(SourceTopics {
-                connect: Box::new(move || Ok(Box::new(kafka::Cluster::new(&settings)?))),
-                subscription: subscription.clone(),
-                decoding: decoding.clone(),
-                group: sink.group.clone(),
-            });
-        }
+        let registry_place = || document.place(&top.child("schema_registry"));
         Ok(Self {
-            kafka,
+            kafka: root.kafka.settings(root.shutdown_timeout, &top.child("kafka"))?,
             subscription,
-            decoding,
+            connector_settings: debezium::Settings { format: root.source.format, ..connector },
+            schema_registry: root.schema_registry.map(|settings| (settings, registry_place())),
             name: root.name,
             connector: definition,
             log,
-            admin: AdminConfig::read(admin, &mut expander, document)?,
+            admin: AdminConfig::read(admin, document)?,
             sinks,
             files: expander.into_files(),
         })
-    }
-
-    pub fn spec(&self) -> PipelineSpec {
-        let sinks = self.sinks.iter().map(SinkConfig::spec).collect();
-        PipelineSpec { name: self.name.clone(), decoding: self.decoding.clone(), sinks }
     }
 
     /// The named sinks, or all that are enabled.
@@ -227,14 +209,16 @@ impl Config {
     }
 
     pub fn sink(&self, name: &str) -> Result<&SinkConfig, ConfigError> {
-        self.sinks.iter().find(|sink| sink.name == name).ok_or_else(|| {
-            let names: Vec<_> = self.sinks.iter().map(|sink| sink.name.as_str()).collect();
-            ConfigError::new(format!("there is no sink {name:?}; the sinks are: {}", names.join(", ")))
-        })
+        self.sinks.iter().find(|sink| sink.name == name).ok_or_else(|| self.no_such_sink(name))
+    }
+
+    pub fn no_such_sink(&self, name: &str) -> ConfigError {
+        let names: Vec<_> = self.sinks.iter().map(|sink| sink.name.as_str()).collect();
+        ConfigError::new(format!("there is no sink {name:?}; the sinks are: {}", names.join(", ")))
     }
 }
 
-impl Kafka {
+impl KafkaKeys {
     fn settings(self, drain: Duration, key: &Key) -> Result<kafka::Settings, Problem> {
         if self.brokers.0.is_empty() {
             return Err(key.child("brokers").problem("name at least one broker, as host:port"));
@@ -259,7 +243,7 @@ pub fn decoding_settings(definition: &Definition) -> Result<debezium::Settings, 
     let setting = |(name, text): (&String, &String)| {
         (name.clone(), Value::from(if name.ends_with(".mode") { text.to_lowercase() } else { text.clone() }))
     };
-    let settings = extract(properties.iter().map(setting).collect::<Dict>().into(), key, &[])?;
+    let settings = extract(properties.iter().map(setting).collect::<Dict>().into(), key)?;
     Ok(debezium::Settings { added_fields: debezium::added_fields(properties), ..settings })
 }
 

@@ -6,9 +6,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
 use super::Root;
-use super::kind::kinds;
 use super::rules::RuleKeys;
-use super::sink::Common;
+use super::sink::CommonKeys;
+use crate::registry::SINK_TYPES;
 
 /// A string whose value is known only once it has been expanded.
 const VARIABLE: &str = r"\$\{.+\}";
@@ -26,20 +26,20 @@ pub fn schema() -> Schema {
 
 /// `[sinks]`: the keys that every sink has, and one choice of further keys for each `type`.
 pub(super) fn sinks(generator: &mut SchemaGenerator) -> Schema {
-    let mut shared = properties(&Common::json_schema(generator));
+    let mut shared = properties(&CommonKeys::json_schema(generator));
     shared.extend(properties(&RuleKeys::json_schema(generator)));
     let mut choices = Vec::new();
-    for kind in kinds() {
-        let mut choice = (kind.keys)(generator);
+    for sink_type in &*SINK_TYPES {
+        let mut choice = (sink_type.keys_schema)(generator);
         let mut keys = properties(&choice);
         keys.extend(shared.keys().map(|name| (name.clone(), true.into())));
-        keys.insert("type".into(), json!({ "const": kind.name }));
+        keys.insert("type".into(), json!({ "const": sink_type.name }));
         choice.insert("properties".into(), keys.into());
         choices.push(choice);
     }
     choices.push(json_schema!({ "properties": { "type": { "pattern": VARIABLE } } }));
     if let Some(Value::Object(kind)) = shared.get_mut("type") {
-        kind.insert("enum".into(), kinds().iter().map(|kind| kind.name).collect());
+        kind.insert("enum".into(), SINK_TYPES.iter().map(|sink_type| sink_type.name).collect());
     }
     json_schema!({
         "type": "object",

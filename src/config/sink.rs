@@ -3,47 +3,48 @@
 use std::num::NonZeroUsize;
 
 use bytesize::ByteSize;
-use deltafan_core::{Bigints, Destination, Encoder, Finding, MessageFormat};
+use deltafan_core::{Bigints, Encoder, MessageFormat};
 use deltafan_debezium as debezium;
-use deltafan_engine::SinkSpec;
 use deltafan_engine::dead_letter::StateTopic;
 use deltafan_engine::delivery::{OnBadRecord, OnOutage, Policy, Retry, Start, TransactionTopics};
-use deltafan_engine::selection::{Rules, Selection};
-use figment::value::Dict;
+use deltafan_engine::selection::Rules;
+use figment::value::{Dict, Value};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::error::{ConfigError, Key, Problem, extract, field_names};
+use super::error::{ConfigError, Key, Place, Problem, explain, extract, one_of};
 use super::expand::Expander;
-use super::kind::{Kind, Site};
 use super::rules::RuleKeys;
-use super::{DeadLetter, Document, Root, check_name};
+use super::{DeadLetterKeys, Document, Root, SecretFiles, check_name};
+use crate::field_names::field_names;
+use crate::registry::{self, SINK_TYPES, SinkType};
 
 const DEFAULT_BUFFER: ByteSize = ByteSize::mib(24);
 const DEFAULT_MAX_IN_A_ROW: NonZeroUsize = NonZeroUsize::new(100).unwrap();
 
 pub struct SinkConfig {
     pub name: String,
-    /// Its `type`.
-    pub kind: String,
+    pub r#type: String,
     pub enabled: bool,
     pub group: String,
     pub letter_topic: String,
     pub policy: Policy,
-    pub selection: Selection,
+    pub rules: Rules,
     pub encoder: Encoder,
     pub format: MessageFormat,
-    /// What is doubtful in its settings, for `check` and `run` to say.
-    pub warnings: Vec<Finding>,
-    /// A variable or a file that is missing matters only to a command that uses this sink.
-    destination: Result<Destination, ConfigError>,
+    /// The keys that only its type has. A variable or a file that is missing matters only to a command that uses the
+    /// sink.
+    pub keys: Result<Value, ConfigError>,
+    /// Those that its own keys and its rules name.
+    pub files: SecretFiles,
+    pub place: Place,
 }
 
 /// The keys that every sink has, besides its rules.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Common {
+pub(super) struct CommonKeys {
     /// The kind of sink, which decides its other keys.
     r#type: String,
     /// `false` parks the sink and keeps its position.
@@ -65,7 +66,7 @@ pub(super) struct Common {
     on_bad_record: Option<OnBadRecord>,
     /// Overrides the pipeline's `dead_letter`.
     #[serde(default)]
-    dead_letter: DeadLetter,
+    dead_letter: DeadLetterKeys,
     /// Memory for records that are read but not settled, such as `"24MiB"`.
     #[schemars(with = "Option<String>", extend("type" = ["string", "integer"], "default" = DEFAULT_BUFFER))]
     buffer: Option<ByteSize>,
@@ -90,67 +91,40 @@ impl SinkConfig {
         name: String,
         table: Dict,
         (root, connector): (&Root, &debezium::Settings),
-        expander: &mut Expander<'_>,
+        shared_expander: &mut Expander<'_>,
         document: &Document,
     ) -> Result<Self, Problem> {
         let key = Key::default().child("sinks").child(&name);
         check_sink_name(&name).map_err(|why| key.problem(why))?;
-        let (common, rest) = split::<Common>(table);
+        let (common, rest) = split::<CommonKeys>(table);
         let (rules, own) = split::<RuleKeys>(rest);
-        let common: Common = extract(expander.expand(common.into(), &key)?, &key, &[])?;
+        // These keys also decide which topics the other sinks read.
+        let common: CommonKeys = extract(shared_expander.expand(common.into(), &key)?, &key)?;
+        let sink_type = find_type(&common.r#type.to_lowercase(), document.handler_names.contains(&name), &key)?;
 
-        let kind = common.r#type.to_lowercase();
-        if kind != "handler" && document.handlers.names().any(|registered| registered == name) {
-            return Err(key.child("type").problem("the program has a handler for this sink, so write \"handler\""));
-        }
-        let is_selective = ["filter", "operations", "changed"].iter().any(|rule| rules.contains_key(*rule));
-        let handlers = &document.handlers;
-        let site = Site { pipeline: &root.name, name: &name, key: &key, handlers, connector, is_selective };
-        let build = |own| Kind::named(&kind, &key.child("type"))?.build(own, &site);
-        let destination = match expander.expand(own.clone().into(), &key) {
-            Ok(own) => build(own)?.map_err(|failure| key.problem(failure.to_string())),
-            Err(missing) => match build(own.into()) {
-                Err(problem) if problem.is_about_a_name() => return Err(problem),
-                _ => Err(missing),
-            },
-        };
-
-        let (rules, destination) = match expander.expand(rules.into(), &key) {
-            Ok(rules) => {
-                let is_replica = matches!(destination, Ok(Destination::Replica(_)));
-                (extract::<RuleKeys>(rules, &key, &[])?.validate(is_replica, &key)?, destination)
-            }
+        let mut expander = Expander::new(&document.environment);
+        let keys = read_own_keys(sink_type, own.into(), &mut expander, &key)?;
+        let (rules, keys) = match expander.expand(rules.into(), &key) {
+            Ok(rules) => (extract::<RuleKeys>(rules, &key)?.validate(sink_type.is_replica, &key)?, keys),
             Err(missing) => (Rules::withholding_all(), Err(missing)),
         };
-
-        if common.format == MessageFormat::Debezium {
-            let refuse = |message| Err(key.child("format").problem(message));
-            match (kind.as_str(), common.bigints) {
-                ("postgres" | "handler", _) => {
-                    return refuse("only a webhook or a RabbitMQ sink has a format; remove it");
-                }
-                (_, Bigints::String) => {
-                    return refuse("Debezium's envelope keeps its values as they are; remove bigints");
-                }
-                _ => {}
-            }
-        }
+        common.check_format(sink_type, &key.child("format"))?;
 
         let letter_topic = common.dead_letter.topic.clone().or_else(|| root.dead_letter.topic.clone());
         let owner = if common.dead_letter.topic.is_some() { key.clone() } else { Key::default() };
         letter_topic.iter().try_for_each(|topic| check_name(topic, &owner.child("dead_letter").child("topic")))?;
-        let selection = Selection::new(rules);
         Ok(Self {
             enabled: common.enabled.unwrap_or(true),
             group: common.group_id.clone().unwrap_or_else(|| format!("{}.{name}", root.name)),
             letter_topic: letter_topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
-            policy: common.policy(root, connector, &key)?,
-            warnings: selection.unfiltered_deletes(&name, &connector.skipped()).into_iter().collect(),
-            selection,
+            policy: common.policy(sink_type, root, connector, &key)?,
+            rules,
             format: common.format,
             encoder: Encoder { bigints: common.bigints },
-            destination: destination.map_err(|problem| document.place(&problem)),
-            kind,
+            keys: keys.map_err(|missing| document.error(&missing)),
+            files: expander.into_files(),
+            place: document.place(&key),
+            r#type: sink_type.name.into(),
             name,
         })
     }
@@ -159,29 +133,55 @@ impl SinkConfig {
     pub fn own_topics(&self) -> [String; 2] {
         [self.letter_topic.clone(), StateTopic::name_beside(&self.letter_topic)]
     }
+}
 
-    pub fn spec(&self) -> SinkSpec {
-        SinkSpec {
-            name: self.name.clone(),
-            enabled: self.enabled,
-            group: self.group.clone(),
-            letter_topic: self.letter_topic.clone(),
-            policy: self.policy.clone(),
-            selection: self.selection.clone(),
-            encoder: self.encoder,
-            format: self.format,
-            destination: self.destination().map_err(Into::into),
-        }
+fn find_type(name: &str, has_handler: bool, sink: &Key) -> Result<&'static SinkType, Problem> {
+    let (found, key) = (registry::find(name), sink.child("type"));
+    if has_handler && !found.is_some_and(|sink_type| sink_type.calls_handler) {
+        return Err(key.problem("the program has a handler for this sink, so write \"handler\""));
     }
+    found.ok_or_else(|| key.problem(one_of(name, &Vec::from_iter(SINK_TYPES.iter().map(|sink_type| sink_type.name)))))
+}
 
-    /// The sink itself. It has not connected yet.
-    pub fn destination(&self) -> Result<Destination, ConfigError> {
-        self.destination.clone()
+/// The outer error is a mistake in the file. The inner one is a missing variable or file, in which case only the
+/// keys' names can be checked.
+fn read_own_keys(
+    sink_type: &SinkType,
+    table: Value,
+    expander: &mut Expander<'_>,
+    key: &Key,
+) -> Result<Result<Value, Problem>, Problem> {
+    let siblings = [field_names::<CommonKeys>(), field_names::<RuleKeys>()].concat();
+    let check = |keys: &Value| (sink_type.check_keys)(keys).map_err(|error| explain(*error, key, &siblings));
+    match expander.expand(table.clone(), key) {
+        Ok(keys) => check(&keys).map(|()| Ok(keys)),
+        Err(missing) => match check(&table) {
+            Err(problem) if problem.is_about_a_name() => Err(problem),
+            _ => Ok(Err(missing)),
+        },
     }
 }
 
-impl Common {
-    fn policy(&self, root: &Root, connector: &debezium::Settings, key: &Key) -> Result<Policy, Problem> {
+impl CommonKeys {
+    fn check_format(&self, sink_type: &SinkType, key: &Key) -> Result<(), Problem> {
+        match self.format {
+            MessageFormat::Debezium if !sink_type.has_format => {
+                Err(key.problem("only a webhook or a RabbitMQ sink has a format; remove it"))
+            }
+            MessageFormat::Debezium if self.bigints == Bigints::String => {
+                Err(key.problem("Debezium's envelope keeps its values as they are; remove bigints"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn policy(
+        &self,
+        sink_type: &SinkType,
+        root: &Root,
+        connector: &debezium::Settings,
+        key: &Key,
+    ) -> Result<Policy, Problem> {
         let buffer = self.buffer.unwrap_or(DEFAULT_BUFFER);
         if buffer < ByteSize::kib(64) {
             return Err(key.child("buffer").problem("give at least \"64KiB\", with its unit"));
@@ -192,7 +192,7 @@ impl Common {
         if self.group_id.as_ref().is_some_and(String::is_empty) {
             return Err(key.child("group_id").problem("it is empty; name a group, or remove the key"));
         }
-        let transactions = self.transactions(root, connector, key)?;
+        let transactions = self.transactions(sink_type, root, connector, key)?;
         // A dead letter would tear its transaction.
         let on_bad_record = if transactions.is_some() { OnBadRecord::Block } else { OnBadRecord::DeadLetter };
         Ok(Policy {
@@ -212,6 +212,7 @@ impl Common {
 
     fn transactions(
         &self,
+        sink_type: &SinkType,
         root: &Root,
         connector: &debezium::Settings,
         key: &Key,
@@ -219,9 +220,7 @@ impl Common {
         let refuse = |message| key.child("consistency").problem(message);
         match self.consistency {
             Consistency::Row => Ok(None),
-            _ if !self.r#type.eq_ignore_ascii_case("postgres") => {
-                Err(refuse("only a PostgreSQL sink can keep transactions whole; remove it"))
-            }
+            _ if !sink_type.is_replica => Err(refuse("only a PostgreSQL sink can keep transactions whole; remove it")),
             _ if self.retry.on_outage == OnOutage::DeadLetter => {
                 Err(refuse("dead letters during an outage would tear transactions; remove retry.on_outage"))
             }

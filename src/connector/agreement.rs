@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn every_setting_that_decoding_reads_is_compared() {
-        for name in crate::config::field_names::<deltafan_debezium::Settings>() {
+        for name in crate::field_names::field_names::<deltafan_debezium::Settings>() {
             let definition = Definition::of(&format!("{name}=x"));
             assert!(keys().any(|key| definition.get(key).is_some()), "{name}");
         }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::HandlerError;
-use crate::config::field_names;
+use crate::field_names::field_names;
 
 /// One change to one row, after the sink's rules.
 ///

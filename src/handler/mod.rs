@@ -1,17 +1,15 @@
-//! A Rust program's own code as a sink. This is the crate's whole public interface.
+//! A Rust program's own code as a sink.
 
-mod app;
 mod change;
 mod error;
-mod registry;
+mod handlers;
 mod sink;
 #[cfg(test)]
 mod tests;
 
-pub use self::app::{App, Error};
 pub use self::change::Change;
 pub use self::error::HandlerError;
-pub use self::registry::Handlers;
+pub use self::handlers::Handlers;
 pub use self::sink::HandlerSink;
 
 /// Takes the changes of one sink. Its methods can be written as `async fn`.

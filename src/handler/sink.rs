@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::registry::AnyHandler;
+use super::handlers::AnyHandler;
 use super::{Change, Handlers};
 
 /// The threads come from Tokio's pool of 512, which calls to Kafka need too.

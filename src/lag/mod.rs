@@ -1,7 +1,7 @@
 //! How far sinks are behind, as Kafka tells it. It needs no running process.
 
+mod lag_reader;
 mod retention;
-mod surveyor;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,8 +12,8 @@ use deltafan_engine::delivery::check_checkpoint;
 use deltafan_engine::ports::{Checkpoints, Extent, Topics};
 use serde::{Deserialize, Serialize};
 
+pub use self::lag_reader::{KnownPosition, LagReader};
 pub use self::retention::Retentions;
-pub use self::surveyor::{Known, Surveyor};
 
 /// The offsets that a sink has yet to settle, in the partitions that have any.
 type Backlog = BTreeMap<Partition, Range<Offset>>;
@@ -37,7 +37,7 @@ pub struct Lag {
     pub gap: Option<Failure>,
 }
 
-pub struct Survey {
+pub struct LagSnapshot {
     pub topics: Topics,
     pub lags: BTreeMap<String, Lag>,
 }

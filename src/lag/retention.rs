@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use deltafan_engine::ports::Topics;
 use deltafan_kafka::Cluster;
 
-use super::{Behind, Lag, Survey};
+use super::{Behind, Lag, LagSnapshot};
 
 /// How soon a changed retention is noticed.
 const KEEP: Duration = Duration::from_secs(60);
@@ -25,15 +25,15 @@ impl Retentions {
 
     /// By sink, the greatest share of a topic's retention that its lag there has used up. A sink that lags in a topic
     /// whose retention may not be read has none, and one that has missed records has at least 1.
-    pub async fn used(&mut self, survey: &Survey) -> BTreeMap<String, f64> {
-        if self.read.as_ref().is_none_or(|(at, topics)| at.elapsed() > KEEP || *topics != survey.topics) {
-            let names: Vec<_> = survey.topics.0.keys().map(|name| &**name).collect();
+    pub async fn used(&mut self, snapshot: &LagSnapshot) -> BTreeMap<String, f64> {
+        if self.read.as_ref().is_none_or(|(at, topics)| at.elapsed() > KEEP || *topics != snapshot.topics) {
+            let names: Vec<_> = snapshot.topics.0.keys().map(|name| &**name).collect();
             if let Ok(retentions) = self.cluster.retentions(&names).await {
                 self.by_topic = retentions;
             }
-            self.read = Some((Instant::now(), survey.topics.clone()));
+            self.read = Some((Instant::now(), snapshot.topics.clone()));
         }
-        survey.lags.iter().filter_map(|(name, lag)| Some((name.clone(), self.used_by(lag)?))).collect()
+        snapshot.lags.iter().filter_map(|(name, lag)| Some((name.clone(), self.used_by(lag)?))).collect()
     }
 
     fn used_by(&self, lag: &Lag) -> Option<f64> {

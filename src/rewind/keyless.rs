@@ -46,7 +46,7 @@ impl Rewinder<'_> {
     async fn keyless_read_again(&self, plan: &Plan) -> Result<Vec<Found>, Failure> {
         let ranges = plan.moves.iter().map(|(partition, step)| (partition.clone(), step.read_again()));
         let mut records = self.cluster.records(&self.sink.group, ranges.collect())?;
-        let mut changes = ChangeReader::new(&self.config.decoding);
+        let (mut changes, selection) = (ChangeReader::new(&self.factory.decoding), self.factory.selection(self.sink));
         let mut found = BTreeMap::<(String, TableId), Found>::new();
         while let Some(record) = records.next().await? {
             let change = match changes.of(&record).await {
@@ -55,7 +55,7 @@ impl Rewinder<'_> {
                 Ok(None) | Err(_) => continue,
             };
             // A truncate has no key whatever its table, and can be repeated along with all that follows it.
-            if change.key.is_empty() && change.op != Op::Truncate && self.sink.selection.wants(&change) {
+            if change.key.is_empty() && change.op != Op::Truncate && selection.wants(&change) {
                 let name = (change.table.source_name.clone(), change.table.id.clone());
                 found.entry(name).or_insert((change.table, BTreeSet::new())).1.insert(record.origin.partition.topic);
             }

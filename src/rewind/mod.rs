@@ -17,13 +17,13 @@ use deltafan_engine::delivery::{Progress, Start, under_former_leaders};
 use deltafan_engine::pattern::Patterns;
 use deltafan_engine::ports::{Checkpoints, Group, Topics};
 use deltafan_kafka::Cluster;
-use tokio::sync::watch;
 
 pub use self::plan::{Move, Plan};
 pub use self::stopped::ensure_stopped;
 pub use self::target::Target;
-use crate::config::{Config, SinkConfig};
-use crate::pipeline::SinkGroup;
+use crate::config::SinkConfig;
+use crate::factory::Factory;
+use crate::sink_group::SinkGroup;
 
 pub struct Request {
     pub to: Target,
@@ -33,29 +33,28 @@ pub struct Request {
 }
 
 pub struct Rewinder<'a> {
-    config: &'a Config,
+    factory: &'a Factory,
     sink: &'a SinkConfig,
     replica: Option<Arc<dyn ReplicaSink>>,
     cluster: Arc<Cluster>,
-    /// It is never joined.
     group: SinkGroup,
 }
 
 impl<'a> Rewinder<'a> {
     pub fn new(
-        config: &'a Config,
+        factory: &'a Factory,
         sink: &'a SinkConfig,
         destination: Destination,
         cluster: Arc<Cluster>,
     ) -> Result<Self, Failure> {
-        let group = SinkGroup::new(cluster.clone(), (config, sink), watch::Sender::default().subscribe())?;
-        Ok(Self { config, sink, replica: destination.replica().cloned(), cluster, group })
+        let group = SinkGroup::unjoined(cluster.clone(), (&factory.config, sink))?;
+        Ok(Self { factory, sink, replica: destination.replica().cloned(), cluster, group })
     }
 
     /// Works out what the request would do, or why it must not be done. It changes nothing.
     pub async fn plan(&self, request: &Request) -> Result<Plan, Failure> {
         ensure_stopped(&self.cluster, self.sink).await?;
-        let topics = self.config.subscription.resolve(&*self.cluster).await?;
+        let topics = self.factory.config.subscription.resolve(&*self.cluster).await?;
         let mut stored = self.positions(&topics.partitions()).await?;
         let remade = self.remade(&topics, &stored).await?;
         let partitions = choose(&topics, &request.only, &remade)?;
@@ -136,7 +135,7 @@ impl<'a> Rewinder<'a> {
                 from: step.from().filter(|_| !step.remade),
                 to: step.to,
             });
-            note_seeks(&state_topic, (&self.config.name, &self.sink.name), &Vec::from_iter(seeks)).await?;
+            note_seeks(&state_topic, (&self.factory.config.name, &self.sink.name), &Vec::from_iter(seeks)).await?;
         }
 
         // Kafka takes this commit only while the group is empty, so it comes before the replica's own position.
@@ -153,7 +152,7 @@ impl<'a> Rewinder<'a> {
     /// It has to come first, since afterwards nothing shows that the topic was made again.
     async fn part_with_former_topics(&self, plan: &Plan) -> Result<(), Failure> {
         let state_topic = StateTopic::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
-        note_remade(&state_topic, (&self.config.name, &self.sink.name), plan.remade_topics()).await?;
+        note_remade(&state_topic, (&self.factory.config.name, &self.sink.name), plan.remade_topics()).await?;
         // The former topic's id in the state keeps the sink blocked.
         let former = plan.moves.iter().filter(|(_, step)| step.remade).filter_map(|(partition, step)| {
             Some((partition.clone(), Checkpoint { offset: Offset(0), ..step.stored.clone()? }))

@@ -28,7 +28,7 @@ impl Verifier<'_> {
         let explained: BTreeSet<_> = ids.map(|id| self.topic_of(prefix, id)).collect();
 
         // Once its records have expired, only a topic's name may tell of its table.
-        let delimiter = self.config.decoding.delimiter();
+        let delimiter = self.decoding.delimiter();
         let head = topic_name(&format!("{prefix}{delimiter}"));
         let others = extents.keys().map(|partition| &*partition.topic).filter(|topic| !explained.contains(*topic));
         let names = others.filter_map(|topic| topic.strip_prefix(&head)?.split_once(delimiter));
@@ -38,7 +38,7 @@ impl Verifier<'_> {
         }
 
         let (backlog, mut gone) = (self.backlog(extents).await?, BTreeMap::new());
-        for id in known.into_iter().filter(|id| self.sink.selection.wants_table(id)) {
+        for id in known.into_iter().filter(|id| self.selection.wants_table(id)) {
             let topic = self.topic_of(prefix, &id);
             // The sink has taken all of its records. If that has left no row, as of a dropped partition, all is well.
             let mut partitions = extents.iter().filter(|(partition, _)| *partition.topic == topic);

@@ -14,12 +14,13 @@ mod suspect;
 mod tables;
 mod topics;
 
-use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::{Class, Destination, Failure, ReplicaSink, Secret};
+use deltafan_core::{Class, Failure, ReplicaSink, Secret};
+use deltafan_debezium as debezium;
 use deltafan_engine::pattern::Patterns;
+use deltafan_engine::selection::Selection;
 use deltafan_kafka::Cluster;
 use deltafan_postgres::PostgresSink;
 use deltafan_postgres::verify::{Comparison, ConnectorScope, RepairClaims, Scan};
@@ -27,6 +28,7 @@ use deltafan_postgres::verify::{Comparison, ConnectorScope, RepairClaims, Scan};
 use self::case::Case;
 pub use self::report::{Listed, Report, TableReport, Verdict};
 use crate::config::{Config, ConfigError, SinkConfig};
+use crate::factory::Factory;
 use crate::rewind::ensure_stopped;
 
 /// When there are this many, they are settled before the scan goes on.
@@ -57,7 +59,9 @@ pub enum Progress<'a> {
 pub struct Verifier<'a> {
     config: &'a Config,
     sink: &'a SinkConfig,
-    replica: &'a Arc<dyn ReplicaSink>,
+    decoding: &'a debezium::Settings,
+    selection: Selection,
+    replica: Arc<dyn ReplicaSink>,
     comparison: Comparison<'a>,
     cluster: &'a Cluster,
     request: Request,
@@ -80,28 +84,32 @@ struct Run<'a> {
 
 impl<'a> Verifier<'a> {
     pub fn new(
-        (config, sink, destination): (&'a Config, &'a SinkConfig, &'a Destination),
+        (factory, sink, postgres): (&'a Factory, &'a SinkConfig, &'a Arc<PostgresSink>),
         source: &Secret,
         cluster: &'a Cluster,
         request: Request,
     ) -> Result<Self, ConfigError> {
-        let postgres = (destination.sink() as &dyn Any).downcast_ref::<PostgresSink>();
-        let (Some(replica), Some(postgres)) = (destination.replica(), postgres) else {
-            let name = &sink.name;
-            return Err(ConfigError::new(format!("sink \"{name}\" is no replica; name one of type = \"postgres\"")));
-        };
-        let upstream =
-            ConnectorScope { publication: config.decoding.publication.clone(), skipped: config.decoding.skipped() };
+        let Factory { config, decoding, .. } = factory;
+        let upstream = ConnectorScope { publication: decoding.publication.clone(), skipped: decoding.skipped() };
         let comparison = Comparison::new(postgres, source, upstream)
             .map_err(|failure| ConfigError::new(format!("--source: {failure}")))?;
-        Ok(Self { config, sink, replica, comparison, cluster, request })
+        Ok(Self {
+            config,
+            sink,
+            decoding,
+            selection: factory.selection(sink),
+            replica: postgres.clone(),
+            comparison,
+            cluster,
+            request,
+        })
     }
 
     pub async fn run(&self, observer: &dyn Fn(Progress<'_>)) -> Result<Report, Failure> {
         // A server that cannot be used at all is one failure, and not one for each table.
         self.slots().await?;
         self.checkpoints().await?;
-        self.sink.selection.discover_tables().await?;
+        self.selection.discover_tables().await?;
         let tables = self.tables().await?;
         let unfit = tables.unfit.into_iter().filter(|(id, _)| self.is_chosen(id));
         let mut reports: Vec<_> =
@@ -109,7 +117,7 @@ impl<'a> Verifier<'a> {
         let mut cases = Vec::new();
         for table in tables.present.iter().filter(|table| self.is_chosen(&table.id)) {
             let report = TableReport::new(&table.id);
-            match self.comparison.pair(table, &tables.present, &self.sink.selection).await {
+            match self.comparison.pair(table, &tables.present, &self.selection).await {
                 Ok(mut pair) => {
                     pair.repair_risk.take_if(|_| self.request.force);
                     cases.push(Case::new(pair, report, self.request.limit));

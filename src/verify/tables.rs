@@ -59,12 +59,12 @@ impl Verifier<'_> {
         let published = stored.iter().filter(|table| table.is_published);
         let streamed: BTreeSet<_> = published.flat_map(|table| table.ancestors.iter().chain([&table.id])).collect();
         let mut read = BTreeMap::new();
-        for SourceTable { id, is_published, .. } in stored.iter().filter(|it| self.sink.selection.wants_table(&it.id)) {
+        for SourceTable { id, is_published, .. } in stored.iter().filter(|it| self.selection.wants_table(&it.id)) {
             let topic = self.topic_of(&prefix, id);
             let has_topic = extents.keys().any(|partition| *partition.topic == topic);
             let is_subscribed = is_rerouted || self.config.subscription.patterns.matches(&topic);
             let sample = samples.remove(&(prefix.clone(), id.clone())).map(|sample| sample.table);
-            let (source_name, binary_mode) = (prefix.clone(), self.config.decoding.binary_mode);
+            let (source_name, binary_mode) = (prefix.clone(), self.decoding.binary_mode);
             let bare = || Arc::new(Table { source_name, id: id.clone(), binary_mode, ..Table::default() });
             read.extend(sample.or_else(|| (has_topic || *is_published && is_subscribed).then(bare)).map(|it| (id, it)));
         }
@@ -158,7 +158,7 @@ impl Verifier<'_> {
         }
         if prefixes.is_empty() {
             let heads = self.config.subscription.patterns.iter().filter_map(|topic| topic.as_str().split_once('.'));
-            prefixes = match &self.config.decoding.topic_prefix {
+            prefixes = match &self.decoding.topic_prefix {
                 Some(prefix) => [prefix.as_str()].into(),
                 None => heads.map(|(head, _)| head).filter(|head| !head.contains('*')).collect(),
             };
@@ -172,6 +172,6 @@ impl Verifier<'_> {
 
     /// Where Debezium sends a table's changes unless it is told otherwise.
     pub(super) fn topic_of(&self, prefix: &str, table: &TableId) -> String {
-        topic_name(&[prefix, &table.schema, &table.name].join(self.config.decoding.delimiter()))
+        topic_name(&[prefix, &table.schema, &table.name].join(self.decoding.delimiter()))
     }
 }

@@ -49,7 +49,7 @@ impl Verifier<'_> {
 
     /// Passes over what cannot be decoded, as the sink writes no row for that either.
     pub(super) async fn changes(&self, ranges: Ranges, mut each: impl FnMut(Change)) -> Result<(), Failure> {
-        let mut decoder = decoder_for(&self.config.decoding, &Destination::Replica(self.replica.clone()));
+        let mut decoder = decoder_for(self.decoding, &Destination::Replica(self.replica.clone()));
         let mut records = self.cluster.records(&self.sink.group, ranges)?;
         let mut flattened = HashMap::new();
         while let Some(record) = records.next().await? {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::support::pipeline::Pipeline;
-use crate::support::receiver::{Answer, Receiver, amounts_by_id, id_of, whole_history};
+use crate::support::receiver::{Answer, Receiver, amounts_by_id, assert_rate_limited, id_of, whole_history};
 use crate::support::records::Table;
 use crate::support::{eventually, kafka};
 
@@ -122,9 +122,7 @@ async fn on_bad_record_block_stops_just_before_the_record() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn requests_keep_to_the_rate_limit() {
-    let started = std::time::Instant::now();
-    let (receiver, pipeline, _) = webhook("rate_limit = 4", 13, 0).await;
+    let (receiver, pipeline, _) = webhook("rate_limit = 4", 18, 0).await;
     pipeline.catch_up().await;
-    // Only a lower bound, which no slow machine can break.
-    assert!(receiver.requests()[12].at - started >= Duration::from_secs(3));
+    assert_rate_limited(&receiver.requests(), 4);
 }

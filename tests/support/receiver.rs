@@ -98,6 +98,19 @@ async fn receive(State(shared): State<Arc<Mutex<Shared>>>, headers: HeaderMap, b
     StatusCode::from_u16(status).unwrap()
 }
 
+/// Asserts that the requests came no faster than `per_second`, by their times of arrival alone.
+///
+/// A request that is held up on its way arrives nearer to the next ones. So the first, which also has to connect, is
+/// left out, and the others may be a second short in all. With no limit they come within milliseconds.
+#[track_caller]
+pub fn assert_rate_limited(requests: &[Request], per_second: u32) {
+    let times: Vec<_> = requests[1..].iter().map(|request| request.at).collect();
+    let due = Duration::from_secs(times.len() as u64 - 1) / per_second;
+    assert!(due >= Duration::from_secs(4), "too few requests to tell");
+    let took = times[times.len() - 1] - times[0];
+    assert!(took >= due - Duration::from_secs(1), "{} requests came within {took:?}", times.len());
+}
+
 pub fn id_of(message: &Value) -> i64 {
     message["data"]["key"]["id"].as_i64().unwrap()
 }

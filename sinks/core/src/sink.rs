@@ -3,7 +3,6 @@
 //! A sink writes a batch and says what happened to it. It never sleeps, retries, commits an offset or writes a dead
 //! letter. It is built without touching the network, connects when first used, and connects anew after a failure.
 
-use std::any::Any;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::Arc;
 
@@ -18,7 +17,7 @@ use crate::{Change, ChangeId, Failure, Finding, ReplicaSink, Table};
 ///
 /// **Cancellation.** Any call may be dropped at any `await`. Its effect is then unknown, and later calls must work.
 #[async_trait]
-pub trait Sink: Any + Send + Sync {
+pub trait Sink: Send + Sync {
     /// Tries the destination without changing it. `tables` are the source tables seen in the topics, if any.
     async fn check(&self, tables: &[Arc<Table>]) -> Vec<Finding>;
 

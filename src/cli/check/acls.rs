@@ -6,7 +6,7 @@ use deltafan_engine::Subscription;
 use serde::Serialize;
 
 use crate::config::{Config, SinkConfig};
-use crate::pipeline::SinkGroup;
+use crate::sink_group::SinkGroup;
 
 #[derive(Serialize)]
 pub struct Acl {

@@ -12,21 +12,22 @@ use deltafan_engine::delivery::{
 };
 use deltafan_engine::ports::{Checkpoints, Extent, Group, NewTopic, Topics};
 use deltafan_kafka::{Cluster, log_topic};
-use tokio::sync::watch;
 
-use crate::config::{Config, SinkConfig};
-use crate::pipeline::SinkGroup;
+use crate::config::SinkConfig;
+use crate::factory::Factory;
+use crate::sink_group::SinkGroup;
 
 /// How many of each partition's newest records are decoded.
 const SAMPLE: i64 = 5;
 
 /// It stops at a failure that makes the later checks pointless.
 pub async fn check(
-    config: &Config,
+    factory: &Factory,
     sinks: &[&SinkConfig],
     findings: &mut Vec<Finding>,
     changes: &mut Vec<(Record, Change)>,
 ) -> Result<(), Failure> {
+    let config = &factory.config;
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
     let all_names = cluster.topic_names().await?;
     findings.push(Finding::ok(format!("connected to {}", config.kafka.brokers.join(", "))));
@@ -53,16 +54,16 @@ pub async fn check(
     let extents = cluster.extents(&topics.partitions()).await?;
     for sink in sinks {
         let found =
-            check_position(&cluster, (config, sink), &extents).await.unwrap_or_else(|failure| vec![failure.into()]);
+            check_position(&cluster, (factory, sink), &extents).await.unwrap_or_else(|failure| vec![failure.into()]);
         let of_sink =
             |finding: Finding| Finding { message: format!("sink {}: {}", sink.name, finding.message), ..finding };
         findings.extend(found.into_iter().map(of_sink));
     }
     if let Some(names) = sinks.iter().find_map(|sink| sink.policy.transactions.as_ref()) {
-        findings.push(names.check(&config.decoding, &topics));
+        findings.push(names.check(&factory.decoding, &topics));
     }
     let group = sinks.first().map_or(config.name.as_str(), |sink| &sink.group);
-    sample(config, (&cluster, group), &topics, extents, findings, changes).await
+    sample(factory, (&cluster, group), &topics, extents, findings, changes).await
 }
 
 /// Whether a topic that the pipeline writes exists or can be made. `severity` is that of having to do without it.
@@ -84,14 +85,14 @@ async fn check_own_topic(cluster: &Cluster, topic: NewTopic<'_>, severity: Sever
 /// Whether the sink's group can be read, and the sink can go on from where it stands.
 async fn check_position(
     cluster: &Arc<Cluster>,
-    (config, sink): (&Config, &SinkConfig),
+    (factory, sink): (&Factory, &SinkConfig),
     extents: &BTreeMap<Partition, Extent>,
 ) -> Result<Vec<Finding>, Failure> {
-    let group = SinkGroup::new(cluster.clone(), (config, sink), watch::Sender::default().subscribe())?;
+    let group = SinkGroup::unjoined(cluster.clone(), (&factory.config, sink))?;
     let committed = group.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
     let mut past = group.recall().await?;
     let starts_at_ends = sink.policy.start == Start::Latest && committed.is_empty() && !past.has_run;
-    let stored = match sink.destination() {
+    let stored = match factory.destination(sink) {
         Ok(Destination::Replica(replica)) => {
             past.partitions.clear();
             match replica.checkpoints().await {
@@ -114,13 +115,13 @@ async fn check_position(
     if let Some((partition, from)) = cluster.truncations(under_former_leaders(&stored, extents)).await?.pop_first() {
         return Err(truncated(&sink.name, &partition, from));
     }
-    check_compaction(cluster, (config, sink), &stored, extents).await.map(|()| findings)
+    check_compaction(cluster, (factory, sink), &stored, extents).await.map(|()| findings)
 }
 
 /// Whether the next records that the sink has to read in its compacted topics are all there.
 async fn check_compaction(
     cluster: &Cluster,
-    (config, sink): (&Config, &SinkConfig),
+    (factory, sink): (&Factory, &SinkConfig),
     stored: &Checkpoints,
     extents: &BTreeMap<Partition, Extent>,
 ) -> Result<(), Failure> {
@@ -135,10 +136,10 @@ async fn check_compaction(
         let Some(removed) = cluster.audit(partition, *at..*at).await?.removed else { continue };
         let rest = extents.get(partition).map(|extent| (partition.clone(), removed.end..extent.end));
         let next = match cluster.records(&sink.group, rest.into_iter().collect())?.next().await? {
-            Some(record) => Decoder::new(&config.decoding).decode(&record, &mut true).await.ok(),
+            Some(record) => Decoder::new(&factory.decoding).decode(&record, &mut true).await.ok(),
             None => None,
         };
-        if !next.is_some_and(|decoded| is_from_ignored_topic(&decoded, &sink.selection)) {
+        if !next.is_some_and(|decoded| is_from_ignored_topic(&decoded, &factory.selection(sink))) {
             return Err(overtaken(&sink.name, partition, &removed));
         }
     }
@@ -147,7 +148,7 @@ async fn check_compaction(
 
 /// Decodes each partition's newest records, and keeps a change of each table shape.
 async fn sample(
-    config: &Config,
+    factory: &Factory,
     (cluster, group): (&Cluster, &str),
     topics: &Topics,
     extents: BTreeMap<Partition, Extent>,
@@ -155,7 +156,7 @@ async fn sample(
     changes: &mut Vec<(Record, Change)>,
 ) -> Result<(), Failure> {
     let newest = |(partition, Extent { start, end, .. })| (partition, start.max(Offset(end.0 - SAMPLE))..end);
-    let (mut decoder, mut undecodable) = (Decoder::new(&config.decoding), BTreeMap::new());
+    let (mut decoder, mut undecodable) = (Decoder::new(&factory.decoding), BTreeMap::new());
     let mut records = cluster.records(group, extents.into_iter().map(newest).collect())?;
     while let Some(record) = records.next().await? {
         match decoder.decode(&record, &mut false).await {
@@ -174,7 +175,7 @@ async fn sample(
         }
     }));
     let hazard = |(_, change): &(Record, Change)| scattered(change, topics.0.get(&change.origin.partition.topic)?);
-    if config.sinks.iter().any(|sink| sink.policy.transactions.is_none()) {
+    if factory.config.sinks.iter().any(|sink| sink.policy.transactions.is_none()) {
         findings.extend(changes.iter().filter_map(hazard));
     }
     Ok(())

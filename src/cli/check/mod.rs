@@ -15,6 +15,7 @@ use self::acls::{Acl, acls};
 use super::{Error, Global, connect, finding_lines, say, say_json};
 use crate::config::{AdminConfig, Config, ConfigError};
 use crate::connector::{Connector, Definition, disagreements, flattened_truncates, losses, unjudged, unreadable};
+use crate::factory::Factory;
 
 /// A token of fewer characters is too easily guessed.
 const SHORTEST_TOKEN: usize = 16;
@@ -40,22 +41,24 @@ struct Report {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let (_, config) = global.load()?;
+    let (_, factory) = global.load()?;
+    let config = &factory.config;
     let sinks = config.select(&args.sinks)?;
-    let destinations = sinks.iter().map(|sink| sink.destination()).collect::<Result<Vec<_>, _>>()?;
+    let destinations = sinks.iter().map(|sink| factory.destination(sink)).collect::<Result<Vec<_>, _>>()?;
     let admin = check_admin(&config.admin)?;
     let live = args.connect.fetch().await?.map(|(_, connector)| connector);
 
     let (mut kafka, mut changes) = (Vec::new(), Vec::new());
-    if let Err(failure) = kafka::check(&config, &sinks, &mut kafka, &mut changes).await {
+    if let Err(failure) = kafka::check(&factory, &sinks, &mut kafka, &mut changes).await {
         kafka.push(failure.into());
     }
     let checks =
-        sinks.iter().zip(&destinations).map(|(sink, destination)| sink::check(&config, sink, destination, &changes));
+        sinks.iter().zip(&destinations).map(|(sink, destination)| sink::check(&factory, sink, destination, &changes));
     let by_sink: BTreeMap<_, _> = sinks.iter().map(|sink| sink.name.clone()).zip(join_all(checks).await).collect();
 
-    let has_flattened_rows = config.decoding.format == Format::Flattened || has_flattened_rows(&config, &changes).await;
-    let (connector, connector_unchecked) = check_connector(&config, live.as_ref(), has_flattened_rows);
+    let has_flattened_rows =
+        factory.decoding.format == Format::Flattened || has_flattened_rows(&factory, &changes).await;
+    let (connector, connector_unchecked) = check_connector(config, live.as_ref(), has_flattened_rows);
     let findings = kafka.iter().chain(&connector).chain(by_sink.values().flatten());
     let errors = findings.filter(|finding| finding.severity == Severity::Error).count();
     let report = Report {
@@ -65,7 +68,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         connector_unchecked,
         admin,
         sinks: by_sink,
-        acls: acls(&config, &sinks),
+        acls: acls(config, &sinks),
     };
     let printed = if global.json { say_json(&report) } else { print(&report, live.as_ref()) };
     match errors {
@@ -75,8 +78,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
 }
 
-async fn has_flattened_rows(config: &Config, sample: &[(Record, Change)]) -> bool {
-    let mut decoder = Decoder::new(&config.decoding);
+async fn has_flattened_rows(factory: &Factory, sample: &[(Record, Change)]) -> bool {
+    let mut decoder = Decoder::new(&factory.decoding);
     for (record, _) in sample {
         if decoder.decode(record, &mut false).await.is_ok() && decoder.was_flattened() {
             return true;

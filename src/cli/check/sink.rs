@@ -5,16 +5,19 @@ use deltafan_debezium::Decoded;
 use deltafan_engine::decoder_for;
 use deltafan_engine::delivery::missing_transaction_metadata;
 
-use crate::config::{Config, SinkConfig};
+use crate::config::SinkConfig;
+use crate::factory::Factory;
 
 pub async fn check(
-    config: &Config,
+    factory: &Factory,
     sink: &SinkConfig,
     destination: &Destination,
     sample: &[(Record, Change)],
 ) -> Vec<Finding> {
+    let selection = factory.selection(sink);
     // A replica gives the types of values that have no schema, so each sink decodes for itself.
-    let (mut decoder, mut changes, mut problems) = (decoder_for(&config.decoding, destination), Vec::new(), Vec::new());
+    let (mut decoder, mut changes, mut problems) =
+        (decoder_for(&factory.decoding, destination), Vec::new(), Vec::new());
     decoder.read_transaction_metadata(sink.policy.transactions.is_some());
     for (record, untyped) in sample {
         match decoder.decode(record, &mut false).await {
@@ -28,14 +31,14 @@ pub async fn check(
                 }
                 changes.push(change);
             }
-            Err(failure) if failure.class == Class::Blocked && sink.selection.wants(untyped) => {
+            Err(failure) if failure.class == Class::Blocked && selection.wants(untyped) => {
                 problems.push(failure.into())
             }
             // The sink's own check reports an outage.
             _ => {}
         }
     }
-    let (mut tables, of_rules) = sink.selection.check(&sink.name, &changes).await;
+    let (mut tables, of_rules) = selection.check(&sink.name, &changes).await;
     tables.retain(|table| decoder.require_types(table).map_err(|failure| problems.push(failure.into())).is_ok());
-    [destination.sink().check(&tables).await, problems, of_rules, sink.warnings.clone()].concat()
+    [destination.sink().check(&tables).await, problems, of_rules, Vec::from_iter(factory.warning(sink))].concat()
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use deltafan_debezium as debezium;
 use deltafan_engine::dead_letter::{ChangeReader, DeadLetterQueue, LetterDetails, LetterEntry, Masks};
 use humantime::format_rfc3339_seconds;
 use serde_json::value::RawValue;
 
 use crate::cli::{Error, remark, say, say_json};
-use crate::config::Config;
 
 /// One line for each letter, without row values.
 pub fn list(entries: &[&LetterEntry]) -> Result<(), Error> {
@@ -30,12 +30,12 @@ pub fn list(entries: &[&LetterEntry]) -> Result<(), Error> {
 /// All that there is to say about each letter.
 pub async fn show(
     dlq: &DeadLetterQueue<'_>,
-    config: &Config,
+    decoding: &debezium::Settings,
     entries: &[&LetterEntry],
     masks: Masks,
     json: bool,
 ) -> Result<(), Error> {
-    let (mut letters, mut changes) = (dlq.letters(entries), ChangeReader::new(&config.decoding));
+    let (mut letters, mut changes) = (dlq.letters(entries), ChangeReader::new(decoding));
     while let Some(letter) = letters.next().await? {
         let details = LetterDetails::new(letter, dlq, &mut changes, masks).await?;
         if json { say_json(&details) } else { describe(details) }?;

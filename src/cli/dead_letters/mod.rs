@@ -100,17 +100,20 @@ pub struct Choice {
 }
 
 pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
-    let (_, config) = global.load()?;
+    let (_, factory) = global.load()?;
+    let config = &factory.config;
     let filter = command.filter();
-    let spec = config.spec();
+    let spec = factory.pipeline_spec();
     let dlq = DeadLetterQueue::open(&spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
     dlq.first_unknown(&filter.sinks).map(|name| config.sink(name)).transpose()?;
     let entries = dlq.select(&filter)?;
     match command {
         Command::List { .. } if !global.json => inspect::list(&entries),
-        Command::Show { unmasked: true, .. } => inspect::show(&dlq, &config, &entries, Masks::Off, global.json).await,
+        Command::Show { unmasked: true, .. } => {
+            inspect::show(&dlq, &spec.decoding, &entries, Masks::Off, global.json).await
+        }
         Command::List { .. } | Command::Show { .. } => {
-            inspect::show(&dlq, &config, &entries, Masks::On, global.json).await
+            inspect::show(&dlq, &spec.decoding, &entries, Masks::On, global.json).await
         }
         Command::Replay { choice, skip_superseded } => {
             let (attribution, dry_run) = (choice.attribution(), choice.dry_run);
@@ -118,7 +121,8 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
             resolve::replay(&dlq, &entries, &options, global.json).await
         }
         Command::Reopen { sink, dry_run } => {
-            resolve::reopen(&dlq, &config.sink(&sink)?.spec(), dry_run, global.json).await
+            let sink = spec.sink(&sink).ok_or_else(|| config.no_such_sink(&sink))?;
+            resolve::reopen(&dlq, sink, dry_run, global.json).await
         }
         Command::Discard { choice } => resolve::discard(&dlq, &entries, &choice, global.json).await,
     }

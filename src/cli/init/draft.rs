@@ -4,6 +4,8 @@ use deltafan_core::Finding;
 use serde::Serialize;
 
 use crate::config::{Config, ConfigError, Document};
+use crate::factory::Loader;
+use crate::handler::Handlers;
 use crate::logging::Printable;
 
 #[derive(Default)]
@@ -68,9 +70,10 @@ impl Draft {
     pub fn try_out(&self) -> Result<Config, ConfigError> {
         let examples = self.variables.iter().map(|variable| (variable.name.clone(), variable.example.to_owned()));
         let load = || {
-            let config = Document::parse("draft".as_ref(), &self.text, examples.collect())?.load()?;
-            config.sinks.iter().try_for_each(|sink| sink.destination().map(drop))?;
-            Ok(config)
+            let document = Document::parse("init".as_ref(), &self.text, examples.collect())?;
+            let factory = Loader::new(document, Handlers::default()).load()?;
+            factory.config.sinks.iter().try_for_each(|sink| factory.destination(sink).map(drop))?;
+            Ok(factory.config)
         };
         // A line's number would mean nothing to someone who has no file yet.
         load().map_err(|error: ConfigError| {

@@ -4,25 +4,26 @@ use std::collections::BTreeSet;
 
 use super::draft::{Draft, Variable, quoted};
 use crate::config::ConfigError;
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Postgres,
-    RabbitMq,
-    Webhook,
-}
+use crate::registry::{SINK_TYPES, Template};
 
 struct Sink<'a> {
     name: &'a str,
-    kind: Kind,
+    r#type: &'static str,
+    template: &'static Template,
     url: Option<&'a str>,
 }
 
+/// The types that have a template, by name.
+fn templates() -> impl Iterator<Item = (&'static str, &'static Template)> {
+    SINK_TYPES.iter().filter_map(|sink_type| Some((sink_type.name, sink_type.template.as_ref()?)))
+}
+
 pub fn write_all(draft: &mut Draft, pipeline: &str, flags: &[String]) -> Result<(), ConfigError> {
-    if flags.is_empty() {
-        Sink::parse("postgres")?.write(draft, pipeline);
+    if let Some((default, _)) = templates().next().filter(|_| flags.is_empty()) {
+        Sink::parse(default)?.write(draft, pipeline);
+        let others: String = templates().skip(1).map(|(name, _)| format!(" --sink {name}")).collect();
         draft.line("");
-        draft.comment("More sinks: `deltafan init --stdout --sink rabbitmq --sink webhook` prints their tables.");
+        draft.comment(&format!("More sinks: `deltafan init --stdout{others}` prints their tables."));
     }
     let mut names = BTreeSet::new();
     for flag in flags {
@@ -42,59 +43,46 @@ impl<'a> Sink<'a> {
         let named = flag.split_once('=').filter(|(name, _)| !name.contains("://"));
         let target = named.map_or(flag, |(_, target)| target).trim();
         let scheme = target.split_once("://").map(|(scheme, _)| scheme);
-        let (kind, usual_name) = match (scheme.unwrap_or(target).to_ascii_lowercase().as_str(), scheme) {
-            ("postgres" | "postgresql", _) => (Kind::Postgres, "replica"),
-            ("rabbitmq", None) | ("amqp" | "amqps", Some(_)) => (Kind::RabbitMq, "rabbitmq"),
-            ("webhook", None) | ("http" | "https", Some(_)) => (Kind::Webhook, "webhook"),
-            _ => {
-                return Err(ConfigError::new(
-                    "--sink takes postgres, rabbitmq, webhook, or a URL that begins with postgres://, amqp:// or \
-                     https://, with NAME= in front if you like",
-                ));
-            }
+        let word = scheme.unwrap_or(target).to_ascii_lowercase();
+        let is_meant = |(name, template): &(&str, &Template)| match scheme {
+            Some(_) => template.schemes.contains(&word.as_str()),
+            None => *name == word || template.aliases.contains(&word.as_str()),
         };
-        let name = named.map_or(usual_name, |(name, _)| name);
+        let (r#type, template) = templates().find(is_meant).ok_or_else(unknown_type)?;
+        let name = named.map_or(template.sink_name, |(name, _)| name);
         // It also becomes part of a table's header and of variables' names.
         crate::config::check_sink_name(name).map_err(|why| ConfigError::new(format!("--sink: {why}")))?;
-        Ok(Self { name, kind, url: scheme.map(|_| target) })
+        Ok(Self { name, r#type, template, url: scheme.map(|_| target) })
     }
 
     fn write(&self, draft: &mut Draft, pipeline: &str) {
-        let (kind, example, purpose) = match self.kind {
-            Kind::Postgres => (
-                "postgres",
-                "postgres://user:password@host:5432/database",
-                "A replica. Tables that it lacks are created, and columns added as the source gains them.",
-            ),
-            Kind::RabbitMq => (
-                "rabbitmq",
-                "amqp://user:password@host:5672",
-                "Publishes each change under the routing key schema.table.op. One that no queue takes is a dead letter.",
-            ),
-            Kind::Webhook => ("webhook", "https://example.com/hooks", "POSTs each change as JSON."),
-        };
+        let Template { purpose, example_url: example, url_may_grant_access, lines, .. } = *self.template;
         let prefix = self.name.to_ascii_uppercase();
         // A shell has no variables whose names begin with a digit.
         let prefix = if prefix.starts_with(|c: char| c.is_ascii_digit()) { format!("SINK_{prefix}") } else { prefix };
         draft.table(&format!("sinks.{}", self.name));
         draft.comment(purpose);
-        draft.set("type", kind);
+        draft.set("type", self.r#type);
         let meaning = format!("the URL of the sink {}", self.name);
-        if let (Kind::Webhook, Some(_)) = (self.kind, self.url) {
+        if url_may_grant_access && self.url.is_some() {
             draft.comment(&format!("Where knowing the URL is enough to call it, keep it in ${{{prefix}_URL}}."));
         }
         draft.set_url(self.url, Variable { name: format!("{prefix}_URL"), meaning, example });
-        match self.kind {
-            Kind::Postgres => {}
-            Kind::RabbitMq => {
-                draft.set("exchange", pipeline);
-                let queue = quoted(&format!("{pipeline}.{}", self.name));
-                draft.line(&format!("queues = [{{ name = {queue}, bindings = [\"#\"] }}]"));
-            }
-            Kind::Webhook => {
-                draft.comment("To sign the requests, with a key from `echo whsec_$(openssl rand -base64 32)`:");
-                draft.comment(&format!("secret = \"${{{prefix}_SECRET}}\""));
-            }
+        let (pipeline, qualified) = (quoted(pipeline), quoted(&format!("{pipeline}.{}", self.name)));
+        for line in lines {
+            let line = line.replace("<SINK>", &prefix).replace("<pipeline.sink>", &qualified);
+            draft.line(&line.replace("<pipeline>", &pipeline));
         }
     }
+}
+
+fn unknown_type() -> ConfigError {
+    let names: Vec<_> = templates().map(|(name, _)| name).collect();
+    let mut schemes: Vec<_> = templates().filter_map(|(_, it)| Some(format!("{}://", it.schemes.first()?))).collect();
+    let last = schemes.pop().unwrap_or_default();
+    ConfigError::new(format!(
+        "--sink takes {}, or a URL that begins with {} or {last}, with NAME= in front if you like",
+        names.join(", "),
+        schemes.join(", ")
+    ))
 }

@@ -62,7 +62,7 @@ fn whatever_a_connector_holds_stays_text() {
     let odd = "a\"\"\"'''\\\n[admin]\r\u{0}\u{7f} $ {é}";
     let settings = [("connector.class", "PostgresConnector"), ("topic.prefix", odd), ("database.dbname", odd)];
     let draft = from_connector(odd, Definition::new(settings.map(|(key, value)| (key.into(), value.into())).into()));
-    assert_eq!(draft.try_out().unwrap().decoding.database.as_deref(), Some(odd));
+    assert_eq!(draft.try_out().unwrap().connector_settings.database.as_deref(), Some(odd));
 
     let mut draft = from_settings("");
     draft.table("kafka.properties");
@@ -75,7 +75,7 @@ fn a_setting_that_cannot_be_copied_is_named() {
     let draft = from_settings("decimal.handling.mode=${env:MODE} time.precision.mode=novel binary.handling.mode=HEX");
     let left_out = draft.warnings.iter().filter(|warning| warning.message.ends_with("was not copied"));
     assert_eq!(left_out.count(), 2);
-    assert_eq!(draft.try_out().unwrap().decoding.binary_mode, deltafan_core::BinaryMode::Hex);
+    assert_eq!(draft.try_out().unwrap().connector_settings.binary_mode, deltafan_core::BinaryMode::Hex);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn the_format_follows_from_the_converter_and_the_transformations() {
         (flat, Format::Flattened),
         (&format!("{flat} transforms.u.predicate=some"), Format::Auto),
     ] {
-        assert_eq!(from_settings(settings).try_out().unwrap().decoding.format, format, "{settings}");
+        assert_eq!(from_settings(settings).try_out().unwrap().connector_settings.format, format, "{settings}");
     }
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Destination, Failure};
+use deltafan_engine::SinkSpec;
 use deltafan_engine::dead_letter::OpenLetterIndex;
 use deltafan_engine::delivery::State;
 use deltafan_kafka::Cluster;
@@ -19,7 +20,7 @@ use self::processes::{Address, Process};
 use super::{Error, Global, say_json};
 use crate::admin::report::{Time, Trouble};
 use crate::config::{Config, SinkConfig};
-use crate::lag::{Known, Lag, Survey, Surveyor};
+use crate::lag::{KnownPosition, Lag, LagReader, LagSnapshot};
 
 /// A replica that takes longer is judged by its group's offsets.
 const REPLICA_PATIENCE: Duration = Duration::from_secs(2);
@@ -78,30 +79,31 @@ impl fmt::Display for Standing {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let (_, config) = global.load()?;
+    let (_, factory) = global.load()?;
+    let config = &factory.config;
     args.sinks.iter().try_for_each(|name| config.sink(name).map(drop))?;
     let sinks: Vec<_> =
         config.sinks.iter().filter(|it| args.sinks.is_empty() || args.sinks.contains(&it.name)).collect();
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
-    let mut index =
-        OpenLetterIndex::new(&config.name, &Vec::from_iter(sinks.iter().map(|sink| sink.spec())), cluster.clone());
-    let (survey, letters, members, processes) = tokio::join!(
-        survey(&config, &sinks, cluster.clone()),
+    let specs: Vec<_> = sinks.iter().map(|sink| factory.sink_spec(sink)).collect();
+    let mut index = OpenLetterIndex::new(&config.name, &specs, cluster.clone());
+    let (snapshot, letters, members, processes) = tokio::join!(
+        read_lags(config, &sinks, &specs, cluster.clone()),
         // On a task of its own, as a long count would make the others miss their deadlines.
         tokio::spawn(async move { index.refresh().await }),
         join_all(sinks.iter().map(|sink| cluster.members(&sink.group))),
-        processes::ask(&config, args.addresses),
+        processes::ask(config, args.addresses),
     );
     let letters = letters.map_err(|_| Failure::blocked("internal", "counting the letters panicked")).flatten();
 
     let describe = |(sink, members): (&&SinkConfig, Result<Vec<String>, Failure>)| {
         let told = processes.iter().filter_map(|process| Some((process, process.sink(&sink.name)?)));
         let worst = told.clone().max_by_key(|(_, report)| (report.state, report.error.as_ref().map(|error| error.at)));
-        let lag = survey.as_ref().ok().and_then(|survey| survey.lags.get(&sink.name));
+        let lag = snapshot.as_ref().ok().and_then(|snapshot| snapshot.lags.get(&sink.name));
         let gap = lag.and_then(|lag| lag.gap.as_ref()).filter(|_| worst.is_none_or(|(_, it)| !it.state.is_halted()));
         SinkOverview {
             name: sink.name.clone(),
-            r#type: sink.kind.clone(),
+            r#type: sink.r#type.clone(),
             state: match (worst, &members) {
                 (Some((_, report)), _) => Standing::Told(report.state),
                 (None, Ok(members)) if !members.is_empty() => Standing::Running,
@@ -119,19 +121,24 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         }
     };
     let sinks = sinks.iter().zip(members).map(describe).collect();
-    let failure = survey.err().or(letters.err());
+    let failure = snapshot.err().or(letters.err());
     let overview =
         Overview { pipeline: config.name.clone(), kafka: failure.as_ref().map(Trouble::from), processes, sinks };
     let printed = if global.json { say_json(&overview) } else { print::overview(&overview) };
     failure.map_or(printed, |failure| Err(failure.into()))
 }
 
-async fn survey(config: &Config, sinks: &[&SinkConfig], cluster: Arc<Cluster>) -> Result<Survey, Failure> {
-    let stored = async |sink: &&SinkConfig| {
-        let Ok(Destination::Replica(replica)) = sink.destination() else { return None };
+async fn read_lags(
+    config: &Config,
+    sinks: &[&SinkConfig],
+    specs: &[SinkSpec],
+    cluster: Arc<Cluster>,
+) -> Result<LagSnapshot, Failure> {
+    let stored = async |sink: &SinkSpec| {
+        let Ok(Destination::Replica(replica)) = &sink.destination else { return None };
         let checkpoints = tokio::time::timeout(REPLICA_PATIENCE, replica.checkpoints()).await.ok()?.ok()?;
-        Some((sink.name.clone(), Known::Stored(checkpoints)))
+        Some((sink.name.clone(), KnownPosition::Stored(checkpoints)))
     };
-    let known: BTreeMap<_, _> = join_all(sinks.iter().map(stored)).await.into_iter().flatten().collect();
-    Surveyor::new(config, sinks, cluster)?.survey(&known).await
+    let known: BTreeMap<_, _> = join_all(specs.iter().map(stored)).await.into_iter().flatten().collect();
+    LagReader::new(config, sinks, cluster)?.read(&known).await
 }

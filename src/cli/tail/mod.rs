@@ -18,6 +18,7 @@ use self::piped::printed_record;
 use self::readable::readable;
 use super::{Error, Global, say, say_json};
 use crate::config::ConfigError;
+use crate::factory::Factory;
 use crate::logging::{self, Printable};
 use crate::schema_registry::{RegistryClient, RegistrySettings};
 
@@ -57,9 +58,9 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let needs_config = args.stdin.is_none() && args.brokers.is_empty();
-    let config = if needs_config || global.config.is_some() { Some(global.load()?.1) } else { None };
+    let factory = if needs_config || global.config.is_some() { Some(global.load()?.1) } else { None };
     logging::start(logging::Settings::default());
-    let mut settings = config.as_ref().map_or_else(debezium::Settings::default, |config| config.decoding.clone());
+    let mut settings = factory.as_ref().map_or_else(debezium::Settings::default, |factory| factory.decoding.clone());
     if let Some(url) = &args.schema_registry {
         let registry = RegistryClient::new(RegistrySettings::at(url));
         settings.registry =
@@ -76,8 +77,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         return tail.standard_input().await;
     }
 
-    let (mut kafka, mut subscription) = match config {
-        Some(config) => (config.kafka, config.subscription),
+    let (mut kafka, mut subscription) = match factory {
+        Some(Factory { config, .. }) => (config.kafka, config.subscription),
         None => (kafka::Settings::default(), Subscription::default()),
     };
     if !args.brokers.is_empty() {

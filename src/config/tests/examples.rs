@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use figment::value::{Dict, Value};
 
 use super::BASE;
-use crate::config::kind::kinds;
 use crate::config::{Document, Environment};
+use crate::factory::Loader;
+use crate::handler::Handlers;
+use crate::registry::SINK_TYPES;
 
 const CARGO_TABLES: [&str; 4] = ["package", "workspace", "dependencies", "dev-dependencies"];
 
@@ -98,11 +100,12 @@ fn load(path: &Path, text: &str, pem: &Path) -> Result<(), String> {
         }
         document.table.iter_mut().for_each(|(key, value)| supply(value, key, "", pem));
         // A handler's keys have been read by now; what is missing is only the program's code.
-        let sinks = document.load()?.sinks;
-        sinks.iter().filter(|sink| sink.kind != "handler").try_for_each(|sink| sink.destination().map(drop))
+        let factory = Loader::new(document, Handlers::default()).load()?;
+        let mut sinks = factory.config.sinks.iter().filter(|sink| sink.r#type != "handler");
+        sinks.try_for_each(|sink| factory.destination(sink).map(drop))
     };
     // A fragment that does not give a sink's type has to suit one.
-    let results = kinds().into_iter().map(|kind| load_as(kind.name));
+    let results = SINK_TYPES.iter().map(|sink_type| load_as(sink_type.name));
     results.reduce(Result::or).unwrap().map_err(|error| error.to_string())
 }
 

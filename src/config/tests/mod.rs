@@ -4,25 +4,30 @@ mod reference;
 use std::path::Path;
 
 use super::*;
+use crate::factory::{Factory, Loader};
+use crate::handler::Handlers;
 
 const BASE: &str = "name = 'payments'\n[kafka]\nbrokers = 'a:9092'\n[source]\ntopics = ['db.public.*']\n";
 const ERP: &str = "[sinks.erp]\ntype = 'webhook'\nurl = 'https://erp.example.com/hook'\n";
 
-fn load(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
+fn factory(text: &str, variables: &[(&str, &str)]) -> Result<Factory, String> {
     let environment = Environment(variables.iter().map(|&(name, value)| (name.into(), value.into())).collect());
     Document::parse(Path::new("f.toml"), text, environment)
-        .and_then(|document| document.load())
+        .and_then(|document| Loader::new(document, Handlers::default()).load())
         .map_err(|error| error.to_string())
+}
+
+fn load(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
+    factory(text, variables).map(|factory| factory.config)
 }
 
 /// The error for more lines after those of a sound configuration, which end in `[sinks.erp]` at line 8.
 fn refusal(more: &str) -> String {
-    let config = load(&format!("{BASE}{ERP}{more}"), &[]);
-    config
-        .and_then(|config| {
-            config.sinks.iter().try_for_each(|sink| sink.destination().map(drop)).map_err(|error| error.to_string())
-        })
-        .unwrap_err()
+    let make_sinks = |factory: Factory| {
+        let made = factory.config.sinks.iter().try_for_each(|sink| factory.destination(sink).map(drop));
+        made.map_err(|error| error.to_string())
+    };
+    factory(&format!("{BASE}{ERP}{more}"), &[]).and_then(make_sinks).unwrap_err()
 }
 
 #[test]
@@ -125,21 +130,51 @@ fn strings_expand_once_after_parsing() {
     let value = format!("${{A}}|${{B:-default}}|${{file:{}}}|$${{A}}|$5", file.path().display());
     let config = load(&format!("{BASE}[kafka.properties]\n'sasl.password' = '{value}'"), &[("A", "'\n${B}")]).unwrap();
     assert_eq!(config.kafka.properties["sasl.password"].expose(), "'\n${B}|default|from a file|${A}|$5");
-    assert!(config.files.contains(file.path()));
+    assert!(config.files.0.contains_key(file.path()));
 }
 
 #[test]
 fn only_a_sink_in_use_needs_its_variables() {
-    let config =
-        load(&format!("{BASE}{ERP}[sinks.db]\ntype = 'postgres'\nurl = '${{NONE}}'\nenabled = false"), &[]).unwrap();
-    assert!(config.select(&[]).unwrap().iter().all(|sink| sink.name == "erp" && sink.destination().is_ok()));
+    let factory =
+        factory(&format!("{BASE}{ERP}[sinks.db]\ntype = 'postgres'\nurl = '${{NONE}}'\nenabled = false"), &[]).unwrap();
+    assert!(
+        factory.config.select(&[]).unwrap().iter().all(|sink| sink.name == "erp" && factory.destination(sink).is_ok())
+    );
+}
+
+#[test]
+fn a_sink_that_cannot_be_made_fails_only_where_it_is_used() {
+    let factory = factory(&format!("{BASE}{ERP}timeout = '0s'"), &[]).unwrap();
+    let error = factory.destination(&factory.config.sinks[0]).err().unwrap().to_string();
+    assert!(error.starts_with("f.toml:6: sinks.erp: timeout is zero"), "{error}");
+}
+
+#[test]
+fn a_schema_registry_that_cannot_be_used_fails_every_command() {
+    let error = load(&format!("{BASE}[schema_registry]\nurl = 'ftp://a'"), &[]).err().unwrap();
+    assert!(error.starts_with("f.toml:6: schema_registry: url is not an HTTP URL"), "{error}");
+}
+
+#[test]
+fn a_sinks_own_file_changes_only_that_sink() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text =
+        format!("{BASE}{ERP}headers.x-key = '${{file:{}}}'\n{}", file.path().display(), ERP.replace("erp", "tax"));
+    let config = load(&text, &[]).unwrap();
+    let changed = || [&config.files, &config.sinks[0].files, &config.sinks[1].files].map(SecretFiles::have_changed);
+    assert_eq!(changed(), [false, false, false]);
+    std::fs::write(&file, "rotated").unwrap();
+    assert_eq!(changed(), [false, true, false]);
 }
 
 #[test]
 fn a_pasted_connector_definition_is_taken_as_it_is() {
     let connector =
         "[source.connector]\n'database.password' = '${vault:db}'\n'tasks.max' = 1\nbinary.handling.mode = 'hex'";
-    assert_eq!(load(&format!("{BASE}{connector}"), &[]).unwrap().decoding.binary_mode, deltafan_core::BinaryMode::Hex);
+    assert_eq!(
+        load(&format!("{BASE}{connector}"), &[]).unwrap().connector_settings.binary_mode,
+        deltafan_core::BinaryMode::Hex
+    );
 }
 
 #[test]
@@ -148,8 +183,8 @@ fn a_file_saved_on_windows_reads_the_same() {
         .replace('\n', "\r\n")
         .replace("'webhook'", "'Webhook'")
         .replace("'a:9092'", "['a:9092']");
-    let config = load(&text, &[]).unwrap();
-    assert!(config.kafka.brokers == ["a:9092"] && config.sinks[0].destination().is_ok());
+    let factory = factory(&text, &[]).unwrap();
+    assert!(factory.config.kafka.brokers == ["a:9092"] && factory.destination(&factory.config.sinks[0]).is_ok());
 }
 
 #[test]
@@ -172,5 +207,8 @@ fn the_logs_topic_is_kept_apart_from_the_others() {
 #[test]
 fn a_setting_under_its_old_and_its_new_name_is_read_by_the_new() {
     let connector = "[source.connector]\n'database.server.name' = 'old'\n'topic.prefix' = 'new'";
-    assert_eq!(load(&format!("{BASE}{connector}"), &[]).unwrap().decoding.topic_prefix.as_deref(), Some("new"));
+    assert_eq!(
+        load(&format!("{BASE}{connector}"), &[]).unwrap().connector_settings.topic_prefix.as_deref(),
+        Some("new")
+    );
 }

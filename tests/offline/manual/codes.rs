@@ -4,11 +4,10 @@
 //! `(Class::Outage, "alarm", …)`. It is written there as a literal or as a constant.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
-use proc_macro2::{Delimiter, TokenStream, TokenTree};
+use proc_macro2::{TokenStream, TokenTree};
 
-use super::{files, read, root};
+use crate::offline::checkout::{is_one_of, product_files, read, root, without_test_items};
 
 const CONSTRUCTORS: [&str; 5] = ["outage", "transient", "rejected", "blocked", "blocking"];
 const CLASSES: [&str; 6] = ["Outage", "Timeout", "Transient", "Rejected", "Blocked", "Delivered"];
@@ -58,25 +57,6 @@ impl Findings {
     }
 }
 
-/// Leaves out what lies between `#[cfg(test)]` and the end of its item.
-fn without_test_items(tokens: TokenStream) -> Vec<TokenTree> {
-    let mut is_for_tests = false;
-    let keep = |token: &TokenTree| {
-        let was_for_tests = is_for_tests;
-        is_for_tests = match token {
-            TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => false,
-            TokenTree::Group(group) => was_for_tests || group.to_string().replace(' ', "") == "[cfg(test)]",
-            other => was_for_tests && !is_one_of(other, &[";"]),
-        };
-        !was_for_tests
-    };
-    tokens.into_iter().filter(keep).collect()
-}
-
-fn is_one_of(token: &TokenTree, texts: &[&str]) -> bool {
-    !matches!(token, TokenTree::Group(_)) && texts.contains(&token.to_string().as_str())
-}
-
 fn as_code(token: &TokenTree) -> Option<String> {
     let text = token.to_string();
     let text = text.strip_prefix('"')?.strip_suffix('"')?;
@@ -84,17 +64,10 @@ fn as_code(token: &TokenTree) -> Option<String> {
     (is_snake_case && !text.is_empty()).then(|| text.to_owned())
 }
 
-fn is_test_code(file: &Path) -> bool {
-    let file = file.strip_prefix(root()).unwrap().with_extension("");
-    file.iter().any(|part| part == "tests" || part == "simulation")
-}
-
 fn codes_in_source() -> BTreeSet<String> {
     let mut findings = Findings::default();
-    for file in ["src", "crates", "sinks"].iter().flat_map(|folder| files(&root().join(folder), "rs")) {
-        if !is_test_code(&file) {
-            findings.search(read(&file).parse().unwrap());
-        }
+    for file in ["src", "crates", "sinks"].into_iter().flat_map(product_files) {
+        findings.search(read(&file).parse().unwrap());
     }
     findings.codes()
 }

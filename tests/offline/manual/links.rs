@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::{files, read, root};
+use crate::offline::checkout::{files, read, root};
 
 /// The lines outside fenced code.
 fn prose(page: &str) -> impl Iterator<Item = &str> {

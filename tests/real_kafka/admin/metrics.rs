@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::{Command, Stdio};
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::admin::Listening;
@@ -70,6 +71,11 @@ async fn the_metrics_are_right_and_are_the_ones_that_the_rules_the_dashboard_and
         (r#"buffer_limit_bytes{sink="erp"}"#, f64::from(24 << 20)),
     ] {
         assert_eq!(value(&metrics, series), Some(expected), "{series} in:\n{metrics}");
+    }
+    let response = admin.request(Method::GET, "metrics").send().await.unwrap();
+    assert_eq!(response.headers()["content-type"], "text/plain; version=0.0.4; charset=utf-8");
+    for family in ["info gauge", "changes_total counter", "retries_total counter", "delivery_seconds histogram"] {
+        assert!(metrics.contains(&format!("# TYPE deltafan_{family}\n")), "{family} in:\n{metrics}");
     }
     fs::write(pipeline.file("metrics"), &metrics).unwrap();
     promtool(&["check", "metrics"], fs::File::open(pipeline.file("metrics")).unwrap());

@@ -1,12 +1,10 @@
 //! Replay to a webhook.
 
-use std::time::{Duration, Instant};
-
 use serde_json::Value;
 
 use super::{id, letters, list, refused};
 use crate::support::kafka::{self, Record};
-use crate::support::receiver::{Receiver, amounts_by_id, id_of, whole_history};
+use crate::support::receiver::{Receiver, amounts_by_id, assert_rate_limited, id_of, whole_history};
 use crate::support::records::Table;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -78,17 +76,15 @@ async fn only_a_real_later_change_supersedes_a_letter() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn a_replay_keeps_to_the_sinks_rate_limit_and_tables() {
-    let (receiver, pipeline, _) = refused("", |table| table.history(0..8, 0)).await;
+    let (receiver, pipeline, _) = refused("", |table| table.history(0..11, 0)).await;
     let pipeline = pipeline.with("rate_limit = 2");
     let all = list(&pipeline, "").await;
-    let ids: Vec<_> = all[..7].iter().map(id).collect();
-    let started = Instant::now();
+    let ids: Vec<_> = all[..10].iter().map(id).collect();
     letters(&pipeline, &format!("replay {}", ids.join(" ")), 0).await;
-    // Only a lower bound, which no slow machine can break.
-    assert!(receiver.requests()[8 + 6].at - started >= Duration::from_secs(3));
+    assert_rate_limited(&receiver.requests()[11..], 2);
 
     let pipeline = pipeline.with("tables = ['public.refunds']");
-    letters(&pipeline, "replay --all", 0).await.expect_texts(&[id(&all[7]), "0 delivered", "1 filtered"]);
+    letters(&pipeline, "replay --all", 0).await.expect_texts(&[id(&all[10]), "0 delivered", "1 filtered"]);
 }
 
 pub fn truncate(table: &mut Table) -> Record {

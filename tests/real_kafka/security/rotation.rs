@@ -6,7 +6,7 @@ use tempfile::NamedTempFile;
 
 use super::broker::{Broker, PASSWORD};
 use crate::support::database::Database;
-use crate::support::pipeline::Pipeline;
+use crate::support::pipeline::{Pipeline, Process};
 use crate::support::receiver::Receiver;
 use crate::support::records::Table;
 use crate::support::{eventually, kafka};
@@ -60,5 +60,79 @@ async fn a_new_replica_password_is_picked_up() {
     process.wait_for_log("code=\"credentials\"").await;
     fs::write(&file, password).unwrap();
     replica.wait_for("select amount from payments", "7").await;
+    process.stop().await;
+}
+
+/// Two webhooks with more keys, both of which have delivered a first change.
+async fn two_flowing_sinks(erp_keys: &str, crm_keys: &str) -> ([Receiver; 2], Table, Process, Pipeline) {
+    let (erp, crm) = (Receiver::up(), Receiver::up());
+    let pipeline = Pipeline::new().with_sink("erp", "webhook", &erp.url).with(erp_keys);
+    let pipeline = pipeline.with_sink("crm", "webhook", &crm.url).with(crm_keys);
+    let mut payments = Table::new(&pipeline, "payments", 1).await;
+    kafka::produce(&[payments.insert(1, 0)]).await;
+    let process = pipeline.spawn(&["run"]);
+    tokio::join!(erp.wait_for(1), crm.wait_for(1));
+    ([erp, crm], payments, process, pipeline)
+}
+
+/// Waits for a request with this key, and accepts all from then on.
+async fn accept_key(receiver: &Receiver, key: &str) {
+    let has_come = async || receiver.requests().iter().any(|request| request.headers["x-key"] == key);
+    eventually("a request has the new key", has_come).await;
+    receiver.answer(|_| 200);
+}
+
+/// How often the sink's group has given this process its partitions, which each rebalance does.
+fn assignments(process: &Process, sink: &str) -> usize {
+    let sink = format!("sink=\"{sink}\"");
+    process.log().lines().filter(|line| line.contains(&sink) && line.contains("assigned")).count()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn one_sink_is_replaced_while_another_flows_on_without_a_rebalance() {
+    let (file, reference) = secret_file("old");
+    let keys = format!("headers.x-key = '{reference}'");
+    let ([erp, crm], mut payments, process, _pipeline) = two_flowing_sinks(&keys, &keys).await;
+
+    erp.answer(|_| 401);
+    kafka::produce(&[payments.insert(2, 0)]).await;
+    process.wait_for_log("code=\"credentials\"").await;
+    fs::write(&file, "new").unwrap();
+    process.wait_for_log("so the sink connects anew").await;
+    kafka::produce(&[payments.insert(3, 0)]).await;
+    crm.wait_for(3).await;
+    accept_key(&erp, "new").await;
+    erp.wait_for(3).await;
+    kafka::produce(&[payments.insert(4, 0)]).await;
+    tokio::join!(erp.wait_for(4), crm.wait_for(4));
+    assert_eq!(["erp", "crm"].map(|sink| assignments(&process, sink)), [2, 1]);
+    assert_eq!(Vec::from_iter(crm.requests().iter().map(|request| request.headers["x-key"].clone())), ["old"; 4]);
+
+    // The file does not change again, and is still news to the sink that fails later.
+    crm.answer(|_| 401);
+    kafka::produce(&[payments.insert(5, 0)]).await;
+    accept_key(&crm, "new").await;
+    tokio::join!(erp.wait_for(5), crm.wait_for(5));
+    assert_eq!(["erp", "crm"].map(|sink| assignments(&process, sink)), [2, 2]);
+    process.stop().await.expect_texts(&["erp: 5 delivered\n", "crm: 5 delivered\n"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_new_secret_is_used_once_another_sinks_half_written_file_is_whole() {
+    let ((key_file, key), (timeout_file, timeout)) = (secret_file("old"), secret_file("5s"));
+    let ([erp, _crm], mut payments, process, _pipeline) =
+        two_flowing_sinks(&format!("headers.x-key = '{key}'"), &format!("timeout = '{timeout}'")).await;
+
+    fs::write(&timeout_file, "").unwrap();
+    fs::write(&key_file, "new").unwrap();
+    erp.answer(|_| 401);
+    kafka::produce(&[payments.insert(2, 0)]).await;
+    process.wait_for_log("cannot be used").await;
+    fs::write(&timeout_file, "5s").unwrap();
+    accept_key(&erp, "new").await;
+    erp.wait_for(2).await;
+    assert_eq!(assignments(&process, "crm"), 1);
     process.stop().await;
 }

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use prometheus_client::metrics::histogram::Histogram;
+
 /// Why an offset may move past a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -45,7 +47,7 @@ pub struct Metrics {
     letters: Mutex<BTreeMap<&'static str, u64>>,
     buffered: AtomicUsize,
     /// From a change's commit at the source to its delivery.
-    pub delays: Histogram,
+    pub delays: Delays,
 }
 
 impl Metrics {
@@ -96,50 +98,44 @@ impl Metrics {
     }
 }
 
-/// Counts durations by the least bound that each keeps to.
-#[derive(Default)]
-pub struct Histogram {
-    /// The last is for those beyond every bound.
-    counts: [AtomicU64; BOUNDS_MILLIS.len() + 1],
-    /// Microseconds would overflow within a backlog of some hundred million changes that are a day old.
-    sum_millis: AtomicU64,
+/// A histogram of durations.
+pub struct Delays(Histogram);
+
+const BOUNDS_SECONDS: [f64; 14] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 300.0, 3600.0];
+
+impl Default for Delays {
+    fn default() -> Self {
+        Self(Histogram::new(BOUNDS_SECONDS))
+    }
 }
 
-const BOUNDS_MILLIS: [u64; 14] =
-    [10, 25, 50, 100, 250, 500, 1_000, 2_000, 5_000, 10_000, 30_000, 60_000, 300_000, 3_600_000];
-
-impl Histogram {
+impl Delays {
     pub(super) fn observe(&self, delay: Duration) {
-        let millis = u64::try_from(delay.as_micros().div_ceil(1_000)).unwrap_or(u64::MAX);
-        self.counts[BOUNDS_MILLIS.partition_point(|bound| *bound < millis)].fetch_add(1, Relaxed);
-        self.sum_millis.fetch_add(millis, Relaxed);
+        self.0.observe(delay.as_secs_f64());
     }
 
-    /// Each bound with the number of durations within it. The last has no bound, and so counts them all.
-    pub fn cumulative(&self) -> impl Iterator<Item = (Option<Duration>, u64)> {
-        let bounds = BOUNDS_MILLIS.into_iter().map(|millis| Some(Duration::from_millis(millis))).chain([None]);
-        bounds.zip(self.counts.iter().scan(0, |total, count| {
-            *total += count.load(Relaxed);
-            Some(*total)
-        }))
-    }
-
-    pub fn sum(&self) -> Duration {
-        Duration::from_millis(self.sum_millis.load(Relaxed))
+    /// In seconds. It shares its counts with this one.
+    pub fn histogram(&self) -> Histogram {
+        self.0.clone()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use prometheus_client::encoding::prometheus_text;
+    use prometheus_client::registry::Registry;
+
     use super::*;
 
     #[test]
     fn a_bound_includes_its_own_duration_and_all_shorter_ones() {
-        let histogram = Histogram::default();
-        [0, 10_000, 10_001, 7_200_000_000].map(Duration::from_micros).into_iter().for_each(|it| histogram.observe(it));
-        let counts: Vec<_> = histogram.cumulative().collect();
-        assert_eq!(counts[..2], [(Some(Duration::from_millis(10)), 2), (Some(Duration::from_millis(25)), 3)]);
-        assert_eq!(counts[counts.len() - 2..], [(Some(Duration::from_secs(3_600)), 3), (None, 4)]);
-        assert_eq!(histogram.sum(), Duration::from_millis(7_200_021));
+        let (delays, mut registry, mut text) = (Delays::default(), Registry::default(), String::new());
+        [0, 10_000, 10_001, 7_200_000_000].map(Duration::from_micros).into_iter().for_each(|it| delays.observe(it));
+        registry.register("delay", "", delays.histogram());
+        prometheus_text::encode(&mut text, &registry).unwrap();
+        for (bound, count) in [("0.01", 2), ("0.025", 3), ("3600", 3), ("+Inf", 4)] {
+            assert!(text.contains(&format!("delay_bucket{{le=\"{bound}\"}} {count}\n")), "{text}");
+        }
+        assert!(text.contains("delay_sum 7200.020001"), "{text}");
     }
 }

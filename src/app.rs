@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Handler, Handlers};
 use crate::admin::Listener;
-use crate::config::{ConfigError, Document};
-use crate::pipeline::{Goal, Pipeline};
+use crate::config::ConfigError;
+use crate::factory::Loader;
+use crate::handler::{Handler, Handlers};
+use crate::supervisor::{Goal, Supervisor};
 
 /// deltafan with your handlers in it.
 ///
@@ -75,16 +76,17 @@ impl App {
 
     async fn deliver(&self, path: &Path, goal: Option<Goal>, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let unusable = |error: ConfigError| Error(error.to_string());
-        let document = Document::open(path).map_err(unusable)?.with_handlers(self.handlers.clone());
-        let config = document.load().map_err(unusable)?;
-        let pipeline = Arc::new(Pipeline::new(document, &config.select(&[]).map_err(unusable)?, goal));
+        let loader = Loader::open(path, self.handlers.clone()).map_err(unusable)?;
+        let factory = loader.load().map_err(unusable)?;
+        let config = &factory.config;
+        let supervisor = Arc::new(Supervisor::new(loader, &config.select(&[]).map_err(unusable)?, goal));
 
         let stop = CancellationToken::new();
         // The workers are tasks of their own, and would outlive a future that is dropped.
         let _stop_on_drop = stop.drop_guard_ref();
-        let listener = Listener::start(&config, config.admin.token().map_err(unusable)?, &pipeline, &stop).await;
+        let listener = Listener::start(config, config.admin.token().map_err(unusable)?, &supervisor, &stop).await;
         let _listener = listener.map_err(|failure| Error(failure.to_string()))?;
-        let mut delivery = pin!(pipeline.run(config, &stop));
+        let mut delivery = pin!(supervisor.run(factory, &stop));
         let ending = tokio::select! {
             ending = &mut delivery => ending,
             () = shutdown => {
@@ -92,6 +94,6 @@ impl App {
                 delivery.await
             }
         };
-        pipeline.verdict(ending.map_err(unusable)?, "stopped").map_err(Error)
+        supervisor.result(ending.map_err(unusable)?, "stopped").map_err(Error)
     }
 }

@@ -64,6 +64,11 @@ impl SinkGroup {
         })
     }
 
+    /// For reading and moving the group's offsets without ever joining it.
+    pub fn unjoined(cluster: Arc<Cluster>, sink: (&Config, &SinkConfig)) -> Result<Self, Failure> {
+        Self::new(cluster, sink, watch::Sender::default().subscribe())
+    }
+
     /// The topic that holds a copy of the group's facts, if there is one besides the sink's own state topic.
     pub fn copy_topic(config: &Config, sink: &SinkConfig) -> Option<String> {
         Self::other_letter_topic(config, sink).as_deref().map(StateTopic::name_beside)

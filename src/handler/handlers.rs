@@ -34,7 +34,7 @@ impl Handlers {
         self.0.iter().map(|(name, _)| name.as_str())
     }
 
-    pub(super) fn register(&mut self, name: &str, handler: impl Handler) {
+    pub fn register(&mut self, name: &str, handler: impl Handler) {
         self.0.push((name.into(), Arc::new(handler)));
     }
 

@@ -10,24 +10,23 @@ use deltafan_engine::Subscription;
 use deltafan_engine::delivery::{Progress, Start, truncated, under_former_leaders};
 use deltafan_engine::ports::{Checkpoints, Extent, FetchPosition, Group, Offsets, Truncations};
 use deltafan_kafka::Cluster;
-use tokio::sync::watch;
 
-use super::{Backlog, Lag, Survey, backlog};
+use super::{Backlog, Lag, LagSnapshot, backlog};
 use crate::config::{Config, SinkConfig};
-use crate::pipeline::SinkGroup;
+use crate::sink_group::SinkGroup;
 
 /// What is known of a sink's position besides its group's offsets, and outranks them.
-pub enum Known {
+pub enum KnownPosition {
     /// The partitions that a running worker holds.
     Settled(Offsets),
     /// All of a replica's own checkpoints. After a restore they are behind the group's.
     Stored(Checkpoints),
 }
 
-pub struct Surveyor {
+pub struct LagReader {
     cluster: Arc<Cluster>,
     subscription: Subscription,
-    sinks: BTreeMap<String, Watched>,
+    sinks: BTreeMap<String, TrackedSink>,
     /// When the records were written at which the sinks last stood, so that a stuck sink costs one read.
     written: BTreeMap<Origin, SystemTime>,
     /// By sink and partition, the position that was last found intact and the leader epoch at that time, so that a
@@ -35,20 +34,20 @@ pub struct Surveyor {
     intact: BTreeMap<(String, Partition), (FetchPosition, Option<i32>)>,
 }
 
-struct Watched {
+struct TrackedSink {
     group: SinkGroup,
     group_id: String,
     start: Start,
 }
 
-impl Surveyor {
+impl LagReader {
     pub fn new(config: &Config, sinks: &[&SinkConfig], cluster: Arc<Cluster>) -> Result<Self, Failure> {
-        let watched = |sink: &&SinkConfig| {
-            let group = SinkGroup::new(cluster.clone(), (config, sink), watch::Sender::default().subscribe())?;
-            Ok((sink.name.clone(), Watched { group, group_id: sink.group.clone(), start: sink.policy.start }))
+        let tracked = |sink: &&SinkConfig| {
+            let group = SinkGroup::unjoined(cluster.clone(), (config, sink))?;
+            Ok((sink.name.clone(), TrackedSink { group, group_id: sink.group.clone(), start: sink.policy.start }))
         };
         Ok(Self {
-            sinks: sinks.iter().map(watched).collect::<Result<_, Failure>>()?,
+            sinks: sinks.iter().map(tracked).collect::<Result<_, Failure>>()?,
             subscription: config.subscription.clone(),
             cluster,
             written: BTreeMap::new(),
@@ -57,7 +56,7 @@ impl Surveyor {
     }
 
     /// `known` is by sink.
-    pub async fn survey(&mut self, known: &BTreeMap<String, Known>) -> Result<Survey, Failure> {
+    pub async fn read(&mut self, known: &BTreeMap<String, KnownPosition>) -> Result<LagSnapshot, Failure> {
         let topics = self.subscription.resolve(&*self.cluster).await?;
         let partitions = topics.partitions();
         let mut positions = Vec::new();
@@ -102,7 +101,7 @@ impl Surveyor {
             lags.insert(name.clone(), Lag { gap, ..Lag::of(&backlog, age) });
         }
         self.written = written;
-        Ok(Survey { topics, lags })
+        Ok(LagSnapshot { topics, lags })
     }
 
     async fn truncations(
@@ -114,19 +113,19 @@ impl Surveyor {
         let entry = |partition: &Partition, at: FetchPosition| {
             ((sink.to_owned(), partition.clone()), (at, extents.get(partition).and_then(|extent| extent.leader_epoch)))
         };
-        let mut doubtful = under_former_leaders(position, extents);
-        doubtful.retain(|partition, at| {
+        let mut unchecked = under_former_leaders(position, extents);
+        unchecked.retain(|partition, at| {
             let (key, now) = entry(partition, *at);
             self.intact.get(&key) != Some(&now)
         });
-        let truncations = self.cluster.truncations(doubtful.clone()).await?;
-        doubtful.retain(|partition, _| !truncations.contains_key(partition));
-        self.intact.extend(doubtful.iter().map(|(partition, at)| entry(partition, *at)));
+        let truncations = self.cluster.truncations(unchecked.clone()).await?;
+        unchecked.retain(|partition, _| !truncations.contains_key(partition));
+        self.intact.extend(unchecked.iter().map(|(partition, at)| entry(partition, *at)));
         Ok(truncations)
     }
 
     /// When the first record of each range was written, by the range's start.
-    async fn heads(&self, sink: &Watched, ranges: Backlog) -> Result<BTreeMap<Origin, SystemTime>, Failure> {
+    async fn heads(&self, sink: &TrackedSink, ranges: Backlog) -> Result<BTreeMap<Origin, SystemTime>, Failure> {
         let (mut records, mut heads) = (self.cluster.records(&sink.group_id, ranges.clone())?, BTreeMap::new());
         while let Some(record) = records.next().await? {
             let partition = &record.origin.partition;
@@ -139,16 +138,20 @@ impl Surveyor {
     }
 }
 
-impl Watched {
+impl TrackedSink {
     /// `None` if the sink will start at whatever the ends are at its first run.
-    async fn position(&self, partitions: &[Partition], known: Option<&Known>) -> Result<Option<Checkpoints>, Failure> {
-        if let Some(Known::Stored(stored)) = known
+    async fn position(
+        &self,
+        partitions: &[Partition],
+        known: Option<&KnownPosition>,
+    ) -> Result<Option<Checkpoints>, Failure> {
+        if let Some(KnownPosition::Stored(stored)) = known
             && (!stored.is_empty() || self.start == Start::Earliest)
         {
             return Ok(Some(stored.clone()));
         }
         let mut position = self.group.committed(partitions).await?;
-        if let Some(Known::Settled(settled)) = known {
+        if let Some(KnownPosition::Settled(settled)) = known {
             for (partition, &offset) in settled {
                 let checkpoint =
                     position.entry(partition.clone()).or_insert(Checkpoint { offset, state: String::new() });

@@ -1,18 +1,27 @@
-//! Whether a run that has ended did what was asked of it.
+//! Why a run has ended, and whether it did what was asked of it.
 
 use deltafan_engine::delivery::Monitor;
 
-use super::{Ending, Pipeline};
+use super::Supervisor;
 
-impl Pipeline {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    CaughtUp,
+    /// It was to catch up, and cannot.
+    Blocked,
+    Panicked,
+}
+
+impl Supervisor {
     /// The error says what was in the way. `why_stopped` begins it if the run was stopped short of its goal.
-    pub fn verdict(&self, ending: Ending, why_stopped: &str) -> Result<(), String> {
+    pub fn result(&self, ending: Ending, why_stopped: &str) -> Result<(), String> {
         match ending {
             Ending::CaughtUp => Ok(()),
             Ending::Stopped if self.goal.is_none() => Ok(()),
             Ending::Stopped => Err(format!("{why_stopped} before catching up{}", self.obstacles())),
             Ending::Blocked => Err(format!("cannot catch up{}", self.obstacles())),
-            Ending::Broken => Err("a sink stopped on an internal error; nothing is lost".into()),
+            Ending::Panicked => Err("a sink stopped on an internal error; nothing is lost".into()),
         }
     }
 
