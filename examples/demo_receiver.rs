@@ -88,11 +88,11 @@ fn variable(name: &str) -> Result<String> {
 struct Webhook {
     key: Hmac<Sha256>,
     unknown_customers: HashSet<String>,
-    ledger: Mutex<Ledger>,
+    seen: Mutex<SeenIds>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct SeenIds {
     handled: HashSet<String>,
     failed_once: HashSet<String>,
 }
@@ -105,7 +105,7 @@ async fn serve(address: &str, unknown_customers: &[String]) -> Result<()> {
         .fallback_service(post(receive).with_state(Arc::new(Webhook {
             key,
             unknown_customers,
-            ledger: Mutex::default(),
+            seen: Mutex::default(),
         })))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
     let listener = TcpListener::bind(address).await?;
@@ -125,8 +125,8 @@ async fn receive(State(webhook): State<Arc<Webhook>>, headers: HeaderMap, body: 
         return (StatusCode::BAD_REQUEST, "not a change");
     };
 
-    let mut ledger = webhook.ledger.lock().await;
-    if ledger.handled.contains(&event.id) {
+    let mut seen = webhook.seen.lock().await;
+    if seen.handled.contains(&event.id) {
         println!("accepted {event} (a repeat, ignored)");
         return (StatusCode::OK, "");
     }
@@ -135,14 +135,14 @@ async fn receive(State(webhook): State<Arc<Webhook>>, headers: HeaderMap, body: 
             println!("refused {event} (422, no such customer)");
             (StatusCode::UNPROCESSABLE_ENTITY, "no such customer")
         }
-        Some("flaky") if ledger.failed_once.insert(event.id.clone()) => {
-            println!("retry {event} (500, the ledger is busy)");
-            (StatusCode::INTERNAL_SERVER_ERROR, "the ledger is busy")
+        Some("flaky") if seen.failed_once.insert(event.id.clone()) => {
+            println!("retry {event} (500, the database is busy)");
+            (StatusCode::INTERNAL_SERVER_ERROR, "the database is busy")
         }
         _ => {
             println!("accepted {event}");
             // Only now: an id noted before the work is done would turn a retry into a lost change.
-            ledger.handled.insert(event.id);
+            seen.handled.insert(event.id);
             (StatusCode::OK, "")
         }
     }

@@ -1,4 +1,4 @@
-//! Prints each payment, as the sink `[sinks.ledger]` with `type = "handler"`.
+//! Prints each payment, as the sink `[sinks.billing]` with `type = "handler"`.
 //!
 //! Try `cargo run --example handler -- run --config deltafan.toml`. All of deltafan's commands work.
 
@@ -16,9 +16,9 @@ struct Payment {
     amount: i64,
 }
 
-struct Ledger;
+struct Billing;
 
-impl Handler for Ledger {
+impl Handler for Billing {
     async fn created(&self, change: &Change) -> Result<(), HandlerError> {
         let Payment { id, amount } = change.after()?;
         if amount < 0 {
@@ -40,5 +40,5 @@ impl Handler for Ledger {
 }
 
 fn main() -> std::process::ExitCode {
-    App::new().handler("ledger", Ledger).main()
+    App::new().handler("billing", Billing).main()
 }

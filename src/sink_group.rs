@@ -28,25 +28,25 @@ pub struct SinkGroup {
     prefix: String,
 }
 
-/// The state topic's facts about a group.
+/// The state topic's entries about a group.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "fact", rename_all = "snake_case")]
-enum Fact {
+enum StateEntry {
     HasRun,
     Reads { topic: String, partition: i32, topic_id: Option<String> },
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Dated {
+struct TimedEntry {
     #[serde(flatten)]
-    fact: Fact,
-    /// Where the two state topics differ, the later fact holds.
+    entry: StateEntry,
+    /// Where the two state topics differ, the later entry holds.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     noted_at: Option<SystemTime>,
 }
 
 /// By the rest of their keys.
-type Facts = BTreeMap<String, Dated>;
+type StateEntries = BTreeMap<String, TimedEntry>;
 
 impl SinkGroup {
     pub fn new(
@@ -69,7 +69,7 @@ impl SinkGroup {
         Self::new(cluster, sink, watch::Sender::default().subscribe())
     }
 
-    /// The topic that holds a copy of the group's facts, if there is one besides the sink's own state topic.
+    /// The topic that holds a copy of the group's entries, if there is one besides the sink's own state topic.
     pub fn copy_topic(config: &Config, sink: &SinkConfig) -> Option<String> {
         Self::other_letter_topic(config, sink).as_deref().map(StateTopic::name_beside)
     }
@@ -79,77 +79,77 @@ impl SinkGroup {
     }
 
     /// Like [`Group::past`], but it only reads.
-    pub async fn recall(&self) -> Result<Past, Failure> {
+    pub async fn read_history(&self) -> Result<Past, Failure> {
         Ok(past_of(latest(&self.read_state_topics().await?)))
     }
 
-    /// The facts in each state topic that we may read.
-    async fn read_state_topics(&self) -> Result<Vec<(&StateTopic, Facts)>, Failure> {
+    /// The entries in each state topic that we may read.
+    async fn read_state_topics(&self) -> Result<Vec<(&StateTopic, StateEntries)>, Failure> {
         let mut found = Vec::new();
         for state_topic in std::iter::once(&self.state_topic).chain(&self.copy) {
             match state_topic.read(&self.prefix).await {
                 // `remember` and `check` warn of it.
                 Err(failure) if failure.code == "kafka_forbidden" => {}
-                facts => found.push((state_topic, facts?)),
+                entries => found.push((state_topic, entries?)),
             }
         }
         Ok(found)
     }
 
     /// Makes these the topics that the group is known to read, in place of any of the same names.
-    pub async fn adopt(&self, topics: &Topics) -> Result<(), Failure> {
+    pub async fn record_topics(&self, topics: &Topics) -> Result<(), Failure> {
         let with_id = |partition: Partition| {
             let id = topics.0.get(&partition.topic).and_then(|topic| topic.id.clone());
             (partition, id)
         };
-        self.note(topics.partitions().into_iter().map(with_id).collect()).await
+        self.record_partitions(topics.partitions().into_iter().map(with_id).collect()).await
     }
 
-    async fn note(&self, partitions: TopicIds) -> Result<(), Failure> {
+    async fn record_partitions(&self, partitions: TopicIds) -> Result<(), Failure> {
         let reads = partitions.into_iter().map(|(partition, topic_id)| {
             (
                 partition.to_string(),
-                Fact::Reads { topic: partition.topic.to_string(), partition: partition.number, topic_id },
+                StateEntry::Reads { topic: partition.topic.to_string(), partition: partition.number, topic_id },
             )
         });
         let noted_at = Some(SystemTime::now());
-        let facts = reads.chain([("has run".to_owned(), Fact::HasRun)]);
-        let facts: Facts = facts.map(|(name, fact)| (name, Dated { fact, noted_at })).collect();
-        let noted = self.state_topic.write(&self.prefix, &facts).await;
+        let entries = reads.chain([("has run".to_owned(), StateEntry::HasRun)]);
+        let entries: StateEntries = entries.map(|(name, entry)| (name, TimedEntry { entry, noted_at })).collect();
+        let noted = self.state_topic.write(&self.prefix, &entries).await;
         if let Some(copy) = &self.copy {
-            self.copy_to(copy, &facts).await;
+            self.copy_to(copy, &entries).await;
         }
         noted
     }
 
     /// What fails is copied at the next start.
-    async fn copy_to(&self, state_topic: &StateTopic, facts: &Facts) {
-        if let Err(failure) = state_topic.write(&self.prefix, facts).await {
+    async fn copy_to(&self, state_topic: &StateTopic, entries: &StateEntries) {
+        if let Err(failure) = state_topic.write(&self.prefix, entries).await {
             debug!("the group's facts were not copied: {failure}");
         }
     }
 }
 
-/// Of facts that are equally old, the first state topic's hold.
-fn latest(state_topics: &[(&StateTopic, Facts)]) -> Facts {
-    let mut latest = Facts::new();
-    for (name, fact) in state_topics.iter().flat_map(|(_, facts)| facts) {
-        if latest.get(name).is_none_or(|known| known.noted_at < fact.noted_at) {
-            latest.insert(name.clone(), fact.clone());
+/// Of entries that are equally old, the first state topic's hold.
+fn latest(state_topics: &[(&StateTopic, StateEntries)]) -> StateEntries {
+    let mut latest = StateEntries::new();
+    for (name, entry) in state_topics.iter().flat_map(|(_, entries)| entries) {
+        if latest.get(name).is_none_or(|known| known.noted_at < entry.noted_at) {
+            latest.insert(name.clone(), entry.clone());
         }
     }
     latest
 }
 
-fn past_of(facts: Facts) -> Past {
-    let read = |dated: Dated| match dated.fact {
-        Fact::Reads { topic, partition, topic_id } => Some((Partition::new(topic, partition), topic_id)),
-        Fact::HasRun => None,
+fn past_of(entries: StateEntries) -> Past {
+    let read = |timed: TimedEntry| match timed.entry {
+        StateEntry::Reads { topic, partition, topic_id } => Some((Partition::new(topic, partition), topic_id)),
+        StateEntry::HasRun => None,
     };
-    Past { has_run: !facts.is_empty(), partitions: facts.into_values().filter_map(read).collect() }
+    Past { has_run: !entries.is_empty(), partitions: entries.into_values().filter_map(read).collect() }
 }
 
-fn warn_unguarded(failure: &Failure) {
+fn warn_history_unwritten(failure: &Failure) {
     warn!(fix = failure.fix, "expired offsets and a topic that is made again may go unnoticed: {}", failure.message);
 }
 
@@ -167,19 +167,19 @@ impl Group for SinkGroup {
         self.member.commit(checkpoints).await
     }
 
-    /// It also gives each state topic the facts that only the other has.
+    /// It also gives each state topic the entries that only the other has.
     async fn past(&self) -> Result<Past, Failure> {
         let state_topics = self.read_state_topics().await?;
-        let facts = latest(&state_topics);
+        let entries = latest(&state_topics);
         for (state_topic, known) in &state_topics {
-            let mut news = facts.clone();
-            news.retain(|name, fact| known.get(name) != Some(fact));
-            self.copy_to(state_topic, &news).await;
+            let mut missing = entries.clone();
+            missing.retain(|name, entry| known.get(name) != Some(entry));
+            self.copy_to(state_topic, &missing).await;
         }
-        Ok(past_of(facts))
+        Ok(past_of(entries))
     }
 
     async fn remember(&self, partitions: TopicIds) {
-        self.note(partitions).await.unwrap_or_else(|failure| warn_unguarded(&failure));
+        self.record_partitions(partitions).await.unwrap_or_else(|failure| warn_history_unwritten(&failure));
     }
 }

@@ -9,33 +9,33 @@ use crate::Result;
 use crate::database::{RowName, TABLES, Versions};
 
 #[derive(Clone, Default)]
-pub struct Arrivals(Arc<Mutex<Ledger>>);
+pub struct Arrivals(Arc<Mutex<Received>>);
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Received {
     ids: HashSet<String>,
     pub versions: Versions,
     pub repeats: usize,
     /// The first arrival that broke a promise.
-    offence: Option<String>,
+    violation: Option<String>,
 }
 
 impl Arrivals {
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+    pub fn received(&self) -> MutexGuard<'_, Received> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Ledger {
+impl Received {
     pub fn note(&mut self, body: &[u8]) {
-        if let Err(offence) = self.admit(body) {
-            self.offence.get_or_insert_with(|| format!("{offence}: {}", String::from_utf8_lossy(body)));
+        if let Err(violation) = self.check_order(body) {
+            self.violation.get_or_insert_with(|| format!("{violation}: {}", String::from_utf8_lossy(body)));
         }
     }
 
     /// A row's first arrivals must count its version up from 0. That catches a change that is missing, one that is
     /// early, and one that comes again under another id.
-    fn admit(&mut self, body: &[u8]) -> Result {
+    fn check_order(&mut self, body: &[u8]) -> Result {
         let (id, row, version) = read(body).ok_or("not a change of pgbench's")?;
         if !self.ids.insert(id) {
             self.repeats += 1;
@@ -50,7 +50,7 @@ impl Ledger {
     }
 
     pub fn expect_in_order(&self) -> Result {
-        self.offence.as_deref().map_or(Ok(()), |offence| Err(offence.into()))
+        self.violation.as_deref().map_or(Ok(()), |violation| Err(violation.into()))
     }
 }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::sleep;
 
+use crate::deployment::{Deployment, Link};
 use crate::process::stack;
-use crate::relay::Afterwards;
-use crate::scene::{Link, Scene};
+use crate::relay::AfterHang;
 use crate::{Result, eventually};
 
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ pub struct Step {
     fault: Fault,
     /// Of a freeze or a hang. It outlasts the session timeout and the sinks' timeouts.
     length: Duration,
-    afterwards: Afterwards,
+    after_hang: AfterHang,
     /// Faults that all came during a recovery would find nothing in flight, so only some do.
     pub awaits_recovery: bool,
 }
@@ -69,7 +69,7 @@ pub fn plan(count: usize, seed: u64) -> Vec<Step> {
             pause: Duration::from_millis(rng.u64(200..2_000)),
             fault,
             length: Duration::from_secs(rng.u64(8..=10)),
-            afterwards: if rng.bool() { Afterwards::Resume } else { Afterwards::StaySilent },
+            after_hang: if rng.bool() { AfterHang::Resume } else { AfterHang::StaySilent },
             awaits_recovery: rng.u8(..3) > 0,
         }));
     }
@@ -79,23 +79,23 @@ pub fn plan(count: usize, seed: u64) -> Vec<Step> {
 
 impl Step {
     /// Returns when the cause is gone.
-    pub async fn inject(&self, scene: &mut Scene) -> Result {
+    pub async fn inject(&self, deployment: &mut Deployment) -> Result {
         match self.fault {
-            Fault::Kill(which) => scene.processes[which].kill_and_start().await,
+            Fault::Kill(which) => deployment.processes[which].kill_and_start().await,
             Fault::Freeze(which) => {
-                scene.processes[which].signal("STOP").await?;
+                deployment.processes[which].signal("STOP").await?;
                 sleep(self.length).await;
-                scene.processes[which].signal("CONT").await
+                deployment.processes[which].signal("CONT").await
             }
             Fault::Restart(service) => service.control("restart").await,
             Fault::Crash(service) => {
                 // A connector that has yet to start has nothing to send again.
-                eventually("Debezium streams", async || scene.source.expect_streaming().await).await?;
+                eventually("Debezium streams", async || deployment.source.expect_streaming().await).await?;
                 service.control("crash").await?;
                 service.control("start").await
             }
             Fault::Hang(link) => {
-                scene.relay(link).hang(self.length, self.afterwards).await;
+                deployment.relay(link).hang(self.length, self.after_hang).await;
                 Ok(())
             }
         }
@@ -116,13 +116,13 @@ impl Service {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let length = self.length;
-        match (self.fault, self.afterwards) {
+        match (self.fault, self.after_hang) {
             (Fault::Kill(which), _) => write!(f, "kill -9 of deltafan-{which}"),
             (Fault::Freeze(which), _) => write!(f, "SIGSTOP of deltafan-{which} for {length:?}"),
             (Fault::Restart(service), _) => write!(f, "restart of {service:?}"),
             (Fault::Crash(service), _) => write!(f, "crash of {service:?}"),
-            (Fault::Hang(link), Afterwards::Resume) => write!(f, "connections to {link:?} hang for {length:?}"),
-            (Fault::Hang(link), Afterwards::StaySilent) => {
+            (Fault::Hang(link), AfterHang::Resume) => write!(f, "connections to {link:?} hang for {length:?}"),
+            (Fault::Hang(link), AfterHang::StaySilent) => {
                 write!(f, "connections to {link:?} go silent, and new ones work after {length:?}")
             }
         }

@@ -4,12 +4,12 @@
 
 mod arrivals;
 mod database;
+mod deployment;
 mod fault;
+mod final_check;
 mod process;
 mod receivers;
 mod relay;
-mod scene;
-mod verdict;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -19,12 +19,12 @@ use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::scene::Scene;
+use crate::deployment::Deployment;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// For any one thing to come about. Only a run that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+const MAX_WAIT: Duration = Duration::from_secs(180);
 
 #[derive(Parser)]
 struct Args {
@@ -59,10 +59,10 @@ async fn main() -> Result<ExitCode> {
 }
 
 async fn run(args: &Args, seed: u64) -> Result {
-    let mut scene = Scene::set(&args.deltafan, &args.logs).await?;
+    let mut deployment = Deployment::start_all(&args.deltafan, &args.logs).await?;
     // Until the snapshot is over, a change could arrive as a part of it.
-    scene.await_flow().await?;
-    let mut pgbench = process::pgbench(&scene.source, seed, &args.logs)?;
+    deployment.await_flow().await?;
+    let mut pgbench = process::pgbench(&deployment.source, seed, &args.logs)?;
 
     for (number, step) in (1..).zip(fault::plan(args.faults, seed)) {
         sleep(step.pause).await;
@@ -70,19 +70,19 @@ async fn run(args: &Args, seed: u64) -> Result {
             "{:.19} fault {number}: {step}",
             humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
         );
-        step.inject(&mut scene).await?;
+        step.inject(&mut deployment).await?;
         if step.awaits_recovery {
             let ended = Instant::now();
-            scene.await_flow().await?;
+            deployment.await_flow().await?;
             println!("{:19} every sink had caught up {:.1} s after it", "", ended.elapsed().as_secs_f32());
         }
         pgbench.expect_running()?;
-        scene.processes.iter_mut().try_for_each(process::Process::expect_running)?;
+        deployment.processes.iter_mut().try_for_each(process::Process::expect_running)?;
     }
 
     pgbench.kill().await?;
-    eventually("pgbench's last transaction is over", async || scene.source.expect_no_pgbench().await).await?;
-    verdict::reach(&mut scene).await
+    eventually("pgbench's last transaction is over", async || deployment.source.expect_no_pgbench().await).await?;
+    final_check::run(&mut deployment).await
 }
 
 /// Waits until `check` passes, and otherwise gives its last complaint.
@@ -94,7 +94,7 @@ async fn eventually(what: &str, mut check: impl AsyncFnMut() -> Result) -> Resul
             sleep(Duration::from_millis(250)).await;
         }
     };
-    let passed = timeout(PATIENCE, checks).await;
+    let passed = timeout(MAX_WAIT, checks).await;
     passed.map_err(|_| format!("gave up waiting until {what}: {complaint}").into())
 }
 
@@ -103,6 +103,6 @@ fn variable(name: &str) -> Result<String> {
 }
 
 /// A path in the checkout, from whose top `scripts/chaos` runs the driver.
-fn scene_file(name: &str) -> PathBuf {
+fn config_file(name: &str) -> PathBuf {
     PathBuf::from("scripts/stack.d/chaos").join(name)
 }

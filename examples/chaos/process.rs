@@ -7,7 +7,7 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use crate::database::Database;
-use crate::{PATIENCE, Result, scene_file};
+use crate::{MAX_WAIT, Result, config_file};
 
 /// A program with a log of its own, killed when dropped.
 pub struct Process {
@@ -31,7 +31,7 @@ impl Process {
     }
 
     pub async fn expect_success(&mut self) -> Result {
-        match timeout(PATIENCE, self.child.wait()).await.map_err(|_| format!("{} did not end", self.name))?? {
+        match timeout(MAX_WAIT, self.child.wait()).await.map_err(|_| format!("{} did not end", self.name))?? {
             status if status.success() => Ok(()),
             status => Err(format!("{} ended with {status}", self.name).into()),
         }
@@ -60,7 +60,7 @@ impl Process {
 pub fn pgbench(source: &Database, seed: u64, logs: &Path) -> Result<Process> {
     let mut command = Command::new("pgbench");
     command.args(["--no-vacuum", "--client=4", "--rate=20", "--time=86400", &format!("--random-seed={seed}")]);
-    command.arg("--file").arg(scene_file("transfer.sql")).arg(&source.url);
+    command.arg("--file").arg(config_file("transfer.sql")).arg(&source.url);
     Process::start("pgbench", command, logs)
 }
 

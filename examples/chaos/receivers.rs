@@ -15,7 +15,7 @@ use crate::arrivals::Arrivals;
 pub async fn webhook() -> Result<(SocketAddr, Arrivals)> {
     let (listener, arrivals) = (TcpListener::bind("127.0.0.1:0").await?, Arrivals::default());
     let (address, seen) = (listener.local_addr()?, arrivals.clone());
-    let receive = async move |body: Bytes| seen.ledger().note(&body);
+    let receive = async move |body: Bytes| seen.received().note(&body);
     tokio::spawn(axum::serve(listener, Router::new().fallback(axum::routing::post(receive))).into_future());
     Ok((address, arrivals))
 }
@@ -39,7 +39,7 @@ async fn consume(url: &str, arrivals: &Arrivals) -> lapin::Result<()> {
     channel.basic_qos(200, Default::default()).await?;
     let mut consumer = channel.basic_consume("chaos".into(), "".into(), Default::default(), Default::default()).await?;
     while let Some(delivery) = consumer.try_next().await? {
-        arrivals.ledger().note(&delivery.data);
+        arrivals.received().note(&delivery.data);
         delivery.ack(Default::default()).await?;
     }
     Ok(())

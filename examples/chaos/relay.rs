@@ -9,11 +9,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::{PATIENCE, Result};
+use crate::{MAX_WAIT, Result};
 
 /// What becomes of the connections that hung.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Afterwards {
+pub enum AfterHang {
     /// What they held arrives late, when its sender has given up on it.
     Resume,
     /// As when a firewall has forgotten them.
@@ -22,7 +22,7 @@ pub enum Afterwards {
 
 pub struct Relay {
     pub address: SocketAddr,
-    hang: watch::Sender<Option<Afterwards>>,
+    hang: watch::Sender<Option<AfterHang>>,
 }
 
 impl Relay {
@@ -38,14 +38,14 @@ impl Relay {
     }
 
     /// Connections that are made meanwhile hang too.
-    pub async fn hang(&self, length: Duration, afterwards: Afterwards) {
-        self.hang.send_replace(Some(afterwards));
+    pub async fn hang(&self, length: Duration, after_hang: AfterHang) {
+        self.hang.send_replace(Some(after_hang));
         sleep(length).await;
         self.hang.send_replace(None);
     }
 }
 
-async fn carry(mut client: TcpStream, target: SocketAddr, mut hang: watch::Receiver<Option<Afterwards>>) -> Result {
+async fn carry(mut client: TcpStream, target: SocketAddr, mut hang: watch::Receiver<Option<AfterHang>>) -> Result {
     let mut copy = pin!(async {
         let mut server = TcpStream::connect(target).await?;
         client.set_nodelay(true)?;
@@ -54,14 +54,14 @@ async fn carry(mut client: TcpStream, target: SocketAddr, mut hang: watch::Recei
     });
     // A hang is the copy not being polled, so neither side hears anything, not even of the other's closing.
     loop {
-        let afterwards = tokio::select! {
+        let after_hang = tokio::select! {
             biased;
-            afterwards = hang.wait_for(Option::is_some) => *afterwards?,
+            after_hang = hang.wait_for(Option::is_some) => *after_hang?,
             copied = &mut copy => return Ok(copied.map(drop)?),
         };
-        if afterwards == Some(Afterwards::StaySilent) {
+        if after_hang == Some(AfterHang::StaySilent) {
             // Longer than the run waits for a recovery, so that none can be owed to this closing.
-            sleep(2 * PATIENCE).await;
+            sleep(2 * MAX_WAIT).await;
             return Ok(());
         }
         hang.wait_for(Option::is_none).await?;

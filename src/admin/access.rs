@@ -11,7 +11,7 @@ use deltafan_core::{Failure, Secret};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{Admin, Refusal};
+use super::{Admin, ApiError};
 
 /// Proof that a request has the token.
 ///
@@ -20,22 +20,22 @@ use super::{Admin, Refusal};
 pub struct Operator;
 
 impl FromRequestParts<Arc<Admin>> for Operator {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(request: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Refusal> {
-        admit(&request.headers, admin.token.as_ref())
+    async fn from_request_parts(request: &mut Parts, admin: &Arc<Admin>) -> Result<Self, ApiError> {
+        authorize(&request.headers, admin.token.as_ref())
     }
 }
 
-fn admit(headers: &HeaderMap, token: Option<&Secret>) -> Result<Operator, Refusal> {
+fn authorize(headers: &HeaderMap, token: Option<&Secret>) -> Result<Operator, ApiError> {
     let Some(token) = token else {
         let failure = Failure::blocked("no_token", "actions and row data are off, as this process has no token");
-        return Err(Refusal::new(StatusCode::FORBIDDEN, failure.with_fix("set admin.token, and restart it")));
+        return Err(ApiError::new(StatusCode::FORBIDDEN, failure.with_fix("set admin.token, and restart it")));
     };
     if is_from_another_site(headers) {
         let failure = Failure::blocked("other_site", "the request comes from another site's page");
         let fix = "use the console at this address; a proxy in front must pass the Host header on";
-        return Err(Refusal::new(StatusCode::FORBIDDEN, failure.with_fix(fix)));
+        return Err(ApiError::new(StatusCode::FORBIDDEN, failure.with_fix(fix)));
     }
     // Digests, so that not even the token's length shows in the time taken.
     let is_token = |given: &str| Sha256::digest(given)[..].ct_eq(&Sha256::digest(token.expose())[..]).into();
@@ -43,7 +43,7 @@ fn admit(headers: &HeaderMap, token: Option<&Secret>) -> Result<Operator, Refusa
         Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && is_token(given.trim_start()) => Ok(Operator),
         _ => {
             let failure = Failure::blocked("token", "the token is missing or wrong");
-            Err(Refusal::new(StatusCode::UNAUTHORIZED, failure.with_fix("send admin.token as Authorization: Bearer")))
+            Err(ApiError::new(StatusCode::UNAUTHORIZED, failure.with_fix("send admin.token as Authorization: Bearer")))
         }
     }
 }
@@ -63,7 +63,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 /// Keeps every answer out of caches and other sites' frames, and lets the console run only its own files.
-pub async fn confine(mut response: Response) -> Response {
+pub async fn add_security_headers(mut response: Response) -> Response {
     const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
                           connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
     for (name, value) in [
@@ -81,9 +81,10 @@ pub async fn confine(mut response: Response) -> Response {
 mod tests {
     use super::*;
 
-    fn verdict(token: Option<&str>, headers: &[(&'static str, &str)]) -> &'static str {
+    fn outcome(token: Option<&str>, headers: &[(&'static str, &str)]) -> &'static str {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        admit(&headers, token.map(Secret::from).as_ref()).map_or_else(|refusal| refusal.code(), |Operator| "admitted")
+        authorize(&headers, token.map(Secret::from).as_ref())
+            .map_or_else(|api_error| api_error.code(), |Operator| "admitted")
     }
 
     #[test]
@@ -98,10 +99,10 @@ mod tests {
             ("Basic s3cret", "token"),
             ("s3cret", "token"),
         ] {
-            assert_eq!(verdict(Some("s3cret"), &[("authorization", given)]), expected, "{given}");
-            assert_eq!(verdict(None, &[("authorization", given)]), "no_token");
+            assert_eq!(outcome(Some("s3cret"), &[("authorization", given)]), expected, "{given}");
+            assert_eq!(outcome(None, &[("authorization", given)]), "no_token");
         }
-        assert_eq!(verdict(Some("s3cret"), &[]), "token");
+        assert_eq!(outcome(Some("s3cret"), &[]), "token");
     }
 
     #[test]
@@ -115,7 +116,7 @@ mod tests {
             (("sec-fetch-site", "cross-site"), "other_site"),
         ] {
             let headers = [("authorization", "Bearer t"), ("host", "ops.test:9464"), header];
-            assert_eq!(verdict(Some("t"), &headers), expected, "{header:?}");
+            assert_eq!(outcome(Some("t"), &headers), expected, "{header:?}");
         }
     }
 }

@@ -15,8 +15,8 @@ use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
 
 use super::access::Operator;
-use super::report::Time;
-use super::{Admin, Refusal};
+use super::status::Time;
+use super::{Admin, ApiError};
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 500;
@@ -42,7 +42,7 @@ struct Cause {
 }
 
 /// The open letters by sink and code, the most numerous first.
-pub async fn causes(State(admin): State<Arc<Admin>>) -> Result<Json<Causes>, Refusal> {
+pub async fn causes(State(admin): State<Arc<Admin>>) -> Result<Json<Causes>, ApiError> {
     let letters = admin.letters.get().await?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     letters.iter().for_each(|entry| groups.entry((&entry.sink, &entry.code)).or_default().push(entry));
@@ -94,16 +94,16 @@ struct Line {
 pub async fn list(
     State(admin): State<Arc<Admin>>,
     request: Result<Query<PageRequest>, QueryRejection>,
-) -> Result<Json<Page>, Refusal> {
+) -> Result<Json<Page>, ApiError> {
     let Query(PageRequest { sink, code, skip, limit }) = request?;
     if limit > Some(LARGEST_PAGE) {
-        return Err(Refusal::request(StatusCode::BAD_REQUEST, format!("limit is at most {LARGEST_PAGE}; use skip")));
+        return Err(ApiError::request(StatusCode::BAD_REQUEST, format!("limit is at most {LARGEST_PAGE}; use skip")));
     }
     let filter = LetterFilter { sinks: Vec::from_iter(sink), codes: Vec::from_iter(code), ..LetterFilter::default() };
     let letters = admin.letters.get().await?;
     let is_unknown = |name: &&String| !admin.configured_sinks.contains(name) && letters.count_of(name) == 0;
     if let Some(name) = filter.sinks.iter().find(is_unknown) {
-        return Err(Refusal::no_such_sink(name, admin.configured_sinks.iter()));
+        return Err(ApiError::no_such_sink(name, admin.configured_sinks.iter()));
     }
     let matching = letters.iter().rev().filter(|entry| filter.matches(entry));
     let line = |entry: &LetterEntry| Line {
@@ -122,7 +122,7 @@ pub async fn show(
     _: Operator,
     State(admin): State<Arc<Admin>>,
     id: Result<Path<String>, PathRejection>,
-) -> Result<Json<LetterDetails>, Refusal> {
+) -> Result<Json<LetterDetails>, ApiError> {
     let (Path(id), factory) = (id?, admin.supervisor.loader.load()?);
     let cluster = Arc::new(Cluster::new(&factory.config.kafka)?);
     // An open letter's place is known, which spares reading all the others.
@@ -134,6 +134,6 @@ pub async fn show(
     };
     let entries = dlq.select(&LetterFilter { ids: vec![id], ..LetterFilter::default() })?;
     let letter = dlq.letters(&entries).next().await?;
-    let letter = letter.ok_or_else(|| Refusal::request(StatusCode::NOT_FOUND, "there is no such letter"))?;
+    let letter = letter.ok_or_else(|| ApiError::request(StatusCode::NOT_FOUND, "there is no such letter"))?;
     Ok(Json(LetterDetails::new(letter, &dlq, &mut ChangeReader::new(&spec.decoding), Masks::On).await?))
 }

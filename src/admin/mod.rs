@@ -4,16 +4,16 @@
 //! a `cached_query`, which runs only while somebody wants it.
 
 mod access;
+mod api_error;
 mod cached_query;
 mod console;
 mod letters;
 mod metrics;
 mod queries;
-mod refusal;
-pub mod report;
 mod resolve;
 mod server;
 mod sinks;
+pub mod status;
 
 use std::sync::Arc;
 
@@ -30,9 +30,9 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::info;
 
+use self::api_error::ApiError;
 use self::cached_query::CachedQuery;
 use self::queries::{LagQuery, Lags, LetterQuery};
-use self::refusal::Refusal;
 use crate::config::Config;
 use crate::supervisor::Supervisor;
 
@@ -108,11 +108,11 @@ fn routes() -> Router<Arc<Admin>> {
         .route("/api/dead-letters/replay", post(resolve::replay))
         .route("/api/dead-letters/discard", post(resolve::discard))
         .merge(console::routes())
-        .fallback(async || Refusal::request(StatusCode::NOT_FOUND, "there is no such route"))
+        .fallback(async || ApiError::request(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
-            Refusal::request(StatusCode::METHOD_NOT_ALLOWED, "use GET to look and POST to act")
+            ApiError::request(StatusCode::METHOD_NOT_ALLOWED, "use GET to look and POST to act")
         })
-        .layer(map_response(access::confine))
+        .layer(map_response(access::add_security_headers))
 }
 
 /// No sink has a say: one that is down must not get the process taken away from the others.

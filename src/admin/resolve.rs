@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::access::Operator;
-use super::{Admin, Refusal};
+use super::{Admin, ApiError};
 use crate::config::Config;
 use crate::factory::Factory;
 
@@ -27,7 +27,7 @@ const MOST_ERRORS: usize = 20;
 /// The letters to resolve. An unknown field is refused, as leaving out a misspelt condition would widen the choice.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Choice {
+pub struct LetterSelector {
     ids: Option<Vec<String>>,
     sink: Option<String>,
     code: Option<String>,
@@ -66,10 +66,10 @@ pub struct Discarded {
 pub async fn replay(
     _: Operator,
     State(admin): State<Arc<Admin>>,
-    choice: Result<Json<Choice>, JsonRejection>,
-) -> Result<Json<Replayed>, Refusal> {
-    let Json(choice) = choice?;
-    let (skip_superseded, (filter, attribution)) = (choice.skip_superseded, choice.into_parts()?);
+    selector: Result<Json<LetterSelector>, JsonRejection>,
+) -> Result<Json<Replayed>, ApiError> {
+    let Json(selector) = selector?;
+    let (skip_superseded, (filter, attribution)) = (selector.skip_superseded, selector.into_parts()?);
     let replay = |factory: Factory| async move {
         let spec = factory.pipeline_spec();
         let dlq = open(&factory.config, &spec, &filter).await?;
@@ -93,13 +93,13 @@ pub async fn replay(
 pub async fn discard(
     _: Operator,
     State(admin): State<Arc<Admin>>,
-    choice: Result<Json<Choice>, JsonRejection>,
-) -> Result<Json<Discarded>, Refusal> {
-    let Json(choice) = choice?;
-    if choice.skip_superseded {
-        return Err(Refusal::request(StatusCode::BAD_REQUEST, "skip_superseded is for a replay"));
+    selector: Result<Json<LetterSelector>, JsonRejection>,
+) -> Result<Json<Discarded>, ApiError> {
+    let Json(selector) = selector?;
+    if selector.skip_superseded {
+        return Err(ApiError::request(StatusCode::BAD_REQUEST, "skip_superseded is for a replay"));
     }
-    let (filter, attribution) = choice.into_parts()?;
+    let (filter, attribution) = selector.into_parts()?;
     let discard = |factory: Factory| async move {
         let spec = factory.pipeline_spec();
         let dlq = open(&factory.config, &spec, &filter).await?;
@@ -112,15 +112,15 @@ pub async fn discard(
     admin.resolve(discard).await.map(Json)
 }
 
-impl Choice {
-    fn into_parts(self) -> Result<(LetterFilter, Attribution), Refusal> {
+impl LetterSelector {
+    fn into_parts(self) -> Result<(LetterFilter, Attribution), ApiError> {
         let is_named = match &self.ids {
             Some(ids) => !ids.is_empty() && !self.all,
             None => self.all || self.sink.is_some() || self.code.is_some(),
         };
         if !is_named {
             let message = "name the letters: by a list of \"ids\", by \"sink\" or \"code\", or with \"all\": true";
-            return Err(Refusal::request(StatusCode::BAD_REQUEST, message));
+            return Err(ApiError::request(StatusCode::BAD_REQUEST, message));
         }
         let filter = LetterFilter {
             ids: self.ids.unwrap_or_default(),
@@ -136,14 +136,14 @@ impl Choice {
 impl Admin {
     /// Runs the work to its end even if the client goes away. It gets a configuration of its own, and so shares no
     /// connection with a worker.
-    async fn resolve<T, F>(self: Arc<Self>, work: impl FnOnce(Factory) -> F) -> Result<T, Refusal>
+    async fn resolve<T, F>(self: Arc<Self>, work: impl FnOnce(Factory) -> F) -> Result<T, ApiError>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T, Refusal>> + Send + 'static,
+        F: Future<Output = Result<T, ApiError>> + Send + 'static,
     {
         let turn = self.resolving.clone().try_acquire_owned().map_err(|_| {
             let failure = Failure::outage("busy", "another replay or discard is under way");
-            Refusal::new(StatusCode::CONFLICT, failure.with_fix("try again when it has ended"))
+            ApiError::new(StatusCode::CONFLICT, failure.with_fix("try again when it has ended"))
         })?;
         let work = work(self.supervisor.loader.load()?);
         let task = tokio::spawn(async move {
@@ -161,10 +161,10 @@ async fn open<'a>(
     config: &Config,
     spec: &'a PipelineSpec,
     filter: &LetterFilter,
-) -> Result<DeadLetterQueue<'a>, Refusal> {
+) -> Result<DeadLetterQueue<'a>, ApiError> {
     let dlq = DeadLetterQueue::open(spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
     if let Some(name) = dlq.first_unknown(&filter.sinks) {
-        return Err(Refusal::no_such_sink(name, config.sinks.iter().map(|sink| &sink.name)));
+        return Err(ApiError::no_such_sink(name, config.sinks.iter().map(|sink| &sink.name)));
     }
     Ok(dlq)
 }

@@ -11,12 +11,12 @@ use tokio::task::JoinSet;
 
 const MOST_CONNECTIONS: usize = 128;
 /// For a request's head, and so also for a connection to stand idle.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Dropping the call closes every connection.
 pub async fn serve(mut socket: TcpListener, routes: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    http.timer(TokioTimer::new()).header_read_timeout(TIMEOUT);
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {

@@ -12,8 +12,8 @@ use tracing::info;
 
 use super::access::Operator;
 use super::cached_query::STILL_COUNTING;
-use super::report::{Buffer, Report, SinkReport, Time, TopicReport, Trouble};
-use super::{Admin, Refusal};
+use super::status::{Buffer, ErrorStatus, PipelineStatus, SinkStatus, Time, TopicStatus};
+use super::{Admin, ApiError};
 use crate::config::SinkConfig;
 use crate::supervisor::Supervisor;
 
@@ -41,22 +41,22 @@ impl LocalSink {
     }
 }
 
-pub async fn status(State(admin): State<Arc<Admin>>) -> Json<Report> {
+pub async fn status(State(admin): State<Arc<Admin>>) -> Json<PipelineStatus> {
     let (lags, letters) = tokio::join!(admin.lags.get(), admin.letters.get());
     let mut failures = [lags.as_ref().err(), letters.as_ref().err()].into_iter().flatten();
-    let unanswered = || failures.find(|failure| failure.code != STILL_COUNTING).map(Trouble::from);
-    let kafka = admin.supervisor.kafka.status().obstacle().map(Trouble::from).or_else(unanswered);
+    let unanswered = || failures.find(|failure| failure.code != STILL_COUNTING).map(ErrorStatus::from);
+    let kafka = admin.supervisor.kafka.status().obstacle().map(ErrorStatus::from).or_else(unanswered);
     let snapshot = lags.as_ref().ok().map(|lags| &lags.snapshot);
     let topics = snapshot.iter().flat_map(|snapshot| &snapshot.topics.0);
     let report = |sink: &LocalSink| {
         let (status, metrics) = (admin.supervisor.status_of(&sink.monitor), &sink.monitor.metrics);
         let lag = snapshot.and_then(|snapshot| snapshot.lags.get(&sink.name));
         let gap = lag.and_then(|lag| lag.gap.as_ref()).filter(|_| status.obstacle().is_none());
-        SinkReport {
+        SinkStatus {
             name: sink.name.clone(),
             r#type: sink.r#type.clone(),
             state: status.state(),
-            error: gap.map(Trouble::from).or_else(|| status.last_error().map(Trouble::from)),
+            error: gap.map(ErrorStatus::from).or_else(|| status.last_error().map(ErrorStatus::from)),
             next_retry: status.next_retry().map(Time),
             lag: lag.cloned(),
             dead_letters: letters.as_ref().ok().map(|letters| letters.count_of(&sink.name)),
@@ -65,13 +65,13 @@ pub async fn status(State(admin): State<Arc<Admin>>) -> Json<Report> {
             buffer: Buffer { used: metrics.buffered(), limit: sink.buffer_limit },
         }
     };
-    Json(Report {
+    Json(PipelineStatus {
         pipeline: admin.name.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
         at: Time(SystemTime::now()),
         actions: admin.token.is_some(),
         kafka,
-        topics: topics.map(|(name, it)| TopicReport { name: name.to_string(), partitions: it.partitions }).collect(),
+        topics: topics.map(|(name, it)| TopicStatus { name: name.to_string(), partitions: it.partitions }).collect(),
         sinks: admin.sinks.iter().map(report).collect(),
     })
 }
@@ -80,7 +80,7 @@ pub async fn pause(
     _: Operator,
     State(admin): State<Arc<Admin>>,
     name: Result<Path<String>, PathRejection>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let sink = admin.sink(&name?)?;
     info!(sink = sink.name, "pausing on request");
     sink.monitor.pause().await;
@@ -91,7 +91,7 @@ pub async fn resume(
     _: Operator,
     State(admin): State<Arc<Admin>>,
     name: Result<Path<String>, PathRejection>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let sink = admin.sink(&name?)?;
     info!(sink = sink.name, "resuming on request");
     sink.monitor.resume();
@@ -99,8 +99,8 @@ pub async fn resume(
 }
 
 impl Admin {
-    fn sink(&self, name: &str) -> Result<&LocalSink, Refusal> {
+    fn sink(&self, name: &str) -> Result<&LocalSink, ApiError> {
         let sink = self.sinks.iter().find(|sink| sink.name == name);
-        sink.ok_or_else(|| Refusal::no_such_sink(name, self.sinks.iter().map(|sink| &sink.name)))
+        sink.ok_or_else(|| ApiError::no_such_sink(name, self.sinks.iter().map(|sink| &sink.name)))
     }
 }

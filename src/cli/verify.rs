@@ -12,7 +12,7 @@ use super::progress::Bar;
 use super::{Error, Global, say, say_json};
 use crate::config::ConfigError;
 use crate::registry;
-use crate::verify::{Listed, Progress, Report, Request, TableReport, Verdict, Verifier};
+use crate::verify::{Progress, Request, RowDifference, TableReport, TableStatus, Verifier, VerifyReport};
 
 /// Other users of a machine can see a command's arguments, but not its environment.
 const SOURCE_VARIABLE: &str = "DELTAFAN_SOURCE_URL";
@@ -49,7 +49,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct JsonReport<'a> {
+struct JsonVerifyReport<'a> {
     sink: &'a str,
     ok: bool,
     assumed_idle: bool,
@@ -58,7 +58,8 @@ struct JsonReport<'a> {
 
 #[derive(Serialize)]
 struct JsonTable<'a> {
-    verdict: Verdict,
+    #[serde(rename = "verdict")]
+    status: TableStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     advice: Option<&'a str>,
     #[serde(flatten)]
@@ -78,24 +79,24 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         .map(Arc::new)
         .ok_or_else(|| ConfigError::new(format!("sink \"{name}\" is no replica; name one of type = \"postgres\"")))?;
     let cluster = Cluster::new(&config.kafka)?;
-    let request = Request { only: List(tables).into(), slot, topic_prefix, patience: wait, limit, repair, force };
+    let request = Request { only: List(tables).into(), slot, topic_prefix, max_wait: wait, limit, repair, force };
     let verifier = Verifier::new((&factory, sink, &postgres), &source, &cluster, request)?;
 
     let report = run_with_bar(&verifier).await?;
 
     // A repair's sink is stopped, so on a live source there are always rows that wait for it.
-    let passes = |table: &&TableReport| match table.verdict() {
-        Verdict::Equal | Verdict::Repaired => true,
-        verdict => repair && verdict == Verdict::Waiting,
+    let passes = |table: &&TableReport| match table.status() {
+        TableStatus::Equal | TableStatus::Repaired => true,
+        status => repair && status == TableStatus::Waiting,
     };
     let failed = report.tables.iter().filter(|table| !passes(table)).count();
     let printed = if global.json {
         let tables = report
             .tables
             .iter()
-            .map(|report| JsonTable { verdict: report.verdict(), advice: report.advice(), report })
+            .map(|report| JsonTable { status: report.status(), advice: report.advice(), report })
             .collect();
-        say_json(&JsonReport { sink: &name, ok: failed == 0, assumed_idle: report.assumed_idle, tables })
+        say_json(&JsonVerifyReport { sink: &name, ok: failed == 0, assumed_idle: report.assumed_idle, tables })
     } else {
         print(&report)
     };
@@ -105,16 +106,16 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
 }
 
-async fn run_with_bar(verifier: &Verifier<'_>) -> Result<Report, Failure> {
+async fn run_with_bar(verifier: &Verifier<'_>) -> Result<VerifyReport, Failure> {
     let bar = Bar::new("rows");
     let show = |progress: Progress<'_>| match progress {
         Progress::Scanning { table, rows, expected } => bar.show(rows, expected.max(rows), table),
-        Progress::Settling { suspects } => bar.say(format_args!("in doubt: {suspects}; waiting for the pipeline")),
+        Progress::Settling { mismatches } => bar.say(format_args!("in doubt: {mismatches}; waiting for the pipeline")),
     };
     verifier.run(&show).await
 }
 
-fn print(report: &Report) -> Result<(), Error> {
+fn print(report: &VerifyReport) -> Result<(), Error> {
     report.tables.iter().flat_map(lines).try_for_each(say)?;
     if report.assumed_idle {
         say("note: the source is idle, so Debezium was taken to have caught up once it had read all and was silent")?;
@@ -133,8 +134,8 @@ fn lines(table: &TableReport) -> Vec<String> {
     ];
     let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
     let mut lines = vec![match &table.obstacle {
-        Some(why) if table.verdict() == Verdict::NotCompared => format!("{}: not compared: {why}", table.table),
-        _ => format!("{}: {} ({} read{})", table.table, table.verdict(), table.rows, counts.collect::<String>()),
+        Some(why) if table.status() == TableStatus::NotCompared => format!("{}: not compared: {why}", table.table),
+        _ => format!("{}: {} ({} read{})", table.table, table.status(), table.rows, counts.collect::<String>()),
     }];
     lines.extend(table.differences.iter().map(difference));
     let unlisted = table.differing().saturating_sub(table.differences.iter().map(|row| row.rows).sum());
@@ -145,12 +146,12 @@ fn lines(table: &TableReport) -> Vec<String> {
     lines.extend(table.unsettled_because.iter().map(|why| format!("  unsettled because {why}")));
     lines
         .extend(table.omitted_columns.iter().map(|it| format!("  column {:?} not compared: {}", it.column, it.reason)));
-    let unfinished = table.obstacle.iter().filter(|_| table.verdict() != Verdict::NotCompared);
+    let unfinished = table.obstacle.iter().filter(|_| table.status() != TableStatus::NotCompared);
     lines.extend(unfinished.map(|why| format!("  not compared to its end: {why}")));
     lines
 }
 
-fn difference(row: &Listed) -> String {
+fn difference(row: &RowDifference) -> String {
     let fault = match row.fault {
         DifferenceKind::Missing => "missing",
         DifferenceKind::Extra => "extra",

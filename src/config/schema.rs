@@ -19,7 +19,7 @@ pub fn schema() -> Schema {
         .with(|settings| settings.inline_subschemas = true)
         .with_transform(RecursiveTransform(forget_null))
         .with_transform(RecursiveTransform(tidy))
-        .with_transform(admit_variables)
+        .with_transform(allow_variables)
         .into_generator()
         .into_root_schema_for::<Root>()
 }
@@ -86,9 +86,9 @@ fn tidy(schema: &mut Schema) {
 }
 
 /// A variable gives text, so the loader takes text for a number, a boolean or a choice too.
-fn admit_variables(schema: &mut Schema) {
+fn allow_variables(schema: &mut Schema) {
     let choices = schema.remove("oneOf").or_else(|| Some(json!([{ "enum": schema.remove("enum")? }])));
-    schemars::transform::transform_subschemas(&mut admit_variables, schema);
+    schemars::transform::transform_subschemas(&mut allow_variables, schema);
     if let Some(Value::Array(mut choices)) = choices {
         choices.push(json!({ "pattern": VARIABLE }));
         schema.insert("type".into(), "string".into());

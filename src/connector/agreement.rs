@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use deltafan_core::Finding;
 use deltafan_debezium::added_fields;
 
-use super::{Definition, Source};
+use super::{DatabaseKind, Definition};
 
 /// Where `[source.connector]` leaves one of these out, decoding assumes Debezium's default.
 const ASSUMED: [(&str, Option<&str>); 8] = [
@@ -38,8 +38,8 @@ pub(super) fn keys() -> impl Iterator<Item = &'static str> {
 pub fn disagreements(stated: &Definition, live: &Definition) -> Vec<Finding> {
     let given = OPTIONAL.into_iter().filter(|(key, _)| stated.get(key).is_some());
     let disagreement = |(key, default): (&str, Option<&'static str>)| {
-        let default = match (key, live.source()) {
-            ("time.precision.mode", Some(Source::MySql)) => Some("adaptive_time_microseconds"),
+        let default = match (key, live.database_kind()) {
+            ("time.precision.mode", Some(DatabaseKind::MySql)) => Some("adaptive_time_microseconds"),
             _ => default,
         };
         let (ours, theirs) = (stated.get(key).or(default)?, live.get(key).or(default)?);

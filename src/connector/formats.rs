@@ -2,7 +2,7 @@
 
 use deltafan_core::Finding;
 
-use super::{Definition, Source};
+use super::{DatabaseKind, Definition};
 
 pub const CLOUD_EVENTS: &str = "CloudEventsConverter";
 pub const APICURIO_AVRO: &str = "io.apicurio.registry.utils.converter.AvroConverter";
@@ -32,7 +32,7 @@ const RESHAPING: [(&str, &str); 3] = [
 /// A finding for each such setting.
 pub fn unreadable(definition: &Definition) -> Vec<Finding> {
     let mut findings = Vec::from_iter(["key.converter", "value.converter"].map(|key| converter(definition, key)));
-    if definition.source() == Some(Source::MongoDb) {
+    if definition.database_kind() == Some(DatabaseKind::MongoDb) {
         let message = "the connector sends MongoDB's documents, which would be dead letters";
         findings.push(Some(Finding::error(message, "use the connector of a relational database")));
     }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 pub use self::agreement::disagreements;
 pub use self::formats::unreadable;
-pub use self::losses::{flattened_truncates, losses, unjudged};
+pub use self::losses::{flattened_truncates, losses, unresolved_keys};
 pub use self::rest::Connect;
 pub use self::topics::Coverage;
 
@@ -37,7 +37,7 @@ pub struct Definition(BTreeMap<String, String>);
 
 /// The kind of database that a connector reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum DatabaseKind {
     Postgres,
     /// Or MariaDB.
     MySql,
@@ -86,25 +86,25 @@ impl Definition {
     }
 
     /// `None` unless the class is one of Debezium's source connectors. Connect also takes a class without its package.
-    pub fn source(&self) -> Option<Source> {
+    pub fn database_kind(&self) -> Option<DatabaseKind> {
         let class = self.get("connector.class")?;
         let (package, name) = class.rsplit_once('.').unwrap_or(("", class));
         if !package.is_empty() && !package.starts_with("io.debezium.") {
             return None;
         }
         match name.trim_end_matches("Connector") {
-            "Postgres" => Some(Source::Postgres),
-            "MySql" | "MariaDb" => Some(Source::MySql),
-            "Oracle" => Some(Source::Oracle),
-            "MongoDb" => Some(Source::MongoDb),
-            "SqlServer" | "Db2" => Some(Source::Other),
-            name => (!package.is_empty() && !name.ends_with("Sink")).then_some(Source::Other),
+            "Postgres" => Some(DatabaseKind::Postgres),
+            "MySql" | "MariaDb" => Some(DatabaseKind::MySql),
+            "Oracle" => Some(DatabaseKind::Oracle),
+            "MongoDb" => Some(DatabaseKind::MongoDb),
+            "SqlServer" | "Db2" => Some(DatabaseKind::Other),
+            name => (!package.is_empty() && !name.ends_with("Sink")).then_some(DatabaseKind::Other),
         }
     }
 
     /// Those that are in use. In an excerpt, a transformation's type is enough to show that.
     pub fn transforms(&self) -> impl Iterator<Item = Transform<'_>> {
-        let is_unlisted = self.source().is_none() && !self.0.contains_key("transforms");
+        let is_unlisted = self.database_kind().is_none() && !self.0.contains_key("transforms");
         let typed = self.0.keys().filter_map(|key| key.strip_prefix("transforms.")?.strip_suffix(".type"));
         let names = self.list("transforms").chain(typed.filter(move |_| is_unlisted));
         names.map(|name| Transform { definition: self, name })
@@ -161,16 +161,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_debeziums_source_connectors_have_a_source() {
+    fn only_debeziums_source_connectors_have_a_database_kind() {
         for (class, source) in [
-            ("io.debezium.connector.postgresql.PostgresConnector", Some(Source::Postgres)),
-            ("MariaDbConnector", Some(Source::MySql)),
-            ("io.debezium.connector.vitess.VitessConnector", Some(Source::Other)),
+            ("io.debezium.connector.postgresql.PostgresConnector", Some(DatabaseKind::Postgres)),
+            ("MariaDbConnector", Some(DatabaseKind::MySql)),
+            ("io.debezium.connector.vitess.VitessConnector", Some(DatabaseKind::Other)),
             ("io.debezium.connector.jdbc.JdbcSinkConnector", None),
             ("com.example.PostgresConnector", None),
             ("FileStreamSource", None),
         ] {
-            assert_eq!(Definition::of(&format!("connector.class={class}")).source(), source, "{class}");
+            assert_eq!(Definition::of(&format!("connector.class={class}")).database_kind(), source, "{class}");
         }
     }
 }

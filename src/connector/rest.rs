@@ -65,7 +65,7 @@ impl Connect {
             Connector { name, definition: Definition::new(settings.collect()), written: Vec::new() }
         };
         let mut sources: Vec<_> =
-            all.into_iter().map(connector).filter(|connector| connector.definition.source().is_some()).collect();
+            all.into_iter().map(connector).filter(|connector| connector.definition.database_kind().is_some()).collect();
         let problem = match (name, sources.iter().position(|source| Some(source.name.as_str()) == name)) {
             (_, Some(index)) => return Ok(sources.swap_remove(index)),
             (None, _) if sources.len() == 1 => return Ok(sources.swap_remove(0)),

@@ -34,7 +34,7 @@ impl Connector {
     pub fn topics(&self) -> (Vec<String>, Coverage) {
         // A table's topic has two more parts, which leaves out most of the connector's other topics.
         let every_table = vec![format!("{}*{}*", self.start(), topic_name(self.delimiter()))];
-        match (obscured_by(&self.definition), self.change_topics()) {
+        match (why_topics_are_unknown(&self.definition), self.change_topics()) {
             (None, _) => (every_table, Coverage::Whole),
             (Some(cause), written) if written.is_empty() => (every_table, Coverage::Guess(cause)),
             (Some(cause), written) => (written.into_iter().map(String::from).collect(), Coverage::SoFar(cause)),
@@ -83,7 +83,7 @@ impl Connector {
 }
 
 /// The setting that keeps the topics' names from being worked out.
-fn obscured_by(definition: &Definition) -> Option<String> {
+fn why_topics_are_unknown(definition: &Definition) -> Option<String> {
     const STRATEGY: &str = "topic.naming.strategy";
     let router = definition.transforms().find(|transform| transform.routes());
     let is_usual = |class: &str| class == "io.debezium.schema.SchemaTopicNamingStrategy";

@@ -109,7 +109,7 @@ impl Change {
     fn read<T: DeserializeOwned>(&self, part: &str, pick: fn(Rows<'_>) -> &RawValue) -> Result<T, HandlerError> {
         serde_json::from_slice(self.json())
             .and_then(|document: Document<'_>| serde_json::from_str(pick(document.data).get()))
-            .map_err(|error| HandlerError::misfit(self.table(), part, std::any::type_name::<T>(), &error))
+            .map_err(|error| HandlerError::wrong_type(self.table(), part, std::any::type_name::<T>(), &error))
     }
 }
 

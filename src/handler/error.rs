@@ -53,7 +53,7 @@ impl HandlerError {
         Self::new(Failure::rejected("row_type", message).with_fix(fix))
     }
 
-    pub(super) fn misfit(table: &str, part: &str, r#type: &str, error: &serde_json::Error) -> Self {
+    pub(super) fn wrong_type(table: &str, part: &str, r#type: &str, error: &serde_json::Error) -> Self {
         let failure = Failure::rejected("row_type", format!("the {part} of {table} does not fit {type}"));
         Self::new(failure.with_fix("change the type, then replay the dead letter").with_detail(error.to_string()))
     }

@@ -10,9 +10,9 @@ use super::sink::Config;
 use super::*;
 
 /// Does what the row's `act` says.
-struct Actor(Mutex<mpsc::Receiver<()>>);
+struct ScriptedHandler(Mutex<mpsc::Receiver<()>>);
 
-impl Handler for Actor {
+impl Handler for ScriptedHandler {
     async fn created(&self, change: &Change) -> Result<(), HandlerError> {
         match change.key::<HashMap<String, String>>()?["act"].as_str() {
             "panic" => panic!("4111"),
@@ -38,9 +38,9 @@ fn message(act: &str) -> Message {
 }
 
 /// With the sender that ends a blocking call.
-fn actor() -> (HandlerSink, mpsc::Sender<()>) {
+fn scripted_sink() -> (HandlerSink, mpsc::Sender<()>) {
     let ((release, released), mut handlers) = (mpsc::channel(), Handlers::default());
-    handlers.register("actor", Actor(Mutex::new(released)));
+    handlers.register("actor", ScriptedHandler(Mutex::new(released)));
     let config = Config { timeout: Duration::from_secs(2), ..Config::default() };
     (HandlerSink::new("actor", &handlers, config).unwrap(), release)
 }
@@ -51,7 +51,7 @@ async fn send(sink: &HandlerSink, act: &str) -> Result<(), Failure> {
 
 #[tokio::test]
 async fn a_panic_or_a_hang_fails_only_its_own_change() {
-    let (sink, _release) = actor();
+    let (sink, _release) = scripted_sink();
     for (act, class) in [("panic", Class::Transient), ("hang", Class::Timeout), ("reject", Class::Rejected)] {
         let failure = send(&sink, act).await.unwrap_err();
         assert!(failure.class == class && !format!("{failure:?}").contains("4111"), "{failure:?}");
@@ -61,7 +61,7 @@ async fn a_panic_or_a_hang_fails_only_its_own_change() {
 
 #[tokio::test]
 async fn nothing_overtakes_a_call_that_blocks_its_thread() {
-    let (sink, release) = actor();
+    let (sink, release) = scripted_sink();
     assert_eq!(send(&sink, "block").await.unwrap_err().class, Class::Timeout);
     assert_eq!(send(&sink, "succeed").await.unwrap_err().code, "stuck");
     release.send(()).unwrap();

@@ -158,7 +158,8 @@ impl TrackedSink {
                 *checkpoint = Progress::moved(checkpoint, offset);
             }
         }
-        let is_unpinned = self.start == Start::Latest && position.is_empty() && !self.group.recall().await?.has_run;
+        let is_unpinned =
+            self.start == Start::Latest && position.is_empty() && !self.group.read_history().await?.has_run;
         Ok((!is_unpinned).then_some(position))
     }
 }

@@ -18,7 +18,7 @@ use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
 
-use self::queue::Inlet;
+use self::queue::LineSender;
 pub use self::shipping::Shipping;
 
 /// `[log]`.
@@ -57,11 +57,11 @@ pub fn start(settings: Settings) {
 
 /// As [`start`], with a copy of each line for the topic.
 pub fn start_shipping(settings: &Settings, shipping: &Shipping) {
-    subscribe(settings, Some(shipping.inlet.clone()));
+    subscribe(settings, Some(shipping.line_sender.clone()));
 }
 
 /// Only our own events are logged: those of the clients' libraries may quote statements, URLs and rows.
-fn subscribe(settings: &Settings, topic: Option<Inlet>) {
+fn subscribe(settings: &Settings, topic: Option<LineSender>) {
     let level = match settings.level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
@@ -79,7 +79,8 @@ fn subscribe(settings: &Settings, topic: Option<Inlet>) {
             layer.with_ansi(io::stderr().is_terminal()).fmt_fields(fields.delimited(" ")).boxed()
         }
     };
-    let layers: Vec<_> = [terminal].into_iter().chain(topic.map(|inlet| json_lines(move || inlet.clone()))).collect();
+    let layers: Vec<_> =
+        [terminal].into_iter().chain(topic.map(|line_sender| json_lines(move || line_sender.clone()))).collect();
     // A program that embeds us may have a subscriber of its own.
     tracing_subscriber::registry().with(layers).with(Targets::new().with_target("deltafan", level)).try_init().ok();
 }

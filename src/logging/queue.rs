@@ -11,24 +11,24 @@ pub const SHIPPING_THREAD: &str = "log-topic";
 const CAPACITY: usize = 10_000;
 
 #[derive(Clone)]
-pub struct Inlet {
+pub struct LineSender {
     lines: mpsc::Sender<Vec<u8>>,
     dropped: Arc<AtomicU64>,
 }
 
-pub struct Outlet {
+pub struct LineReceiver {
     pub lines: mpsc::Receiver<Vec<u8>>,
     /// Lines that were given up, and of which the topic has not been told.
     pub dropped: Arc<AtomicU64>,
 }
 
-pub fn queue() -> (Inlet, Outlet) {
+pub fn queue() -> (LineSender, LineReceiver) {
     let ((sender, receiver), dropped) = (mpsc::channel(CAPACITY), Arc::<AtomicU64>::default());
-    (Inlet { lines: sender, dropped: dropped.clone() }, Outlet { lines: receiver, dropped })
+    (LineSender { lines: sender, dropped: dropped.clone() }, LineReceiver { lines: receiver, dropped })
 }
 
-impl Inlet {
-    pub fn offer(&self, line: Vec<u8>) {
+impl LineSender {
+    pub fn send_or_drop(&self, line: Vec<u8>) {
         if std::thread::current().name() != Some(SHIPPING_THREAD) && self.lines.try_send(line).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
@@ -36,9 +36,9 @@ impl Inlet {
 }
 
 /// A formatting layer writes each line in one call.
-impl io::Write for Inlet {
+impl io::Write for LineSender {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.offer(line.to_vec());
+        self.send_or_drop(line.to_vec());
         Ok(line.len())
     }
 
@@ -53,16 +53,16 @@ mod tests {
 
     #[test]
     fn a_full_queue_drops_and_counts() {
-        let (inlet, outlet) = queue();
-        (0..CAPACITY + 7).for_each(|_| inlet.offer(b"{}".to_vec()));
-        assert_eq!((outlet.lines.len(), outlet.dropped.load(Ordering::Relaxed)), (CAPACITY, 7));
+        let (line_sender, line_receiver) = queue();
+        (0..CAPACITY + 7).for_each(|_| line_sender.send_or_drop(b"{}".to_vec()));
+        assert_eq!((line_receiver.lines.len(), line_receiver.dropped.load(Ordering::Relaxed)), (CAPACITY, 7));
     }
 
     #[test]
     fn what_the_shipping_thread_logs_is_not_shipped() {
-        let (inlet, outlet) = queue();
+        let (line_sender, line_receiver) = queue();
         let thread = std::thread::Builder::new().name(SHIPPING_THREAD.into());
-        thread.spawn(move || inlet.offer(b"{}".to_vec())).unwrap().join().unwrap();
-        assert_eq!((outlet.lines.len(), outlet.dropped.load(Ordering::Relaxed)), (0, 0));
+        thread.spawn(move || line_sender.send_or_drop(b"{}".to_vec())).unwrap().join().unwrap();
+        assert_eq!((line_receiver.lines.len(), line_receiver.dropped.load(Ordering::Relaxed)), (0, 0));
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use super::queue::{Inlet, Outlet, SHIPPING_THREAD, queue};
+use super::queue::{LineReceiver, LineSender, SHIPPING_THREAD, queue};
 
 const BATCH_LINES: usize = 1_000;
 /// Between tries, while the topic cannot be written.
@@ -20,7 +20,7 @@ const FLUSH: Duration = Duration::from_secs(3);
 
 /// The process's side of it.
 pub struct Shipping {
-    pub(super) inlet: Inlet,
+    pub(super) line_sender: LineSender,
     stop: CancellationToken,
     /// It is disconnected once the thread has ended.
     ended: mpsc::Receiver<()>,
@@ -29,7 +29,7 @@ pub struct Shipping {
 
 struct Shipper {
     writer: LogWriter,
-    outlet: Outlet,
+    line_receiver: LineReceiver,
     identity: Identity,
     stop: CancellationToken,
     /// Whether a failure has been reported, with no success since.
@@ -46,11 +46,11 @@ struct Identity {
 
 impl Shipping {
     pub fn start(kafka: &kafka::Settings, topic: &str, pipeline: &str) -> Result<Self, Failure> {
-        let ((inlet, outlet), (running, ended)) = (queue(), mpsc::channel());
+        let ((line_sender, line_receiver), (running, ended)) = (queue(), mpsc::channel());
         let (stop, is_failing) = (CancellationToken::new(), Arc::<AtomicBool>::default());
         let shipper = Shipper {
             writer: LogWriter::new(kafka, topic)?,
-            outlet,
+            line_receiver,
             identity: Identity::new(pipeline),
             stop: stop.clone(),
             is_failing: is_failing.clone(),
@@ -63,13 +63,13 @@ impl Shipping {
             drop(running);
         };
         std::thread::Builder::new().name(SHIPPING_THREAD.into()).spawn(ship).map_err(no_thread)?;
-        Ok(Self { inlet, stop, ended, is_failing })
+        Ok(Self { line_sender, stop, ended, is_failing })
     }
 
     /// Sends what is left, and the error that ends the process, which standard error gets in a form of its own.
     pub fn finish(self, fatal: Option<String>) {
         if let Some(message) = fatal {
-            self.inlet.offer(own_line("ERROR", &message).to_string().into());
+            self.line_sender.send_or_drop(own_line("ERROR", &message).to_string().into());
         }
         self.stop.cancel();
         let is_late = self.ended.recv_timeout(FLUSH) == Err(mpsc::RecvTimeoutError::Timeout);
@@ -102,7 +102,7 @@ impl Shipper {
 
     /// Sends one batch, after word of any lines that were dropped. Says whether more may come.
     async fn ship(&mut self) -> Result<bool, Failure> {
-        let dropped = self.outlet.dropped.swap(0, Ordering::Relaxed);
+        let dropped = self.line_receiver.dropped.swap(0, Ordering::Relaxed);
         if dropped > 0 {
             let message = "lines of the log were dropped on their way to log.topic";
             let mut notice = own_line("WARN", message);
@@ -114,7 +114,7 @@ impl Shipper {
         let mut lines = Vec::new();
         tokio::select! {
             biased;
-            _ = self.outlet.lines.recv_many(&mut lines, BATCH_LINES) => {}
+            _ = self.line_receiver.lines.recv_many(&mut lines, BATCH_LINES) => {}
             () = self.stop.cancelled() => {}
         }
         if lines.is_empty() {
@@ -134,7 +134,7 @@ impl Shipper {
     }
 
     fn count_dropped(&self, lines: u64, failure: Failure) -> Failure {
-        self.outlet.dropped.fetch_add(lines, Ordering::Relaxed);
+        self.line_receiver.dropped.fetch_add(lines, Ordering::Relaxed);
         failure
     }
 }

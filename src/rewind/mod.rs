@@ -126,7 +126,7 @@ impl<'a> Rewinder<'a> {
         if let Some(replica) = &self.replica {
             replica.prepare().await?;
         }
-        self.part_with_former_topics(plan).await?;
+        self.detach_former_topics(plan).await?;
         if self.replica.is_none() {
             // A record that was skipped supersedes no dead letter. A replica's notes tell that by themselves.
             let state_topic = StateTopic::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
@@ -145,12 +145,12 @@ impl<'a> Rewinder<'a> {
             replica.rewind(&Rewind { to, empty: plan.empty.clone(), is_remade: false }).await?;
         }
         // Last, as it is what stops a sink without offsets from taking a topic that was made again for its own.
-        self.group.adopt(&plan.topics()).await
+        self.group.record_topics(&plan.topics()).await
     }
 
     /// Keeps the letters and notes of a deleted topic from passing for those of the same offsets in its successor.
     /// It has to come first, since afterwards nothing shows that the topic was made again.
-    async fn part_with_former_topics(&self, plan: &Plan) -> Result<(), Failure> {
+    async fn detach_former_topics(&self, plan: &Plan) -> Result<(), Failure> {
         let state_topic = StateTopic::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
         note_remade(&state_topic, (&self.factory.config.name, &self.sink.name), plan.remade_topics()).await?;
         // The former topic's id in the state keeps the sink blocked.
@@ -176,7 +176,7 @@ impl<'a> Rewinder<'a> {
     async fn remade(&self, topics: &Topics, stored: &Checkpoints) -> Result<BTreeSet<Arc<str>>, Failure> {
         let noted = match self.replica {
             Some(_) => <_>::default(),
-            None => self.group.recall().await?.partitions,
+            None => self.group.read_history().await?.partitions,
         };
         let is_remade = |partition: &Partition| {
             let topic = topics.0.get(&partition.topic)?;

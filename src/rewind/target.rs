@@ -40,7 +40,7 @@ impl Target {
                 let committed = GroupMember::new(cluster, group)?.committed(&partitions).await?;
                 let take_over = |(partition, extent): (&Partition, &Extent)| {
                     let offset = committed.get(partition).map(|checkpoint| checkpoint.offset);
-                    Ok((partition.clone(), left_off(group, partition, offset, extent)?))
+                    Ok((partition.clone(), committed_offset(group, partition, offset, extent)?))
                 };
                 extents.iter().map(take_over).collect()
             }
@@ -48,7 +48,12 @@ impl Target {
     }
 }
 
-fn left_off(group: &str, partition: &Partition, offset: Option<Offset>, extent: &Extent) -> Result<Offset, Failure> {
+fn committed_offset(
+    group: &str,
+    partition: &Partition,
+    offset: Option<Offset>,
+    extent: &Extent,
+) -> Result<Offset, Failure> {
     let Extent { start, end, .. } = *extent;
     match offset {
         Some(offset) if (start..=end).contains(&offset) => Ok(offset),

@@ -7,7 +7,7 @@ use deltafan_core::TableId;
 use deltafan_postgres::verify::{DifferenceKind, OmittedColumn};
 use serde::{Serialize, Serializer};
 
-pub struct Report {
+pub struct VerifyReport {
     pub tables: Vec<TableReport>,
     /// Whether a difference rests on the connector's silence, and not on its slot.
     pub assumed_idle: bool,
@@ -22,7 +22,7 @@ pub struct TableReport {
     pub extra: u64,
     pub changed: u64,
     /// The first of those.
-    pub differences: Vec<Listed>,
+    pub differences: Vec<RowDifference>,
     pub repaired: u64,
     pub not_repaired_because: BTreeSet<String>,
     /// Rows that differ while the sink, which is stopped, has changes of them to take.
@@ -37,7 +37,7 @@ pub struct TableReport {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Listed {
+pub struct RowDifference {
     pub fault: DifferenceKind,
     pub key: RowKey,
     pub columns: Vec<String>,
@@ -53,7 +53,7 @@ pub struct RowKey(pub Vec<(String, String)>);
 /// The worst that can be said of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum TableStatus {
     Different,
     NotCompared,
     Unsettled,
@@ -74,16 +74,16 @@ impl TableReport {
         self.missing + self.extra + self.changed
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn status(&self) -> TableStatus {
         let worst_first = [
-            (Verdict::Different, self.differing() > self.repaired),
-            (Verdict::NotCompared, self.obstacle.is_some()),
-            (Verdict::Unsettled, self.unsettled > 0),
-            (Verdict::PartlyCompared, !self.omitted_columns.is_empty()),
-            (Verdict::Waiting, self.waiting > 0),
-            (Verdict::Repaired, self.repaired > 0),
+            (TableStatus::Different, self.differing() > self.repaired),
+            (TableStatus::NotCompared, self.obstacle.is_some()),
+            (TableStatus::Unsettled, self.unsettled > 0),
+            (TableStatus::PartlyCompared, !self.omitted_columns.is_empty()),
+            (TableStatus::Waiting, self.waiting > 0),
+            (TableStatus::Repaired, self.repaired > 0),
         ];
-        worst_first.into_iter().find(|(_, holds)| *holds).map_or(Verdict::Equal, |(verdict, _)| verdict)
+        worst_first.into_iter().find(|(_, holds)| *holds).map_or(TableStatus::Equal, |(status, _)| status)
     }
 
     /// What extra rows that are still there may come from, and what to do. No record tells of either cause.
@@ -118,7 +118,7 @@ impl fmt::Display for RowKey {
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for TableStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Different => "different",

@@ -1,6 +1,6 @@
 //! Tells a row that is wrong from one whose change is on its way.
 //!
-//! A round looks at the suspects, raises a barrier, and waits for the pipeline to pass it. A row that neither side has
+//! A round looks at the mismatches, sets a sync point, and waits for the pipeline to pass it. A row that neither side has
 //! written meanwhile, and that has no change waiting in Kafka, is wrong. The others get another round.
 
 use std::collections::HashMap;
@@ -9,99 +9,100 @@ use std::time::Duration;
 use deltafan_core::{Change, Failure, Op};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::barrier::{Passage, Silence};
-use super::case::Case;
+use super::sync_point::{IdleConnector, Synced};
+use super::table_check::TableCheck;
 use super::topics::Ranges;
 use super::{Progress, Run, Verifier};
 
 /// Between looks, which also take at most a fifth of the time.
 const MIN_PAUSE: Duration = Duration::from_millis(25);
 
-const RESTLESS: &str = "they change too often to be seen at rest; verify again, or give a longer --wait";
+const STILL_CHANGING: &str = "they change too often to be seen at rest; verify again, or give a longer --wait";
 const UNSENT: &str = "the source has rows that are newer than all that Debezium has sent; either that is paused, or \
                       an idle source's last transaction used a savepoint; check that it runs, and commit any change to \
                       a table that it reads";
 const STUCK: &str = "the sink runs, but does not take their changes from Kafka; its log says why";
 
 impl Verifier<'_> {
-    /// Comes to a verdict on every suspect, within the request's patience.
+    /// Clears or reports every mismatch, within the request's `max_wait`.
     pub(super) async fn settle(&self, run: &mut Run<'_>) -> Result<(), Failure> {
         let started = Instant::now();
         let mut has_passed = false;
-        run.look(|_| true).await?;
-        while run.suspects() > 0 && run.delay.is_none() {
+        run.recheck(|_| true).await?;
+        while run.mismatches() > 0 && run.delay.is_none() {
             let mut delay = String::from("the wait was too short");
-            let left = self.request.patience.saturating_sub(started.elapsed());
-            let Ok(passage) = timeout(left, self.round(run, &mut delay)).await else {
+            let left = self.request.max_wait.saturating_sub(started.elapsed());
+            let Ok(synced) = timeout(left, self.round(run, &mut delay)).await else {
                 run.delay = (!has_passed).then_some(delay);
                 break;
             };
-            let Some(passage) = passage? else { break };
+            let Some(synced) = synced? else { break };
             has_passed = true;
-            run.look(|_| true).await?;
+            run.recheck(|_| true).await?;
             if self.request.repair && !self.request.force {
-                run.weigh_removals().await?;
+                run.guard_against_mass_delete().await?;
             }
-            for case in &mut run.cases {
-                let before = case.report.differing();
-                case.convict(run.fence.as_ref(), run.doubt.as_ref()).await?;
-                run.assumed_idle |= passage.silence.is_some() && case.report.differing() > before;
-                if !passage.sink_is_running {
-                    case.leave_waiting();
+            for check in &mut run.checks {
+                let before = check.report.differing();
+                check.report_differences(run.claims.as_ref(), run.repair_refusal.as_ref()).await?;
+                run.assumed_idle |= synced.idle_connector.is_some() && check.report.differing() > before;
+                if !synced.sink_is_running {
+                    check.leave_waiting();
                 }
             }
         }
-        for case in &mut run.cases {
-            case.give_up(UNSENT, |suspect| suspect.is_unsent).await?;
-            case.give_up(STUCK, |suspect| suspect.is_waiting).await?;
-            case.give_up(run.delay.as_deref().unwrap_or(RESTLESS), |_| true).await?;
+        for check in &mut run.checks {
+            check.report_unsettled(UNSENT, |mismatch| mismatch.is_unsent).await?;
+            check.report_unsettled(STUCK, |mismatch| mismatch.is_waiting).await?;
+            check.report_unsettled(run.delay.as_deref().unwrap_or(STILL_CHANGING), |_| true).await?;
         }
         Ok(())
     }
 
-    /// `None` if all the suspects are cleared first.
-    async fn round(&self, run: &mut Run<'_>, delay: &mut String) -> Result<Option<Passage>, Failure> {
+    /// `None` if all the mismatches are cleared first.
+    async fn round(&self, run: &mut Run<'_>, delay: &mut String) -> Result<Option<Synced>, Failure> {
         let mut writers = Vec::new();
-        for suspect in run.cases.iter_mut().flat_map(|case| case.suspects.values_mut()) {
-            suspect.has_moved = false;
-            writers.extend(suspect.last.and_then(|last| last.source.writer));
+        for mismatch in run.checks.iter_mut().flat_map(|check| check.mismatches.values_mut()) {
+            mismatch.has_moved = false;
+            writers.extend(mismatch.last.and_then(|last| last.source.writer));
         }
-        let passage = tokio::select! {
-            passage = self.pass_barrier(delay) => passage?,
+        let synced = tokio::select! {
+            synced = self.wait_for_sync_point(delay) => synced?,
             cleared = run.watch() => return cleared.map(|()| None),
         };
-        run.mark_unsent(passage.silence, &writers);
+        run.mark_unsent(synced.idle_connector, &writers);
         *delay = "the sink's backlog is too long to read; run the sink, or give a longer --wait".into();
-        self.mark_waiting(run, passage.backlog.clone()).await?;
-        Ok(Some(passage))
+        self.mark_waiting(run, synced.backlog.clone()).await?;
+        Ok(Some(synced))
     }
 
     async fn mark_waiting(&self, run: &mut Run<'_>, backlog: Ranges) -> Result<(), Failure> {
         let mut by_table = HashMap::new();
-        for case in run.cases.iter_mut().filter(|case| !case.suspects.is_empty()) {
-            case.suspects.values_mut().for_each(|suspect| suspect.is_waiting = false);
+        for check in run.checks.iter_mut().filter(|check| !check.mismatches.is_empty()) {
+            check.mismatches.values_mut().for_each(|mismatch| mismatch.is_waiting = false);
             if backlog.is_empty() {
                 continue;
             }
-            let identities = case.pair.key_identities(&Vec::from_iter(case.suspects.keys())).await;
-            let by_key: Option<HashMap<_, _>> = case
-                .unless_unfit(identities)?
+            let identities = check.pair.key_identities(&Vec::from_iter(check.mismatches.keys())).await;
+            let by_key: Option<HashMap<_, _>> = check
+                .skip_table_on_failure(identities)?
                 .flatten()
-                .map(|all| all.into_iter().zip(case.suspects.keys().cloned()).collect());
-            by_table.insert(case.pair.table.id.clone(), (case, by_key));
+                .map(|all| all.into_iter().zip(check.mismatches.keys().cloned()).collect());
+            by_table.insert(check.pair.table.id.clone(), (check, by_key));
         }
         if by_table.is_empty() {
             return Ok(());
         }
         let mark = |change: Change| match by_table.get_mut(&change.table.id) {
-            Some((case, Some(by_key))) if change.op != Op::Truncate => {
-                if let Some(suspect) = by_key.get(&change.key_identity()).and_then(|key| case.suspects.get_mut(key)) {
-                    suspect.is_waiting = true;
+            Some((check, Some(by_key))) if change.op != Op::Truncate => {
+                if let Some(mismatch) = by_key.get(&change.key_identity()).and_then(|key| check.mismatches.get_mut(key))
+                {
+                    mismatch.is_waiting = true;
                 }
             }
             // It may be about any row.
-            Some((case, _)) => {
-                case.suspects.values_mut().for_each(|suspect| suspect.is_waiting = true);
+            Some((check, _)) => {
+                check.mismatches.values_mut().for_each(|mismatch| mismatch.is_waiting = true);
                 by_table.remove(&change.table.id);
             }
             None => {}
@@ -111,23 +112,23 @@ impl Verifier<'_> {
 }
 
 impl Run<'_> {
-    /// `writers` are those of all the suspects when the barrier was raised.
-    fn mark_unsent(&mut self, silence: Option<Silence>, writers: &[u32]) {
-        let is_unsent = |writer| silence.is_some_and(|silence| !silence.has_sent(writer));
+    /// `writers` are those of all the mismatches when the sync point was set.
+    fn mark_unsent(&mut self, idle_connector: Option<IdleConnector>, writers: &[u32]) {
+        let is_unsent = |writer| idle_connector.is_some_and(|idle_connector| !idle_connector.has_sent(writer));
         // A deleted row has no writer to go by, so any sign that changes are held back counts for it.
         let is_any_unsent = writers.iter().copied().any(is_unsent);
-        for suspect in self.cases.iter_mut().flat_map(|case| case.suspects.values_mut()) {
-            suspect.is_unsent = suspect.last.and_then(|last| last.source.writer).map_or(is_any_unsent, is_unsent);
+        for mismatch in self.checks.iter_mut().flat_map(|check| check.mismatches.values_mut()) {
+            mismatch.is_unsent = mismatch.last.and_then(|last| last.source.writer).map_or(is_any_unsent, is_unsent);
         }
     }
 
-    async fn look(&mut self, is_chosen: impl Fn(&Case<'_>) -> bool) -> Result<(), Failure> {
-        (self.observer)(Progress::Settling { suspects: self.suspects() });
+    async fn recheck(&mut self, is_chosen: impl Fn(&TableCheck<'_>) -> bool) -> Result<(), Failure> {
+        (self.observer)(Progress::Settling { mismatches: self.mismatches() });
         let mut busy = Duration::ZERO;
-        for case in self.cases.iter_mut().filter(|case| is_chosen(case)) {
+        for check in self.checks.iter_mut().filter(|check| is_chosen(check)) {
             let started = Instant::now();
-            case.look().await?;
-            if is_watched(case) {
+            check.recheck().await?;
+            if is_watched(check) {
                 busy += started.elapsed();
             }
         }
@@ -135,17 +136,17 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Looks again and again until no suspect is left.
+    /// Looks again and again until no mismatch is left.
     async fn watch(&mut self) -> Result<(), Failure> {
-        while self.suspects() > 0 {
+        while self.mismatches() > 0 {
             sleep(self.pause).await;
-            self.look(is_watched).await?;
+            self.recheck(is_watched).await?;
         }
         Ok(())
     }
 }
 
 /// Without a key, each look is a walk through all rows.
-fn is_watched(case: &Case<'_>) -> bool {
-    case.pair.has_key()
+fn is_watched(check: &TableCheck<'_>) -> bool {
+    check.pair.has_key()
 }

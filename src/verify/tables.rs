@@ -25,7 +25,7 @@ struct Sample {
 
 /// What the topics' last records show.
 #[derive(Default)]
-struct Survey {
+struct NewestRecords {
     /// By the connector's name and the table's.
     samples: BTreeMap<(String, TableId), Sample>,
     /// Of each connector's newest record, by its name.
@@ -37,13 +37,13 @@ pub struct Tables {
     /// Each in the shape of its newest record, or without columns if it has none.
     pub present: Vec<Arc<Table>>,
     /// Those that cannot be compared whatever they hold, each with the cause and the fix.
-    pub unfit: BTreeMap<TableId, String>,
+    pub not_comparable: BTreeMap<TableId, String>,
 }
 
 impl Verifier<'_> {
     pub(super) async fn tables(&self) -> Result<Tables, Failure> {
         let extents = self.extents().await?;
-        let Survey { mut samples, positions } = self.survey(&extents).await?;
+        let NewestRecords { mut samples, positions } = self.newest_records(&extents).await?;
         let prefix = self.prefix(&samples).await?;
         if let Some((_, newest)) = positions.get(&prefix) {
             self.ensure_source_has_reached(newest).await?;
@@ -53,7 +53,8 @@ impl Verifier<'_> {
         let is_rerouted = samples.values().any(|sample| sample.is_rerouted);
 
         let stored = self.comparison.source_tables().await?;
-        let mut unfit = self.gone((&prefix, is_rerouted), &stored, samples.keys().map(|(_, id)| id), &extents).await?;
+        let mut not_comparable =
+            self.dropped_tables((&prefix, is_rerouted), &stored, samples.keys().map(|(_, id)| id), &extents).await?;
 
         // Without publish.via.partition.root, a partitioned table's changes come under its partitions' names.
         let published = stored.iter().filter(|table| table.is_published);
@@ -77,19 +78,20 @@ impl Verifier<'_> {
                 present.push(table.clone());
             } else {
                 let is_copy = stored.ancestors.iter().any(|id| streamed.contains(id));
-                unfit.insert(stored.id.clone(), if is_copy { SECOND_COPY } else { UNPUBLISHED }.into());
+                not_comparable.insert(stored.id.clone(), if is_copy { SECOND_COPY } else { UNPUBLISHED }.into());
             }
         }
-        if present.is_empty() && unfit.is_empty() {
+        if present.is_empty() && not_comparable.is_empty() {
             return Err(Failure::blocked("no_tables", format!("the sink reads no table of the source {prefix:?}"))
                 .with_fix("check --source, source.topics and the sink's tables"));
         }
-        let names: Vec<_> = present.iter().map(|table| &table.id).chain(unfit.keys()).map(TableId::to_string).collect();
+        let names: Vec<_> =
+            present.iter().map(|table| &table.id).chain(not_comparable.keys()).map(TableId::to_string).collect();
         if let Some(name) = self.request.only.iter().find(|wanted| !names.iter().any(|name| wanted.matches(name))) {
             return Err(Failure::blocked("no_tables", format!("the sink reads no table {name}"))
                 .with_fix("write it as the source's schema.table"));
         }
-        Ok(Tables { present, unfit })
+        Ok(Tables { present, not_comparable })
     }
 
     /// Whether it is a partition of a table that the sink reads, and the replica has no second copy of its rows.
@@ -124,9 +126,9 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    async fn survey(&self, extents: &Extents) -> Result<Survey, Failure> {
-        let mut survey = Survey::default();
-        let Survey { samples, positions } = &mut survey;
+    async fn newest_records(&self, extents: &Extents) -> Result<NewestRecords, Failure> {
+        let mut newest_records = NewestRecords::default();
+        let NewestRecords { samples, positions } = &mut newest_records;
         let keep_newest = |Change { table, key, after, source, origin, .. }| {
             let is_newest = positions.get(&table.source_name).is_none_or(|(at, _)| *at <= source.committed_at);
             if let Some(position) = source.position.filter(|_| is_newest) {
@@ -140,7 +142,7 @@ impl Verifier<'_> {
                 samples.insert(name, Sample { table, committed_at: source.committed_at, is_rerouted });
             }
         };
-        self.newest_changes(extents, keep_newest).await.map(|()| survey)
+        self.newest_changes(extents, keep_newest).await.map(|()| newest_records)
     }
 
     /// The `topic.prefix` of the connector that reads the source.

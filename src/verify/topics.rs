@@ -26,8 +26,9 @@ impl Verifier<'_> {
     }
 
     pub(super) async fn checkpoints(&self) -> Result<Checkpoints, Failure> {
-        let blame = |failure: Failure| Failure { message: format!("the replica: {}", failure.message), ..failure };
-        self.replica.checkpoints().await.map_err(blame)
+        let name_the_replica =
+            |failure: Failure| Failure { message: format!("the replica: {}", failure.message), ..failure };
+        self.replica.checkpoints().await.map_err(name_the_replica)
     }
 
     /// What the sink has not taken of the extents.

@@ -1,11 +1,11 @@
 //! Each sink goes its own way through outages and bad records.
 
-use crate::support::cases::Case;
 use crate::support::database::Database;
 use crate::support::kafka;
 use crate::support::pipeline::Pipeline;
 use crate::support::queue::Queue;
 use crate::support::receiver::{Receiver, amounts_by_id, id_of, whole_history};
+use crate::support::recordings::Recording;
 use crate::support::records::Table;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -92,7 +92,7 @@ async fn a_stream_sink_drops_re_sends_also_across_its_own_restart() {
     let receiver = Receiver::up();
     let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url);
     // The first piece is all that the connector sent before it was killed.
-    for piece in Case::open("resend").records("json", &pipeline).await.chunks(21) {
+    for piece in Recording::open("resend").records("json", &pipeline).await.chunks(21) {
         kafka::produce(piece).await;
         pipeline.catch_up().await;
     }

@@ -85,7 +85,7 @@ async fn the_only_debezium_source_is_picked_and_no_password_is_shown() {
 }
 
 #[tokio::test]
-async fn each_trouble_with_connect_is_named_and_nothing_is_written() {
+async fn each_failure_of_connect_is_named_and_nothing_is_written() {
     let two = serve(json!({ "a": connector("PostgresConnector"), "b": connector("MySqlConnector") }).to_string()).await;
     let folder = Folder::new();
     for (url, more, code, expected) in [

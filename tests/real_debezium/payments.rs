@@ -41,9 +41,10 @@ async fn a_payments_life_reaches_all_three_sinks() {
     process.stop().await;
     assert_eq!(replica.text(rows).await, "51|12.50||\n86|-0.01||[]");
 
-    let life = |messages: &[Value]| messages.iter().filter(|message| id_of(message) == 85).cloned().collect::<Vec<_>>();
-    let told = life(&posted);
-    assert_eq!(told, life(&published.iter().map(|delivery| delivery.message.clone()).collect::<Vec<_>>()));
+    let row_changes =
+        |messages: &[Value]| messages.iter().filter(|message| id_of(message) == 85).cloned().collect::<Vec<_>>();
+    let told = row_changes(&posted);
+    assert_eq!(told, row_changes(&published.iter().map(|delivery| delivery.message.clone()).collect::<Vec<_>>()));
     let row = |amount| json!({"id": 85, "amount": amount, "due": "2024-02-29", "details": {"card": "visa"}});
     assert_eq!(
         told.iter()

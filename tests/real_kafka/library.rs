@@ -13,8 +13,8 @@ use crate::support::pipeline::{Output, Pipeline, Process};
 use crate::support::records::Table;
 use crate::support::{eventually, kafka};
 
-async fn ledger(keys: &str) -> (Pipeline, Table) {
-    let pipeline = Pipeline::new().with("[sinks.ledger]\ntype = 'handler'\nretry.initial_delay = '5ms'").with(keys);
+async fn handler_pipeline(keys: &str) -> (Pipeline, Table) {
+    let pipeline = Pipeline::new().with("[sinks.billing]\ntype = 'handler'\nretry.initial_delay = '5ms'").with(keys);
     let payments = Table::new(&pipeline, "payments", 1).await;
     (pipeline, payments)
 }
@@ -71,7 +71,7 @@ impl Handler for Recorder {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn the_example_handles_changes_and_replays_its_dead_letters() {
-    let (mut pipeline, mut payments) = ledger("columns.'*'.mask.amount = 'redact'").await;
+    let (mut pipeline, mut payments) = handler_pipeline("columns.'*'.mask.amount = 'redact'").await;
     kafka::produce(&[payments.insert(1, 5)]).await;
     pipeline.command(&["run"]).await.expect_code(2).expect_texts(&["has no handler for this sink"]);
     let run = ["run", "--until-caught-up"];
@@ -89,12 +89,12 @@ async fn the_example_handles_changes_and_replays_its_dead_letters() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn a_handler_gets_order_retries_and_dead_letters_until_shutdown() {
-    let (pipeline, mut payments) = ledger("retry.max_attempts = 2").await;
+    let (pipeline, mut payments) = handler_pipeline("retry.max_attempts = 2").await;
     let mut change = |op, note| payments.change(op, 1, json!({"id": 1, "amount": 1, "note": note}));
     kafka::produce(&[change("r", "outage"), change("u", "panic"), payments.delete(1), payments.insert(1, 1)]).await;
 
     let (recorder, (stop, stopped)) = (Recorder::default(), tokio::sync::oneshot::channel::<()>());
-    let (app, config) = (App::new().handler("ledger", recorder.clone()), saved(&pipeline));
+    let (app, config) = (App::new().handler("billing", recorder.clone()), saved(&pipeline));
     let running = tokio::spawn(async move { app.run(config, async { stopped.await.unwrap() }).await });
     eventually("the handler has had all", async || recorder.calls().len() >= 6).await;
     stop.send(()).unwrap();
@@ -102,16 +102,16 @@ async fn a_handler_gets_order_retries_and_dead_letters_until_shutdown() {
 
     assert_eq!(recorder.calls(), ["read 1", "read 1", "updated 1", "updated 1", "deleted 1", "created 1"]);
     assert_eq!(pipeline.dead_letters()[0].header("deltafan.code"), Some("panic"));
-    assert_eq!(kafka::lag(&format!("{}.ledger", pipeline.name), &payments.topic), 0);
+    assert_eq!(kafka::lag(&format!("{}.billing", pipeline.name), &payments.topic), 0);
 }
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
 async fn a_truncate_blocks_a_handler_that_has_not_said_what_it_wants() {
-    let (pipeline, mut payments) = ledger("").await;
+    let (pipeline, mut payments) = handler_pipeline("").await;
     kafka::produce(&[payments.change("t", 0, Value::Null), payments.insert(1, 1)]).await;
     let recorder = Recorder::default();
-    let app = App::new().handler("ledger", recorder.clone());
+    let app = App::new().handler("billing", recorder.clone());
     let error = app.catch_up(saved(&pipeline), pending()).await.unwrap_err();
     assert!(error.to_string().contains("implement Handler::truncated") && recorder.calls().is_empty(), "{error}");
 
@@ -123,9 +123,9 @@ async fn a_truncate_blocks_a_handler_that_has_not_said_what_it_wants() {
 #[tokio::test]
 #[ignore = "needs Kafka"]
 async fn a_handler_that_would_never_be_called_is_refused() {
-    let pipeline = Pipeline::new().with("[sinks.ledger]\ntype = 'handler'");
-    for (second, refusal) in [("ledgre", "sinks.ledgre: the program has this handler"), ("ledger", "two handlers")] {
-        let app = App::new().handler("ledger", Recorder::default()).handler(second, Recorder::default());
+    let pipeline = Pipeline::new().with("[sinks.billing]\ntype = 'handler'");
+    for (second, refusal) in [("biling", "sinks.biling: the program has this handler"), ("billing", "two handlers")] {
+        let app = App::new().handler("billing", Recorder::default()).handler(second, Recorder::default());
         let error = app.run(saved(&pipeline), pending()).await.unwrap_err();
         assert!(error.to_string().contains(refusal), "{error}");
     }

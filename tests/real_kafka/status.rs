@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::support::admin::Listening;
+use crate::support::admin::AdminProcess;
 use crate::support::database::Database;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{Answer, Receiver, id_of};
@@ -69,7 +69,7 @@ async fn records_that_went_unread_are_not_taken_for_being_caught_up() {
 
     let texts = ["stopped  5 records", "sink \"erp\" cannot go on: offsets 2 to 6", "deltafan rewind --sink replica"];
     pipeline.command(&["status"]).await.expect_code(0).expect_texts(&texts);
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     let used_up = "deltafan_retention_used_ratio{sink=\"erp\"} 1\n";
     eventually("the retention counts as used up", async || admin.text("metrics").await.contains(used_up)).await;
     admin.process.stop().await;
@@ -86,7 +86,7 @@ async fn with_processes_it_gives_the_worst_state_with_its_fix() {
     let receiver = Receiver::up();
     let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url);
     let mut payments = Table::new(&pipeline, "payments", 1).await;
-    let (one, other) = tokio::join!(Listening::start(&pipeline), Listening::start(&pipeline));
+    let (one, other) = tokio::join!(AdminProcess::start(&pipeline), AdminProcess::start(&pipeline));
     receiver.answer(|_| 404);
     kafka::produce(&[payments.insert(1, 0)]).await;
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::cases::Case;
 use crate::support::pipeline::{Pipeline, Process, deltafan};
 use crate::support::receiver::Receiver;
+use crate::support::recordings::Recording;
 use crate::support::records::Table;
 use crate::support::registry::Registry;
 use crate::support::{kafka, service};
@@ -22,10 +22,10 @@ fn tail(topic: &str, args: &[&str]) -> Process {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn tail_prints_the_messages_that_a_webhook_gets() {
-    let (receiver, case) = (Receiver::up(), Case::open("payments"));
-    let registry = Registry::of(&case).await;
+    let (receiver, recording) = (Receiver::up(), Recording::open("payments"));
+    let registry = Registry::of(&recording).await;
     let pipeline = Pipeline::new().with(registry.table()).with_sink("erp", "webhook", &receiver.url);
-    let records = case.records("avro", &pipeline).await;
+    let records = recording.records("avro", &pipeline).await;
     kafka::produce(&records).await;
     pipeline.catch_up().await;
     let mut posted: Vec<_> =

@@ -3,10 +3,10 @@
 use rdkafka::admin::{AdminOptions, NewPartitions, ResourceSpecifier};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use crate::support::cases::Case;
 use crate::support::database::Database;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{Receiver, id_of};
+use crate::support::recordings::Recording;
 use crate::support::records::Table;
 use crate::support::{MAX_WAIT, kafka};
 
@@ -68,8 +68,8 @@ async fn records_that_are_no_changes_are_skipped_and_counted() {
     let receiver = Receiver::up();
     let pipeline =
         Pipeline::new().with_sink("erp", "webhook", &receiver.url).with("tables = ['*.customers', 'shop.*']");
-    kafka::produce(&Case::open("transactions").records("json", &pipeline).await).await;
-    kafka::produce(&Case::open("mysql").records("json", &pipeline).await).await;
+    kafka::produce(&Recording::open("transactions").records("json", &pipeline).await).await;
+    kafka::produce(&Recording::open("mysql").records("json", &pipeline).await).await;
     let output = pipeline.command(&["run", "--until-caught-up", "--json"]).await.expect_code(0);
     let counts = &serde_json::from_str::<serde_json::Value>(&output.stdout).unwrap()["sinks"]["erp"];
     for outcome in ["heartbeat", "transaction", "schema_change", "tombstone", "filtered"] {

@@ -8,14 +8,14 @@ use super::pipeline::{Pipeline, Process};
 
 pub const TOKEN: &str = "admin-token-of-the-tests-5be1";
 
-pub struct Listening {
+pub struct AdminProcess {
     pub process: Process,
     /// It ends in a slash.
     pub url: String,
     client: Client,
 }
 
-impl Listening {
+impl AdminProcess {
     /// Listens on a free port, with [`TOKEN`].
     pub async fn start(pipeline: &Pipeline) -> Self {
         Self::start_with_token(pipeline, TOKEN).await

@@ -2,13 +2,13 @@
 
 pub mod admin;
 pub mod browser;
-pub mod cases;
 pub mod connector;
 pub mod database;
 pub mod kafka;
 pub mod pipeline;
 pub mod queue;
 pub mod receiver;
+pub mod recordings;
 pub mod records;
 pub mod registry;
 

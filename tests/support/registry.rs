@@ -8,13 +8,13 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::cases::Case;
+use super::recordings::Recording;
 
 /// Where Apicurio serves Confluent's API.
 const BASE: &str = "/apis/ccompat/v7";
 
 #[derive(Default)]
-pub struct Recording {
+pub struct RegistryState {
     /// By path, such as `/schemas/ids/1`.
     pub documents: HashMap<String, Value>,
     /// The `authorization` header that requests need.
@@ -25,19 +25,23 @@ pub struct Recording {
 
 pub struct Registry {
     pub url: String,
-    pub recording: Arc<Mutex<Recording>>,
+    pub recording: Arc<Mutex<RegistryState>>,
 }
 
 impl Registry {
-    pub async fn of(case: &Case) -> Self {
+    pub async fn of(recording: &Recording) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        Self::serve(case, &format!("http://{}", listener.local_addr().unwrap()), listener)
+        Self::serve(recording, &format!("http://{}", listener.local_addr().unwrap()), listener)
     }
 
-    pub fn serve(case: &Case, origin: &str, listener: impl axum::serve::Listener<Addr = std::net::SocketAddr>) -> Self {
-        let schemas: Vec<Value> = serde_json::from_str(&case.read("avro.registry.json")).unwrap();
+    pub fn serve(
+        recording: &Recording,
+        origin: &str,
+        listener: impl axum::serve::Listener<Addr = std::net::SocketAddr>,
+    ) -> Self {
+        let schemas: Vec<Value> = serde_json::from_str(&recording.read("avro.registry.json")).unwrap();
         let documents = schemas.into_iter().map(|schema| (format!("/schemas/ids/{}", schema["id"]), schema)).collect();
-        let recording = Arc::new(Mutex::new(Recording { documents, ..Recording::default() }));
+        let recording = Arc::new(Mutex::new(RegistryState { documents, ..RegistryState::default() }));
         tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(recording.clone())).into_future());
         Self { url: format!("{origin}{BASE}"), recording }
     }
@@ -49,7 +53,7 @@ impl Registry {
 }
 
 async fn answer(
-    State(recording): State<Arc<Mutex<Recording>>>,
+    State(recording): State<Arc<Mutex<RegistryState>>>,
     uri: Uri,
     headers: HeaderMap,
 ) -> (StatusCode, Json<Value>) {

@@ -90,7 +90,7 @@ async fn check_position(
 ) -> Result<Vec<Finding>, Failure> {
     let group = SinkGroup::unjoined(cluster.clone(), (&factory.config, sink))?;
     let committed = group.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
-    let mut past = group.recall().await?;
+    let mut past = group.read_history().await?;
     let starts_at_ends = sink.policy.start == Start::Latest && committed.is_empty() && !past.has_run;
     let stored = match factory.destination(sink) {
         Ok(Destination::Replica(replica)) => {

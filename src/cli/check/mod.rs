@@ -14,7 +14,9 @@ use serde::Serialize;
 use self::acls::{Acl, acls};
 use super::{Error, Global, connect, finding_lines, say, say_json};
 use crate::config::{AdminConfig, Config, ConfigError};
-use crate::connector::{Connector, Definition, disagreements, flattened_truncates, losses, unjudged, unreadable};
+use crate::connector::{
+    Connector, Definition, disagreements, flattened_truncates, losses, unreadable, unresolved_keys,
+};
 use crate::factory::Factory;
 
 /// A token of fewer characters is too easily guessed.
@@ -30,7 +32,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct CheckReport {
     ok: bool,
     kafka: Vec<Finding>,
     connector: Vec<Finding>,
@@ -61,7 +63,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let (connector, connector_unchecked) = check_connector(config, live.as_ref(), has_flattened_rows);
     let findings = kafka.iter().chain(&connector).chain(by_sink.values().flatten());
     let errors = findings.filter(|finding| finding.severity == Severity::Error).count();
-    let report = Report {
+    let report = CheckReport {
         ok: errors == 0,
         kafka,
         connector,
@@ -116,7 +118,7 @@ fn check_connector(
 
 /// What cannot be told of the connector, so that silence does not pass for safety.
 fn left_unchecked(definition: &Definition) -> Option<String> {
-    match (definition.source(), unjudged(definition)) {
+    match (definition.database_kind(), unresolved_keys(definition)) {
         (None, _) => Some("the settings that are not given, some of whose defaults lose data".into()),
         (Some(_), keys) => (!keys.is_empty()).then(|| format!("{}, which only the worker can tell", keys.join(", "))),
     }
@@ -136,7 +138,7 @@ fn check_admin(admin: &AdminConfig) -> Result<Vec<Finding>, ConfigError> {
     }])
 }
 
-fn print(report: &Report, live: Option<&Connector>) -> Result<(), Error> {
+fn print(report: &CheckReport, live: Option<&Connector>) -> Result<(), Error> {
     let section = |title: &str, findings: &[Finding]| {
         say(title)?;
         findings.iter().flat_map(finding_lines).try_for_each(say)

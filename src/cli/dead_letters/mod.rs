@@ -34,7 +34,7 @@ pub enum Command {
     /// Deliver letters to the sinks that failed them, in order per row
     Replay {
         #[command(flatten)]
-        choice: Choice,
+        selector: LetterSelector,
         /// Leave out letters whose row has changed since; a replica always does
         #[arg(long)]
         skip_superseded: bool,
@@ -42,7 +42,7 @@ pub enum Command {
     /// Resolve letters without delivering them
     Discard {
         #[command(flatten)]
-        choice: Choice,
+        selector: LetterSelector,
     },
     /// After a replica was restored from a backup, open the letters whose replay that has undone
     Reopen {
@@ -79,7 +79,7 @@ pub struct Conditions {
 #[command(group(
     ArgGroup::new("letters").required(true).multiple(true).args(["ids", "all", "sinks", "tables", "codes", "since", "until"])
 ))]
-pub struct Choice {
+pub struct LetterSelector {
     /// Letters' ids, or their first digits
     #[arg(value_name = "ID")]
     ids: Vec<String>,
@@ -115,8 +115,8 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
         Command::List { .. } | Command::Show { .. } => {
             inspect::show(&dlq, &spec.decoding, &entries, Masks::On, global.json).await
         }
-        Command::Replay { choice, skip_superseded } => {
-            let (attribution, dry_run) = (choice.attribution(), choice.dry_run);
+        Command::Replay { selector, skip_superseded } => {
+            let (attribution, dry_run) = (selector.attribution(), selector.dry_run);
             let options = ReplayOptions { attribution, dry_run, skip_superseded, even_if_parked: filter.sinks };
             resolve::replay(&dlq, &entries, &options, global.json).await
         }
@@ -124,7 +124,7 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
             let sink = spec.sink(&sink).ok_or_else(|| config.no_such_sink(&sink))?;
             resolve::reopen(&dlq, sink, dry_run, global.json).await
         }
-        Command::Discard { choice } => resolve::discard(&dlq, &entries, &choice, global.json).await,
+        Command::Discard { selector } => resolve::discard(&dlq, &entries, &selector, global.json).await,
     }
 }
 
@@ -134,8 +134,8 @@ impl Command {
             Self::List { conditions, resolved } => LetterFilter { resolved: *resolved, ..conditions.filter() },
             Self::Reopen { .. } => LetterFilter::default(),
             Self::Show { id, .. } => LetterFilter { ids: vec![id.clone()], ..LetterFilter::default() },
-            Self::Replay { choice, .. } | Self::Discard { choice } => {
-                LetterFilter { ids: choice.ids.clone(), ..choice.conditions.filter() }
+            Self::Replay { selector, .. } | Self::Discard { selector } => {
+                LetterFilter { ids: selector.ids.clone(), ..selector.conditions.filter() }
             }
         }
     }
@@ -154,7 +154,7 @@ impl Conditions {
     }
 }
 
-impl Choice {
+impl LetterSelector {
     fn attribution(&self) -> Attribution {
         let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         let by = self.by.clone().or_else(login).unwrap_or_else(|| "unknown".into());

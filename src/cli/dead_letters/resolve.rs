@@ -5,7 +5,7 @@ use deltafan_engine::dead_letter::{DeadLetterQueue, LetterEntry, ReplayCounts, R
 use serde::Serialize;
 use serde_json::json;
 
-use super::Choice;
+use super::LetterSelector;
 use crate::cli::{Error, remark, say, say_json};
 
 #[derive(Serialize)]
@@ -48,14 +48,14 @@ pub async fn replay(
 pub async fn discard(
     dlq: &DeadLetterQueue<'_>,
     entries: &[&LetterEntry],
-    choice: &Choice,
+    selector: &LetterSelector,
     json: bool,
 ) -> Result<(), Error> {
     let open = open_among(entries);
-    if !choice.dry_run {
-        dlq.discard(entries, &choice.attribution()).await?;
+    if !selector.dry_run {
+        dlq.discard(entries, &selector.attribution()).await?;
     }
-    report(&open, "discarded", choice.dry_run, json)
+    report(&open, "discarded", selector.dry_run, json)
 }
 
 pub async fn reopen(dlq: &DeadLetterQueue<'_>, sink: &SinkSpec, dry_run: bool, json: bool) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! `deltafan init`.
 
-mod draft;
+mod config_writer;
 mod sink;
 mod source;
 #[cfg(test)]
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use deltafan_core::Finding;
 use serde::Serialize;
 
-use self::draft::{Draft, Variable};
+use self::config_writer::{ConfigWriter, Variable};
 use super::{Error, Global, connect, finding_lines, remark, say, say_json};
 use crate::config::ConfigError;
 use crate::connector::Connector;
@@ -21,7 +21,7 @@ use crate::connector::Connector;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    wishes: Wishes,
+    overrides: Overrides,
     #[command(flatten)]
     connect: connect::Flags,
     /// Print the configuration instead of writing it
@@ -34,7 +34,7 @@ pub struct Args {
 
 /// What is given here outranks what follows from the connector.
 #[derive(Default, clap::Args)]
-struct Wishes {
+struct Overrides {
     /// The pipeline's name [default: the connector's, or pipeline]
     #[arg(long)]
     name: Option<String>,
@@ -50,7 +50,7 @@ struct Wishes {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct InitReport<'a> {
     file: &'a Path,
     warnings: &'a [Finding],
     variables: &'a [Variable],
@@ -68,16 +68,16 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         next.extend(["--connect", &connect.address(), "--connector", &connector.name].map(shell_word));
         live = Some(connector);
     }
-    let draft = compose(&args.wishes, live.as_ref())?;
+    let writer = compose(&args.overrides, live.as_ref())?;
 
     let file = global.config_path();
-    let report = Report { file, warnings: &draft.warnings, variables: &draft.variables, next: next.join(" ") };
+    let report = InitReport { file, warnings: &writer.warnings, variables: &writer.variables, next: next.join(" ") };
     if args.stdout {
-        std::io::stdout().write_all(draft.text.as_bytes())?;
+        std::io::stdout().write_all(writer.text.as_bytes())?;
         report.advice().into_iter().for_each(remark);
         return Ok(());
     }
-    write(file, &draft.text, args.force)?;
+    write(file, &writer.text, args.force)?;
     if global.json {
         return say_json(&report);
     }
@@ -86,26 +86,26 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
 }
 
 /// The whole file, which is known to load once its variables are set.
-fn compose(wishes: &Wishes, live: Option<&Connector>) -> Result<Draft, ConfigError> {
-    if [&wishes.brokers, &wishes.topics, &wishes.sinks].into_iter().flatten().any(|flag| flag.contains("${")) {
+fn compose(overrides: &Overrides, live: Option<&Connector>) -> Result<ConfigWriter, ConfigError> {
+    if [&overrides.brokers, &overrides.topics, &overrides.sinks].into_iter().flatten().any(|flag| flag.contains("${")) {
         return Err(ConfigError::new("a flag's ${…} would be written as plain text; put it in the file afterwards"));
     }
     let own_name = live.map(|live| deltafan_debezium::topic_name(&live.name).chars().take(200).collect());
-    let name = wishes.name.clone().or(own_name).unwrap_or_else(|| "pipeline".into());
-    let mut draft = Draft::default();
-    draft.comment("Every key is in docs/configuration.md, and in what `deltafan schema` prints.");
-    draft.comment("In a string, ${VAR} stands for an environment variable, and ${file:PATH} for a file's text.");
-    draft.line("");
-    draft.comment("It names the consumer groups and the dead-letter topic, so a renamed pipeline starts over.");
-    draft.set("name", &name);
-    source::write(&mut draft, wishes, live)?;
-    draft.table("admin");
-    draft.comment("The console, health checks and metrics. Without a token they show no rows and change nothing.");
-    draft.set("listen", "127.0.0.1:9464");
-    draft.line(r#"token = "${ADMIN_TOKEN:-}""#);
-    sink::write_all(&mut draft, &name, &wishes.sinks)?;
-    draft.try_out()?;
-    Ok(draft)
+    let name = overrides.name.clone().or(own_name).unwrap_or_else(|| "pipeline".into());
+    let mut writer = ConfigWriter::default();
+    writer.comment("Every key is in docs/configuration.md, and in what `deltafan schema` prints.");
+    writer.comment("In a string, ${VAR} stands for an environment variable, and ${file:PATH} for a file's text.");
+    writer.line("");
+    writer.comment("It names the consumer groups and the dead-letter topic, so a renamed pipeline starts over.");
+    writer.set("name", &name);
+    source::write(&mut writer, overrides, live)?;
+    writer.table("admin");
+    writer.comment("The console, health checks and metrics. Without a token they show no rows and change nothing.");
+    writer.set("listen", "127.0.0.1:9464");
+    writer.line(r#"token = "${ADMIN_TOKEN:-}""#);
+    sink::write_all(&mut writer, &name, &overrides.sinks)?;
+    writer.validate()?;
+    Ok(writer)
 }
 
 /// It leaves either the whole new file, or things as they were.
@@ -132,7 +132,7 @@ fn write(path: &Path, text: &str, replace: bool) -> Result<(), Error> {
     })
 }
 
-impl Report<'_> {
+impl InitReport<'_> {
     fn advice(&self) -> Vec<String> {
         let mut lines: Vec<_> = self.warnings.iter().flat_map(finding_lines).collect();
         if !self.variables.is_empty() {

@@ -1,8 +1,8 @@
-//! The draft's `[sinks.NAME]` tables.
+//! The new configuration's `[sinks.NAME]` tables.
 
 use std::collections::BTreeSet;
 
-use super::draft::{Draft, Variable, quoted};
+use super::config_writer::{ConfigWriter, Variable, quoted};
 use crate::config::ConfigError;
 use crate::registry::{SINK_TYPES, Template};
 
@@ -18,12 +18,12 @@ fn templates() -> impl Iterator<Item = (&'static str, &'static Template)> {
     SINK_TYPES.iter().filter_map(|sink_type| Some((sink_type.name, sink_type.template.as_ref()?)))
 }
 
-pub fn write_all(draft: &mut Draft, pipeline: &str, flags: &[String]) -> Result<(), ConfigError> {
+pub fn write_all(writer: &mut ConfigWriter, pipeline: &str, flags: &[String]) -> Result<(), ConfigError> {
     if let Some((default, _)) = templates().next().filter(|_| flags.is_empty()) {
-        Sink::parse(default)?.write(draft, pipeline);
+        Sink::parse(default)?.write(writer, pipeline);
         let others: String = templates().skip(1).map(|(name, _)| format!(" --sink {name}")).collect();
-        draft.line("");
-        draft.comment(&format!("More sinks: `deltafan init --stdout{others}` prints their tables."));
+        writer.line("");
+        writer.comment(&format!("More sinks: `deltafan init --stdout{others}` prints their tables."));
     }
     let mut names = BTreeSet::new();
     for flag in flags {
@@ -32,7 +32,7 @@ pub fn write_all(draft: &mut Draft, pipeline: &str, flags: &[String]) -> Result<
             let name = sink.name;
             return Err(ConfigError::new(format!("two sinks are named {name}; give each its own, as --sink NAME=URL")));
         }
-        sink.write(draft, pipeline);
+        sink.write(writer, pipeline);
     }
     Ok(())
 }
@@ -55,23 +55,23 @@ impl<'a> Sink<'a> {
         Ok(Self { name, r#type, template, url: scheme.map(|_| target) })
     }
 
-    fn write(&self, draft: &mut Draft, pipeline: &str) {
+    fn write(&self, writer: &mut ConfigWriter, pipeline: &str) {
         let Template { purpose, example_url: example, url_may_grant_access, lines, .. } = *self.template;
         let prefix = self.name.to_ascii_uppercase();
         // A shell has no variables whose names begin with a digit.
         let prefix = if prefix.starts_with(|c: char| c.is_ascii_digit()) { format!("SINK_{prefix}") } else { prefix };
-        draft.table(&format!("sinks.{}", self.name));
-        draft.comment(purpose);
-        draft.set("type", self.r#type);
+        writer.table(&format!("sinks.{}", self.name));
+        writer.comment(purpose);
+        writer.set("type", self.r#type);
         let meaning = format!("the URL of the sink {}", self.name);
         if url_may_grant_access && self.url.is_some() {
-            draft.comment(&format!("Where knowing the URL is enough to call it, keep it in ${{{prefix}_URL}}."));
+            writer.comment(&format!("Where knowing the URL is enough to call it, keep it in ${{{prefix}_URL}}."));
         }
-        draft.set_url(self.url, Variable { name: format!("{prefix}_URL"), meaning, example });
+        writer.set_url(self.url, Variable { name: format!("{prefix}_URL"), meaning, example });
         let (pipeline, qualified) = (quoted(pipeline), quoted(&format!("{pipeline}.{}", self.name)));
         for line in lines {
             let line = line.replace("<SINK>", &prefix).replace("<pipeline.sink>", &qualified);
-            draft.line(&line.replace("<pipeline>", &pipeline));
+            writer.line(&line.replace("<pipeline>", &pipeline));
         }
     }
 }

@@ -1,41 +1,42 @@
-//! The draft's `[kafka]`, `[source]` and `[schema_registry]`.
+//! The new configuration's `[kafka]`, `[source]` and `[schema_registry]`.
 
 use deltafan_core::{Finding, List, Severity};
 
-use super::Wishes;
-use super::draft::{Draft, Variable};
+use super::Overrides;
+use super::config_writer::{ConfigWriter, Variable};
 use crate::config::{ConfigError, decoding_settings};
 use crate::connector::{self, Connector, Coverage, Definition};
 
-pub fn write(draft: &mut Draft, wishes: &Wishes, live: Option<&Connector>) -> Result<(), ConfigError> {
+pub fn write(writer: &mut ConfigWriter, overrides: &Overrides, live: Option<&Connector>) -> Result<(), ConfigError> {
     let definition = live.map(|live| &live.definition);
-    brokers(draft, &wishes.brokers, definition)?;
-    draft.table("source");
-    topics(draft, &wishes.topics, live);
+    brokers(writer, &overrides.brokers, definition)?;
+    writer.table("source");
+    topics(writer, &overrides.topics, live);
     let Some(Connector { name, definition, .. }) = live else { return Ok(()) };
-    format(draft, definition);
-    draft.table("source.connector");
-    draft.comment(&format!("Copied from the connector {name}. When you change one of them there, change it here too."));
-    settings(draft, definition);
-    registry(draft, definition);
-    draft.warnings.extend(connector::losses(definition));
+    format(writer, definition);
+    writer.table("source.connector");
+    writer
+        .comment(&format!("Copied from the connector {name}. When you change one of them there, change it here too."));
+    settings(writer, definition);
+    registry(writer, definition);
+    writer.warnings.extend(connector::losses(definition));
     Ok(())
 }
 
-fn brokers(draft: &mut Draft, given: &[String], definition: Option<&Definition>) -> Result<(), ConfigError> {
+fn brokers(writer: &mut ConfigWriter, given: &[String], definition: Option<&Definition>) -> Result<(), ConfigError> {
     if given.iter().any(|broker| broker.trim().is_empty() || broker.trim().contains(['@', ' '])) {
         return Err(ConfigError::new("give --brokers as host:port; a login belongs in the file's [kafka.properties]"));
     }
     let connectors = definition.and_then(|definition| definition.get("producer.override.bootstrap.servers"));
-    draft.table("kafka");
-    draft.comment("TLS and SASL are set under [kafka.properties], by librdkafka's names.");
+    writer.table("kafka");
+    writer.comment("TLS and SASL are set under [kafka.properties], by librdkafka's names.");
     match (given, connectors) {
-        ([], None) => draft.line(r#"brokers = "${KAFKA_BROKERS:-localhost:9092}""#),
-        ([], Some(brokers)) => draft.set("brokers", brokers),
-        _ => draft.set("brokers", &given.join(",")),
+        ([], None) => writer.line(r#"brokers = "${KAFKA_BROKERS:-localhost:9092}""#),
+        ([], Some(brokers)) => writer.set("brokers", brokers),
+        _ => writer.set("brokers", &given.join(",")),
     }
     if given.is_empty() && connectors.is_none() && definition.is_some() {
-        draft.warnings.push(Finding::warning(
+        writer.warnings.push(Finding::warning(
             "Connect does not tell where Kafka is, so the file has localhost:9092",
             "if it is elsewhere, set KAFKA_BROKERS or edit kafka.brokers",
         ));
@@ -43,47 +44,47 @@ fn brokers(draft: &mut Draft, given: &[String], definition: Option<&Definition>)
     Ok(())
 }
 
-fn topics(draft: &mut Draft, given: &[String], live: Option<&Connector>) {
-    draft.comment("Debezium names its topics prefix.schema.table, and * is a wildcard.");
+fn topics(writer: &mut ConfigWriter, given: &[String], live: Option<&Connector>) {
+    writer.comment("Debezium names its topics prefix.schema.table, and * is a wildcard.");
     let (names, coverage) = match live {
         _ if !given.is_empty() => (given.iter().map(|name| name.trim().to_owned()).collect(), Coverage::Whole),
         Some(live) => live.topics(),
         None => {
-            draft.comment("Put your connector's topic.prefix in place of dbserver1.");
+            writer.comment("Put your connector's topic.prefix in place of dbserver1.");
             (vec!["dbserver1.public.*".to_owned()], Coverage::Whole)
         }
     };
-    let doubt = match coverage {
+    let gap = match coverage {
         Coverage::Whole => None,
         Coverage::SoFar(cause) => Some((cause, "has only those that it has written to so far")),
         Coverage::Guess(cause) => Some((cause, "is a guess")),
     };
-    if let Some((cause, result)) = doubt {
+    if let Some((cause, result)) = gap {
         let message =
             format!("the topics cannot be worked out from the connector's {cause}, so source.topics {result}");
-        draft.comment(&format!("CHECK THIS: {message}."));
-        draft.warnings.push(Finding::warning(message, "make source.topics cover every table's topic"));
+        writer.comment(&format!("CHECK THIS: {message}."));
+        writer.warnings.push(Finding::warning(message, "make source.topics cover every table's topic"));
     }
-    draft.set_list("topics", &names);
+    writer.set_list("topics", &names);
     if let Some(live) = live {
-        draft.warnings.extend(live.mismatches(&List(names).into()));
+        writer.warnings.extend(live.mismatches(&List(names).into()));
     }
 }
 
-fn format(draft: &mut Draft, definition: &Definition) {
+fn format(writer: &mut ConfigWriter, definition: &Definition) {
     let converter = definition.get("value.converter").unwrap_or_default();
     // Under a predicate, some records keep their envelopes.
     if definition.transforms().any(|transform| transform.flattens() && transform.get("predicate").is_none()) {
-        draft.set("format", "flattened");
+        writer.set("format", "flattened");
     } else if converter.ends_with("AvroConverter") {
-        draft.set("format", "avro");
+        writer.set("format", "avro");
     } else if converter.ends_with("JsonConverter") {
-        draft.set("format", "json");
+        writer.set("format", "json");
     }
     let as_warning = |finding| Finding { severity: Severity::Warning, ..finding };
-    draft.warnings.extend(connector::unreadable(definition).into_iter().map(as_warning));
+    writer.warnings.extend(connector::unreadable(definition).into_iter().map(as_warning));
     if converter.ends_with("JsonConverter") && definition.is("value.converter.schemas.enable", "false") {
-        draft.warnings.push(Finding::warning(
+        writer.warnings.push(Finding::warning(
             "the connector sends no schemas, so a replica cannot create its tables, and other sinks get decimals and \
              times as Debezium encodes them",
             "set the connector's value.converter.schemas.enable=true, or see docs/formats.md",
@@ -91,25 +92,25 @@ fn format(draft: &mut Draft, definition: &Definition) {
     }
 }
 
-fn settings(draft: &mut Draft, definition: &Definition) {
+fn settings(writer: &mut ConfigWriter, definition: &Definition) {
     for (key, value) in definition.relevant().filter(|(_, value)| !value.trim().is_empty()) {
         let alone = Definition::new([(key.to_owned(), value.to_owned())].into());
         let why = match decoding_settings(&alone) {
             _ if definition.hides(key) => "is a reference that only the worker can resolve",
             Err(_) => "has a value that deltafan does not know",
             Ok(_) => {
-                draft.set(key, value);
+                writer.set(key, value);
                 continue;
             }
         };
-        draft.warnings.push(Finding::warning(
+        writer.warnings.push(Finding::warning(
             format!("the connector's {key} {why}, so it was not copied"),
             "add it to [source.connector] yourself",
         ));
     }
 }
 
-fn registry(draft: &mut Draft, definition: &Definition) {
+fn registry(writer: &mut ConfigWriter, definition: &Definition) {
     let is_avro = |side: &&str| definition.get(side).is_some_and(|class| class.ends_with("AvroConverter"));
     let Some(converter) = ["value.converter", "key.converter"].into_iter().find(is_avro) else { return };
     let key = |name: &str| format!("{converter}.{name}");
@@ -128,17 +129,17 @@ fn registry(draft: &mut Draft, definition: &Definition) {
         .map(|url| format!("{}/apis/ccompat/v7", url.split("/apis/").next().unwrap_or(url).trim_end_matches('/')));
     let is_http = |url: &String| reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
     if apicurio.is_some() {
-        draft.warnings.push(Finding::warning(
+        writer.warnings.push(Finding::warning(
             "Apicurio's converter can be read only if it writes schema ids as Confluent's does",
             "try it with `deltafan check`",
         ));
     }
-    draft.table("schema_registry");
-    draft.set_url(confluent.or(apicurio).filter(is_http).as_deref(), variable("URL", "URL", "http://localhost:8081"));
+    writer.table("schema_registry");
+    writer.set_url(confluent.or(apicurio).filter(is_http).as_deref(), variable("URL", "URL", "http://localhost:8081"));
     if has(&["basic.auth.user.info", "schema.registry.basic.auth.user.info", "apicurio.auth.password"]) {
-        draft.set_variable("username", variable("USERNAME", "user", "user"));
-        draft.set_variable("password", variable("PASSWORD", "password", "password"));
+        writer.set_variable("username", variable("USERNAME", "user", "user"));
+        writer.set_variable("password", variable("PASSWORD", "password", "password"));
     } else if has(&["bearer.auth.token"]) {
-        draft.set_variable("token", variable("TOKEN", "bearer token", "token"));
+        writer.set_variable("token", variable("TOKEN", "bearer token", "token"));
     }
 }

@@ -5,28 +5,28 @@ use crate::connector::Definition;
 
 const AVRO: &str = "value.converter=io.confluent.connect.avro.AvroConverter";
 
-fn with_sinks(sinks: &[&str]) -> Result<Draft, ConfigError> {
-    compose(&Wishes { sinks: sinks.iter().map(|&sink| sink.into()).collect(), ..Wishes::default() }, None)
+fn with_sinks(sinks: &[&str]) -> Result<ConfigWriter, ConfigError> {
+    compose(&Overrides { sinks: sinks.iter().map(|&sink| sink.into()).collect(), ..Overrides::default() }, None)
 }
 
-fn from_connector(name: &str, definition: Definition) -> Draft {
+fn from_connector(name: &str, definition: Definition) -> ConfigWriter {
     let live = Connector { name: name.into(), definition, written: Vec::new() };
-    compose(&Wishes::default(), Some(&live)).unwrap()
+    compose(&Overrides::default(), Some(&live)).unwrap()
 }
 
-fn from_settings(settings: &str) -> Draft {
+fn from_settings(settings: &str) -> ConfigWriter {
     from_connector("shop", Definition::of(&format!("connector.class=PostgresConnector topic.prefix=db {settings}")))
 }
 
-fn variables(draft: &Draft) -> Vec<&str> {
-    draft.variables.iter().map(|variable| variable.name.as_str()).collect()
+fn variables(writer: &ConfigWriter) -> Vec<&str> {
+    writer.variables.iter().map(|variable| variable.name.as_str()).collect()
 }
 
 #[test]
 fn a_url_is_copied_only_if_it_holds_no_secret() {
     for url in ["postgres://app@db/shop?sslmode=require", "amqps://mq", "https://erp.example.com/hooks/v2/payments"] {
-        let draft = with_sinks(&[url]).unwrap();
-        assert!(draft.text.contains(url) && draft.variables.is_empty(), "{url}");
+        let writer = with_sinks(&[url]).unwrap();
+        assert!(writer.text.contains(url) && writer.variables.is_empty(), "{url}");
     }
     for url in [
         "postgres://app:hunter2@db/shop",
@@ -37,8 +37,8 @@ fn a_url_is_copied_only_if_it_holds_no_secret() {
         "https://erp.example.com/hook?key=hunter2",
         "https://chat.example.com/services/hunter2aaaabbbbcccc",
     ] {
-        let draft = with_sinks(&[&format!("erp={url}")]).unwrap();
-        assert!(!draft.text.contains("hunter2") && variables(&draft) == ["ERP_URL"], "{url}");
+        let writer = with_sinks(&[&format!("erp={url}")]).unwrap();
+        assert!(!writer.text.contains("hunter2") && variables(&writer) == ["ERP_URL"], "{url}");
     }
 }
 
@@ -61,21 +61,21 @@ fn a_wrong_sink_is_refused_without_being_repeated() {
 fn whatever_a_connector_holds_stays_text() {
     let odd = "a\"\"\"'''\\\n[admin]\r\u{0}\u{7f} $ {é}";
     let settings = [("connector.class", "PostgresConnector"), ("topic.prefix", odd), ("database.dbname", odd)];
-    let draft = from_connector(odd, Definition::new(settings.map(|(key, value)| (key.into(), value.into())).into()));
-    assert_eq!(draft.try_out().unwrap().connector_settings.database.as_deref(), Some(odd));
+    let writer = from_connector(odd, Definition::new(settings.map(|(key, value)| (key.into(), value.into())).into()));
+    assert_eq!(writer.validate().unwrap().connector_settings.database.as_deref(), Some(odd));
 
-    let mut draft = from_settings("");
-    draft.table("kafka.properties");
-    draft.set("client.id", "${HOME} $${HOME} ${");
-    assert_eq!(draft.try_out().unwrap().kafka.properties["client.id"].expose(), "${HOME} $${HOME} ${");
+    let mut writer = from_settings("");
+    writer.table("kafka.properties");
+    writer.set("client.id", "${HOME} $${HOME} ${");
+    assert_eq!(writer.validate().unwrap().kafka.properties["client.id"].expose(), "${HOME} $${HOME} ${");
 }
 
 #[test]
 fn a_setting_that_cannot_be_copied_is_named() {
-    let draft = from_settings("decimal.handling.mode=${env:MODE} time.precision.mode=novel binary.handling.mode=HEX");
-    let left_out = draft.warnings.iter().filter(|warning| warning.message.ends_with("was not copied"));
+    let writer = from_settings("decimal.handling.mode=${env:MODE} time.precision.mode=novel binary.handling.mode=HEX");
+    let left_out = writer.warnings.iter().filter(|warning| warning.message.ends_with("was not copied"));
     assert_eq!(left_out.count(), 2);
-    assert_eq!(draft.try_out().unwrap().connector_settings.binary_mode, deltafan_core::BinaryMode::Hex);
+    assert_eq!(writer.validate().unwrap().connector_settings.binary_mode, deltafan_core::BinaryMode::Hex);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn the_format_follows_from_the_converter_and_the_transformations() {
         (flat, Format::Flattened),
         (&format!("{flat} transforms.u.predicate=some"), Format::Auto),
     ] {
-        assert_eq!(from_settings(settings).try_out().unwrap().connector_settings.format, format, "{settings}");
+        assert_eq!(from_settings(settings).validate().unwrap().connector_settings.format, format, "{settings}");
     }
 }
 
@@ -104,8 +104,8 @@ fn the_registry_is_copied_without_its_credentials() {
             &["SCHEMA_REGISTRY_USERNAME", "SCHEMA_REGISTRY_PASSWORD"],
         ),
     ] {
-        let draft = from_settings(&format!("{AVRO} database.password=hunter2 value.converter.{settings}"));
-        assert!(draft.text.contains(url) && !draft.text.contains("hunter2"), "{}", draft.text);
-        assert_eq!(variables(&draft), [needed, &["REPLICA_URL"]].concat());
+        let writer = from_settings(&format!("{AVRO} database.password=hunter2 value.converter.{settings}"));
+        assert!(writer.text.contains(url) && !writer.text.contains("hunter2"), "{}", writer.text);
+        assert_eq!(variables(&writer), [needed, &["REPLICA_URL"]].concat());
     }
 }

@@ -18,12 +18,12 @@ use serde::Serialize;
 
 use self::processes::{Address, Process};
 use super::{Error, Global, say_json};
-use crate::admin::report::{Time, Trouble};
+use crate::admin::status::{ErrorStatus, Time};
 use crate::config::{Config, SinkConfig};
 use crate::lag::{KnownPosition, Lag, LagReader, LagSnapshot};
 
 /// A replica that takes longer is judged by its group's offsets.
-const REPLICA_PATIENCE: Duration = Duration::from_secs(2);
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +39,7 @@ pub struct Args {
 struct Overview {
     pipeline: String,
     /// Why a lag or a count of letters is missing.
-    kafka: Option<Trouble>,
+    kafka: Option<ErrorStatus>,
     processes: Vec<Process>,
     sinks: Vec<SinkOverview>,
 }
@@ -48,13 +48,13 @@ struct Overview {
 struct SinkOverview {
     name: String,
     r#type: String,
-    state: Standing,
+    state: SinkState,
     /// The process that the state, the error and the retry are from: the one where the sink does worst.
     process: Option<String>,
     /// How many processes are in its group, and how many told their state.
     members: Option<usize>,
     told: usize,
-    error: Option<Trouble>,
+    error: Option<ErrorStatus>,
     next_retry: Option<Time>,
     lag: Option<Lag>,
     dead_letters: Option<usize>,
@@ -62,17 +62,17 @@ struct SinkOverview {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Standing {
+enum SinkState {
     /// Its group has members, but none of them was asked.
     Running,
     Stopped,
     Parked,
     Unknown,
     #[serde(untagged)]
-    Told(State),
+    Reported(State),
 }
 
-impl fmt::Display for Standing {
+impl fmt::Display for SinkState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -105,16 +105,16 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             name: sink.name.clone(),
             r#type: sink.r#type.clone(),
             state: match (worst, &members) {
-                (Some((_, report)), _) => Standing::Told(report.state),
-                (None, Ok(members)) if !members.is_empty() => Standing::Running,
-                (None, _) if !sink.enabled => Standing::Parked,
-                (None, Ok(_)) => Standing::Stopped,
-                (None, Err(_)) => Standing::Unknown,
+                (Some((_, report)), _) => SinkState::Reported(report.state),
+                (None, Ok(members)) if !members.is_empty() => SinkState::Running,
+                (None, _) if !sink.enabled => SinkState::Parked,
+                (None, Ok(_)) => SinkState::Stopped,
+                (None, Err(_)) => SinkState::Unknown,
             },
             process: worst.map(|(process, _)| process.url.clone()),
             members: members.as_ref().ok().map(Vec::len),
             told: told.count(),
-            error: gap.map(Trouble::from).or_else(|| worst?.1.error.clone()),
+            error: gap.map(ErrorStatus::from).or_else(|| worst?.1.error.clone()),
             next_retry: worst.and_then(|(_, report)| report.next_retry),
             lag: lag.cloned(),
             dead_letters: letters.as_ref().ok().map(|letters| letters.count_of(&sink.name)),
@@ -123,7 +123,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let sinks = sinks.iter().zip(members).map(describe).collect();
     let failure = snapshot.err().or(letters.err());
     let overview =
-        Overview { pipeline: config.name.clone(), kafka: failure.as_ref().map(Trouble::from), processes, sinks };
+        Overview { pipeline: config.name.clone(), kafka: failure.as_ref().map(ErrorStatus::from), processes, sinks };
     let printed = if global.json { say_json(&overview) } else { print::overview(&overview) };
     failure.map_or(printed, |failure| Err(failure.into()))
 }
@@ -136,7 +136,7 @@ async fn read_lags(
 ) -> Result<LagSnapshot, Failure> {
     let stored = async |sink: &SinkSpec| {
         let Ok(Destination::Replica(replica)) = &sink.destination else { return None };
-        let checkpoints = tokio::time::timeout(REPLICA_PATIENCE, replica.checkpoints()).await.ok()?.ok()?;
+        let checkpoints = tokio::time::timeout(REPLICA_TIMEOUT, replica.checkpoints()).await.ok()?.ok()?;
         Some((sink.name.clone(), KnownPosition::Stored(checkpoints)))
     };
     let known: BTreeMap<_, _> = join_all(specs.iter().map(stored)).await.into_iter().flatten().collect();

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use deltafan_engine::delivery::State;
 
 use super::processes::Process;
-use super::{Overview, SinkOverview, Standing};
-use crate::admin::report::{Time, Trouble};
+use super::{Overview, SinkOverview, SinkState};
+use crate::admin::status::{ErrorStatus, Time};
 use crate::cli::{Error, say};
 use crate::lag::Behind;
 
@@ -42,23 +42,22 @@ fn paragraph(sink: &SinkOverview, overview: &Overview, now: SystemTime) -> Vec<S
     let is_one_of_several = overview.processes.len() > 1;
     let place = sink.process.as_ref().filter(|_| is_one_of_several).map(|url| format!(" at {url}")).unwrap_or_default();
     let (mut lines, letters) = (Vec::new(), sink.dead_letters.unwrap_or(0));
-    if let (Standing::Told(state @ (State::Pausing | State::Paused)), Some(url)) = (sink.state, &sink.process) {
+    if let (SinkState::Reported(state @ (State::Pausing | State::Paused)), Some(url)) = (sink.state, &sink.process) {
         let route = format!("{url}api/sinks/{}/resume", sink.name);
         lines.push(format!("is {state}; resume it in the console, or with"));
         lines.push(format!("curl -X POST -H \"Authorization: Bearer $ADMIN_TOKEN\" {route}"));
     }
-    match (&sink.error, predicament(sink)) {
+    match (&sink.error, error_heading(sink)) {
         (Some(error), Some(its)) => {
             // An outage of Kafka is every sink's, and is told once.
             let is_alike = |other: &&SinkOverview| {
-                predicament(other) == Some(its)
+                error_heading(other) == Some(its)
                     && other.error.as_ref().is_some_and(|it| (&it.message, &it.fix) == (&error.message, &error.fix))
             };
             match overview.sinks.iter().find(is_alike).filter(|first| first.name != sink.name) {
                 Some(first) => lines.push(format!("{its}, with the same error as sink \"{}\"", first.name)),
-                None => {
-                    lines.extend([format!("{its}: {}", error.message)].into_iter().chain(particulars(sink, error, now)))
-                }
+                None => lines
+                    .extend([format!("{its}: {}", error.message)].into_iter().chain(error_details(sink, error, now))),
             }
         }
         (Some(error), None) if letters > 0 || ago(error.at, now) < RECENT_SECONDS => {
@@ -82,17 +81,17 @@ fn paragraph(sink: &SinkOverview, overview: &Overview, now: SystemTime) -> Vec<S
 }
 
 /// What the sink's error does to it, unless that is over.
-fn predicament(sink: &SinkOverview) -> Option<&'static str> {
+fn error_heading(sink: &SinkOverview) -> Option<&'static str> {
     match sink.state {
-        Standing::Told(State::Waiting) => Some("is waiting out an outage"),
-        Standing::Told(State::Blocked) => Some("is blocked"),
+        SinkState::Reported(State::Waiting) => Some("is waiting out an outage"),
+        SinkState::Reported(State::Blocked) => Some("is blocked"),
         _ if sink.lag.as_ref().is_some_and(|lag| lag.gap.is_some()) => Some("cannot go on"),
-        Standing::Told(State::Retrying) => Some("is retrying"),
+        SinkState::Reported(State::Retrying) => Some("is retrying"),
         _ => None,
     }
 }
 
-fn particulars(sink: &SinkOverview, error: &Trouble, now: SystemTime) -> Vec<String> {
+fn error_details(sink: &SinkOverview, error: &ErrorStatus, now: SystemTime) -> Vec<String> {
     let at = error.origin.as_ref().map(|origin| format!(" at {origin}")).unwrap_or_default();
     let mut lines = vec![format!("code {}, first seen {} ago{at}", error.code, span(ago(error.at, now)))];
     lines.extend(error.fix.iter().map(|fix| format!("fix: {fix}")));
@@ -107,11 +106,11 @@ fn particulars(sink: &SinkOverview, error: &Trouble, now: SystemTime) -> Vec<Str
 
 fn notes(overview: &Overview) -> Vec<String> {
     let silent = |process: &Process| Some(format!("no state from {}: {}", process.url, process.error.as_ref()?));
-    let any_is = |standing| overview.sinks.iter().any(|sink| sink.state == standing);
-    let advice = match (overview.processes.is_empty(), any_is(Standing::Running)) {
+    let any_is = |state| overview.sinks.iter().any(|sink| sink.state == state);
+    let advice = match (overview.processes.is_empty(), any_is(SinkState::Running)) {
         (true, true) => Some("for the states and errors of running sinks, set admin.listen"),
         (false, true) => Some("for the states and errors of running sinks, name their processes with --admin"),
-        (true, false) => any_is(Standing::Stopped)
+        (true, false) => any_is(SinkState::Stopped)
             .then_some("without admin.listen, a process that has never reached its sink counts as stopped too"),
         (false, false) => None,
     };

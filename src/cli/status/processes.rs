@@ -8,11 +8,11 @@ use futures_util::future::join_all;
 use reqwest::{Client, Url};
 use serde::Serialize;
 
-use crate::admin::report::{Report, SinkReport};
+use crate::admin::status::{PipelineStatus, SinkStatus};
 use crate::config::Config;
 
 /// A listener answers within about two seconds, even without Kafka.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where a listener's routes begin.
 #[derive(Clone)]
@@ -49,11 +49,11 @@ pub struct Process {
     /// Why it gave no report.
     pub error: Option<String>,
     #[serde(skip)]
-    sinks: Vec<SinkReport>,
+    sinks: Vec<SinkStatus>,
 }
 
 impl Process {
-    pub fn sink(&self, name: &str) -> Option<&SinkReport> {
+    pub fn sink(&self, name: &str) -> Option<&SinkStatus> {
         self.sinks.iter().find(|sink| sink.name == name)
     }
 }
@@ -66,18 +66,18 @@ pub async fn ask(config: &Config, mut addresses: Vec<Address>) -> Vec<Process> {
     let process = async |Address(base): Address| {
         let url = format!("{}{}", base.origin().ascii_serialization(), base.path());
         match fetch(&base, &config.name).await {
-            Ok(Report { sinks, .. }) => Process { url, error: None, sinks },
+            Ok(PipelineStatus { sinks, .. }) => Process { url, error: None, sinks },
             Err(why) => Process { url, error: Some(why), sinks: Vec::new() },
         }
     };
     join_all(addresses.into_iter().map(process)).await
 }
 
-async fn fetch(base: &Url, pipeline: &str) -> Result<Report, String> {
+async fn fetch(base: &Url, pipeline: &str) -> Result<PipelineStatus, String> {
     let url = base.join("api/status").map_err(|error| error.to_string())?;
     let report = async {
-        let client = Client::builder().no_proxy().timeout(PATIENCE).build()?;
-        client.get(url).send().await?.error_for_status()?.json::<Report>().await
+        let client = Client::builder().no_proxy().timeout(TIMEOUT).build()?;
+        client.get(url).send().await?.error_for_status()?.json::<PipelineStatus>().await
     };
     match report.await {
         Ok(report) if report.pipeline == pipeline => Ok(report),

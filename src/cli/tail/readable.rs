@@ -13,7 +13,7 @@ pub fn readable(message: &RawValue) -> Result<String, std::io::Error> {
     #[derive(serde::Deserialize)]
     struct Data<'a> {
         op: &'a str,
-        source: Source,
+        source: SourceFields,
         #[serde(borrow)]
         key: Option<&'a RawValue>,
         before: Option<&'a RawValue>,
@@ -21,7 +21,7 @@ pub fn readable(message: &RawValue) -> Result<String, std::io::Error> {
         unchanged: Vec<String>,
     }
     #[derive(serde::Deserialize)]
-    struct Source {
+    struct SourceFields {
         schema: String,
         table: String,
     }

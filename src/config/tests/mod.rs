@@ -22,7 +22,7 @@ fn load(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
 }
 
 /// The error for more lines after those of a sound configuration, which end in `[sinks.erp]` at line 8.
-fn refusal(more: &str) -> String {
+fn error_for(more: &str) -> String {
     let make_sinks = |factory: Factory| {
         let made = factory.config.sinks.iter().try_for_each(|sink| factory.destination(sink).map(drop));
         made.map_err(|error| error.to_string())
@@ -83,7 +83,7 @@ fn each_mistake_is_named_with_its_place_and_its_fix() {
         ("start = 'latest'\rbigints = 'string'", "f.toml:9: not valid TOML: its lines end in CR alone"),
         ("url = 'again'", "f.toml:9: not valid TOML: duplicate key"),
     ] {
-        assert!(refusal(more).starts_with(expected), "{more}\ngave {}", refusal(more));
+        assert!(error_for(more).starts_with(expected), "{more}\ngave {}", error_for(more));
     }
 }
 
@@ -101,7 +101,7 @@ fn no_error_repeats_a_value() {
         "[sinks.db]\ntype = 'postgres'\nurl = 'hunter2'",
         "[kafka.properties]\n'security.protocol' = 'hunter2'",
     ] {
-        assert!(!refusal(more).contains("hunter2"), "{}", refusal(more));
+        assert!(!error_for(more).contains("hunter2"), "{}", error_for(more));
     }
 }
 

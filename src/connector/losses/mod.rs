@@ -3,7 +3,7 @@
 use deltafan_core::Finding;
 
 use super::formats::{APICURIO_AVRO, CLOUD_EVENTS};
-use super::{Definition, Source, Transform};
+use super::{DatabaseKind, Definition, Transform};
 
 const TOMBSTONES: &str = "delete.tombstone.handling.mode";
 /// The two settings that it has replaced.
@@ -61,7 +61,7 @@ struct Rule<'a> {
 /// nothing is made of what it leaves out.
 pub fn losses(definition: &Definition) -> Vec<Finding> {
     use Otherwise::{Lossy, Safe, UpToTheWorker};
-    let source = definition.source();
+    let source = definition.database_kind();
     let lossy_for = |own| if source == Some(own) { Lossy } else { Safe };
     let idempotence = if definition.is("exactly.once.support", "required") { Safe } else { UpToTheWorker };
     #[rustfmt::skip]
@@ -72,11 +72,11 @@ pub fn losses(definition: &Definition) -> Vec<Finding> {
             "times and timestamps are cut to milliseconds"),
         ("time.precision.mode", &["nanoseconds"], Safe, "adaptive_time_microseconds",
             "timestamps before 1677 or after 2262 do not arrive"),
-        ("interval.handling.mode", &["numeric"], lossy_for(Source::Postgres), "string",
+        ("interval.handling.mode", &["numeric"], lossy_for(DatabaseKind::Postgres), "string",
             "intervals are approximated, with a month as 30.4375 days"),
-        ("bigint.unsigned.handling.mode", &["long"], lossy_for(Source::MySql), "precise",
+        ("bigint.unsigned.handling.mode", &["long"], lossy_for(DatabaseKind::MySql), "precise",
             "a BIGINT UNSIGNED of 2^63 or more arrives as another number"),
-        ("publish.via.partition.root", &["false"], lossy_for(Source::Postgres), "true",
+        ("publish.via.partition.root", &["false"], lossy_for(DatabaseKind::Postgres), "true",
             "a partitioned table gets its snapshot, and its changes go to its partitions' names"),
         (AVRO_TYPES, &["false"], Safe, "true",
             "dates and times arrive as plain numbers"),
@@ -98,7 +98,7 @@ pub fn losses(definition: &Definition) -> Vec<Finding> {
 
 /// The settings of which [`losses`] can say nothing: references that only the worker resolves, and a converter whose
 /// way with NULLs is not known.
-pub fn unjudged(definition: &Definition) -> Vec<&str> {
+pub fn unresolved_keys(definition: &Definition) -> Vec<&str> {
     let hidden = definition.relevant().map(|(key, _)| key).filter(|key| definition.hides(key));
     let is_unknown = |class: &&str| *class != APICURIO_AVRO && null_setting(class).is_none();
     hidden.chain(definition.get("value.converter").filter(is_unknown).map(|_| "value.converter")).collect()
@@ -119,7 +119,7 @@ impl Rule<'_> {
 }
 
 fn omits(definition: &Definition, key: &str) -> bool {
-    definition.source().is_some() && definition.get(key).is_none() && !definition.hides(key)
+    definition.database_kind().is_some() && definition.get(key).is_none() && !definition.hides(key)
 }
 
 fn nulls(definition: &Definition) -> Option<Finding> {
@@ -166,8 +166,10 @@ pub fn flattened_truncates() -> Finding {
 
 fn skipped(definition: &Definition) -> Option<Finding> {
     // The others have no truncates to send, and before Debezium 1.9 those had a setting of their own.
-    let has_truncates = matches!(definition.source(), None | Some(Source::Postgres | Source::MySql | Source::Oracle))
-        && !definition.is("truncate.handling.mode", "include");
+    let has_truncates = matches!(
+        definition.database_kind(),
+        None | Some(DatabaseKind::Postgres | DatabaseKind::MySql | DatabaseKind::Oracle)
+    ) && !definition.is("truncate.handling.mode", "include");
     let is_skipped = |code: &str| definition.list(SKIPPED).any(|listed| listed.eq_ignore_ascii_case(code));
     let names: Vec<_> = [("c", "inserts"), ("u", "updates"), ("d", "deletes"), ("t", "truncates")]
         .into_iter()
@@ -208,7 +210,7 @@ fn old_flattening(definition: &Definition, transform: &Transform<'_>) -> Option<
     if passes_deletes || passes_tombstones || definition.hides(&deletes) || definition.hides(&tombstones) {
         return None;
     }
-    let message = match (definition.get(&deletes).or(definition.get(&tombstones)), definition.source()) {
+    let message = match (definition.get(&deletes).or(definition.get(&tombstones)), definition.database_kind()) {
         (Some(_), _) => format!("under {deletes} and {OLD_TOMBSTONES}, deletes are left out"),
         (None, Some(_)) => format!("{key} is not given, and older versions of Debezium then leave deletes out"),
         (None, None) => return None,

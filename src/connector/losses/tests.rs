@@ -79,14 +79,14 @@ fn an_excerpt_is_judged_only_by_what_it_gives() {
 
 #[test]
 fn what_cannot_be_judged_is_named() {
-    assert_eq!(unjudged(&Definition::of(&format!("{SOUND} database.password=${{env:P}}"))), [""; 0]);
+    assert_eq!(unresolved_keys(&Definition::of(&format!("{SOUND} database.password=${{env:P}}"))), [""; 0]);
     let obscure = Definition::of(&format!("{SOUND} {SKIPPED}=${{env:S}} value.converter=com.example.AvroConverter"));
-    assert_eq!(unjudged(&obscure), [SKIPPED, "value.converter"]);
+    assert_eq!(unresolved_keys(&obscure), [SKIPPED, "value.converter"]);
 }
 
 #[test]
 fn the_shipped_connector_loses_nothing() {
     let file: serde_json::Value = serde_json::from_str(include_str!("../../../config/connector.json")).unwrap();
     let definition = Definition::new(serde_json::from_value(file["config"].clone()).unwrap());
-    assert_eq!((definition.source(), messages(&definition)), (Some(Source::Postgres), Vec::new()));
+    assert_eq!((definition.database_kind(), messages(&definition)), (Some(DatabaseKind::Postgres), Vec::new()));
 }

@@ -45,24 +45,24 @@ impl Table {
 
 pub struct History {
     tables: Vec<Table>,
-    dice: Dice,
+    generator: Generator,
 }
 
 impl History {
     pub fn new(seed: u64) -> Self {
-        let mut dice = Dice { rng: Rng::with_seed(seed), types: Types::new(), columns_made: 0 };
+        let mut generator = Generator { rng: Rng::with_seed(seed), types: Types::new(), columns_made: 0 };
         // Without a key, changes have an order only within one partition.
         let shapes = [
             ("plain", Key::Single, 1, false),
             ("spread", Key::Single, 3, false),
-            ("composite", Key::Composite, 3, dice.rng.bool()),
+            ("composite", Key::Composite, 3, generator.rng.bool()),
             ("keyless", Key::None, 1, true),
         ];
         let tables = shapes.map(|(name, key, partitions, logs_whole_rows)| {
-            let columns = (0..dice.rng.usize(2..10)).map(|_| dice.column()).collect();
+            let columns = (0..generator.rng.usize(2..10)).map(|_| generator.column()).collect();
             Table { name, partitions, key, logs_whole_rows, columns }
         });
-        Self { tables: tables.into(), dice }
+        Self { tables: tables.into(), generator }
     }
 
     pub fn tables(&self) -> &[Table] {
@@ -86,32 +86,32 @@ impl History {
             if table.logs_whole_rows {
                 sql += &format!("alter table {name} replica identity full;\n");
             }
-            sql.extend((0..KEYS).step_by(2).map(|id| self.dice.insert(table, id)));
+            sql.extend((0..KEYS).step_by(2).map(|id| self.generator.insert(table, id)));
         }
         sql
     }
 
     pub fn transaction(&mut self) -> String {
         let statement = |_| {
-            let index = self.dice.rng.usize(..self.tables.len());
+            let index = self.generator.rng.usize(..self.tables.len());
             let table = &mut self.tables[index];
-            if self.dice.rng.u8(..10) == 0 { self.dice.alter(table) } else { self.dice.change(table) }
+            if self.generator.rng.u8(..10) == 0 { self.generator.alter(table) } else { self.generator.change(table) }
         };
         (0..10).map(statement).collect()
     }
 
     pub fn ending(&mut self) -> String {
-        self.tables.iter().map(|table| self.dice.insert(table, LAST_KEY)).collect()
+        self.tables.iter().map(|table| self.generator.insert(table, LAST_KEY)).collect()
     }
 }
 
-struct Dice {
+struct Generator {
     rng: Rng,
     types: Types,
     columns_made: usize,
 }
 
-impl Dice {
+impl Generator {
     /// No name is used twice, since the replica keeps the values of a dropped column.
     fn column(&mut self) -> Column {
         self.columns_made += 1;

@@ -5,7 +5,7 @@ use std::process::Command;
 use reqwest::{Client, Method};
 use serde_json::{Value, json};
 
-use super::server::{Flavour, Source};
+use super::server::{Flavour, SourceServers};
 use crate::support::{clean_up, eventually, service};
 
 pub struct Connector {
@@ -14,7 +14,7 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub async fn start(source: &Source) -> Self {
+    pub async fn start(source: &SourceServers) -> Self {
         let url = format!("{}connectors/{}", source.flavour.url("CONNECT_URL"), source.name);
         let connector = Self { flavour: source.flavour, url };
         connector.configure(source).await;
@@ -28,7 +28,7 @@ impl Connector {
     }
 
     /// Points it at the source's primary.
-    pub async fn configure(&self, Source { name, primary, .. }: &Source) {
+    pub async fn configure(&self, SourceServers { name, primary, .. }: &SourceServers) {
         let config = json!({
             "connector.class": match self.flavour {
                 Flavour::Mariadb => "io.debezium.connector.mariadb.MariaDbConnector",

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use self::connector::Connector;
 use self::history::{History, TABLES};
-use self::server::{Flavour, Source};
+use self::server::{Flavour, SourceServers};
 use super::differential::{assert_becomes, seeds};
 use crate::support::database::Database;
 use crate::support::kafka;
@@ -45,11 +45,11 @@ async fn run(flavour: Flavour, seed: u64) {
     for table in TABLES {
         kafka::create_topic(&format!("{name}.{name}.{}", table.name), table.partitions, &[]).await;
     }
-    let (mut source, mut history) = (Source::new(flavour, name), History::new(flavour, seed));
+    let (mut source, mut history) = (SourceServers::new(flavour, name), History::new(flavour, seed));
     source.sql(&history.beginning());
     let connector = Connector::start(&source).await;
     let mut process = pipeline.spawn(&["run"]);
-    let mut write = async |source: &Source| {
+    let mut write = async |source: &SourceServers| {
         source.sql(&history.round());
         by_rows.wait_for(&format!("select max(number) from {name}.rounds"), &history.rounds.to_string()).await;
     };

@@ -28,7 +28,7 @@ impl Flavour {
     }
 }
 
-pub struct Source {
+pub struct SourceServers {
     pub flavour: Flavour,
     pub name: String,
     /// The server that takes the writes.
@@ -36,7 +36,7 @@ pub struct Source {
     standby: Url,
 }
 
-impl Source {
+impl SourceServers {
     pub fn new(flavour: Flavour, name: &str) -> Self {
         let source =
             Self { flavour, name: name.into(), primary: flavour.url("URL"), standby: flavour.url("STANDBY_URL") };
@@ -72,7 +72,7 @@ impl Source {
     }
 }
 
-impl Drop for Source {
+impl Drop for SourceServers {
     fn drop(&mut self) {
         drop(self.on(&self.primary, &format!("drop database {}", self.name)));
     }

@@ -74,10 +74,10 @@ async fn check(modes: Modes) {
     capture(&pipeline, &source, modes, &format!("{} {deletes}", rows(STREAMED))).await;
     pipeline.catch_up().await;
 
-    let trial = Trial { types: &types, modes, source: &source, letters: letters(&pipeline) };
-    let mut faults = trial.faults("prepared", stored(&prepared, &types).await).await;
-    faults.extend(trial.faults("created", stored(&created, &types).await).await);
-    faults.extend(trial.faults("webhook", posted(&receiver, &source, &types, modes).await).await);
+    let comparison = Comparison { types: &types, modes, source: &source, letters: letters(&pipeline) };
+    let mut faults = comparison.faults("prepared", stored(&prepared, &types).await).await;
+    faults.extend(comparison.faults("created", stored(&created, &types).await).await);
+    faults.extend(comparison.faults("webhook", posted(&receiver, &source, &types, modes).await).await);
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
     assert_only_real_rows_are_before(&receiver.accepted());
 }
@@ -175,14 +175,14 @@ fn letters(pipeline: &Pipeline) -> HashMap<(String, Place), String> {
     pipeline.dead_letters().into_iter().map(entry).collect()
 }
 
-struct Trial<'a> {
+struct Comparison<'a> {
     types: &'a [Type],
     modes: Modes,
     source: &'a Database,
     letters: HashMap<(String, Place), String>,
 }
 
-struct Case<'a> {
+struct TestValue<'a> {
     place: Place,
     of: &'a Type,
     edge: &'a Edge,
@@ -190,36 +190,36 @@ struct Case<'a> {
     outcome: Outcome,
 }
 
-impl Trial<'_> {
-    fn cases(&self, sink: &str) -> Vec<Case<'_>> {
-        let mut cases = Vec::new();
+impl Comparison<'_> {
+    fn test_values(&self, sink: &str) -> Vec<TestValue<'_>> {
+        let mut test_values = Vec::new();
         for (n, of) in self.types.iter().enumerate() {
             for (id, edge) in of.edges.iter().enumerate() {
                 for (phase, id) in [("snapshot", id), ("stream", STREAMED + id)] {
                     let outcome = edge.outcome(&[&self.modes.tags()[..], &[phase, sink]].concat());
-                    cases.push(Case { place: (format!("t{n}"), id.to_string()), of, edge, phase, outcome });
+                    test_values.push(TestValue { place: (format!("t{n}"), id.to_string()), of, edge, phase, outcome });
                 }
             }
         }
-        cases
+        test_values
     }
 
     /// One line for each value that did not reach the sink as the catalog says.
     async fn faults(&self, sink: &str, arrived: Found) -> Vec<String> {
-        let cases = self.cases(sink);
-        let select = |_, Case { place: (table, id), of, outcome, .. }: &Case<'_>| match outcome {
+        let test_values = self.test_values(sink);
+        let select = |_, TestValue { place: (table, id), of, outcome, .. }: &TestValue<'_>| match outcome {
             Outcome::Value(value) => format!("select '{table}', {id}, printed({}, {});", quote(value), quote(of.name)),
             Outcome::Null => format!("select '{table}', {id}, null;"),
             Outcome::Letter => String::new(),
         };
-        let expected = found(self.source, &each(&cases, select)).await;
-        let fault = |Case { place, of, edge, phase, outcome }: Case<'_>| {
+        let expected = found(self.source, &each(&test_values, select)).await;
+        let fault = |TestValue { place, of, edge, phase, outcome }: TestValue<'_>| {
             let (got, letter) = (arrived.get(&place), self.letters.get(&(sink.to_owned(), place.clone())));
             let names_column = letter.map(|summary| summary.contains("tested"));
             let is_right = got == expected.get(&place) && names_column == (outcome == Outcome::Letter).then_some(true);
             (!is_right)
                 .then(|| format!("{sink}, {phase}, {} {}: {got:?}, {letter:?}; not {outcome:?}", of.name, edge.value))
         };
-        cases.into_iter().filter_map(fault).collect()
+        test_values.into_iter().filter_map(fault).collect()
     }
 }

@@ -30,10 +30,10 @@ const WITH_PLACEHOLDER: [(&str, &str); 17] = [
 ];
 
 /// Declares a column that cannot leave the row, and so drives all others out of it, however short.
-const BALLAST: &str = "n int default 0, ballast text default repeat('b', 2500)";
+const PADDING: &str = "n int default 0, filler text default repeat('b', 2500)";
 
-fn keep_ballast(table: &str) -> String {
-    format!("alter table {table} alter ballast set storage plain;")
+fn keep_padding_inline(table: &str) -> String {
+    format!("alter table {table} alter filler set storage plain;")
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -66,9 +66,9 @@ async fn check(placeholder: &str, hstore: &'static str) {
     }
     source
         .sql(&format!(
-            "create table large (id int primary key, {BALLAST} {columns});
-             create table large_key (id text primary key, {BALLAST}, body text not null);
-             create table logged (id int primary key, {BALLAST}, readings float8[]);
+            "create table large (id int primary key, {PADDING} {columns});
+             create table large_key (id text primary key, {PADDING}, body text not null);
+             create table logged (id int primary key, {PADDING}, readings float8[]);
              create table unlogged (like logged including all);
              alter table logged replica identity full;
              {}
@@ -76,7 +76,7 @@ async fn check(placeholder: &str, hstore: &'static str) {
              insert into large_key (id, body) values (md5('key'), md5('body'));
              insert into logged (id, readings) values (1, '{{1,2,3,4}}');
              insert into unlogged table logged;",
-            tables.map(keep_ballast).concat(),
+            tables.map(keep_padding_inline).concat(),
             names.join(", "),
         ))
         .await;
@@ -101,7 +101,7 @@ async fn check(placeholder: &str, hstore: &'static str) {
     };
     let large = update("large").await;
     assert_eq!(large["unchanged"], json!(names));
-    assert_eq!(large["after"].as_object().unwrap().keys().collect::<Vec<_>>(), ["ballast", "id", "n"]);
+    assert_eq!(large["after"].as_object().unwrap().keys().collect::<Vec<_>>(), ["filler", "id", "n"]);
     let large_key = update("large_key").await;
     assert_eq!((&large_key["before"], &large_key["unchanged"]), (&Value::Null, &json!(["body"])));
     // Debezium has no placeholder for this type. All that can be done is to say so.

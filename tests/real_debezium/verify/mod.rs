@@ -1,8 +1,8 @@
 //! `deltafan verify`.
 
-mod doubts;
 mod lag;
 mod repair;
+mod repair_guard;
 mod scale;
 mod shapes;
 mod tables;
@@ -18,13 +18,13 @@ use crate::support::pipeline::{Output, Pipeline};
 const PROMPT: (&str, &str) = ("status.update.interval.ms", "200");
 
 /// A source, its replica, and a pipeline between them.
-struct Scene {
+struct Fixture {
     pipeline: Pipeline,
     source: Database,
     replica: Database,
 }
 
-impl Scene {
+impl Fixture {
     /// `settings` are the sink's.
     async fn new(settings: &str) -> Self {
         let (source, replica) = tokio::join!(Database::new(), Database::new());
@@ -44,8 +44,8 @@ impl Scene {
     }
 
     /// Runs the command, which must end with this status, and returns its report.
-    async fn verify(&self, flags: &[&str], code: i32) -> Report {
-        Report(
+    async fn verify(&self, flags: &[&str], code: i32) -> VerifyOutput {
+        VerifyOutput(
             serde_json::from_str(&self.command(&[flags, &["--json"]].concat()).await.expect_code(code).stdout).unwrap(),
         )
     }
@@ -60,9 +60,9 @@ impl Scene {
 }
 
 #[derive(Debug)]
-struct Report(Value);
+struct VerifyOutput(Value);
 
-impl Report {
+impl VerifyOutput {
     fn table(&self, name: &str) -> &Value {
         let tables = self.0["tables"].as_array().unwrap();
         tables.iter().find(|table| table["table"] == format!("public.{name}")).expect(name)

@@ -1,6 +1,6 @@
 //! What a repair leaves for the sink and for dead letters.
 
-use super::Scene;
+use super::Fixture;
 use crate::support::{eventually, kafka};
 
 const ROWS: &str = "select id, status, md5(body) from docs order by id";
@@ -8,8 +8,8 @@ const ROWS: &str = "select id, status, md5(body) from docs order by id";
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn a_repair_restores_large_values_and_agrees_with_the_letters_and_the_backlog() {
-    let scene = Scene::new("").await;
-    let Scene { pipeline, source, replica } = &scene;
+    let fixture = Fixture::new("").await;
+    let Fixture { pipeline, source, replica } = &fixture;
     let table = "create table docs (id int primary key, status text, body text);";
     source
         .sql(&format!(
@@ -18,7 +18,7 @@ async fn a_repair_restores_large_values_and_agrees_with_the_letters_and_the_back
         ))
         .await;
     replica.sql(&format!("{table} alter table docs add constraint picky check (status <> 'odd')")).await;
-    let _connector = scene.connector(&[]).await;
+    let _connector = fixture.connector(&[]).await;
     let sink = pipeline.spawn(&["run"]);
     replica.wait_for("select count(*) from docs", "5").await;
 
@@ -27,7 +27,7 @@ async fn a_repair_restores_large_values_and_agrees_with_the_letters_and_the_back
     source.sql("update docs set status = 'sent' where id = 1; update docs set status = 'odd' where id = 2").await;
     source.sql("update docs set status = 'even' where id = 2").await;
     replica.wait_for("select count(*) from deltafan.letter_notes", "3").await;
-    scene.command(&["--repair"]).await.expect_code(1).expect_texts(&["stop sink \"replica\""]);
+    fixture.command(&["--repair"]).await.expect_code(1).expect_texts(&["stop sink \"replica\""]);
     sink.stop().await;
 
     replica
@@ -45,7 +45,7 @@ async fn a_repair_restores_large_values_and_agrees_with_the_letters_and_the_back
     eventually("the changes are in Kafka", async || kafka::lag(&format!("{}.replica", pipeline.name), &topic) == 6)
         .await;
 
-    let report = scene.verify(&["--repair"], 0).await;
+    let report = fixture.verify(&["--repair"], 0).await;
     assert_eq!(report.differences("docs"), ["changed 2 [status]", "changed 3 [body]", "missing 1 []"]);
     assert_eq!((&report.table("docs")["repaired"], &report.table("docs")["waiting"]), (&3.into(), &3.into()));
 
@@ -53,39 +53,39 @@ async fn a_repair_restores_large_values_and_agrees_with_the_letters_and_the_back
     pipeline.command(&["dead-letters", "replay", "--all"]).await.expect_code(0).expect_texts(&["3 superseded"]);
     assert_eq!(replica.text(ROWS).await, source.text(ROWS).await);
     assert_eq!(pipeline.dead_letters().len(), 3);
-    scene.verify(&[], 0).await;
+    fixture.verify(&[], 0).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn a_sink_that_starts_during_a_repair_ends_it() {
-    let scene = Scene::new("").await;
-    scene.source.sql("create table t (id int primary key); insert into t values (1), (2)").await;
-    let _connector = scene.connector(&[]).await;
-    scene.deliver_until("select count(*) from t", "2").await;
-    scene.replica.sql("delete from t where id = 2").await;
+    let fixture = Fixture::new("").await;
+    fixture.source.sql("create table t (id int primary key); insert into t values (1), (2)").await;
+    let _connector = fixture.connector(&[]).await;
+    fixture.deliver_until("select count(*) from t", "2").await;
+    fixture.replica.sql("delete from t where id = 2").await;
 
     // A slot that nobody reads keeps the repair waiting behind its fence.
-    let slot = format!("{}_unread", scene.pipeline.name);
-    scene.source.sql(&format!("select pg_create_logical_replication_slot('{slot}', 'pgoutput')")).await;
-    scene.source.sql("create table later ()").await;
-    let epoch: i64 = scene.replica.text("select epoch from deltafan.checkpoints").await.parse().unwrap();
+    let slot = format!("{}_unread", fixture.pipeline.name);
+    fixture.source.sql(&format!("select pg_create_logical_replication_slot('{slot}', 'pgoutput')")).await;
+    fixture.source.sql("create table later ()").await;
+    let epoch: i64 = fixture.replica.text("select epoch from deltafan.checkpoints").await.parse().unwrap();
     let start_meanwhile = async {
-        scene.replica.wait_for(&format!("select epoch > {epoch} from deltafan.checkpoints"), "t").await;
-        scene.pipeline.catch_up().await;
-        scene.source.sql(&format!("select pg_drop_replication_slot('{slot}')")).await;
+        fixture.replica.wait_for(&format!("select epoch > {epoch} from deltafan.checkpoints"), "t").await;
+        fixture.pipeline.catch_up().await;
+        fixture.source.sql(&format!("select pg_drop_replication_slot('{slot}')")).await;
     };
-    let (output, ()) = tokio::join!(scene.command(&["--repair"]), start_meanwhile);
+    let (output, ()) = tokio::join!(fixture.command(&["--repair"]), start_meanwhile);
     output.expect_code(1).expect_texts(&["the sink was started or moved"]);
-    assert_eq!(scene.replica.text("select id from t").await, "1");
+    assert_eq!(fixture.replica.text("select id from t").await, "1");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka, Debezium and PostgreSQL"]
 async fn what_the_connector_masks_or_cuts_is_not_overwritten() {
-    let scene = Scene::new("").await;
+    let fixture = Fixture::new("").await;
     for table in ["cards", "notes"] {
-        scene
+        fixture
             .source
             .sql(&format!(
                 "create table {table} (id int primary key, v text); insert into {table} values (1, 'secret')"
@@ -93,9 +93,9 @@ async fn what_the_connector_masks_or_cuts_is_not_overwritten() {
             .await;
     }
     let settings = [("column.mask.with.3.chars", "public.cards.v"), ("column.truncate.to.2.chars", "public.notes.v")];
-    let _connector = scene.connector(&settings).await;
+    let _connector = fixture.connector(&settings).await;
     let both = "select cards.v, notes.v from cards, notes";
-    scene.deliver_until(both, "***|se").await;
-    scene.command(&["--repair"]).await.expect_code(1).expect_texts(&["the connector masks or cuts the column \"v\""]);
-    assert_eq!(scene.replica.text(both).await, "***|se");
+    fixture.deliver_until(both, "***|se").await;
+    fixture.command(&["--repair"]).await.expect_code(1).expect_texts(&["the connector masks or cuts the column \"v\""]);
+    assert_eq!(fixture.replica.text(both).await, "***|se");
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Scene;
+use super::Fixture;
 use crate::support::database::Database;
 
 const ACCOUNTS: &str = "
@@ -29,53 +29,53 @@ async fn write_on(source: &Database) {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn three_planted_differences_are_found_among_a_million_live_rows_and_repaired() {
-    let scene = Scene::new("").await;
-    tokio::join!(scene.source.sql(ACCOUNTS), scene.replica.sql(ACCOUNTS));
+    let fixture = Fixture::new("").await;
+    tokio::join!(fixture.source.sql(ACCOUNTS), fixture.replica.sql(ACCOUNTS));
     let settings = [("snapshot.mode", "no_data"), ("topic.creation.default.partitions", "3")];
-    let _connector = scene.connector(&settings).await;
+    let _connector = fixture.connector(&settings).await;
     let plant = "update accounts set balance = balance + 0.01 where id = 123400;
                  delete from accounts where id = 1000000;
                  insert into accounts values (1777701, 1, 'stray')";
-    scene.replica.sql(plant).await;
+    fixture.replica.sql(plant).await;
     let planted = ["changed 123400 [balance]", "extra 1777701 []", "missing 1000000 []"];
 
     let trial = async {
-        let sink = scene.pipeline.spawn(&["run"]);
-        scene.replica.wait_for("select balance > 1 from accounts where id = 2", "t").await;
-        let found = scene.verify(&[], 1).await;
+        let sink = fixture.pipeline.spawn(&["run"]);
+        fixture.replica.wait_for("select balance > 1 from accounts where id = 2", "t").await;
+        let found = fixture.verify(&[], 1).await;
         assert_eq!(found.differences("accounts"), planted);
         assert_eq!(found.table("accounts")["unsettled"], 0, "{found:?}");
         assert!(found.table("accounts")["rows"].as_u64().unwrap().abs_diff(1_000_000) < 1_000, "{found:?}");
         sink.stop().await;
 
-        let repaired = scene.verify(&["--repair"], 0).await;
+        let repaired = fixture.verify(&["--repair"], 0).await;
         assert_eq!(repaired.differences("accounts"), planted);
         assert_eq!(repaired.table("accounts")["repaired"], 3);
 
-        let sink = scene.pipeline.spawn(&["run"]);
-        scene.pipeline.catch_up().await;
-        assert_eq!(scene.verify(&[], 0).await.table("accounts")["verdict"], "equal");
+        let sink = fixture.pipeline.spawn(&["run"]);
+        fixture.pipeline.catch_up().await;
+        assert_eq!(fixture.verify(&[], 0).await.table("accounts")["verdict"], "equal");
         sink.stop().await;
     };
     tokio::select! {
         () = trial => {}
-        () = write_on(&scene.source) => panic!("the writes ended before the trial"),
+        () = write_on(&fixture.source) => panic!("the writes ended before the trial"),
     }
-    assert_eq!(scene.pipeline.dead_letters(), []);
+    assert_eq!(fixture.pipeline.dead_letters(), []);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn where_every_row_differs_all_are_counted_and_few_are_listed() {
-    let scene = Scene::new("").await;
+    let fixture = Fixture::new("").await;
     let fill = |value: u8| {
         format!("create table t (id int primary key, v int); insert into t select generate_series(1, 105000), {value}")
     };
     let (ones, twos) = (fill(1), fill(2));
-    tokio::join!(scene.source.sql(&ones), scene.replica.sql(&twos));
-    let _connector = scene.connector(&[("snapshot.mode", "no_data")]).await;
+    tokio::join!(fixture.source.sql(&ones), fixture.replica.sql(&twos));
+    let _connector = fixture.connector(&[("snapshot.mode", "no_data")]).await;
 
-    let output = scene.command(&["--limit", "2"]).await.expect_code(1);
+    let output = fixture.command(&["--limit", "2"]).await.expect_code(1);
     let output = output.expect_texts(&["public.t: different (105000 read, 105000 changed)", "and 104998 more"]);
     assert_eq!(output.stdout.matches("  changed (id)=").count(), 2);
 }

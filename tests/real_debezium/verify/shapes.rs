@@ -2,7 +2,7 @@
 
 use super::super::types::catalog::{self, Edge, Type};
 use super::super::types::quote;
-use super::Scene;
+use super::Fixture;
 
 /// One topic for all tables spares making many.
 fn one_topic(topic: &str) -> [(&'static str, &str); 4] {
@@ -39,16 +39,16 @@ async fn every_type_is_equal_as_the_sink_stores_it_and_can_be_repaired() {
     let (table, rows) = every_type();
     let prelude = include_str!("../../fixtures/types/prelude.sql");
     let check = async |prepared: &str, propagated: &str| {
-        let scene = Scene::new("").await;
-        scene.source.sql(&format!("{prelude} {table} {rows}")).await;
-        scene.replica.sql(&format!("{prelude} {prepared}")).await;
-        let _connector = scene.connector(&[("column.propagate.source.type", propagated)]).await;
-        scene.deliver_until("select count(*) from wide", "12").await;
-        scene.verify(&[], 0).await;
+        let fixture = Fixture::new("").await;
+        fixture.source.sql(&format!("{prelude} {table} {rows}")).await;
+        fixture.replica.sql(&format!("{prelude} {prepared}")).await;
+        let _connector = fixture.connector(&[("column.propagate.source.type", propagated)]).await;
+        fixture.deliver_until("select count(*) from wide", "12").await;
+        fixture.verify(&[], 0).await;
 
-        scene.replica.sql("delete from wide").await;
-        assert_eq!(scene.verify(&["--repair"], 0).await.table("wide")["repaired"], 12);
-        scene.verify(&[], 0).await;
+        fixture.replica.sql("delete from wide").await;
+        assert_eq!(fixture.verify(&["--repair"], 0).await.table("wide")["repaired"], 12);
+        fixture.verify(&[], 0).await;
     };
     tokio::join!(check(&table, ".*"), check("", "none"));
 }
@@ -56,7 +56,7 @@ async fn every_type_is_equal_as_the_sink_stores_it_and_can_be_repaired() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn rows_are_found_by_any_key_in_any_collation_and_without_one() {
-    let scene = Scene::new("").await;
+    let fixture = Fixture::new("").await;
     let tables = |collation: &str| {
         format!(
             r#"create extension citext;
@@ -72,10 +72,10 @@ async fn rows_are_found_by_any_key_in_any_collation_and_without_one() {
                create table "we""ird" ("k ey" text primary key); analyze"#
         )
     };
-    scene.source.sql(&tables("und-x-icu")).await;
-    scene.replica.sql(&tables("C")).await;
-    let _connector = scene.connector(&[("snapshot.mode", "no_data")]).await;
-    scene.verify(&[], 0).await;
+    fixture.source.sql(&tables("und-x-icu")).await;
+    fixture.replica.sql(&tables("C")).await;
+    let _connector = fixture.connector(&[("snapshot.mode", "no_data")]).await;
+    fixture.verify(&[], 0).await;
 
     let plant = r#"update pairs set v = 0 where b = 2001; delete from pairs where b = 7;
                    insert into pairs values ('b', 1, 1);
@@ -83,26 +83,26 @@ async fn rows_are_found_by_any_key_in_any_collation_and_without_one() {
                    update mails set id = 'b1' where v = 1;
                    update log set note = '' where ctid = '(0,1)'; insert into log values (5, null), (5, null);
                    insert into "we""ird" values (e'\x1b[2J')"#;
-    scene.replica.sql(plant).await;
-    scene
+    fixture.replica.sql(plant).await;
+    fixture
         .command(&[])
         .await
         .expect_code(1)
         .expect_texts(&[r"extra (k ey)=(\u{1b}[2J)", "changed (a, b)=(B6, 2001) in v"]);
     // The sink has written none of these tables.
-    let report = scene.verify(&["--repair", "--force"], 1).await;
+    let report = fixture.verify(&["--repair", "--force"], 1).await;
     assert_eq!(report.differences("pairs"), ["changed B6,2001 [v]", "extra b,1 []", "missing é0,7 []"]);
     assert_eq!(report.differences("tokens"), ["changed c4ca4238-a0b9-2382-0dcc-509a6f75849b [v]"]);
     assert_eq!(report.differences("mails"), ["extra b1 []", "missing B1 []"]);
     let log = report.table("log");
     assert_eq!([&log["missing"], &log["extra"], &log["repaired"]], [1, 3, 0], "{log}");
-    scene.verify(&["--table", "public.*s", "--table", "public.we*"], 0).await;
+    fixture.verify(&["--table", "public.*s", "--table", "public.we*"], 0).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn the_sinks_names_masks_filter_and_soft_deletes_are_respected() {
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         r#"fold_case = true
            deletes = 'soft'
            merge_tables = true
@@ -124,49 +124,52 @@ async fn the_sinks_names_masks_filter_and_soft_deletes_are_respected() {
                     create table east (id int primary key); insert into east values (1);
                     create table west (id int primary key); insert into west values (2);
                     create table private (id int primary key); insert into private values (1)"#;
-    scene.source.sql(tables).await;
-    let topic = format!("{}.all", scene.pipeline.name);
-    let _connector = scene.connector(&one_topic(&topic)).await;
-    scene.source.sql(r#"delete from "Cards" where id = 6"#).await;
-    scene.deliver_until("select id from vault.cards where deleted_at is not null", "6").await;
+    fixture.source.sql(tables).await;
+    let topic = format!("{}.all", fixture.pipeline.name);
+    let _connector = fixture.connector(&one_topic(&topic)).await;
+    fixture.source.sql(r#"delete from "Cards" where id = 6"#).await;
+    fixture.deliver_until("select id from vault.cards where deleted_at is not null", "6").await;
     let cards = "select * from vault.cards where deleted_at is null order by id";
-    let delivered = scene.replica.text(cards).await;
+    let delivered = fixture.replica.text(cards).await;
 
-    let report = scene.verify(&[], 1).await;
-    let verdicts = ["Cards", "people", "east", "west"].map(|table| &report.table(table)["verdict"]);
-    assert_eq!(verdicts, ["equal", "not_compared", "not_compared", "not_compared"], "{report:?}");
+    let report = fixture.verify(&[], 1).await;
+    let statuses = ["Cards", "people", "east", "west"].map(|table| &report.table(table)["verdict"]);
+    assert_eq!(statuses, ["equal", "not_compared", "not_compared", "not_compared"], "{report:?}");
     assert!(!report.0.to_string().contains("private") && !report.0.to_string().contains("Ann"), "{report:?}");
 
     let plant = "insert into vault.cards (id) values (1); delete from vault.cards where id = 2;
                  update vault.cards set deleted_at = now() where id = 3;
                  update vault.cards set number = '****', holder = 'Ann', mail = null where id = 4";
-    scene.replica.sql(plant).await;
-    let report = scene.verify(&["--repair", "--table", "public.Cards"], 0).await;
+    fixture.replica.sql(plant).await;
+    let report = fixture.verify(&["--repair", "--table", "public.Cards"], 0).await;
     assert_eq!(
         report.differences("Cards"),
         ["changed 4 [holder,number,mail]", "extra 1 []", "missing 2 []", "missing 3 []"]
     );
-    assert_eq!(scene.replica.text(cards).await, delivered);
-    assert_eq!(scene.replica.text("select id from vault.cards where deleted_at is not null order by id").await, "1\n6");
+    assert_eq!(fixture.replica.text(cards).await, delivered);
+    assert_eq!(
+        fixture.replica.text("select id from vault.cards where deleted_at is not null order by id").await,
+        "1\n6"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn times_are_compared_and_repaired_as_the_sink_rounds_them() {
-    let scene = Scene::new("time_rounding = 'round'\nschema_changes = 'block'").await;
-    scene.replica.sql("create table visits (id int primary key, at timestamp(0))").await;
+    let fixture = Fixture::new("time_rounding = 'round'\nschema_changes = 'block'").await;
+    fixture.replica.sql("create table visits (id int primary key, at timestamp(0))").await;
     let rows = "(1, '1999-12-31 23:59:59.5'), (2, '2026-03-01 12:00:00.499999'), (3, 'infinity'), (4, null)";
-    scene
+    fixture
         .source
         .sql(&format!("create table visits (id int primary key, at timestamp); insert into visits values {rows}"))
         .await;
-    let _connector = scene.connector(&[]).await;
+    let _connector = fixture.connector(&[]).await;
     let (times, rounded) =
         ("select at from visits order by id", "2000-01-01 00:00:00\n2026-03-01 12:00:00\ninfinity\n");
-    scene.deliver_until(times, rounded).await;
-    scene.verify(&[], 0).await;
+    fixture.deliver_until(times, rounded).await;
+    fixture.verify(&[], 0).await;
 
-    scene.replica.sql("delete from visits where id = 1").await;
-    scene.verify(&["--repair"], 0).await;
-    assert_eq!(scene.replica.text(times).await, rounded);
+    fixture.replica.sql("delete from visits where id = 1").await;
+    fixture.verify(&["--repair"], 0).await;
+    assert_eq!(fixture.replica.text(times).await, rounded);
 }

@@ -2,7 +2,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::webhook;
-use crate::support::admin::{Listening, TOKEN, answer};
+use crate::support::admin::{AdminProcess, TOKEN, answer};
 use crate::support::receiver::Receiver;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -12,7 +12,7 @@ async fn acting_and_seeing_rows_take_the_token_and_are_off_without_one() {
     receiver.answer(|_| 422);
     let (pipeline, _) = webhook(&receiver, "format = 'debezium'", 1).await;
     pipeline.catch_up().await;
-    let (guarded, open) = tokio::join!(Listening::start(&pipeline), Listening::start_with_token(&pipeline, ""));
+    let (guarded, open) = tokio::join!(AdminProcess::start(&pipeline), AdminProcess::start_with_token(&pipeline, ""));
     open.wait_for("erp", |sink| sink["dead_letters"] == 1).await;
     let (_, page) = answer(open.request(Method::GET, "api/dead-letters")).await;
     let letter = format!("api/dead-letters/{}", page["letters"][0]["id"].as_str().unwrap());
@@ -20,7 +20,7 @@ async fn acting_and_seeing_rows_take_the_token_and_are_off_without_one() {
     let actions =
         ["api/sinks/erp/pause", "api/sinks/erp/resume", "api/dead-letters/replay", "api/dead-letters/discard"];
     for (method, path) in actions.map(|path| (Method::POST, path)).into_iter().chain([(Method::GET, &*letter)]) {
-        let to = |admin: &Listening| admin.request(method.clone(), path).json(&json!({"all": true}));
+        let to = |admin: &AdminProcess| admin.request(method.clone(), path).json(&json!({"all": true}));
         for (request, status, code) in [
             (to(&guarded), 401, "token"),
             (to(&guarded).bearer_auth(&TOKEN[1..]), 401, "token"),
@@ -52,7 +52,7 @@ async fn a_mistaken_request_is_told_why_and_resolves_nothing() {
     let receiver = Receiver::up();
     receiver.answer(|_| 422);
     let (pipeline, _) = webhook(&receiver, "", 1).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     admin.wait_for("erp", |sink| sink["dead_letters"] == 1).await;
     for (body, status, text) in [
         (json!({}), 400, "name the letters"),

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::webhook;
-use crate::support::admin::Listening;
+use crate::support::admin::AdminProcess;
 use crate::support::database::Database;
 use crate::support::kafka;
 use crate::support::pipeline::Pipeline;
@@ -20,7 +20,7 @@ async fn letters_are_grouped_paged_shown_replayed_and_discarded() {
     let receiver = Receiver::up();
     receiver.answer(|message| if id_of(message) == 0 { 400 } else { 422 });
     let (pipeline, mut payments) = webhook(&receiver, "", 3).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     admin.wait_for("erp", |sink| sink["dead_letters"] == 3).await;
     let through = admin.get("api/dead-letters/causes").await.1["causes"][0]["through"].clone();
     kafka::produce(&[payments.insert(3, 9_007_199_254_740_993)]).await;
@@ -71,7 +71,7 @@ async fn a_sinks_masks_cover_its_rows_its_raw_records_and_what_its_destination_q
     let mut payments = Table::new(&pipeline, "payments", 1).await;
     let refused = payments.change("c", 1, json!({"id": 1, "amount": -7, "note": CARD}));
     kafka::produce(&[refused, payments.raw(2, Some(format!("{{{CARD}").as_bytes()))]).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
 
     for (sink, is_masked) in [("plain", false), ("masked", true)] {
         admin.wait_for(sink, |sink| sink["dead_letters"] == 2).await;

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::admin::Listening;
+use crate::support::admin::AdminProcess;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{Receiver, id_of};
 use crate::support::records::Table;
@@ -45,7 +45,7 @@ async fn the_metrics_are_right_and_are_the_ones_that_the_rules_the_dashboard_and
     let mut payments = Table::new(&pipeline, "payments", 1).await;
     kafka::set_property(&payments.topic, "retention.ms", "1000000").await;
     kafka::produce(&payments.history(0..3, 0)).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     admin.wait_for("erp", |sink| sink["dead_letters"] == 1 && sink["lag"]["records"] == 0).await;
     kafka::produce(&[payments.insert(3, 0)]).await;
 

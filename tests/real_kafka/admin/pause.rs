@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::webhook;
-use crate::support::admin::Listening;
+use crate::support::admin::AdminProcess;
 use crate::support::database::Database;
 use crate::support::receiver::{Answer, Receiver, amounts_by_id, whole_history};
 use crate::support::records::Table;
@@ -19,7 +19,7 @@ async fn a_paused_sink_writes_nothing_holds_up_no_other_and_repeats_nothing() {
     let slow = "retry = { initial_delay = '1h', max_delay = '1h' }";
     let pipeline = pipeline.with(format!("[sinks.replica]\ntype = 'postgres'\nurl = '{}'\n{slow}", replica.url));
     kafka::produce(&payments.history(0..3, 200)).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     receiver.wait_for(1).await;
 
     assert_eq!(admin.post("api/sinks/erp/pause", json!({})).await, (200, json!({"name": "erp", "state": "paused"})));
@@ -61,7 +61,7 @@ async fn a_paused_process_lets_the_group_rebalance_and_stops() {
     let receiver = Receiver::up();
     let (pipeline, _) = webhook(&receiver, "", 1).await;
     let mut orders = Table::new(&pipeline, "orders", 3).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     receiver.wait_for(1).await;
     admin.post("api/sinks/erp/pause", json!({})).await;
 
@@ -81,7 +81,7 @@ async fn a_write_that_fails_during_a_pause_is_reported() {
     let receiver = Receiver::up();
     receiver.answer(|_| Answer(503, Duration::from_secs(3)));
     let (pipeline, _) = webhook(&receiver, "", 1).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     eventually("a request is in flight", async || !receiver.requests().is_empty()).await;
     admin.post("api/sinks/erp/pause", json!({})).await;
     admin.wait_for("erp", |sink| sink["state"] == "paused" && sink["error"]["code"] == "http_503").await;
@@ -93,7 +93,7 @@ async fn a_resume_allows_a_new_run_of_letters() {
     let receiver = Receiver::up();
     receiver.answer(|_| 422);
     let (pipeline, _) = webhook(&receiver, "dead_letter.max_in_a_row = 2", 7).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     for letters in [2, 4] {
         let sink = admin.wait_for("erp", |sink| sink["state"] == "blocked" && sink["dead_letters"] == letters).await;
         assert_eq!(sink["error"]["code"], "too_many_dead_letters");

@@ -4,13 +4,13 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::webhook;
-use crate::support::admin::Listening;
+use crate::support::admin::AdminProcess;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{Receiver, id_of};
 use crate::support::records::Table;
 use crate::support::{eventually, kafka, service};
 
-async fn probes(admin: &Listening) -> [u16; 2] {
+async fn probes(admin: &AdminProcess) -> [u16; 2] {
     let probe = async |path| admin.request(Method::GET, path).send().await.unwrap().status().as_u16();
     [probe("healthz").await, probe("readyz").await]
 }
@@ -21,7 +21,7 @@ async fn each_state_comes_with_its_cause_and_fails_no_probe() {
     let receiver = Receiver::up();
     receiver.answer(|message| if id_of(message) == 0 { 500 } else { 200 });
     let (pipeline, mut payments) = webhook(&receiver, "retry.max_attempts = 100000", 3).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
 
     let sink = admin.wait_for("erp", |sink| sink["state"] == "retrying" && sink["next_retry"].is_string()).await;
     assert_eq!(sink["error"]["code"], "http_500");
@@ -51,7 +51,7 @@ async fn a_rebalance_does_not_pass_for_the_end_of_an_outage() {
     let receiver = Receiver::up();
     receiver.answer(|_| 503);
     let (pipeline, _) = webhook(&receiver, "", 1).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     admin.wait_for_state("erp", "waiting").await;
 
     Table::new(&pipeline, "orders", 1).await;
@@ -72,7 +72,7 @@ async fn a_sink_that_was_never_reached_shows_its_whole_lag_and_its_next_retry() 
     let pipeline = pipeline
         .with(format!("[sinks.replica]\ntype = 'postgres'\nurl = '{closed}'"))
         .with("retry = { initial_delay = '1h', max_delay = '1h' }");
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     let sink = admin.wait_for("replica", |sink| sink["state"] == "waiting" && sink["lag"]["records"] == 5).await;
     let next_retry = humantime::parse_rfc3339(sink["next_retry"].as_str().unwrap()).unwrap();
     assert!((2_400..=3_600).contains(&next_retry.duration_since(SystemTime::now()).unwrap().as_secs()));
@@ -89,7 +89,7 @@ async fn without_kafka_it_is_alive_but_not_ready_and_claims_no_lag() {
     let address = closed.url.trim_start_matches("http://").trim_end_matches("/hook");
     pipeline.config = pipeline.config.replace(&service("KAFKA_BROKERS"), address);
     let mut pipeline = pipeline.with_sink("erp", "webhook", &closed.url);
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     eventually("it gives up on Kafka", async || admin.text("readyz").await.contains("Kafka")).await;
     assert_eq!(probes(&admin).await, [200, 503]);
 

@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 
 use super::{expect_clean, give_token, open};
 use crate::real_kafka::dead_letters::list;
-use crate::support::admin::Listening;
+use crate::support::admin::AdminProcess;
 use crate::support::browser::{Browser, ENTER, ESCAPE};
 use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
@@ -61,7 +61,7 @@ async fn letters_are_grouped_shown_as_text_discarded_and_replayed() {
         payments.raw(3, Some(MARKUP.as_bytes())),
     ])
     .await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     let browser = open(&admin).await;
     browser.wait_for("#letter-count", "3 open").await;
     browser.wait_for(".cause-head", "2 letters erp http_422").await;
@@ -120,7 +120,7 @@ async fn letters_are_paged_and_masked_and_a_discard_spares_those_that_came_after
         .with("format = 'debezium'\n[sinks.erp.columns.'public.payments']\nexclude = ['note']");
     let mut payments = Table::new(&pipeline, "payments", 1).await;
     kafka::produce(&payments.history(0..21, 0)).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     let browser = open(&admin).await;
     browser.wait_for(".cause-head", "21 letters").await;
 

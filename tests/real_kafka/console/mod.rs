@@ -3,10 +3,10 @@
 mod letters;
 mod sinks;
 
-use crate::support::admin::{Listening, TOKEN};
+use crate::support::admin::{AdminProcess, TOKEN};
 use crate::support::browser::{Browser, ENTER};
 
-async fn open(admin: &Listening) -> Browser {
+async fn open(admin: &AdminProcess) -> Browser {
     let browser = Browser::start().await;
     browser.open(&admin.url).await;
     browser

@@ -1,7 +1,7 @@
 //! The flow, the sinks' states, and the buttons that act on a sink.
 
 use super::{expect_clean, give_token, open};
-use crate::support::admin::Listening;
+use crate::support::admin::AdminProcess;
 use crate::support::browser::{ENTER, ESCAPE};
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
@@ -19,15 +19,15 @@ async fn a_webhook_that_is_down_shows_why_and_is_paused_and_resumed() {
         .with(format!("[sinks.erp]\ntype = 'webhook'\nurl = '{}'\n{waits}", erp.url));
     let mut payments = Table::new(&pipeline, "payments", 2).await;
     kafka::produce(&payments.history(0..3, 0)).await;
-    let admin = Listening::start(&pipeline).await;
+    let admin = AdminProcess::start(&pipeline).await;
     let browser = open(&admin).await;
 
     browser.wait_for("#topics li", &format!("{} 2 partitions · erp 3 behind", payments.topic)).await;
     browser.wait_for("#sink-audit .state", "Flowing").await;
     browser.wait_for("#sink-erp .state", "Waiting").await;
-    browser.wait_for("#verdict", "erp is waiting out an outage").await;
-    browser.wait_for("#sink-erp .trouble .code", "unreachable").await;
-    browser.wait_for("#sink-erp .trouble .fix", "check that it runs").await;
+    browser.wait_for("#headline", "erp is waiting out an outage").await;
+    browser.wait_for("#sink-erp .error-panel .code", "unreachable").await;
+    browser.wait_for("#sink-erp .error-panel .fix", "check that it runs").await;
     browser.wait_for("#sink-erp .countdown", " min").await;
     browser.wait_for("#sink-erp .lag", "3 records").await;
     let charts = browser.evaluate("[...document.querySelectorAll('.chart svg')].map((it) => it.ariaLabel)").await;
@@ -43,8 +43,8 @@ async fn a_webhook_that_is_down_shows_why_and_is_paused_and_resumed() {
     browser.activate("Retry now: erp").await;
     give_token(&browser).await;
     erp.wait_for(4).await;
-    browser.wait_for("#verdict", "Every sink is flowing").await;
-    browser.wait_for_none(".trouble").await;
+    browser.wait_for("#headline", "Every sink is flowing").await;
+    browser.wait_for_none(".error-panel").await;
 
     browser.activate("Pause erp").await;
     browser.wait_for("#sink-erp .toggle", "Resume").await;
@@ -75,7 +75,7 @@ async fn the_page_follows_the_colour_scheme_and_says_when_actions_are_off_or_fig
     let erp = Receiver::up();
     let pipeline = Pipeline::new().with_sink("erp", "webhook", &erp.url);
     Table::new(&pipeline, "payments", 1).await;
-    let admin = Listening::start_with_token(&pipeline, "").await;
+    let admin = AdminProcess::start_with_token(&pipeline, "").await;
     let browser = open(&admin).await;
     browser.wait_for("#sink-erp .state", "Flowing").await;
 
@@ -95,6 +95,6 @@ async fn the_page_follows_the_colour_scheme_and_says_when_actions_are_off_or_fig
     expect_clean(&browser, &admin.url).await;
 
     admin.process.stop().await;
-    browser.wait_for("#verdict", "No answer from deltafan").await;
+    browser.wait_for("#headline", "No answer from deltafan").await;
     browser.wait_for("#stale", "The figures below are stale").await;
 }

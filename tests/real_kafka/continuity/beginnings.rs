@@ -59,7 +59,7 @@ async fn a_group_remembers_its_topics_across_changes_of_the_dead_letter_topic() 
     }
     pipeline.command(&["rewind", "--sink", "erp", "--to", "earliest"]).await.expect_code(0);
 
-    // The first journal still has the former topic's id.
+    // The first state topic still has the former topic's id.
     admin.delete_groups(&[&group], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
     move_letters(&mut pipeline, "first");
     pipeline.catch_up().await;

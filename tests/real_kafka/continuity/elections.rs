@@ -3,10 +3,10 @@
 use rdkafka::admin::{AdminOptions, ResourceSpecifier};
 
 use super::cluster::Cluster;
-use super::{SINKS, Scene};
+use super::{Fixture, SINKS};
 use crate::support::eventually;
 
-impl Scene {
+impl Fixture {
     async fn insert(&mut self, cluster: &Cluster, ids: std::ops::Range<i32>) {
         cluster.produce(&self.payments.history(ids, 0)).await;
     }
@@ -16,8 +16,8 @@ impl Scene {
     }
 }
 
-async fn wait_for_leader(cluster: &Cluster, scenes: [&Scene; 2], node: i32) {
-    let is_led = |scene: &&Scene| cluster.placement(&scene.payments.topic).leader == node;
+async fn wait_for_leader(cluster: &Cluster, scenes: [&Fixture; 2], node: i32) {
+    let is_led = |fixture: &&Fixture| cluster.placement(&fixture.payments.topic).leader == node;
     eventually("the leader is elected", async || scenes.iter().all(is_led)).await;
 }
 
@@ -27,16 +27,16 @@ async fn wait_for_leader(cluster: &Cluster, scenes: [&Scene; 2], node: i32) {
 async fn own_topics_are_replicated_and_only_an_unclean_election_is_a_gap() {
     let mut cluster = Cluster::of(3).await;
     let unclean = [("unclean.leader.election.enable", "true")];
-    let mut stopped = Scene::new(&cluster, &[1, 2], &unclean).await;
-    let mut running = Scene::new(&cluster, &[1, 2], &unclean).await;
+    let mut stopped = Fixture::new(&cluster, &[1, 2], &unclean).await;
+    let mut running = Fixture::new(&cluster, &[1, 2], &unclean).await;
     let letters = format!("{}.dead-letter", stopped.pipeline.name);
     cluster.create_topic(&letters, &[0], &[]).await;
     stopped.check(0).await.expect_texts(&[&format!("the topic {letters} has one replica")]);
 
     let process = running.pipeline.spawn(&["run"]);
-    for scene in [&mut stopped, &mut running] {
-        scene.insert(&cluster, 0..3).await;
-        eventually("both replicas are in sync", async || cluster.placement(&scene.payments.topic).in_sync == 2).await;
+    for fixture in [&mut stopped, &mut running] {
+        fixture.insert(&cluster, 0..3).await;
+        eventually("both replicas are in sync", async || cluster.placement(&fixture.payments.topic).in_sync == 2).await;
     }
     stopped.pipeline.catch_up().await;
     running.wait_for_rows(3).await;
@@ -81,10 +81,10 @@ async fn own_topics_are_replicated_and_only_an_unclean_election_is_a_gap() {
     for sink in status["sinks"].as_array().unwrap() {
         assert_eq!((&sink["error"]["code"], &sink["lag"]["records"]), (&"gap".into(), &5.into()), "{sink}");
     }
-    for scene in [stopped, running] {
-        scene.expect_ids(0..6).await;
-        scene.rewind("was truncated").await;
-        scene.pipeline.catch_up().await;
-        scene.expect_ids(0..11).await;
+    for fixture in [stopped, running] {
+        fixture.expect_ids(0..6).await;
+        fixture.rewind("was truncated").await;
+        fixture.pipeline.catch_up().await;
+        fixture.expect_ids(0..11).await;
     }
 }

@@ -14,14 +14,14 @@ use crate::support::records::Table;
 const SINKS: [&str; 2] = ["erp", "replica"];
 
 /// A webhook and a replica that read one partition of a private cluster.
-struct Scene {
+struct Fixture {
     receiver: Receiver,
     replica: Database,
     pipeline: Pipeline,
     payments: Table,
 }
 
-impl Scene {
+impl Fixture {
     async fn new(cluster: &Cluster, replicas: &[i32], properties: &[(&str, &str)]) -> Self {
         let (receiver, replica) = (Receiver::up(), Database::new().await);
         let pipeline = cluster.pipeline().with_sink("erp", "webhook", &receiver.url);

@@ -10,7 +10,7 @@ use crate::support::records::Table;
 use crate::support::{MAX_WAIT, eventually, kafka};
 
 /// Bytes that no codec can shrink.
-fn noise(length: usize) -> Vec<u8> {
+fn random_bytes(length: usize) -> Vec<u8> {
     std::iter::repeat_with(|| fastrand::u8(..)).take(length).collect()
 }
 
@@ -23,7 +23,7 @@ async fn a_record_as_large_as_its_topic_allows_becomes_a_letter() {
     let topic = format!("{}.public.blobs", pipeline.name);
     kafka::create_topic(&topic, 1, &[("max.message.bytes", &LIMIT.to_string())]).await;
     // A batch and its one record take 74 bytes of the limit. Three are more than is read back at a time.
-    let value = noise(LIMIT - 74);
+    let value = random_bytes(LIMIT - 74);
     let producer: FutureProducer = kafka::client().create().unwrap();
     for _ in 0..3 {
         let sent = producer.send(FutureRecord::<(), _>::to(&topic).payload(&value), MAX_WAIT).await;
@@ -42,7 +42,7 @@ async fn a_letter_that_cannot_be_written_holds_the_offset_until_it_can() {
     let (group, letter_topic) = (format!("{}.erp", pipeline.name), format!("{}.dead-letter", pipeline.name));
     kafka::create_topic(&letter_topic, 1, &[("max.message.bytes", "1000")]).await;
     let mut payments = Table::new(&pipeline, "payments", 1).await;
-    kafka::produce(&[payments.insert(1, 0), payments.raw(2, Some(&noise(5000))), payments.insert(3, 0)]).await;
+    kafka::produce(&[payments.insert(1, 0), payments.raw(2, Some(&random_bytes(5000))), payments.insert(3, 0)]).await;
 
     let process = pipeline.spawn(&["run"]);
     process.wait_for_log("a dead letter cannot be written").await;

@@ -6,33 +6,34 @@ use std::sync::Arc;
 use deltafan_testkit::CertificateAuthority;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::server::TlsStream;
 
-use super::{life_of, webhook};
-use crate::support::cases::Case;
+use super::{changes_of, webhook};
 use crate::support::kafka;
+use crate::support::recordings::Recording;
 use crate::support::registry::Registry;
 
 const ALL_PAYMENTS: &str = "erp: 128 delivered";
 
 async fn payments_registry() -> Registry {
-    Registry::of(&Case::open("payments")).await
+    Registry::of(&Recording::open("payments")).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn avro_gives_the_same_values_as_json() {
-    let registry = Registry::of(&Case::open("rich-types")).await;
+    let registry = Registry::of(&Recording::open("rich-types")).await;
     let mut rows = Vec::new();
     for encoding in ["json", "avro"] {
         let (receiver, pipeline, records) = webhook(&registry.table(), "rich-types", encoding).await;
         kafka::produce(&records).await;
         pipeline.catch_up().await.expect_texts(&["erp: 6 delivered\n"]);
-        rows.push([11, 12, 13, 21, 22, 23].map(|id| life_of(&receiver, id)[0]["after"].clone()));
+        rows.push([11, 12, 13, 21, 22, 23].map(|id| changes_of(&receiver, id)[0]["after"].clone()));
     }
     assert_eq!(rows[0], rows[1]);
     assert_eq!(registry.recording.lock().unwrap().requests, 2);
@@ -150,7 +151,7 @@ async fn the_registrys_certificate_is_verified() {
         .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let origin = format!("https://{}", listener.local_addr().unwrap());
-    let registry = Registry::serve(&Case::open("payments"), &origin, TlsListener(listener, Arc::new(tls).into()));
+    let registry = Registry::serve(&Recording::open("payments"), &origin, TlsListener(listener, Arc::new(tls).into()));
 
     let (_receiver, pipeline, records) = webhook("", "payments", "avro").await;
     kafka::produce(&records).await;
@@ -175,7 +176,7 @@ async fn keys_and_values_may_differ_in_format_unless_one_is_forced() {
     let json_key = |record: &kafka::Record| kafka::Record { key: Some(br#"{"id":51}"#.to_vec()), ..record.clone() };
     kafka::produce(&[json_key(&records[0])]).await;
     pipeline.catch_up().await;
-    assert_eq!(life_of(&receiver, 51)[0]["after"]["amount"], 12);
+    assert_eq!(changes_of(&receiver, 51)[0]["after"]["amount"], 12);
 
     kafka::produce(&records[1..2]).await;
     pipeline.config = pipeline.config.replace("[source]\n", "[source]\nformat = 'json'\n");

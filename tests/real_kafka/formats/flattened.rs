@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::{life_of, produce, webhook};
-use crate::support::cases::Case;
+use super::{changes_of, produce, webhook};
 use crate::support::database::Database;
 use crate::support::kafka;
 use crate::support::pipeline::Pipeline;
+use crate::support::recordings::Recording;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
@@ -15,17 +15,17 @@ async fn added_fields_are_metadata_and_each_delete_comes_once() {
         let (receiver, pipeline, records) = webhook("", "payments", encoding).await;
         kafka::produce(&records).await;
         pipeline.catch_up().await;
-        let life = life_of(&receiver, 85);
+        let row_changes = changes_of(&receiver, 85);
         assert_eq!(
-            life.iter().map(|data| data["op"].as_str().unwrap()).collect::<Vec<_>>(),
+            row_changes.iter().map(|data| data["op"].as_str().unwrap()).collect::<Vec<_>>(),
             [first, "update", "delete"]
         );
         assert_eq!(
-            life[1]["after"],
+            row_changes[1]["after"],
             json!({"id": 85, "amount": 77, "customerid": "37b920fd-ecdd-7172-693a-d7be6db9792c"})
         );
         assert_eq!(
-            [&life[2]["source"]["schema"], &life[2]["source"]["table"], &life[2]["before"]],
+            [&row_changes[2]["source"]["schema"], &row_changes[2]["source"]["table"], &row_changes[2]["before"]],
             [&json!("public"), &json!("transaction"), &json!(null)]
         );
     }
@@ -37,7 +37,7 @@ async fn a_tombstone_deletes_also_as_the_first_record_of_a_run() {
     let replica = Database::new().await;
     replica.sql("create table transaction (id int primary key, amount int not null, customerid text)").await;
     let pipeline = Pipeline::new().with_sink("replica", "postgres", &replica.url).with("schema_changes = 'block'");
-    let records = Case::open("payments").records("flat", &pipeline).await;
+    let records = Recording::open("payments").records("flat", &pipeline).await;
     kafka::produce(&records[..3]).await;
     pipeline.catch_up().await;
     kafka::produce(&[kafka::Record { value: None, ..records[2].clone() }]).await;
@@ -58,8 +58,8 @@ async fn columns_named_like_an_envelopes_fields_stay_columns() {
     let pair = json!({"schema": "a", "payload": "b"});
     produce(&pipeline, "public.pairs", &[(Some(json!({"schema": "a"})), Some(pair.clone()))]).await;
     pipeline.catch_up().await.expect_texts(&["erp: 2 delivered\n"]);
-    let life = life_of(&receiver, 1);
-    assert_eq!((&life[0]["op"], &life[0]["after"]), (&json!("insert"), &row));
+    let row_changes = changes_of(&receiver, 1);
+    assert_eq!((&row_changes[0]["op"], &row_changes[0]["after"]), (&json!("insert"), &row));
     assert!(receiver.accepted().iter().any(|message| message["data"]["after"] == pair));
 }
 

@@ -1,23 +1,23 @@
 //! The ways in which people configure Debezium's records.
 
 mod avro;
-mod familiar;
+mod envelope_output;
 mod flattened;
 mod schemaless;
 mod sources;
 
 use serde_json::Value;
 
-use crate::support::cases::Case;
 use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
+use crate::support::recordings::Recording;
 
 /// A pipeline with more top-level tables and a webhook, and a case's records, not yet produced.
-async fn webhook(tables: &str, case: &str, encoding: &str) -> (Receiver, Pipeline, Vec<Record>) {
+async fn webhook(tables: &str, recording: &str, encoding: &str) -> (Receiver, Pipeline, Vec<Record>) {
     let receiver = Receiver::up();
     let pipeline = Pipeline::new().with(tables).with_sink("erp", "webhook", &receiver.url);
-    let records = Case::open(case).records(encoding, &pipeline).await;
+    let records = Recording::open(recording).records(encoding, &pipeline).await;
     (receiver, pipeline, records)
 }
 
@@ -36,7 +36,7 @@ async fn produce(pipeline: &Pipeline, topic: &str, records: &[(Option<Value>, Op
 }
 
 /// The `data` of one row's messages, in order.
-fn life_of(receiver: &Receiver, id: i64) -> Vec<Value> {
+fn changes_of(receiver: &Receiver, id: i64) -> Vec<Value> {
     receiver
         .accepted()
         .into_iter()

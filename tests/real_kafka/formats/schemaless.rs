@@ -2,25 +2,25 @@
 
 use serde_json::json;
 
-use super::{life_of, produce, webhook};
-use crate::support::cases::Case;
+use super::{changes_of, produce, webhook};
 use crate::support::database::Database;
 use crate::support::kafka;
 use crate::support::pipeline::Pipeline;
+use crate::support::recordings::Recording;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn a_stream_sink_gets_the_values_as_they_came() {
     let (receiver, pipeline, records) = webhook("", "scalars", "json-bare").await;
     kafka::produce(&records).await;
-    kafka::produce(&Case::open("toast").records("json-bare", &pipeline).await).await;
+    kafka::produce(&Recording::open("toast").records("json-bare", &pipeline).await).await;
     pipeline.catch_up().await;
-    let row = &life_of(&receiver, 11)[0]["after"];
+    let row = &changes_of(&receiver, 11)[0]["after"];
     assert_eq!(
         [&row["price"], &row["day"], &row["free"]["scale"], &row["double"]],
         [&json!("B88="), &json!(19782), &json!(26), &json!(0.1)]
     );
-    assert_eq!(life_of(&receiver, 1)[1]["unchanged"], json!(["body", "meta", "blob", "lines", "numbers"]));
+    assert_eq!(changes_of(&receiver, 1)[1]["unchanged"], json!(["body", "meta", "blob", "lines", "numbers"]));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -53,8 +53,8 @@ async fn a_replica_blocks_until_its_table_can_settle_every_value() {
 #[ignore = "needs Kafka and PostgreSQL"]
 async fn the_replicas_columns_give_every_type() {
     for name in ["rich-types", "mysql", "truncate"] {
-        let (case, replica) = (Case::open(name), Database::new().await);
-        replica.sql(&case.read("replica.sql")).await;
+        let (recording, replica) = (Recording::open(name), Database::new().await);
+        replica.sql(&recording.read("replica.sql")).await;
         let pipeline =
             Pipeline::new().with_sink("replica", "postgres", &replica.url).with("target_table = 'public.{table}'");
         // A MySQL DATETIME has a precision of 0, which the replica's column has to tell.
@@ -63,7 +63,7 @@ async fn the_replicas_columns_give_every_type() {
             let text = String::from_utf8(bytes?).unwrap();
             Some(text.split_once(r#","payload":"#).unwrap().1.strip_suffix('}').unwrap().into())
         };
-        let records = case.records("json", &pipeline).await.into_iter();
+        let records = recording.records("json", &pipeline).await.into_iter();
         kafka::produce(
             &records
                 .map(|record| kafka::Record { key: payload(record.key), value: payload(record.value), ..record })
@@ -72,7 +72,7 @@ async fn the_replicas_columns_give_every_type() {
         .await;
         pipeline.catch_up().await;
         assert_eq!(pipeline.dead_letters(), []);
-        case.assert_equal(&replica, "prepared").await;
+        recording.assert_equal(&replica, "prepared").await;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{life_of, produce, webhook};
+use super::{changes_of, produce, webhook};
 use crate::support::database::Database;
 use crate::support::kafka;
 use crate::support::pipeline::Pipeline;
@@ -50,13 +50,20 @@ async fn binlog_positions_order_changes_and_reveal_re_sends() {
         .await;
         pipeline.catch_up().await.expect_texts(&["erp: 6 delivered, 2 resent"]);
 
-        let life = life_of(&receiver, 11);
-        assert!(life[0]["source"]["position"].as_str().unwrap() < life[1]["source"]["position"].as_str().unwrap());
+        let row_changes = changes_of(&receiver, 11);
+        assert!(
+            row_changes[0]["source"]["position"].as_str().unwrap()
+                < row_changes[1]["source"]["position"].as_str().unwrap()
+        );
         assert_eq!(
-            [&life[1]["source"]["schema"], &life[1]["before"]["price"], &life[1]["after"]["price"]],
+            [
+                &row_changes[1]["source"]["schema"],
+                &row_changes[1]["before"]["price"],
+                &row_changes[1]["after"]["price"]
+            ],
             ["shop", "19.99", "-5.00"]
         );
-        assert_eq!(life_of(&receiver, 12)[1]["before"]["id"], 12);
+        assert_eq!(changes_of(&receiver, 12)[1]["before"]["id"], 12);
     }
 }
 
@@ -86,6 +93,6 @@ async fn sql_server_and_oracle_are_read_and_mongodb_is_named() {
     ];
     produce(&pipeline, "t", &records).await;
     pipeline.catch_up().await.expect_texts(&["2 delivered, 1 dead-lettered", "it is a MongoDB document"]);
-    assert_eq!(life_of(&receiver, 1)[0]["before"], json!({"id": 1, "n": 0}));
-    assert_eq!(life_of(&receiver, 2)[0]["source"]["transaction_id"], "6.28.807");
+    assert_eq!(changes_of(&receiver, 1)[0]["before"], json!({"id": 1, "n": 0}));
+    assert_eq!(changes_of(&receiver, 2)[0]["source"]["transaction_id"], "6.28.807");
 }

@@ -6,9 +6,9 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
-use crate::support::cases::Case;
 use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
+use crate::support::recordings::Recording;
 use crate::support::{MAX_WAIT, unique_name};
 
 /// Stands for a row's id and its log position. Those count up from it, and so keep its length.
@@ -29,7 +29,7 @@ impl Backlog {
     pub async fn new(pipeline: &Pipeline, compression: &'static str) -> Self {
         let parse =
             |bytes: &Option<Vec<u8>>| serde_json::from_slice::<Value>(bytes.as_deref().unwrap_or(b"null")).unwrap();
-        let records = Case::open("payments").records("json", pipeline).await;
+        let records = Recording::open("payments").records("json", pipeline).await;
         let Record { topic, key, value, headers, .. } =
             records.into_iter().find(|record| parse(&record.value)["payload"]["op"] == "c").unwrap();
         let (mut key, mut value) = (parse(&key), parse(&value));

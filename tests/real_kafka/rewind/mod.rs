@@ -12,14 +12,14 @@ use crate::support::records::Table;
 const SINKS: [&str; 2] = ["erp", "replica"];
 
 /// A webhook and a replica that read one partition.
-struct Scene {
+struct Fixture {
     receiver: Receiver,
     replica: Database,
     pipeline: Pipeline,
     payments: Table,
 }
 
-impl Scene {
+impl Fixture {
     async fn new() -> Self {
         let (receiver, replica) = (Receiver::up(), Database::new().await);
         let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url);

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use reqwest::Url;
 
 use super::broker::{Broker, PASSWORD};
-use crate::support::admin::{self, Listening};
+use crate::support::admin::{self, AdminProcess};
 use crate::support::database::Database;
 use crate::support::pipeline::{Output, Pipeline};
 use crate::support::queue::Queue;
@@ -79,7 +79,7 @@ async fn no_secret_is_in_logs_errors_reports_or_dead_letters() {
     for (pipeline, code) in [(&working, 0), (&sinks_refuse, 0), (&kafka_refuses, 1)] {
         said.push(pipeline.command(&["status"]).await.expect_code(code));
     }
-    let listening = Listening::start(&sinks_refuse).await;
+    let listening = AdminProcess::start(&sinks_refuse).await;
     listening.wait_for_state("replica", "blocked").await;
     listening.wait_for_state("fraud", "blocked").await;
     listening.wait_for_state("erp", "waiting").await;

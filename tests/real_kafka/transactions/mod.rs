@@ -16,7 +16,7 @@ use crate::support::records::Table;
 const BOTH: &str = "select 'o', id, amount from orders union all select 'l', id, amount from lines order by 1, 2";
 
 /// Two tables on three partitions each, and a replica that keeps transactions whole.
-struct Scene {
+struct Fixture {
     pipeline: Pipeline,
     replica: Database,
     orders: Table,
@@ -24,11 +24,11 @@ struct Scene {
     lsn: i64,
 }
 
-impl Scene {
+impl Fixture {
     async fn new() -> Self {
-        let scene = Self::without_transaction_topic().await;
-        kafka::create_topic(&scene.transaction_topic(), 1, &[]).await;
-        scene
+        let fixture = Self::without_transaction_topic().await;
+        kafka::create_topic(&fixture.transaction_topic(), 1, &[]).await;
+        fixture
     }
 
     async fn without_transaction_topic() -> Self {

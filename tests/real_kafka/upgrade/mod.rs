@@ -19,7 +19,7 @@ use crate::support::records::Table;
 const NAME: &str = "upgraded";
 const SINKS: [&str; 3] = ["erp", "replica", "late"];
 
-struct Site {
+struct Fixture {
     cluster: Arc<Cluster>,
     erp: Receiver,
     late: Receiver,
@@ -27,7 +27,7 @@ struct Site {
     pipeline: Pipeline,
 }
 
-impl Site {
+impl Fixture {
     async fn new(cluster: Arc<Cluster>) -> Self {
         let (erp, late, replica) = (Receiver::up(), Receiver::up(), Database::new().await);
         let pipeline = cluster.pipeline().with_sink("erp", "webhook", &erp.url);
@@ -53,7 +53,7 @@ fn lines(output: Output) -> Vec<Value> {
 
 /// Has a release's own binary store one of everything. Negative amounts are refused.
 async fn record(binary: &Path) -> Stored {
-    let Site { cluster, erp, replica, pipeline, late: _late } = Site::new(Arc::new(Cluster::of(1).await)).await;
+    let Fixture { cluster, erp, replica, pipeline, late: _late } = Fixture::new(Arc::new(Cluster::of(1).await)).await;
     let release = async |args: &str| {
         let mut command = tokio::process::Command::new(binary);
         command.args(args.split(' ')).arg("--config").arg(pipeline.write_config()).stdin(std::process::Stdio::null());
@@ -89,35 +89,35 @@ async fn what_release_0_1_0_stored_is_gone_on_from() {
     if let Some(binary) = std::env::var_os("RECORD_RELEASE_WITH") {
         record(Path::new(&binary)).await.save(&folder);
     }
-    let (mut site, mut stored) = (Site::new(Cluster::shared().await).await, Stored::load(&folder));
-    // These offsets have expired, so only the journal keeps the sink from starting at the end again.
+    let (mut fixture, mut stored) = (Fixture::new(Cluster::shared().await).await, Stored::load(&folder));
+    // These offsets have expired, so only the state topic keeps the sink from starting at the end again.
     stored.commits.retain(|commit| commit.sink != "late");
-    stored.restore(&site.cluster, &site.replica).await;
-    site.command("check").await.expect_code(0);
-    site.pipeline.catch_up().await.expect_texts(&["erp: 0 delivered", "replica: 0 delivered", "late: 6 delivered"]);
+    stored.restore(&fixture.cluster, &fixture.replica).await;
+    fixture.command("check").await.expect_code(0);
+    fixture.pipeline.catch_up().await.expect_texts(&["erp: 0 delivered", "replica: 0 delivered", "late: 6 delivered"]);
 
     // Debezium sends all but the last change again, and then a new one.
     let mut payments = table("payments");
     payments.lsn = 2_000;
-    site.cluster.produce(&[&stored.records(&payments.topic)[..5], &[payments.update(2, 9)]].concat()).await;
-    site.pipeline.catch_up().await.expect_texts(&["erp: 1 delivered", "replica: 1 delivered", "late: 1 delivered"]);
+    fixture.cluster.produce(&[&stored.records(&payments.topic)[..5], &[payments.update(2, 9)]].concat()).await;
+    fixture.pipeline.catch_up().await.expect_texts(&["erp: 1 delivered", "replica: 1 delivered", "late: 1 delivered"]);
     let rows = "select id, amount from payments order by id";
-    assert_eq!(site.replica.text(rows).await, "1|7\n2|9");
+    assert_eq!(fixture.replica.text(rows).await, "1|7\n2|9");
 
     // Row 3 was discarded, and row 4 is open in both sinks. The refund's letter is from a topic that was made again.
-    assert_eq!(lines(site.command("dead-letters list --json").await).len(), 3);
-    site.replica.sql("alter table payments drop constraint payments_amount_check").await;
-    site.command("dead-letters replay --all").await.expect_code(0);
-    assert_eq!(site.replica.text(rows).await, "1|7\n2|9\n4|-1");
-    let mut received: Vec<_> = site.erp.requests().iter().map(|request| id_of(&request.message)).collect();
+    assert_eq!(lines(fixture.command("dead-letters list --json").await).len(), 3);
+    fixture.replica.sql("alter table payments drop constraint payments_amount_check").await;
+    fixture.command("dead-letters replay --all").await.expect_code(0);
+    assert_eq!(fixture.replica.text(rows).await, "1|7\n2|9\n4|-1");
+    let mut received: Vec<_> = fixture.erp.requests().iter().map(|request| id_of(&request.message)).collect();
     received.sort_unstable();
     assert_eq!(received, [2, 4, 9]);
-    assert_eq!(lines(site.command("dead-letters list --json").await).len(), 0);
+    assert_eq!(lines(fixture.command("dead-letters list --json").await).len(), 0);
 
     // The topics that the groups have read are known, also beside another dead-letter topic.
-    site.cluster.remake_topic(&payments.topic).await;
-    site.pipeline.config += "[dead_letter]\ntopic = 'letters-of-upgraded'\n";
-    let blocked = site.command("run --until-caught-up").await.expect_code(1);
+    fixture.cluster.remake_topic(&payments.topic).await;
+    fixture.pipeline.config += "[dead_letter]\ntopic = 'letters-of-upgraded'\n";
+    let blocked = fixture.command("run --until-caught-up").await.expect_code(1);
     blocked.expect_texts(&["was deleted and made again", "Sink \"erp\" is blocked", "Sink \"late\" is blocked"]);
-    assert_eq!(site.late.requests().len(), 7);
+    assert_eq!(fixture.late.requests().len(), 7);
 }

@@ -1,4 +1,4 @@
-// The top of the page: one line that says how things stand, and what casts doubt on the figures.
+// The top of the page: one line that says how things stand, and why the figures may be out of date.
 
 /** @import { Problem, Sink, Status } from "./types.d.ts" */
 
@@ -30,7 +30,7 @@ function notable({ sinks }) {
  * @param {Status} status
  * @returns {string}
  */
-function verdict(status) {
+function headlineOf(status) {
   if (status.topics.length === 0) return status.kafka ? "Kafka cannot be asked" : "No topic matches source.topics";
   const sinks = notable(status);
   if (sinks.length === 0) {
@@ -60,13 +60,13 @@ function attention(status) {
 
 /** @param {Status} status */
 export function showSummary(status) {
-  const headline = verdict(status);
+  const headline = headlineOf(status);
   document.title = `${headline} · ${status.pipeline} · deltafan`;
   document.body.classList.remove("stale");
   write(byId("pipeline"), status.pipeline);
   write(byId("version"), status.version);
   write(byId("freshness"), `Live · ${clock(status.at)} UTC`);
-  write(byId("verdict"), headline);
+  write(byId("headline"), headline);
   write(byId("attention"), attention(status));
   report(byId("stale"), null);
   report(byId("kafka"), status.kafka, "Kafka cannot be asked, so the figures from it are unknown.");
@@ -83,7 +83,7 @@ export function showSilence(problem, last) {
   document.title = "No answer · deltafan";
   document.body.classList.add("stale");
   write(byId("freshness"), last ? `Stale · ${clock(last.at)} UTC` : "");
-  write(byId("verdict"), "No answer from deltafan");
+  write(byId("headline"), "No answer from deltafan");
   write(byId("attention"), "The console keeps asking");
   report(byId("stale"), problem, title);
   report(byId("kafka"), null);

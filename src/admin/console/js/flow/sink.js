@@ -72,10 +72,10 @@ function details() {
  * @param {HTMLButtonElement} retry
  * @returns {Row<Sink>}
  */
-function trouble(history, retry) {
+function errorPanel(history, retry) {
   const [error, advice] = [html("div"), html("span", { class: "quiet" })];
   const countdown = html("span", { class: "countdown", role: "timer" });
-  const element = html("div", { class: "trouble" }, error, html("div", { class: "next" }, advice, countdown, retry));
+  const element = html("div", { class: "error-panel" }, error, html("div", { class: "next" }, advice, countdown, retry));
   return {
     element,
     update(sink) {
@@ -106,7 +106,7 @@ export function sinkCard(sink, history, refresh) {
 
   const toggle = button("", () => act(isPaused(shown) ? "resume" : "pause"), { class: "toggle" });
   const retry = button("Retry now", () => act("resume"), { class: "primary", "aria-label": `Retry now: ${sink.name}` });
-  const [more, current] = [details(), trouble(history, retry)];
+  const [more, current] = [details(), errorPanel(history, retry)];
   const [icon, state, failure] = [svg("path"), html("span"), html("div", { role: "alert" })];
   const [lag, rate, letters] = [html("dd", { class: "lag" }), html("dd"), html("dd", { class: "open-letters" })];
   const head = html(

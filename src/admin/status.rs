@@ -10,31 +10,31 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::lag::Lag;
 
 #[derive(Serialize, Deserialize)]
-pub struct Report {
+pub struct PipelineStatus {
     pub pipeline: String,
     pub version: String,
     pub at: Time,
     /// Whether there is a token, without which nothing can be done.
     pub actions: bool,
     /// Why Kafka cannot be reached or asked.
-    pub kafka: Option<Trouble>,
-    pub topics: Vec<TopicReport>,
-    pub sinks: Vec<SinkReport>,
+    pub kafka: Option<ErrorStatus>,
+    pub topics: Vec<TopicStatus>,
+    pub sinks: Vec<SinkStatus>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct TopicReport {
+pub struct TopicStatus {
     pub name: String,
     pub partitions: usize,
 }
 
 /// The lag and the letters are the whole sink's, and the rest is this process's.
 #[derive(Serialize, Deserialize)]
-pub struct SinkReport {
+pub struct SinkStatus {
     pub name: String,
     pub r#type: String,
     pub state: State,
-    pub error: Option<Trouble>,
+    pub error: Option<ErrorStatus>,
     pub next_retry: Option<Time>,
     pub lag: Option<Lag>,
     pub dead_letters: Option<usize>,
@@ -51,7 +51,7 @@ pub struct Buffer {
 
 /// It holds only what is logged too.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct ErrorStatus {
     pub code: String,
     pub message: String,
     pub fix: Option<String>,
@@ -60,14 +60,14 @@ pub struct Trouble {
     pub origin: Option<String>,
 }
 
-impl From<&Incident> for Trouble {
+impl From<&Incident> for ErrorStatus {
     fn from(Incident { failure, origin, at }: &Incident) -> Self {
         let (code, origin) = (failure.code.into(), origin.as_ref().map(ToString::to_string));
         Self { code, message: failure.message.clone(), fix: failure.fix.clone(), at: Time(*at), origin }
     }
 }
 
-impl From<&Failure> for Trouble {
+impl From<&Failure> for ErrorStatus {
     fn from(failure: &Failure) -> Self {
         Self::from(&Incident::new(failure, None))
     }

@@ -9,12 +9,12 @@ use serde_json::json;
 
 use crate::config::ConfigError;
 
-pub struct Refusal {
+pub struct ApiError {
     status: StatusCode,
     failure: Box<Failure>,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, failure: Failure) -> Self {
         Self { status, failure: Box::new(failure) }
     }
@@ -36,7 +36,7 @@ impl Refusal {
     }
 }
 
-impl From<Failure> for Refusal {
+impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         let status = match failure.class {
             Class::Rejected if failure.code == "no_such_letter" => StatusCode::NOT_FOUND,
@@ -47,31 +47,31 @@ impl From<Failure> for Refusal {
     }
 }
 
-impl From<ConfigError> for Refusal {
+impl From<ConfigError> for ApiError {
     fn from(error: ConfigError) -> Self {
         Failure::from(error).into()
     }
 }
 
-impl From<JsonRejection> for Refusal {
+impl From<JsonRejection> for ApiError {
     fn from(rejection: JsonRejection) -> Self {
         Self::request(rejection.status(), rejection.body_text())
     }
 }
 
-impl From<PathRejection> for Refusal {
+impl From<PathRejection> for ApiError {
     fn from(rejection: PathRejection) -> Self {
         Self::request(rejection.status(), rejection.body_text())
     }
 }
 
-impl From<QueryRejection> for Refusal {
+impl From<QueryRejection> for ApiError {
     fn from(rejection: QueryRejection) -> Self {
         Self::request(rejection.status(), rejection.body_text())
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Failure { code, message, fix, .. } = *self.failure;
         let body = Json(json!({"error": {"code": code, "message": message, "fix": fix}}));

@@ -9,7 +9,7 @@ use crate::handler::Handlers;
 use crate::logging::Printable;
 
 #[derive(Default)]
-pub struct Draft {
+pub struct ConfigWriter {
     pub text: String,
     /// Those that have to be set before it loads.
     pub variables: Vec<Variable>,
@@ -20,12 +20,12 @@ pub struct Draft {
 pub struct Variable {
     pub name: String,
     pub meaning: String,
-    /// A value of the right form, with which the draft is tried.
+    /// A value of the right form, with which the configuration is tried.
     #[serde(skip)]
     pub example: &'static str,
 }
 
-impl Draft {
+impl ConfigWriter {
     /// For text of our own.
     pub fn line(&mut self, line: &str) {
         self.text.extend([line, "\n"]);
@@ -67,7 +67,7 @@ impl Draft {
     }
 
     /// Loads it as `run` would.
-    pub fn try_out(&self) -> Result<Config, ConfigError> {
+    pub fn validate(&self) -> Result<Config, ConfigError> {
         let examples = self.variables.iter().map(|variable| (variable.name.clone(), variable.example.to_owned()));
         let load = || {
             let document = Document::parse("init".as_ref(), &self.text, examples.collect())?;

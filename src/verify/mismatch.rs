@@ -8,10 +8,10 @@ use deltafan_postgres::verify::RowComparison;
 const MAX_HISTORY: usize = 128;
 
 #[derive(Debug, Default)]
-pub struct Suspect {
+pub struct Mismatch {
     /// `None` until it is first looked at.
     pub last: Option<RowComparison>,
-    /// Whether either side has written it since the barrier was raised.
+    /// Whether either side has written it since the sync point was set.
     pub has_moved: bool,
     /// Whether Kafka holds a change of it that the sink has not taken.
     pub is_waiting: bool,
@@ -20,8 +20,8 @@ pub struct Suspect {
     history: VecDeque<Option<i64>>,
 }
 
-impl Suspect {
-    pub fn see(&mut self, now: RowComparison) {
+impl Mismatch {
+    pub fn record(&mut self, now: RowComparison) {
         let Some(before) = self.last.replace(now) else { return };
         if now.source.content != before.source.content {
             self.history.truncate(MAX_HISTORY - 1);
@@ -43,7 +43,7 @@ mod tests {
 
     use super::*;
 
-    fn sighting((source, writer): (i64, u32), replica: i64) -> RowComparison {
+    fn comparison((source, writer): (i64, u32), replica: i64) -> RowComparison {
         RowComparison {
             source: RowVersion { content: Some(source), writer: Some(writer) },
             replica: RowVersion { content: Some(replica), writer: Some(1) },
@@ -52,21 +52,21 @@ mod tests {
 
     #[test]
     fn a_replica_follows_only_with_a_state_that_the_source_had() {
-        let mut suspect = Suspect::default();
-        suspect.see(sighting((10, 1), 9));
-        suspect.see(sighting((12, 2), 11));
-        assert!(!suspect.is_following());
-        suspect.see(sighting((13, 3), 12));
-        assert!(suspect.is_following());
+        let mut mismatch = Mismatch::default();
+        mismatch.record(comparison((10, 1), 9));
+        mismatch.record(comparison((12, 2), 11));
+        assert!(!mismatch.is_following());
+        mismatch.record(comparison((13, 3), 12));
+        assert!(mismatch.is_following());
     }
 
     #[test]
     fn a_row_that_was_changed_and_changed_back_has_moved() {
-        let mut suspect = Suspect::default();
-        suspect.see(sighting((10, 1), 9));
-        suspect.see(sighting((10, 1), 9));
-        assert!(!suspect.has_moved);
-        suspect.see(sighting((10, 3), 9));
-        assert!(suspect.has_moved);
+        let mut mismatch = Mismatch::default();
+        mismatch.record(comparison((10, 1), 9));
+        mismatch.record(comparison((10, 1), 9));
+        assert!(!mismatch.has_moved);
+        mismatch.record(comparison((10, 3), 9));
+        assert!(mismatch.has_moved);
     }
 }

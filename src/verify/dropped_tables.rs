@@ -11,7 +11,7 @@ use super::topics::Extents;
 
 impl Verifier<'_> {
     /// What to say of each table that the topics or the replica know, but that is not `stored`.
-    pub(super) async fn gone(
+    pub(super) async fn dropped_tables(
         &self,
         (prefix, is_rerouted): (&str, bool),
         stored: &[SourceTable],
@@ -37,7 +37,7 @@ impl Verifier<'_> {
             known.remove(&table.id);
         }
 
-        let (backlog, mut gone) = (self.backlog(extents).await?, BTreeMap::new());
+        let (backlog, mut dropped_tables) = (self.backlog(extents).await?, BTreeMap::new());
         for id in known.into_iter().filter(|id| self.selection.wants_table(id)) {
             let topic = self.topic_of(prefix, &id);
             // The sink has taken all of its records. If that has left no row, as of a dropped partition, all is well.
@@ -57,8 +57,8 @@ impl Verifier<'_> {
                          exclude_tables"
                     .into(),
             };
-            gone.insert(table.id, advice);
+            dropped_tables.insert(table.id, advice);
         }
-        Ok(gone)
+        Ok(dropped_tables)
     }
 }

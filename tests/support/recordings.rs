@@ -1,4 +1,4 @@
-//! The recorded cases in `fixtures/cases`: what a real Debezium sent, and the source's tables afterwards.
+//! The recordings in `fixtures/cases`: what a real Debezium sent, and the source's tables afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -16,7 +16,7 @@ use super::kafka::{self, Record};
 use super::pipeline::Pipeline;
 
 #[derive(Deserialize)]
-pub struct Case {
+pub struct Recording {
     #[serde(skip)]
     folder: PathBuf,
     pub partitions: i32,
@@ -46,18 +46,18 @@ struct Expected {
     rows: Rows,
 }
 
-impl Case {
+impl Recording {
     pub fn open(name: &str) -> Self {
         let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/cases").join(name);
-        let case = serde_json::from_slice(&std::fs::read(folder.join("case.json")).unwrap()).unwrap();
-        Self { folder, ..case }
+        let recording = serde_json::from_slice(&std::fs::read(folder.join("case.json")).unwrap()).unwrap();
+        Self { folder, ..recording }
     }
 
     pub fn read(&self, file: &str) -> String {
         std::fs::read_to_string(self.folder.join(file)).unwrap()
     }
 
-    /// Creates the case's topics under the pipeline's name, and returns the records to put on them.
+    /// Creates the recording's topics under the pipeline's name, and returns the records to put on them.
     pub async fn records(&self, encoding: &str, pipeline: &Pipeline) -> Vec<Record> {
         let file = File::open(self.folder.join(format!("{encoding}.jsonl.gz"))).unwrap();
         let bytes = |text: Option<String>, base64: Option<String>| {

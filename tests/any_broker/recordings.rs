@@ -1,38 +1,38 @@
-//! The replica equals the source for each recorded case, however the stream is cut into runs.
+//! The replica equals the source for each recording, however the stream is cut into runs.
 
-use crate::support::cases::Case;
 use crate::support::database::Database;
 use crate::support::kafka;
 use crate::support::pipeline::Pipeline;
+use crate::support::recordings::Recording;
 use crate::support::registry::Registry;
 
 async fn replicate(name: &str, encoding: &str) {
-    let case = Case::open(name);
-    let registry = if encoding == "avro" { Some(Registry::of(&case).await) } else { None };
+    let recording = Recording::open(name);
+    let registry = if encoding == "avro" { Some(Registry::of(&recording).await) } else { None };
     // Without a schema, only an existing table can say what a value's type is.
-    let targets = case.targets.iter().filter(|target| encoding != "json-bare" || *target == "prepared");
+    let targets = recording.targets.iter().filter(|target| encoding != "json-bare" || *target == "prepared");
     for (target, pieces) in targets.zip([3, 1]) {
         let replica = Database::new().await;
         if target == "prepared" {
-            replica.sql(&case.read("replica.sql")).await;
+            replica.sql(&recording.read("replica.sql")).await;
         }
         let toml = |(key, value): (&String, &String)| format!("'{key}' = '{value}'\n");
         let pipeline = Pipeline::new()
             .with(registry.as_ref().map(Registry::table).unwrap_or_default())
-            .with(format!("[source.connector]\n{}", case.connector.iter().map(toml).collect::<String>()))
+            .with(format!("[source.connector]\n{}", recording.connector.iter().map(toml).collect::<String>()))
             .with_sink("replica", "postgres", &replica.url)
-            .with(case.sink.iter().map(toml).collect::<String>());
-        let records = case.records(encoding, &pipeline).await;
+            .with(recording.sink.iter().map(toml).collect::<String>());
+        let records = recording.records(encoding, &pipeline).await;
         for piece in records.chunks(records.len().div_ceil(pieces)) {
             kafka::produce(piece).await;
             pipeline.catch_up().await;
         }
         assert_eq!(pipeline.dead_letters(), []);
-        case.assert_equal(&replica, target).await;
+        recording.assert_equal(&replica, target).await;
     }
 }
 
-macro_rules! cases {
+macro_rules! recordings {
     ($($test:ident: $name:literal, $encoding:literal;)*) => {$(
         #[tokio::test]
         #[ignore = "needs Kafka and PostgreSQL"]
@@ -43,7 +43,7 @@ macro_rules! cases {
 }
 
 // The built-in broker gives every topic four partitions, on which a truncate blocks.
-cases! {
+recordings! {
     keyless_json: "keyless", "json";
     keys_avro: "keys", "avro";
     keys_json_bare: "keys", "json-bare";

@@ -2,8 +2,8 @@
 
 use deltafan_core::Failure;
 
-use super::case::Case;
-use super::{MAX_SUSPECTS, Run};
+use super::table_check::TableCheck;
+use super::{MAX_MISMATCHES, Run};
 
 /// A table may lose one row in so many.
 const SHARE: u64 = 10;
@@ -12,13 +12,13 @@ const FEW: u64 = 10;
 
 impl Run<'_> {
     /// Ends all repairs if they would remove too much of any table, as the others then have the wrong source too.
-    pub(super) async fn weigh_removals(&mut self) -> Result<(), Failure> {
-        for case in &mut self.cases {
-            if self.doubt.is_some() {
+    pub(super) async fn guard_against_mass_delete(&mut self) -> Result<(), Failure> {
+        for check in &mut self.checks {
+            if self.repair_refusal.is_some() {
                 break;
             }
-            let excess = excess(case).await;
-            self.doubt = case.unless_unfit(excess)?.flatten().map(|message| {
+            let mass_delete = mass_delete(check).await;
+            self.repair_refusal = check.skip_table_on_failure(mass_delete)?.flatten().map(|message| {
                 Failure::blocked("mass_delete", message).with_fix(
                     "check that --source is the database that Debezium reads; then give --force with that --table",
                 )
@@ -28,17 +28,17 @@ impl Run<'_> {
     }
 }
 
-async fn excess(case: &Case<'_>) -> Result<Option<String>, Failure> {
-    let (table, extra) = (&case.report.table, case.extra_suspects());
-    if extra == 0 || !case.pair.removes_extra_rows() || case.pair.repair_risk.is_some() {
+async fn mass_delete(check: &TableCheck<'_>) -> Result<Option<String>, Failure> {
+    let (table, extra) = (&check.report.table, check.extra_rows());
+    if extra == 0 || !check.pair.removes_extra_rows() || check.pair.repair_risk.is_some() {
         return Ok(None);
     }
-    if !case.is_scanned {
+    if !check.is_scanned {
         return Ok(Some(format!(
-            "{MAX_SUSPECTS} rows differ, too many to tell first how much of {table} would be deleted"
+            "{MAX_MISMATCHES} rows differ, too many to tell first how much of {table} would be deleted"
         )));
     }
-    let rows = case.pair.count_replica(extra * SHARE).await?;
+    let rows = check.pair.count_replica(extra * SHARE).await?;
     Ok(is_large_share(extra, rows).then(|| format!("a repair would delete {extra} of the {rows} rows of {table}")))
 }
 

@@ -6,38 +6,42 @@ use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use crate::database::TABLES;
-use crate::scene::Scene;
+use crate::deployment::Deployment;
 use crate::{Result, variable};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn reach(scene: &mut Scene) -> Result {
+pub async fn run(deployment: &mut Deployment) -> Result {
     // The two processes must get there unaided.
-    scene.await_flow().await?;
-    for process in &mut scene.processes {
+    deployment.await_flow().await?;
+    for process in &mut deployment.processes {
         process.signal("TERM").await?;
         process.expect_success().await?;
     }
     // A wrong offset or a re-send that is still unread would do its harm only now.
-    scene.run("deltafan-last", &["--until-caught-up"])?.expect_success().await?;
-    scene.await_flow().await?;
+    deployment.run("deltafan-last", &["--until-caught-up"])?.expect_success().await?;
+    deployment.await_flow().await?;
 
-    compare_replica(scene).await?;
-    let versions = scene.source.versions().await?;
-    for (name, arrivals) in &scene.streams {
-        let ledger = arrivals.ledger();
-        if ledger.versions != versions {
+    compare_replica(deployment).await?;
+    let versions = deployment.source.versions().await?;
+    for (name, arrivals) in &deployment.streams {
+        let received = arrivals.received();
+        if received.versions != versions {
             return Err(format!("{name} has changes that the source has not").into());
         }
-        println!("{name} has all {} changes, in order for each row, and {} repeats", ledger.changes(), ledger.repeats);
+        println!(
+            "{name} has all {} changes, in order for each row, and {} repeats",
+            received.changes(),
+            received.repeats
+        );
     }
     let changes = versions.values().map(|updates| updates + 1).sum();
     tokio::task::block_in_place(|| inspect_topics(changes))
 }
 
-async fn compare_replica(scene: &Scene) -> Result {
+async fn compare_replica(deployment: &Deployment) -> Result {
     for (table, _) in TABLES {
-        let (source, replica) = (scene.source.rows(table).await?, scene.replica.rows(table).await?);
+        let (source, replica) = (deployment.source.rows(table).await?, deployment.replica.rows(table).await?);
         if let Some(row) = source.keys().chain(replica.keys()).find(|row| source.get(*row) != replica.get(*row)) {
             let [wanted, found] = [&source, &replica].map(|rows| rows.get(row).copied().unwrap_or(0));
             return Err(format!("of {row} in {table}, the source has {wanted} and the replica {found}").into());

@@ -10,7 +10,7 @@ use crate::arrivals::Arrivals;
 use crate::database::{Database, Versions};
 use crate::process::Process;
 use crate::relay::Relay;
-use crate::{Result, eventually, receivers, scene_file, variable};
+use crate::{Result, config_file, eventually, receivers, variable};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 
@@ -22,7 +22,7 @@ pub enum Link {
     Webhook,
 }
 
-pub struct Scene {
+pub struct Deployment {
     pub source: Database,
     pub replica: Database,
     pub streams: [(&'static str, Arrivals); 2],
@@ -35,15 +35,15 @@ pub struct Scene {
     logs: PathBuf,
 }
 
-impl Scene {
-    pub async fn set(deltafan: &Path, logs: &Path) -> Result<Self> {
+impl Deployment {
+    pub async fn start_all(deltafan: &Path, logs: &Path) -> Result<Self> {
         let (replica_url, amqp_url) = (variable("REPLICA_URL")?, variable("AMQP_URL")?);
         let (webhook_address, at_webhook) = receivers::webhook().await?;
         let kafka = Relay::start(&variable("KAFKA_RELAY")?, variable("KAFKA_RELAYED")?.parse()?).await?;
         let (replica, relayed_replica) = relay_to(&replica_url).await?;
         let (rabbitmq, relayed_amqp) = relay_to(&amqp_url).await?;
         let (webhook, relayed_webhook) = relay_to(&format!("http://{webhook_address}/")).await?;
-        let mut scene = Self {
+        let mut deployment = Self {
             source: Database { url: variable("POSTGRES_URL")? },
             replica: Database { url: replica_url },
             streams: [("the queue", receivers::queue(amqp_url)), ("the webhook", at_webhook)],
@@ -58,14 +58,14 @@ impl Scene {
             deltafan: deltafan.into(),
             logs: logs.into(),
         };
-        scene.processes = vec![scene.run("deltafan-0", &[])?, scene.run("deltafan-1", &[])?];
-        Ok(scene)
+        deployment.processes = vec![deployment.run("deltafan-0", &[])?, deployment.run("deltafan-1", &[])?];
+        Ok(deployment)
     }
 
     /// Starts `deltafan run`.
     pub fn run(&self, name: &str, options: &[&str]) -> Result<Process> {
         let mut command = Command::new(&self.deltafan);
-        command.arg("run").args(options).arg("--config").arg(scene_file("deltafan.toml")).envs(self.addresses.clone());
+        command.arg("run").args(options).arg("--config").arg(config_file("deltafan.toml")).envs(self.addresses.clone());
         Process::start(name, command, &self.logs)
     }
 
@@ -78,10 +78,10 @@ impl Scene {
         let goal = self.source.versions().await?;
         for (name, arrivals) in &self.streams {
             let caught_up = eventually(&format!("{name} has caught up"), async || {
-                expect_reached(&arrivals.ledger().versions, &goal)
+                expect_reached(&arrivals.received().versions, &goal)
             })
             .await;
-            arrivals.ledger().expect_in_order().map_err(|offence| format!("at {name}, {offence}"))?;
+            arrivals.received().expect_in_order().map_err(|violation| format!("at {name}, {violation}"))?;
             caught_up?;
         }
         eventually("the replica has caught up", async || expect_reached(&self.replica.versions().await?, &goal)).await

@@ -1,4 +1,4 @@
-//! Waits for the pipeline to pass a place in the source's log: first Debezium, then the sink.
+//! Waits for the pipeline to pass a sync point, which is a position in the source's log: first Debezium, then the sink.
 
 use std::time::Duration;
 
@@ -9,61 +9,61 @@ use tokio::time::{Instant, sleep};
 use super::Verifier;
 use super::topics::{Extents, Ranges};
 
-const LOOK: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Topics or checkpoints that stand still for this long are taken to be at rest.
-const REST: Duration = Duration::from_secs(3);
+const IDLE_AFTER: Duration = Duration::from_secs(3);
 
-/// Every change from before the barrier is in the replica, or else in `backlog`.
-pub struct Passage {
+/// Every change from before the sync point is in the replica, or else in `backlog`.
+pub struct Synced {
     pub backlog: Ranges,
     pub sink_is_running: bool,
     /// Given if the slot did not confirm this, and it rests on the connector's silence.
-    pub silence: Option<Silence>,
+    pub idle_connector: Option<IdleConnector>,
 }
 
 /// A connector that is paused, or cut off from Kafka, is silent too. It shows in rows that were written after anything
 /// that it has sent.
 #[derive(Clone, Copy)]
-pub struct Silence {
+pub struct IdleConnector {
     newest_transaction: Option<u32>,
 }
 
-impl Silence {
+impl IdleConnector {
     pub fn has_sent(self, writer: u32) -> bool {
         self.newest_transaction.is_some_and(|newest| !follows(writer, newest))
     }
 }
 
 /// Notices when something has stopped changing.
-struct Stillness<T>(Option<(T, Instant)>);
+struct IdleTimer<T>(Option<(T, Instant)>);
 
-impl<T: PartialEq + Clone> Stillness<T> {
-    fn has_lasted(&mut self, now: &T) -> bool {
+impl<T: PartialEq + Clone> IdleTimer<T> {
+    fn is_idle(&mut self, now: &T) -> bool {
         self.0.take_if(|(before, _)| before != now);
-        self.0.get_or_insert_with(|| (now.clone(), Instant::now())).1.elapsed() >= REST
+        self.0.get_or_insert_with(|| (now.clone(), Instant::now())).1.elapsed() >= IDLE_AFTER
     }
 }
 
 impl Verifier<'_> {
-    /// Raises a barrier now, and waits. `delay` always says for what.
-    pub(super) async fn pass_barrier(&self, delay: &mut String) -> Result<Passage, Failure> {
+    /// Sets a sync point now, and waits. `delay` always says for what.
+    pub(super) async fn wait_for_sync_point(&self, delay: &mut String) -> Result<Synced, Failure> {
         let position = self.comparison.source_position().await?;
-        let (extents, silence) = self.wait_for_debezium(position, delay).await?;
+        let (extents, idle_connector) = self.wait_for_debezium(position, delay).await?;
 
         *delay = "the sink has not caught up; let it, or give a longer --wait".into();
         let sink_is_running = !self.cluster.members(&self.sink.group).await?.is_empty();
-        let mut stillness = Stillness(None);
+        let mut idle_timer = IdleTimer(None);
         loop {
             // A sink that is blocked, or that holds back an incomplete transaction, comes no further.
             let backlog = self.backlog(&extents).await?;
-            if backlog.is_empty() || !sink_is_running || stillness.has_lasted(&backlog) {
-                return Ok(Passage { backlog, sink_is_running, silence });
+            if backlog.is_empty() || !sink_is_running || idle_timer.is_idle(&backlog) {
+                return Ok(Synced { backlog, sink_is_running, idle_connector });
             }
-            sleep(LOOK).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// The slots that have to pass a barrier.
+    /// The slots that have to pass a sync point.
     pub(super) async fn slots(&self) -> Result<Vec<Slot>, Failure> {
         let mut slots = self.comparison.slots().await?;
         slots.retain(|slot| self.request.slot.as_ref().is_none_or(|name| *name == slot.name));
@@ -80,8 +80,8 @@ impl Verifier<'_> {
         &self,
         position: Lsn,
         delay: &mut String,
-    ) -> Result<(Extents, Option<Silence>), Failure> {
-        let mut stillness = Stillness(None);
+    ) -> Result<(Extents, Option<IdleConnector>), Failure> {
+        let mut idle_timer = IdleTimer(None);
         loop {
             let mut behind = self.slots().await?;
             behind.retain(|slot| slot.confirmed < Some(position));
@@ -96,15 +96,15 @@ impl Verifier<'_> {
             // A slot is confirmed only as far as its last record, so on an idle source it never gets there.
             let has_received = slot.is_drained || slot.received >= Some(position);
             let extents = if has_received { Some(self.extents().await?) } else { None };
-            if let (true, Some(extents)) = (stillness.has_lasted(&extents), extents) {
-                let silence = self.silence(&behind, &extents).await?;
-                return Ok((extents, Some(silence)));
+            if let (true, Some(extents)) = (idle_timer.is_idle(&extents), extents) {
+                let idle_connector = self.idle_connector(&behind, &extents).await?;
+                return Ok((extents, Some(idle_connector)));
             }
-            sleep(LOOK).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn silence(&self, slots: &[Slot], extents: &Extents) -> Result<Silence, Failure> {
+    async fn idle_connector(&self, slots: &[Slot], extents: &Extents) -> Result<IdleConnector, Failure> {
         let confirmed = slots.iter().filter_map(|slot| Some(slot.oldest_transaction?.wrapping_sub(1)));
         let mut newest = confirmed.reduce(|one, other| if follows(one, other) { other } else { one });
         let note = |change: Change| {
@@ -113,7 +113,7 @@ impl Verifier<'_> {
             newest = id.filter(|id| newest.is_none_or(|newest| follows(*id, newest))).or(newest);
         };
         self.newest_changes(extents, note).await?;
-        Ok(Silence { newest_transaction: newest })
+        Ok(IdleConnector { newest_transaction: newest })
     }
 }
 
