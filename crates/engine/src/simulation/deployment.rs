@@ -108,7 +108,7 @@ impl Deployment {
     /// It stays paused through whatever comes next, until a resume.
     async fn pause_a_process(&self) {
         let monitor = &self.processes[fastrand::usize(..self.processes.len())].monitor;
-        let deliveries = || monitor.metrics.delays.cumulative().last();
+        let deliveries = || monitor.metrics.delays.histogram().count();
         let has_paused = timeout(Duration::from_secs(30), monitor.pause()).await.is_ok();
         let before = deliveries();
         sleep(millis(0..500)).await;
