@@ -1,8 +1,9 @@
 //! Finds out whether a replica equals its source, while changes flow.
 //!
-//! Each of the sink's `tables` gets a `table_check`. Its scan yields mismatches, most of which merely have a change on its way.
-//! They are watched until they are equal, or until the pipeline has passed a `sync_point` that was set after they were
-//! seen, as `settle` describes. What the `topics` still hold for the sink tells which rows it has yet to write.
+//! Each of the sink's `tables` gets a `table_check`. Its scan yields mismatches, most of which merely have a change on
+//! its way. They are compared again until they are equal, or until the pipeline has passed a `sync_point` that was set
+//! after they were seen, as `settle` describes. What the `topics` still hold for the sink tells which rows it has yet
+//! to write.
 
 mod dropped_tables;
 mod mismatch;
@@ -77,7 +78,7 @@ struct Run<'a> {
     /// Why the pipeline did not catch up once. It is not waited for again.
     delay: Option<String>,
     assumed_idle: bool,
-    /// Until the mismatches are looked at again.
+    /// Until the mismatches are compared again.
     pause: Duration,
     observer: &'a dyn Fn(Progress<'_>),
 }

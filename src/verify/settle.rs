@@ -1,7 +1,7 @@
 //! Tells a row that is wrong from one whose change is on its way.
 //!
-//! A round looks at the mismatches, sets a sync point, and waits for the pipeline to pass it. A row that neither side has
-//! written meanwhile, and that has no change waiting in Kafka, is wrong. The others get another round.
+//! A round compares the mismatches again, sets a sync point, and waits for the pipeline to pass it. A row that neither
+//! side has written meanwhile, and that has no change waiting in Kafka, is wrong. The others get another round.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::table_check::TableCheck;
 use super::topics::Ranges;
 use super::{Progress, Run, Verifier};
 
-/// Between looks, which also take at most a fifth of the time.
+/// Between rechecks, which also take at most a fifth of the time.
 const MIN_PAUSE: Duration = Duration::from_millis(25);
 
 const STILL_CHANGING: &str = "they change too often to be seen at rest; verify again, or give a longer --wait";
@@ -136,7 +136,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Looks again and again until no mismatch is left.
+    /// Rechecks again and again until no mismatch is left.
     async fn watch(&mut self) -> Result<(), Failure> {
         while self.mismatches() > 0 {
             sleep(self.pause).await;
@@ -146,7 +146,7 @@ impl Run<'_> {
     }
 }
 
-/// Without a key, each look is a walk through all rows.
+/// Without a key, each recheck scans all rows.
 fn is_watched(check: &TableCheck<'_>) -> bool {
     check.pair.has_key()
 }
