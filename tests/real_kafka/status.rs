@@ -70,7 +70,7 @@ async fn records_that_went_unread_are_not_taken_for_being_caught_up() {
     let texts = ["stopped  5 records", "sink \"erp\" cannot go on: offsets 2 to 6", "deltafan rewind --sink replica"];
     pipeline.command(&["status"]).await.expect_code(0).expect_texts(&texts);
     let admin = AdminProcess::start(&pipeline).await;
-    let used_up = "deltafan_retention_used_ratio{sink=\"erp\"} 1\n";
+    let used_up = "deltafan_retention_used_ratio{sink=\"erp\"} 1.0\n";
     eventually("the retention counts as used up", async || admin.text("metrics").await.contains(used_up)).await;
     admin.process.stop().await;
 
