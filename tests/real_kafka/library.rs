@@ -83,7 +83,7 @@ async fn the_example_handles_changes_and_replays_its_dead_letters() {
 
     kafka::produce(&[payments.update(1, 6), payments.update(1, -1), payments.delete(1)]).await;
     let output = example(&pipeline, &run).await.expect_code(0);
-    assert_eq!(output.stdout, "payment 1 is 6\npayment 1 is gone\nledger: 2 delivered, 1 dead-lettered\n");
+    assert_eq!(output.stdout, "payment 1 is 6\npayment 1 is gone\nbilling: 2 delivered, 1 dead-lettered\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]
