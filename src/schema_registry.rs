@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use deltafan_core::{Class, Failure, Secret, Tls, code};
 use deltafan_debezium::{Registered, SchemaRegistry};
-use deltafan_http::{Timeouts, http_client, request_failure};
+use deltafan_http::{Timeouts, http_client, read_body, request_failure};
 use reqwest::{Client, StatusCode, Url};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -86,11 +86,7 @@ impl RegistryClient {
             failure => failure,
         };
         let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
-        while body.len() <= MAX_RESPONSE_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(unreachable)?
-        {
-            body.extend_from_slice(&chunk);
-        }
+        read_body(&mut response, &mut body, MAX_RESPONSE_BYTES).await.map_err(unreachable)?;
         classify(response.status(), &body)
     }
 

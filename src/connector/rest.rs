@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use deltafan_core::{Class, Failure, Tls, code};
-use deltafan_http::{Timeouts, http_client, request_failure};
+use deltafan_http::{Timeouts, http_client, read_body, request_failure};
 use reqwest::{Client, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -94,11 +94,7 @@ impl Connect {
         url.set_query(query);
         let request = self.client.get(url).header("accept", "application/json");
         let (mut response, mut body) = (request.send().await.map_err(unanswered)?, Vec::new());
-        while body.len() <= MAX_RESPONSE_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(unanswered)?
-        {
-            body.extend_from_slice(&chunk);
-        }
+        read_body(&mut response, &mut body, MAX_RESPONSE_BYTES).await.map_err(unanswered)?;
         // The body is never quoted, as it may hold the connectors' passwords.
         let answered = format!("{} answered {}", self.address(), response.status());
         match response.status().as_u16() {

@@ -10,4 +10,4 @@ mod response;
 pub use classify::{PROXY_LOGIN_FIX, request_failure};
 pub use client::{Timeouts, http_client, origin, parse_url};
 pub use oauth2::{ClientAuth, OAuth2, Token, TokenCache};
-pub use response::BoundedResponse;
+pub use response::{BoundedResponse, read_body};

@@ -31,14 +31,7 @@ impl BoundedResponse {
     pub async fn read(mut response: Response) -> Self {
         let retry_after = retry_after(response.headers(), SystemTime::now());
         let mut body = Vec::new();
-        let reading = async {
-            while body.len() < MAX_BODY_BYTES
-                && let Some(chunk) = response.chunk().await?
-            {
-                body.extend_from_slice(&chunk[..chunk.len().min(MAX_BODY_BYTES - body.len())]);
-            }
-            reqwest::Result::Ok(())
-        };
+        let reading = read_body(&mut response, &mut body, MAX_BODY_BYTES);
         let interrupted = !matches!(tokio::time::timeout(MAX_BODY_TIME, reading).await, Ok(Ok(())));
         Self { status: response.status(), retry_after, body, interrupted }
     }
@@ -53,6 +46,16 @@ impl BoundedResponse {
         text.truncate(text.floor_char_boundary(MAX_DETAIL_BYTES));
         (!text.is_empty()).then_some(text)
     }
+}
+
+/// Adds the response's body to `body`, until that has `limit` bytes.
+pub async fn read_body(response: &mut Response, body: &mut Vec<u8>, limit: usize) -> reqwest::Result<()> {
+    while body.len() < limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk[..chunk.len().min(limit - body.len())]);
+    }
+    Ok(())
 }
 
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
