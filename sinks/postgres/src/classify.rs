@@ -42,6 +42,8 @@ struct ServerError<'a> {
     detail: Option<&'a str>,
     column: Option<&'a str>,
     constraint: Option<&'a str>,
+    /// Whether it comes from a `RAISE`, which may give any state.
+    is_raised: bool,
 }
 
 impl<'a> From<&'a PgDatabaseError> for ServerError<'a> {
@@ -52,6 +54,7 @@ impl<'a> From<&'a PgDatabaseError> for ServerError<'a> {
             detail: error.detail(),
             column: error.column(),
             constraint: error.constraint(),
+            is_raised: error.routine() == Some("exec_stmt_raise"),
         }
     }
 }
@@ -63,6 +66,7 @@ impl ServerError<'_> {
         let outage = |code, what: &str| Failure::outage(code, say(what));
         let rejected = |code, what: &str| Failure::rejected(code, say(what));
         let blocked = |code, what: &str, fix: &str| Failure::blocked(code, say(what)).with_fix(fix);
+        let refused = || rejected(code::CONSTRAINT, "a trigger or function refused the row");
         let violated = match (self.constraint, self.column) {
             (Some(constraint), _) => format!("constraint \"{constraint}\""),
             (None, Some(column)) => format!("column \"{column}\""),
@@ -97,7 +101,8 @@ impl ServerError<'_> {
                 blocked(code::SCHEMA, "no partition of the table takes the row", "create it, or a default partition")
             }
             ("21" | "23" | "44", _) => rejected(code::CONSTRAINT, &format!("the row violates {violated}")),
-            (_, "P0001") => rejected(code::CONSTRAINT, "a trigger or function refused the row"),
+            // PL/pgSQL's own errors, a CASE without a match, and the exceptions of other languages.
+            ("P0" | "20" | "38", _) => refused(),
             ("22", _) | (_, "54000" | "54001") => rejected(code::INVALID_VALUE, "a value is invalid or too large"),
 
             (_, "42501") => blocked(
@@ -110,6 +115,7 @@ impl ServerError<'_> {
                 "a table, column, type or function is missing or cannot be written",
                 "the server's log names it",
             ),
+            _ if self.is_raised => refused(),
             _ => blocked(code::UNEXPECTED, "PostgreSQL reported an unexpected error", "the server's log has its text"),
         };
         failure.with_detail(self.detail.map_or_else(|| message.to_owned(), |detail| format!("{message}: {detail}")))

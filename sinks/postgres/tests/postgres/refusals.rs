@@ -53,6 +53,33 @@ async fn a_deferred_constraint_is_traced_to_its_row() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_trigger_that_fails_on_one_row_makes_a_letter_however_it_fails() {
+    let db = Database::new(
+        "CREATE TABLE t (id int PRIMARY KEY, v text);
+         CREATE FUNCTION judge() RETURNS trigger LANGUAGE plpgsql AS $$ DECLARE n int; BEGIN
+           CASE NEW.v
+             WHEN 'raise' THEN RAISE 'no';
+             WHEN 'own code' THEN RAISE 'no' USING ERRCODE = 'U0001';
+             WHEN 'none' THEN SELECT 1 INTO STRICT n WHERE false;
+             WHEN 'many' THEN SELECT * INTO STRICT n FROM generate_series(1, 2);
+             WHEN 'assert' THEN ASSERT false;
+             WHEN 'fine' THEN NULL;
+           END CASE;
+           RETURN NEW;
+         END $$;
+         CREATE TRIGGER judge BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION judge();
+         ALTER TABLE t ENABLE ALWAYS TRIGGER judge",
+    )
+    .await;
+    let (mut pipeline, t) = (Pipeline::start(&db).await, TestTable::simple("t"));
+    let values = ["fine", "raise", "own code", "none", "many", "assert", "no such case", "fine"];
+    let letters = pipeline.deliver((0..).zip(values).map(|(id, value)| t.insert([int(id), text(value)]))).await;
+    assert_eq!(codes(&letters), ["constraint"; 6]);
+    assert_eq!(db.table("t").await, ["0|fine", "7|fine"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_nul_is_a_letter_naming_its_column_unless_it_is_stripped() {
     let db = Database::new("").await;
     let t = TestTable::new("t", 1, &[("id", Kind::Int32), ("note", Kind::Text), ("doc", Kind::Json)]);
