@@ -223,16 +223,13 @@ impl KafkaKeys {
         if self.brokers.0.is_empty() {
             return Err(key.child("brokers").problem("name at least one broker, as host:port"));
         }
-        let mut properties: BTreeMap<_, _> =
+        let properties: BTreeMap<_, _> =
             dotted(self.properties).into_iter().map(|(name, text)| (name, Secret::from(text))).collect();
         for (name, value) in &properties {
             kafka::check_property(name, value)
                 .map_err(|message| key.child("properties").child(name).problem(message))?;
         }
-        // It is how long the group waits for a sink to drain, but also how long a silent connection stalls a rebalance.
-        let poll_interval = (drain + Duration::from_secs(20)).as_millis().to_string();
-        properties.entry("max.poll.interval.ms".into()).or_insert_with(|| poll_interval.into());
-        Ok(kafka::Settings { brokers: self.brokers.0, properties })
+        Ok(kafka::Settings::new(self.brokers.0, properties, drain))
     }
 }
 

@@ -1,6 +1,7 @@
 //! librdkafka's configuration, for each kind of client.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use deltafan_core::Secret;
 use deltafan_engine::nearest;
@@ -79,12 +80,19 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// `drain` is how long a sink may take to finish its work at a rebalance.
+    pub fn new(brokers: Vec<String>, mut properties: BTreeMap<String, Secret>, drain: Duration) -> Self {
+        // It is how long the group waits for a sink to drain, but also how long a silent connection stalls a rebalance.
+        // librdkafka refuses one below the session timeout.
+        let session_timeout = properties.get("session.timeout.ms").and_then(|value| value.expose().parse().ok());
+        let poll_interval = (drain + Duration::from_secs(20)).as_millis().max(session_timeout.unwrap_or(0));
+        properties.entry("max.poll.interval.ms".into()).or_insert_with(|| poll_interval.to_string().into());
+        Self { brokers, properties }
+    }
+
     /// For metadata and for creating topics.
     pub(super) fn plain(&self) -> ClientConfig {
-        let mut config = self.with(&[], &[("allow.auto.create.topics", "false"), SMALL_MESSAGES]);
-        // It joins no group, yet librdkafka would hold this against the default session timeout.
-        config.remove("max.poll.interval.ms");
-        config
+        without_group(self.with(&[], &[("allow.auto.create.topics", "false"), SMALL_MESSAGES]))
     }
 
     pub(super) fn member(&self, group: &str) -> ClientConfig {
@@ -148,9 +156,7 @@ impl Settings {
             ("allow.auto.create.topics", "false"),
             SMALL_MESSAGES,
         ];
-        let mut config = self.with(&defaults, &fixed);
-        config.remove("max.poll.interval.ms");
-        config
+        without_group(self.with(&defaults, &fixed))
     }
 
     pub(super) fn fixes_fetch_size(&self) -> bool {
@@ -202,20 +208,77 @@ impl Settings {
     }
 }
 
+/// librdkafka compares these two, or one with the other's default, even for a client that joins no group.
+fn without_group(mut config: ClientConfig) -> ClientConfig {
+    config.remove("max.poll.interval.ms").remove("session.timeout.ms");
+    config
+}
+
 #[cfg(test)]
 mod tests {
     use rdkafka::consumer::BaseConsumer;
+    use rdkafka::producer::BaseProducer;
 
     use super::*;
 
-    #[test]
-    fn every_consumer_takes_a_fetch_size_below_a_megabyte() {
-        let properties = [("fetch.max.bytes".into(), Secret::from("524288"))].into();
-        let settings = Settings { brokers: Vec::new(), properties };
-        for config in
-            [settings.plain(), settings.probe(1), settings.member("group"), settings.reader("group", 1 << 20, 0)]
-        {
-            assert_eq!(config.create::<BaseConsumer>().err(), None);
+    /// Those of Kafka's Java consumer and of librdkafka, where librdkafka has the property and no promise rests on it.
+    const KAFKA_DEFAULTS: &[(&str, &str)] = &[
+        ("allow.auto.create.topics", "true"),
+        ("auto.commit.interval.ms", "5000"),
+        ("check.crcs", "true"),
+        ("client.dns.lookup", "use_all_dns_ips"),
+        ("client.id", ""),
+        ("client.rack", ""),
+        ("connections.max.idle.ms", "540000"),
+        ("enable.metrics.push", "true"),
+        ("fetch.max.bytes", "52428800"),
+        ("fetch.min.bytes", "1"),
+        ("fetch.wait.max.ms", "500"),
+        ("group.protocol", "classic"),
+        ("heartbeat.interval.ms", "3000"),
+        ("max.partition.fetch.bytes", "1048576"),
+        ("max.poll.interval.ms", "300000"),
+        ("message.max.bytes", "1000000"),
+        ("metadata.max.age.ms", "300000"),
+        ("metadata.recovery.strategy", "rebootstrap"),
+        ("queued.max.messages.kbytes", "65536"),
+        ("queued.min.messages", "100000"),
+        ("receive.message.max.bytes", "100000000"),
+        ("reconnect.backoff.max.ms", "1000"),
+        ("reconnect.backoff.ms", "50"),
+        ("request.timeout.ms", "30000"),
+        ("retry.backoff.max.ms", "1000"),
+        ("retry.backoff.ms", "100"),
+        ("security.protocol", "PLAINTEXT"),
+        ("session.timeout.ms", "45000"),
+        ("socket.connection.setup.timeout.ms", "10000"),
+        ("socket.timeout.ms", "60000"),
+        ("ssl.endpoint.identification.algorithm", "https"),
+    ];
+
+    fn assert_every_client_takes(properties: &[(&str, &str)]) {
+        for (name, value) in properties {
+            assert_eq!(check_property(name, &Secret::from(*value)), Ok(()), "{name}");
         }
+        let owned = properties.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let settings = Settings::new(Vec::new(), owned, Duration::from_secs(10));
+        for config in [settings.plain(), settings.probe(1), settings.member("g"), settings.reader("g", 1 << 20, 0)] {
+            assert_eq!(config.create::<BaseConsumer>().err(), None, "{properties:?}");
+        }
+        for config in [settings.producer(), settings.log_producer()] {
+            assert_eq!(config.create::<BaseProducer>().err(), None, "{properties:?}");
+        }
+    }
+
+    #[test]
+    fn every_client_takes_kafkas_defaults_alone_and_together() {
+        KAFKA_DEFAULTS.chunks(1).for_each(assert_every_client_takes);
+        assert_every_client_takes(KAFKA_DEFAULTS);
+    }
+
+    #[test]
+    fn every_client_takes_a_small_fetch_and_a_long_session() {
+        assert_every_client_takes(&[("fetch.max.bytes", "524288")]);
+        assert_every_client_takes(&[("session.timeout.ms", "600000")]);
     }
 }
