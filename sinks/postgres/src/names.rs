@@ -8,6 +8,7 @@ use crate::{Config, Deletes, code};
 
 /// PostgreSQL cuts a longer name short, which could make two names one.
 pub const MAX_NAME_BYTES: usize = 63;
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 
 /// The name of a schema, table or column. It always prints quoted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,9 +30,19 @@ impl Ident {
         Ok(Self(if config.fold_case { name.to_ascii_lowercase() } else { name.to_owned() }))
     }
 
+    /// The same for a column, which cannot have the name of one that PostgreSQL gives every table.
+    pub fn for_column(name: &str, config: &Config) -> Result<Self, Failure> {
+        let column = Self::for_source(name, config)?;
+        if SYSTEM_COLUMNS.contains(&column.as_str()) {
+            let message = format!("the column {column} has the name of one of PostgreSQL's system columns");
+            return Err(Failure::blocked(code::NAME, message).with_fix("rename it at the source, or leave it out"));
+        }
+        Ok(column)
+    }
+
     /// The column that soft deletes write to, if deletes are soft.
     pub fn soft_delete_column(config: &Config) -> Result<Option<Self>, Failure> {
-        (config.deletes == Deletes::Soft).then(|| Self::for_source(&config.soft_delete_column, config)).transpose()
+        (config.deletes == Deletes::Soft).then(|| Self::for_column(&config.soft_delete_column, config)).transpose()
     }
 
     pub fn as_str(&self) -> &str {

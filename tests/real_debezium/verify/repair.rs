@@ -99,3 +99,23 @@ async fn what_the_connector_masks_or_cuts_is_not_overwritten() {
     fixture.command(&["--repair"]).await.expect_code(1).expect_texts(&["the connector masks or cuts the column \"v\""]);
     assert_eq!(fixture.replica.text(both).await, "***|se");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Debezium, Kafka and PostgreSQL"]
+async fn tables_and_columns_with_the_names_that_sql_uses_are_compared_and_repaired() {
+    let fixture = Fixture::new("").await;
+    let names = ["excluded", "t", "s", "k", "place", "select", "user"];
+    let each = |sql: &str| names.map(|name| sql.replace("NAME", &format!("\"{name}\""))).join(";");
+    fixture.source.sql(&each("create table NAME (id int primary key, NAME text)")).await;
+    fixture.source.sql(&each("insert into NAME values (1, 'a'), (2, 'b')")).await;
+    let _connector = fixture.connector(&[]).await;
+    let written = "select count(distinct topic) from deltafan.checkpoints where next_offset > 0";
+    fixture.deliver_until(written, &names.len().to_string()).await;
+
+    fixture.replica.sql(&each("update NAME set NAME = 'x' where id = 1; update NAME set id = 3 where id = 2")).await;
+    assert_eq!(fixture.verify(&[], 1).await.differences("excluded").len(), 3);
+    fixture.command(&["--repair"]).await.expect_code(0);
+    for query in each("select id, NAME from NAME order by id").split(';') {
+        assert_eq!(fixture.replica.text(query).await, "1|a\n2|b", "{query}");
+    }
+}

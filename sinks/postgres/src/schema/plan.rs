@@ -50,7 +50,7 @@ impl<'a> TableShape<'a> {
     pub fn new(source: &'a Table, config: &Config) -> Result<Self, Failure> {
         let target = TableName::for_source(source, config)?;
         let names: Vec<_> =
-            source.columns.iter().map(|column| Ident::for_source(&column.name, config)).collect::<Result<_, _>>()?;
+            source.columns.iter().map(|column| Ident::for_column(&column.name, config)).collect::<Result<_, _>>()?;
         let deleted_at = Ident::soft_delete_column(config)?;
         let mut seen = HashSet::new();
         if let Some(twice) = names.iter().chain(&deleted_at).find(|&name| !seen.insert(name)) {

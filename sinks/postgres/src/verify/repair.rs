@@ -194,7 +194,7 @@ impl TablePair<'_> {
         let undelete = Ident::soft_delete_column(&self.sink.config)?.map(|name| format!("{name} = NULL"));
         let assignments = join(updated.map(|column| format!("{0} = excluded.{0}", column.name)).chain(undelete), ", ");
         let sql = format!(
-            "INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT {} ON CONFLICT ({}) DO {}",
+            "INSERT INTO {} AS t ({names}) OVERRIDING SYSTEM VALUE SELECT {} ON CONFLICT ({}) DO {}",
             self.replica.table.name,
             join(arrays, ", "),
             join(key.map(|column| &column.target.name), ", "),

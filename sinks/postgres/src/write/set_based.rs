@@ -106,8 +106,11 @@ async fn upsert(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]
         (false, false) => format!("ON CONFLICT ({}) DO UPDATE SET {assignments}", names(&key)),
     };
     let (table, s) = (&mapping.target.name, RowArrays::new(&columns, rows));
-    let sql =
-        format!("INSERT INTO {table} ({}) OVERRIDING SYSTEM VALUE SELECT * FROM {s} {on_conflict}", names(&columns));
+    // Without an alias, a table named `excluded` could not be told from the new row.
+    let sql = format!(
+        "INSERT INTO {table} AS t ({}) OVERRIDING SYSTEM VALUE SELECT * FROM {s} {on_conflict}",
+        names(&columns)
+    );
     tx.execute(s.query(sql)).await.map(drop)
 }
 

@@ -11,6 +11,7 @@ mod dead_letters;
 mod inheritance;
 mod key_overlaps;
 mod keys;
+mod names;
 mod options;
 mod partitions;
 mod privileges;
