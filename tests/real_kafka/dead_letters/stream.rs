@@ -59,6 +59,28 @@ async fn an_outage_or_a_block_ends_the_replay_and_keeps_its_successes() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
+async fn a_refusal_beside_a_block_is_reported() {
+    let (receiver, pipeline, _) = refused("", |table| table.history(0..4, 0)).await;
+    receiver.answer(|message| if id_of(message) == 0 { 401 } else { 422 });
+    let output = letters(&pipeline, "replay --all", 1).await;
+    let refusals = receiver.requests().len() - 4 - 1;
+    output.expect_texts(&[&format!("{refusals} failed again"), &format!("{} unfinished", 4 - refusals)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_failing_receiver_does_not_use_up_every_letters_attempts_at_once() {
+    let (receiver, mut pipeline, _) = refused("retry.max_attempts = 2", |table| table.history(0..90, 0)).await;
+    pipeline.config = pipeline.config.replace("'20ms'", "'1s'").replace("'200ms'", "'1s'");
+    receiver.answer(|_| 500);
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["90 failed again"]);
+    let tried: Vec<_> = receiver.requests()[90..].iter().map(|request| request.body.clone()).collect();
+    let first_retry = (1..).find(|&index| tried[..index].contains(&tried[index])).unwrap();
+    assert!(first_retry <= 32, "{first_retry} letters were tried before any was tried again");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
 async fn only_a_real_later_change_supersedes_a_letter() {
     let mut resent = Vec::new();
     let (receiver, pipeline, mut payments) = refused("", |table| {

@@ -19,6 +19,7 @@ impl DeadLetterQueue<'_> {
                 replicas.insert(sink.name.as_str(), replica);
             }
         }
+        topic::prepare(&self.topics, entries).await?;
         for chunk in entries.chunks(CHUNK) {
             // The notes go first: one that outlived its letter would turn its row's partial updates away for good.
             // A resolved letter is not passed over, as the sink may have noted it only after it was discarded.

@@ -125,7 +125,7 @@ impl LetterEntry {
     }
 
     pub(super) fn table(&self) -> Option<&Arc<str>> {
-        self.change_summary.as_ref().map(|change_summary| &change_summary.table)
+        self.change_summary.as_ref().map(|change| &change.table)
     }
 
     pub(super) fn is_truncate(&self) -> bool {
@@ -133,7 +133,7 @@ impl LetterEntry {
     }
 
     pub(super) fn op(&self) -> Option<Op> {
-        self.change_summary.as_ref().map(|change_summary| change_summary.op)
+        self.change_summary.as_ref().map(|change| change.op)
     }
 }
 

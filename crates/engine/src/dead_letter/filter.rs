@@ -98,10 +98,7 @@ impl LetterFilter {
         allows(&self.sinks, &entry.sink)
             && allows(&self.codes, &entry.code)
             && (self.tables.is_empty()
-                || entry
-                    .change_summary
-                    .as_ref()
-                    .is_some_and(|change_summary| self.tables.matches(&change_summary.table)))
+                || entry.change_summary.as_ref().is_some_and(|change| self.tables.matches(&change.table)))
             && self.since.is_none_or(|since| entry.failed_at >= since)
             && self.until.is_none_or(|until| entry.failed_at < until)
             && self.through.as_ref().is_none_or(|offsets| offsets.is_past(entry))

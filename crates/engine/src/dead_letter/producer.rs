@@ -1,4 +1,4 @@
-//! A dead-letter topic.
+//! Writes a sink's letters to its dead-letter topic.
 
 use std::sync::Arc;
 

@@ -100,7 +100,7 @@ pub async fn annotate(state_topic: &StateTopic, pipeline: &str, entries: &mut [L
     Ok(())
 }
 
-/// Returns once the resolutions are durable.
+/// Returns once the resolutions are durable. The state topic must exist.
 pub async fn resolve(
     state_topic: &StateTopic,
     letters: &[(&LetterEntry, Action)],
@@ -111,7 +111,7 @@ pub async fn resolve(
         let (attribution, at) = (attribution.clone(), SystemTime::now());
         facts.insert(entry.id.to_string(), Resolution { action, attribution, at, failed_at: entry.failed_at });
     }
-    state_topic.write(RESOLVED, &facts).await
+    state_topic.append(RESOLVED, &facts).await
 }
 
 /// Opens resolved letters again, by making their resolutions older than any failure.

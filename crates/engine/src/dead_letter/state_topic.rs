@@ -68,12 +68,20 @@ impl StateTopic {
         Ok(facts)
     }
 
+    pub async fn create_if_missing(&self) -> Result<(), Failure> {
+        self.kafka.create_if_missing(&Self::topic(&self.topic)).await
+    }
+
     /// Stores facts under `prefix` and their names, creating the topic if need be.
     pub async fn write<T: Serialize>(&self, prefix: &str, facts: &BTreeMap<String, T>) -> Result<(), Failure> {
-        if facts.is_empty() {
-            return Ok(());
+        if !facts.is_empty() {
+            self.create_if_missing().await?;
         }
-        self.kafka.create_if_missing(&Self::topic(&self.topic)).await?;
+        self.append(prefix, facts).await
+    }
+
+    /// The same, for a topic that is known to exist.
+    pub async fn append<T: Serialize>(&self, prefix: &str, facts: &BTreeMap<String, T>) -> Result<(), Failure> {
         let send = async |(name, fact)| {
             let value = serde_json::to_vec(&Versioned { version: FORMAT, fact })
                 .map_err(|error| Failure::blocked("internal", format!("cannot encode a fact: {error}")))?;

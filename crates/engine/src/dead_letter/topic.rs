@@ -71,7 +71,15 @@ impl LetterTopic {
     }
 }
 
-/// Records resolutions, each in the state topic beside its letter.
+/// Creates the state topics in which these letters' resolutions belong.
+pub async fn prepare(topics: &[LetterTopic], letters: &[&LetterEntry]) -> Result<(), Failure> {
+    for topic in topics.iter().filter(|topic| letters.iter().any(|entry| entry.is_open() && topic.holds(entry))) {
+        topic.state_topic.create_if_missing().await?;
+    }
+    Ok(())
+}
+
+/// Records resolutions, each in the state topic beside its letter. [`prepare`] comes first.
 pub async fn resolve(
     topics: &[LetterTopic],
     letters: &[(&LetterEntry, Action)],

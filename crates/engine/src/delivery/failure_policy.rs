@@ -14,6 +14,9 @@ use super::window::{Arrival, Slot, Stage, Window};
 const REMEMBERED_SUCCESSES: usize = 256;
 /// With limited patience, a destination that asks for a longer pause than this and `max_delay` is not waited for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// With limited patience, no later entry is tried while so many are failing. A receiver that fails for a moment would
+/// else use up the attempts of the whole window at once, and no `max_in_a_row` stops a replay.
+const MOST_FAILING: usize = 16;
 
 /// How long a destination that takes nothing is waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +114,9 @@ impl<'a> FailurePolicy<'a> {
 
     /// The latest arrival that may be written.
     pub fn write_limit(&self) -> Arrival {
-        self.stuck.first().map_or(Arrival(u64::MAX), |slot| slot.arrival)
+        let has_too_many = self.patience == Patience::Limited && self.failed.len() >= MOST_FAILING;
+        let last_failed = self.failed.keys().next_back().filter(|_| has_too_many);
+        self.stuck.first().or(last_failed).map_or(Arrival(u64::MAX), |slot| slot.arrival)
     }
 
     pub fn next_retry(&self) -> Option<Instant> {
@@ -176,10 +181,10 @@ impl<'a> FailurePolicy<'a> {
                 *outage = Some(Outage { failure, failures, probe_at, known_at: self.latest_write });
             }
         }
-        self.test_patience(&cause);
+        self.end_if_out_of_patience(&cause);
     }
 
-    fn test_patience(&mut self, failure: &Failure) {
+    fn end_if_out_of_patience(&mut self, failure: &Failure) {
         let retry = &self.policy.retry;
         let has_run_out = match failure.class {
             _ if self.patience == Patience::Unlimited => false,
@@ -196,7 +201,7 @@ impl<'a> FailurePolicy<'a> {
         }
     }
 
-    pub fn reason_to_end(&mut self) -> Option<Failure> {
+    pub fn take_reason_to_end(&mut self) -> Option<Failure> {
         self.reason_to_end.take()
     }
 
@@ -220,7 +225,7 @@ impl<'a> FailurePolicy<'a> {
             attempts = attempts.saturating_add(1);
         }
         if failure.class != Class::Outage {
-            self.test_patience(&failure);
+            self.end_if_out_of_patience(&failure);
         }
         let next = match failure.class {
             Class::Blocked => Step::NeedsOperator,
@@ -238,6 +243,7 @@ impl<'a> FailurePolicy<'a> {
             match (failure.class, self.patience) {
                 // The monitor tells of it.
                 (Class::Outage, Patience::Unlimited) => {}
+                _ if self.reason_to_end.is_some() => {}
                 _ if failures == 1 => warn!(%at, code, "will retry: {}", failure.message),
                 _ => debug!(%at, code, attempts, "will retry: {}", failure.message),
             }
@@ -272,7 +278,11 @@ impl<'a> FailurePolicy<'a> {
 
     /// The next dead letter that may be written. They go in order, so that a stop falls on the right entry.
     pub fn give_up(&mut self) -> Option<GivenUp> {
-        let slot = *self.stuck.first()?;
+        let slot = match self.patience {
+            Patience::Unlimited => *self.stuck.first()?,
+            // A block has ended the session, and those that were in flight beside it still get their outcome.
+            Patience::Limited => *self.stuck.iter().find(|slot| self.step(**slot) == Step::NeedsLetter)?,
+        };
         let failed = self.failed.get_mut(&slot).filter(|failed| failed.next == Step::NeedsLetter)?;
         let counts = failed.failure.code != code::BEHIND_DEAD_LETTER;
         if self.policy.on_bad_record == OnBadRecord::Block

@@ -77,7 +77,7 @@ impl Input for LiveInput<'_> {
         self.feed.pause_full_partitions(window, is_retrying, is_idle)
     }
 
-    /// It is once one of its topics was made again or has gained partitions.
+    /// Whether one of its topics was made again or has gained partitions.
     fn is_outdated(&mut self, window: &Window) -> bool {
         let topics = self.topics.borrow_and_update();
         let differs =

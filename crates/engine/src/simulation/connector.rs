@@ -33,10 +33,10 @@ pub fn generate() -> Workload {
         events.push((transaction, Event::Begin));
         for _ in 0..if fastrand::u32(..12) == 0 { 30 } else { fastrand::u32(..5) } {
             let key = (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..9));
-            let made = SourceChange { serial: workload.changes.len() as Serial, key, kind: Kind::Good };
+            let original = SourceChange { serial: workload.changes.len() as Serial, key, kind: Kind::Good };
             events.extend((fastrand::u32(..6) == 0).then_some((transaction, Event::Foreign)));
-            events.push((transaction, Event::Change(made)));
-            workload.changes.push(made);
+            events.push((transaction, Event::Change(original)));
+            workload.changes.push(original);
         }
         events.push((transaction, Event::Commit));
         workload.commits.push(workload.changes.len());
@@ -48,10 +48,10 @@ pub fn generate() -> Workload {
         // Kafka has all that was sent before the stored position, and of the rest a part for each partition.
         let stored = if crash == events.len() { crash } else { crash - fastrand::usize(..30) };
         let mut cuts = BTreeMap::new();
-        for Sent(index, partition, made, value) in send(&events, next..crash, counts_on) {
+        for Sent(index, partition, original, value) in send(&events, next..crash, counts_on) {
             at += if fastrand::u32(..30) == 0 { Duration::from_millis(800) } else { Duration::ZERO };
             if index < *cuts.entry(partition.clone()).or_insert_with(|| fastrand::usize(stored..=crash)) {
-                workload.push(&partition, (made, Some(value)), run, at + millis(0..150));
+                workload.push(&partition, (original, Some(value)), run, at + millis(0..150));
             }
         }
         if crash == events.len() {
@@ -78,22 +78,23 @@ fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec
             let value = json!({
                 "status": status, "id": id, "event_count": 0, "data_collections": data_collections, "ts_ms": ts_ms,
             });
-            let made = SourceChange { serial: -1, key: None, kind: Kind::Tombstone };
-            Sent(index, Partition::new("s.transaction", 0), made, value.to_string().into_bytes())
+            let original = SourceChange { serial: -1, key: None, kind: Kind::Tombstone };
+            Sent(index, Partition::new("s.transaction", 0), original, value.to_string().into_bytes())
         };
         match event {
             Event::Change(_) | Event::Foreign if is_skipped && !counts_on => {}
             Event::Foreign => drop(count("d.foreign")),
-            Event::Change(made) => {
-                let (table, number) = made.key.map_or(("d.keyless", fastrand::i32(0..2)), |key| ("d.keyed", key % 3));
+            Event::Change(original) => {
+                let (table, number) =
+                    original.key.map_or(("d.keyless", fastrand::i32(0..2)), |key| ("d.keyed", key % 3));
                 let previous = events[..index].iter().rposition(|(_, event)| matches!(event, Event::Commit));
                 let source = json!({
                     "table": &table[2..], "ts_us": 1_000 * ts_ms + transaction % 3, "txId": transaction, "lsn": lsn,
                     "sequence": format!(r#"["{}","{lsn}"]"#, previous.map_or(0, |index| 10 * index + 10)),
                 });
-                let value = envelope(made, source, count(table));
+                let value = envelope(original, source, count(table));
                 sent.extend(
-                    (!is_skipped).then(|| Sent(index, Partition::new(format!("s.{table}"), number), made, value)),
+                    (!is_skipped).then(|| Sent(index, Partition::new(format!("s.{table}"), number), original, value)),
                 );
             }
             Event::Begin | Event::Commit if is_skipped && counts_on => counts.clear(),

@@ -98,7 +98,7 @@ impl Producer for SimulatedKafka {
                 .resolve(&written.letters[key.unwrap()], resolution["action"].as_str().unwrap());
             written.append(topic, (key, value), headers.clone());
         };
-        self.faults.steady_call(write).await
+        self.faults.steady_call(write).await.inspect_err(|_| self.checker.lock().unwrap().fail_resolution())
     }
 }
 

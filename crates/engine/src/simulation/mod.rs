@@ -78,6 +78,9 @@ fn simulate_replays(seed: u64) -> Vec<String> {
             () = operator.keep_replaying() => {}
         }
         deployment.converge().await;
+        deployment.faults.down.store(true, Ordering::Relaxed);
+        operator.replay_in_an_outage().await;
+        deployment.faults.down.store(false, Ordering::Relaxed);
         operator.resolve_all().await;
         deployment.violations()
     })

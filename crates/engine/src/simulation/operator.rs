@@ -51,6 +51,14 @@ impl Operator {
         }
     }
 
+    /// A replay to a sink that stays down ends by itself.
+    pub async fn replay_in_an_outage(&self) {
+        let ended = timeout(Duration::from_secs(600), self.replay(|_| true, false)).await;
+        if !matches!(&ended, Ok(Ok(counts)) if counts.delivered == 0) {
+            self.checker.lock().unwrap().violate(format!("a replay in an outage ended in {ended:?}"));
+        }
+    }
+
     /// Without faults, discarding what cannot be decoded and one replay leave no letter open.
     pub async fn resolve_all(&self) {
         let resolve = async {
@@ -79,9 +87,7 @@ impl Operator {
         let options =
             ReplayOptions { attribution: attribution(), dry_run: false, skip_superseded, even_if_parked: Vec::new() };
         let counts = dlq.replay(&chosen, &options, &mut |_, _| {}).await;
-        if counts.unfinished > 0 && counts.stopped.is_empty() {
-            self.checker.lock().unwrap().violate("a replay left letters without an outcome or a reason".into());
-        }
+        self.checker.lock().unwrap().end_replay(&counts);
         Ok(counts)
     }
 }

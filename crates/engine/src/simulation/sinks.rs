@@ -22,13 +22,13 @@ fn some_of(most: usize) -> NonZeroUsize {
 
 /// What a sink says to one change.
 fn answer(faults: &Faults, checker: &mut Checker, change: &Change, is_replay: bool) -> Result<(), Failure> {
-    let made = checker.workload.source_of(change);
-    let class = match made.kind {
+    let original = checker.workload.source_of(change);
+    let class = match original.kind {
         _ if faults.down.load(Ordering::Relaxed) || faults.occur(40) => Class::Outage,
         _ if faults.occur(80) => Class::Blocked,
         Kind::Refused if !is_replay => Class::Rejected,
         Kind::Failing if !is_replay || !faults.are_over.load(Ordering::Relaxed) => Class::Transient,
-        _ if faults.occur(15) && checker.may_fail_transiently(made.serial) => {
+        _ if faults.occur(15) && checker.may_fail_transiently(original.serial) => {
             fastrand::choice([Class::Transient, Class::Timeout]).unwrap()
         }
         _ => return Ok(()),

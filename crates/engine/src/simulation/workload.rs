@@ -35,7 +35,7 @@ pub struct SourceChange {
 
 pub struct Appended {
     pub record: Record,
-    pub made: SourceChange,
+    pub original: SourceChange,
     run: u8,
     pub at: Instant,
 }
@@ -67,39 +67,39 @@ impl Workload {
                 draw if draw < 3 + refused + refused.div_ceil(2) => Kind::Failing,
                 _ => Kind::Good,
             };
-            let made = SourceChange { serial, key: (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..KEYS)), kind };
-            workload.changes.push(made);
-            workload.append(made, run, at);
+            let original = SourceChange { serial, key: (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..KEYS)), kind };
+            workload.changes.push(original);
+            workload.append(original, run, at);
             if fastrand::u32(..30) == 0 {
                 run += 1;
                 let repeated =
                     workload.changes[workload.changes.len().saturating_sub(fastrand::usize(1..15))..].to_vec();
-                repeated.into_iter().for_each(|made| workload.append(made, run, at));
+                repeated.into_iter().for_each(|original| workload.append(original, run, at));
             }
             at += Duration::from_millis(if fastrand::u32(..10) == 0 { 800 } else { 0 });
         }
         workload
     }
 
-    fn append(&mut self, made: SourceChange, run: u8, at: Instant) {
-        let partition = made.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
-        let lsn = 10 * made.serial + 10;
+    fn append(&mut self, original: SourceChange, run: u8, at: Instant) {
+        let partition = original.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
+        let lsn = 10 * original.serial + 10;
         let source = json!({
             "table": *partition.topic, "ts_ms": lsn, "txId": lsn, "lsn": lsn,
             "sequence": format!(r#"["{}","{lsn}"]"#, lsn - 5),
         });
-        let value = match made.kind {
+        let value = match original.kind {
             Kind::Undecodable => Some(b"?".to_vec()),
             Kind::Tombstone => None,
-            _ => Some(envelope(made, source, Json::Null)),
+            _ => Some(envelope(original, source, Json::Null)),
         };
-        self.push(&partition, (made, value), run, at);
+        self.push(&partition, (original, value), run, at);
     }
 
     pub fn push(
         &mut self,
         partition: &Partition,
-        (made, value): (SourceChange, Option<Vec<u8>>),
+        (original, value): (SourceChange, Option<Vec<u8>>),
         run: u8,
         at: Instant,
     ) {
@@ -107,10 +107,10 @@ impl Workload {
         let offset = log.last().map_or(0, |last| last.record.origin.offset.0 + 1) + i64::from(fastrand::u32(..20) == 0);
         let mut headers = Headers::default();
         headers.push(deltafan_debezium::RUN_ID_HEADER.as_bytes(), Some(&[run]));
-        let key = made.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
+        let key = original.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
         log.push(Appended {
             record: Record { origin: partition.at(Offset(offset)), timestamp: None, key, value, headers },
-            made,
+            original,
             run,
             at,
         });
@@ -138,17 +138,17 @@ impl Workload {
 
     /// Where transactions are kept whole, a keyless row may be left to a later run's copy, which then has to arrive.
     pub fn has_later_copy(&self, first: &Appended) -> bool {
-        let is_later_copy = |other: &Appended| other.made.serial == first.made.serial && other.run > first.run;
-        !self.commits.is_empty() && first.made.key.is_none() && self.logs.values().flatten().any(is_later_copy)
+        let is_later_copy = |other: &Appended| other.original.serial == first.original.serial && other.run > first.run;
+        !self.commits.is_empty() && first.original.key.is_none() && self.logs.values().flatten().any(is_later_copy)
     }
 
     pub fn source_at(&self, origin: &Origin) -> SourceChange {
-        self.logs[&origin.partition].iter().find(|appended| appended.record.origin == *origin).unwrap().made
+        self.logs[&origin.partition].iter().find(|appended| appended.record.origin == *origin).unwrap().original
     }
 
     pub fn is_sent_again(&self, first: &Origin) -> bool {
         let serial = self.source_at(first).serial;
-        self.logs[&first.partition].iter().any(|other| other.made.serial == serial && other.record.origin > *first)
+        self.logs[&first.partition].iter().any(|other| other.original.serial == serial && other.record.origin > *first)
     }
 
     pub fn source_of(&self, change: &Change) -> SourceChange {
@@ -157,7 +157,7 @@ impl Workload {
     }
 }
 
-pub fn envelope(made: SourceChange, mut source: Json, transaction: Json) -> Vec<u8> {
+pub fn envelope(original: SourceChange, mut source: Json, transaction: Json) -> Vec<u8> {
     const SCHEMA: &str = concat!(
         r#"{"type":"struct","fields":[{"type":"struct","field":"source"},{"type":"string","field":"op"},"#,
         r#"{"type":"struct","field":"after","fields":[{"type":"int32","field":"id"},{"type":"int64","field":"serial"}]}]}"#
@@ -165,7 +165,7 @@ pub fn envelope(made: SourceChange, mut source: Json, transaction: Json) -> Vec<
     for (name, value) in [("connector", "postgresql"), ("name", "s"), ("db", "d")] {
         source[name] = value.into();
     }
-    let op = if made.key.is_some() { "u" } else { "c" };
-    let payload = json!({"source": source, "transaction": transaction, "op": op, "after": {"id": made.key, "serial": made.serial}});
+    let op = if original.key.is_some() { "u" } else { "c" };
+    let payload = json!({"source": source, "transaction": transaction, "op": op, "after": {"id": original.key, "serial": original.serial}});
     format!(r#"{{"schema":{SCHEMA},"payload":{payload}}}"#).into_bytes()
 }

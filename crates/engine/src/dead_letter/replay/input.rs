@@ -6,6 +6,7 @@ use std::sync::Arc;
 use deltafan_core::{Change, Class, Destination, Failure, Record};
 use futures_util::future::{self, BoxFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio_util::sync::CancellationToken;
 
 use super::decision::{Decider, Decision};
 use super::outcomes::{Outcomes, index_of};
@@ -23,6 +24,8 @@ pub struct ReplayInput<'a> {
     decided: BoxStream<'a, Vec<Result<Decided, Failure>>>,
     /// Decided, but not yet in the window.
     ready: VecDeque<Result<Decided, Failure>>,
+    /// Ends `decided` after the letters that are decided already.
+    stop: CancellationToken,
     added: usize,
     buffer_bytes: usize,
 }
@@ -68,9 +71,11 @@ impl<'a> ReplayInput<'a> {
                 Ok(decided)
             }
         };
+        let stop = CancellationToken::new();
+        let decided = stream::try_unfold(reader, LetterReader::next).take_until(stop.clone().cancelled_owned());
         // Unlike `try_buffered`, this lets no failure overtake the letters before it.
-        let decided = stream::try_unfold(reader, LetterReader::next).map(record).buffered(ahead);
-        Self { outcomes, decided: decided.ready_chunks(ahead).boxed(), ready: VecDeque::new(), added: 0, buffer_bytes }
+        let decided = decided.map(record).buffered(ahead).ready_chunks(ahead).boxed();
+        Self { outcomes, decided, ready: VecDeque::new(), stop, added: 0, buffer_bytes }
     }
 }
 
@@ -86,13 +91,16 @@ impl Input for ReplayInput<'_> {
             let cut_short = || Failure::blocked("internal", "a replay ran out of letters");
             self.ready.extend(self.decided.next().await.ok_or_else(cut_short)?);
         }
-        self.ready.pop_front_if(|next| next.is_err()).transpose().map(drop)
+        match self.ready.front() {
+            Some(Err(failure)) => Err(failure.clone()),
+            _ => Ok(()),
+        }
     }
 
     fn add(&mut self, window: &mut Window) -> Option<Added> {
         let origin = &self.outcomes.letters.get(self.added).filter(|_| self.has_room(window))?.origin;
         let queue = window.queue_of(&origin.partition)?;
-        let decided = self.ready.pop_front_if(|next| next.is_ok())?.ok()?;
+        let Some(Ok(decided)) = self.ready.pop_front_if(|next| next.is_ok()) else { return None };
         self.added += 1;
         Some(match decided {
             Decided::Send(record, change) => {
@@ -112,6 +120,12 @@ impl Input for ReplayInput<'_> {
     fn dead_letter(&mut self, entry: &GivenUp, _window: &Window) -> BoxFuture<'static, Result<(), Failure>> {
         self.outcomes.fail(index_of(entry.slot), entry.failure.clone());
         future::ok(()).boxed()
+    }
+
+    /// Awaits the resolutions that are under way, or their letters would be closed without a word.
+    async fn finish(&mut self, _window: &Window) {
+        self.stop.cancel();
+        while self.decided.next().await.is_some() {}
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use deltafan_core::{Class, Failure, Note, Offset, Origin, ReplicaSink};
+use deltafan_core::{Class, Failure, Note, Offset, Origin, ReplicaSink, code};
 use tracing::{info, warn};
 
 use super::{ReplayOptions, ReplayOutcome, run};
@@ -16,9 +16,6 @@ use crate::dead_letter::{Attribution, DeadLetterQueue, LetterEntry, OpenLetterIn
 use crate::ports::Kafka;
 use crate::{PipelineSpec, SinkSpec};
 
-/// The code of a partial update that was refused only because an earlier letter of its row had a note.
-const BEHIND_DEAD_LETTER: &str = "behind_dead_letter";
-
 pub struct LostReplays<'a> {
     pipeline: &'a PipelineSpec,
     sink: &'a SinkSpec,
@@ -26,10 +23,10 @@ pub struct LostReplays<'a> {
     kafka: Arc<dyn Kafka>,
     index: OpenLetterIndex,
     /// Notes whose letters the topic no longer holds. They are not looked for again.
-    orphans: BTreeSet<Origin>,
+    without_letter: BTreeSet<Origin>,
     /// Notes of superseded letters, which the sink may yet remove by itself on its way to these offsets.
     postponed: BTreeMap<Origin, Offset>,
-    /// The rows whose notes had come back. Before these offsets, the sink may have turned away their partial updates.
+    /// The rows whose notes had come back. Before these offsets, the sink may have refused their partial updates.
     affected: HashMap<RowId, Offset>,
 }
 
@@ -40,7 +37,7 @@ impl<'a> LostReplays<'a> {
             replica: sink.destination.clone().ok()?.replica()?.clone(),
             index: OpenLetterIndex::new(&pipeline.name, [sink], kafka.clone()),
             kafka: kafka.clone(),
-            orphans: BTreeSet::new(),
+            without_letter: BTreeSet::new(),
             postponed: BTreeMap::new(),
             affected: HashMap::new(),
             pipeline,
@@ -51,37 +48,39 @@ impl<'a> LostReplays<'a> {
     /// Replays again what the replica has lost, and opens the letters for which that fails. While all is well it reads
     /// only the notes and, if there are any, what is new in the dead-letter topic. It may be dropped at any point.
     pub async fn repair(&mut self, is_caught_up: bool) -> Result<(), Failure> {
-        let suspects = self.suspects(is_caught_up).await?;
-        if suspects.is_empty() {
+        let unexplained = self.unexplained(is_caught_up).await?;
+        if unexplained.is_empty() {
             return Ok(());
         }
         let dlq = DeadLetterQueue::open(self.pipeline, self.kafka.clone()).await?;
         let notes = self.notes().await?;
         let own: Vec<_> = dlq.entries.iter().filter(|it| *it.sink == *self.sink.name && !it.of_former_topic).collect();
         let lettered: HashSet<_> = own.iter().map(|entry| &entry.origin).collect();
-        self.orphans.extend(suspects.iter().filter(|origin| !lettered.contains(origin)).cloned());
+        self.without_letter.extend(unexplained.iter().filter(|origin| !lettered.contains(origin)).cloned());
 
-        let (mut undone, mut early) = (Vec::new(), Vec::new());
-        for &entry in own.iter().filter(|entry| suspects.contains(&entry.origin) && notes.contains(&entry.origin)) {
+        let (mut lost, mut early) = (Vec::new(), Vec::new());
+        for &entry in own.iter().filter(|entry| unexplained.contains(&entry.origin) && notes.contains(&entry.origin)) {
             match entry.resolution.as_ref().map(|resolution| resolution.action) {
                 None => {}
                 Some(Action::Discarded) => self.replica.discard(&entry.origin).await?,
                 Some(Action::Superseded) if !is_caught_up && !self.postponed.contains_key(&entry.origin) => {
                     early.push(entry);
                 }
-                Some(_) => undone.push(entry),
+                Some(_) => lost.push(entry),
             }
         }
         // One that was superseded would hold back a later letter of its row, so that takes it along.
-        let rows: HashSet<_> = undone.iter().map(|entry| entry.row).collect();
-        undone.extend(early.extract_if(.., |entry| rows.contains(&entry.row)));
+        let rows: HashSet<_> = lost.iter().map(|entry| entry.row).collect();
+        lost.extend(early.extract_if(.., |entry| rows.contains(&entry.row)));
         let ends = self.ends(&early).await?;
         self.postponed.extend(ends.into_iter().map(|(entry, end)| (entry.origin.clone(), end)));
 
         self.affected.extend(rows.into_iter().map(|row| (row, Offset(i64::MAX))));
-        undone.extend(own.iter().filter(|it| it.is_open() && self.is_turned_away(it) && notes.contains(&it.origin)));
-        let failed = self.replay(&dlq, &undone).await?;
-        let ends = self.ends(&undone).await?;
+        lost.extend(
+            own.iter().filter(|it| it.is_open() && self.was_refused_for_note(it) && notes.contains(&it.origin)),
+        );
+        let failed = self.replay(&dlq, &lost).await?;
+        let ends = self.ends(&lost).await?;
         self.affected.extend(ends.into_iter().map(|(entry, end)| (entry.row, end)));
         for entry in failed {
             self.affected.remove(&entry.row);
@@ -90,29 +89,29 @@ impl<'a> LostReplays<'a> {
     }
 
     /// Whether it is a letter only because its row's note had come back.
-    fn is_turned_away(&self, entry: &LetterEntry) -> bool {
-        *entry.code == *BEHIND_DEAD_LETTER && self.affected.get(&entry.row) > Some(&entry.origin.offset)
+    fn was_refused_for_note(&self, entry: &LetterEntry) -> bool {
+        *entry.code == *code::BEHIND_DEAD_LETTER && self.affected.get(&entry.row) > Some(&entry.origin.offset)
     }
 
     /// The notes that have outlasted a look at the open letters, and belong to none that is rightly open.
-    async fn suspects(&mut self, is_caught_up: bool) -> Result<BTreeSet<Origin>, Failure> {
-        let mut suspects = self.notes().await?;
-        self.orphans.retain(|origin| suspects.contains(origin));
-        self.postponed.retain(|origin, _| suspects.contains(origin));
-        suspects.retain(|origin| !self.orphans.contains(origin));
+    async fn unexplained(&mut self, is_caught_up: bool) -> Result<BTreeSet<Origin>, Failure> {
+        let mut unexplained = self.notes().await?;
+        self.without_letter.retain(|origin| unexplained.contains(origin));
+        self.postponed.retain(|origin, _| unexplained.contains(origin));
+        unexplained.retain(|origin| !self.without_letter.contains(origin));
         if !is_caught_up && !self.postponed.is_empty() {
             let checkpoints = self.replica.checkpoints().await?;
             let is_due = |origin: &Origin, end| checkpoints.get(&origin.partition).is_some_and(|at| at.offset >= end);
-            suspects.retain(|origin| self.postponed.get(origin).is_none_or(|&end| is_due(origin, end)));
+            unexplained.retain(|origin| self.postponed.get(origin).is_none_or(|&end| is_due(origin, end)));
         }
-        if suspects.is_empty() {
-            return Ok(suspects);
+        if unexplained.is_empty() {
+            return Ok(unexplained);
         }
         let open = self.index.refresh().await?;
-        for open in open.iter().filter(|entry| *entry.sink == *self.sink.name && !self.is_turned_away(entry)) {
-            suspects.remove(&open.origin);
+        for open in open.iter().filter(|entry| *entry.sink == *self.sink.name && !self.was_refused_for_note(entry)) {
+            unexplained.remove(&open.origin);
         }
-        if suspects.is_empty() { Ok(suspects) } else { Ok(&suspects & &self.notes().await?) }
+        if unexplained.is_empty() { Ok(unexplained) } else { Ok(&unexplained & &self.notes().await?) }
     }
 
     /// Those of the records that the sink has passed.

@@ -16,8 +16,7 @@ pub fn as_at_the_source(mut entries: Vec<&LetterEntry>) -> Vec<&LetterEntry> {
         // Commit times are only nearly in order, so within a partition they are not allowed to fall.
         let mut latest = Timestamp::NEG_INFINITY;
         for &entry in partition {
-            latest =
-                entry.change_summary.as_ref().map_or(latest, |change_summary| latest.max(change_summary.committed_at));
+            latest = entry.change_summary.as_ref().map_or(latest, |change| latest.max(change.committed_at));
             timed.push((latest, entry));
         }
     }

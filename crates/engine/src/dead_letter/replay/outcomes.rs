@@ -22,9 +22,9 @@ pub struct Outcomes {
     observer: UnboundedSender<(usize, ReplayOutcome)>,
 }
 
-/// Each letter of a replay makes one entry of its window, whether it is sent or not.
+/// Each letter of a replay makes one entry of its window, whether it is sent or not, and arrivals count from 1.
 pub fn index_of(slot: Slot) -> usize {
-    usize::try_from(slot.arrival.0 - 1).unwrap_or(usize::MAX)
+    slot.arrival.0 as usize - 1
 }
 
 impl Outcomes {

@@ -15,20 +15,20 @@ impl DeadLetterQueue<'_> {
             return Err(Failure::blocked("configuration", message).with_fix("rewind it to send its changes again"));
         };
         let notes = replica.notes().await?;
-        let (mut undone, mut discarded) = (Vec::new(), Vec::new());
+        let (mut lost, mut discarded) = (Vec::new(), Vec::new());
         for entry in self.entries.iter().filter(|entry| *entry.sink == *sink.name && !entry.of_former_topic) {
             match (&entry.resolution, notes.get(&entry.origin)) {
                 (None, _) | (_, None | Some(Note::Ahead)) => {}
                 (Some(resolution), _) if resolution.action == Action::Discarded => discarded.push(entry),
-                (Some(_), _) => undone.push(entry),
+                (Some(_), _) => lost.push(entry),
             }
         }
         if !dry_run {
             for entry in discarded {
                 replica.discard(&entry.origin).await?;
             }
-            self.revoke(&undone).await?;
+            self.revoke(&lost).await?;
         }
-        Ok(undone)
+        Ok(lost)
     }
 }

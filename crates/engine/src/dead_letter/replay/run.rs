@@ -15,7 +15,7 @@ use super::outcomes::Outcomes;
 use super::writer::ReplayWriter;
 use super::{Observer, ReplayOptions, ReplayOutcome, order};
 use crate::SinkSpec;
-use crate::dead_letter::{DeadLetterQueue, LetterEntry};
+use crate::dead_letter::{DeadLetterQueue, LetterEntry, topic};
 use crate::delivery::{
     Arrival, Carryover, End, Monitor, OnBadRecord, OnOutage, Policy, Progress, Retry, RowSchedule, Session, Window,
 };
@@ -36,15 +36,16 @@ pub async fn replay(
 ) -> Result<(), Failure> {
     let sink = sink_named(dlq, name, options)?;
     let destination = sink.destination.clone()?;
-    if !options.dry_run {
-        destination.sink().prepare().await?;
-    }
 
     // The open letters that were not chosen take part too, since they hold back later ones.
     let ids: HashSet<_> = chosen.iter().map(|entry| entry.id).collect();
     let takes_part = |entry: &&LetterEntry| *entry.sink == *name && (entry.is_open() || ids.contains(&entry.id));
     let letters = order::as_at_the_source(dlq.entries.iter().filter(takes_part).collect());
     let chosen: Vec<_> = letters.iter().copied().filter(|entry| ids.contains(&entry.id)).collect();
+    if !options.dry_run {
+        destination.sink().prepare().await?;
+        topic::prepare(&dlq.topics, &chosen).await?;
+    }
     let decider = Decider::new(dlq, (sink, &destination), &chosen, options).await?;
 
     let (sender, mut recorded) = mpsc::unbounded_channel();
@@ -65,8 +66,11 @@ pub async fn replay(
         }
     };
     match tokio::join!(session, observe) {
+        (End::Finished, ()) => Ok(()),
         (End::Failed(failure), ()) => Err(failure),
-        _ => Ok(()),
+        (End::Interrupted | End::Outdated | End::Paused, ()) => {
+            Err(Failure::blocked("internal", "a replay was cut short"))
+        }
     }
 }
 

@@ -54,7 +54,7 @@ impl<'e> Followed<'e> {
             RecordView::Unreadable => (None, None),
             RecordView::Change { change_summary, seen } => (Some(change_summary), seen.as_deref()),
         };
-        if change_summary.is_some_and(|change_summary| seen.is_none() || !self.is_newer_of_its_table(change_summary)) {
+        if change_summary.is_some_and(|change| seen.is_none() || !self.is_newer_of_its_table(change)) {
             return;
         }
         let since = match fate {

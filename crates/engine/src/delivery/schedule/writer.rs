@@ -17,7 +17,7 @@ pub trait Writer: Send + Sync {
         None
     }
 
-    /// No two changes in flight are about the same row.
+    /// No two changes in flight are about the same row. Each insert into a keyless table is a row of its own.
     async fn write(&self, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult;
 }
 

@@ -1,5 +1,5 @@
-//! The one delivery loop. It takes an input's records into a window, writes them as the schedule allows, and does
-//! about each failure what the failure policy says.
+//! The one delivery loop. It takes an input's records into a window, writes them as the schedule allows, and
+//! handles each failure as the failure policy decides.
 
 mod dispatch;
 mod results;
@@ -34,7 +34,7 @@ pub enum End {
     Interrupted,
     /// Where the partitions stand has to be found out again.
     Outdated,
-    /// The same, once an operator has ended the pause.
+    /// An operator has paused a replica, which finds its positions again when it is resumed.
     Paused,
     Failed(Failure),
 }

@@ -18,7 +18,7 @@ impl<I: Input> Session<'_, I> {
             Done::Write(number, slots, result) => {
                 self.writes -= 1;
                 self.written(number, slots, result);
-                if let Some(failure) = self.failure_policy.reason_to_end() {
+                if let Some(failure) = self.failure_policy.take_reason_to_end() {
                     self.end(End::Failed(failure), Arrival::default());
                 }
             }

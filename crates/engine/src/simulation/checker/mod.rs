@@ -89,14 +89,14 @@ impl Checker {
     }
 
     pub fn write_letter(&mut self, origin: &Origin, attempts: u32) {
-        let made = self.workload.source_at(origin);
-        match made.kind {
+        let original = self.workload.source_at(origin);
+        match original.kind {
             Kind::Good | Kind::Tombstone => self.violate(format!("{origin} is sound, but became a dead letter")),
             Kind::Failing if attempts != MAX_ATTEMPTS => self.violate(format!("{origin} got {attempts} attempts")),
             _ => {}
         }
         self.letters.insert(origin.clone());
-        self.lettered.insert(made.serial);
+        self.lettered.insert(original.serial);
     }
 
     pub fn note_dead(&mut self, origin: &Origin) {
@@ -108,14 +108,15 @@ impl Checker {
     /// A position was stored.
     pub fn pass(&mut self, partition: &Partition, offset: Offset) {
         self.passed.insert(partition.clone(), offset);
-        let settled = |made: &SourceChange| {
-            made.kind == Kind::Tombstone
-                || self.delivered.contains_key(&made.serial)
-                || self.lettered.contains(&made.serial)
+        let settled = |original: &SourceChange| {
+            original.kind == Kind::Tombstone
+                || self.delivered.contains_key(&original.serial)
+                || self.lettered.contains(&original.serial)
         };
         let mut passed =
             self.workload.logs[partition].iter().take_while(|appended| appended.record.origin.offset < offset);
-        if let Some(lost) = passed.find(|appended| !settled(&appended.made) && !self.workload.has_later_copy(appended))
+        if let Some(lost) =
+            passed.find(|appended| !settled(&appended.original) && !self.workload.has_later_copy(appended))
         {
             self.violate(format!("offset {offset} passed a record that is not settled, {}", lost.record.origin));
         }

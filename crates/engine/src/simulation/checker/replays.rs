@@ -7,6 +7,7 @@ use deltafan_core::{Change, ChangeId, Origin, StreamLimits};
 use tokio::time::Instant;
 
 use super::Checker;
+use crate::dead_letter::ReplayCounts;
 use crate::simulation::workload::{Kind, Serial, SourceChange};
 
 #[derive(Default)]
@@ -30,6 +31,9 @@ struct Current {
     /// Those that the sink has said it has.
     acknowledged: BTreeSet<Origin>,
     calls: Vec<Instant>,
+    resolutions: usize,
+    /// Whether the write of a resolution has failed, so that the replay cannot know how many are stored.
+    is_count_unknown: bool,
 }
 
 impl Checker {
@@ -37,7 +41,7 @@ impl Checker {
         let is_passed = |at: &Origin| skips_superseded && self.passed.get(&at.partition) > Some(&at.offset);
         let mut superseding = BTreeMap::new();
         for appended in self.workload.logs.values().flatten().filter(|appended| is_passed(&appended.record.origin)) {
-            if let SourceChange { serial, key: Some(key), kind: Kind::Good } = appended.made {
+            if let SourceChange { serial, key: Some(key), kind: Kind::Good } = appended.original {
                 superseding.entry(key).and_modify(|newest| *newest = serial.max(*newest)).or_insert(serial);
             }
         }
@@ -113,6 +117,22 @@ impl Checker {
             self.violate(format!("the letter of {letter} was resolved as {action}, which it is not"));
         }
         self.replays.resolved.insert(letter.clone());
+        self.replays.current.resolutions += 1;
+    }
+
+    pub fn fail_resolution(&mut self) {
+        self.replays.current.is_count_unknown = true;
+    }
+
+    /// A replay has returned.
+    pub fn end_replay(&mut self, counts: &ReplayCounts) {
+        let Current { resolutions, is_count_unknown, .. } = self.replays.current;
+        if counts.delivered + counts.superseded != resolutions && !is_count_unknown {
+            self.violate(format!("a replay stored {resolutions} resolutions, and reported {counts:?}"));
+        }
+        if counts.unfinished > 0 && counts.stopped.is_empty() {
+            self.violate("a replay left letters without an outcome or a reason".into());
+        }
     }
 
     /// The last replay has ended.
