@@ -78,15 +78,16 @@ impl App {
         let unusable = |error: ConfigError| Error(error.to_string());
         let loader = Loader::open(path, self.handlers.clone()).map_err(unusable)?;
         let factory = loader.load().map_err(unusable)?;
-        let config = &factory.config;
-        let supervisor = Arc::new(Supervisor::new(loader, &config.select(&[]).map_err(unusable)?, goal));
+        let supervisor = Arc::new(Supervisor::new(loader, &factory.config.select(&[]).map_err(unusable)?, goal));
+        let startup = supervisor.prepare(factory).map_err(unusable)?;
+        let config = &startup.factory.config;
 
         let stop = CancellationToken::new();
         // The workers are tasks of their own, and would outlive a future that is dropped.
         let _stop_on_drop = stop.drop_guard_ref();
         let listener = Listener::start(config, config.admin.token().map_err(unusable)?, &supervisor, &stop).await;
         let _listener = listener.map_err(|failure| Error(failure.to_string()))?;
-        let mut delivery = pin!(supervisor.run(factory, &stop));
+        let mut delivery = pin!(supervisor.run(startup, &stop));
         let ending = tokio::select! {
             ending = &mut delivery => ending,
             () = shutdown => {
@@ -94,6 +95,6 @@ impl App {
                 delivery.await
             }
         };
-        supervisor.result(ending.map_err(unusable)?, "stopped").map_err(Error)
+        supervisor.result(ending, "stopped").map_err(Error)
     }
 }

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use deltafan_core::{Failure, Partition};
 use deltafan_engine::dead_letter::StateTopic;
-use deltafan_engine::ports::{Assignment, Checkpoints, Group, Past, TopicIds, Topics};
+use deltafan_engine::ports::{Assignment, Checkpoints, Group, GroupHistory, TopicIds, Topics};
 use deltafan_kafka::{Cluster, GroupMember};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -22,7 +22,7 @@ pub struct SinkGroup {
     pub member: GroupMember,
     topics: watch::Receiver<Topics>,
     state_topic: StateTopic,
-    /// The default topic's state topic, unless that is the sink's own.
+    /// The state topic of `<name>.dead-letter`, unless that is the sink's own.
     copy: Option<StateTopic>,
     /// Begins the state topic's keys for this group.
     prefix: String,
@@ -78,8 +78,8 @@ impl SinkGroup {
         Some(format!("{}.dead-letter", config.name)).filter(|default| *default != sink.letter_topic)
     }
 
-    /// Like [`Group::past`], but it only reads.
-    pub async fn read_history(&self) -> Result<Past, Failure> {
+    /// Like [`Group::history`], but it only reads.
+    pub async fn read_history(&self) -> Result<GroupHistory, Failure> {
         Ok(past_of(latest(&self.read_state_topics().await?)))
     }
 
@@ -141,12 +141,12 @@ fn latest(state_topics: &[(&StateTopic, StateEntries)]) -> StateEntries {
     latest
 }
 
-fn past_of(entries: StateEntries) -> Past {
+fn past_of(entries: StateEntries) -> GroupHistory {
     let read = |timed: TimedEntry| match timed.entry {
         StateEntry::Reads { topic, partition, topic_id } => Some((Partition::new(topic, partition), topic_id)),
         StateEntry::HasRun => None,
     };
-    Past { has_run: !entries.is_empty(), partitions: entries.into_values().filter_map(read).collect() }
+    GroupHistory { has_run: !entries.is_empty(), partitions: entries.into_values().filter_map(read).collect() }
 }
 
 fn warn_history_unwritten(failure: &Failure) {
@@ -168,7 +168,7 @@ impl Group for SinkGroup {
     }
 
     /// It also gives each state topic the entries that only the other has.
-    async fn past(&self) -> Result<Past, Failure> {
+    async fn history(&self) -> Result<GroupHistory, Failure> {
         let state_topics = self.read_state_topics().await?;
         let entries = latest(&state_topics);
         for (state_topic, known) in &state_topics {

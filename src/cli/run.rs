@@ -36,10 +36,10 @@ fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (loader, factory) = global.load()?;
-    let config = &factory.config;
-    let sinks = config.select(&args.sinks)?;
-    sinks.iter().try_for_each(|sink| factory.destination(sink).map(drop))?;
+    let sinks = factory.config.select(&args.sinks)?;
     let supervisor = Arc::new(Supervisor::new(loader, &sinks, args.until_caught_up.then(Goal::default)));
+    let startup = supervisor.prepare(factory)?;
+    let config = &startup.factory.config;
     let (began, stop) = (Instant::now(), CancellationToken::new());
     info!(pipeline = config.name, version = env!("CARGO_PKG_VERSION"), "starting");
     let _listener = Listener::start(config, config.admin.token()?, &supervisor, &stop).await?;
@@ -47,7 +47,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let mut why_stopped = "stopped";
     let ending = tokio::select! {
-        ending = supervisor.run(factory, &stop) => ending?,
+        ending = supervisor.run(startup, &stop) => ending,
         never = show_progress(&supervisor) => match never {},
         () = async {
             if tokio::time::timeout(args.timeout.unwrap_or(Duration::MAX), signalled()).await.is_err() {

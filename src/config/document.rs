@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use figment::providers::{Format, Toml};
 use figment::value::Dict;
 
-use super::error::{ConfigError, Key, Place, Problem};
+use super::error::{ConfigError, ConfigLocation, Key, Problem};
 use super::{Config, Environment};
 
 /// It is read once. The files that its strings refer to are read at each [`load`](Self::load).
@@ -69,14 +69,14 @@ impl Document {
         self.place(&problem.key).error(&problem.message)
     }
 
-    pub(super) fn place(&self, key: &Key) -> Place {
+    pub(super) fn place(&self, key: &Key) -> ConfigLocation {
         let path = key.parts();
         let place = match (self.environment.variable_for(path), self.line_of(path)) {
             (Some(variable), _) => format!("the variable {variable}"),
             (None, Some(line)) => format!("{}:{line}", self.path.display()),
             (None, None) => self.path.display().to_string(),
         };
-        Place(format!("{place}: {key}"))
+        ConfigLocation(format!("{place}: {key}"))
     }
 
     /// The line of a key, or of the innermost table around it that the file has.

@@ -28,9 +28,9 @@ impl From<ConfigError> for Failure {
 }
 
 /// Where a table was set, as in `deltafan.toml:6: sinks.erp`, for the mistakes that show only when it is used.
-pub struct Place(pub(super) String);
+pub struct ConfigLocation(pub(super) String);
 
-impl Place {
+impl ConfigLocation {
     pub fn error(&self, why: impl fmt::Display) -> ConfigError {
         ConfigError(format!("{}: {why}", self.0))
     }

@@ -33,7 +33,7 @@ pub use self::admin::AdminConfig;
 pub use self::document::Document;
 pub use self::environment::Environment;
 pub use self::error::ConfigError;
-use self::error::{Key, Place, Problem, extract};
+use self::error::{ConfigLocation, Key, Problem, extract};
 use self::expand::Expander;
 pub use self::files::SecretFiles;
 use self::properties::dotted;
@@ -49,7 +49,7 @@ pub struct Config {
     pub subscription: Subscription,
     /// What decoding takes from `[source]`. It has no client of the schema registry.
     pub connector_settings: debezium::Settings,
-    pub schema_registry: Option<(RegistrySettings, Place)>,
+    pub schema_registry: Option<(RegistrySettings, ConfigLocation)>,
     /// `[source.connector]` as it was given.
     pub connector: Definition,
     pub log: logging::Settings,

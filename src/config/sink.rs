@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::error::{ConfigError, Key, Place, Problem, explain, extract, one_of};
+use super::error::{ConfigError, ConfigLocation, Key, Problem, explain, extract, one_of};
 use super::expand::Expander;
 use super::rules::RuleKeys;
 use super::{DeadLetterKeys, Document, Root, SecretFiles, check_name};
@@ -38,7 +38,7 @@ pub struct SinkConfig {
     pub keys: Result<Value, ConfigError>,
     /// Those that its own keys and its rules name.
     pub files: SecretFiles,
-    pub place: Place,
+    pub place: ConfigLocation,
 }
 
 /// The keys that every sink has, besides its rules.

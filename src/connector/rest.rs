@@ -33,7 +33,7 @@ struct Info {
 }
 
 #[derive(Deserialize)]
-struct Written {
+struct ActiveTopics {
     topics: Vec<String>,
 }
 
@@ -82,7 +82,7 @@ impl Connect {
 
     /// A worker need not keep track of them, and then there are none.
     async fn written_topics(&self, name: &str) -> Vec<String> {
-        let answer = self.get::<BTreeMap<String, Written>>(&["connectors", name, "topics"], None).await;
+        let answer = self.get::<BTreeMap<String, ActiveTopics>>(&["connectors", name, "topics"], None).await;
         answer.unwrap_or_default().into_values().flat_map(|written| written.topics).collect()
     }
 

@@ -19,7 +19,7 @@ pub use self::retention::Retentions;
 type Backlog = BTreeMap<Partition, Range<Offset>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Behind {
+pub struct LagAmount {
     /// Counted by offsets, so those that compaction or retention has removed count too.
     pub records: u64,
     /// The age in Kafka of the oldest of them that is still there.
@@ -29,9 +29,9 @@ pub struct Behind {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lag {
     #[serde(flatten)]
-    pub total: Behind,
+    pub total: LagAmount,
     /// Only those in which the sink is behind.
-    pub topics: BTreeMap<String, Behind>,
+    pub topics: BTreeMap<String, LagAmount>,
     /// Set if records went before the sink had read them.
     #[serde(skip)]
     pub gap: Option<Failure>,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use deltafan_engine::ports::Topics;
 use deltafan_kafka::Cluster;
 
-use super::{Behind, Lag, LagSnapshot};
+use super::{Lag, LagAmount, LagSnapshot};
 
 /// How soon a changed retention is noticed.
 const KEEP: Duration = Duration::from_secs(60);
@@ -37,7 +37,7 @@ impl Retentions {
     }
 
     fn used_by(&self, lag: &Lag) -> Option<f64> {
-        let share = |most: f64, (topic, behind): (&String, &Behind)| {
+        let share = |most: f64, (topic, behind): (&String, &LagAmount)| {
             let retention = Duration::max(*self.by_topic.get(topic)?, Duration::from_millis(1));
             Some(most.max(Duration::from_secs(behind.seconds).div_duration_f64(retention)))
         };

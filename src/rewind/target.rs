@@ -1,10 +1,9 @@
 //! Where a rewind goes.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use deltafan_core::{Failure, Offset, Partition};
-use deltafan_engine::ports::{Extent, Offsets};
+use deltafan_engine::ports::{Extent, Extents, Offsets};
 use deltafan_kafka::{Cluster, GroupMember};
 
 use super::stopped::ensure_empty;
@@ -18,8 +17,6 @@ pub enum Target {
     /// Where another consumer group has stopped.
     Group(String),
 }
-
-type Extents = BTreeMap<Partition, Extent>;
 
 impl Target {
     /// An offset within each extent.

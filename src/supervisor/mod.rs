@@ -42,8 +42,8 @@ pub struct Supervisor {
 }
 
 /// A whole pipeline that is made but not started.
-struct Startup {
-    factory: Factory,
+pub struct Startup {
+    pub factory: Factory,
     clients: SharedClients,
     catalog: Catalog,
     workers: Vec<SinkWorker>,
@@ -66,17 +66,17 @@ impl Supervisor {
         sink.status().behind(&self.kafka.status())
     }
 
-    pub async fn run(&self, factory: Factory, stop: &CancellationToken) -> Result<Ending, ConfigError> {
-        let mut startup = self.prepare(factory)?;
+    pub async fn run(&self, mut startup: Startup, stop: &CancellationToken) -> Ending {
         loop {
             match self.supervise(startup, stop).await {
-                Exit::End(ending) => return Ok(ending),
+                Exit::End(ending) => return ending,
                 Exit::Restart(next) => startup = *next,
             }
         }
     }
 
-    fn prepare(&self, factory: Factory) -> Result<Startup, ConfigError> {
+    /// Makes every sink and client, which finds the mistakes that only making them can.
+    pub fn prepare(&self, factory: Factory) -> Result<Startup, ConfigError> {
         let cluster = Cluster::new(&factory.config.kafka).map_err(|failure| ConfigError::new(failure.to_string()))?;
         let cluster = Arc::new(cluster);
         let catalog = Catalog::new(cluster.clone(), factory.config.subscription.clone());

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use deltafan_core::{Failure, Table, TableId};
 use deltafan_debezium::topic_name;
+use deltafan_engine::ports::Extents;
 use deltafan_postgres::verify::SourceTable;
 
 use super::Verifier;
-use super::topics::Extents;
 
 impl Verifier<'_> {
     /// What to say of each table that the topics or the replica know, but that is not `stored`.

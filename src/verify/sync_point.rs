@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use deltafan_core::{Change, Failure};
+use deltafan_engine::ports::Extents;
 use deltafan_postgres::verify::{Lsn, Slot};
 use tokio::time::{Instant, sleep};
 
 use super::Verifier;
-use super::topics::{Extents, Ranges};
+use super::topics::Ranges;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Topics or checkpoints that stand still for this long are taken to be at rest.

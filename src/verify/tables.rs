@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use deltafan_core::{Change, Failure, Position, Table, TableId, Timestamp};
 use deltafan_debezium::topic_name;
+use deltafan_engine::ports::Extents;
 use deltafan_postgres::verify::SourceTable;
 
 use super::Verifier;
-use super::topics::Extents;
 
 const UNPUBLISHED: &str = "no publication has it, as when a table is dropped and made again, so the replica keeps its \
                            old rows and gets no change; run ALTER PUBLICATION … ADD TABLE at the source, then verify \

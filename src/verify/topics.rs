@@ -6,14 +6,13 @@ use std::ops::Range;
 use deltafan_core::{Change, Class, Destination, Failure, Offset, Partition};
 use deltafan_debezium::Decoded;
 use deltafan_engine::decoder_for;
-use deltafan_engine::ports::{Checkpoints, Extent};
+use deltafan_engine::ports::{Checkpoints, Extent, Extents};
 
 use super::Verifier;
 
 /// How many of each partition's last records are read for its newest changes.
 const SAMPLE: i64 = 10;
 
-pub type Extents = BTreeMap<Partition, Extent>;
 pub type Ranges = BTreeMap<Partition, Range<Offset>>;
 
 impl Verifier<'_> {

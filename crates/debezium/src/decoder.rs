@@ -189,7 +189,7 @@ impl Decoder {
         self.guessed_operation
     }
 
-    /// Only a sink that keeps transactions whole has a use for it.
+    /// Only a sink that keeps transactions whole has a use for the metadata.
     pub fn read_transaction_metadata(&mut self, wanted: bool) {
         self.reads_transaction_metadata = wanted;
     }

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub type Checkpoints = BTreeMap<Partition, Checkpoint>;
+pub type Extents = BTreeMap<Partition, Extent>;
 pub type Ranges = BTreeMap<Partition, Range<Offset>>;
 pub type Offsets = BTreeMap<Partition, Offset>;
 pub type Positions = BTreeMap<Partition, FetchPosition>;
@@ -30,7 +31,7 @@ pub trait Log: Send + Sync {
     fn topics(&self) -> watch::Receiver<Topics>;
 
     /// What the partitions hold right now.
-    async fn extents(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Extent>, Failure>;
+    async fn extents(&self, partitions: &[Partition]) -> Result<Extents, Failure>;
 
     /// Starts to read. It joins no group.
     fn read(&self, from: Positions, prefetch: Prefetch) -> Result<Box<dyn Reader>, Failure>;
@@ -122,7 +123,7 @@ pub trait Group: Send + Sync {
 
     async fn commit(&self, checkpoints: Checkpoints) -> Result<(), Failure>;
 
-    async fn past(&self) -> Result<Past, Failure>;
+    async fn history(&self) -> Result<GroupHistory, Failure>;
 
     /// Notes that the group has run, and has offsets in these partitions. Delivery does not depend on the note, so a
     /// failure is only logged.
@@ -134,7 +135,7 @@ pub type TopicIds = BTreeMap<Partition, Option<String>>;
 
 /// What is noted of a group apart from its offsets, which expire, and which Kafka deletes with their topic.
 #[derive(Clone, Debug, Default)]
-pub struct Past {
+pub struct GroupHistory {
     pub has_run: bool,
     pub partitions: TopicIds,
 }
@@ -168,7 +169,7 @@ pub trait Kafka: Send + Sync {
     /// Those of the named topics that exist.
     async fn describe(&self, names: Vec<String>) -> Result<Topics, Failure>;
 
-    async fn extents(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Extent>, Failure>;
+    async fn extents(&self, partitions: &[Partition]) -> Result<Extents, Failure>;
 
     /// Starts to read each partition's range.
     fn records(&self, group: &str, ranges: Ranges) -> Result<Box<dyn Records>, Failure>;

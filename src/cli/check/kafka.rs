@@ -90,11 +90,11 @@ async fn check_position(
 ) -> Result<Vec<Finding>, Failure> {
     let group = SinkGroup::unjoined(cluster.clone(), (&factory.config, sink))?;
     let committed = group.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
-    let mut past = group.read_history().await?;
-    let starts_at_ends = sink.policy.start == Start::Latest && committed.is_empty() && !past.has_run;
+    let mut history = group.read_history().await?;
+    let starts_at_ends = sink.policy.start == Start::Latest && committed.is_empty() && !history.has_run;
     let stored = match factory.destination(sink) {
         Ok(Destination::Replica(replica)) => {
-            past.partitions.clear();
+            history.partitions.clear();
             match replica.checkpoints().await {
                 Ok(stored) if stored.is_empty() && sink.policy.start == Start::Latest => committed,
                 Ok(stored) => stored,
@@ -109,7 +109,7 @@ async fn check_position(
         match stored.get(partition) {
             Some(checkpoint) => check_checkpoint(&sink.name, partition, checkpoint, extent)?,
             None if starts_at_ends => {}
-            None => findings.extend(check_beginning(&sink.name, partition, extent, &past.partitions)?),
+            None => findings.extend(check_beginning(&sink.name, partition, extent, &history.partitions)?),
         }
     }
     if let Some((partition, from)) = cluster.truncations(under_former_leaders(&stored, extents)).await?.pop_first() {

@@ -8,7 +8,7 @@ use super::processes::Process;
 use super::{Overview, SinkOverview, SinkState};
 use crate::admin::status::{ErrorStatus, Time};
 use crate::cli::{Error, say};
-use crate::lag::Behind;
+use crate::lag::LagAmount;
 
 /// For how long an error that is over is still mentioned.
 const RECENT_SECONDS: u64 = 3600;
@@ -121,7 +121,7 @@ fn ago(Time(at): Time, now: SystemTime) -> u64 {
     now.duration_since(at).unwrap_or_default().as_secs()
 }
 
-fn behind(Behind { records, seconds }: Behind) -> String {
+fn behind(LagAmount { records, seconds }: LagAmount) -> String {
     if records == 0 { "0".into() } else { format!("{}, {}", counted(records, "record"), span(seconds)) }
 }
 

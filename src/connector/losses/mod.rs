@@ -42,7 +42,7 @@ const DEFAULTS_FOR_NULLS: &str = "a NULL arrives as its column's default";
 
 /// What holds when a definition leaves a setting out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Otherwise {
+enum WhenUnset {
     Safe,
     Lossy,
     /// The worker's own setting, which its API does not show. Its default is lossy.
@@ -52,7 +52,7 @@ enum Otherwise {
 struct Rule<'a> {
     key: &'a str,
     lossy: &'a [&'a str],
-    otherwise: Otherwise,
+    otherwise: WhenUnset,
     effect: &'a str,
     safe: &'a str,
 }
@@ -60,7 +60,7 @@ struct Rule<'a> {
 /// A warning for each setting that loses data. Without a `connector.class` the definition is taken for an excerpt, and
 /// nothing is made of what it leaves out.
 pub fn losses(definition: &Definition) -> Vec<Finding> {
-    use Otherwise::{Lossy, Safe, UpToTheWorker};
+    use WhenUnset::{Lossy, Safe, UpToTheWorker};
     let source = definition.database_kind();
     let lossy_for = |own| if source == Some(own) { Lossy } else { Safe };
     let idempotence = if definition.is("exactly.once.support", "required") { Safe } else { UpToTheWorker };
@@ -110,9 +110,9 @@ impl Rule<'_> {
         let message = match (self.lossy.iter().find(|value| definition.is(key, value)), self.otherwise) {
             (Some(value), _) => format!("{key} is {value}, so {effect}"),
             (None, _) if !omits(definition, key) => return None,
-            (None, Otherwise::Safe) => return None,
-            (None, Otherwise::Lossy) => format!("{key} is not given, and by default {effect}"),
-            (None, Otherwise::UpToTheWorker) => format!("{key} is not given; unless the worker sees to it, {effect}"),
+            (None, WhenUnset::Safe) => return None,
+            (None, WhenUnset::Lossy) => format!("{key} is not given, and by default {effect}"),
+            (None, WhenUnset::UpToTheWorker) => format!("{key} is not given; unless the worker sees to it, {effect}"),
         };
         Some(Finding::warning(message, format!("set the connector's {key}={safe}")))
     }
@@ -142,7 +142,7 @@ fn nulls(definition: &Definition) -> Option<Finding> {
         ));
     }
     let known = definition.get("value.converter").and_then(null_setting);
-    let otherwise = if known.is_some() { Otherwise::Lossy } else { Otherwise::Safe };
+    let otherwise = if known.is_some() { WhenUnset::Lossy } else { WhenUnset::Safe };
     let (key, lossy, safe) = known.unwrap_or((JSON_NULLS, "true", "false"));
     Rule { key, lossy: &[lossy], otherwise, effect: DEFAULTS_FOR_NULLS, safe }.apply(definition)
 }
@@ -193,10 +193,10 @@ fn flattening(definition: &Definition, transform: &Transform<'_>) -> Option<Find
     }
     // Only the step that adds `__deleted` fills in defaults.
     let rule = if definition.is(&deletes, "rewrite") || definition.is(&deletes, "rewrite-with-tombstone") {
-        Rule { key: &nulls, lossy: &["true"], otherwise: Otherwise::Lossy, effect: DEFAULTS_FOR_NULLS, safe: "false" }
+        Rule { key: &nulls, lossy: &["true"], otherwise: WhenUnset::Lossy, effect: DEFAULTS_FOR_NULLS, safe: "false" }
     } else {
         let effect = "deletes are left out";
-        Rule { key: &deletes, lossy: &["drop"], otherwise: Otherwise::Safe, effect, safe: "rewrite" }
+        Rule { key: &deletes, lossy: &["drop"], otherwise: WhenUnset::Safe, effect, safe: "rewrite" }
     };
     rule.apply(definition)
 }

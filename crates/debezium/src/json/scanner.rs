@@ -1,7 +1,7 @@
 //! Parses one level of a JSON text, checking all of it and borrowing from it.
 //!
 //! serde_json can do the same with `RawValue`, but that took a quarter of the process's time. `tests::fuzz::json`
-//! holds this against serde_json.
+//! compares this with serde_json.
 
 use std::borrow::Cow;
 

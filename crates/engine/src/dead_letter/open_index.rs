@@ -1,6 +1,6 @@
 //! The open letters, for those who ask again and again. It decodes none, and reads only what is new.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltafan_core::{Failure, Partition};
@@ -9,9 +9,7 @@ use super::resolution::{self, Resolution};
 use super::topic::LetterTopic;
 use super::{LetterEntry, StateTopic};
 use crate::SinkSpec;
-use crate::ports::{Extent, Kafka, Records};
-
-type Extents = BTreeMap<Partition, Extent>;
+use crate::ports::{Extent, Extents, Kafka, Records};
 
 pub struct OpenLetterIndex {
     kafka: Arc<dyn Kafka>,

@@ -37,7 +37,7 @@ impl<'a> DeadLetterQueue<'a> {
         Ok(Self { pipeline, kafka, topics: topics.into(), entries })
     }
 
-    /// A queue of a letter that is known already. It is only for looking at.
+    /// A read-only queue that holds one known letter.
     pub fn of_one(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>, entry: LetterEntry) -> Self {
         Self {
             pipeline,

@@ -64,7 +64,7 @@ pub async fn among(records: Box<dyn Records>) -> Result<BTreeMap<String, Resolut
 
 /// A rewind has found that one of a sink's topics was deleted and made again.
 #[derive(Serialize, Deserialize)]
-struct Remade {
+struct TopicRecreated {
     #[serde(with = "humantime_serde")]
     noticed_at: SystemTime,
 }
@@ -79,7 +79,8 @@ pub async fn note_remade(
     (pipeline, sink): (&str, &str),
     topics: impl IntoIterator<Item = &str>,
 ) -> Result<(), Failure> {
-    let facts = topics.into_iter().map(|topic| (format!("{sink} {topic}"), Remade { noticed_at: SystemTime::now() }));
+    let facts =
+        topics.into_iter().map(|topic| (format!("{sink} {topic}"), TopicRecreated { noticed_at: SystemTime::now() }));
     state_topic.write(&remade_prefix(pipeline), &facts.collect()).await
 }
 
@@ -90,7 +91,7 @@ pub async fn annotate(state_topic: &StateTopic, pipeline: &str, entries: &mut [L
     }
     let prefix = remade_prefix(pipeline);
     let (mut resolutions, remade) =
-        tokio::try_join!(state_topic.read::<Resolution>(RESOLVED), state_topic.read::<Remade>(&prefix))?;
+        tokio::try_join!(state_topic.read::<Resolution>(RESOLVED), state_topic.read::<TopicRecreated>(&prefix))?;
     for entry in entries {
         let resolution = resolutions.remove(&entry.id.to_string());
         entry.resolution = resolution.filter(|resolution| resolution.covers(entry)).map(Box::new);

@@ -71,11 +71,11 @@ pub struct CompactionGuard {
     log: Arc<dyn Log>,
     sink: Arc<str>,
     /// One for each queue.
-    known: Vec<Known>,
+    known: Vec<PartitionAudit>,
 }
 
 #[derive(Clone, Default)]
-struct Known {
+struct PartitionAudit {
     /// The latest audit, and the end of the hole that it found harmless.
     audit: Option<(Audit, Offset)>,
     is_first_pass_sound: bool,
@@ -84,19 +84,19 @@ struct Known {
 }
 
 /// What has been found out about a queue.
-pub struct ReviewResult(usize, Cleared);
+pub struct ReviewResult(usize, Verified);
 
-enum Cleared {
+enum Verified {
     Hole(Audit, Offset),
     FirstPass,
 }
 
-impl Known {
+impl PartitionAudit {
     fn explains(&self, hole: &Range<Offset>) -> bool {
-        let Some((audit, cleared_until)) = &self.audit else { return false };
+        let Some((audit, verified_until)) = &self.audit else { return false };
         let is_recent = |millis: i64| millis.abs_diff(Timestamp::now().unix_micros() / 1_000) < KEEPING_UP_MS;
         let has_only_markers = audit.removed.is_none() && !audit.markers.is_empty();
-        hole.end <= *cleared_until
+        hole.end <= *verified_until
             || (has_only_markers && (!audit.may_be_compacted || self.last_timestamp.is_some_and(is_recent)))
             || (hole.start.0..hole.end.0).all(|offset| audit.markers.binary_search(&Offset(offset)).is_ok())
     }
@@ -104,7 +104,7 @@ impl Known {
 
 impl CompactionGuard {
     pub fn new(log: Arc<dyn Log>, sink: &str, queues: usize) -> Self {
-        Self { log, sink: sink.into(), known: vec![Known::default(); queues] }
+        Self { log, sink: sink.into(), known: vec![PartitionAudit::default(); queues] }
     }
 
     /// What has to be found out before a queue moves on to `next`, the offset of its next record or marker.
@@ -119,7 +119,7 @@ impl CompactionGuard {
             let pass = pass.with_hole(hole.clone());
             if next.next() >= pass.until && pass.records_before_holes() > 0 && !known.is_first_pass_sound {
                 let recount = recount(self.log.clone(), self.sink.clone(), partition.clone(), pass);
-                return Some(async move { recount.await.map(|()| ReviewResult(index, Cleared::FirstPass)) }.boxed());
+                return Some(async move { recount.await.map(|()| ReviewResult(index, Verified::FirstPass)) }.boxed());
             }
             hole.start = hole.start.max(pass.until);
         }
@@ -131,16 +131,16 @@ impl CompactionGuard {
             let audit = log.audit(&partition, hole.clone()).await?;
             match audit.removed.as_ref().filter(|removed| removed.start < hole.end) {
                 Some(removed) => Err(overtaken(&sink, &partition, removed)),
-                None => Ok(ReviewResult(index, Cleared::Hole(audit, hole.end))),
+                None => Ok(ReviewResult(index, Verified::Hole(audit, hole.end))),
             }
         };
         Some(audit.boxed())
     }
 
-    pub fn learn(&mut self, ReviewResult(queue, cleared): ReviewResult) {
-        match cleared {
-            Cleared::Hole(audit, until) => self.known[queue].audit = Some((audit, until)),
-            Cleared::FirstPass => self.known[queue].is_first_pass_sound = true,
+    pub fn learn(&mut self, ReviewResult(queue, verified): ReviewResult) {
+        match verified {
+            Verified::Hole(audit, until) => self.known[queue].audit = Some((audit, until)),
+            Verified::FirstPass => self.known[queue].is_first_pass_sound = true,
         }
     }
 

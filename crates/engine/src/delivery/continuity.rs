@@ -77,16 +77,16 @@ pub fn compacted(sink: &str, partition: &Partition, what: &str) -> Failure {
     ))
 }
 
-/// What there is to say of a partition in which a sink has no position, and which it will read from its start. `past`
+/// What there is to say of a partition in which a sink has no position, and which it will read from its start. `history`
 /// has the partitions in which it has had one.
 pub fn check_beginning(
     sink: &str,
     partition: &Partition,
     extent: &Extent,
-    past: &TopicIds,
+    history: &TopicIds,
 ) -> Result<Option<Finding>, Failure> {
     let (start, is_whole) = (extent.start, extent.start == Offset(0));
-    let Some(id) = past.get(partition) else {
+    let Some(id) = history.get(partition) else {
         return Ok((!is_whole).then(|| {
             Finding::warning(
                 format!("{partition} begins at offset {start}, and this sink has not read what came before"),

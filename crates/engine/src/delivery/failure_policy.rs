@@ -12,19 +12,19 @@ use super::policy::{OnBadRecord, OnOutage, Policy};
 use super::window::{Arrival, Slot, Stage, Window};
 
 const REMEMBERED_SUCCESSES: usize = 256;
-/// With limited patience, a destination that asks for a longer pause than this and `max_delay` is not waited for.
+/// Under an outage limit, a destination that asks for a longer pause than this and `max_delay` is not waited for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// With limited patience, no later entry is tried while so many are failing. A receiver that fails for a moment would
+/// Under an outage limit, no later entry is tried while so many are failing. A receiver that fails for a moment would
 /// else use up the attempts of the whole window at once, and no `max_in_a_row` stops a replay.
 const MOST_FAILING: usize = 16;
 
 /// How long a destination that takes nothing is waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum OutageLimit {
     /// Until it is mended. Meanwhile the monitor says what is in the way.
-    Unlimited,
+    None,
     /// Someone waits for the result. A block ends the session, and so does an outage of `max_attempts` tries.
-    Limited,
+    MaxAttempts,
 }
 
 /// Counts a session's writes in the order in which they began.
@@ -33,8 +33,8 @@ pub struct WriteNumber(u64);
 
 pub struct FailurePolicy<'a> {
     policy: &'a Policy,
-    patience: Patience,
-    /// Set once a limited patience has run out.
+    outage_limit: OutageLimit,
+    /// Set once the outage limit is passed.
     reason_to_end: Option<Failure>,
     consecutive_letters: &'a mut ConsecutiveLetters,
     /// Every unsettled entry that has failed.
@@ -80,17 +80,17 @@ struct Outage {
 
 /// An entry that is to become a dead letter.
 #[derive(Clone)]
-pub struct GivenUp {
+pub struct PendingLetter {
     pub slot: Slot,
     pub failure: Failure,
     pub attempts: u32,
 }
 
 impl<'a> FailurePolicy<'a> {
-    pub fn new(policy: &'a Policy, patience: Patience, consecutive_letters: &'a mut ConsecutiveLetters) -> Self {
+    pub fn new(policy: &'a Policy, outage_limit: OutageLimit, consecutive_letters: &'a mut ConsecutiveLetters) -> Self {
         Self {
             policy,
-            patience,
+            outage_limit,
             reason_to_end: None,
             consecutive_letters,
             failed: BTreeMap::new(),
@@ -114,7 +114,7 @@ impl<'a> FailurePolicy<'a> {
 
     /// The latest arrival that may be written.
     pub fn write_limit(&self) -> Arrival {
-        let has_too_many = self.patience == Patience::Limited && self.failed.len() >= MOST_FAILING;
+        let has_too_many = self.outage_limit == OutageLimit::MaxAttempts && self.failed.len() >= MOST_FAILING;
         let last_failed = self.failed.keys().next_back().filter(|_| has_too_many);
         self.stuck.first().or(last_failed).map_or(Arrival(u64::MAX), |slot| slot.arrival)
     }
@@ -162,7 +162,7 @@ impl<'a> FailurePolicy<'a> {
     }
 
     /// Whether a failure of a whole write is to be charged to each of its entries.
-    pub fn charges_entries(&self, failure: &Failure) -> bool {
+    pub fn counts_as_attempt(&self, failure: &Failure) -> bool {
         failure.class != Class::Blocked && self.policy.retry.on_outage == OnOutage::DeadLetter
     }
 
@@ -181,13 +181,13 @@ impl<'a> FailurePolicy<'a> {
                 *outage = Some(Outage { failure, failures, probe_at, known_at: self.latest_write });
             }
         }
-        self.end_if_out_of_patience(&cause);
+        self.end_if_past_limit(&cause);
     }
 
-    fn end_if_out_of_patience(&mut self, failure: &Failure) {
+    fn end_if_past_limit(&mut self, failure: &Failure) {
         let retry = &self.policy.retry;
-        let has_run_out = match failure.class {
-            _ if self.patience == Patience::Unlimited => false,
+        let is_past_limit = match failure.class {
+            _ if self.outage_limit == OutageLimit::None => false,
             Class::Rejected => false,
             Class::Blocked => true,
             _ if failure.retry_after > Some(LONGEST_PAUSE.max(retry.max_delay)) => true,
@@ -196,7 +196,7 @@ impl<'a> FailurePolicy<'a> {
                 self.outage.as_ref().is_some_and(|it| it.failures >= retry.max_attempts.get())
             }
         };
-        if has_run_out {
+        if is_past_limit {
             self.reason_to_end.get_or_insert_with(|| failure.clone());
         }
     }
@@ -212,12 +212,14 @@ impl<'a> FailurePolicy<'a> {
             .then(|| earlier.as_ref().and_then(|old| old.timing_out_since).unwrap_or(write));
         let (mut attempts, failures) = earlier.map_or((0, 1), |old| (old.attempts, old.failures.saturating_add(1)));
         failure.class = match failure.class {
-            Class::Outage | Class::Timeout if self.charges_entries(&failure) => Class::Transient,
+            Class::Outage | Class::Timeout if self.counts_as_attempt(&failure) => Class::Transient,
             Class::Timeout if timing_out_since.is_some_and(|since| self.others_succeed(since, write)) => {
                 Class::Transient
             }
             // A replay may have no later write to tell by.
-            Class::Timeout if self.patience == Patience::Limited && !self.successes.is_empty() => Class::Transient,
+            Class::Timeout if self.outage_limit == OutageLimit::MaxAttempts && !self.successes.is_empty() => {
+                Class::Transient
+            }
             Class::Timeout => Class::Outage,
             class => class,
         };
@@ -225,7 +227,7 @@ impl<'a> FailurePolicy<'a> {
             attempts = attempts.saturating_add(1);
         }
         if failure.class != Class::Outage {
-            self.end_if_out_of_patience(&failure);
+            self.end_if_past_limit(&failure);
         }
         let next = match failure.class {
             Class::Blocked => Step::NeedsOperator,
@@ -240,9 +242,9 @@ impl<'a> FailurePolicy<'a> {
                 self.unavailable(failure.clone(), write);
             }
             let (at, code) = (window.origin(slot), failure.code);
-            match (failure.class, self.patience) {
+            match (failure.class, self.outage_limit) {
                 // The monitor tells of it.
-                (Class::Outage, Patience::Unlimited) => {}
+                (Class::Outage, OutageLimit::None) => {}
                 _ if self.reason_to_end.is_some() => {}
                 _ if failures == 1 => warn!(%at, code, "will retry: {}", failure.message),
                 _ => debug!(%at, code, attempts, "will retry: {}", failure.message),
@@ -277,11 +279,11 @@ impl<'a> FailurePolicy<'a> {
     }
 
     /// The next dead letter that may be written. They go in order, so that a stop falls on the right entry.
-    pub fn give_up(&mut self) -> Option<GivenUp> {
-        let slot = match self.patience {
-            Patience::Unlimited => *self.stuck.first()?,
+    pub fn next_letter(&mut self) -> Option<PendingLetter> {
+        let slot = match self.outage_limit {
+            OutageLimit::None => *self.stuck.first()?,
             // A block has ended the session, and those that were in flight beside it still get their outcome.
-            Patience::Limited => *self.stuck.iter().find(|slot| self.step(**slot) == Step::NeedsLetter)?,
+            OutageLimit::MaxAttempts => *self.stuck.iter().find(|slot| self.step(**slot) == Step::NeedsLetter)?,
         };
         let failed = self.failed.get_mut(&slot).filter(|failed| failed.next == Step::NeedsLetter)?;
         let counts = failed.failure.code != code::BEHIND_DEAD_LETTER;
@@ -294,7 +296,7 @@ impl<'a> FailurePolicy<'a> {
         if failed.undeliverable.is_none() {
             self.stuck.remove(&slot);
         }
-        Some(GivenUp { slot, failure: failed.failure.clone(), attempts: failed.attempts })
+        Some(PendingLetter { slot, failure: failed.failure.clone(), attempts: failed.attempts })
     }
 
     /// A dead letter is durable.
@@ -316,11 +318,11 @@ impl<'a> FailurePolicy<'a> {
     /// no letter is under way, since the success of an earlier entry may yet clear the way.
     pub fn obstacle(&mut self) -> Option<(Failure, Option<Slot>)> {
         // During an outage too, as the stuck entry may be the only one that could be tried.
-        let stuck = self.look_again_at_stuck();
+        let stuck = self.recheck_stuck();
         self.outage.as_ref().map(|outage| (outage.failure.clone(), None)).or(stuck)
     }
 
-    fn look_again_at_stuck(&mut self) -> Option<(Failure, Option<Slot>)> {
+    fn recheck_stuck(&mut self) -> Option<(Failure, Option<Slot>)> {
         let slot = *self.stuck.first()?;
         let failed = self.failed.get(&slot)?;
         let why = failed.undeliverable.clone().unwrap_or_else(|| self.reason_to_stop(&failed.failure));

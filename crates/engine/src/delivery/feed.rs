@@ -62,7 +62,7 @@ enum Outcome {
 struct Halt {
     failure: Failure,
     failures: u32,
-    next_look: Instant,
+    next_try: Instant,
 }
 
 impl<'a> Feed<'a> {
@@ -186,12 +186,12 @@ impl<'a> Feed<'a> {
     }
 
     pub fn obstacle(&self) -> Option<Obstacle<'_>> {
-        let Halt { failure, next_look, .. } = self.halt.as_ref()?;
-        Some(Obstacle { failure, at: self.fetched.front()?.origin(), next_look: *next_look })
+        let Halt { failure, next_try, .. } = self.halt.as_ref()?;
+        Some(Obstacle { failure, at: self.fetched.front()?.origin(), next_try: *next_try })
     }
 
     /// Ends the wait at an obstacle.
-    pub fn look_again(&mut self) {
+    pub fn retry_now(&mut self) {
         if self.halt.is_some() {
             self.wait_until(Instant::now());
         }
@@ -199,10 +199,10 @@ impl<'a> Feed<'a> {
 
     fn halt(&mut self, failure: Failure) {
         let failures = self.halt.as_ref().map_or(1, |halt| halt.failures.saturating_add(1));
-        let next_look = Instant::now() + self.policy.retry.delay(failures, &failure);
-        self.halt = Some(Halt { failure, failures, next_look });
+        let next_try = Instant::now() + self.policy.retry.delay(failures, &failure);
+        self.halt = Some(Halt { failure, failures, next_try });
         self.metrics.count_retry();
-        self.wait_until(next_look);
+        self.wait_until(next_try);
     }
 
     fn wait_until(&mut self, at: Instant) {

@@ -4,12 +4,12 @@ use deltafan_core::{Failure, Origin};
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::failure_policy::{GivenUp, Patience};
+use super::failure_policy::{OutageLimit, PendingLetter};
 use super::window::{Slot, Window};
 
 /// Fills a session's window, and keeps what has to outlast the session. Order, limits and retries are the session's.
 pub trait Input: Send {
-    const PATIENCE: Patience;
+    const OUTAGE_LIMIT: OutageLimit;
 
     fn has_room(&self, window: &Window) -> bool;
 
@@ -25,7 +25,7 @@ pub trait Input: Send {
     }
 
     /// Makes sure that an entry which will not be delivered is an open dead letter.
-    fn dead_letter(&mut self, entry: &GivenUp, window: &Window) -> BoxFuture<'static, Result<(), Failure>>;
+    fn dead_letter(&mut self, entry: &PendingLetter, window: &Window) -> BoxFuture<'static, Result<(), Failure>>;
 
     /// Why no more is added for now.
     fn obstacle(&self) -> Option<Obstacle<'_>> {
@@ -33,7 +33,7 @@ pub trait Input: Send {
     }
 
     /// Ends the wait at an obstacle.
-    fn look_again(&mut self) {}
+    fn retry_now(&mut self) {}
 
     /// Keeps partitions that cannot move from taking the room of those that can.
     fn share_room(&mut self, _window: &Window, _is_retrying: bool, _is_idle: bool) -> Result<(), Failure> {
@@ -65,5 +65,5 @@ pub enum Added {
 pub struct Obstacle<'a> {
     pub failure: &'a Failure,
     pub at: &'a Origin,
-    pub next_look: Instant,
+    pub next_try: Instant,
 }

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::commits::Commits;
 use super::compaction::CompactionGuard;
-use super::failure_policy::{GivenUp, Patience};
+use super::failure_policy::{OutageLimit, PendingLetter};
 use super::feed::Feed;
 use super::input::{Added, Input, Obstacle};
 use super::intake::Intake;
@@ -39,7 +39,7 @@ impl<'a> LiveInput<'a> {
 }
 
 impl Input for LiveInput<'_> {
-    const PATIENCE: Patience = Patience::Unlimited;
+    const OUTAGE_LIMIT: OutageLimit = OutageLimit::None;
 
     fn has_room(&self, window: &Window) -> bool {
         self.feed.has_room(window)
@@ -53,8 +53,8 @@ impl Input for LiveInput<'_> {
         self.feed.add(window)
     }
 
-    fn dead_letter(&mut self, entry: &GivenUp, window: &Window) -> BoxFuture<'static, Result<(), Failure>> {
-        let (record, GivenUp { failure, attempts, .. }) = (window.record(entry.slot), entry.clone());
+    fn dead_letter(&mut self, entry: &PendingLetter, window: &Window) -> BoxFuture<'static, Result<(), Failure>> {
+        let (record, PendingLetter { failure, attempts, .. }) = (window.record(entry.slot), entry.clone());
         let (writer, monitor) = (self.worker.letter_writer.clone(), self.worker.monitor.clone());
         let write = async move {
             let record = record.ok_or_else(|| Failure::blocked("internal", "a dead letter's record was not kept"))?;
@@ -69,8 +69,8 @@ impl Input for LiveInput<'_> {
         self.feed.obstacle()
     }
 
-    fn look_again(&mut self) {
-        self.feed.look_again();
+    fn retry_now(&mut self) {
+        self.feed.retry_now();
     }
 
     fn share_room(&mut self, window: &Window, is_retrying: bool, is_idle: bool) -> Result<(), Failure> {

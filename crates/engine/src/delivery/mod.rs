@@ -32,7 +32,7 @@ mod worker;
 
 pub use self::compaction::{is_from_ignored_topic, overtaken};
 pub use self::continuity::{check_beginning, check_checkpoint, truncated, under_former_leaders};
-pub(crate) use self::failure_policy::{GivenUp, Patience};
+pub(crate) use self::failure_policy::{OutageLimit, PendingLetter};
 pub(crate) use self::input::{Added, Input};
 pub use self::intake::{Intake, scattered};
 pub use self::metrics::Outcome;

@@ -12,9 +12,7 @@ use super::progress::Progress;
 use super::schedule::{BatchBuilder, BatchSchedule, MessageWriter, RowSchedule, Schedule};
 use super::transactions::{TransactionIntake, TransactionTopics, Transactions};
 use super::worker::Worker;
-use crate::ports::{Checkpoints, Extent, Topic, TopicIds, Topics};
-
-type Extents = BTreeMap<Partition, Extent>;
+use crate::ports::{Checkpoints, Extent, Extents, Topic, TopicIds, Topics};
 
 pub struct StartPosition {
     pub start: BTreeMap<Partition, Progress>,
@@ -27,7 +25,7 @@ impl Worker {
     /// comes before all else, so that a sink that is down at first still gets what happens from now on.
     pub(super) async fn pin_start(&self, topics: &Topics) -> Result<(), Failure> {
         // Offsets alone would not tell: they expire, and a first run may find no topic to have any in.
-        if self.policy.start == Start::Earliest || self.group.past().await?.has_run {
+        if self.policy.start == Start::Earliest || self.group.history().await?.has_run {
             return Ok(());
         }
         let partitions = topics.partitions();
@@ -104,8 +102,8 @@ impl Worker {
         }
     }
 
-    fn check_beginning(&self, partition: &Partition, extent: &Extent, past: &TopicIds) -> Result<(), Failure> {
-        if let Some(finding) = check_beginning(&self.name, partition, extent, past)? {
+    fn check_beginning(&self, partition: &Partition, extent: &Extent, history: &TopicIds) -> Result<(), Failure> {
+        if let Some(finding) = check_beginning(&self.name, partition, extent, history)? {
             warn!(fix = finding.fix, "{}", finding.message);
         }
         Ok(())
@@ -113,17 +111,17 @@ impl Worker {
 
     async fn open_stream(&self, extents: &Extents) -> Result<Checkpoints, Failure> {
         let mut stored = self.group.committed(&extents.keys().cloned().collect::<Vec<_>>()).await?;
-        let past = self.group.past().await?.partitions;
+        let history = self.group.history().await?.partitions;
         let mut beginnings = Checkpoints::new();
         for (partition, extent) in extents.iter().filter(|(partition, _)| !stored.contains_key(partition)) {
-            self.check_beginning(partition, extent, &past)?;
+            self.check_beginning(partition, extent, &history)?;
             beginnings.insert(partition.clone(), Progress::starting_at(extent.start, extent).checkpoint());
         }
         // In this order, so that a partition that is noted has surely had an offset.
         if !beginnings.is_empty() {
             self.group.commit(beginnings.clone()).await?;
         }
-        let new = extents.iter().filter(|(partition, _)| !past.contains_key(partition));
+        let new = extents.iter().filter(|(partition, _)| !history.contains_key(partition));
         let new: TopicIds = new.map(|(partition, extent)| (partition.clone(), extent.topic.id.clone())).collect();
         if !new.is_empty() {
             self.group.remember(new).await;

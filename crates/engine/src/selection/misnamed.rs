@@ -13,10 +13,10 @@ use super::discovery::{KnownTables, TableDiscovery};
 use super::{ColumnRule, ColumnRules, Treatment};
 use crate::pattern::Pattern;
 
-/// How long a run of discovery can verify tables. After that, the tables that it saw may have been altered or renamed.
+/// How long table discovery can verify tables. After that, the tables that it saw may have been altered or renamed.
 const DISCOVERY_TTL: Duration = Duration::from_secs(5);
 
-/// Whether the table needs no new run of discovery to pass [`rule_out`].
+/// Whether the table needs no new table discovery to pass [`rule_out`].
 pub fn is_verified(rules: &ColumnRules, table: &Table, discovery: &TableDiscovery) -> bool {
     let is_recent =
         |known_tables: &Arc<KnownTables>| known_tables.updated_at.is_some_and(|at| at.elapsed() < DISCOVERY_TTL);

@@ -29,7 +29,7 @@ pub struct Shape {
     usable: Result<(), Failure>,
     /// Whether it has been shown not to be another rule's table under a new name.
     is_verified: bool,
-    /// When a run of discovery was first wanted for that, since the shape was last blocked.
+    /// When table discovery was first wanted for that, since the shape was last blocked.
     asked_at: Option<Instant>,
 }
 

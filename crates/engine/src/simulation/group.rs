@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::checker::Checker;
 use super::faults::{Faults, millis};
-use crate::ports::{Assignment, Checkpoints, Group, Offsets, Past, TopicIds};
+use crate::ports::{Assignment, Checkpoints, Group, GroupHistory, Offsets, TopicIds};
 
 pub struct Coordinator {
     faults: Arc<Faults>,
@@ -164,8 +164,8 @@ impl Group for Member {
         faults.call(commit).await?
     }
 
-    async fn past(&self) -> Result<Past, Failure> {
-        Ok(Past::default())
+    async fn history(&self) -> Result<GroupHistory, Failure> {
+        Ok(GroupHistory::default())
     }
 
     async fn remember(&self, _partitions: TopicIds) {}

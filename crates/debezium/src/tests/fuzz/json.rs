@@ -36,7 +36,7 @@ fn the_scanner_passes_huge_numbers_deep_nesting_and_unread_lone_surrogates() {
     assert!(Datum::parse(r#""\ud800""#).is_err());
 }
 
-/// Holds each of the scanner's entry points against serde_json, and says whether the text is JSON.
+/// Compares each of the scanner's entry points with serde_json, and says whether the text is JSON.
 fn compare(text: &str) -> bool {
     let is_json = serde_json::from_str::<IgnoredAny>(text).is_ok();
     assert_eq!(scanner::check(text).is_ok(), is_json, "{text:?}");

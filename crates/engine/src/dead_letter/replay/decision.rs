@@ -6,7 +6,7 @@ use std::sync::Arc;
 use deltafan_core::{Change, Destination, Failure, Note, Origin, ReplicaSink};
 
 use super::later_changes::LaterChanges;
-use super::supersession::Since;
+use super::supersession::LaterChange;
 use super::{ReplayOptions, duplicates};
 use crate::SinkSpec;
 use crate::dead_letter::entry::RowId;
@@ -67,7 +67,7 @@ impl<'a> Decider<'a> {
         hold: Option<Failure>,
     ) -> Result<Decision, Failure> {
         let since = self.later_changes.since(entry);
-        if since == Some(Since::Replaced) || self.duplicates.contains(&entry.id) {
+        if since == Some(LaterChange::Replaced) || self.duplicates.contains(&entry.id) {
             return self.leave_out(entry, Action::Superseded).await;
         }
         let Some(change) = self.changes.as_seen(letter).await? else {
@@ -81,7 +81,7 @@ impl<'a> Decider<'a> {
             (Some(_), _) if entry.of_former_topic => {
                 return refuse("the record's topic has since been deleted and made again", SNAPSHOT_INSTEAD);
             }
-            (Some(_), Some(Since::Amended)) => {
+            (Some(_), Some(LaterChange::Amended)) => {
                 let message = if matches!(entry.row, RowId::Keyed(_)) {
                     "a later record of its key neither replaces it nor may be overwritten"
                 } else {
@@ -89,32 +89,32 @@ impl<'a> Decider<'a> {
                 };
                 return refuse(message, SNAPSHOT_INSTEAD);
             }
-            (Some(_), Some(Since::Unknown)) => return refuse(gone, SNAPSHOT_INSTEAD),
-            (_, Some(Since::Skipped)) => {
+            (Some(_), Some(LaterChange::Unknown)) => return refuse(gone, SNAPSHOT_INSTEAD),
+            (_, Some(LaterChange::Skipped)) => {
                 let message =
                     "a rewind may have skipped a later change of its row, which the replica may or may not hold";
                 return refuse(message, SNAPSHOT_INSTEAD);
             }
-            (_, Some(Since::UnderOtherRules)) => {
+            (_, Some(LaterChange::UnderOtherRules)) => {
                 let message = "the sink's rules have been edited, so it is not known whether it got a later change";
                 return refuse(message, REPLAY_ANYWAY);
             }
-            (_, Some(Since::Unconfirmed)) => {
+            (_, Some(LaterChange::Unconfirmed)) => {
                 let message = "a later change follows it, and the sink has yet to confirm that it delivered that";
                 return Err(Failure::rejected("pending", message).with_fix("let the sink catch up, then replay again"));
             }
-            (None, Some(Since::Amended | Since::Unknown)) if entry.is_truncate() => {
+            (None, Some(LaterChange::Amended | LaterChange::Unknown)) if entry.is_truncate() => {
                 return refuse(
                     "the truncate may remove rows that the receiver has got since",
                     "discard it, or replay it without --skip-superseded and have Debezium snapshot the table again",
                 );
             }
-            (None, Some(Since::Amended)) => {
+            (None, Some(LaterChange::Amended)) => {
                 let message = "the receiver has got a later change of its row, but not all of its values, such as an \
                                unchanged TOAST value";
                 return refuse(message, REPLAY_ANYWAY);
             }
-            (None, Some(Since::Unknown)) => return refuse(gone, REPLAY_ANYWAY),
+            (None, Some(LaterChange::Unknown)) => return refuse(gone, REPLAY_ANYWAY),
             (Some(replica), Some(_)) => self.rely_on_search(replica.clone(), entry).await?,
             _ => {}
         }

@@ -14,7 +14,7 @@ use crate::SinkSpec;
 use crate::dead_letter::LetterId;
 use crate::dead_letter::queue::Letters;
 use crate::dead_letter::resolution::Action;
-use crate::delivery::{Added, GivenUp, Input, Patience, ProgressUpdate, Stage, Window};
+use crate::delivery::{Added, Input, OutageLimit, PendingLetter, ProgressUpdate, Stage, Window};
 
 /// How many of a stream sink's letters are decided ahead of the window, so that their resolutions share round trips.
 const READ_AHEAD: usize = 64;
@@ -80,7 +80,7 @@ impl<'a> ReplayInput<'a> {
 }
 
 impl Input for ReplayInput<'_> {
-    const PATIENCE: Patience = Patience::Limited;
+    const OUTAGE_LIMIT: OutageLimit = OutageLimit::MaxAttempts;
 
     fn has_room(&self, window: &Window) -> bool {
         !self.is_exhausted() && window.bytes() < self.buffer_bytes
@@ -117,7 +117,7 @@ impl Input for ReplayInput<'_> {
     }
 
     /// It is one already, and has only to stay open.
-    fn dead_letter(&mut self, entry: &GivenUp, _window: &Window) -> BoxFuture<'static, Result<(), Failure>> {
+    fn dead_letter(&mut self, entry: &PendingLetter, _window: &Window) -> BoxFuture<'static, Result<(), Failure>> {
         self.outcomes.fail(index_of(entry.slot), entry.failure.clone());
         future::ok(()).boxed()
     }

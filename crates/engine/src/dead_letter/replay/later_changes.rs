@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use deltafan_core::{Destination, Failure, Offset, Op, Record};
 
 use super::sink_history::SinkHistory;
-use super::supersession::{Followed, Since, is_same_snapshot};
+use super::supersession::{LaterChange, TrackedLetter, is_same_snapshot};
 use crate::SinkSpec;
 use crate::dead_letter::change_reader::RecordView;
 use crate::dead_letter::entry::RowId;
@@ -14,7 +14,7 @@ use crate::ports::Offsets;
 
 #[derive(Default)]
 pub struct LaterChanges {
-    findings: HashMap<LetterId, Since>,
+    findings: HashMap<LetterId, LaterChange>,
     /// How far each partition was read.
     pub ends: Offsets,
     /// How far the sink had come.
@@ -26,8 +26,8 @@ pub struct LaterChanges {
 struct Letters<'e> {
     /// Those that the reading has yet to pass.
     ahead: BTreeMap<Offset, &'e LetterEntry>,
-    rows: HashMap<RowId, Vec<Followed<'e>>>,
-    truncates: Vec<Followed<'e>>,
+    rows: HashMap<RowId, Vec<TrackedLetter<'e>>>,
+    truncates: Vec<TrackedLetter<'e>>,
     /// Whether a tombstone would be a delete.
     flattened: bool,
 }
@@ -39,7 +39,7 @@ impl LaterChanges {
         (sink, destination): (&SinkSpec, &Destination),
         entries: &[&LetterEntry],
     ) -> Result<Self, Failure> {
-        let mut findings: HashMap<_, _> = entries.iter().map(|entry| (entry.id, Since::Unknown)).collect();
+        let mut findings: HashMap<_, _> = entries.iter().map(|entry| (entry.id, LaterChange::Unknown)).collect();
         let mut by_partition = BTreeMap::<_, Letters<'_>>::new();
         for &entry in entries.iter().filter(|entry| !entry.of_former_topic) {
             by_partition.entry(entry.origin.partition.clone()).or_default().ahead.insert(entry.origin.offset, entry);
@@ -75,17 +75,18 @@ impl LaterChanges {
             if let Some(entry) = here {
                 // A truncate has no order with the rows in other partitions.
                 let has_siblings = extents.get(partition).is_some_and(|extent| extent.topic.partitions > 1);
-                let since = if entry.is_truncate() && has_siblings { Since::Unknown } else { Since::Nothing };
-                letters.add(Followed::new(entry, since, view.seen()));
+                let since =
+                    if entry.is_truncate() && has_siblings { LaterChange::Unknown } else { LaterChange::Nothing };
+                letters.add(TrackedLetter::new(entry, since, view.seen()));
             }
         }
-        let followed = by_partition.values().flat_map(|letters| letters.rows.values().chain([&letters.truncates]));
-        findings.extend(followed.flatten().map(|letter| (letter.entry.id, letter.since)));
+        let tracked = by_partition.values().flat_map(|letters| letters.rows.values().chain([&letters.truncates]));
+        findings.extend(tracked.flatten().map(|letter| (letter.entry.id, letter.since)));
         Ok(Self { findings, ends, reached: history.reached })
     }
 
     /// `None` for a letter that was not asked about.
-    pub fn since(&self, entry: &LetterEntry) -> Option<Since> {
+    pub fn since(&self, entry: &LetterEntry) -> Option<LaterChange> {
         self.findings.get(&entry.id).copied()
     }
 }
@@ -95,12 +96,12 @@ impl<'e> Letters<'e> {
     fn pass_to(&mut self, offset: Offset) -> Option<&'e LetterEntry> {
         while let Some(gone) = self.ahead.first_entry().filter(|next| *next.key() < offset) {
             let entry = gone.remove();
-            self.add(Followed::new(entry, Since::Unknown, None));
+            self.add(TrackedLetter::new(entry, LaterChange::Unknown, None));
         }
         self.ahead.remove(&offset)
     }
 
-    fn add(&mut self, letter: Followed<'e>) {
+    fn add(&mut self, letter: TrackedLetter<'e>) {
         let entry = letter.entry;
         if entry.is_truncate() { &mut self.truncates } else { self.rows.entry(entry.row).or_default() }.push(letter);
     }
@@ -111,8 +112,8 @@ impl<'e> Letters<'e> {
     }
 
     fn follow(&mut self, (record, row): (&Record, RowId), later: &RecordView, history: &SinkHistory, is_replica: bool) {
-        let follow = |letter: &mut Followed<'_>| {
-            if letter.since != Since::Replaced {
+        let follow = |letter: &mut TrackedLetter<'_>| {
+            if letter.since != LaterChange::Replaced {
                 letter.follow(later, history.of(&record.origin, letter.entry));
             }
         };

@@ -28,8 +28,8 @@ pub fn as_at_the_source(mut entries: Vec<&LetterEntry>) -> Vec<&LetterEntry> {
 #[derive(Default)]
 pub struct Holds {
     rows: HashMap<RowId, Open>,
-    tables: Firsts,
-    truncates: Firsts,
+    tables: FirstOpenByTable,
+    truncates: FirstOpenByTable,
 }
 
 /// A letter, after its index in the replay's order. Letters fail out of that order, and only the first counts.
@@ -37,9 +37,9 @@ type Open = (usize, LetterId);
 
 /// The first letter of each table, by topic. A record that cannot be decoded may be of any table of its topic.
 #[derive(Default)]
-struct Firsts(HashMap<Arc<str>, HashMap<Option<Arc<str>>, Open>>);
+struct FirstOpenByTable(HashMap<Arc<str>, HashMap<Option<Arc<str>>, Open>>);
 
-impl Firsts {
+impl FirstOpenByTable {
     fn add(&mut self, open: Open, entry: &LetterEntry) {
         let firsts = self.0.entry(entry.origin.partition.topic.clone()).or_default();
         firsts.entry(entry.table().cloned()).and_modify(|first| *first = open.min(*first)).or_insert(open);

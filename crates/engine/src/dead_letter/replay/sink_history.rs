@@ -14,11 +14,11 @@ use crate::ports::{Checkpoints, Offsets};
 
 /// How long a running stream sink is given to commit what it has delivered, and how often that is looked at.
 const COMMIT_WAIT: Duration = Duration::from_secs(5);
-const COMMIT_LOOK: Duration = Duration::from_millis(200);
+const COMMIT_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What has become of a record, provided that the sink's rules let it through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum RecordStatus {
     Received,
     /// It is a letter that was not delivered.
     Refused,
@@ -37,11 +37,11 @@ pub struct SinkHistory {
     pub reached: Offsets,
     /// The sink's letters, each with whether it was delivered after all.
     letters: HashMap<Origin, bool>,
-    evidence: Evidence,
+    delivery_log: DeliveryLog,
     rules: Option<u64>,
 }
 
-enum Evidence {
+enum DeliveryLog {
     Stream { skips: Skips, is_running: bool },
     Replica { notes: BTreeMap<Origin, Note> },
 }
@@ -53,55 +53,61 @@ impl SinkHistory {
         (sink, destination): (&SinkSpec, &Destination),
         ends: &Offsets,
     ) -> Result<Self, Failure> {
-        let (reached, evidence) = match destination.replica() {
+        let (reached, delivery_log) = match destination.replica() {
             Some(replica) => of_replica(replica.as_ref()).await?,
             None => of_stream(dlq, sink, ends).await?,
         };
         // After the position, since a letter is stored before the position passes its record.
         let newer = dlq.written_since(sink).await?;
-        let was_delivered = |entry: &LetterEntry| match (&evidence, entry.resolution.as_ref().map(|it| it.action)) {
+        let was_delivered = |entry: &LetterEntry| match (&delivery_log, entry.resolution.as_ref().map(|it| it.action)) {
             (_, Some(Action::Discarded | Action::Filtered)) => false,
-            (Evidence::Stream { .. }, action) => action == Some(Action::Delivered),
+            (DeliveryLog::Stream { .. }, action) => action == Some(Action::Delivered),
             // A note goes when its letter is applied, or a newer row.
-            (Evidence::Replica { notes }, _) => {
+            (DeliveryLog::Replica { notes }, _) => {
                 let origin = &entry.origin;
                 reached.get(&origin.partition) > Some(&origin.offset) && !notes.contains_key(origin)
             }
         };
         let own = dlq.entries.iter().chain(&newer).filter(|it| *it.sink == *sink.name && !it.of_former_topic);
         let letters = own.map(|entry| (entry.origin.clone(), was_delivered(entry))).collect();
-        Ok(Self { reached, letters, evidence, rules: sink.selection.digest() })
+        Ok(Self { reached, letters, delivery_log, rules: sink.selection.digest() })
     }
 
     /// Of a record that follows this letter's in its partition.
-    pub fn of(&self, later: &Origin, letter: &LetterEntry) -> Fate {
+    pub fn of(&self, later: &Origin, letter: &LetterEntry) -> RecordStatus {
         let reached = self.reached.get(&later.partition);
         let is_passed = reached > Some(&later.offset);
-        match (self.letters.get(later), &self.evidence) {
-            (Some(true), _) => Fate::Received,
-            (Some(false), _) => Fate::Refused,
+        match (self.letters.get(later), &self.delivery_log) {
+            (Some(true), _) => RecordStatus::Received,
+            (Some(false), _) => RecordStatus::Refused,
             // Offsets that have expired say nothing.
-            (None, Evidence::Stream { is_running, .. }) if !is_passed && (*is_running || reached.is_none()) => {
-                Fate::Unconfirmed
+            (None, DeliveryLog::Stream { is_running, .. }) if !is_passed && (*is_running || reached.is_none()) => {
+                RecordStatus::Unconfirmed
             }
-            (None, _) if !is_passed => Fate::Unread,
-            (None, Evidence::Stream { skips, .. }) if skips.contains(later) => Fate::Unread,
-            (None, Evidence::Replica { notes }) if notes.contains_key(later) => Fate::Refused,
-            (None, Evidence::Replica { notes }) if notes.get(&letter.origin) == Some(&Note::Doubtful) => Fate::Doubtful,
-            (None, Evidence::Stream { .. }) if letter.rules.is_some() && letter.rules != self.rules => {
-                Fate::UnderOtherRules
+            (None, _) if !is_passed => RecordStatus::Unread,
+            (None, DeliveryLog::Stream { skips, .. }) if skips.contains(later) => RecordStatus::Unread,
+            (None, DeliveryLog::Replica { notes }) if notes.contains_key(later) => RecordStatus::Refused,
+            (None, DeliveryLog::Replica { notes }) if notes.get(&letter.origin) == Some(&Note::Doubtful) => {
+                RecordStatus::Doubtful
             }
-            (None, _) => Fate::Received,
+            (None, DeliveryLog::Stream { .. }) if letter.rules.is_some() && letter.rules != self.rules => {
+                RecordStatus::UnderOtherRules
+            }
+            (None, _) => RecordStatus::Received,
         }
     }
 }
 
-async fn of_replica(replica: &dyn ReplicaSink) -> Result<(Offsets, Evidence), Failure> {
+async fn of_replica(replica: &dyn ReplicaSink) -> Result<(Offsets, DeliveryLog), Failure> {
     let reached = offsets(replica.checkpoints().await?);
-    Ok((reached, Evidence::Replica { notes: replica.notes().await? }))
+    Ok((reached, DeliveryLog::Replica { notes: replica.notes().await? }))
 }
 
-async fn of_stream(dlq: &DeadLetterQueue<'_>, sink: &SinkSpec, ends: &Offsets) -> Result<(Offsets, Evidence), Failure> {
+async fn of_stream(
+    dlq: &DeadLetterQueue<'_>,
+    sink: &SinkSpec,
+    ends: &Offsets,
+) -> Result<(Offsets, DeliveryLog), Failure> {
     let member = dlq.kafka.offsets_of(&sink.group)?;
     let partitions: Vec<Partition> = ends.keys().cloned().collect();
     let deadline = Instant::now() + COMMIT_WAIT;
@@ -113,11 +119,11 @@ async fn of_stream(dlq: &DeadLetterQueue<'_>, sink: &SinkSpec, ends: &Offsets) -
         if !(is_running && is_behind) || Instant::now() >= deadline {
             break (reached, is_running);
         }
-        sleep(COMMIT_LOOK).await;
+        sleep(COMMIT_POLL_INTERVAL).await;
     };
     let state_topic = StateTopic::new(dlq.kafka.clone(), &sink.letter_topic, &sink.group);
     let skips = Skips::read(&state_topic, (&dlq.pipeline.name, &sink.name)).await?;
-    Ok((reached, Evidence::Stream { skips, is_running }))
+    Ok((reached, DeliveryLog::Stream { skips, is_running }))
 }
 
 fn offsets(checkpoints: Checkpoints) -> Offsets {

@@ -2,7 +2,7 @@
 
 use deltafan_core::{Change, Op, Position, Value};
 
-use super::sink_history::Fate;
+use super::sink_history::RecordStatus;
 use crate::dead_letter::LetterEntry;
 use crate::dead_letter::change_reader::RecordView;
 use crate::dead_letter::entry::{ChangeSummary, RowId};
@@ -10,7 +10,7 @@ use crate::dead_letter::entry::{ChangeSummary, RowId};
 /// What the sink has got after a letter's record, in its partition: under the same key bytes, or in the same table
 /// where one of the two is a truncate. A later variant outranks an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Since {
+pub enum LaterChange {
     Nothing,
     /// The record is no longer in its place, so a later one may have gone too.
     Unknown,
@@ -27,18 +27,18 @@ pub enum Since {
 }
 
 /// A letter, with what the records after it have shown so far.
-pub struct Followed<'e> {
+pub struct TrackedLetter<'e> {
     pub entry: &'e LetterEntry,
-    pub since: Since,
+    pub since: LaterChange,
     /// The columns that only the letter has a value for. `None` if its own are unknown.
     undelivered: Option<Vec<String>>,
     /// The latest change of its row that is an undelivered letter too.
     refused: Option<ChangeSummary>,
 }
 
-impl<'e> Followed<'e> {
+impl<'e> TrackedLetter<'e> {
     /// `own` is its change as the sink would get it.
-    pub fn new(entry: &'e LetterEntry, since: Since, own: Option<&Change>) -> Self {
+    pub fn new(entry: &'e LetterEntry, since: LaterChange, own: Option<&Change>) -> Self {
         let carried = |change: &Change| {
             let cells = change.table.columns.iter().zip(change.after.iter().flatten());
             let known = cells.filter(|(_, value)| **value != Value::Unchanged);
@@ -48,7 +48,7 @@ impl<'e> Followed<'e> {
     }
 
     /// Takes in a later record of its key, or of its topic where one of the two is a truncate.
-    pub fn follow(&mut self, later: &RecordView, fate: Fate) {
+    pub fn follow(&mut self, later: &RecordView, status: RecordStatus) {
         let (change_summary, seen) = match later {
             RecordView::Nothing => return,
             RecordView::Unreadable => (None, None),
@@ -57,15 +57,15 @@ impl<'e> Followed<'e> {
         if change_summary.is_some_and(|change| seen.is_none() || !self.is_newer_of_its_table(change)) {
             return;
         }
-        let since = match fate {
-            Fate::Received => seen.map_or(Since::Amended, |change| self.receive(change)),
-            Fate::Unconfirmed => Since::Unconfirmed,
-            Fate::Doubtful => Since::Skipped,
-            Fate::UnderOtherRules => Since::UnderOtherRules,
-            Fate::Unread => Since::Nothing,
-            Fate::Refused => {
+        let since = match status {
+            RecordStatus::Received => seen.map_or(LaterChange::Amended, |change| self.receive(change)),
+            RecordStatus::Unconfirmed => LaterChange::Unconfirmed,
+            RecordStatus::Doubtful => LaterChange::Skipped,
+            RecordStatus::UnderOtherRules => LaterChange::UnderOtherRules,
+            RecordStatus::Unread => LaterChange::Nothing,
+            RecordStatus::Refused => {
                 self.refused = change_summary.cloned().or(self.refused.take());
-                Since::Nothing
+                LaterChange::Nothing
             }
         };
         self.since = self.since.max(since);
@@ -78,19 +78,19 @@ impl<'e> Followed<'e> {
         is_of_table && !own.into_iter().chain(&self.refused).any(|earlier| is_sent_again(earlier, later))
     }
 
-    fn receive(&mut self, later: &Change) -> Since {
+    fn receive(&mut self, later: &Change) -> LaterChange {
         if later.op == Op::Truncate {
-            return Since::Replaced;
+            return LaterChange::Replaced;
         }
         // Without a key, any later change may be of this row.
         if matches!(self.entry.row, RowId::Keyless(_)) {
-            return Since::Amended;
+            return LaterChange::Amended;
         }
         let is_covered = self.undelivered.as_mut().map_or(!later.is_partial(), |names| {
             names.retain(|name| later.unchanged().any(|column| column.name == *name));
             names.is_empty()
         });
-        if is_covered { Since::Replaced } else { Since::Amended }
+        if is_covered { LaterChange::Replaced } else { LaterChange::Amended }
     }
 }
 

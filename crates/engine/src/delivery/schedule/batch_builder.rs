@@ -25,9 +25,9 @@ pub struct PendingBatch {
 }
 
 /// By queue.
-pub type TakenByQueue = BTreeMap<usize, Taken>;
+pub type TakenByQueue = BTreeMap<usize, QueueShare>;
 
-pub struct Taken {
+pub struct QueueShare {
     pub entries: usize,
     progress: Progress,
     /// Set where the partitions have been put in the source's order exactly.
@@ -61,13 +61,13 @@ impl PendingBatch {
     }
 
     /// Has the queue's checkpoint stored, even if it does not move.
-    pub fn touch(&mut self, queue: usize, window: &Window) -> &mut Taken {
-        let nothing = || Taken { entries: 0, progress: window.queues()[queue].passed.clone(), alignment: None };
+    pub fn touch(&mut self, queue: usize, window: &Window) -> &mut QueueShare {
+        let nothing = || QueueShare { entries: 0, progress: window.queues()[queue].passed.clone(), alignment: None };
         self.taken.entry(queue).or_insert_with(nothing)
     }
 }
 
-impl Taken {
+impl QueueShare {
     fn checkpoint(&self) -> Checkpoint {
         self.progress.checkpoint_with(self.alignment.clone())
     }
@@ -104,7 +104,7 @@ impl BatchBuilder {
             None if taken.is_empty() => return None,
             None => {}
         }
-        let advance = |(&queue, taken): (&usize, &Taken)| Advance {
+        let advance = |(&queue, taken): (&usize, &QueueShare)| Advance {
             partition: window.queues()[queue].partition.clone(),
             from: self.claims[queue].clone(),
             to: taken.checkpoint(),

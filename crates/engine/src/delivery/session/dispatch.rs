@@ -4,7 +4,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{Done, End, Session};
-use crate::delivery::failure_policy::Patience;
+use crate::delivery::failure_policy::OutageLimit;
 use crate::delivery::input::Input;
 use crate::delivery::schedule::{Next, Permit};
 use crate::delivery::window::Stage;
@@ -13,7 +13,7 @@ impl<I: Input> Session<'_, I> {
     /// Starts all that can start, and says when to look again if nothing else happens first.
     pub(super) fn dispatch(&mut self) -> Option<Instant> {
         let now = Instant::now();
-        if self.ending.as_ref().is_some_and(|ending| now >= ending.deadline) {
+        if self.drain.as_ref().is_some_and(|drain| now >= drain.deadline) {
             return None;
         }
         self.is_paused = !self.monitor.may_write(!self.tasks.is_empty());
@@ -24,9 +24,9 @@ impl<I: Input> Session<'_, I> {
             self.monitor.metrics.count_retry();
             self.make_ready(slot);
         }
-        self.give_up();
+        self.write_letters();
         let next_write = self.write(now);
-        if I::PATIENCE == Patience::Unlimited {
+        if I::OUTAGE_LIMIT == OutageLimit::None {
             self.report(next_write.is_some());
         }
         let (is_retrying, is_idle) = (self.failure_policy.is_retrying(), self.tasks.is_empty());
@@ -34,8 +34,8 @@ impl<I: Input> Session<'_, I> {
             self.end(End::Failed(failure), self.newest_written);
         }
         // A wait for a retry or for the end of an outage is not worth holding up a shutdown or the whole group.
-        match &self.ending {
-            Some(ending) if !self.tasks.is_empty() => Some(next_write.unwrap_or(ending.deadline).min(ending.deadline)),
+        match &self.drain {
+            Some(drain) if !self.tasks.is_empty() => Some(next_write.unwrap_or(drain.deadline).min(drain.deadline)),
             Some(_) => next_write.filter(|_| self.failure_policy.is_clear()),
             None => next_write.into_iter().chain(self.failure_policy.next_retry()).min(),
         }
@@ -48,7 +48,7 @@ impl<I: Input> Session<'_, I> {
         if self.schedule.is_transactional() {
             self.end(End::Paused, self.newest_written);
         }
-        self.ending.as_ref().filter(|_| !self.tasks.is_empty()).map(|ending| ending.deadline)
+        self.drain.as_ref().filter(|_| !self.tasks.is_empty()).map(|drain| drain.deadline)
     }
 
     /// An obstacle counts only once all that is before it has had its turn.
@@ -73,11 +73,11 @@ impl<I: Input> Session<'_, I> {
             }
         }
         let next_try = self.failure_policy.probe_at().or(self.failure_policy.next_retry());
-        monitor.will_retry(next_try.or(unread.map(|unread| unread.next_look)));
+        monitor.will_retry(next_try.or(unread.map(|unread| unread.next_try)));
     }
 
     fn write(&mut self, now: Instant) -> Option<Instant> {
-        let newest = self.ending.as_ref().map_or(self.window.newest(), |ending| ending.up_to);
+        let newest = self.drain.as_ref().map_or(self.window.newest(), |drain| drain.up_to);
         loop {
             let probe = match self.failure_policy.probe_at() {
                 Some(at) if now < at => return Some(at),
@@ -90,7 +90,7 @@ impl<I: Input> Session<'_, I> {
                 Next::Write(write) => write,
                 Next::Held(held) => {
                     held.into_iter().for_each(|(slot, failure)| self.refuse(slot, failure));
-                    self.give_up();
+                    self.write_letters();
                     continue;
                 }
                 Next::NotBefore(at) => return Some(at),
@@ -107,8 +107,8 @@ impl<I: Input> Session<'_, I> {
     }
 
     /// Starts the dead letters that are due.
-    fn give_up(&mut self) {
-        while let Some(entry) = self.failure_policy.give_up() {
+    fn write_letters(&mut self) {
+        while let Some(entry) = self.failure_policy.next_letter() {
             let letter = self.input.dead_letter(&entry, &self.window);
             self.letters += 1;
             self.newest_written = self.newest_written.max(entry.slot.arrival);

@@ -45,7 +45,7 @@ enum Done {
 }
 
 /// The last stretch, in which nothing more is read.
-struct Ending {
+struct Drain {
     end: End,
     /// Entries up to here are still written, so that the position comes to rest behind all that was delivered.
     up_to: Arrival,
@@ -80,7 +80,7 @@ pub struct Session<'a, I> {
     is_paused: bool,
     /// Set until a write is answered or none turns out to be due. Till then, an earlier session's obstacle stands.
     untried_since: Option<Instant>,
-    ending: Option<Ending>,
+    drain: Option<Drain>,
 }
 
 impl<'a, I: Input> Session<'a, I> {
@@ -94,7 +94,7 @@ impl<'a, I: Input> Session<'a, I> {
             input,
             window,
             schedule,
-            failure_policy: FailurePolicy::new(policy, I::PATIENCE, &mut carryover.consecutive_letters),
+            failure_policy: FailurePolicy::new(policy, I::OUTAGE_LIMIT, &mut carryover.consecutive_letters),
             drain_timeout: policy.drain_timeout,
             monitor,
             commands: &mut carryover.commands,
@@ -104,7 +104,7 @@ impl<'a, I: Input> Session<'a, I> {
             newest_written: Arrival::default(),
             is_paused: false,
             untried_since: monitor.status().state().is_halted().then(Instant::now),
-            ending: None,
+            drain: None,
         }
     }
 
@@ -124,10 +124,10 @@ impl<'a, I: Input> Session<'a, I> {
                 self.end(End::Finished, self.newest_written);
             }
             let wake = self.dispatch();
-            if self.ending.is_some() && wake.is_none() {
+            if self.drain.is_some() && wake.is_none() {
                 break;
             }
-            let reading = self.ending.is_none() && !self.is_paused && self.input.has_room(&self.window);
+            let reading = self.drain.is_none() && !self.is_paused && self.input.has_room(&self.window);
             tokio::select! {
                 biased;
                 () = &mut loss => return (End::Interrupted, self.window.newest()),
@@ -138,7 +138,7 @@ impl<'a, I: Input> Session<'a, I> {
                 Ok(()) = self.commands.changed() => {
                     if !self.monitor.is_paused() {
                         self.failure_policy.retry_now();
-                        self.input.look_again();
+                        self.input.retry_now();
                     }
                 }
                 Some(done) = self.tasks.join_next() => match done {
@@ -160,7 +160,7 @@ impl<'a, I: Input> Session<'a, I> {
         }
         self.tasks.abort_all();
         self.input.finish(&self.window).await;
-        (self.ending.map_or(End::Outdated, |ending| ending.end), self.window.newest())
+        (self.drain.map_or(End::Outdated, |drain| drain.end), self.window.newest())
     }
 
     fn admit(&mut self) {
@@ -189,18 +189,18 @@ impl<'a, I: Input> Session<'a, I> {
         if self.input.is_outdated(&self.window) {
             self.end(End::Outdated, self.window.newest());
         }
-        self.input.tick(&self.window, self.ending.is_none());
+        self.input.tick(&self.window, self.drain.is_none());
     }
 
     /// Stops reading. A second reason to end can only shorten what is left.
     fn end(&mut self, end: End, up_to: Arrival) {
         let deadline = Instant::now() + self.drain_timeout;
-        let ending = self.ending.get_or_insert(Ending { end, up_to, deadline });
-        ending.up_to = ending.up_to.min(up_to);
+        let drain = self.drain.get_or_insert(Drain { end, up_to, deadline });
+        drain.up_to = drain.up_to.min(up_to);
     }
 
     /// Ends without another write.
     fn abandon(&mut self, end: End) {
-        self.ending = Some(Ending { end, up_to: Arrival::default(), deadline: Instant::now() });
+        self.drain = Some(Drain { end, up_to: Arrival::default(), deadline: Instant::now() });
     }
 }

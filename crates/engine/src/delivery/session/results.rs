@@ -41,7 +41,7 @@ impl<I: Input> Session<'_, I> {
             WriteResult::Lost(at, failure) => return self.abandon(End::Failed(self.locate(at, failure))),
             WriteResult::Written(failures) => (true, failures),
             WriteResult::RolledBack(failures) => (false, failures),
-            WriteResult::Failed(_, failure) if self.failure_policy.charges_entries(&failure) && !slots.is_empty() => {
+            WriteResult::Failed(_, failure) if self.failure_policy.counts_as_attempt(&failure) && !slots.is_empty() => {
                 (false, slots.iter().map(|&slot| (slot, failure.clone())).collect())
             }
             WriteResult::Failed(at, failure) => {
