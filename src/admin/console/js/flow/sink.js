@@ -75,7 +75,8 @@ function details() {
 function errorPanel(history, retry) {
   const [error, advice] = [html("div"), html("span", { class: "quiet" })];
   const countdown = html("span", { class: "countdown", role: "timer" });
-  const element = html("div", { class: "error-panel" }, error, html("div", { class: "next" }, advice, countdown, retry));
+  const next = html("div", { class: "next" }, advice, countdown, retry);
+  const element = html("div", { class: "error-panel" }, error, next);
   return {
     element,
     update(sink) {
