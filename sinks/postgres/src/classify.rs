@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use deltafan_core::Failure;
+use deltafan_core::{Class, Failure};
 use sqlx::postgres::PgDatabaseError;
 
 use crate::code;
@@ -42,7 +42,7 @@ struct ServerError<'a> {
     detail: Option<&'a str>,
     column: Option<&'a str>,
     constraint: Option<&'a str>,
-    /// Whether it comes from a `RAISE`, which may give any state.
+    /// Whether it comes from a `RAISE`, which may give any state, also one that would else call for an operator.
     is_raised: bool,
 }
 
@@ -101,8 +101,8 @@ impl ServerError<'_> {
                 blocked(code::SCHEMA, "no partition of the table takes the row", "create it, or a default partition")
             }
             ("21" | "23" | "44", _) => rejected(code::CONSTRAINT, &format!("the row violates {violated}")),
-            // PL/pgSQL's own errors, a CASE without a match, and the exceptions of other languages.
-            ("P0" | "20" | "38", _) => refused(),
+            // PL/pgSQL's own errors and a CASE without a match. Not class 38: PL/Perl reports even a deadlock so.
+            ("P0" | "20", _) => refused(),
             ("22", _) | (_, "54000" | "54001") => rejected(code::INVALID_VALUE, "a value is invalid or too large"),
 
             (_, "42501") => blocked(
@@ -115,9 +115,9 @@ impl ServerError<'_> {
                 "a table, column, type or function is missing or cannot be written",
                 "the server's log names it",
             ),
-            _ if self.is_raised => refused(),
             _ => blocked(code::UNEXPECTED, "PostgreSQL reported an unexpected error", "the server's log has its text"),
         };
+        let failure = if self.is_raised && failure.class == Class::Blocked { refused() } else { failure };
         failure.with_detail(self.detail.map_or_else(|| message.to_owned(), |detail| format!("{message}: {detail}")))
     }
 }
@@ -155,6 +155,7 @@ mod tests {
             ("3D000", "", None, Blocked, code::CONFIG),
             ("42501", "", None, Blocked, code::PRIVILEGE),
             ("42703", "", None, Blocked, code::SCHEMA),
+            ("38000", "canceling statement due to lock timeout", None, Blocked, code::UNEXPECTED),
             ("XX001", "", None, Blocked, code::UNEXPECTED),
             ("", "", None, Blocked, code::UNEXPECTED),
         ] {

@@ -60,6 +60,8 @@ async fn a_trigger_that_fails_on_one_row_makes_a_letter_however_it_fails() {
            CASE NEW.v
              WHEN 'raise' THEN RAISE 'no';
              WHEN 'own code' THEN RAISE 'no' USING ERRCODE = 'U0001';
+             WHEN 'check' THEN RAISE check_violation;
+             WHEN 'privilege' THEN RAISE insufficient_privilege;
              WHEN 'none' THEN SELECT 1 INTO STRICT n WHERE false;
              WHEN 'many' THEN SELECT * INTO STRICT n FROM generate_series(1, 2);
              WHEN 'assert' THEN ASSERT false;
@@ -72,10 +74,10 @@ async fn a_trigger_that_fails_on_one_row_makes_a_letter_however_it_fails() {
     )
     .await;
     let (mut pipeline, t) = (Pipeline::start(&db).await, TestTable::simple("t"));
-    let values = ["fine", "raise", "own code", "none", "many", "assert", "no such case", "fine"];
+    let values = ["fine", "raise", "own code", "check", "privilege", "none", "many", "assert", "no such case", "fine"];
     let letters = pipeline.deliver((0..).zip(values).map(|(id, value)| t.insert([int(id), text(value)]))).await;
-    assert_eq!(codes(&letters), ["constraint"; 6]);
-    assert_eq!(db.table("t").await, ["0|fine", "7|fine"]);
+    assert_eq!(codes(&letters), ["constraint"; 8]);
+    assert_eq!(db.table("t").await, ["0|fine", "9|fine"]);
 }
 
 #[tokio::test]
