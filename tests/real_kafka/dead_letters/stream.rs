@@ -81,6 +81,14 @@ async fn a_failing_receiver_does_not_use_up_every_letters_attempts_at_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
+async fn letters_that_always_meet_an_outage_do_not_keep_the_others_from_a_replay() {
+    let (receiver, pipeline, _) = refused("", |table| table.history(0..95, 0)).await;
+    receiver.answer(|message| if id_of(message) % 4 == 0 { 504 } else { 200 });
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["71 delivered", "24 unfinished"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
 async fn only_a_real_later_change_supersedes_a_letter() {
     let mut resent = Vec::new();
     let (receiver, pipeline, mut payments) = refused("", |table| {

@@ -114,9 +114,12 @@ impl<'a> FailurePolicy<'a> {
 
     /// The latest arrival that may be written.
     pub fn write_limit(&self) -> Arrival {
-        let has_too_many = self.outage_limit == OutageLimit::MaxAttempts && self.failed.len() >= MOST_FAILING;
-        let last_failed = self.failed.keys().next_back().filter(|_| has_too_many);
-        self.stuck.first().or(last_failed).map_or(Arrival(u64::MAX), |slot| slot.arrival)
+        // Those that meet an outage use no attempts and may fail for ever, so they must hold nothing back.
+        let failing =
+            || self.failed.iter().filter(|(_, it)| it.failure.class == Class::Transient).map(|(slot, _)| slot);
+        let has_too_many = self.outage_limit == OutageLimit::MaxAttempts && failing().count() >= MOST_FAILING;
+        let last_failing = has_too_many.then(|| failing().next_back()).flatten();
+        self.stuck.first().or(last_failing).map_or(Arrival(u64::MAX), |slot| slot.arrival)
     }
 
     pub fn next_retry(&self) -> Option<Instant> {
