@@ -51,6 +51,10 @@ impl<'a> RowProbe<'a> {
         }
         let (firsts, repeats_a_key) = first_changes(table_batch);
         let has_snapshot = state.snapshot_lsn.is_some() || table_batch.entries.iter().any(is_snapshot);
+        // A table that began empty and names its operations has no uncounted snapshot, and the search is not cheap.
+        if !state.had_rows && firsts.iter().any(|entry| is_insert(entry.change)) {
+            table_batch.mappings().for_each(|mapping| mapping.root_searches.set(0));
+        }
         let may_extend_a_partition =
             |change: &Change| change.op == Op::Insert && state.had_rows && !replica.publishes_via_root;
         if !has_snapshot

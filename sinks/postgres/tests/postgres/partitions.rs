@@ -99,6 +99,25 @@ async fn a_stale_root_is_noticed_without_a_counted_snapshot() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn equal_rows_tell_of_a_stale_root_only_if_they_may_be_a_flattened_snapshot() {
+    let row = || [int(1), text("old")];
+    let db = Database::new("").await;
+    let mut pipeline = Pipeline::start(&db).await;
+    for table in ["pay", "pay_1"] {
+        pipeline.apply([TestTable::simple(table).insert(row())]).await;
+    }
+    pipeline.apply([update("pay_1", 1)]).await;
+    assert_eq!(db.table("pay_1").await, ["1|new"]);
+
+    // Without `__op`, a snapshot's rows pass for updates.
+    let db = Database::new("").await;
+    let mut pipeline = Pipeline::start(&db).await;
+    pipeline.apply(["pay", "pay_1"].map(|table| TestTable::simple(table).update(row()))).await;
+    assert_eq!(pipeline.blocked(update("pay_1", 1)).await.code, "partitioned_table");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn shards_archives_and_backups_are_left_alone() {
     let tables = [("sale", 1..5), ("sale_2", 5..7), ("sale_2019", 1..3), ("sale_backup", 1..5)];
     for first in 0..tables.len() {
