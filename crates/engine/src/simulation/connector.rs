@@ -11,8 +11,6 @@ use tokio::time::Instant;
 use super::faults::millis;
 use super::workload::{Kind, Serial, SourceChange, Workload, envelope};
 
-pub const TOPICS: [(&str, usize); 3] = [("s.d.keyed", 3), ("s.d.keyless", 2), ("s.transaction", 1)];
-
 /// What the connector reads from the source's log.
 #[derive(Clone, Copy)]
 enum Event {
@@ -23,11 +21,27 @@ enum Event {
     Commit,
 }
 
+/// The kind of source, which decides how a record says where it stands.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SourceLog {
+    Wal,
+    /// Its times are whole seconds, and its BEGIN and END records have neither a position nor a run id.
+    Binlog,
+}
+
+impl SourceLog {
+    /// With several, only the run ids of the END records tell which of a row's copies counts.
+    fn keyless_partitions(self) -> usize {
+        if self == Self::Wal { 2 } else { 1 }
+    }
+}
+
 /// A record on its way, with the index of its event.
 struct Sent(usize, Partition, SourceChange, Vec<u8>);
 
-pub fn generate() -> Workload {
-    let mut workload = Workload::of(TOPICS);
+pub fn generate(log: SourceLog) -> Workload {
+    let mut workload =
+        Workload::of([("s.d.keyed", 3), ("s.d.keyless", log.keyless_partitions()), ("s.transaction", 1)]);
     let mut events = Vec::new();
     for transaction in 0..40 {
         events.push((transaction, Event::Begin));
@@ -48,9 +62,10 @@ pub fn generate() -> Workload {
         // Kafka has all that was sent before the stored position, and of the rest a part for each partition.
         let stored = if crash == events.len() { crash } else { crash - fastrand::usize(..30) };
         let mut cuts = BTreeMap::new();
-        for Sent(index, partition, original, value) in send(&events, next..crash, counts_on) {
+        for Sent(index, partition, original, value) in send(log, &events, next..crash, counts_on) {
             at += if fastrand::u32(..30) == 0 { Duration::from_millis(800) } else { Duration::ZERO };
             if index < *cuts.entry(partition.clone()).or_insert_with(|| fastrand::usize(stored..=crash)) {
+                let run = (log == SourceLog::Wal || original.kind == Kind::Good).then_some(run);
                 workload.push(&partition, (original, Some(value)), run, at + millis(0..150));
             }
         }
@@ -64,12 +79,15 @@ pub fn generate() -> Workload {
 
 /// One run. Either it goes on just where the last one stood, as Debezium 3.6 was seen to, or it sends BEGIN and END
 /// even for what it skips, and counts from 1 again.
-fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec<Sent> {
+fn send(log: SourceLog, events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec<Sent> {
     let first = events[range.start].0 - fastrand::i64(0..3);
     let (mut sent, mut counts) = (Vec::new(), BTreeMap::<&str, u64>::new());
     for (index, &(transaction, event)) in events[..range.end].iter().enumerate().filter(|(_, event)| event.0 >= first) {
-        let (is_skipped, lsn, ts_ms) = (index < range.start, 10 * index + 10, 1 + transaction / 3);
-        let id = format!("{transaction}:{lsn}");
+        let (is_skipped, lsn) = (index < range.start, 10 * index + 10);
+        let (id, ts_ms) = match log {
+            SourceLog::Wal => (format!("{transaction}:{lsn}"), 1 + transaction / 3),
+            SourceLog::Binlog => (format!("{}-1-{transaction}", transaction % 2), 1_000 * (1 + transaction / 12)),
+        };
         let mut count = |table| {
             *counts.entry(table).or_default() += 1;
             json!({"id": id, "data_collection_order": counts[table], "total_order": counts.values().sum::<u64>()})
@@ -86,12 +104,21 @@ fn send(events: &[(Serial, Event)], range: Range<usize>, counts_on: bool) -> Vec
             Event::Foreign => drop(count("d.foreign")),
             Event::Change(original) => {
                 let (table, number) =
-                    original.key.map_or(("d.keyless", fastrand::i32(0..2)), |key| ("d.keyed", key % 3));
+                    original.key.map_or(("d.keyless", fastrand::i32(0..log.keyless_partitions() as i32)), |key| {
+                        ("d.keyed", key % 3)
+                    });
                 let previous = events[..index].iter().rposition(|(_, event)| matches!(event, Event::Commit));
-                let source = json!({
-                    "table": &table[2..], "ts_us": 1_000 * ts_ms + transaction % 3, "txId": transaction, "lsn": lsn,
-                    "sequence": format!(r#"["{}","{lsn}"]"#, previous.map_or(0, |index| 10 * index + 10)),
-                });
+                let source = match log {
+                    SourceLog::Wal => json!({
+                        "connector": "postgresql", "table": &table[2..], "ts_us": 1_000 * ts_ms + transaction % 3,
+                        "txId": transaction, "lsn": lsn,
+                        "sequence": format!(r#"["{}","{lsn}"]"#, previous.map_or(0, |index| 10 * index + 10)),
+                    }),
+                    SourceLog::Binlog => json!({
+                        "connector": "mariadb", "table": &table[2..], "ts_ms": ts_ms,
+                        "gtid": id, "server_id": 1, "file": "binlog.000001", "pos": lsn, "row": 0,
+                    }),
+                };
                 let value = envelope(original, source, count(table));
                 sent.extend(
                     (!is_skipped).then(|| Sent(index, Partition::new(format!("s.{table}"), number), original, value)),

@@ -22,6 +22,7 @@ use std::sync::atomic::Ordering;
 
 use tokio::time::sleep;
 
+use self::connector::SourceLog;
 use self::deployment::Deployment;
 use self::faults::millis;
 use self::operator::Operator;
@@ -86,6 +87,18 @@ fn simulate_replays(seed: u64) -> Vec<String> {
     })
 }
 
+fn simulate_transactions(seed: u64, log: SourceLog) -> Vec<String> {
+    on_paused_clock(seed, async {
+        let mut deployment = Deployment::new(&Arc::new(connector::generate(log)), true, 0);
+        for _ in 0..20 {
+            sleep(millis(0..1_000)).await;
+            deployment.inject_fault().await;
+        }
+        deployment.converge().await;
+        deployment.violations()
+    })
+}
+
 #[test]
 fn the_promises_hold_under_faults() {
     for seed in seeds() {
@@ -103,16 +116,14 @@ fn replays_keep_the_promises_under_faults() {
 #[test]
 fn transactions_stay_whole_under_faults() {
     for seed in seeds() {
-        let violations = on_paused_clock(seed, async {
-            let mut deployment = Deployment::new(&Arc::new(connector::generate()), true, 0);
-            for _ in 0..20 {
-                sleep(millis(0..1_000)).await;
-                deployment.inject_fault().await;
-            }
-            deployment.converge().await;
-            deployment.violations()
-        });
-        assert_eq!(violations.first(), None, "seed {seed}");
+        assert_eq!(simulate_transactions(seed, SourceLog::Wal).first(), None, "seed {seed}");
+    }
+}
+
+#[test]
+fn transactions_of_a_binary_log_stay_whole_under_faults() {
+    for seed in seeds() {
+        assert_eq!(simulate_transactions(seed, SourceLog::Binlog).first(), None, "seed {seed}");
     }
 }
 

@@ -36,7 +36,7 @@ pub struct SourceChange {
 pub struct Appended {
     pub record: Record,
     pub original: SourceChange,
-    run: u8,
+    run: Option<u8>,
     pub at: Instant,
 }
 
@@ -85,7 +85,7 @@ impl Workload {
         let partition = original.key.map_or(Partition::new("keyless", 0), |key| Partition::new("keyed", key % 3));
         let lsn = 10 * original.serial + 10;
         let source = json!({
-            "table": *partition.topic, "ts_ms": lsn, "txId": lsn, "lsn": lsn,
+            "connector": "postgresql", "table": *partition.topic, "ts_ms": lsn, "txId": lsn, "lsn": lsn,
             "sequence": format!(r#"["{}","{lsn}"]"#, lsn - 5),
         });
         let value = match original.kind {
@@ -93,20 +93,20 @@ impl Workload {
             Kind::Tombstone => None,
             _ => Some(envelope(original, source, Json::Null)),
         };
-        self.push(&partition, (original, value), run, at);
+        self.push(&partition, (original, value), Some(run), at);
     }
 
     pub fn push(
         &mut self,
         partition: &Partition,
         (original, value): (SourceChange, Option<Vec<u8>>),
-        run: u8,
+        run: Option<u8>,
         at: Instant,
     ) {
         let log = self.logs.get_mut(partition).unwrap();
         let offset = log.last().map_or(0, |last| last.record.origin.offset.0 + 1) + i64::from(fastrand::u32(..20) == 0);
         let mut headers = Headers::default();
-        headers.push(deltafan_debezium::RUN_ID_HEADER.as_bytes(), Some(&[run]));
+        run.inspect(|&run| headers.push(deltafan_debezium::RUN_ID_HEADER.as_bytes(), Some(&[run])));
         let key = original.key.map(|key| format!(r#"{{"id":{key}}}"#).into_bytes());
         log.push(Appended {
             record: Record { origin: partition.at(Offset(offset)), timestamp: None, key, value, headers },
@@ -162,7 +162,7 @@ pub fn envelope(original: SourceChange, mut source: Json, transaction: Json) -> 
         r#"{"type":"struct","fields":[{"type":"struct","field":"source"},{"type":"string","field":"op"},"#,
         r#"{"type":"struct","field":"after","fields":[{"type":"int32","field":"id"},{"type":"int64","field":"serial"}]}]}"#
     );
-    for (name, value) in [("connector", "postgresql"), ("name", "s"), ("db", "d")] {
+    for (name, value) in [("name", "s"), ("db", "d")] {
         source[name] = value.into();
     }
     let op = if original.key.is_some() { "u" } else { "c" };

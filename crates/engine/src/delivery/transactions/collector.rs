@@ -39,11 +39,14 @@ impl Collector<'_, '_> {
 
     /// Says whether it took all that is there.
     fn take_in_order(&mut self) -> bool {
-        let mut heads = BinaryHeap::new();
+        let (mut heads, was_renumbered) = (BinaryHeap::new(), self.counts.is_renumbered);
         for index in 0..self.cursor.active.len() {
             heads.extend(self.next_change(self.cursor.active[index]));
         }
         while let Some(Reverse((_, _, slot))) = heads.pop() {
+            if self.counts.is_renumbered != was_renumbered {
+                return self.take_in_order();
+            }
             let entry = &self.cursor.window[slot];
             let Some((change, info)) = change_of(entry).filter(|_| entry.stage != Stage::Pending) else {
                 return false;
@@ -144,8 +147,8 @@ impl Collector<'_, '_> {
                 {
                     self.cursor.repeats.insert(slot);
                 }
-                Some((change, _)) => match self.counts.place_of(change) {
-                    Some(place) => return Some(Reverse((place, change.order, slot))),
+                Some((change, info)) => match self.counts.place_of(change) {
+                    Some(place) => return Some(Reverse((place, self.counts.order_of(change, info.run), slot))),
                     None if self.topic_state.has_applied(entry) => drop(self.cursor.repeats.insert(slot)),
                     None => return None,
                 },

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
-use deltafan_debezium::{TableName, TransactionChange, TransactionEnd, TransactionId};
+use deltafan_debezium::{ChangeOrder, TableName, TransactionChange, TransactionEnd, TransactionId};
 
 use super::runs::Run;
 use super::topic_state::{Completeness, TopicState};
@@ -18,6 +18,10 @@ pub struct Counts {
     pub completeness: Completeness,
     /// The run that sent the END.
     pub run: Run,
+    /// The run and the binary log's file of the first change that was seen.
+    first_seen: Option<(Run, u64)>,
+    /// Whether another run has sent changes from that file too, which it may have numbered anew.
+    pub is_renumbered: bool,
     /// The END's own is the last.
     transactions: Vec<TransactionId>,
     tables: BTreeMap<TableName, Count>,
@@ -50,6 +54,8 @@ impl Counts {
         Self {
             completeness: topic_state.completeness(end, run),
             run,
+            first_seen: None,
+            is_renumbered: false,
             gap: None,
             last: BTreeMap::new(),
             committed_us: 0,
@@ -64,6 +70,20 @@ impl Counts {
     /// Where a change's transaction stands among those that the END completes.
     pub fn place_of(&self, change: &TransactionChange) -> Option<usize> {
         self.transactions.iter().position(|id| *id == change.transaction)
+    }
+
+    /// Sorts the changes of one transaction as the source made them.
+    pub fn order_of(&mut self, change: &TransactionChange, run: Run) -> ChangeOrder {
+        let ChangeOrder { binlog_order: Some(_), position: [file, offset, _], .. } = change.order else {
+            return change.order;
+        };
+        let (first_run, first_file) = *self.first_seen.get_or_insert((run, file));
+        self.is_renumbered |= run != first_run && file == first_file;
+        if !self.is_renumbered {
+            return change.order;
+        }
+        // Events that share an offset each number their rows from 0.
+        ChangeOrder { binlog_order: None, position: [file, offset, 0], is_no_delete: true, ..change.order }
     }
 
     /// Whether every earlier change of its table has been taken, if its number tells. One that was counted anew after
@@ -137,7 +157,8 @@ impl Counts {
         self.tables.values().all(|&Count { expected, taken, sent }| match sent {
             Some((sent, 1, highest)) => highest >= expected && sent >= expected,
             Some((sent, lowest, highest)) => highest >= expected && sent > highest - lowest && taken == expected,
-            None => taken == expected,
+            // The END may have no run id, although its changes have.
+            None => taken == expected || self.run.is_none(),
         })
     }
 

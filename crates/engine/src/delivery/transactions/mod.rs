@@ -6,6 +6,7 @@
 
 mod alignment;
 mod collector;
+mod completed;
 mod counts;
 mod cursor;
 mod end_offsets;

@@ -3,6 +3,7 @@
 use deltafan_debezium::{TransactionEnd, TransactionId};
 use serde::{Deserialize, Serialize};
 
+use super::completed::Completed;
 use super::counts::Counts;
 use super::cursor::{change_of, scattered_change_of};
 use super::runs::Run;
@@ -29,6 +30,9 @@ pub struct TopicState {
     /// The latest runs that have written to the topic, in order. A session that starts past their BEGIN records may
     /// find two of them in no partition together, and must still know whose keyless rows to give up first.
     runs: Vec<Run>,
+    /// Only where the END records have no commit position.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    completed: Option<Completed>,
 }
 
 /// How it can be known that all of a transaction has been read.
@@ -102,8 +106,11 @@ impl TopicState {
     }
 
     pub fn completeness(&self, end: &TransactionEnd, run: Run) -> Completeness {
-        let may_be_a_repeat =
-            end.commit.is_none() && end.committed_ms <= self.committed_ms && (run.is_none() || run != self.run);
+        let is_new = self.completed.as_ref().is_some_and(|it| it.excludes(&end.transaction, end.committed_ms));
+        let may_be_a_repeat = !is_new
+            && end.commit.is_none()
+            && end.committed_ms <= self.committed_ms
+            && (run.is_none() || run != self.run);
         if may_be_a_repeat || self.unaligned_ms.is_some() {
             return Completeness::CaughtUp;
         }
@@ -116,18 +123,33 @@ impl TopicState {
 
     /// The transactions that an END completes, in order: its own, and before it any whose END a crash has lost.
     pub fn completed_by(&self, end: &TransactionEnd) -> Vec<TransactionId> {
-        let others = self.begun.iter().filter(|id| **id != *end.transaction);
+        let others = self.begun.iter().filter(|id| **id != *end.transaction && !self.has_passed(end));
         others.map(Into::into).chain([end.transaction.clone()]).collect()
+    }
+
+    /// Whether an END without a position lies behind one that is completed. The connector has then gone back, and
+    /// will come to the transactions that it had begun by itself.
+    fn has_passed(&self, end: &TransactionEnd) -> bool {
+        end.committed_ms <= self.committed_ms
+            && self.completed.as_ref().is_some_and(|it| it.has_passed(&end.transaction))
     }
 
     /// `is_aligned` says whether the END came after the start that was unaligned, if one was.
     pub fn complete(&mut self, end: &TransactionEnd, counts: &Counts, is_aligned: bool) {
         self.unaligned_ms.take_if(|until| is_aligned && end.committed_ms > *until);
+        let transactions = self.completed_by(end);
+        self.begun.retain(|id| transactions.iter().all(|other| other != id));
+        if end.commit.is_none() {
+            // A restored source uses its ids again, but with later times.
+            let is_later = end.committed_ms > self.committed_ms;
+            self.completed.take_if(|it| is_later && it.has_passed(&end.transaction));
+            let completed = self.completed.get_or_insert_with(|| Completed::after(self.committed_ms));
+            transactions.iter().for_each(|id| completed.add(id, end.committed_ms.max(self.committed_ms)));
+        }
         self.commit = end.commit;
         self.committed_us = self.committed_us.max(counts.committed_us);
         if end.committed_ms > self.committed_ms {
             (self.committed_ms, self.run) = (end.committed_ms, counts.run);
         }
-        self.begun.clear();
     }
 }
