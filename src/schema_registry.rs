@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use deltafan_core::{Class, Failure, Secret, Tls, code};
+use deltafan_core::{Failure, Secret, Tls, code};
 use deltafan_debezium::{Registered, SchemaRegistry};
 use deltafan_http::{Timeouts, http_client, read_body, request_failure};
 use reqwest::{Client, StatusCode, Url};
@@ -82,7 +82,7 @@ impl RegistryClient {
             request = request.bearer_auth(token.expose());
         }
         let unreachable = |error| match request_failure(PEER, error) {
-            failure if failure.class == Class::Timeout => Failure { class: Class::Outage, fix: None, ..failure },
+            failure if failure.code == "timeout" => Failure { fix: None, ..failure },
             failure => failure,
         };
         let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());

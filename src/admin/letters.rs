@@ -129,7 +129,7 @@ pub async fn show(
     let open = admin.letters.get().await.unwrap_or_default();
     let spec = factory.pipeline_spec();
     let dlq = match open.iter().find(|entry| entry.id.is_written(&id)) {
-        Some(entry) => DeadLetterQueue::of_one(&spec, cluster, entry.clone()),
+        Some(entry) => DeadLetterQueue::of(&spec, cluster, vec![entry.clone()]),
         None => DeadLetterQueue::open(&spec, cluster).await?,
     };
     let entries = dlq.select(&LetterFilter { ids: vec![id], ..LetterFilter::default() })?;

@@ -13,6 +13,7 @@ mod queries;
 mod resolve;
 mod server;
 mod sinks;
+mod skip;
 pub mod status;
 
 use std::sync::Arc;
@@ -35,6 +36,9 @@ use self::cached_query::CachedQuery;
 use self::queries::{LagQuery, Lags, LetterQuery};
 use crate::config::Config;
 use crate::supervisor::Supervisor;
+
+/// Who is recorded for a request that names nobody.
+const ANONYMOUS: &str = "the admin listener";
 
 /// What the routes share.
 struct Admin {
@@ -102,6 +106,7 @@ fn routes() -> Router<Arc<Admin>> {
         .route("/api/status", get(sinks::status))
         .route("/api/sinks/{name}/pause", post(sinks::pause))
         .route("/api/sinks/{name}/resume", post(sinks::resume))
+        .route("/api/sinks/{name}/skip", post(skip::skip))
         .route("/api/dead-letters", get(letters::list))
         .route("/api/dead-letters/causes", get(letters::causes))
         .route("/api/dead-letters/{id}", get(letters::show))

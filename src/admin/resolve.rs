@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::access::Operator;
-use super::{Admin, ApiError};
+use super::{ANONYMOUS, Admin, ApiError};
 use crate::config::Config;
 use crate::factory::Factory;
 
@@ -129,7 +129,7 @@ impl LetterSelector {
             through: self.through,
             ..LetterFilter::default()
         };
-        Ok((filter, Attribution { by: self.by.unwrap_or_else(|| "the admin listener".into()), reason: self.reason }))
+        Ok((filter, Attribution { by: self.by.unwrap_or_else(|| ANONYMOUS.into()), reason: self.reason }))
     }
 }
 

@@ -63,6 +63,7 @@ pub async fn status(State(admin): State<Arc<Admin>>) -> Json<PipelineStatus> {
             changes: metrics.outcomes().map(|(outcome, count)| (outcome.into(), count)).collect(),
             retries: metrics.retries(),
             buffer: Buffer { used: metrics.buffered(), limit: sink.buffer_limit },
+            hot_row: status.hot_row,
         }
     };
     Json(PipelineStatus {
@@ -99,7 +100,7 @@ pub async fn resume(
 }
 
 impl Admin {
-    fn sink(&self, name: &str) -> Result<&LocalSink, ApiError> {
+    pub(super) fn sink(&self, name: &str) -> Result<&LocalSink, ApiError> {
         let sink = self.sinks.iter().find(|sink| sink.name == name);
         sink.ok_or_else(|| ApiError::no_such_sink(name, self.sinks.iter().map(|sink| &sink.name)))
     }

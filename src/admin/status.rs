@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use deltafan_core::Failure;
-use deltafan_engine::delivery::{Incident, State};
+use deltafan_engine::delivery::{HotRow, Incident, State};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::lag::Lag;
@@ -41,6 +41,7 @@ pub struct SinkStatus {
     pub changes: BTreeMap<String, u64>,
     pub retries: u64,
     pub buffer: Buffer,
+    pub hot_row: Option<HotRow>,
 }
 
 #[derive(Serialize, Deserialize)]

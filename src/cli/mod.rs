@@ -9,6 +9,7 @@ mod instant;
 mod progress;
 mod rewind;
 mod run;
+mod skip;
 mod status;
 mod tail;
 mod verify;
@@ -21,6 +22,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use deltafan_core::{Failure, Finding, Severity};
+use deltafan_engine::dead_letter::Attribution;
 use serde::Serialize;
 
 use self::instant::instant;
@@ -69,6 +71,8 @@ enum Command {
     /// Look at, replay or discard the changes that could not be delivered
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
+    /// Move a sink past the record that blocks it, by making that a dead letter
+    Skip(skip::Args),
     /// Print decoded changes, without joining a group
     Tail(tail::Args),
     /// Move a stopped sink back or forward in its topics
@@ -107,6 +111,7 @@ pub fn main(handlers: Handlers) -> ExitCode {
                 Command::Check(args) => check::run(args, &global).await,
                 Command::Status(args) => status::run(args, &global).await,
                 Command::DeadLetters(command) => dead_letters::run(command, &global).await,
+                Command::Skip(args) => skip::run(args, &global).await,
                 Command::Rewind(args) => rewind::run(args, &global).await,
                 Command::Verify(args) => verify::run(args, &global).await,
                 Command::Schema => generate::schema(),
@@ -151,6 +156,12 @@ impl Global {
         }
         Ok((loader, factory))
     }
+}
+
+/// `by` defaults to the user's login.
+fn attribution(by: Option<String>, reason: Option<String>) -> Attribution {
+    let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    Attribution { by: by.or_else(login).unwrap_or_else(|| "unknown".into()), reason }
 }
 
 /// Prints one line for people.

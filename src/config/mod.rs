@@ -99,6 +99,9 @@ struct Root {
 struct KafkaKeys {
     /// Each as `host:port`.
     brokers: List,
+    /// Names this process in each of its groups (static membership), so that it takes its partitions back at once when
+    /// it restarts. Every process needs its own, such as `"${HOSTNAME}"`.
+    instance_id: Option<String>,
     /// librdkafka's properties. Those that would break a guarantee are refused.
     #[serde(default)]
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
@@ -229,7 +232,10 @@ impl KafkaKeys {
             kafka::check_property(name, value)
                 .map_err(|message| key.child("properties").child(name).problem(message))?;
         }
-        Ok(kafka::Settings::new(self.brokers.0, properties, drain))
+        // An empty one lets a variable turn it off.
+        let instance_id = self.instance_id.filter(|id| !id.is_empty());
+        instance_id.iter().try_for_each(|id| check_name(id, &key.child("instance_id")))?;
+        Ok(kafka::Settings { instance_id, ..kafka::Settings::new(self.brokers.0, properties, drain) })
     }
 }
 

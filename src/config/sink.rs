@@ -61,8 +61,8 @@ pub(super) struct CommonKeys {
     /// Whether a replica keeps the source's transactions whole.
     #[serde(default)]
     consistency: Consistency,
-    /// Whether a change that cannot be delivered is a dead letter or stops the sink. By default a dead letter, unless
-    /// `consistency` is `"transaction"`.
+    /// Whether a change that cannot be delivered is a dead letter, a dead letter that holds its row's later changes
+    /// back, or stops the sink. By default a dead letter, unless `consistency` is `"transaction"`.
     on_bad_record: Option<OnBadRecord>,
     /// Overrides the pipeline's `dead_letter`.
     #[serde(default)]
@@ -191,6 +191,10 @@ impl CommonKeys {
         }
         if self.group_id.as_ref().is_some_and(String::is_empty) {
             return Err(key.child("group_id").problem("it is empty; name a group, or remove the key"));
+        }
+        if self.on_bad_record == Some(OnBadRecord::HoldRow) && sink_type.is_replica {
+            let why = "a replica needs no hold_row, as a replay never overwrites a newer row; use \"dead_letter\"";
+            return Err(key.child("on_bad_record").problem(why));
         }
         let transactions = self.transactions(sink_type, root, connector, key)?;
         // A dead letter would tear its transaction.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use deltafan_core::{Class, Failure, Tls, code};
+use deltafan_core::{Failure, Tls, code};
 use deltafan_http::{Timeouts, http_client, read_body, request_failure};
 use reqwest::{Client, Url};
 use serde::Deserialize;
@@ -117,7 +117,7 @@ fn unanswered(error: reqwest::Error) -> Failure {
         failure if failure.code == code::TLS => {
             failure.with_fix("check the URL's scheme and host; SSL_CERT_FILE can name a private authority")
         }
-        failure if failure.class == Class::Timeout => failure.with_fix("try again, or look at its log"),
+        failure if failure.code == "timeout" => failure.with_fix("try again, or look at its log"),
         failure => failure.with_fix(format!("check that it runs, and {WRONG_URL}")),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use deltafan_core::{Class, Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table};
+use deltafan_core::{Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table};
 use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -80,7 +80,7 @@ impl HandlerSink {
             Ok(_) => Err(Failure::outage("shutdown", "the runtime is shutting down")),
             Err(_) => {
                 let message = format!("the handler took more than {}", humantime::format_duration(self.config.timeout));
-                Err(Failure::new(Class::Timeout, "timeout", message).with_fix("make it quicker, or raise timeout"))
+                Err(Failure::outage("timeout", message).with_fix("make it quicker, or raise timeout").ambiguous())
             }
         }
     }

@@ -52,7 +52,7 @@ async fn send(sink: &HandlerSink, act: &str) -> Result<(), Failure> {
 #[tokio::test]
 async fn a_panic_or_a_hang_fails_only_its_own_change() {
     let (sink, _release) = scripted_sink();
-    for (act, class) in [("panic", Class::Transient), ("hang", Class::Timeout), ("reject", Class::Rejected)] {
+    for (act, class) in [("panic", Class::Transient), ("hang", Class::Outage), ("reject", Class::Rejected)] {
         let failure = send(&sink, act).await.unwrap_err();
         assert!(failure.class == class && !format!("{failure:?}").contains("4111"), "{failure:?}");
         assert_eq!(send(&sink, "succeed").await, Ok(()));
@@ -62,7 +62,7 @@ async fn a_panic_or_a_hang_fails_only_its_own_change() {
 #[tokio::test]
 async fn nothing_overtakes_a_call_that_blocks_its_thread() {
     let (sink, release) = scripted_sink();
-    assert_eq!(send(&sink, "block").await.unwrap_err().class, Class::Timeout);
+    assert_eq!(send(&sink, "block").await.unwrap_err().class, Class::Outage);
     assert_eq!(send(&sink, "succeed").await.unwrap_err().code, "stuck");
     release.send(()).unwrap();
     assert_eq!(send(&sink, "succeed").await, Ok(()));

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use deltafan_engine::dead_letter::LetterProducer;
-use deltafan_engine::delivery::{Intake, Monitor, Worker};
+use deltafan_engine::dead_letter::{HeldRows, LetterProducer, SkipStore};
+use deltafan_engine::delivery::{Intake, Monitor, OnBadRecord, Worker};
 use deltafan_engine::ports::Topics;
 use deltafan_engine::{PipelineSpec, decoder_for};
 use deltafan_kafka::{Cluster, SourceLog};
@@ -30,6 +30,7 @@ pub struct SinkWorker {
     intake: Intake,
     group: Arc<SinkGroup>,
     letter_producer: Arc<LetterProducer>,
+    held_rows: Option<Arc<HeldRows>>,
     audit: ReplayAudit,
 }
 
@@ -60,6 +61,8 @@ impl SinkWorker {
         let group = Arc::new(group.map_err(|failure| ConfigError::new(failure.to_string()))?);
         let letter_producer = Arc::new(LetterProducer::new(cluster.clone(), &config.name, spec));
         let intake = Intake::new(decoder_for(&pipeline.decoding, &destination), spec.selection.clone(), spec.format);
+        let held_rows = (spec.policy.on_bad_record == OnBadRecord::HoldRow)
+            .then(|| Arc::new(HeldRows::new(pipeline.clone(), spec.clone(), cluster.clone())));
         let worker = Arc::new(Worker {
             name: name.into(),
             policy: spec.policy.clone(),
@@ -68,6 +71,8 @@ impl SinkWorker {
             log: Arc::new(SourceLog { cluster: cluster.clone(), topics: topics.clone(), group: spec.group.clone() }),
             group: group.clone(),
             letter_writer: letter_producer.clone(),
+            holds: held_rows.clone().map(|rows| rows as _),
+            skips: Arc::new(SkipStore::new(&config.name, spec, cluster.clone())),
             monitor: monitor.clone(),
         });
         let audit = ReplayAudit {
@@ -76,14 +81,17 @@ impl SinkWorker {
             kafka: cluster.clone(),
             monitor: monitor.clone(),
         };
-        Ok(Self { worker, files: sink.files.clone(), intake, group, letter_producer, audit })
+        Ok(Self { worker, files: sink.files.clone(), intake, group, letter_producer, held_rows, audit })
     }
 
     /// Returns once it has stopped and left its group.
     pub async fn run(self, Signals { stop, caught_up, audited, panicked }: Signals) {
-        let Self { worker, intake, group, letter_producer, audit, .. } = self;
+        let Self { worker, intake, group, letter_producer, held_rows, audit, .. } = self;
         let span = error_span!("worker", sink = worker.name);
-        let stop_delivery = stop.clone();
+        let (stop_delivery, releaser) = (stop.clone(), worker.clone());
+        let release = stop.clone().run_until_cancelled_owned(async move {
+            Some(held_rows?.release(releaser.letter_writer.as_ref(), &releaser.monitor).await)
+        });
         let delivery = async move { worker.run(intake, &stop_delivery).await };
         let create_topic = stop.clone().run_until_cancelled_owned(async move {
             if let Err(failure) = letter_producer.ensure_topic().await {
@@ -97,6 +105,7 @@ impl SinkWorker {
         tokio::join!(
             report_panic(tokio::spawn(delivery.instrument(span.clone())), &panicked),
             report_panic(tokio::spawn(create_topic.instrument(span.clone())), &panicked),
+            report_panic(tokio::spawn(release.instrument(span.clone())), &panicked),
             report_panic(tokio::spawn(audit.instrument(span)), &panicked),
         );
         group.member.leave().await;

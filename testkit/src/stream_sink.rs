@@ -193,7 +193,7 @@ pub async fn a_destination_that_is_down_is_an_outage_and_the_sink_recovers<D: Te
 
 /// Every call ends by itself, and leaves no connection behind.
 pub async fn a_hang_ends_by_timeout_and_the_sink_recovers<D: TestDestination>(destination: &D) {
-    assert!(matches!(D::HANG_FAILURE.0, Class::Timeout | Class::Outage), "a hang is no fault of a message");
+    assert_eq!(D::HANG_FAILURE.0, Class::Outage, "a hang is no fault of a message");
     let (sink, sent) = (connected(destination, SHORT_TIMEOUT).await, messages(1..3));
     destination.hang().await;
     // First the open connection hangs, and then a new one.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltafan_core::{Checkpoint, Failure, Headers, Offset, Partition, Record};
+use deltafan_core::{Change, Checkpoint, Failure, Headers, Offset, Origin, Partition, Record};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -156,6 +156,39 @@ pub struct Assignment {
 pub trait DeadLetterWriter: Send + Sync {
     /// Returns once the letter is durable.
     async fn write_letter(&self, record: &Record, failure: &Failure, attempts: u32) -> Result<(), Failure>;
+}
+
+/// The rows of a stream sink that have open letters, under `on_bad_record = "hold_row"`.
+#[async_trait]
+pub trait RowHolds: Send + Sync {
+    /// Reads the open letters, which another process may have written. It comes before each session.
+    async fn load(&self) -> Result<(), Failure>;
+
+    /// What is to become of a change, given its record's key, if it is not to be sent.
+    fn of(&self, change: &Change, key: Option<&[u8]>) -> Option<Hold>;
+
+    /// A letter is about to be written. It holds its row from now on.
+    fn begin_letter(&self, record: &Record, change: Option<&Change>, failure: &Failure);
+
+    /// That letter is durable.
+    fn end_letter(&self, origin: &Origin);
+}
+
+/// Why a change is not sent when its turn has come.
+pub enum Hold {
+    /// It is to become a letter, behind an open one.
+    Letter(Failure),
+    /// The letters before it are about to be delivered.
+    Wait,
+}
+
+/// The records that an operator wants one sink to pass as letters, if they fail.
+#[async_trait]
+pub trait SkipRequests: Send + Sync {
+    async fn refresh(&self) -> Result<(), Failure>;
+
+    /// Who wants a record skipped, and why. `record` is called only if there is a request for its place.
+    fn find(&self, at: &Origin, record: &dyn Fn() -> Option<Record>) -> Option<String>;
 }
 
 /// The whole cluster, for the work beside a sink's own reading: dead letters, and looks at the source topics.

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::{io, iter};
 
-use deltafan_core::{Class, Failure, code};
+use deltafan_core::{Failure, code};
 
 /// What to do when a proxy refuses the login.
 pub const PROXY_LOGIN_FIX: &str = "check the user name and password in proxy";
@@ -27,13 +27,15 @@ pub fn request_failure(peer: &str, error: reqwest::Error) -> Failure {
         Failure::outage("unreachable", format!("cannot connect to {peer}: {cause}"))
             .with_fix("check that it runs, and that the URL and any proxy are right")
     } else if error.is_timeout() {
-        Failure::new(Class::Timeout, "timeout", format!("{peer} did not answer in time"))
+        Failure::outage("timeout", format!("{peer} did not answer in time"))
             .with_fix("if it is only slow, raise timeout")
+            .ambiguous()
     } else if causes(&error).any(is_broken) {
-        Failure::outage("disconnected", format!("the connection to {peer} broke: {cause}"))
+        Failure::outage("disconnected", format!("the connection to {peer} broke: {cause}")).ambiguous()
     } else {
         Failure::blocked("protocol", format!("the request to {peer} failed: {cause}"))
             .with_fix("check that the URL's scheme and port are those of an HTTP server")
+            .ambiguous()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use deltafan_core::{Class, Failure, Secret, code};
+use deltafan_core::{Failure, Secret, code};
 use reqwest::header::{ACCEPT, HeaderValue};
 use reqwest::{Client, RequestBuilder};
 use schemars::JsonSchema;
@@ -127,9 +127,9 @@ impl TokenCache {
 
     async fn fetch(&self, client: &Client) -> Result<Token, Failure> {
         let asked = Instant::now();
-        let response = self.request(client).send().await.map_err(|error| match request_failure(&self.peer, error) {
-            failure @ Failure { class: Class::Timeout, .. } => Failure { class: Class::Outage, ..failure },
-            failure => failure,
+        let response = self.request(client).send().await.map_err(|error| {
+            // No row has a part in this request.
+            Failure { is_ambiguous: false, ..request_failure(&self.peer, error) }
         })?;
         parse(&self.peer, &BoundedResponse::read(response).await, asked)
     }

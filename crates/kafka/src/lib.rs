@@ -24,6 +24,7 @@ mod records;
 mod replication;
 mod retention;
 mod settings;
+mod static_membership;
 
 pub use self::catalog::Catalog;
 pub use self::cluster::Cluster;

@@ -14,15 +14,17 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::{Span, debug, warn};
 
-use super::Cluster;
 use super::client::{ErrorContext, Handle, TIMEOUT, list_of};
 use super::failure::from_error;
+use super::{Cluster, static_membership};
 
 /// How soon the polling thread notices new topics, or that it should leave.
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct GroupMember {
     consumer: Handle<BaseConsumer<Rebalances>>,
+    /// The group's name, if this is a static member of it.
+    static_in: Option<String>,
     leave: CancellationToken,
     /// Set on joining, and cancelled when the group is left.
     left: OnceLock<CancellationToken>,
@@ -33,7 +35,8 @@ impl GroupMember {
     pub fn new(cluster: &Cluster, group: &str) -> Result<Self, Failure> {
         let consumer = cluster.settings.member(group).create_with_context(Rebalances::default());
         let consumer = Handle::new(consumer.map_err(|error| from_error(&error, "make a Kafka consumer"))?);
-        Ok(Self { consumer, leave: CancellationToken::new(), left: OnceLock::new() })
+        let static_in = cluster.settings.instance_id.as_ref().map(|_| group.to_owned());
+        Ok(Self { consumer, static_in, leave: CancellationToken::new(), left: OnceLock::new() })
     }
 
     /// Joins the group for these topics unless it has, and waits for the next assignment.
@@ -42,15 +45,16 @@ impl GroupMember {
             let (consumer, topics, leave, span) =
                 (self.consumer.share(), topics.clone(), self.leave.clone(), Span::current());
             let left = CancellationToken::new();
-            let guard = left.clone().drop_guard();
+            let (guard, static_in) = (left.clone().drop_guard(), self.static_in.clone());
             std::thread::spawn(move || {
-                span.in_scope(|| poll_group(&consumer, topics, &leave));
+                span.in_scope(|| poll_group(&consumer, topics, static_in, &leave));
                 drop(guard);
             });
             left
         });
         let rebalances = self.consumer.context();
         loop {
+            static_membership::fenced(&self.consumer).map_or(Ok(()), Err)?;
             if let Some(offer) = lock(&rebalances.offer).take() {
                 return offer;
             }
@@ -114,9 +118,25 @@ impl Drop for GroupMember {
 }
 
 /// Polls until told to leave. Rebalances happen inside the polls.
-fn poll_group(consumer: &BaseConsumer<Rebalances>, mut topics: watch::Receiver<Topics>, leave: &CancellationToken) {
+fn poll_group(
+    consumer: &BaseConsumer<Rebalances>,
+    mut topics: watch::Receiver<Topics>,
+    mut static_in: Option<String>,
+    leave: &CancellationToken,
+) {
     let mut subscribed = Vec::new();
     while !leave.is_cancelled() {
+        if static_membership::fenced(consumer).is_some() {
+            consumer.context().revoke(true);
+            return consumer.context().offered.notify_one();
+        }
+        if let Some(group) = static_in.take_if(|_| lock(&consumer.context().lease).is_some())
+            && static_membership::assigned(consumer, &group) != Some(topics.borrow().partitions().into_iter().collect())
+        {
+            debug!("joining the group anew, as its topics have changed");
+            consumer.unsubscribe();
+            subscribed.clear();
+        }
         let mut problem = None;
         let known = topics.borrow_and_update();
         if !known.0.keys().eq(&subscribed) {
@@ -174,7 +194,6 @@ impl Rebalances {
         let Some(lease) = lock(&self.lease).take() else { return };
         lease.revoked.cancel();
         if lost {
-            warn!("the group has given this process's partitions away, as it did not hear from it in time");
             lease.lost.cancel();
         }
         lease.released.iter().for_each(drop);
@@ -184,7 +203,11 @@ impl Rebalances {
 impl ConsumerContext for Rebalances {
     /// Takes note of the partitions but assigns none, since this consumer is not the one that reads.
     fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
-        self.revoke(consumer.assignment_lost());
+        let is_lost = consumer.assignment_lost();
+        if is_lost && lock(&self.lease).is_some() && static_membership::fenced(consumer).is_none() {
+            warn!("the group has given this process's partitions away, as it did not hear from it in time");
+        }
+        self.revoke(is_lost);
         let acknowledged = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
             consumer.assign(&TopicPartitionList::new()).inspect(|()| self.grant(list))
         } else {

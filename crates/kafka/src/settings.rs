@@ -77,6 +77,8 @@ pub fn check_property(name: &str, value: &Secret) -> Result<(), String> {
 pub struct Settings {
     pub brokers: Vec<String>,
     pub properties: BTreeMap<String, Secret>,
+    /// For static membership.
+    pub instance_id: Option<String>,
 }
 
 impl Settings {
@@ -87,7 +89,7 @@ impl Settings {
         let session_timeout = properties.get("session.timeout.ms").and_then(|value| value.expose().parse().ok());
         let poll_interval = (drain + Duration::from_secs(20)).as_millis().max(session_timeout.unwrap_or(0));
         properties.entry("max.poll.interval.ms".into()).or_insert_with(|| poll_interval.to_string().into());
-        Self { brokers, properties }
+        Self { brokers, properties, instance_id: None }
     }
 
     /// For metadata and for creating topics.
@@ -106,7 +108,9 @@ impl Settings {
             ("topic.metadata.refresh.interval.ms", "3000"),
         ];
         // With the cooperative strategies, a commit that meets a rebalance loses the whole assignment.
-        self.consumer(group, &defaults, &[("partition.assignment.strategy", "roundrobin")])
+        let mut fixed = vec![("partition.assignment.strategy", "roundrobin")];
+        fixed.extend(self.instance_id.as_deref().map(|id| ("group.instance.id", id)));
+        self.consumer(group, &defaults, &fixed)
     }
 
     /// It never joins the group, but librdkafka reads only for a consumer that names one.

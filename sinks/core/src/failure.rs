@@ -8,8 +8,6 @@ use std::time::Duration;
 pub enum Class {
     /// The destination is away. Wait with backoff, using no attempts.
     Outage,
-    /// One request got no answer in time. It counts as `Transient` while others succeed, and else as an `Outage`.
-    Timeout,
     /// This change may succeed later. Retry up to `max_attempts`, then write a dead letter.
     Transient,
     /// This change can never succeed. Write a dead letter at once.
@@ -24,9 +22,13 @@ pub mod code {
     pub const CREDENTIALS: &str = "credentials";
     /// A TLS handshake failed. Certificate files are read again before the next try.
     pub const TLS: &str = "tls";
-    /// A partial row cannot be applied because an earlier change of its key is a dead letter. Such letters do not
-    /// count toward `max_in_a_row`.
+    /// A change is not delivered because an earlier one of its row is a dead letter. Such letters do not count toward
+    /// `max_in_a_row`.
     pub const BEHIND_DEAD_LETTER: &str = "behind_dead_letter";
+    /// An operator has had a change skipped. Its letter is written whatever `on_bad_record` and `max_in_a_row` say.
+    pub const SKIPPED: &str = "skipped";
+    /// The same, for a record that the sink could not make a change of.
+    pub const SKIPPED_UNDECODED: &str = "skipped_undecoded";
     /// Different rows of a table may have the same key, and a replica would keep only one of them.
     pub const KEY_NOT_UNIQUE: &str = "key_not_unique";
 }
@@ -53,12 +55,15 @@ pub struct Failure {
     pub detail: Option<String>,
     /// How long the destination asked us to wait.
     pub retry_after: Option<Duration>,
+    /// Whether the destination may fail so for one row alone, as well as for all. The delivery loop finds out which:
+    /// while other rows are delivered, the failure counts as [`Class::Transient`].
+    pub is_ambiguous: bool,
 }
 
 impl Failure {
     /// A failure of the given class.
     pub fn new(class: Class, code: &'static str, message: impl Into<String>) -> Self {
-        Self { class, code, message: message.into(), fix: None, detail: None, retry_after: None }
+        Self { class, code, message: message.into(), fix: None, detail: None, retry_after: None, is_ambiguous: false }
     }
 
     /// See [`Class::Outage`].
@@ -85,6 +90,12 @@ impl Failure {
     #[must_use]
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }
+    }
+
+    /// See [`is_ambiguous`](Self::is_ambiguous).
+    #[must_use]
+    pub fn ambiguous(self) -> Self {
+        Self { is_ambiguous: true, ..self }
     }
 
     /// Adds the destination's own words, for the dead letter.

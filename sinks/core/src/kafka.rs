@@ -62,6 +62,19 @@ impl fmt::Display for Origin {
     }
 }
 
+impl std::str::FromStr for Origin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let (partition, offset) = text.trim().rsplit_once("]@")?;
+            let (topic, number) = partition.rsplit_once('[').filter(|(topic, _)| !topic.is_empty())?;
+            Some(Partition::new(topic, number.parse().ok()?).at(Offset(offset.parse().ok()?)))
+        };
+        parse().ok_or("write it as TOPIC[PARTITION]@OFFSET, such as 'dbserver1.public.orders[2]@18340'")
+    }
+}
+
 /// How far a sink has come in one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {

@@ -6,6 +6,7 @@ mod amqp_message;
 mod broker;
 mod classify;
 mod config;
+mod flow_control;
 mod publisher;
 mod queue_arguments;
 mod server_version;

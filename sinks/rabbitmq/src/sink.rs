@@ -1,5 +1,6 @@
 //! The sink: a batch in, a result for each message out.
 
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,11 +11,13 @@ use tokio::sync::Mutex;
 
 use crate::amqp_message::AmqpMessage;
 use crate::broker::Broker;
+use crate::flow_control::FlowControl;
 use crate::publisher::{PublishOutcome, Publisher};
 use crate::topology::Topology;
 use crate::unroutable::Unroutable;
 use crate::{Config, OnUnroutable, classify};
 
+const NACKED: &str = "nacked";
 /// Messages that no binding is meant to take must not cost a new connection for each batch.
 const REDECLARE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -33,6 +36,7 @@ pub struct RabbitSink {
 struct State {
     /// Taken out while in use and put back only on success, so that a failed or cancelled call closes it.
     publisher: Option<Publisher>,
+    flow: FlowControl,
     unroutable: Unroutable,
     redeclared_at: Option<Instant>,
 }
@@ -50,22 +54,64 @@ impl RabbitSink {
             state: Mutex::new(State {
                 redeclared_at: None,
                 publisher: None,
+                flow: FlowControl::default(),
                 unroutable: Unroutable::new(config.on_unroutable, config.exchange),
             }),
         })
     }
 
-    /// One result for each message. A failure that is no one message's fault goes to all that are left.
+    /// One result for each message. They go in rounds, each with as many of a routing key as its flow allows.
     async fn publish(&self, messages: &[AmqpMessage<'_>]) -> Vec<Result<(), Failure>> {
-        let mut state = self.state.lock().await;
-        let mut results = Vec::with_capacity(messages.len());
-        while results.len() < messages.len() {
-            match self.publish_run(&mut state, &messages[results.len()..]).await {
-                Ok(run) => results.extend(run),
-                Err(failure) => results.resize(messages.len(), Err(self.for_whole_batch(failure))),
+        let (mut state, mut results) = (self.state.lock().await, vec![Ok(()); messages.len()]);
+        let key_of = |index: usize| messages[index].routing_key.as_str();
+        let (mut unsent, mut refused): (Vec<_>, _) = ((0..messages.len()).collect(), HashSet::new());
+        while !unsent.is_empty() {
+            let (mut counts, mut round) = (HashMap::new(), Vec::new());
+            unsent.retain(|&index| {
+                let key = key_of(index);
+                let limit = || if refused.contains(key) { 0 } else { state.flow.limit(key) };
+                let (count, limit) = counts.entry(key).or_insert_with(|| (0, limit()));
+                if *limit == 0 {
+                    results[index] = Err(self.nacked(key));
+                } else if count < limit {
+                    *count += 1;
+                    round.push(index);
+                } else {
+                    return true;
+                }
+                false
+            });
+            let sent: Vec<_> = round.iter().map(|&index| messages[index].clone()).collect();
+            let mut answered = 0;
+            while answered < round.len() {
+                match self.publish_run(&mut state, &sent[answered..]).await {
+                    Ok(run) => run.into_iter().for_each(|result| {
+                        results[round[answered]] = result;
+                        answered += 1;
+                    }),
+                    // A failure that is no one message's fault goes to all that are left.
+                    Err(failure) => {
+                        let failure = self.for_whole_batch(failure);
+                        round[answered..]
+                            .iter()
+                            .chain(&unsent)
+                            .for_each(|&index| results[index] = Err(failure.clone()));
+                        return results;
+                    }
+                }
+            }
+            let is_nacked = |index: &&usize| results[**index].as_ref().is_err_and(|failure| failure.code == NACKED);
+            refused.extend(round.iter().filter(is_nacked).map(|&index| key_of(index)));
+            for (key, (count, _)) in counts.into_iter().filter(|(_, (count, _))| *count > 0) {
+                if refused.contains(key) { state.flow.refused(key) } else { state.flow.taken(key, count) }
             }
         }
         results
+    }
+
+    fn nacked(&self, routing_key: &str) -> Failure {
+        Failure::outage(NACKED, format!("a queue at {} did not take a message for \"{routing_key}\"", self.broker))
+            .with_fix("look for a queue that is full or has lost its quorum")
     }
 
     /// Gives a result for at least the first message.
@@ -102,11 +148,7 @@ impl RabbitSink {
         let apply_policy = |(message, outcome): (&AmqpMessage<'_>, PublishOutcome)| match outcome {
             PublishOutcome::Queued => Ok(()),
             PublishOutcome::Unroutable => state.unroutable.apply_policy(message.routing_key.as_str()),
-            PublishOutcome::Nacked => Err(Failure::outage(
-                "nacked",
-                format!("a queue at {} did not take a message for \"{}\"", self.broker, message.routing_key),
-            )
-            .with_fix("look for a queue that is full or has lost its quorum")),
+            PublishOutcome::Nacked => Err(self.nacked(message.routing_key.as_str())),
         };
         Ok(run.iter().zip(outcomes).map(apply_policy).collect())
     }

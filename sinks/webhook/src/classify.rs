@@ -50,7 +50,8 @@ pub(crate) fn status(origin: &str, status: StatusCode, configured: Option<Status
         StatusClass::Blocked => Class::Blocked,
     };
     let fix = fix.filter(|_| configured.is_none()).map(str::to_owned);
-    Err(Failure { fix, ..Failure::new(class, code, format!("{origin} answered {status}")) })
+    let is_ambiguous = configured.is_none() && matches!(class, Class::Outage | Class::Blocked);
+    Err(Failure { fix, is_ambiguous, ..Failure::new(class, code, format!("{origin} answered {status}")) })
 }
 
 #[cfg(test)]
@@ -75,6 +76,15 @@ mod tests {
         for (numbers, expected) in table {
             numbers.iter().for_each(|&number| assert_eq!(class(number, None), expected, "{number}"));
         }
+    }
+
+    #[test]
+    fn only_a_status_that_the_user_has_not_explained_may_be_one_rows_fault() {
+        let is_ambiguous = |number, configured| {
+            status("https://erp", StatusCode::from_u16(number).unwrap(), configured).unwrap_err().is_ambiguous
+        };
+        assert!([302, 403, 404, 429, 503, 520].into_iter().all(|number| is_ambiguous(number, None)));
+        assert!(!is_ambiguous(503, Some(StatusClass::Outage)) && !is_ambiguous(404, Some(StatusClass::Blocked)));
     }
 
     #[test]

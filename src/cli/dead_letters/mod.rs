@@ -156,8 +156,6 @@ impl Conditions {
 
 impl LetterSelector {
     fn attribution(&self) -> Attribution {
-        let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-        let by = self.by.clone().or_else(login).unwrap_or_else(|| "unknown".into());
-        Attribution { by, reason: self.reason.clone() }
+        super::attribution(self.by.clone(), self.reason.clone())
     }
 }

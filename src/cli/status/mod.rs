@@ -11,7 +11,7 @@ use std::time::Duration;
 use deltafan_core::{Destination, Failure};
 use deltafan_engine::SinkSpec;
 use deltafan_engine::dead_letter::OpenLetterIndex;
-use deltafan_engine::delivery::State;
+use deltafan_engine::delivery::{HotRow, State};
 use deltafan_kafka::Cluster;
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -58,6 +58,8 @@ struct SinkOverview {
     next_retry: Option<Time>,
     lag: Option<Lag>,
     dead_letters: Option<usize>,
+    /// The one with the most changes waiting, in any process.
+    hot_row: Option<HotRow>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -113,6 +115,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             },
             process: worst.map(|(process, _)| process.url.clone()),
             members: members.as_ref().ok().map(Vec::len),
+            hot_row: told.clone().filter_map(|(_, report)| report.hot_row.clone()).max_by_key(|row| row.changes),
             told: told.count(),
             error: gap.map(ErrorStatus::from).or_else(|| worst?.1.error.clone()),
             next_retry: worst.and_then(|(_, report)| report.next_retry),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use deltafan_engine::delivery::State;
+use deltafan_engine::delivery::{HotRow, State};
 
 use super::processes::Process;
 use super::{Overview, SinkOverview, SinkState};
@@ -65,6 +65,9 @@ fn paragraph(sink: &SinkOverview, overview: &Overview, now: SystemTime) -> Vec<S
             lines.extend(error.fix.iter().filter(|_| letters > 0).map(|fix| format!("fix: {fix}")));
         }
         _ => {}
+    }
+    if let Some(HotRow { table, partition, changes }) = &sink.hot_row {
+        lines.push(format!("has a hot row in {table}, partition {partition}: {changes} of its changes wait in line"));
     }
     if letters > 0 {
         let letters = counted(letters as u64, "open dead letter");

@@ -1,6 +1,6 @@
 //! Decoding outside the delivery loop.
 
-use deltafan_core::{Change, Class, Destination, Failure, MessageFormat, Record};
+use deltafan_core::{Change, Class, Destination, Failure, MessageFormat, Record, code};
 use deltafan_debezium::{Decoded, Decoder, Settings};
 
 use super::Letter;
@@ -48,7 +48,7 @@ impl ChangeReader {
 
     /// A tombstone becomes a letter only where it is a delete.
     pub async fn of_letter(&mut self, letter: &Letter) -> Result<Option<Change>, Failure> {
-        self.decode(&letter.record, &mut true).await
+        self.decode(&letter.record, &mut true).await.map_err(|failure| about(letter, failure))
     }
 
     /// `None` too if the letter's record is at fault.
@@ -63,7 +63,7 @@ impl ChangeReader {
     pub async fn as_seen(&mut self, letter: &Letter) -> Result<Option<Change>, Failure> {
         let Some(change) = self.of_letter(letter).await? else { return Ok(None) };
         self.0.selection.prepare(&change).await?;
-        self.0.present(&letter.record, change)
+        self.0.present(&letter.record, change).map_err(|failure| about(letter, failure))
     }
 
     /// Takes a record through the sink's rules. `flattened` is its partition's, and is brought up to date.
@@ -96,4 +96,10 @@ impl ChangeReader {
             Decoded::Skip(_) => None,
         })
     }
+}
+
+/// A record that was skipped because it blocked its sink must not block the work on other letters.
+fn about(letter: &Letter, failure: Failure) -> Failure {
+    let is_known = failure.class == Class::Blocked && letter.code == code::SKIPPED_UNDECODED;
+    if is_known { Failure { class: Class::Rejected, ..failure } } else { failure }
 }

@@ -69,12 +69,15 @@ pub enum RowId {
 
 impl RowId {
     pub fn of(record: &Record) -> Self {
-        let Partition { topic, number } = &record.origin.partition;
+        Self::at(&record.origin.partition, record.key.as_deref())
+    }
+
+    pub fn at(Partition { topic, number }: &Partition, key: Option<&[u8]>) -> Self {
         let digest = |bytes: &[u8]| {
             let digest = Sha256::new_with_prefix(format!("{topic} ")).chain_update(bytes).finalize();
             std::array::from_fn(|index| digest[index])
         };
-        match &record.key {
+        match key {
             Some(key) => Self::Keyed(digest(key)),
             None => Self::Keyless(digest(&number.to_be_bytes())),
         }

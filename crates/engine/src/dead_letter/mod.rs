@@ -2,19 +2,22 @@
 //!
 //! A worker's `producer` writes each `letter`. An operator opens the `queue`, which keeps a small `entry` for each
 //! letter, picks some with a `filter`, and looks at their `details`, or has them go through `replay` or `discard`.
-//! Those two end in a `resolution`, which is kept in the `state_topic`. The `open_index` only follows the open ones.
+//! Those two end in a `resolution`, which is kept in the `state_topic`. The `open_index` only follows the open ones,
+//! which may `hold` their rows. A `skip_request` makes a letter of a record that blocks its sink.
 
 mod change_reader;
 mod details;
 mod discard;
 mod entry;
 mod filter;
+mod hold;
 mod letter;
 mod open_index;
 mod producer;
 mod queue;
 mod replay;
 mod resolution;
+mod skip_request;
 mod skips;
 mod state_topic;
 mod topic;
@@ -23,11 +26,13 @@ pub use self::change_reader::ChangeReader;
 pub use self::details::{LetterDetails, Masks};
 pub use self::entry::LetterEntry;
 pub use self::filter::{LetterFilter, LetterOffsets};
+pub use self::hold::HeldRows;
 pub use self::letter::{Letter, LetterId};
 pub use self::open_index::{OpenLetterIndex, OpenLetters};
 pub use self::producer::{LetterProducer, letter_topic};
 pub use self::queue::DeadLetterQueue;
 pub use self::replay::{LostReplays, ReplayCounts, ReplayOptions, ReplayOutcome};
 pub use self::resolution::{Attribution, note_remade};
+pub use self::skip_request::{SkipStore, Skipped};
 pub use self::skips::{Seek, note_seeks};
 pub use self::state_topic::StateTopic;

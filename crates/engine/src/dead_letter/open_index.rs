@@ -1,19 +1,22 @@
-//! The open letters, for those who ask again and again. It decodes none, and reads only what is new.
+//! The open letters, for those who ask again and again. It reads only what is new.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltafan_core::{Failure, Partition};
+use deltafan_debezium::Settings;
 
 use super::resolution::{self, Resolution};
 use super::topic::LetterTopic;
-use super::{LetterEntry, StateTopic};
+use super::{ChangeReader, LetterEntry, StateTopic};
 use crate::SinkSpec;
 use crate::ports::{Extent, Extents, Kafka, Records};
 
 pub struct OpenLetterIndex {
     kafka: Arc<dyn Kafka>,
     topics: Vec<LetterTopic>,
+    /// Set if the letters are to be decoded.
+    decoding: Option<Settings>,
     /// Of the dead-letter topics and their state topics, as far as they have been read.
     read: Extents,
     open: OpenLetters,
@@ -37,7 +40,12 @@ impl OpenLetterIndex {
     /// It also counts the pipeline's other letters that are in these sinks' topics.
     pub fn new<'a>(pipeline: &str, sinks: impl IntoIterator<Item = &'a SinkSpec>, kafka: Arc<dyn Kafka>) -> Self {
         let topics = LetterTopic::all(pipeline, sinks, &kafka);
-        Self { topics, kafka, read: Extents::new(), open: OpenLetters::default() }
+        Self { topics, kafka, decoding: None, read: Extents::new(), open: OpenLetters::default() }
+    }
+
+    /// Has it summarise each letter's change.
+    pub(super) fn decoding(self, settings: &Settings) -> Self {
+        Self { decoding: Some(settings.clone()), ..self }
     }
 
     /// The letters that are open now.
@@ -72,7 +80,8 @@ impl OpenLetterIndex {
             resolutions = resolution::among(self.unread(topic, &state_topic, read, now)?).await?;
         }
 
-        let mut entries = topic.index(self.unread(topic, &topic.name, read, now)?, None).await?;
+        let changes = self.decoding.as_ref().map(ChangeReader::new);
+        let mut entries = topic.index(self.unread(topic, &topic.name, read, now)?, changes).await?;
         if !read.is_empty() {
             let renewed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
             entries.extend(self.open.iter().filter(|old| topic.holds(old) && !renewed.contains(&old.id)).cloned());

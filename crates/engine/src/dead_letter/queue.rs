@@ -37,14 +37,9 @@ impl<'a> DeadLetterQueue<'a> {
         Ok(Self { pipeline, kafka, topics: topics.into(), entries })
     }
 
-    /// A read-only queue that holds one known letter.
-    pub fn of_one(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>, entry: LetterEntry) -> Self {
-        Self {
-            pipeline,
-            topics: LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka).into(),
-            kafka,
-            entries: vec![entry],
-        }
+    /// A queue that holds only these known letters.
+    pub fn of(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>, entries: Vec<LetterEntry>) -> Self {
+        Self { pipeline, topics: LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka).into(), kafka, entries }
     }
 
     /// Reads these entries' letters again, in the given order.

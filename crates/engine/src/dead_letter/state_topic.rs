@@ -80,7 +80,11 @@ impl StateTopic {
         self.append(prefix, facts).await
     }
 
-    /// The same, for a topic that is known to exist.
+    pub async fn remove(&self, prefix: &str, name: &str) -> Result<(), Failure> {
+        self.producer.send(&self.topic, Some(format!("{prefix}{name}").as_bytes()), None, &Headers::default()).await
+    }
+
+    /// Like [`write`](Self::write), for a topic that is known to exist.
     pub async fn append<T: Serialize>(&self, prefix: &str, facts: &BTreeMap<String, T>) -> Result<(), Failure> {
         let send = async |(name, fact)| {
             let value = serde_json::to_vec(&Versioned { version: FORMAT, fact })

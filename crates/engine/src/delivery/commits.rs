@@ -1,28 +1,33 @@
 //! Keeps the group's offsets up with the window, one commit at a time.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use deltafan_core::{Class, Failure};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::window::Window;
+use super::window::{PartitionQueue, Window};
 use crate::ports::{Checkpoints, Group, Offsets};
 
 /// The time for the last commit, even when draining has used up its own.
 const LAST_COMMIT: Duration = Duration::from_secs(3);
+/// A process that has lost a partition to its topic's lead is still in the group, so a late commit of its own may undo
+/// the lead's. The lead therefore repeats its commits this often.
+const REPEAT_AS_LEAD: Duration = Duration::from_secs(5);
 
 pub struct Commits {
     group: Arc<dyn Group>,
     committed: Offsets,
     in_flight: JoinSet<Result<Offsets, Failure>>,
     warned: bool,
+    repeated_at: Instant,
 }
 
 impl Commits {
     pub fn new(group: Arc<dyn Group>) -> Self {
-        Self { group, committed: Offsets::new(), in_flight: JoinSet::new(), warned: false }
+        Self { group, committed: Offsets::new(), in_flight: JoinSet::new(), warned: false, repeated_at: Instant::now() }
     }
 
     /// Starts a commit of what has moved, unless one is under way. What fails is committed with the next.
@@ -37,6 +42,13 @@ impl Commits {
         }
         if !self.in_flight.is_empty() {
             return;
+        }
+        let is_lead = |queue: &PartitionQueue| queue.passed.leads_until > Some(SystemTime::now());
+        if self.repeated_at.elapsed() >= REPEAT_AS_LEAD {
+            self.repeated_at = Instant::now();
+            if window.queues().iter().any(is_lead) {
+                self.committed.clear();
+            }
         }
         let checkpoints = self.uncommitted(window);
         if !checkpoints.is_empty() {

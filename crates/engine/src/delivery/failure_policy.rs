@@ -7,11 +7,17 @@ use deltafan_core::{Class, Failure, Timestamp, code};
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
+use super::attribution::{Attribution, Verdict, WriteNumber};
+use super::bad_rows::BadRows;
 use super::consecutive_letters::ConsecutiveLetters;
+use super::outage::Outage;
 use super::policy::{OnBadRecord, OnOutage, Policy};
 use super::window::{Arrival, Slot, Stage, Window};
 
-const REMEMBERED_SUCCESSES: usize = 256;
+/// So many different changes that fail ambiguously, with no delivery between them, are an outage.
+const OUTAGE_RUN: usize = 8;
+/// How often an ambiguous block is met before it is believed. Other changes get their chance meanwhile.
+const TRIES_BEFORE_A_BLOCK: u32 = 2;
 /// Under an outage limit, a destination that asks for a longer pause than this and `max_delay` is not waited for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Under an outage limit, no later entry is tried while so many are failing. A receiver that fails for a moment would
@@ -27,10 +33,6 @@ pub enum OutageLimit {
     MaxAttempts,
 }
 
-/// Counts a session's writes in the order in which they began.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct WriteNumber(u64);
-
 pub struct FailurePolicy<'a> {
     policy: &'a Policy,
     outage_limit: OutageLimit,
@@ -43,9 +45,10 @@ pub struct FailurePolicy<'a> {
     /// Entries that nothing may overtake: they need a dead letter or an operator.
     stuck: BTreeSet<Slot>,
     outage: Option<Outage>,
-    latest_write: WriteNumber,
-    /// The latest writes that delivered something.
-    successes: BTreeSet<WriteNumber>,
+    /// The latest failure that seems to be the destination's, while too few changes have failed for an outage.
+    unexplained: Option<Slot>,
+    attribution: Attribution,
+    bad_rows: BadRows,
 }
 
 struct FailedEntry {
@@ -55,10 +58,19 @@ struct FailedEntry {
     attempts: u32,
     /// All failures, for the backoff.
     failures: u32,
-    /// The write in which it first timed out, if its last failure was a timeout.
-    timing_out_since: Option<WriteNumber>,
     /// Why the dead letter could not be written.
     undeliverable: Option<Failure>,
+}
+
+impl FailedEntry {
+    /// Makes the failure the change's own.
+    fn charge(&mut self, attempts: u32) {
+        (self.failure.class, self.failure.is_ambiguous, self.attempts) = (Class::Transient, false, attempts);
+    }
+
+    fn is_skipped(&self) -> bool {
+        [code::SKIPPED, code::SKIPPED_UNDECODED].contains(&self.failure.code)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,15 +79,6 @@ enum Step {
     NeedsOperator,
     /// A timer, a write or a letter is under way.
     Underway,
-}
-
-/// While it lasts, one write at a time looks whether it is over.
-struct Outage {
-    failure: Failure,
-    failures: u32,
-    probe_at: Instant,
-    /// Writes up to this one began before the last failure was known, so their results are no news.
-    known_at: WriteNumber,
 }
 
 /// An entry that is to become a dead letter.
@@ -97,14 +100,14 @@ impl<'a> FailurePolicy<'a> {
             retries: BTreeSet::new(),
             stuck: BTreeSet::new(),
             outage: None,
-            latest_write: WriteNumber::default(),
-            successes: BTreeSet::new(),
+            unexplained: None,
+            attribution: Attribution::default(),
+            bad_rows: BadRows::default(),
         }
     }
 
     pub fn begin_write(&mut self) -> WriteNumber {
-        self.latest_write.0 += 1;
-        self.latest_write
+        self.attribution.begin_write()
     }
 
     /// When the sink may next be tried, if it is away.
@@ -128,13 +131,13 @@ impl<'a> FailurePolicy<'a> {
 
     /// The destination has answered, if only with a refusal.
     pub fn answered(&mut self, write: WriteNumber) {
-        self.outage.take_if(|outage| write > outage.known_at);
+        self.outage.take_if(|outage| outage.is_news(write));
     }
 
-    pub fn delivered(&mut self, slot: Slot, write: WriteNumber) {
-        if self.successes.insert(write) && self.successes.len() > REMEMBERED_SUCCESSES {
-            self.successes.pop_first();
-        }
+    pub fn delivered(&mut self, slot: Slot, write: WriteNumber, window: &Window) {
+        self.attribution.delivered(slot, write);
+        self.unexplained = None;
+        window[slot].change.iter().for_each(|change| self.bad_rows.remove(change));
         self.consecutive_letters.succeeded(slot.arrival);
         if let Some(failed) = self.failed.remove(&slot)
             && self.stuck.remove(&slot)
@@ -169,35 +172,23 @@ impl<'a> FailurePolicy<'a> {
         failure.class != Class::Blocked && self.policy.retry.on_outage == OnOutage::DeadLetter
     }
 
-    /// The sink as a whole cannot be written to.
-    pub fn unavailable(&mut self, failure: Failure, write: WriteNumber) {
-        let (now, retry, cause) = (Instant::now(), &self.policy.retry, failure.clone());
-        match &mut self.outage {
-            Some(outage) if write <= outage.known_at => {
-                if failure.retry_after.is_some() {
-                    outage.probe_at = outage.probe_at.max(now + retry.delay(1, &failure));
-                }
-            }
-            outage => {
-                let failures = outage.as_ref().map_or(1, |outage| outage.failures.saturating_add(1));
-                let probe_at = now + retry.delay(failures, &failure);
-                *outage = Some(Outage { failure, failures, probe_at, known_at: self.latest_write });
-            }
-        }
-        self.end_if_past_limit(&cause);
+    /// The sink as a whole cannot be written to. A replica may name the entry that is the cause.
+    pub fn unavailable(&mut self, cause: (Failure, Option<Slot>), write: WriteNumber) {
+        let (failure, writes) = (cause.0.clone(), [write, self.attribution.latest_write()]);
+        let outage = Outage::after(self.outage.take(), cause, writes, &self.policy.retry);
+        self.end_if_past_limit(&failure, outage.failures);
+        self.outage = Some(outage);
     }
 
-    fn end_if_past_limit(&mut self, failure: &Failure) {
+    fn end_if_past_limit(&mut self, failure: &Failure, tries: u32) {
         let retry = &self.policy.retry;
         let is_past_limit = match failure.class {
             _ if self.outage_limit == OutageLimit::None => false,
             Class::Rejected => false,
-            Class::Blocked => true,
+            Class::Blocked => !failure.is_ambiguous || tries >= TRIES_BEFORE_A_BLOCK,
             _ if failure.retry_after > Some(LONGEST_PAUSE.max(retry.max_delay)) => true,
             Class::Transient => false,
-            Class::Outage | Class::Timeout => {
-                self.outage.as_ref().is_some_and(|it| it.failures >= retry.max_attempts.get())
-            }
+            Class::Outage => tries >= retry.max_attempts.get(),
         };
         if is_past_limit {
             self.reason_to_end.get_or_insert_with(|| failure.clone());
@@ -209,62 +200,103 @@ impl<'a> FailurePolicy<'a> {
     }
 
     /// One entry has failed, in a write or before any.
-    pub fn failed(&mut self, slot: Slot, mut failure: Failure, write: WriteNumber, window: &Window) {
+    pub fn failed(&mut self, slot: Slot, failure: Failure, write: WriteNumber, window: &Window) {
         let earlier = self.failed.remove(&slot);
-        let timing_out_since = (failure.class == Class::Timeout)
-            .then(|| earlier.as_ref().and_then(|old| old.timing_out_since).unwrap_or(write));
-        let (mut attempts, failures) = earlier.map_or((0, 1), |old| (old.attempts, old.failures.saturating_add(1)));
-        failure.class = match failure.class {
-            Class::Outage | Class::Timeout if self.counts_as_attempt(&failure) => Class::Transient,
-            Class::Timeout if timing_out_since.is_some_and(|since| self.others_succeed(since, write)) => {
-                Class::Transient
-            }
-            // A replay may have no later write to tell by.
-            Class::Timeout if self.outage_limit == OutageLimit::MaxAttempts && !self.successes.is_empty() => {
-                Class::Transient
-            }
-            Class::Timeout => Class::Outage,
-            class => class,
-        };
-        if matches!(failure.class, Class::Transient | Class::Rejected) {
-            attempts = attempts.saturating_add(1);
+        let was_transient = earlier.as_ref().is_some_and(|old| old.failure.class == Class::Transient);
+        let (attempts, failures) = earlier.map_or((0, 1), |old| (old.attempts, old.failures.saturating_add(1)));
+        let mut entry = FailedEntry { failure, next: Step::Underway, attempts, failures, undeliverable: None };
+        self.unexplained.take_if(|other| *other == slot);
+        match entry.failure.class {
+            Class::Outage if self.counts_as_attempt(&entry.failure) => entry.charge(attempts.saturating_add(1)),
+            _ if entry.failure.is_ambiguous => self.attribute(slot, &mut entry, write, window),
+            Class::Outage => self.unavailable((entry.failure.clone(), None), write),
+            Class::Transient | Class::Rejected => entry.attempts = attempts.saturating_add(1),
+            Class::Blocked => {}
         }
-        if failure.class != Class::Outage {
-            self.end_if_past_limit(&failure);
+        let FailedEntry { failure, attempts, next, .. } = &mut entry;
+        if failure.class != Class::Outage && !failure.is_ambiguous {
+            self.end_if_past_limit(failure, failures);
         }
-        let next = match failure.class {
-            Class::Blocked => Step::NeedsOperator,
+        *next = match failure.class {
+            Class::Blocked if !failure.is_ambiguous => Step::NeedsOperator,
             Class::Rejected => Step::NeedsLetter,
-            Class::Transient if attempts >= self.policy.retry.max_attempts.get() => Step::NeedsLetter,
-            _ => Step::Underway,
+            Class::Transient if *attempts >= self.policy.retry.max_attempts.get() => Step::NeedsLetter,
+            _ => *next,
         };
-        if next == Step::Underway {
+        if *next == Step::Underway {
             self.stuck.remove(&slot);
-            self.retries.insert((Instant::now() + self.policy.retry.delay(failures, &failure), slot));
-            if failure.class == Class::Outage {
-                self.unavailable(failure.clone(), write);
-            }
-            let (at, code) = (window.origin(slot), failure.code);
-            match (failure.class, self.outage_limit) {
+            self.retries.insert((Instant::now() + self.policy.retry.delay(failures, failure), slot));
+            let (at, code, is_own) = (window.origin(slot), failure.code, failure.class == Class::Transient);
+            match self.outage_limit {
                 // The monitor tells of it.
-                (Class::Outage, OutageLimit::None) => {}
+                OutageLimit::None if !is_own => {}
                 _ if self.reason_to_end.is_some() => {}
-                _ if failures == 1 => warn!(%at, code, "will retry: {}", failure.message),
-                _ => debug!(%at, code, attempts, "will retry: {}", failure.message),
+                _ if failures == 1 || (is_own && !was_transient) => warn!(%at, code, "will retry: {}", failure.message),
+                _ => debug!(%at, code, attempts = *attempts, "will retry: {}", failure.message),
             }
         } else {
             self.stuck.insert(slot);
         }
-        self.failed
-            .insert(slot, FailedEntry { failure, next, attempts, failures, timing_out_since, undeliverable: None });
+        self.failed.insert(slot, entry);
     }
 
-    /// Whether a timeout is the change's own fault: a write that began after this one has succeeded. So that a quiet
-    /// sink can settle it too, older successes count as well, unless more changes time out than were answered.
-    fn others_succeed(&self, since: WriteNumber, write: WriteNumber) -> bool {
-        let timing_out = || 1 + self.failed.values().filter(|other| other.timing_out_since.is_some()).count();
-        self.outage.is_none()
-            && (self.successes.last() > Some(&write) || self.successes.range(since..).count() >= timing_out())
+    /// Charges an ambiguous failure to its change, or to the destination.
+    fn attribute(&mut self, slot: Slot, entry: &mut FailedEntry, write: WriteNumber, window: &Window) {
+        let (is_down, change) = (self.outage.is_some(), window[slot].change.as_deref());
+        let known_until = change.and_then(|change| self.bad_rows.known_until(change, &entry.failure));
+        let known_until = known_until.filter(|_| !is_down && self.attribution.is_destination_up());
+        // A replay may have no later write to tell by, and a letter that it gives up on merely stays open.
+        let is_lenient = self.outage_limit == OutageLimit::MaxAttempts && self.attribution.has_delivered() && !is_down;
+        let verdict = match known_until {
+            Some(_) => Verdict::Change { failures: 0, is_certain: true },
+            None => match self.attribution.failed(slot, write, is_down) {
+                _ if is_lenient && entry.failures > 1 => Verdict::Change { failures: entry.failures, is_certain: true },
+                verdict => verdict,
+            },
+        };
+        let is_a_wait_for_all = entry.failure.retry_after.is_some()
+            && (verdict == Verdict::Destination || (known_until.is_none() && !self.attribution.stands_out(slot)));
+        if is_a_wait_for_all || (verdict == Verdict::Destination && (is_down || self.attribution.run() >= OUTAGE_RUN)) {
+            self.unavailable((entry.failure.clone(), None), write);
+        } else if verdict == Verdict::Destination {
+            let is_too_early = entry.failure.class == Class::Blocked || self.attribution.is_destination_up();
+            self.unexplained = (entry.failures >= TRIES_BEFORE_A_BLOCK || !is_too_early).then_some(slot);
+            self.end_if_past_limit(&entry.failure, entry.failures);
+        }
+        let Verdict::Change { failures, is_certain } = verdict else { return };
+
+        let most = self.policy.retry.max_attempts.get();
+        let attempts =
+            if is_certain { entry.attempts.saturating_add(1).max(failures).min(most) } else { entry.attempts };
+        entry.charge(attempts);
+        entry.failure.message.push_str(", while other rows are delivered");
+        entry.failure.fix = Some("find out why the destination fails on this row".into());
+        // Changes that have waited behind their row's letter have been through its attempts.
+        if let Some(change) = change.filter(|_| entry.attempts >= most || known_until >= Some(slot.arrival)) {
+            entry.next = Step::NeedsLetter;
+            self.bad_rows.insert(change, &entry.failure, window.newest());
+        }
+    }
+
+    /// The entries that have failed, and are neither being written nor on their way to the dead-letter topic.
+    pub fn waiting(&self) -> impl Iterator<Item = (Slot, &Failure)> {
+        let stopped = self.stuck.iter().filter(|slot| self.step(**slot) != Step::Underway);
+        let slots = self.retries.iter().map(|(_, slot)| slot).chain(stopped);
+        let entries = slots.filter_map(|slot| Some((*slot, self.failed.get(slot)?)));
+        entries.filter(|(_, it)| it.undeliverable.is_none() && !it.is_skipped()).map(|(slot, it)| (slot, &it.failure))
+    }
+
+    /// Gives one of those another failure, which makes it a letter.
+    pub fn skip(&mut self, slot: Slot, failure: Failure) {
+        let Some(failed) = self.failed.get_mut(&slot) else { return };
+        (failed.failure, failed.next) = (failure, Step::NeedsLetter);
+        self.retries.retain(|(_, other)| *other != slot);
+        self.stuck.insert(slot);
+    }
+
+    /// The entry that the outage is due to, if any.
+    pub fn blamed(&self) -> Option<Slot> {
+        self.outage.as_ref()?.at
     }
 
     /// The next entry whose wait is over. One without a change cannot be written, and only needs its letter again.
@@ -290,8 +322,9 @@ impl<'a> FailurePolicy<'a> {
         };
         let failed = self.failed.get_mut(&slot).filter(|failed| failed.next == Step::NeedsLetter)?;
         let counts = failed.failure.code != code::BEHIND_DEAD_LETTER;
-        if self.policy.on_bad_record == OnBadRecord::Block
-            || (counts && !self.consecutive_letters.admit(slot.arrival, self.policy.max_in_a_row))
+        if !failed.is_skipped()
+            && (self.policy.on_bad_record == OnBadRecord::Block
+                || (counts && !self.consecutive_letters.admit(slot.arrival, self.policy.max_in_a_row)))
         {
             return None;
         }
@@ -306,6 +339,8 @@ impl<'a> FailurePolicy<'a> {
     pub fn letter_written(&mut self, slot: Slot) {
         self.failed.remove(&slot);
         self.stuck.remove(&slot);
+        self.unexplained.take_if(|other| *other == slot);
+        self.attribution.forget(slot);
     }
 
     pub fn letter_failed(&mut self, slot: Slot, why: Failure) {
@@ -322,7 +357,8 @@ impl<'a> FailurePolicy<'a> {
     pub fn obstacle(&mut self) -> Option<(Failure, Option<Slot>)> {
         // During an outage too, as the stuck entry may be the only one that could be tried.
         let stuck = self.recheck_stuck();
-        self.outage.as_ref().map(|outage| (outage.failure.clone(), None)).or(stuck)
+        let unexplained = || Some((self.failed.get(&self.unexplained?)?.failure.clone(), self.unexplained));
+        self.outage.as_ref().map(|outage| (outage.failure.clone(), outage.at)).or(stuck).or_else(unexplained)
     }
 
     fn recheck_stuck(&mut self) -> Option<(Failure, Option<Slot>)> {
@@ -353,21 +389,26 @@ impl<'a> FailurePolicy<'a> {
         let now = Instant::now();
         self.consecutive_letters.reset();
         self.retries = self.retries.iter().map(|(_, slot)| (now, *slot)).collect();
-        self.outage.iter_mut().for_each(|outage| outage.probe_at = now);
+        self.probe_now();
+    }
+
+    pub fn probe_now(&mut self) {
+        self.outage.iter_mut().for_each(|outage| outage.probe_at = Instant::now());
     }
 
     /// Whether neither an outage nor a stuck entry is in the way.
     pub fn is_clear(&self) -> bool {
-        self.outage.is_none() && self.stuck.is_empty()
+        self.outage.is_none() && self.unexplained.is_none() && self.stuck.is_empty()
     }
 
     fn reason_to_stop(&self, failure: &Failure) -> Failure {
         let cause = failure.fix.as_deref().unwrap_or("mend the cause");
         match (failure.class, self.policy.on_bad_record) {
             (Class::Blocked, _) => failure.clone(),
-            (_, OnBadRecord::Block) => Failure::blocked(failure.code, &failure.message)
-                .with_fix(format!("{cause}; or pass the record by setting on_bad_record = \"dead_letter\"")),
-            (_, OnBadRecord::DeadLetter) => Failure::blocked(
+            (_, OnBadRecord::Block) => Failure::blocked(failure.code, &failure.message).with_fix(format!(
+                "{cause}; or pass the record with `deltafan skip`, or set on_bad_record = \"dead_letter\""
+            )),
+            (_, OnBadRecord::DeadLetter | OnBadRecord::HoldRow) => Failure::blocked(
                 "too_many_dead_letters",
                 format!(
                     "{} dead letters in a row, and the next fails too: {}",

@@ -2,19 +2,19 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use deltafan_core::{Class, Failure, Offset, Origin};
+use deltafan_core::{Change, Class, Failure, Offset, Origin, Record};
 use deltafan_debezium::{LookupResult, Undecoded};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep_until};
 
 use super::compaction::{CompactionGuard, ReviewResult};
-use super::input::{Added, Obstacle};
+use super::input::{Added, Obstacle, Pressure};
 use super::intake::{Admission, Intake};
-use super::metrics::Metrics;
-use super::policy::Policy;
+use super::paused_partitions::PausedPartitions;
 use super::progress::ProgressUpdate;
 use super::transactions::TransactionIntake;
 use super::window::{Stage, Window};
+use super::worker::Worker;
 use crate::ports::{FetchPosition, Fetched, Reader};
 
 /// Small enough that decoding it does not keep finished writes waiting, and that it stays in the processor's cache.
@@ -26,14 +26,13 @@ pub struct Feed<'a> {
     intake: &'a mut Intake,
     /// Only for a sink that keeps transactions whole.
     transaction_intake: Option<TransactionIntake>,
-    policy: &'a Policy,
-    metrics: &'a Metrics,
+    worker: &'a Worker,
     /// Read, but not yet in the window.
     fetched: VecDeque<Item>,
     /// What has to happen before the first of those can be looked at again.
     delay: Option<BoxFuture<'static, Result<Outcome, Failure>>>,
     halt: Option<Halt>,
-    paused: BTreeSet<usize>,
+    paused: PausedPartitions,
 }
 
 enum Item {
@@ -70,18 +69,18 @@ impl<'a> Feed<'a> {
         reader: Box<dyn Reader>,
         guard: CompactionGuard,
         (intake, transaction_intake): (&'a mut Intake, Option<TransactionIntake>),
-        policy: &'a Policy,
-        metrics: &'a Metrics,
+        worker: &'a Worker,
     ) -> Self {
         intake.decoder.read_transaction_metadata(transaction_intake.is_some());
         let (fetched, paused) = Default::default();
-        Self { reader, guard, intake, transaction_intake, policy, metrics, fetched, delay: None, halt: None, paused }
+        Self { reader, guard, intake, transaction_intake, worker, fetched, delay: None, halt: None, paused }
     }
 
     /// With whole transactions, each partition is limited by itself instead.
     pub fn has_room(&self, window: &Window) -> bool {
         self.transaction_intake.is_some()
-            || window.bytes() < self.policy.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
+            || window.bytes()
+                < self.worker.policy.buffer_bytes.saturating_mul(if self.paused.is_empty() { 1 } else { 2 })
     }
 
     /// Waits until there may be something to add. Dropping the call loses nothing.
@@ -100,7 +99,7 @@ impl<'a> Feed<'a> {
             }
         } else if self.fetched.is_empty() {
             // While some are paused, a partition that turns out to be waiting too must not take all the new room.
-            let share = self.policy.buffer_bytes
+            let share = self.worker.policy.buffer_bytes
                 / if self.paused.is_empty() || self.transaction_intake.is_some() { 8 } else { 256 };
             self.fetched.extend(self.reader.read(share.clamp(1, READ_BYTES)).await?.into_iter().map(Item::Record));
         }
@@ -153,7 +152,7 @@ impl<'a> Feed<'a> {
                 ),
                 None => (admission, None),
             };
-            let added = match admission {
+            let added = match self.unless_skipped(admission, &record) {
                 Admission::Deliver(change) => Added::Change(window.push(queue, &record, update, Some(change))),
                 Admission::Skip(outcome) => {
                     Added::Skipped(window.push_settled(queue, record.origin.offset, update, Stage::Settled(outcome)))
@@ -185,6 +184,35 @@ impl<'a> Feed<'a> {
         None
     }
 
+    /// A record that cannot be admitted is refused instead, if an operator wants it skipped.
+    fn unless_skipped(&self, admission: Admission, record: &Record) -> Admission {
+        let failure = match (&admission, &self.halt) {
+            (Admission::Refuse(failure), _) | (Admission::Wait(_), Some(Halt { failure, .. })) => failure,
+            _ => return admission,
+        };
+        if !self.is_to_be_skipped(record) {
+            return admission;
+        }
+        Admission::Refuse(Failure { class: Class::Rejected, ..failure.clone() })
+    }
+
+    fn is_to_be_skipped(&self, record: &Record) -> bool {
+        self.worker.skips.find(&record.origin, &|| Some(record.clone())).is_some()
+    }
+
+    /// Ends the wait at an obstacle if an operator has just asked for its record to be skipped.
+    pub fn look_for_skip(&mut self) {
+        let (Some(Item::Record(fetched)), Some(halt)) = (self.fetched.front(), &self.halt) else { return };
+        // A gap is no fault of the record after it.
+        if halt.failure.code != "gap" && self.is_to_be_skipped(&fetched.record) {
+            self.retry_now();
+        }
+    }
+
+    pub fn decode_again(&mut self, record: &Record) -> Option<Change> {
+        self.intake.decode_again(record)
+    }
+
     pub fn obstacle(&self) -> Option<Obstacle<'_>> {
         let Halt { failure, next_try, .. } = self.halt.as_ref()?;
         Some(Obstacle { failure, at: self.fetched.front()?.origin(), next_try: *next_try })
@@ -199,9 +227,9 @@ impl<'a> Feed<'a> {
 
     fn halt(&mut self, failure: Failure) {
         let failures = self.halt.as_ref().map_or(1, |halt| halt.failures.saturating_add(1));
-        let next_try = Instant::now() + self.policy.retry.delay(failures, &failure);
+        let next_try = Instant::now() + self.worker.policy.retry.delay(failures, &failure);
         self.halt = Some(Halt { failure, failures, next_try });
-        self.metrics.count_retry();
+        self.worker.monitor.metrics.count_retry();
         self.wait_until(next_try);
     }
 
@@ -221,28 +249,11 @@ impl<'a> Feed<'a> {
         }
     }
 
-    /// When the window is full of entries that wait for a retry, what they wait for may be in a partition that was
-    /// crowded out. The partitions in the window are then paused, and the others get as much room again.
-    ///
-    /// A transaction needs a little of many partitions, so there each is paused as soon as it has its share.
-    pub fn pause_full_partitions(&mut self, window: &Window, is_retrying: bool, idle: bool) -> Result<(), Failure> {
-        let (buffer, shares) = (self.policy.buffer_bytes, self.transaction_intake.is_some());
-        let is_full = is_retrying && idle && window.bytes() >= buffer;
-        if !shares && !is_full && self.paused.is_empty() {
-            return Ok(());
+    pub fn pause_full_partitions(&mut self, window: &Window, pressure: Pressure) -> Result<(), Failure> {
+        let (reader, buffer) = (self.reader.as_mut(), self.worker.policy.buffer_bytes);
+        match self.transaction_intake {
+            Some(_) => self.paused.limit_each(reader, window, buffer),
+            None => self.paused.limit_crowding(reader, (window, buffer), pressure),
         }
-        let must_pause = |queue: &usize| {
-            if shares {
-                window.is_full(*queue, buffer)
-            } else {
-                is_full || (is_retrying && self.paused.contains(queue))
-            }
-        };
-        let paused: BTreeSet<_> = window.fronts().map(|(slot, _)| slot.queue).filter(must_pause).collect();
-        for queue in paused.symmetric_difference(&self.paused) {
-            self.reader.set_paused(&window.queues()[*queue].partition, paused.contains(queue))?;
-        }
-        self.paused = paused;
-        Ok(())
     }
 }

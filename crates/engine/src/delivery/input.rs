@@ -1,15 +1,18 @@
 //! Where a session's records come from: the source topics, or the dead letters of a replay.
 
-use deltafan_core::{Failure, Origin};
-use futures_util::future::BoxFuture;
+use deltafan_core::{Change, Failure, Origin, Record};
+use futures_util::future::{self, BoxFuture, FutureExt};
 use tokio::time::Instant;
 
 use super::failure_policy::{OutageLimit, PendingLetter};
+use super::reread::Reread;
 use super::window::{Slot, Window};
 
 /// Fills a session's window, and keeps what has to outlast the session. Order, limits and retries are the session's.
 pub trait Input: Send {
     const OUTAGE_LIMIT: OutageLimit;
+    /// Whether entries may be evicted, as it can [`reread`](Self::reread) them.
+    const CAN_REREAD: bool = false;
 
     fn has_room(&self, window: &Window) -> bool;
 
@@ -35,9 +38,24 @@ pub trait Input: Send {
     /// Ends the wait at an obstacle.
     fn retry_now(&mut self) {}
 
+    /// Who has asked for an entry to be skipped, and why.
+    fn skip_request(&self, _slot: Slot, _window: &Window) -> Option<String> {
+        None
+    }
+
     /// Keeps partitions that cannot move from taking the room of those that can.
-    fn share_room(&mut self, _window: &Window, _is_retrying: bool, _is_idle: bool) -> Result<(), Failure> {
+    fn share_room(&mut self, _window: &Window, _pressure: Pressure) -> Result<(), Failure> {
         Ok(())
+    }
+
+    /// Fetches the records of evicted entries.
+    fn reread(&self, _slots: &[Slot], _window: &Window) -> BoxFuture<'static, Result<Reread, Failure>> {
+        future::ok(Reread::new()).boxed()
+    }
+
+    /// The change that such a record had before, unless that takes a look-up.
+    fn decode_again(&mut self, _record: &Record) -> Option<Change> {
+        None
     }
 
     /// Whether what it reads is no longer what the session began with.
@@ -52,6 +70,17 @@ pub trait Input: Send {
     fn finish(&mut self, _window: &Window) -> impl Future<Output = ()> + Send {
         async {}
     }
+}
+
+/// How the window's entries are getting on.
+#[derive(Clone, Copy)]
+pub struct Pressure {
+    /// The oldest has waited for seconds.
+    pub is_slow: bool,
+    /// Some wait for a retry, while the sink as a whole is well.
+    pub is_retrying: bool,
+    /// None is being written.
+    pub is_idle: bool,
 }
 
 /// A new entry of the window.

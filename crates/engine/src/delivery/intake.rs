@@ -77,6 +77,16 @@ impl Intake {
         self.decoder.try_decode(record, &mut true).map(|decoded| is_from_ignored_topic(&decoded, &self.selection))
     }
 
+    /// The change of a record that has been admitted before. A tombstone that was admitted is a delete.
+    pub(super) fn decode_again(&mut self, record: &Record) -> Option<Change> {
+        match self.decoder.try_decode(record, &mut record.value.is_none()) {
+            Ok(Decoded::Change(change)) if self.selection.lookup(&change).is_none() => {
+                self.present(record, change).ok()?
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn admit(&mut self, record: &mut Record, read: &Progress) -> (Admission, ProgressUpdate) {
         let mut flattened = read.flattened;
         if read.has_table_field {

@@ -1,6 +1,6 @@
 //! The source topics as a session's input: records are read, letters written, and offsets committed.
 
-use deltafan_core::Failure;
+use deltafan_core::{Change, Failure, Record};
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::watch;
 
@@ -8,10 +8,11 @@ use super::commits::Commits;
 use super::compaction::CompactionGuard;
 use super::failure_policy::{OutageLimit, PendingLetter};
 use super::feed::Feed;
-use super::input::{Added, Input, Obstacle};
+use super::input::{Added, Input, Obstacle, Pressure};
 use super::intake::Intake;
+use super::reread::{self, Reread};
 use super::transactions::TransactionIntake;
-use super::window::{PartitionQueue, Window};
+use super::window::{PartitionQueue, Slot, Window};
 use super::worker::Worker;
 use crate::ports::{Prefetch, Topics};
 
@@ -33,13 +34,14 @@ impl<'a> LiveInput<'a> {
         let prefetch = if transaction_intake.is_some() { Prefetch::PerPartition } else { Prefetch::Shared };
         let reader = worker.log.read(window.positions(), prefetch)?;
         let guard = CompactionGuard::new(worker.log.clone(), &worker.name, window.queues().len());
-        let feed = Feed::new(reader, guard, (intake, transaction_intake), &worker.policy, &worker.monitor.metrics);
+        let feed = Feed::new(reader, guard, (intake, transaction_intake), worker);
         Ok(Self { worker, feed, commits: Commits::new(worker.group.clone()), topics: worker.log.topics() })
     }
 }
 
 impl Input for LiveInput<'_> {
     const OUTAGE_LIMIT: OutageLimit = OutageLimit::None;
+    const CAN_REREAD: bool = true;
 
     fn has_room(&self, window: &Window) -> bool {
         self.feed.has_room(window)
@@ -56,9 +58,14 @@ impl Input for LiveInput<'_> {
     fn dead_letter(&mut self, entry: &PendingLetter, window: &Window) -> BoxFuture<'static, Result<(), Failure>> {
         let (record, PendingLetter { failure, attempts, .. }) = (window.record(entry.slot), entry.clone());
         let (writer, monitor) = (self.worker.letter_writer.clone(), self.worker.monitor.clone());
+        let holds = self.worker.holds.clone();
+        if let (Some(holds), Some(record)) = (&holds, &record) {
+            holds.begin_letter(record, window[entry.slot].change.as_deref(), &failure);
+        }
         let write = async move {
             let record = record.ok_or_else(|| Failure::blocked("internal", "a dead letter's record was not kept"))?;
             writer.write_letter(&record, &failure, attempts).await?;
+            holds.inspect(|holds| holds.end_letter(&record.origin));
             monitor.dead_lettered(&failure, &record.origin, attempts);
             Ok(())
         };
@@ -73,8 +80,20 @@ impl Input for LiveInput<'_> {
         self.feed.retry_now();
     }
 
-    fn share_room(&mut self, window: &Window, is_retrying: bool, is_idle: bool) -> Result<(), Failure> {
-        self.feed.pause_full_partitions(window, is_retrying, is_idle)
+    fn skip_request(&self, slot: Slot, window: &Window) -> Option<String> {
+        self.worker.skips.find(&window.origin(slot), &|| window.record(slot))
+    }
+
+    fn share_room(&mut self, window: &Window, pressure: Pressure) -> Result<(), Failure> {
+        self.feed.pause_full_partitions(window, pressure)
+    }
+
+    fn reread(&self, slots: &[Slot], window: &Window) -> BoxFuture<'static, Result<Reread, Failure>> {
+        reread::fetch(self.worker.log.clone(), slots.iter().map(|&slot| (window.origin(slot), slot)).collect()).boxed()
+    }
+
+    fn decode_again(&mut self, record: &Record) -> Option<Change> {
+        self.feed.decode_again(record)
     }
 
     /// Whether one of its topics was made again or has gained partitions.
@@ -88,6 +107,7 @@ impl Input for LiveInput<'_> {
     fn tick(&mut self, window: &Window, is_reading: bool) {
         if is_reading {
             self.feed.queue_markers(window);
+            self.feed.look_for_skip();
         }
         self.worker.monitor.settled(Some(window.offsets()));
         self.worker.monitor.metrics.set_buffered(window.bytes());

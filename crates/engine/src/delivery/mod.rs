@@ -1,13 +1,15 @@
 //! Order, batches, retries and positions: how records get to a sink.
 //!
 //! A `session` is the one delivery loop. Its `input` puts records into a `window`, a `schedule` chooses what to write
-//! next, and the `failure_policy` decides what a failure means. There are two inputs: the `live_input` here, and a
-//! replay of dead letters.
+//! next, and the `failure_policy` decides what a failure means, by its class and its `attribution`. There are two
+//! inputs: the `live_input` here, and a replay of dead letters.
 //!
 //! A `worker` lives as long as its sink runs. Each time the group gives it partitions, it finds their `start_position`
 //! and runs a session, which owns all that is in flight and is thrown away when the partitions go. `continuity` and
 //! `compaction` notice records that went unread. The outside sees a worker only through its `monitor`.
 
+mod attribution;
+mod bad_rows;
 mod commits;
 mod compaction;
 mod consecutive_letters;
@@ -19,13 +21,17 @@ mod intake;
 mod live_input;
 mod metrics;
 mod monitor;
+mod outage;
+mod paused_partitions;
 mod policy;
 mod progress;
+mod reread;
 pub(crate) mod resend;
 mod retained_record;
 mod schedule;
 mod session;
 mod start_position;
+mod topic_lead;
 mod transactions;
 mod window;
 mod worker;
@@ -36,11 +42,11 @@ pub(crate) use self::failure_policy::{OutageLimit, PendingLetter};
 pub(crate) use self::input::{Added, Input};
 pub use self::intake::{Intake, scattered};
 pub use self::metrics::Outcome;
-pub use self::monitor::{Incident, Monitor, State, Status};
+pub use self::monitor::{HotRow, Incident, Monitor, State, Status};
 pub use self::policy::{OnBadRecord, OnOutage, Policy, Retry, Start};
 pub use self::progress::Progress;
 pub(crate) use self::progress::ProgressUpdate;
-pub(crate) use self::schedule::{MessageWriter, RowSchedule, WriteResult, Writer};
+pub(crate) use self::schedule::{MessageWriter, Order, RowSchedule, WriteResult, Writer};
 pub(crate) use self::session::{Carryover, End, Session};
 pub use self::transactions::{TransactionTopics, missing_transaction_metadata};
 pub(crate) use self::window::{Arrival, Slot, Stage, Window};

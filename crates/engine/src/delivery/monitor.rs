@@ -48,6 +48,15 @@ pub struct Incident {
     pub at: SystemTime,
 }
 
+/// A row with many changes waiting. They go one at a time, so no setting makes them faster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HotRow {
+    pub table: String,
+    pub partition: String,
+    /// Those that have been read.
+    pub changes: usize,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Status {
     /// The state, but for a pause.
@@ -66,6 +75,7 @@ pub struct Status {
     pub passed: u64,
     /// Set while all that is left in the topics waits for a transaction that is incomplete.
     pub stalled: Option<Failure>,
+    pub hot_row: Option<HotRow>,
 }
 
 impl Status {
@@ -168,6 +178,11 @@ impl Monitor {
         self.commands.subscribe()
     }
 
+    /// Whether a failure is in the way of some change or of all, paused or not.
+    pub(super) fn has_failure(&self) -> bool {
+        self.status.borrow().cause.is_some()
+    }
+
     pub(super) fn is_paused(&self) -> bool {
         self.status.borrow().is_paused
     }
@@ -189,7 +204,11 @@ impl Monitor {
     /// A session has ended, with all that it held.
     pub(super) fn rest(&self) {
         self.metrics.set_buffered(0);
-        self.status.send_if_modified(|status| set(&mut status.is_writing, false));
+        self.status.send_if_modified(|status| set(&mut status.is_writing, false) | set(&mut status.hot_row, None));
+    }
+
+    pub(super) fn hot_row(&self, row: Option<HotRow>) {
+        self.status.send_if_modified(|status| set(&mut status.hot_row, row));
     }
 
     pub(super) fn stalled(&self, why: Option<&Failure>) {
@@ -225,7 +244,7 @@ impl Monitor {
         }
     }
 
-    pub(super) fn dead_lettered(&self, failure: &Failure, at: &Origin, attempts: u32) {
+    pub(crate) fn dead_lettered(&self, failure: &Failure, at: &Origin, attempts: u32) {
         warn!(%at, code = failure.code, attempts, fix = failure.fix, "dead letter: {}", failure.message);
         self.metrics.count_letter(failure.code);
         self.status.send_modify(|status| status.past = Some(Incident::new(failure, Some(at))));

@@ -42,6 +42,7 @@ pub enum Start {
 pub enum OnBadRecord {
     DeadLetter,
     Block,
+    HoldRow,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

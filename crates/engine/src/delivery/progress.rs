@@ -1,5 +1,7 @@
 //! How far a partition has come, and the stored form of that.
 
+use std::time::SystemTime;
+
 use deltafan_core::{Checkpoint, Failure, Offset, Partition};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +30,8 @@ pub struct Progress {
     pub leader_epoch: Option<i32>,
     /// Until the sink has passed what the partition held when it began.
     pub first_pass: Option<FirstPass>,
+    /// Until when a replica's process that holds this partition reads the topic's others too.
+    pub leads_until: Option<SystemTime>,
 }
 
 /// What one record changes in its partition's progress, besides the offset.
@@ -56,6 +60,8 @@ struct Stored {
     leader_epoch: Option<i32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     first_pass: Option<FirstPass>,
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    leads_until: Option<SystemTime>,
 }
 
 #[derive(Deserialize)]
@@ -66,8 +72,8 @@ struct Versioned {
 impl Progress {
     /// A position about which nothing more is known.
     pub fn at(offset: Offset, topic: Topic) -> Self {
-        let (marks, flattened, has_table_field, leader_epoch, first_pass) = Default::default();
-        Self { offset, topic, marks, flattened, has_table_field, leader_epoch, first_pass }
+        let (marks, flattened, has_table_field, leader_epoch, first_pass, leads_until) = Default::default();
+        Self { offset, topic, marks, flattened, has_table_field, leader_epoch, first_pass, leads_until }
     }
 
     /// A position that takes the partition as it is now, with whatever it has lost so far.
@@ -100,13 +106,26 @@ impl Progress {
         let stored: Stored = serde_json::from_str(&checkpoint.state)
             .map_err(|_| unreadable("is damaged".into(), "set it anew with `deltafan rewind`"))?;
         let topic = Topic { id: stored.topic_id, partitions: stored.partitions };
-        let Stored { marks, flattened, has_table_field, leader_epoch, first_pass, .. } = stored;
-        Ok(Self { offset: checkpoint.offset, topic, marks, flattened, has_table_field, leader_epoch, first_pass })
+        let Stored { marks, flattened, has_table_field, leader_epoch, first_pass, leads_until, .. } = stored;
+        Ok(Self {
+            offset: checkpoint.offset,
+            topic,
+            marks,
+            flattened,
+            has_table_field,
+            leader_epoch,
+            first_pass,
+            leads_until,
+        })
     }
 
     /// It is no part of the progress, so that whatever else moves a checkpoint drops it.
     pub(super) fn alignment_of(checkpoint: &Checkpoint) -> Option<Alignment> {
         serde_json::from_str::<Stored>(&checkpoint.state).ok()?.aligned
+    }
+
+    pub(super) fn leads_until(checkpoint: &Checkpoint) -> Option<SystemTime> {
+        serde_json::from_str::<Stored>(&checkpoint.state).ok()?.leads_until
     }
 
     /// A checkpoint for another offset of the same topic. A leader epoch holds only for the offset that it came with.
@@ -135,6 +154,7 @@ impl Progress {
             aligned,
             leader_epoch: self.leader_epoch,
             first_pass: self.first_pass,
+            leads_until: self.leads_until,
         };
         // Numbers and strings always serialize.
         Checkpoint { offset: self.offset, state: serde_json::to_string(&stored).unwrap_or_default() }

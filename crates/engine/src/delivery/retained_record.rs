@@ -46,6 +46,10 @@ impl Retainer {
 }
 
 impl RetainedRecord {
+    pub fn key(&self) -> Option<&[u8]> {
+        self.bytes.get(..self.lengths[0]?)
+    }
+
     /// The record, byte for byte as it was read.
     pub fn record(&self, origin: Origin) -> Record {
         let mut headers = &*self.bytes;

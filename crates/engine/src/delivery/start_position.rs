@@ -9,7 +9,8 @@ use tracing::warn;
 use super::continuity::{check_beginning, check_progress, truncated, under_former_leaders};
 use super::policy::Start;
 use super::progress::Progress;
-use super::schedule::{BatchBuilder, BatchSchedule, MessageWriter, RowSchedule, Schedule};
+use super::schedule::{BatchBuilder, BatchSchedule, MessageWriter, Order, RowSchedule, Schedule};
+use super::topic_lead::Leads;
 use super::transactions::{TransactionIntake, TransactionTopics, Transactions};
 use super::worker::Worker;
 use crate::ports::{Checkpoints, Extent, Extents, Topic, TopicIds, Topics};
@@ -39,21 +40,36 @@ impl Worker {
         Ok(())
     }
 
-    pub(super) async fn open(&self, assigned: &[Partition]) -> Result<StartPosition, Failure> {
+    /// `lead` is a partition whose changes have turned out to depend on those of its topic's others.
+    pub(super) async fn open(
+        &self,
+        assigned: &[Partition],
+        lead: Option<&Partition>,
+    ) -> Result<StartPosition, Failure> {
         let topics = self.log.topics().borrow().clone();
+        let mut leads = Leads::default();
+        if let Some(sink) = self.destination.replica() {
+            // The database may have been restored or made anew since the worker got ready.
+            sink.prepare().await?;
+            leads = Leads::read(sink.as_ref(), lead, &topics).await?;
+        }
         let partitions = &match &self.policy.transactions {
-            None => assigned.to_vec(),
+            None => leads.partitions(assigned, &topics),
             Some(names) if names.lead(&topics)?.is_some_and(|lead| assigned.contains(&lead)) => topics.partitions(),
             Some(_) => Vec::new(),
         };
         let extents = self.log.extents(partitions).await?;
         match &self.destination {
             Destination::Stream(sink) => {
-                let writer = MessageWriter { sink: sink.clone(), encoder: self.encoder, is_replay: false };
+                let (sink, holds) = (sink.clone(), self.holds.clone());
+                if let Some(holds) = &holds {
+                    holds.load().await?;
+                }
+                let writer = MessageWriter { sink, encoder: self.encoder, is_replay: false, holds };
                 let start = self.start_at(partitions, &self.open_stream(&extents).await?).await?;
                 Ok(StartPosition {
                     start,
-                    schedule: Box::new(RowSchedule::new(Arc::new(writer))),
+                    schedule: Box::new(RowSchedule::new(Arc::new(writer), Order::ByPartition)),
                     transaction_intake: None,
                 })
             }
@@ -62,7 +78,7 @@ impl Worker {
                 let stored =
                     claims.iter().map(|(partition, claim)| (partition.clone(), claim.checkpoint.clone())).collect();
                 let start = self.start_at(partitions, &stored).await?;
-                let builder = BatchBuilder::new(sink.clone(), claims.into_values().collect());
+                let builder = BatchBuilder::new(sink.clone(), claims.into_values().collect(), leads);
                 let Some(names) = &self.policy.transactions else {
                     return Ok(StartPosition {
                         start,
@@ -131,8 +147,6 @@ impl Worker {
     }
 
     async fn claim(&self, sink: &dyn ReplicaSink, extents: &Extents) -> Result<BTreeMap<Partition, Claim>, Failure> {
-        // The database may have been restored or made anew since the worker got ready.
-        sink.prepare().await?;
         let mut known = sink.checkpoints().await?;
         if known.is_empty() && self.policy.start == Start::Latest {
             let partitions = self.log.topics().borrow().partitions();

@@ -1,11 +1,12 @@
 //! One sink's life in one process: it gets ready, then serves whatever partitions its group gives it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Destination, Encoder, Failure};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
@@ -16,7 +17,10 @@ use super::policy::Policy;
 use super::session::{Carryover, End, Session};
 use super::start_position::StartPosition;
 use super::window::{Arrival, Window};
-use crate::ports::{Assignment, DeadLetterWriter, Group, Log, Offsets};
+use crate::ports::{Assignment, DeadLetterWriter, Group, Log, Offsets, RowHolds, SkipRequests};
+
+/// How soon a sink that has a failure learns of `deltafan skip`.
+const SKIP_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Worker {
     pub name: String,
@@ -26,6 +30,8 @@ pub struct Worker {
     pub log: Arc<dyn Log>,
     pub group: Arc<dyn Group>,
     pub letter_writer: Arc<dyn DeadLetterWriter>,
+    pub holds: Option<Arc<dyn RowHolds>>,
+    pub skips: Arc<dyn SkipRequests>,
     pub monitor: Arc<Monitor>,
 }
 
@@ -45,7 +51,11 @@ impl Worker {
         }
         while let Some(assignment) = stop.run_until_cancelled(self.retry_forever(|| self.group.assignment())).await {
             info!(partitions = assignment.partitions.len(), "assigned");
-            self.serve(&assignment, &mut state, stop).await;
+            tokio::select! {
+                biased;
+                () = self.serve(&assignment, &mut state, stop) => {}
+                never = self.follow_skip_requests() => match never {},
+            }
             if !stop.is_cancelled() {
                 self.monitor.settled(None);
             }
@@ -64,7 +74,7 @@ impl Worker {
     }
 
     async fn serve(&self, assignment: &Assignment, state: &mut WorkerState, stop: &CancellationToken) {
-        let (mut failed_sessions, mut last) = (0, None);
+        let (mut failed_sessions, mut last, mut lead) = (0, None, None);
         loop {
             let reopen = async {
                 if let Some(failure) = &last {
@@ -74,7 +84,8 @@ impl Worker {
                     )
                     .await;
                 }
-                self.retry_forever(|| self.open(&assignment.partitions)).await
+                let open = self.retry_forever(|| self.open(&assignment.partitions, lead.as_ref()));
+                tokio::join!(open, self.read_skip_requests()).0
             };
             let position = tokio::select! {
                 biased;
@@ -82,6 +93,7 @@ impl Worker {
                 position = reopen => position,
             };
             let began = Instant::now();
+            lead = None;
             let end = self.run_session(position, state, (assignment, stop)).await.unwrap_or_else(End::Failed);
             self.monitor.rest();
             failed_sessions =
@@ -90,6 +102,10 @@ impl Worker {
                 End::Interrupted | End::Finished => return,
                 End::Paused => {
                     (failed_sessions, last) = (0, None);
+                    continue;
+                }
+                End::NeedsWholeTopic(partition) => {
+                    (last, lead) = (None, Some(partition));
                     continue;
                 }
                 End::Outdated => {
@@ -117,6 +133,20 @@ impl Worker {
         let (end, newest) = session.run(interruption(assignment, stop), assignment.lost.cancelled()).await;
         state.newest = newest;
         Ok(end)
+    }
+
+    async fn follow_skip_requests(&self) -> Infallible {
+        loop {
+            sleep(SKIP_POLL_INTERVAL).await;
+            if self.monitor.has_failure() {
+                self.read_skip_requests().await;
+            }
+        }
+    }
+
+    /// Delivery does not depend on them, and `deltafan skip` tells its operator if nothing comes of a request.
+    async fn read_skip_requests(&self) {
+        self.skips.refresh().await.unwrap_or_else(|failure| debug!("cannot look for requests to skip: {failure}"));
     }
 
     /// Tries until it succeeds, saying why it waits.

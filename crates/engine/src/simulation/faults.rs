@@ -1,11 +1,14 @@
 //! When a simulated call is slow or fails.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use deltafan_core::Failure;
+use deltafan_core::{Class, Failure};
 use tokio::time::sleep;
+
+use super::workload::HOT_ROW;
 
 /// The source of one sink's faults.
 #[derive(Default)]
@@ -13,11 +16,29 @@ pub struct Faults {
     pub are_over: AtomicBool,
     /// The sink itself is away.
     pub down: AtomicBool,
+    /// Half of the servers behind the sink's balancer are away.
+    pub half_down: AtomicBool,
+    /// What is wrong with the hot row, even when the other faults are over.
+    pub row_fault: OnceLock<RowFault>,
+    pub is_row_mended: AtomicBool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowFault {
+    /// The sink answers as it does in an outage, or to a wrong address.
+    Ambiguous(Class),
+    /// It fails in a way that is retried for ever.
+    Endless,
+    Slow,
 }
 
 impl Faults {
     pub fn occur(&self, one_in: u32) -> bool {
         !self.are_over.load(Ordering::Relaxed) && fastrand::u32(..one_in) == 0
+    }
+
+    pub fn of_row(&self, key: Option<i32>) -> Option<RowFault> {
+        self.row_fault.get().copied().filter(|_| key == Some(HOT_ROW) && !self.is_row_mended.load(Ordering::Relaxed))
     }
 
     /// A remote call: it takes time, and may fail before it takes effect or after.

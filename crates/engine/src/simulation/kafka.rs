@@ -70,7 +70,7 @@ impl DeadLetterWriter for SimulatedKafka {
         let failed_at = SystemTime::UNIX_EPOCH + Duration::from_secs(1) + self.began.elapsed();
         let letter = Letter { failed_at, ..Letter::new(record.clone(), (NAME, NAME), failure, attempts) };
         let write = || {
-            self.checker.lock().unwrap().write_letter(&record.origin, attempts);
+            self.checker.lock().unwrap().write_letter(&record.origin, failure, attempts);
             let mut written = self.written.lock().unwrap();
             written.letters.insert(format!("letter {}", letter.id()).into(), record.origin.clone());
             written.append(LETTER_TOPIC, (record.key.as_deref(), record.value.as_deref()), letter.headers());

@@ -20,13 +20,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use deltafan_core::Class;
 use tokio::time::sleep;
 
 use self::connector::SourceLog;
-use self::deployment::Deployment;
-use self::faults::millis;
+use self::deployment::{Deployment, Setup};
+use self::faults::{RowFault, millis};
 use self::operator::Operator;
-use self::workload::Workload;
+use self::workload::{HOT_ROW, Workload};
 
 /// Of the pipeline, its sink and the sink's group.
 const NAME: &str = "simulated";
@@ -47,7 +48,8 @@ fn seeds() -> Range<u64> {
 fn simulate(seed: u64, overshoot: i64) -> Vec<String> {
     on_paused_clock(seed, async {
         let workload = Arc::new(Workload::generate(1));
-        let mut deployments = [false, true].map(|replica| Deployment::new(&workload, replica, overshoot));
+        let mut deployments = [false, true]
+            .map(|is_replica| Deployment::new(&workload, Setup { is_replica, overshoot, ..Setup::default() }));
         for _ in 0..30 {
             sleep(millis(0..600)).await;
             deployments[fastrand::usize(..2)].inject_fault().await;
@@ -65,19 +67,9 @@ fn simulate(seed: u64, overshoot: i64) -> Vec<String> {
 /// Odd seeds have a replica, and even ones a stream sink.
 fn simulate_replays(seed: u64) -> Vec<String> {
     on_paused_clock(seed, async {
-        let mut deployment = Deployment::new(&Arc::new(Workload::generate(8)), seed % 2 == 1, 0);
-        let operator = Operator::new(&deployment);
-        let faults = async {
-            for _ in 0..20 {
-                sleep(millis(0..1_500)).await;
-                deployment.inject_fault().await;
-            }
-        };
-        tokio::select! {
-            biased;
-            () = faults => {}
-            () = operator.keep_replaying() => {}
-        }
+        let setup = Setup { is_replica: seed % 2 == 1, ..Setup::default() };
+        let mut deployment = Deployment::new(&Arc::new(Workload::generate(8)), setup);
+        let operator = replay_under_faults(&mut deployment).await;
         deployment.converge().await;
         deployment.faults.down.store(true, Ordering::Relaxed);
         operator.replay_in_an_outage().await;
@@ -87,9 +79,70 @@ fn simulate_replays(seed: u64) -> Vec<String> {
     })
 }
 
+async fn replay_under_faults(deployment: &mut Deployment) -> Operator {
+    let operator = Operator::new(deployment);
+    let faults = async {
+        for _ in 0..20 {
+            sleep(millis(0..1_500)).await;
+            deployment.inject_fault().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = faults => {}
+        () = operator.keep_replaying() => {}
+    }
+    operator
+}
+
+/// Each row's changes first arrive in order, whether live or replayed, and in the end all of them do.
+fn simulate_held_rows(seed: u64) -> Vec<String> {
+    on_paused_clock(seed, async {
+        let setup = Setup { holds_rows: true, ..Setup::default() };
+        let mut deployment = Deployment::new(&Arc::new(Workload::generate(2)), setup);
+        let operator = replay_under_faults(&mut deployment).await;
+        deployment.end_faults();
+        tokio::select! {
+            biased;
+            () = deployment.expect_within(600, |checker| checker.undelivered(|_| true).or(checker.open_letter())) => {}
+            () = operator.keep_resolving_causes() => {}
+        }
+        deployment.converge().await;
+        deployment.violations()
+    })
+}
+
+/// Once the faults stop for a row, it is delivered, whatever the hot row does. No outage makes a letter of it.
+fn simulate_bad_row(seed: u64) -> Vec<String> {
+    on_paused_clock(seed, async {
+        let faults = [
+            RowFault::Ambiguous(Class::Outage),
+            RowFault::Ambiguous(Class::Blocked),
+            RowFault::Endless,
+            RowFault::Slow,
+        ];
+        let setup = Setup { row_fault: fastrand::choice(faults), ..Setup::default() };
+        let mut deployment = Deployment::new(&Arc::new(Workload::with_hot_row()), setup);
+        for _ in 0..6 {
+            let fault = fastrand::u32(..4);
+            deployment.faults.down.store(fault == 0, Ordering::Relaxed);
+            deployment.faults.half_down.store(fault == 1, Ordering::Relaxed);
+            sleep(millis(if fault < 2 { 0..20_000 } else { 0..1_000 })).await;
+            if setup.row_fault != Some(RowFault::Slow) {
+                deployment.inject_fault().await;
+            }
+        }
+        deployment.end_faults();
+        deployment.expect_within(200, |checker| checker.undelivered(|key| key != Some(HOT_ROW))).await;
+        deployment.converge().await;
+        deployment.violations()
+    })
+}
+
 fn simulate_transactions(seed: u64, log: SourceLog) -> Vec<String> {
     on_paused_clock(seed, async {
-        let mut deployment = Deployment::new(&Arc::new(connector::generate(log)), true, 0);
+        let setup = Setup { is_replica: true, ..Setup::default() };
+        let mut deployment = Deployment::new(&Arc::new(connector::generate(log)), setup);
         for _ in 0..20 {
             sleep(millis(0..1_000)).await;
             deployment.inject_fault().await;
@@ -114,6 +167,20 @@ fn replays_keep_the_promises_under_faults() {
 }
 
 #[test]
+fn a_held_row_keeps_its_order_under_faults() {
+    for seed in seeds() {
+        assert_eq!(simulate_held_rows(seed).first(), None, "seed {seed}");
+    }
+}
+
+#[test]
+fn no_bad_or_busy_row_stops_the_others() {
+    for seed in seeds() {
+        assert_eq!(simulate_bad_row(seed).first(), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn transactions_stay_whole_under_faults() {
     for seed in seeds() {
         assert_eq!(simulate_transactions(seed, SourceLog::Wal).first(), None, "seed {seed}");
@@ -134,6 +201,15 @@ fn an_offset_that_runs_ahead_is_caught() {
 
 #[test]
 fn a_seed_always_runs_the_same_way() {
-    let run = || (simulate(7, 0), simulate_replays(6), simulate_replays(7), fastrand::u64(..));
+    let run = || {
+        (
+            simulate(7, 0),
+            simulate_replays(6),
+            simulate_replays(7),
+            simulate_held_rows(7),
+            simulate_bad_row(7),
+            fastrand::u64(..),
+        )
+    };
     assert_eq!(run(), run());
 }

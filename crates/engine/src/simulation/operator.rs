@@ -3,16 +3,15 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, code};
 use tokio::time::{sleep, timeout};
 
-use super::NAME;
 use super::checker::Checker;
 use super::deployment::Deployment;
 use super::faults::millis;
-use super::kafka::{LETTER_TOPIC, SimulatedKafka};
+use super::kafka::SimulatedKafka;
+use crate::PipelineSpec;
 use crate::dead_letter::{Attribution, DeadLetterQueue, LetterEntry, LetterFilter, ReplayCounts, ReplayOptions};
-use crate::{PipelineSpec, SinkSpec};
 
 pub struct Operator {
     pipeline: PipelineSpec,
@@ -26,18 +25,7 @@ fn attribution() -> Attribution {
 
 impl Operator {
     pub fn new(deployment: &Deployment) -> Self {
-        let sink = SinkSpec {
-            name: NAME.into(),
-            enabled: true,
-            group: NAME.into(),
-            letter_topic: LETTER_TOPIC.into(),
-            policy: deployment.policy(),
-            selection: Default::default(),
-            encoder: Default::default(),
-            format: Default::default(),
-            destination: Ok(deployment.destination.clone()),
-        };
-        let pipeline = PipelineSpec { name: NAME.into(), decoding: Default::default(), sinks: vec![sink] };
+        let pipeline = deployment.pipeline();
         Self { pipeline, kafka: Arc::new(deployment.kafka.clone()), checker: deployment.checker.clone() }
     }
 
@@ -62,9 +50,7 @@ impl Operator {
     /// Without faults, discarding what cannot be decoded and one replay leave no letter open.
     pub async fn resolve_all(&self) {
         let resolve = async {
-            let dlq = DeadLetterQueue::open(&self.pipeline, self.kafka.clone()).await?;
-            let undecodable = LetterFilter { codes: vec!["undecodable".into()], ..LetterFilter::default() };
-            dlq.discard(&dlq.select(&undecodable)?, &attribution()).await?;
+            self.discard_undecodable().await?;
             self.replay(|_| true, false).await
         };
         let ended = timeout(Duration::from_secs(600), resolve).await;
@@ -72,7 +58,22 @@ impl Operator {
         if !matches!(&ended, Ok(Ok(counts)) if counts.failed + counts.unfinished == 0) {
             checker.violate(format!("the last replay ended in {ended:?}"));
         }
-        checker.expect_all_resolved();
+        checker.open_letter().into_iter().for_each(|what| checker.violate(what));
+    }
+
+    /// Resolves only the letters with a cause of their own, and leaves those behind them to the running sink.
+    pub async fn keep_resolving_causes(&self) {
+        loop {
+            self.discard_undecodable().await.ok();
+            self.replay(|entry| *entry.code != *code::BEHIND_DEAD_LETTER, false).await.ok();
+            sleep(Duration::from_secs(5)).await;
+        }
+    }
+
+    async fn discard_undecodable(&self) -> Result<(), Failure> {
+        let dlq = DeadLetterQueue::open(&self.pipeline, self.kafka.clone()).await?;
+        let undecodable = LetterFilter { codes: vec!["undecodable".into()], ..LetterFilter::default() };
+        dlq.discard(&dlq.select(&undecodable)?, &attribution()).await
     }
 
     async fn replay(

@@ -4,17 +4,22 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use deltafan_core::{
     ApplyError, Batch, Change, Claim, Class, Failure, Finding, LongTransaction, Message, Note, Offset, Origin,
     Partition, Replayed, ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table, TargetType,
 };
+use tokio::time::sleep;
 
 use super::checker::Checker;
-use super::faults::Faults;
+use super::faults::{Faults, RowFault};
 use super::workload::Kind;
 use crate::ports::Checkpoints;
+
+/// The hot row's changes take many times as long as the other rows are given.
+const SLOW_ANSWER: Duration = Duration::from_secs(20);
 
 fn some_of(most: usize) -> NonZeroUsize {
     NonZeroUsize::new(fastrand::usize(1..=most)).unwrap()
@@ -23,17 +28,18 @@ fn some_of(most: usize) -> NonZeroUsize {
 /// What a sink says to one change.
 fn answer(faults: &Faults, checker: &mut Checker, change: &Change, is_replay: bool) -> Result<(), Failure> {
     let original = checker.workload.source_of(change);
-    let class = match original.kind {
-        _ if faults.down.load(Ordering::Relaxed) || faults.occur(40) => Class::Outage,
-        _ if faults.occur(80) => Class::Blocked,
-        Kind::Refused if !is_replay => Class::Rejected,
-        Kind::Failing if !is_replay || !faults.are_over.load(Ordering::Relaxed) => Class::Transient,
-        _ if faults.occur(15) && checker.may_fail_transiently(original.serial) => {
-            fastrand::choice([Class::Transient, Class::Timeout]).unwrap()
-        }
+    let failure = |class| Failure::new(class, "simulated", "a simulated failure");
+    Err(match (original.kind, faults.of_row(original.key)) {
+        _ if faults.down.load(Ordering::Relaxed) || faults.occur(40) => failure(Class::Outage).ambiguous(),
+        _ if faults.half_down.load(Ordering::Relaxed) && fastrand::bool() => failure(Class::Outage).ambiguous(),
+        _ if faults.occur(80) => failure(Class::Blocked),
+        (_, Some(RowFault::Ambiguous(class))) => failure(class).ambiguous(),
+        (_, Some(RowFault::Endless)) => failure(Class::Transient),
+        (Kind::Refused, _) if !is_replay => failure(Class::Rejected),
+        (Kind::Failing, _) if !is_replay || !faults.are_over.load(Ordering::Relaxed) => failure(Class::Transient),
+        _ if faults.occur(20) && checker.may_fail_transiently(original.serial) => failure(Class::Transient),
         _ => return Ok(()),
-    };
-    Err(Failure::new(class, "simulated", "a simulated failure"))
+    })
 }
 
 pub struct Stream {
@@ -45,7 +51,9 @@ pub struct Stream {
 impl Stream {
     pub fn new(faults: Arc<Faults>, checker: Arc<Mutex<Checker>>) -> Self {
         let per_second = NonZeroU32::new(fastrand::choice([0, 0, 5, 50]).unwrap());
-        Self { faults, checker, limits: StreamLimits { batch: some_of(6), in_flight: some_of(4), per_second } }
+        // A slow row keeps a call to itself.
+        let in_flight = some_of(4).saturating_add(usize::from(faults.row_fault.get() == Some(&RowFault::Slow)));
+        Self { faults, checker, limits: StreamLimits { batch: some_of(6), in_flight, per_second } }
     }
 }
 
@@ -66,6 +74,10 @@ impl StreamSink for Stream {
         let is_replay = messages.iter().any(|message| message.replay);
         if is_replay {
             self.checker.lock().unwrap().begin_replay_call(self.limits);
+        }
+        let key_of = |message: &Message| self.checker.lock().unwrap().workload.source_of(&message.change).key;
+        if messages.iter().any(|message| self.faults.of_row(key_of(message)) == Some(RowFault::Slow)) {
+            sleep(SLOW_ANSWER).await;
         }
         let take = |Message { id, change, replay, .. }: &Message| {
             let mut checker = self.checker.lock().unwrap();
@@ -119,9 +131,7 @@ impl Replica {
             Step::Dead { .. } => None,
         };
         let refused: Vec<_> = batch.steps.iter().enumerate().filter_map(refusal).take(some_of(3).get()).collect();
-        if let Some((_, failure)) =
-            refused.iter().find(|(_, failure)| matches!(failure.class, Class::Outage | Class::Timeout))
-        {
+        if let Some((_, failure)) = refused.iter().find(|(_, failure)| failure.class == Class::Outage) {
             return Err(ApplyError::Failed(failure.clone()));
         }
         if !refused.is_empty() {

@@ -11,6 +11,7 @@ use crate::ports::{Offsets, Topic, Topics};
 
 const TOPICS: [(&str, usize); 2] = [("keyed", 3), ("keyless", 1)];
 const KEYS: i32 = 9;
+pub const HOT_ROW: i32 = 0;
 
 /// Numbers the source's changes in the order in which they were made.
 pub type Serial = i64;
@@ -77,6 +78,19 @@ impl Workload {
                 repeated.into_iter().for_each(|original| workload.append(original, run, at));
             }
             at += Duration::from_millis(if fastrand::u32(..10) == 0 { 800 } else { 0 });
+        }
+        workload
+    }
+
+    /// Sound changes, of which a third are one row's.
+    pub fn with_hot_row() -> Self {
+        let (mut workload, mut at) = (Self::of(TOPICS), Instant::now());
+        for serial in 0..300 {
+            let key = if fastrand::u32(..3) == 0 { HOT_ROW } else { fastrand::i32(1..60) };
+            let original = SourceChange { serial, key: Some(key), kind: Kind::Good };
+            workload.changes.push(original);
+            workload.append(original, 0, at);
+            at += Duration::from_millis(if fastrand::u32(..30) == 0 { 800 } else { 0 });
         }
         workload
     }

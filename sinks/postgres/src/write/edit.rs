@@ -54,6 +54,10 @@ impl<'a> Edit<'a> {
         Ok(Self { entry, action, expected })
     }
 
+    pub fn is_row(&self) -> bool {
+        matches!(self.action, EditAction::Row(..))
+    }
+
     pub fn is_partial_update(&self) -> bool {
         matches!(self.action, EditAction::Row(_, _, RowAction::PartialUpdate))
     }

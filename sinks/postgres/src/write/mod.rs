@@ -13,6 +13,7 @@ mod precheck;
 mod reduce;
 pub mod row_arrays;
 mod set_based;
+mod slow_row;
 pub mod table_batch;
 pub mod truncate;
 pub mod unsent_column;
@@ -90,7 +91,7 @@ pub async fn write(
             if mode == WriteMode::Bisected {
                 refusals.extend(bisect::write(tx, replica, edits).await?);
             } else if let Err(failure) = write_edits(tx, replica, edits).await {
-                return if failure.class == Class::Outage {
+                return if failure.class == Class::Outage && !slow_row::is_cancelled(&failure) {
                     Err(failure)
                 } else {
                     Ok(WriteOutcome::FailedAtUnknownChange)

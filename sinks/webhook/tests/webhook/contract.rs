@@ -22,7 +22,7 @@ impl TestDestination for ProxiedReceiver {
     type Sink = WebhookSink;
 
     const DOWN_CODE: &str = "disconnected";
-    const HANG_FAILURE: (Class, &str) = (Class::Timeout, "timeout");
+    const HANG_FAILURE: (Class, &str) = (Class::Outage, "timeout");
 
     async fn start() -> Self {
         let receiver = Receiver::answering(200).await;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Destination, Failure, Note, Origin, ReplicaSink};
+use deltafan_core::{Change, Destination, Failure, Note, Origin, ReplicaSink, code};
 
 use super::later_changes::LaterChanges;
 use super::supersession::LaterChange;
@@ -157,5 +157,6 @@ impl<'a> Decider<'a> {
 
 /// Whether the row has a key that the replica never learnt.
 fn note_lacks_key(entry: &LetterEntry) -> bool {
-    matches!(entry.row, RowId::Keyed(_)) && [UNDECODABLE, Filter::FAILED].contains(&&*entry.code)
+    matches!(entry.row, RowId::Keyed(_))
+        && [UNDECODABLE, Filter::FAILED, code::SKIPPED_UNDECODED].contains(&&*entry.code)
 }

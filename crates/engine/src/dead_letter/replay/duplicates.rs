@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use deltafan_core::{Class, Failure};
+use deltafan_core::{Class, Failure, code};
 use deltafan_debezium::RUN_ID_HEADER;
 
 use crate::dead_letter::entry::RowId;
@@ -20,7 +20,9 @@ pub async fn find(
     chosen: &[&LetterEntry],
 ) -> Result<HashSet<LetterId>, Failure> {
     let is_unjudged = |entry: &&LetterEntry| {
-        matches!(entry.row, RowId::Keyless(_)) && *entry.code == *UNDECODABLE && !entry.of_former_topic
+        matches!(entry.row, RowId::Keyless(_))
+            && [UNDECODABLE, code::SKIPPED_UNDECODED].contains(&&*entry.code)
+            && !entry.of_former_topic
     };
     let mut duplicates = HashSet::new();
     if !chosen.iter().any(is_unjudged) {
@@ -32,7 +34,7 @@ pub async fn find(
     let (mut letters, mut changes) = (dlq.letters(&entries), ChangeReader::new(&dlq.pipeline.decoding));
     let mut marks = HashMap::<_, Vec<ResendMark>>::new();
     while let Some((entry, letter)) = letters.next().await? {
-        let change = match changes.of(&letter.record).await {
+        let change = match changes.of_letter(&letter).await {
             Ok(Some(change)) => change,
             Err(failure) if failure.class != Class::Rejected => return Err(failure),
             Ok(None) | Err(_) => continue,

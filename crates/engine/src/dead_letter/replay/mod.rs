@@ -26,6 +26,7 @@ use deltafan_core::Failure;
 use serde::Serialize;
 
 pub use self::lost::LostReplays;
+pub(super) use self::order::{HELD_BACK, Holds, as_at_the_source};
 use super::resolution::Action;
 use super::{Attribution, DeadLetterQueue, LetterEntry};
 

@@ -8,6 +8,9 @@ use deltafan_core::{Failure, Op, Timestamp};
 use crate::dead_letter::entry::RowId;
 use crate::dead_letter::{LetterEntry, LetterId};
 
+/// The code of a letter that a replay leaves open behind an earlier one.
+pub const HELD_BACK: &str = "held_back";
+
 /// Puts letters in each partition's order, and across partitions in the order of their commits.
 pub fn as_at_the_source(mut entries: Vec<&LetterEntry>) -> Vec<&LetterEntry> {
     entries.sort_by_key(|entry| (&entry.origin.partition, !entry.of_former_topic, entry.origin.offset));
@@ -74,7 +77,7 @@ impl Holds {
             row.or(if_earlier(self.truncates.of_table(entry), "truncate of its table"))
         };
         hold.map_or(Ok(()), |(earlier, what)| {
-            Err(Failure::rejected("held_back", format!("held back behind {earlier}, an earlier {what}"))
+            Err(Failure::rejected(HELD_BACK, format!("held back behind {earlier}, an earlier {what}"))
                 .with_fix("replay or discard that one first"))
         })
     }

@@ -17,7 +17,8 @@ use super::{Observer, ReplayOptions, ReplayOutcome, order};
 use crate::SinkSpec;
 use crate::dead_letter::{DeadLetterQueue, LetterEntry, topic};
 use crate::delivery::{
-    Arrival, Carryover, End, Monitor, OnBadRecord, OnOutage, Policy, Progress, Retry, RowSchedule, Session, Window,
+    Arrival, Carryover, End, Monitor, OnBadRecord, OnOutage, Order, Policy, Progress, Retry, RowSchedule, Session,
+    Window,
 };
 use crate::ports::Topic;
 
@@ -52,7 +53,8 @@ pub async fn replay(
     let session = async {
         let outcomes = Arc::new(Outcomes::new(dlq, &letters, options, sender));
         let input = ReplayInput::new(outcomes.clone(), (dlq.letters(&chosen), &ids), decider, (sink, &destination));
-        let schedule = RowSchedule::new(Arc::new(ReplayWriter::new(outcomes, destination, sink.encoder)));
+        let schedule =
+            RowSchedule::new(Arc::new(ReplayWriter::new(outcomes, destination, sink.encoder)), Order::ByArrival);
         let (policy, monitor) = (policy_of(sink), Arc::<Monitor>::default());
         let parts = (input, window_over(&letters, monitor.clone()), Box::new(schedule) as _);
         Session::new(parts, &policy, &monitor, &mut Carryover::new(&monitor)).run(pending(), pending()).await.0
@@ -68,7 +70,7 @@ pub async fn replay(
     match tokio::join!(session, observe) {
         (End::Finished, ()) => Ok(()),
         (End::Failed(failure), ()) => Err(failure),
-        (End::Interrupted | End::Outdated | End::Paused, ()) => {
+        (End::Interrupted | End::Outdated | End::Paused | End::NeedsWholeTopic(_), ()) => {
             Err(Failure::blocked("internal", "a replay was cut short"))
         }
     }

@@ -8,7 +8,8 @@ use deltafan_core::{Change, Destination, Encoder, Failure, Replayed, ReplicaSink
 
 use super::outcomes::{Outcomes, index_of};
 use crate::dead_letter::resolution::Action;
-use crate::delivery::{MessageWriter, Slot, WriteResult, Writer};
+use crate::delivery::{MessageWriter, Slot, Window, WriteResult, Writer};
+use crate::ports::Hold;
 
 pub struct ReplayWriter {
     outcomes: Arc<Outcomes>,
@@ -23,7 +24,7 @@ enum Target {
 impl ReplayWriter {
     pub fn new(outcomes: Arc<Outcomes>, destination: Destination, encoder: Encoder) -> Self {
         let target = match destination {
-            Destination::Stream(sink) => Target::Stream(MessageWriter { sink, encoder, is_replay: true }),
+            Destination::Stream(sink) => Target::Stream(MessageWriter { sink, encoder, is_replay: true, holds: None }),
             Destination::Replica(replica) => Target::Replica(replica),
         };
         Self { outcomes, target }
@@ -41,8 +42,8 @@ impl Writer for ReplayWriter {
         }
     }
 
-    fn hold(&self, slot: Slot) -> Option<Failure> {
-        self.outcomes.hold(index_of(slot))
+    fn hold(&self, slot: Slot, _window: &Window) -> Option<Hold> {
+        self.outcomes.hold(index_of(slot)).map(Hold::Letter)
     }
 
     /// The resolutions are part of the write, so an interruption repeats no more than was in flight.

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::{Advance, ApplyError, Batch, Checkpoint, Claim, Class, Failure, ReplicaSink, Step};
+use deltafan_core::{Advance, ApplyError, Batch, Checkpoint, Claim, Class, Failure, Offset, ReplicaSink, Step};
 use tokio::time::Instant;
 
 use super::{Write, WriteResult};
 use crate::delivery::metrics::Outcome;
 use crate::delivery::progress::Progress;
+use crate::delivery::topic_lead::Leads;
 use crate::delivery::transactions::Alignment;
 use crate::delivery::window::{Slot, Stage, Window};
 use crate::ports::Offsets;
@@ -77,13 +78,15 @@ pub struct BatchBuilder {
     pub sink: Arc<dyn ReplicaSink>,
     /// One for each queue.
     claims: Vec<Claim>,
+    /// As they were when the partitions were claimed.
+    leads: Leads,
     in_flight: Option<TakenByQueue>,
     audited_at: Instant,
 }
 
 impl BatchBuilder {
-    pub fn new(sink: Arc<dyn ReplicaSink>, claims: Vec<Claim>) -> Self {
-        Self { sink, claims, in_flight: None, audited_at: Instant::now() }
+    pub fn new(sink: Arc<dyn ReplicaSink>, claims: Vec<Claim>, leads: Leads) -> Self {
+        Self { sink, claims, leads, in_flight: None, audited_at: Instant::now() }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -98,7 +101,8 @@ impl BatchBuilder {
         apply: impl FnOnce(Arc<Batch>) -> Applying + Send + 'static,
     ) -> Option<Write> {
         // A batch compares only the checkpoints that it moves, so those of quiet partitions need a look of their own.
-        let audit = (self.audited_at.elapsed() >= AUDIT || (probe && taken.is_empty())).then(|| window.offsets());
+        let audit = (self.audited_at.elapsed() >= AUDIT || (probe && taken.is_empty()))
+            .then(|| (window.offsets(), self.leads.clone()));
         match audit {
             Some(_) => self.audited_at = Instant::now(),
             None if taken.is_empty() => return None,
@@ -157,9 +161,10 @@ impl BatchBuilder {
 
 pub type Applying = futures_util::future::BoxFuture<'static, Result<(), ApplyError>>;
 
-async fn is_at(sink: &dyn ReplicaSink, expected: &Offsets) -> Result<bool, Failure> {
+async fn is_at(sink: &dyn ReplicaSink, (expected, leads): &(Offsets, Leads)) -> Result<bool, Failure> {
     let stored = sink.checkpoints().await?;
-    Ok(expected.iter().all(|(partition, at)| stored.get(partition).is_some_and(|stored| stored.offset == *at)))
+    let is_stored = |(partition, at): (_, &Offset)| stored.get(partition).is_some_and(|stored| stored.offset == *at);
+    Ok(expected.iter().all(is_stored) && Leads::of(&stored) == *leads)
 }
 
 fn result_of(mut refused: Vec<(usize, Failure)>, batch: &Batch, slots: &[Slot]) -> WriteResult {

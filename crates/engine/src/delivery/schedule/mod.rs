@@ -2,6 +2,8 @@
 
 mod batch_builder;
 mod batches;
+mod ready;
+mod row_queues;
 mod rows;
 mod writer;
 
@@ -11,8 +13,10 @@ use tokio::time::Instant;
 
 pub use self::batch_builder::{Applying, BatchBuilder, PendingBatch, TakenByQueue};
 pub use self::batches::{BatchSchedule, source_order};
+pub use self::ready::Order;
 pub use self::rows::RowSchedule;
 pub use self::writer::{MessageWriter, Writer};
+use super::monitor::HotRow;
 use super::window::{Arrival, Slot, Window};
 
 /// Keeps the order that a sink needs, and decides when a settled entry may be passed.
@@ -36,6 +40,22 @@ pub trait Schedule: Send {
     /// A write has ended and its entries are in their new stages.
     fn finish(&mut self, took_effect: bool, window: &mut Window);
 
+    /// Called a few times a second.
+    fn tick(&mut self) {}
+
+    /// The buffer is short. If all rows in it are waiting, frees what it can for the records behind them.
+    fn make_room(&mut self, _window: &mut Window, _buffer: usize) {}
+
+    /// The entries that [`make_room`](Self::make_room) has evicted and that are needed now. Each is named once, and
+    /// comes back by [`retry`](Self::retry).
+    fn take_unread(&mut self, _window: &Window, _buffer: usize) -> Vec<Slot> {
+        Vec::new()
+    }
+
+    fn hot_row(&self, _window: &Window) -> Option<HotRow> {
+        None
+    }
+
     /// Why there is nothing to write although the window has entries, and Kafka has nothing that would help.
     fn stall(&self) -> Option<&Stall> {
         None
@@ -54,6 +74,8 @@ pub struct Stall {
 pub struct Permit {
     /// No entry that arrived later than this.
     pub up_to: Arrival,
+    /// The session is about to end, and only closes the gaps behind what it has delivered.
+    pub is_ending: bool,
     /// The write is a look at whether an outage is over.
     pub probe: bool,
     /// Dead letters are on their way.

@@ -1,16 +1,19 @@
 //! The schedule of a stream sink, and of any replay: one row's changes strictly in turn, different rows side by side.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::hash::BuildHasher;
-use std::ops::Bound;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Change, Op, StreamLimits};
 use tokio::time::Instant;
 
+use super::ready::{Order, Ready};
+use super::row_queues::RowQueues;
 use super::{Next, Permit, Schedule, Write, Writer};
-use crate::delivery::window::{Arrival, Slot, Stage, Window};
+use crate::delivery::metrics::Outcome;
+use crate::delivery::monitor::HotRow;
+use crate::delivery::window::{Arrival, Entry, Slot, Stage, Window};
+use crate::ports::Hold;
 
 /// Timers fire up to about this late. The rate limit lets a late request make that up, and no more.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
@@ -18,76 +21,76 @@ const TIMER_SLACK: Duration = Duration::from_millis(2);
 pub struct RowSchedule {
     writer: Arc<dyn Writer>,
     limits: StreamLimits,
-    /// The unsettled entries of each row, by a hash of the row. Rows that collide merely wait for each other.
-    rows: HashMap<u64, VecDeque<Slot>>,
+    rows: RowQueues,
     /// The first entries of their rows that may be sent.
-    ready: BTreeSet<Slot>,
+    ready: Ready,
+    /// Those whose rows' letters are being replayed. They are looked at again with each tick.
+    waiting: Vec<Slot>,
     /// A truncate concerns every row, so it waits for all before it, and all after it wait for it.
     truncates: BTreeSet<Slot>,
+    /// For each queue, the latest entry that was sent or became a letter.
+    furthest: BTreeMap<usize, Arrival>,
     in_flight: usize,
     next_start: Instant,
-    last_probe: Option<Slot>,
+    /// How many probes there have been in a row.
+    probes: usize,
 }
 
 impl RowSchedule {
-    pub fn new(writer: Arc<dyn Writer>) -> Self {
+    pub fn new(writer: Arc<dyn Writer>, order: Order) -> Self {
         Self {
             limits: writer.limits(),
             writer,
-            rows: HashMap::new(),
-            ready: BTreeSet::new(),
+            rows: RowQueues::default(),
+            ready: Ready::new(order),
+            waiting: Vec::new(),
             truncates: BTreeSet::new(),
+            furthest: BTreeMap::new(),
             in_flight: 0,
             next_start: Instant::now(),
-            last_probe: None,
+            probes: 0,
         }
-    }
-
-    /// Rows without a key cannot be told apart, so those of one partition count as one.
-    fn row_of(&self, slot: Slot, change: &Change) -> u64 {
-        let queue = change.key.is_empty().then_some(slot.queue);
-        self.rows.hasher().hash_one((&change.table.id, change.key_identity(), queue))
-    }
-
-    fn row(&self, slot: Slot, window: &Window) -> Option<&VecDeque<Slot>> {
-        self.rows.get(&self.row_of(slot, window[slot].change.as_ref()?))
     }
 
     /// The latest arrival that no truncate holds back.
     fn truncate_limit(&self, window: &Window) -> Arrival {
         match self.truncates.first() {
             None => Arrival(u64::MAX),
-            Some(truncate) if window.fronts().all(|(front, _)| front >= *truncate) => truncate.arrival,
+            Some(truncate) if window.oldest() >= Some(truncate.arrival) => truncate.arrival,
             Some(truncate) => Arrival(truncate.arrival.0 - 1),
         }
     }
 
-    fn take(&mut self, window: &Window, permit: Permit) -> Vec<Slot> {
+    fn choose(&self, window: &Window, permit: Permit) -> Vec<Slot> {
         let up_to = permit.up_to.min(self.truncate_limit(window));
-        let allowed = |slot: &Slot| slot.arrival <= up_to;
-        // Probes take turns, or one row that always fails would pass for an outage that never ends.
-        let later = |last| self.ready.range((Bound::Excluded(last), Bound::Unbounded)).next().copied().filter(allowed);
-        let from = self.last_probe.filter(|_| permit.probe).and_then(later).map_or(Bound::Unbounded, Bound::Included);
+        let is_due = |slot: &Slot| {
+            slot.arrival <= up_to && (!permit.is_ending || self.furthest.get(&slot.queue) >= Some(&slot.arrival))
+        };
+        // Rows that always fail must not pass for an outage that never ends, so every other probe tries a new one.
+        if permit.probe && self.probes % 2 == 1 {
+            let untried = self.ready.in_turn(is_due).filter(|slot| !window[*slot].was_written);
+            let untried: Vec<_> = untried.collect();
+            let of_one_partition = untried.chunk_by(|a, b| a.queue == b.queue).next().map(<[Slot]>::to_vec);
+            let candidates = of_one_partition.unwrap_or_else(|| self.ready.in_turn(is_due).collect());
+            return Vec::from_iter(fastrand::choice(candidates));
+        }
 
         let adds_keyless_row = |slot: &Slot| {
             let adds = |change: &Arc<Change>| change.key.is_empty() && matches!(change.op, Op::Insert | Op::Snapshot);
-            allowed(slot) && window[*slot].stage == Stage::Ready && window[*slot].change.as_ref().is_some_and(adds)
+            let is_ready_to_add = |it: &Entry| it.stage == Stage::Ready && it.change.as_ref().is_some_and(adds);
+            is_due(slot) && window.get(*slot).is_some_and(is_ready_to_add)
         };
         // Each keyless insert is a row of its own, so a run of them may share a batch.
         let run = |first: Slot| {
-            let row = adds_keyless_row(&first).then(|| self.row(first, window)).flatten();
+            let row = adds_keyless_row(&first).then(|| self.rows.of(first, window)).flatten();
             std::iter::once(first).chain(row.into_iter().flatten().copied().skip(1).take_while(adds_keyless_row))
         };
-        let firsts = self.ready.range((from, Bound::Unbounded)).copied().take_while(allowed);
-        let mut slots: Vec<_> = firsts.flat_map(run).take(self.limits.batch.get()).collect();
-        slots.sort_unstable();
-        for slot in &slots {
-            self.ready.remove(slot);
-        }
-        if permit.probe {
-            self.last_probe = slots.last().copied().or(self.last_probe);
-        }
-        slots
+        self.ready.in_turn(is_due).flat_map(run).take(self.limits.batch.get()).collect()
+    }
+
+    fn reach(&mut self, slot: Slot) {
+        let furthest = self.furthest.entry(slot.queue).or_default();
+        *furthest = slot.arrival.max(*furthest);
     }
 }
 
@@ -101,31 +104,23 @@ impl Schedule for RowSchedule {
         if change.op == Op::Truncate {
             self.truncates.insert(slot);
         }
-        let row = self.rows.entry(self.row_of(slot, change)).or_default();
-        row.push_back(slot);
-        if row.len() == 1 {
+        if self.rows.push(slot, change) {
             self.ready.insert(slot);
         }
     }
 
     fn retry(&mut self, slot: Slot, window: &Window) {
-        if self.row(slot, window).and_then(VecDeque::front) == Some(&slot) {
+        if self.rows.of(slot, window).is_some_and(|row| row.front() == Some(&slot)) {
             self.ready.insert(slot);
         }
     }
 
     fn settle(&mut self, slot: Slot, window: &mut Window) {
-        let name = window[slot].change.as_ref().map(|change| self.row_of(slot, change));
-        if let Some((name, row)) = name.and_then(|name| Some((name, self.rows.get_mut(&name)?))) {
-            let was_first = row.front() == Some(&slot);
-            if let Ok(index) = row.binary_search(&slot) {
-                row.remove(index);
-            }
-            match row.front() {
-                Some(&next) if was_first && window[next].stage == Stage::Ready => drop(self.ready.insert(next)),
-                Some(_) => {}
-                None => drop(self.rows.remove(&name)),
-            }
+        if let Some(next) = self.rows.remove(slot, window).filter(|next| window[*next].stage == Stage::Ready) {
+            self.ready.insert(next);
+        }
+        if window[slot].stage == Stage::Settled(Outcome::DeadLettered) {
+            self.reach(slot);
         }
         self.truncates.remove(&slot);
         window.release(slot);
@@ -140,21 +135,40 @@ impl Schedule for RowSchedule {
         if now < self.next_start {
             return Next::NotBefore(self.next_start);
         }
-        let slots = self.take(window, permit);
+        let mut slots = self.choose(window, permit);
         if slots.is_empty() {
             return Next::Nothing;
         }
-        let held: Vec<_> = slots.iter().filter_map(|&slot| Some((slot, self.writer.hold(slot)?))).collect();
-        if !held.is_empty() {
-            let others = slots.into_iter().filter(|slot| held.iter().all(|(other, _)| other != slot));
-            others.for_each(|slot| self.retry(slot, window));
-            return Next::Held(held);
+        // Within a run of keyless inserts, an entry is held only when it has come to the front.
+        let is_first = |slot: &Slot| self.rows.of(*slot, window).is_some_and(|row| row.front() == Some(slot));
+        let mut held: Vec<_> = slots.iter().filter_map(|&slot| Some((slot, self.writer.hold(slot, window)?))).collect();
+        if let Some((within_run, _)) = held.iter().find(|(slot, _)| !is_first(slot)) {
+            slots.truncate(slots.iter().take_while(|slot| *slot != within_run).count());
+            held.retain(|(slot, _)| is_first(slot));
         }
+        if !held.is_empty() {
+            let mut letters = Vec::new();
+            for (slot, hold) in held {
+                self.ready.take(slot);
+                match hold {
+                    Hold::Letter(failure) => letters.push((slot, failure)),
+                    Hold::Wait => self.waiting.push(slot),
+                }
+            }
+            return Next::Held(letters);
+        }
+
+        for &slot in &slots {
+            self.ready.take(slot);
+            self.reach(slot);
+        }
+        slots.sort_unstable();
         if let Some(rate) = self.limits.per_second {
             let start = if now - self.next_start > TIMER_SLACK { now } else { self.next_start };
             self.next_start = start + Duration::from_secs(1) / rate.get();
         }
         self.in_flight += 1;
+        self.probes = if permit.probe { self.probes + 1 } else { 0 };
         let changes = slots.iter().filter_map(|&slot| Some((slot, window[slot].change.clone()?))).collect();
         let writer = self.writer.clone();
         Next::Write(Write { slots, call: Box::pin(async move { writer.write(changes).await }) })
@@ -162,5 +176,28 @@ impl Schedule for RowSchedule {
 
     fn finish(&mut self, _took_effect: bool, _window: &mut Window) {
         self.in_flight -= 1;
+    }
+
+    fn tick(&mut self) {
+        self.waiting.drain(..).for_each(|slot| self.ready.insert(slot));
+    }
+
+    fn make_room(&mut self, window: &mut Window, buffer: usize) {
+        if !self.ready.is_empty() {
+            return;
+        }
+        window.defer_unsettled();
+        // Evicted entries take some room too.
+        if window.evicted_bytes() < buffer / 2 {
+            self.rows.evict(window, buffer);
+        }
+    }
+
+    fn take_unread(&mut self, window: &Window, buffer: usize) -> Vec<Slot> {
+        self.rows.take_unread(window, buffer)
+    }
+
+    fn hot_row(&self, window: &Window) -> Option<HotRow> {
+        self.rows.hottest(window)
     }
 }

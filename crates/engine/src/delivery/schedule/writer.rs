@@ -6,16 +6,15 @@ use async_trait::async_trait;
 use deltafan_core::{Change, Encoder, Failure, StreamLimits, StreamSink};
 
 use super::WriteResult;
-use crate::delivery::window::Slot;
+use crate::delivery::window::{Slot, Window};
+use crate::ports::{Hold, RowHolds};
 
 #[async_trait]
 pub trait Writer: Send + Sync {
     fn limits(&self) -> StreamLimits;
 
     /// Why an entry must not be written, now that the earlier ones of its row are settled.
-    fn hold(&self, _slot: Slot) -> Option<Failure> {
-        None
-    }
+    fn hold(&self, slot: Slot, window: &Window) -> Option<Hold>;
 
     /// No two changes in flight are about the same row. Each insert into a keyless table is a row of its own.
     async fn write(&self, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult;
@@ -26,12 +25,17 @@ pub struct MessageWriter {
     pub sink: Arc<dyn StreamSink>,
     pub encoder: Encoder,
     pub is_replay: bool,
+    pub holds: Option<Arc<dyn RowHolds>>,
 }
 
 #[async_trait]
 impl Writer for MessageWriter {
     fn limits(&self) -> StreamLimits {
         self.sink.limits()
+    }
+
+    fn hold(&self, slot: Slot, window: &Window) -> Option<Hold> {
+        self.holds.as_ref()?.of(window[slot].change.as_ref()?, window[slot].key())
     }
 
     async fn write(&self, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult {

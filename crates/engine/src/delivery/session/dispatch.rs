@@ -29,10 +29,7 @@ impl<I: Input> Session<'_, I> {
         if I::OUTAGE_LIMIT == OutageLimit::None {
             self.report(next_write.is_some());
         }
-        let (is_retrying, is_idle) = (self.failure_policy.is_retrying(), self.tasks.is_empty());
-        if let Err(failure) = self.input.share_room(&self.window, is_retrying, is_idle) {
-            self.end(End::Failed(failure), self.newest_written);
-        }
+        self.share_room(false);
         // A wait for a retry or for the end of an outage is not worth holding up a shutdown or the whole group.
         match &self.drain {
             Some(drain) if !self.tasks.is_empty() => Some(next_write.unwrap_or(drain.deadline).min(drain.deadline)),
@@ -85,7 +82,8 @@ impl<I: Input> Session<'_, I> {
                 at => at.is_some(),
             };
             let up_to = self.failure_policy.write_limit().min(newest);
-            let permit = Permit { up_to, probe, writing_letters: self.letters > 0 };
+            let is_ending = self.drain.as_ref().is_some_and(|drain| !drain.takes_all);
+            let permit = Permit { up_to, is_ending, probe, writing_letters: self.letters > 0 };
             let write = match self.schedule.next(&self.window, permit) {
                 Next::Write(write) => write,
                 Next::Held(held) => {
@@ -97,7 +95,8 @@ impl<I: Input> Session<'_, I> {
                 Next::Nothing => return None,
             };
             for &slot in &write.slots {
-                self.window[slot].stage = Stage::Pending;
+                let entry = &mut self.window[slot];
+                (entry.stage, entry.was_written) = (Stage::Pending, true);
                 self.newest_written = self.newest_written.max(slot.arrival);
             }
             let number = self.failure_policy.begin_write();

@@ -3,20 +3,24 @@
 
 mod dispatch;
 mod results;
+mod room;
 
 use std::pin::pin;
 use std::time::Duration;
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, Partition};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
+use self::room::Pace;
+use super::attribution::WriteNumber;
 use super::consecutive_letters::ConsecutiveLetters;
-use super::failure_policy::{FailurePolicy, WriteNumber};
+use super::failure_policy::FailurePolicy;
 use super::input::{Added, Input};
 use super::monitor::Monitor;
 use super::policy::Policy;
+use super::reread::Reread;
 use super::schedule::{Schedule, WriteResult};
 use super::window::{Arrival, Slot, Stage, Window};
 
@@ -36,6 +40,8 @@ pub enum End {
     Outdated,
     /// An operator has paused a replica, which finds its positions again when it is resumed.
     Paused,
+    /// A replica's change in this partition may be waiting for one that another process reads.
+    NeedsWholeTopic(Partition),
     Failed(Failure),
 }
 
@@ -49,6 +55,8 @@ struct Drain {
     end: End,
     /// Entries up to here are still written, so that the position comes to rest behind all that was delivered.
     up_to: Arrival,
+    /// Whether all that was read is still written, and not only what lies behind a delivered entry of its partition.
+    takes_all: bool,
     deadline: Instant,
 }
 
@@ -70,10 +78,12 @@ pub struct Session<'a, I> {
     window: Window,
     schedule: Box<dyn Schedule>,
     failure_policy: FailurePolicy<'a>,
-    drain_timeout: Duration,
+    policy: &'a Policy,
     monitor: &'a Monitor,
     commands: &'a mut watch::Receiver<()>,
     tasks: JoinSet<Done>,
+    rereads: JoinSet<Result<Reread, Failure>>,
+    pace: Pace,
     writes: usize,
     letters: usize,
     newest_written: Arrival,
@@ -95,10 +105,12 @@ impl<'a, I: Input> Session<'a, I> {
             window,
             schedule,
             failure_policy: FailurePolicy::new(policy, I::OUTAGE_LIMIT, &mut carryover.consecutive_letters),
-            drain_timeout: policy.drain_timeout,
+            policy,
             monitor,
             commands: &mut carryover.commands,
             tasks: JoinSet::new(),
+            rereads: JoinSet::new(),
+            pace: Pace::default(),
             writes: 0,
             letters: 0,
             newest_written: Arrival::default(),
@@ -143,15 +155,16 @@ impl<'a, I: Input> Session<'a, I> {
                 }
                 Some(done) = self.tasks.join_next() => match done {
                     Ok(done) => self.complete(done),
-                    Err(_) => self.abandon(End::Failed(Failure::blocked("internal", "a sink's task panicked"))),
+                    Err(_) => self.abandon(End::Failed(panicked())),
                 },
+                Some(reread) = self.rereads.join_next() => self.restore(reread.unwrap_or_else(|_| Err(panicked()))),
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
                 _ = tick.tick() => self.tick(),
                 ready = self.input.ready(), if reading => {
                     match ready {
                         Ok(()) => self.admit(),
                         // What is read may be gone from the topic by now, so all of it is still delivered.
-                        Err(failure) => self.end(End::Failed(failure), self.window.newest()),
+                        Err(failure) => self.end_after_all(End::Failed(failure)),
                     }
                     // Reading is always ready while there is a backlog, and other sinks share these threads.
                     tokio::task::yield_now().await;
@@ -176,7 +189,7 @@ impl<'a, I: Input> Session<'a, I> {
     /// An entry has failed without being written.
     fn refuse(&mut self, slot: Slot, failure: Failure) {
         self.window[slot].stage = Stage::Pending;
-        self.failure_policy.failed(slot, failure, WriteNumber::default(), &self.window);
+        self.fail(slot, failure, WriteNumber::default());
     }
 
     fn make_ready(&mut self, slot: Slot) {
@@ -187,20 +200,34 @@ impl<'a, I: Input> Session<'a, I> {
     fn tick(&mut self) {
         self.untried_since.take_if(|since| since.elapsed() >= FIRST_READ && self.window.bytes() == 0);
         if self.input.is_outdated(&self.window) {
-            self.end(End::Outdated, self.window.newest());
+            self.end_after_all(End::Outdated);
         }
         self.input.tick(&self.window, self.drain.is_none());
+        self.schedule.tick();
+        self.pace.tick(&self.window);
+        self.monitor.hot_row(self.pace.is_slow.then(|| self.schedule.hot_row(&self.window)).flatten());
+        self.share_room(true);
+        self.skip_requested();
     }
 
     /// Stops reading. A second reason to end can only shorten what is left.
     fn end(&mut self, end: End, up_to: Arrival) {
-        let deadline = Instant::now() + self.drain_timeout;
-        let drain = self.drain.get_or_insert(Drain { end, up_to, deadline });
-        drain.up_to = drain.up_to.min(up_to);
+        self.end_after_all(end);
+        self.drain.iter_mut().for_each(|drain| (drain.up_to, drain.takes_all) = (drain.up_to.min(up_to), false));
+    }
+
+    /// The same, once all that was read is written.
+    fn end_after_all(&mut self, end: End) {
+        let (up_to, deadline) = (self.window.newest(), Instant::now() + self.policy.drain_timeout);
+        self.drain.get_or_insert(Drain { end, up_to, takes_all: true, deadline });
     }
 
     /// Ends without another write.
     fn abandon(&mut self, end: End) {
-        self.drain = Some(Drain { end, up_to: Arrival::default(), deadline: Instant::now() });
+        self.drain = Some(Drain { end, up_to: Arrival::default(), takes_all: false, deadline: Instant::now() });
     }
+}
+
+fn panicked() -> Failure {
+    Failure::blocked("internal", "a sink's task panicked")
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use deltafan_core::{Class, Failure, Timestamp};
+use deltafan_core::{Class, Failure, Timestamp, code};
 
 use super::{Done, End, Session};
-use crate::delivery::failure_policy::WriteNumber;
+use crate::delivery::attribution::WriteNumber;
 use crate::delivery::input::Input;
 use crate::delivery::metrics::Outcome;
 use crate::delivery::schedule::WriteResult;
@@ -38,15 +38,24 @@ impl<I: Input> Session<'_, I> {
     fn written(&mut self, number: WriteNumber, slots: Vec<Slot>, result: WriteResult) {
         let (took_effect, failures) = match result {
             WriteResult::Stale => return self.abandon(End::Outdated),
+            // A transaction that blocks at an entry goes on without it if that is skipped.
+            WriteResult::Failed(Some(slot), failure) | WriteResult::Lost(Some(slot), failure)
+                if self.input.skip_request(slot, &self.window).is_some() =>
+            {
+                (false, vec![(slot, failure)])
+            }
             WriteResult::Lost(at, failure) => return self.abandon(End::Failed(self.locate(at, failure))),
             WriteResult::Written(failures) => (true, failures),
-            WriteResult::RolledBack(failures) => (false, failures),
+            WriteResult::RolledBack(failures) => {
+                self.take_topic_if_needed(&failures);
+                (false, failures)
+            }
             WriteResult::Failed(_, failure) if self.failure_policy.counts_as_attempt(&failure) && !slots.is_empty() => {
                 (false, slots.iter().map(|&slot| (slot, failure.clone())).collect())
             }
             WriteResult::Failed(at, failure) => {
                 self.monitor.metrics.count_retry();
-                self.failure_policy.unavailable(self.locate(at, failure), number);
+                self.failure_policy.unavailable((self.locate(at, failure), at), number);
                 slots.into_iter().for_each(|slot| self.make_ready(slot));
                 return self.schedule.finish(false, &mut self.window);
             }
@@ -57,7 +66,7 @@ impl<I: Input> Session<'_, I> {
         }
         let failed: BTreeSet<_> = failures.iter().map(|(slot, _)| *slot).collect();
         for (slot, failure) in failures {
-            self.failure_policy.failed(slot, failure, number, &self.window);
+            self.fail(slot, failure, number);
         }
         let others = slots.into_iter().filter(|slot| !failed.contains(slot));
         if took_effect {
@@ -66,7 +75,7 @@ impl<I: Input> Session<'_, I> {
                 let committed_at = self.window[slot].change.as_ref().map(|change| change.source.committed_at);
                 oldest = oldest.into_iter().chain(committed_at).min();
                 committed_at.inspect(|at| self.monitor.metrics.delays.observe(age(*at, now)));
-                self.failure_policy.delivered(slot, number);
+                self.failure_policy.delivered(slot, number, &self.window);
                 self.settle(slot, Outcome::Delivered);
             }
             if let Some(oldest) = oldest.filter(|_| self.schedule.is_transactional()) {
@@ -76,6 +85,39 @@ impl<I: Input> Session<'_, I> {
             others.for_each(|slot| self.make_ready(slot));
         }
         self.schedule.finish(took_effect, &mut self.window);
+    }
+
+    /// A replica's transient failure is a change that needs another partition's to come first.
+    fn take_topic_if_needed(&mut self, refused: &[(Slot, Failure)]) {
+        let mut waiting = refused.iter().filter(|(_, failure)| failure.class == Class::Transient);
+        if let Some((slot, _)) = waiting.find(|(slot, _)| !self.window.has_whole_topic_of(*slot)) {
+            self.end(End::NeedsWholeTopic(self.window.origin(*slot).partition), Arrival::default());
+        }
+    }
+
+    /// One entry has failed, in a write or before any.
+    pub(super) fn fail(&mut self, slot: Slot, failure: Failure, write: WriteNumber) {
+        let failure = self.as_skipped(slot, &failure).unwrap_or(failure);
+        self.failure_policy.failed(slot, failure, write, &self.window);
+    }
+
+    /// Makes letters of the entries that had failed before an operator asked for that.
+    pub(super) fn skip_requested(&mut self) {
+        let waiting = self.failure_policy.waiting();
+        let skipped: Vec<_> = waiting.filter_map(|(slot, why)| Some((slot, self.as_skipped(slot, why)?))).collect();
+        for (slot, failure) in skipped {
+            self.failure_policy.skip(slot, failure);
+        }
+        if self.failure_policy.blamed().is_some_and(|slot| self.input.skip_request(slot, &self.window).is_some()) {
+            self.failure_policy.probe_now();
+        }
+    }
+
+    fn as_skipped(&self, slot: Slot, failure: &Failure) -> Option<Failure> {
+        let request = self.input.skip_request(slot, &self.window)?;
+        let code = if self.window[slot].change.is_some() { code::SKIPPED } else { code::SKIPPED_UNDECODED };
+        let message = format!("{request}; it had failed with {}: {}", failure.code, failure.message);
+        Some(Failure { detail: failure.detail.clone(), ..Failure::rejected(code, message) })
     }
 
     fn locate(&self, at: Option<Slot>, failure: Failure) -> Failure {
@@ -91,7 +133,7 @@ impl<I: Input> Session<'_, I> {
 
 /// Whether the failure shows that the destination is there.
 fn is_answer(failure: &Failure) -> bool {
-    !matches!(failure.class, Class::Outage | Class::Timeout)
+    failure.class != Class::Outage && !failure.is_ambiguous
 }
 
 /// The source's clock may be ahead of ours.

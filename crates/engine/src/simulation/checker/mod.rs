@@ -5,17 +5,19 @@ mod replays;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, ChangeId, Offset, Origin, Partition};
+use deltafan_core::{Change, ChangeId, Failure, Offset, Origin, Partition, code};
 
 use self::replays::Replays;
 use super::MAX_ATTEMPTS;
-use super::workload::{Kind, Serial, SourceChange, Workload};
+use super::deployment::Setup;
+use super::faults::RowFault;
+use super::workload::{HOT_ROW, Kind, Serial, SourceChange, Workload};
 use crate::ports::Offsets;
 
 pub struct Checker {
     pub workload: Arc<Workload>,
     pub violations: Vec<String>,
-    exactly_once: bool,
+    setup: Setup,
     delivered: BTreeMap<Serial, ChangeId>,
     /// Each row's newest change that has arrived.
     newest: BTreeMap<i32, Serial>,
@@ -27,11 +29,11 @@ pub struct Checker {
 }
 
 impl Checker {
-    pub fn new(workload: Arc<Workload>, exactly_once: bool) -> Self {
+    pub fn new(workload: Arc<Workload>, setup: Setup) -> Self {
         Self {
             workload,
             violations: Vec::new(),
-            exactly_once,
+            setup,
             delivered: BTreeMap::new(),
             newest: BTreeMap::new(),
             letters: BTreeSet::new(),
@@ -43,7 +45,7 @@ impl Checker {
     }
 
     pub fn violate(&mut self, what: String) {
-        self.violations.push(format!("{}: {what}", if self.exactly_once { "replica" } else { "stream" }));
+        self.violations.push(format!("{}: {what}", if self.setup.is_replica { "replica" } else { "stream" }));
     }
 
     /// Whether a good change may fail once more without running out of attempts.
@@ -56,14 +58,16 @@ impl Checker {
     pub fn deliver(&mut self, change: &Change) {
         let SourceChange { serial, key, .. } = self.workload.source_of(change);
         let newest = key.and_then(|key| self.newest.get(&key).copied());
+        // Its record is read again after a crash, and may succeed this time.
+        let may_be_late = self.lettered.contains(&serial) && !self.setup.is_replica && !self.setup.holds_rows;
         match self.delivered.insert(serial, change.id()) {
-            None if newest > Some(serial) => {
+            None if newest > Some(serial) && !may_be_late => {
                 self.violate(format!("change {serial} arrived after change {newest:?} of its row"))
             }
             Some(id) if id != change.id() => self.violate(format!("change {serial} arrived with two ids")),
             Some(_) if !self.workload.commits.is_empty() => self.violate(format!("change {serial} was applied again")),
             // A re-send of a row's newest change is let through, and alters nothing.
-            Some(_) if self.exactly_once && newest != Some(serial) => {
+            Some(_) if self.setup.is_replica && newest != Some(serial) => {
                 self.violate(format!("change {serial} was applied twice"))
             }
             _ => {}
@@ -88,15 +92,30 @@ impl Checker {
         }
     }
 
-    pub fn write_letter(&mut self, origin: &Origin, attempts: u32) {
+    pub fn write_letter(&mut self, origin: &Origin, failure: &Failure, attempts: u32) {
         let original = self.workload.source_at(origin);
+        let is_held = self.setup.holds_rows && failure.code == code::BEHIND_DEAD_LETTER;
+        let is_of_row = |other: &Origin| original.key.is_some() && self.workload.source_at(other).key == original.key;
+        let is_bad_row = original.key == Some(HOT_ROW) && matches!(self.setup.row_fault, Some(RowFault::Ambiguous(_)));
         match original.kind {
+            _ if is_held && !self.letters.range(..origin).any(is_of_row) => {
+                self.violate(format!("{origin} was held, with no letter of its row before it"))
+            }
+            // A held letter is written again if it fails when it is released.
+            _ if is_held || is_bad_row || (self.setup.holds_rows && self.letters.contains(origin)) => {}
             Kind::Good | Kind::Tombstone => self.violate(format!("{origin} is sound, but became a dead letter")),
             Kind::Failing if attempts != MAX_ATTEMPTS => self.violate(format!("{origin} got {attempts} attempts")),
             _ => {}
         }
         self.letters.insert(origin.clone());
         self.lettered.insert(original.serial);
+    }
+
+    /// Liveness: names a change of the chosen rows that has not arrived, although it can be decoded.
+    pub fn undelivered(&self, is_chosen: impl Fn(Option<i32>) -> bool) -> Option<String> {
+        let is_due = |it: &&SourceChange| is_chosen(it.key) && !matches!(it.kind, Kind::Undecodable | Kind::Tombstone);
+        let missing = self.workload.changes.iter().filter(is_due).find(|it| !self.delivered.contains_key(&it.serial));
+        missing.map(|change| format!("{change:?} was not delivered"))
     }
 
     pub fn note_dead(&mut self, origin: &Origin) {

@@ -37,6 +37,11 @@ struct Current {
 }
 
 impl Checker {
+    /// A sink that holds rows makes replays of its own, beside the operator's.
+    fn is_only_replay(&self) -> bool {
+        !self.setup.holds_rows
+    }
+
     pub fn begin_replay(&mut self, skips_superseded: bool) {
         let is_passed = |at: &Origin| skips_superseded && self.passed.get(&at.partition) > Some(&at.offset);
         let mut superseding = BTreeMap::new();
@@ -58,6 +63,9 @@ impl Checker {
 
     /// A replay calls a stream sink.
     pub fn begin_replay_call(&mut self, limits: StreamLimits) {
+        if !self.is_only_replay() {
+            return;
+        }
         let Replays { current, resolved, .. } = &mut self.replays;
         current.calls.push(Instant::now());
         let recent = current.calls.iter().filter(|at| at.elapsed() < Duration::from_secs(1)).count();
@@ -78,11 +86,11 @@ impl Checker {
     pub fn replay(&mut self, change: &Change) {
         let (SourceChange { serial, key, .. }, origin) = (self.workload.source_of(change), &change.origin);
         self.replays.arrived.insert(origin.clone());
-        // A stream's receiver may get a letter after its row's later changes, and a replica may not.
-        if self.exactly_once {
+        // A stream's receiver may get a letter after its row's later changes, unless rows are held. A replica may not.
+        if self.setup.is_replica || self.setup.holds_rows {
             self.deliver(change);
         }
-        let Some(key) = key else { return };
+        let Some(key) = key.filter(|_| self.is_only_replay()) else { return };
         let Replays { current, arrived, resolved, .. } = &mut self.replays;
         let is_open = |other: &&Origin| !arrived.contains(other) && !resolved.contains(other);
         let mut earlier = current.letters.range(..origin).filter(is_open);
@@ -127,7 +135,7 @@ impl Checker {
     /// A replay has returned.
     pub fn end_replay(&mut self, counts: &ReplayCounts) {
         let Current { resolutions, is_count_unknown, .. } = self.replays.current;
-        if counts.delivered + counts.superseded != resolutions && !is_count_unknown {
+        if counts.delivered + counts.superseded != resolutions && !is_count_unknown && self.is_only_replay() {
             self.violate(format!("a replay stored {resolutions} resolutions, and reported {counts:?}"));
         }
         if counts.unfinished > 0 && counts.stopped.is_empty() {
@@ -135,10 +143,8 @@ impl Checker {
         }
     }
 
-    /// The last replay has ended.
-    pub fn expect_all_resolved(&mut self) {
-        if let Some(open) = self.letters.difference(&self.replays.resolved).next() {
-            self.violate(format!("the letter of {open} was never resolved"));
-        }
+    pub fn open_letter(&self) -> Option<String> {
+        let open = self.letters.difference(&self.replays.resolved).next()?;
+        Some(format!("the letter of {open} was never resolved"))
     }
 }

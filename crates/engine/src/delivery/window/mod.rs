@@ -1,15 +1,19 @@
 //! The records that are read but not yet passed, in each partition's order.
 //!
 //! A partition's position moves only when its oldest entry leaves, and only a settled entry can leave. That is the
-//! whole of the promise that nothing is lost.
+//! whole of the promise that nothing is lost. An entry that is `deferred` leaves its queue unsettled, but holds the
+//! position back all the same.
+
+mod deferred;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Offset, Origin, Partition, Record};
+use deltafan_core::{Change, Offset, Op, Origin, Partition, Position, Record};
 use foldhash::HashMap;
 
+use self::deferred::{Deferred, DeferredEntry};
 use super::metrics::{Counts, Outcome};
 use super::monitor::Monitor;
 use super::progress::{Progress, ProgressUpdate};
@@ -46,6 +50,7 @@ pub struct Entry {
     pub update: ProgressUpdate,
     leader_epoch: Option<i32>,
     pub stage: Stage,
+    pub was_written: bool,
     /// Kept until the entry is settled, in case it becomes a dead letter.
     record: Option<RetainedRecord>,
     pub change: Option<Arc<Change>>,
@@ -55,6 +60,24 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn new(arrival: Arrival, offset: Offset, stage: Stage) -> Self {
+        let (update, leader_epoch, was_written, record, change, transaction_info, bytes) = Default::default();
+        Self { arrival, offset, update, leader_epoch, stage, was_written, record, change, transaction_info, bytes }
+    }
+
+    /// The record's key as it was read.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.record.as_ref()?.key()
+    }
+
+    /// Whether its change can be had again from its record alone. A truncate has to be seen to hold others back.
+    fn is_evictable(&self) -> bool {
+        let is_plain = |change: &Arc<Change>| {
+            change.op != Op::Truncate && !matches!(change.source.position, Some(Position::Binlog { repeat: 1.., .. }))
+        };
+        self.stage == Stage::Ready && !self.was_written && self.change.as_ref().is_some_and(is_plain)
+    }
+
     pub fn is_settled(&self) -> bool {
         matches!(self.stage, Stage::Settled(_) | Stage::Hole)
     }
@@ -80,13 +103,14 @@ pub struct PartitionQueue {
     withheld: Option<Progress>,
     entries: VecDeque<Entry>,
     departed: usize,
+    deferred: Deferred,
     bytes: usize,
 }
 
 impl PartitionQueue {
     /// Everything before this is durable.
     pub fn position(&self) -> &Progress {
-        self.withheld.as_ref().unwrap_or(&self.passed)
+        self.deferred.position().or(self.withheld.as_ref()).unwrap_or(&self.passed)
     }
 }
 
@@ -95,7 +119,10 @@ pub struct Window {
     queue_by_partition: HashMap<Partition, usize>,
     newest: Arrival,
     bytes: usize,
-    /// How many queues have entries.
+    /// Of those, the bytes of the entries that are deferred, and how many of these are evicted.
+    deferred_bytes: usize,
+    evicted: usize,
+    /// How many queues have entries that are not deferred.
     occupied: usize,
     retainer: Retainer,
     /// The outcomes of the entries that have left, while the positions are withheld.
@@ -113,6 +140,7 @@ impl Window {
             passed,
             entries: VecDeque::new(),
             departed: 0,
+            deferred: Deferred::default(),
             withheld: None,
             bytes: 0,
         };
@@ -122,6 +150,8 @@ impl Window {
             queue_by_partition,
             newest,
             bytes: 0,
+            deferred_bytes: 0,
+            evicted: 0,
             occupied: 0,
             retainer: Retainer::default(),
             uncounted: None,
@@ -152,6 +182,30 @@ impl Window {
         bytes > 0 && (bytes >= buffer / self.occupied || self.bytes >= buffer.saturating_mul(2))
     }
 
+    pub fn is_nearly_full(&self, buffer: usize) -> bool {
+        self.bytes >= buffer / 4 * 3
+    }
+
+    /// Says it of each queue. Those with entries share the buffer.
+    pub fn holds_more_than_half_its_share(&self, buffer: usize) -> impl Fn(usize) -> bool {
+        let share = buffer / self.queues.iter().filter(|queue| queue.bytes > 0).count().max(1);
+        move |queue| self.queues[queue].bytes > share / 2
+    }
+
+    /// Whether it has a queue for every partition of an entry's topic.
+    pub fn has_whole_topic_of(&self, slot: Slot) -> bool {
+        let PartitionQueue { partition, read, .. } = &self.queues[slot.queue];
+        self.queues.iter().filter(|other| other.partition.topic == partition.topic).count() >= read.topic.partitions
+    }
+
+    pub fn oldest(&self) -> Option<Arrival> {
+        let oldest = |queue: &PartitionQueue| {
+            let deferred = queue.deferred.entries.values().next().map(DeferredEntry::arrival);
+            deferred.or_else(|| Some(queue.entries.front()?.arrival))
+        };
+        self.queues.iter().filter_map(oldest).min()
+    }
+
     pub fn newest(&self) -> Arrival {
         self.newest
     }
@@ -174,7 +228,20 @@ impl Window {
     }
 
     pub fn origin(&self, slot: Slot) -> Origin {
-        self.queues[slot.queue].partition.at(self[slot].offset)
+        let queue = &self.queues[slot.queue];
+        queue.partition.at(match queue.deferred.entries.get(&slot.number) {
+            Some(DeferredEntry::Evicted { offset, .. }) => *offset,
+            _ => self[slot].offset,
+        })
+    }
+
+    /// `None` while the entry is evicted.
+    pub fn get(&self, slot: Slot) -> Option<&Entry> {
+        let queue = &self.queues[slot.queue];
+        match slot.number.checked_sub(queue.departed) {
+            Some(index) => queue.entries.get(index),
+            None => queue.deferred.whole(slot.number),
+        }
     }
 
     /// An entry's record as it was read, until the entry is released.
@@ -199,18 +266,8 @@ impl Window {
         self.newest.0 += 1;
         let PartitionQueue { entries, departed, read, .. } = &mut self.queues[queue];
         self.occupied += usize::from(entries.is_empty());
-        let (arrival, leader_epoch) = (self.newest, read.leader_epoch);
-        let entry = Entry {
-            arrival,
-            offset,
-            update,
-            leader_epoch,
-            stage,
-            record: None,
-            change: None,
-            transaction_info: None,
-            bytes: 0,
-        };
+        let arrival = self.newest;
+        let entry = Entry { update, leader_epoch: read.leader_epoch, ..Entry::new(arrival, offset, stage) };
         entry.advance(read);
         entries.push_back(entry);
         let slot = Slot { arrival, queue, number: *departed + entries.len() - 1 };
@@ -222,12 +279,16 @@ impl Window {
     pub fn push(&mut self, queue: usize, record: &Record, update: ProgressUpdate, change: Option<Change>) -> Slot {
         let stage = if change.is_some() { Stage::Ready } else { Stage::Pending };
         let slot = self.push_settled(queue, record.origin.offset, update, stage);
+        self.fill(slot, record, change);
+        slot
+    }
+
+    fn fill(&mut self, slot: Slot, record: &Record, change: Option<Change>) {
         let (record, bytes) = self.retainer.retain(record);
         self.resize(slot, size_of::<Entry>() + bytes + change.as_ref().map_or(0, Change::size));
         let entry = &mut self[slot];
         entry.record = Some(record);
         entry.change = change.map(Arc::new);
-        slot
     }
 
     pub fn set_transaction(&mut self, slot: Slot, transaction_info: Box<TransactionInfo>) {
@@ -237,6 +298,9 @@ impl Window {
 
     /// Frees a settled entry's data, which leaves room for others while an older entry holds the position back.
     pub fn release(&mut self, slot: Slot) {
+        if slot.number < self.queues[slot.queue].departed {
+            return self.remove_deferred(slot);
+        }
         let entry = &mut self[slot];
         (entry.record, entry.change) = (None, None);
         self.resize(slot, size_of::<Entry>());
@@ -244,8 +308,14 @@ impl Window {
 
     fn resize(&mut self, slot: Slot, bytes: usize) {
         let earlier = std::mem::replace(&mut self[slot].bytes, bytes);
-        for total in [&mut self.bytes, &mut self.queues[slot.queue].bytes] {
-            *total = *total - earlier + bytes;
+        self.account(slot, earlier, bytes);
+    }
+
+    fn account(&mut self, slot: Slot, earlier: usize, now: usize) {
+        let queue = &mut self.queues[slot.queue];
+        let deferred = (slot.number < queue.departed).then_some(&mut self.deferred_bytes);
+        for total in [&mut self.bytes, &mut queue.bytes].into_iter().chain(deferred) {
+            *total = *total - earlier + now;
         }
     }
 
@@ -282,18 +352,28 @@ impl Window {
     }
 }
 
+const NO_ENTRY: &str = "a slot is used only while its entry is in the window, and not evicted";
+
+#[expect(clippy::expect_used, reason = "as with a slice, a wrong index is a bug")]
 impl Index<Slot> for Window {
     type Output = Entry;
 
     fn index(&self, slot: Slot) -> &Entry {
         let queue = &self.queues[slot.queue];
-        &queue.entries[slot.number - queue.departed]
+        match slot.number.checked_sub(queue.departed) {
+            Some(index) => &queue.entries[index],
+            None => queue.deferred.whole(slot.number).expect(NO_ENTRY),
+        }
     }
 }
 
+#[expect(clippy::expect_used, reason = "as with a slice, a wrong index is a bug")]
 impl IndexMut<Slot> for Window {
     fn index_mut(&mut self, slot: Slot) -> &mut Entry {
         let queue = &mut self.queues[slot.queue];
-        &mut queue.entries[slot.number - queue.departed]
+        match slot.number.checked_sub(queue.departed) {
+            Some(index) => &mut queue.entries[index],
+            None => queue.deferred.whole_mut(slot.number).expect(NO_ENTRY),
+        }
     }
 }
