@@ -157,6 +157,7 @@ fn classify(status: StatusCode, body: &[u8]) -> Result<Option<Document>, Failure
 #[cfg(test)]
 mod tests {
     use super::*;
+    use deltafan_core::Class;
 
     #[test]
     fn only_the_registrys_own_404_means_an_unknown_id() {

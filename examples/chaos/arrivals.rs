@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde_json::Value;
 
 use crate::Result;
-use crate::database::{RowName, TABLES, Versions};
+use crate::database::{RowName, Versions, read_row};
 
 #[derive(Clone, Default)]
 pub struct Arrivals(Arc<Mutex<Received>>);
@@ -41,7 +41,10 @@ impl Received {
             self.repeats += 1;
             return Ok(());
         }
-        let due = self.versions.insert(row, version).map_or(0, |last| last + 1);
+        let due = self.versions.get(&row).map_or(0, |last| last + 1);
+        // An early delete shows when the update that it has overtaken comes.
+        let version = version.unwrap_or(due);
+        self.versions.insert(row, version);
         if version == due { Ok(()) } else { Err(format!("version {version} came where {due} was due").into()) }
     }
 
@@ -54,9 +57,9 @@ impl Received {
     }
 }
 
-fn read(body: &[u8]) -> Option<(String, RowName, i64)> {
+/// A message's id, row and version.
+pub fn read(body: &[u8]) -> Option<(String, RowName, Option<i64>)> {
     let message: Value = serde_json::from_slice(body).ok()?;
-    let (table, column) = TABLES.into_iter().find(|(table, _)| message["data"]["source"]["table"] == *table)?;
-    let row = &message["data"]["after"];
-    Some((message["id"].as_str()?.into(), (table, row[column].as_i64()?), row["version"].as_i64()?))
+    let (row, version) = read_row(&message["data"])?;
+    Some((message["id"].as_str()?.into(), row, version))
 }

@@ -10,7 +10,7 @@ use crate::arrivals::Arrivals;
 use crate::database::{Database, Versions};
 use crate::process::Process;
 use crate::relay::Relay;
-use crate::{Result, config_file, eventually, receivers, variable};
+use crate::{Result, cluster, config_file, eventually, receivers, variable};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 
@@ -28,18 +28,22 @@ pub struct Deployment {
     pub streams: [(&'static str, Arrivals); 2],
     pub processes: Vec<Process>,
     /// In the order of [`Link`].
-    relays: [Relay; 4],
+    relays: [Vec<Relay>; 4],
     /// What `deltafan.toml` takes from the environment.
     addresses: [(&'static str, String); 4],
     deltafan: PathBuf,
-    logs: PathBuf,
+    pub logs: PathBuf,
 }
 
 impl Deployment {
     pub async fn start_all(deltafan: &Path, logs: &Path) -> Result<Self> {
         let (replica_url, amqp_url) = (variable("REPLICA_URL")?, variable("AMQP_URL")?);
         let (webhook_address, at_webhook) = receivers::webhook().await?;
-        let kafka = Relay::start(&variable("KAFKA_RELAY")?, variable("KAFKA_RELAYED")?.parse()?).await?;
+        let (base, mut kafka) = (variable("KAFKA_RELAY_BASE")?.parse::<u16>()?, Vec::new());
+        for port in (base..).step_by(2).take(cluster::STACKS.len()) {
+            kafka.push(Relay::start(&format!("127.0.0.1:{port}"), (Ipv4Addr::LOCALHOST, port + 1).into()).await?);
+        }
+        let brokers: Vec<_> = kafka.iter().map(|relay| relay.address.to_string()).collect();
         let (replica, relayed_replica) = relay_to(&replica_url).await?;
         let (rabbitmq, relayed_amqp) = relay_to(&amqp_url).await?;
         let (webhook, relayed_webhook) = relay_to(&format!("http://{webhook_address}/")).await?;
@@ -49,27 +53,35 @@ impl Deployment {
             streams: [("the queue", receivers::queue(amqp_url)), ("the webhook", at_webhook)],
             processes: Vec::new(),
             addresses: [
-                ("KAFKA_BROKERS", kafka.address.to_string()),
+                ("KAFKA_BROKERS", brokers.join(",")),
                 ("REPLICA_URL", relayed_replica),
                 ("AMQP_URL", relayed_amqp),
                 ("WEBHOOK_URL", relayed_webhook),
             ],
-            relays: [kafka, replica, rabbitmq, webhook],
+            relays: [kafka, vec![replica], vec![rabbitmq], vec![webhook]],
             deltafan: deltafan.into(),
             logs: logs.into(),
         };
-        deployment.processes = vec![deployment.run("deltafan-0", &[])?, deployment.run("deltafan-1", &[])?];
+        for (name, instance_id) in [("deltafan-0", "static"), ("deltafan-1", "")] {
+            let mut command = deployment.command(&["run"]);
+            command.env("INSTANCE_ID", instance_id);
+            deployment.processes.push(Process::start(name, command, logs)?);
+        }
         Ok(deployment)
     }
 
-    /// Starts `deltafan run`.
-    pub fn run(&self, name: &str, options: &[&str]) -> Result<Process> {
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.deltafan);
-        command.arg("run").args(options).arg("--config").arg(config_file("deltafan.toml")).envs(self.addresses.clone());
-        Process::start(name, command, &self.logs)
+        command.args(arguments).arg("--config").arg(config_file("deltafan.toml"));
+        command.envs(self.addresses.clone()).env("INSTANCE_ID", "");
+        command
     }
 
-    pub fn relay(&self, link: Link) -> &Relay {
+    pub fn replay_command(&self) -> Command {
+        self.command(&["dead-letters", "replay", "--all"])
+    }
+
+    pub fn relays(&self, link: Link) -> &[Relay] {
         &self.relays[link as usize]
     }
 

@@ -4,12 +4,14 @@ use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::future::join_all;
+use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use crate::deployment::{Deployment, Link};
 use crate::process::stack;
 use crate::relay::AfterHang;
-use crate::{Result, eventually};
+use crate::{Result, cluster, eventually};
 
 #[derive(Clone, Copy)]
 pub enum Fault {
@@ -21,7 +23,13 @@ pub enum Fault {
     /// A stop without warning. Connect then sends its last changes again.
     Crash(Service),
     Hang(Link),
+    /// kill -9 of the broker that leads this topic's first partition. It stays away for a while.
+    LoseLeader(&'static str),
 }
+
+/// The leader of its one partition is the coordinator of every group.
+const OFFSETS: &str = "__consumer_offsets";
+const ACCOUNTS: &str = "source.public.pgbench_accounts";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Service {
@@ -31,7 +39,7 @@ pub enum Service {
     RabbitMq,
 }
 
-pub const KINDS: [Fault; 14] = [
+pub const KINDS: [Fault; 16] = [
     Fault::Kill(0),
     Fault::Kill(1),
     Fault::Freeze(0),
@@ -46,12 +54,14 @@ pub const KINDS: [Fault; 14] = [
     Fault::Hang(Link::Replica),
     Fault::Hang(Link::RabbitMq),
     Fault::Hang(Link::Webhook),
+    Fault::LoseLeader(ACCOUNTS),
+    Fault::LoseLeader(OFFSETS),
 ];
 
 pub struct Step {
     pub pause: Duration,
     fault: Fault,
-    /// Of a freeze or a hang. It outlasts the session timeout and the sinks' timeouts.
+    /// Of a freeze, a hang or a broker's absence. It outlasts the session timeout and the sinks' timeouts.
     length: Duration,
     after_hang: AfterHang,
     /// Faults that all came during a recovery would find nothing in flight, so only some do.
@@ -95,8 +105,14 @@ impl Step {
                 service.control("start").await
             }
             Fault::Hang(link) => {
-                deployment.relay(link).hang(self.length, self.after_hang).await;
+                join_all(deployment.relays(link).iter().map(|relay| relay.hang(self.length, self.after_hang))).await;
                 Ok(())
+            }
+            Fault::LoseLeader(topic) => {
+                let broker = leader_of(topic).await?;
+                stack(broker, "crash", "kafka").await?;
+                sleep(self.length).await;
+                stack(broker, "start", "kafka").await
             }
         }
     }
@@ -105,12 +121,20 @@ impl Step {
 impl Service {
     async fn control(self, verb: &str) -> Result {
         match self {
-            Self::Kafka => stack("chaos", verb, "kafka").await,
+            Self::Kafka => stack(leader_of("source.public.documents").await?, verb, "kafka").await,
             Self::Connect => stack("chaos", verb, "connect").await,
             Self::RabbitMq => stack("chaos", verb, "rabbitmq").await,
             Self::Replica => stack("chaos-replica", verb, "postgres").await,
         }
     }
+}
+
+/// An earlier fault may have left the partition without one.
+async fn leader_of(topic: &str) -> Result<&'static str> {
+    let mut leader = "";
+    eventually("there is a leader", async || block_in_place(|| cluster::leader_of(topic)).map(|it| leader = it))
+        .await?;
+    Ok(leader)
 }
 
 impl fmt::Display for Step {
@@ -121,6 +145,8 @@ impl fmt::Display for Step {
             (Fault::Freeze(which), _) => write!(f, "SIGSTOP of deltafan-{which} for {length:?}"),
             (Fault::Restart(service), _) => write!(f, "restart of {service:?}"),
             (Fault::Crash(service), _) => write!(f, "crash of {service:?}"),
+            (Fault::LoseLeader(OFFSETS), _) => write!(f, "loss of the groups' coordinator for {length:?}"),
+            (Fault::LoseLeader(topic), _) => write!(f, "loss of the leader of {topic}[0] for {length:?}"),
             (Fault::Hang(link), AfterHang::Resume) => write!(f, "connections to {link:?} hang for {length:?}"),
             (Fault::Hang(link), AfterHang::StaySilent) => {
                 write!(f, "connections to {link:?} go silent, and new ones work after {length:?}")

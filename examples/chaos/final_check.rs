@@ -1,25 +1,22 @@
 //! The comparison at the end, when the source stands still.
 
-use std::time::Duration;
-
-use rdkafka::ClientConfig;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-
 use crate::database::TABLES;
 use crate::deployment::Deployment;
-use crate::{Result, variable};
+use crate::process::Process;
+use crate::{Result, cluster, refusals};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+const LETTERS: &str = "chaos.dead-letter";
 
 pub async fn run(deployment: &mut Deployment) -> Result {
-    // The two processes must get there unaided.
-    deployment.await_flow().await?;
     for process in &mut deployment.processes {
         process.signal("TERM").await?;
         process.expect_success().await?;
     }
     // A wrong offset or a re-send that is still unread would do its harm only now.
-    deployment.run("deltafan-last", &["--until-caught-up"])?.expect_success().await?;
+    let last = deployment.command(&["run", "--until-caught-up"]);
+    Process::start("deltafan-last", last, &deployment.logs)?.expect_success().await?;
+    // It fails if any letter stays open.
+    refusals::replay_once(&mut deployment.replay_command(), &deployment.replica).await?;
     deployment.await_flow().await?;
 
     compare_replica(deployment).await?;
@@ -35,8 +32,9 @@ pub async fn run(deployment: &mut Deployment) -> Result {
             received.repeats
         );
     }
-    let changes = versions.values().map(|updates| updates + 1).sum();
-    tokio::task::block_in_place(|| inspect_topics(changes))
+    let tombstones = deployment.source.rows("gone").await?.len() as i64 - 1;
+    let records = versions.values().map(|changes| changes + 1).sum::<i64>() + tombstones;
+    tokio::task::block_in_place(|| inspect_topics(records))
 }
 
 async fn compare_replica(deployment: &Deployment) -> Result {
@@ -51,20 +49,9 @@ async fn compare_replica(deployment: &Deployment) -> Result {
     Ok(())
 }
 
-fn inspect_topics(changes: i64) -> Result {
-    let client: BaseConsumer = ClientConfig::new().set("bootstrap.servers", variable("KAFKA_BROKERS")?).create()?;
-    let records = TABLES.iter().map(|(table, _)| count(&client, &format!("source.public.{table}")));
-    println!("Debezium sent {} records again", records.sum::<Result<i64>>()? - changes);
-    match count(&client, "chaos.dead-letter")? {
-        0 => println!("there is no dead letter"),
-        letters => return Err(format!("there are {letters} dead letters").into()),
-    }
-    Ok(())
-}
-
-fn count(client: &BaseConsumer, topic: &str) -> Result<i64> {
-    let metadata = client.fetch_metadata(Some(topic), TIMEOUT)?;
-    let found = metadata.topics().iter().find(|topic| topic.error().is_none());
-    let partitions = found.ok_or_else(|| format!("the topic {topic} is missing"))?.partitions();
-    partitions.iter().map(|partition| Ok(client.fetch_watermarks(topic, partition.id(), TIMEOUT)?.1)).sum()
+fn inspect_topics(first_records: i64) -> Result {
+    let client = cluster::client()?;
+    let records = TABLES.iter().map(|(table, _)| cluster::count(&client, &format!("source.public.{table}")));
+    println!("Debezium sent {} records again", records.sum::<Result<i64>>()? - first_records);
+    refusals::expect_no_false_letter(&client, LETTERS, cluster::count(&client, LETTERS)?)
 }

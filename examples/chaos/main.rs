@@ -3,12 +3,14 @@
 //! It runs pgbench and two deltafan processes, injects seeded faults, and then holds each sink against the source.
 
 mod arrivals;
+mod cluster;
 mod database;
 mod deployment;
 mod fault;
 mod final_check;
 mod process;
 mod receivers;
+mod refusals;
 mod relay;
 
 use std::path::PathBuf;
@@ -17,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::deployment::Deployment;
@@ -62,6 +65,9 @@ async fn run(args: &Args, seed: u64) -> Result {
     let mut deployment = Deployment::start_all(&args.deltafan, &args.logs).await?;
     // Until the snapshot is over, a change could arrive as a part of it.
     deployment.await_flow().await?;
+    refusals::begin(&deployment.replica).await?;
+    let mut operator = JoinSet::new();
+    operator.spawn(refusals::keep_replaying(deployment.replay_command(), deployment.replica.clone()));
     let mut pgbench = process::pgbench(&deployment.source, seed, &args.logs)?;
 
     for (number, step) in (1..).zip(fault::plan(args.faults, seed)) {
@@ -82,6 +88,9 @@ async fn run(args: &Args, seed: u64) -> Result {
 
     pgbench.kill().await?;
     eventually("pgbench's last transaction is over", async || deployment.source.expect_no_pgbench().await).await?;
+    // The two processes must get there with no help but the replays.
+    deployment.await_flow().await?;
+    operator.shutdown().await;
     final_check::run(&mut deployment).await
 }
 

@@ -59,8 +59,11 @@ impl Process {
 /// Four clients, so that transactions interleave in the log. The time limit matters only if the driver is killed.
 pub fn pgbench(source: &Database, seed: u64, logs: &Path) -> Result<Process> {
     let mut command = Command::new("pgbench");
-    command.args(["--no-vacuum", "--client=4", "--rate=20", "--time=86400", &format!("--random-seed={seed}")]);
-    command.arg("--file").arg(config_file("transfer.sql")).arg(&source.url);
+    command.args(["--no-vacuum", "--client=4", "--rate=25", "--time=86400", &format!("--random-seed={seed}")]);
+    for weighted in ["transfer.sql@4", "document.sql@1"] {
+        command.arg("--file").arg(config_file(weighted));
+    }
+    command.arg(&source.url);
     Process::start("pgbench", command, logs)
 }
 
@@ -69,7 +72,7 @@ pub async fn stack(name: &str, verb: &str, service: &str) -> Result {
     succeed(Command::new("scripts/stack").env("DELTAFAN_STACK_NAME", name).args([verb, service])).await
 }
 
-async fn succeed(command: &mut Command) -> Result {
+pub async fn succeed(command: &mut Command) -> Result {
     let output = command.output().await?;
     if output.status.success() {
         return Ok(());

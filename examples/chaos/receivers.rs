@@ -5,17 +5,25 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
+use axum::http::{HeaderMap, StatusCode};
 use futures_util::TryStreamExt;
 use lapin::Connection;
 use tokio::net::TcpListener;
 
-use crate::Result;
-use crate::arrivals::Arrivals;
+use crate::arrivals::{self, Arrivals};
+use crate::{Result, refusals};
 
 pub async fn webhook() -> Result<(SocketAddr, Arrivals)> {
     let (listener, arrivals) = (TcpListener::bind("127.0.0.1:0").await?, Arrivals::default());
     let (address, seen) = (listener.local_addr()?, arrivals.clone());
-    let receive = async move |body: Bytes| seen.received().note(&body);
+    let receive = async move |headers: HeaderMap, body: Bytes| {
+        let live = arrivals::read(&body).filter(|_| !headers.contains_key("deltafan-replay"));
+        let refusal = live.and_then(|(_, row, version)| refusals::webhook_status(row, version?));
+        refusal.and_then(|status| StatusCode::from_u16(status).ok()).unwrap_or_else(|| {
+            seen.received().note(&body);
+            StatusCode::OK
+        })
+    };
     tokio::spawn(axum::serve(listener, Router::new().fallback(axum::routing::post(receive))).into_future());
     Ok((address, arrivals))
 }

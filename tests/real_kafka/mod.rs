@@ -1,6 +1,7 @@
 //! Tests that need what only Kafka itself has.
 
 mod admin;
+mod bad_rows;
 mod binlog;
 mod check;
 mod conflicts;

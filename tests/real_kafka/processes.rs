@@ -105,3 +105,49 @@ async fn a_sink_that_is_down_at_the_start_holds_up_no_other() {
     let timed_out = pipeline.command(&["run", "--until-caught-up", "--timeout", "1s"]).await;
     timed_out.expect_code(1).expect_texts(&["timed out before catching up"]);
 }
+
+async fn static_member(session_timeout_ms: u32) -> (Receiver, Pipeline, Table) {
+    let (receiver, mut pipeline) = (Receiver::up(), Pipeline::new());
+    let keys = &format!("[kafka]\ninstance_id = 'pod-0'\nproperties.'session.timeout.ms' = {session_timeout_ms}");
+    pipeline.config = pipeline.config.replace("[kafka]", keys);
+    let pipeline = pipeline.with_sink("erp", "webhook", &receiver.url);
+    let mut payments = Table::new(&pipeline, "payments", 2).await;
+    kafka::produce(&payments.history(0..2, 0)).await;
+    (receiver, pipeline, payments)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_static_member_takes_its_partitions_back_at_once_and_those_of_a_new_topic() {
+    // The group would wait for a silent member for longer than a test does.
+    let (receiver, pipeline, mut payments) = static_member(600_000).await;
+    let mut process = pipeline.spawn(&["run"]);
+    receiver.wait_for(2).await;
+    for (count, has_new_topic) in [(3, false), (4, true)] {
+        process.signal("KILL").await;
+        process.wait().await;
+        if has_new_topic {
+            payments = Table::new(&pipeline, "refunds", 1).await;
+        }
+        kafka::produce(&[payments.insert(count, 0)]).await;
+        process = pipeline.spawn(&["run"]);
+        receiver.wait_for(count as usize).await;
+        assert!(has_new_topic || process.log().matches("assigned").count() == 1, "{}", process.log());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn of_two_processes_with_one_instance_id_the_older_says_so_and_waits() {
+    let (receiver, pipeline, mut payments) = static_member(6_000).await;
+    let older = pipeline.spawn(&["run"]);
+    receiver.wait_for(2).await;
+    let newer = pipeline.spawn(&["run"]);
+    older.wait_for_log("with the same kafka.instance_id").await;
+    kafka::produce(&payments.history(2..4, 0)).await;
+    receiver.wait_for(4).await;
+    assert!(!newer.stop().await.stderr.contains("instance_id"));
+    kafka::produce(&[payments.insert(4, 0)]).await;
+    receiver.wait_for(5).await;
+    older.stop().await.expect_texts(&["duplicate_instance_id", "erp: 3 delivered\n"]);
+}

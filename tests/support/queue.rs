@@ -8,7 +8,7 @@ use super::pipeline::Pipeline;
 use super::{clean_up, eventually, service, unique_name};
 
 pub struct Queue {
-    name: String,
+    pub name: String,
     received: Vec<Delivery>,
 }
 

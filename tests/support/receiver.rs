@@ -13,6 +13,9 @@ use tokio::net::TcpSocket;
 
 use super::eventually;
 
+/// In place of a status: the connection is closed without an answer.
+pub const RESET: u16 = 0;
+
 #[derive(Clone)]
 pub struct Request {
     pub headers: HeaderMap,
@@ -95,6 +98,10 @@ async fn receive(State(shared): State<Arc<Mutex<Shared>>>, headers: HeaderMap, b
         answer
     };
     tokio::time::sleep(delay).await;
+    if status == RESET {
+        // It ends the connection's task, and unlike a panic prints nothing.
+        std::panic::resume_unwind(Box::new(()));
+    }
     StatusCode::from_u16(status).unwrap()
 }
 

@@ -1,6 +1,6 @@
 //! Membership of a sink's consumer group: which partitions are ours, and the group's offsets.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use deltafan_core::{Checkpoint, Class, Failure, Offset, Partition};
@@ -16,45 +16,57 @@ use tracing::{Span, debug, warn};
 
 use super::client::{ErrorContext, Handle, TIMEOUT, list_of};
 use super::failure::from_error;
-use super::{Cluster, static_membership};
+use super::{Cluster, Settings, static_membership};
 
 /// How soon the polling thread notices new topics, or that it should leave.
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct GroupMember {
+    settings: Settings,
+    group: String,
+    /// It is replaced only after it has been fenced, from which librdkafka does not recover.
+    client: Mutex<Arc<Client>>,
+}
+
+struct Client {
     consumer: Handle<BaseConsumer<Rebalances>>,
-    /// The group's name, if this is a static member of it.
-    static_in: Option<String>,
     leave: CancellationToken,
     /// Set on joining, and cancelled when the group is left.
     left: OnceLock<CancellationToken>,
 }
 
+impl Client {
+    fn new(settings: &Settings, group: &str) -> Result<Arc<Self>, Failure> {
+        let consumer = settings.member(group).create_with_context(Rebalances::default());
+        let consumer = Handle::new(consumer.map_err(|error| from_error(&error, "make a Kafka consumer"))?);
+        Ok(Arc::new(Self { consumer, leave: CancellationToken::new(), left: OnceLock::new() }))
+    }
+}
+
 impl GroupMember {
     /// It can read and commit offsets without joining, though Kafka takes such commits only for an empty group.
     pub fn new(cluster: &Cluster, group: &str) -> Result<Self, Failure> {
-        let consumer = cluster.settings.member(group).create_with_context(Rebalances::default());
-        let consumer = Handle::new(consumer.map_err(|error| from_error(&error, "make a Kafka consumer"))?);
-        let static_in = cluster.settings.instance_id.as_ref().map(|_| group.to_owned());
-        Ok(Self { consumer, static_in, leave: CancellationToken::new(), left: OnceLock::new() })
+        let client = Mutex::new(Client::new(&cluster.settings, group)?);
+        Ok(Self { settings: cluster.settings.clone(), group: group.into(), client })
     }
 
     /// Joins the group for these topics unless it has, and waits for the next assignment.
     pub async fn assignment(&self, topics: &watch::Receiver<Topics>) -> Result<Assignment, Failure> {
-        self.left.get_or_init(|| {
-            let (consumer, topics, leave, span) =
-                (self.consumer.share(), topics.clone(), self.leave.clone(), Span::current());
-            let left = CancellationToken::new();
-            let (guard, static_in) = (left.clone().drop_guard(), self.static_in.clone());
-            std::thread::spawn(move || {
-                span.in_scope(|| poll_group(&consumer, topics, static_in, &leave));
-                drop(guard);
-            });
-            left
-        });
-        let rebalances = self.consumer.context();
         loop {
-            static_membership::fenced(&self.consumer).map_or(Ok(()), Err)?;
+            let client = self.unfenced().await?;
+            client.left.get_or_init(|| {
+                let (consumer, topics, leave, span) =
+                    (client.consumer.share(), topics.clone(), client.leave.clone(), Span::current());
+                let static_in = self.settings.instance_id.as_ref().map(|_| self.group.clone());
+                let left = CancellationToken::new();
+                let guard = left.clone().drop_guard();
+                std::thread::spawn(move || {
+                    span.in_scope(|| poll_group(&consumer, topics, static_in, &leave));
+                    drop(guard);
+                });
+                left
+            });
+            let rebalances = client.consumer.context();
             if let Some(offer) = lock(&rebalances.offer).take() {
                 return offer;
             }
@@ -62,10 +74,27 @@ impl GroupMember {
         }
     }
 
+    /// A fenced member stands aside for as long as its id is taken, or the two would take it from each other for ever.
+    /// The other may also be a request of its own that arrived late, which expires with its session.
+    async fn unfenced(&self) -> Result<Arc<Client>, Failure> {
+        let client = self.client();
+        let fenced = self.settings.instance_id.clone().filter(|_| static_membership::is_fenced(&client.consumer));
+        let Some(id) = fenced else { return Ok(client) };
+        let (next, group) = (Client::new(&self.settings, &self.group)?, self.group.clone());
+        next.consumer.call(move |consumer| static_membership::ensure_free(consumer, &group, &id)).await?;
+        *lock(&self.client) = next.clone();
+        Ok(next)
+    }
+
+    fn client(&self) -> Arc<Client> {
+        lock(&self.client).clone()
+    }
+
     /// Leaves the group, so that the others need not wait for the session to time out.
     pub async fn leave(&self) {
-        self.leave.cancel();
-        if let Some(left) = self.left.get()
+        let client = self.client();
+        client.leave.cancel();
+        if let Some(left) = client.left.get()
             && tokio::time::timeout(Duration::from_secs(2), left.cancelled()).await.is_err()
         {
             debug!("Kafka did not confirm that the group was left");
@@ -89,7 +118,8 @@ impl GroupMember {
             }
             Ok(checkpoints)
         };
-        self.consumer
+        self.client()
+            .consumer
             .call(move |consumer| fetch(consumer).map_err(|error| from_error(&error, "read the group's offsets")))
             .await
     }
@@ -105,13 +135,14 @@ impl GroupMember {
             // An asynchronous commit would fail in silence.
             consumer.commit(&list, CommitMode::Sync)
         };
-        self.consumer
+        self.client()
+            .consumer
             .call(move |consumer| commit(consumer).map_err(|error| from_error(&error, "commit the group's offsets")))
             .await
     }
 }
 
-impl Drop for GroupMember {
+impl Drop for Client {
     fn drop(&mut self) {
         self.leave.cancel();
     }
@@ -126,7 +157,7 @@ fn poll_group(
 ) {
     let mut subscribed = Vec::new();
     while !leave.is_cancelled() {
-        if static_membership::fenced(consumer).is_some() {
+        if static_membership::is_fenced(consumer) {
             consumer.context().revoke(true);
             return consumer.context().offered.notify_one();
         }
@@ -149,7 +180,8 @@ fn poll_group(
         drop(known);
         let problem =
             problem.or_else(|| consumer.poll(POLL)?.err()).map(|error| from_error(&error, "join the sink's group"));
-        if let Some(failure) = problem.filter(|failure| failure.class == Class::Blocked) {
+        let blocks = |failure: &Failure| failure.class == Class::Blocked && !static_membership::is_fenced(consumer);
+        if let Some(failure) = problem.filter(blocks) {
             lock(&consumer.context().offer).get_or_insert(Err(failure));
             consumer.context().offered.notify_one();
         }
@@ -204,7 +236,7 @@ impl ConsumerContext for Rebalances {
     /// Takes note of the partitions but assigns none, since this consumer is not the one that reads.
     fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
         let is_lost = consumer.assignment_lost();
-        if is_lost && lock(&self.lease).is_some() && static_membership::fenced(consumer).is_none() {
+        if is_lost && lock(&self.lease).is_some() && !static_membership::is_fenced(consumer) {
             warn!("the group has given this process's partitions away, as it did not hear from it in time");
         }
         self.revoke(is_lost);

@@ -8,15 +8,25 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::groups::{GroupInfo, GroupMemberInfo};
 
 use super::client::TIMEOUT;
+use super::failure::from_error;
 
-/// The failure of a member whose place another has taken. It lasts, or the two would take it from each other for ever.
-pub fn fenced<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> Option<Failure> {
-    consumer.client().fatal_error().filter(|(code, _)| *code == RDKafkaErrorCode::FencedInstanceId)?;
-    let message = "another process has joined the group with the same kafka.instance_id, and has taken its partitions";
-    Some(
-        Failure::blocked("duplicate_instance_id", message)
-            .with_fix("give each process its own instance_id, such as \"${HOSTNAME}\", and restart this one"),
-    )
+/// Whether another member has joined under the same id.
+pub fn is_fenced<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> bool {
+    consumer.client().fatal_error().is_some_and(|(code, _)| code == RDKafkaErrorCode::FencedInstanceId)
+}
+
+/// Kafka names a static member by its id, a hyphen and a UUID.
+pub fn ensure_free<C: ConsumerContext>(consumer: &BaseConsumer<C>, group: &str, id: &str) -> Result<(), Failure> {
+    const SUFFIX_LENGTH: usize = 37;
+    let list =
+        consumer.fetch_group_list(Some(group), TIMEOUT).map_err(|it| from_error(&it, "list a group's members"))?;
+    let has_id = |it: &&GroupMemberInfo| it.id().strip_prefix(id).is_some_and(|rest| rest.len() == SUFFIX_LENGTH);
+    let Some(other) = list.groups().iter().flat_map(GroupInfo::members).find(has_id) else { return Ok(()) };
+    let host = other.client_host().trim_start_matches('/');
+    let message = format!("a process at {host} has joined the group with the same kafka.instance_id, \"{id}\"");
+    Err(Failure::blocked("duplicate_instance_id", message).with_fix(
+        "give each process its own instance_id, such as \"${HOSTNAME}\"; this one waits until the other stops",
+    ))
 }
 
 /// The partitions that the group's members have between them, if that can be found out.

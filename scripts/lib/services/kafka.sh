@@ -4,8 +4,9 @@
 kafka_start() {
   local config=$DATA/kafka.properties
   require_free_ports "$KAFKA_PORT" "$CONTROLLER_PORT"
-  # Of two lines with one key, the later counts.
-  { render kafka.properties && echo "${DELTAFAN_STACK_KAFKA_PROPERTIES:-}"; } >"$config"
+  # It is written once, so that a restart keeps what the first start was given. Of two lines with one key, the later
+  # counts.
+  [[ -f $config ]] || { render kafka.properties && echo "${DELTAFAN_STACK_KAFKA_PROPERTIES:-}"; } >"$config"
   if [[ ! -f $DATA/kafka/meta.properties ]]; then
     # Any 16 bytes in URL-safe base64 make a cluster id.
     quietly "${JAVA[@]}" kafka.tools.StorageTool format --config "$config" \

@@ -22,3 +22,30 @@ insert into pgbench_branches (bid, bbalance) select n, 0 from generate_series(1,
 insert into pgbench_tellers (tid, bid, tbalance) select n, n % 4 + 1, 0 from generate_series(1, 20) n;
 insert into pgbench_accounts (aid, bid, abalance) select n, n % 4 + 1, 0 from generate_series(1, 500) n;
 insert into pgbench_history (tid, bid, aid, delta, mtime) values (1, 1, 1, 0, now());
+
+-- Rows that are deleted and change their keys, with a TOAST value that no update touches. No key is used twice. A row
+-- counts from 0 under each key, and `gone` has the count at which a key's delete came.
+create table documents (
+  id bigserial primary key,
+  slot int not null,
+  version bigint not null default 0,
+  body text not null default (repeat(md5(random()::text), 100))
+);
+alter table documents alter body set storage external;
+create table gone (id bigint primary key, version bigint not null);
+
+create function count_document_change() returns trigger language plpgsql as $$
+begin
+  if tg_op = 'DELETE' or new.id <> old.id then
+    insert into gone values (old.id, old.version + 1);
+  end if;
+  if tg_op = 'DELETE' then
+    return old;
+  end if;
+  new.version := case when new.id = old.id then old.version + 1 else 0 end;
+  return new;
+end $$;
+create trigger count_change before update or delete on documents for each row execute function count_document_change();
+
+insert into documents (slot) select generate_series(1, 40);
+insert into gone values (0, 0);

@@ -98,3 +98,25 @@ async fn the_page_follows_the_colour_scheme_and_says_when_actions_are_off_or_fig
     browser.wait_for("#headline", "No answer from deltafan").await;
     browser.wait_for("#stale", "The figures below are stale").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and Chromium"]
+async fn a_blocked_sink_is_moved_past_its_record_with_a_reason() {
+    let erp = Receiver::up();
+    let pipeline = Pipeline::new().with_sink("erp", "webhook", &erp.url).with("on_bad_record = 'block'");
+    let mut payments = Table::new(&pipeline, "payments", 1).await;
+    kafka::produce(&[payments.raw(0, Some(b"?")), payments.insert(1, 0)]).await;
+    let admin = AdminProcess::start(&pipeline).await;
+    let browser = open(&admin).await;
+    browser.wait_for("#sink-erp .state", "Blocked").await;
+
+    browser.activate("Skip the record that stops erp").await;
+    browser.wait_for("dialog", &format!("Skip {}[0]@0?", payments.topic)).await;
+    browser.press(&format!("not a change{ENTER}")).await;
+    give_token(&browser).await;
+    erp.wait_for(1).await;
+    browser.wait_for("#sink-erp .state", "Flowing").await;
+    browser.wait_for("#sink-erp .open-letters", "1").await;
+    assert!(pipeline.dead_letters()[0].header("deltafan.summary").unwrap().contains("not a change"));
+    expect_clean(&browser, &admin.url).await;
+}

@@ -46,6 +46,25 @@ async fn a_refused_row_blocks_before_its_transaction_until_the_replica_is_mended
 
 #[tokio::test]
 #[ignore = "needs Kafka and PostgreSQL"]
+async fn a_transaction_is_applied_without_a_row_that_is_skipped() {
+    let mut fixture = Fixture::new().await;
+    kafka::produce(&[fixture.order(1, -1), fixture.order(2, 1)].concat()).await;
+    let process = fixture.pipeline.spawn(&["run"]);
+    let mut skipped = Vec::new();
+    while fixture.replica.text("select count(*) from orders").await != "2" {
+        let log = process.log();
+        let named = log.lines().filter(|line| line.contains("blocked:")).filter_map(|line| line.split(" at=").nth(1));
+        let record = named.filter_map(|rest| rest.split(' ').next()).find(|it| !skipped.contains(&it.to_string()));
+        if let Some(record) = record {
+            fixture.pipeline.command(&["skip", "--sink", "replica", record, "--reason", "test"]).await.expect_code(0);
+            skipped.push(record.to_owned());
+        }
+    }
+    assert_eq!(fixture.pipeline.dead_letters().len(), skipped.len());
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and PostgreSQL"]
 async fn a_refused_row_becomes_a_letter_only_on_request() {
     let mut fixture = Fixture::new().await;
     fixture.pipeline.config += "on_bad_record = 'dead_letter'";

@@ -1,6 +1,6 @@
 //! Bad rows stand alone, and their neighbours are applied.
 
-use deltafan_core::{Kind, Value};
+use deltafan_core::{ApplyError, Class, Kind, ReplicaSink, Value};
 use serde_json::json;
 
 use crate::support::{Database, Pipeline, TestTable, UNCHANGED, codes, int, logged, text};
@@ -49,6 +49,29 @@ async fn a_deferred_constraint_is_traced_to_its_row() {
     let (mut pipeline, t) = (Pipeline::with(&db.role_url(), json!({})).await, TestTable::simple("t"));
     assert_eq!(codes(&pipeline.deliver([1, 2].map(|id| t.insert([int(id), text("same")]))).await), ["unique_conflict"]);
     assert_eq!(db.table("t").await, ["1|same"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_trigger_that_is_slow_on_some_rows_makes_letters_and_one_that_is_slow_on_all_an_outage() {
+    let db = Database::new(
+        "CREATE TABLE t (id int PRIMARY KEY, v text);
+         CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+           PERFORM pg_sleep(600) WHERE NEW.v = 'slow';
+           RETURN NEW;
+         END $$;
+         CREATE TRIGGER wait BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION wait();
+         ALTER TABLE t ENABLE ALWAYS TRIGGER wait",
+    )
+    .await;
+    let (mut pipeline, t) = (Pipeline::with(&db.url, json!({"statement_timeout": "1s"})).await, TestTable::simple("t"));
+    let row = |id, is_slow| t.insert([int(id), text(if is_slow { "slow" } else { "quick" })]);
+    let letters = pipeline.deliver((0..20).map(|id| row(id, id < 2))).await;
+    assert_eq!(codes(&letters), ["timeout"; 2]);
+    assert_eq!(db.table("t").await.len(), 18);
+
+    let all_slow = pipeline.sink.apply(&pipeline.batch((20..30).map(|id| row(id, true)))).await;
+    assert!(matches!(&all_slow, Err(ApplyError::Failed(failure)) if failure.class == Class::Outage), "{all_slow:?}");
 }
 
 #[tokio::test]

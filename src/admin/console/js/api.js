@@ -81,6 +81,10 @@ export const status = async () => JSON.parse(await get("status", STATUS_TIMEOUT_
 export const control = (sink, verb, token) =>
   request(`sinks/${encodeURIComponent(sink)}/${verb}`, { method: "POST", headers: bearer(token) });
 
+/** @type {(sink: string, origin: string, reason: string, token: string) => Promise<string>} */
+export const skip = (sink, origin, reason, token) =>
+  post(`sinks/${encodeURIComponent(sink)}/skip`, token, { origin, reason });
+
 /** @type {() => Promise<Cause[]>} */
 export const causes = async () => JSON.parse(await get("dead-letters/causes")).causes;
 

@@ -28,6 +28,7 @@ export interface Sink {
   changes: Record<string, number> & { delivered: number };
   retries: number;
   buffer: { used: number; limit: number };
+  hot_row: { table: string; partition: string; changes: number } | null;
 }
 
 export interface Topic {

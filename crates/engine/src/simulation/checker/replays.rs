@@ -110,11 +110,14 @@ impl Checker {
     pub fn resolve(&mut self, letter: &Origin, action: &str) {
         let SourceChange { serial, key, kind } = self.workload.source_at(letter);
         let is_of_row = |other: &Origin| key.is_some() && self.workload.source_at(other).key == key;
+        let is_copy = |other: &Origin| self.workload.source_at(other).serial == serial && self.setup.holds_rows;
         let mut replayed = self.replays.arrived.iter().filter(|other| *other == letter || is_of_row(other));
         let is_true = match action {
             "delivered" => self.replays.arrived.contains(letter),
             // Debezium's re-send of an older change passes for a later one here, but goes on to a copy of this record.
             "superseded" if kind == Kind::Undecodable && self.workload.is_sent_again(letter) => true,
+            // So it does for that copy, whose change then has the first one's letter.
+            "superseded" if kind == Kind::Undecodable && self.letters.range(..letter).any(is_copy) => true,
             "superseded" => {
                 key.and_then(|key| self.newest.get(&key)) >= Some(&serial)
                     || replayed.any(|other| self.workload.source_at(other).serial >= serial)

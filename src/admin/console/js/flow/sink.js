@@ -5,11 +5,12 @@
 /** @import { Sink } from "../types.d.ts" */
 
 import * as api from "../api.js";
+import { ask } from "../dialog.js";
 import { button, disclosure, enable, html, show, svg } from "../dom.js";
 import { clock, count, duration, moment, number, size } from "../format.js";
 import { report } from "../problem.js";
 import { write } from "../text.js";
-import { withToken } from "../token.js";
+import { requireActions, withToken } from "../token.js";
 import { STATES } from "./state.js";
 
 const LISTED_TOPICS = 5;
@@ -19,6 +20,27 @@ const fact = (term, value) => html("div", {}, html("dt", {}, term), value);
 
 /** @type {(sink: Sink) => boolean} */
 const isPaused = ({ state }) => state === "pausing" || state === "paused";
+
+/**
+ * The record at which the sink has stopped, if skipping it can help. A gap lies before a record.
+ * @type {(sink: Sink) => string | null}
+ */
+const blockingRecord = ({ state, error }) =>
+  ((state === "blocked" || state === "waiting") && error?.code !== "gap" && error?.origin) || null;
+
+/**
+ * @param {string} origin
+ * @returns {Promise<string | null>} The reason.
+ */
+function confirmSkip(origin) {
+  return ask({
+    title: `Skip ${origin}?`,
+    about: [html("p", {}, "The record becomes a dead letter with your reason, and the sink goes on without it.")],
+    label: "Reason",
+    input: html("input", { name: "reason", autocomplete: "off", maxlength: 500, pattern: ".*\\S.*" }),
+    submit: html("button", { class: "danger solid" }, "Skip the record"),
+  });
+}
 
 /**
  * @param {Sink} sink
@@ -49,7 +71,9 @@ function details() {
   const [topics, changes, buffer, failed] = [html("dd"), html("dd"), html("dd"), html("p")];
   const error = html("div");
   const lastError = fact("Last error", html("dd", {}, failed, error));
-  const facts = [fact("Behind on", topics), fact("Since start", changes), fact("Buffer", buffer), lastError];
+  const hot = html("dd");
+  const hotRow = fact("Hot row", hot);
+  const facts = [fact("Behind on", topics), hotRow, fact("Since start", changes), fact("Buffer", buffer), lastError];
   return {
     element: html("dl", { class: "facts details" }, ...facts),
     update(sink) {
@@ -58,6 +82,9 @@ function details() {
       write(topics, laggingTopics(sink));
       write(changes, [...totals, `${number(sink.retries)} retried`].join(" · "));
       write(buffer, `${size(sink.buffer.used)} of ${size(sink.buffer.limit)}`);
+      const row = sink.hot_row;
+      show(hotRow, row !== null);
+      write(hot, row ? `${row.table} in ${row.partition}, with ${count(row.changes, "change")} waiting` : "");
       const past = STATES[sink.state].advice ? null : sink.error;
       show(lastError, past !== null);
       write(failed, past ? moment(past.at) : "");
@@ -70,12 +97,13 @@ function details() {
  * The current error, and the countdown to the next try.
  * @param {History} history
  * @param {HTMLButtonElement} retry
+ * @param {HTMLButtonElement} skip
  * @returns {Row<Sink>}
  */
-function errorPanel(history, retry) {
+function errorPanel(history, retry, skip) {
   const [error, advice] = [html("div"), html("span", { class: "quiet" })];
   const countdown = html("span", { class: "countdown", role: "timer" });
-  const next = html("div", { class: "next" }, advice, countdown, retry);
+  const next = html("div", { class: "next" }, advice, countdown, skip, retry);
   const element = html("div", { class: "error-panel" }, error, next);
   return {
     element,
@@ -87,6 +115,7 @@ function errorPanel(history, retry) {
       report(error, look.advice ? sink.error : null);
       write(advice, sink.error ? (look.advice ?? "") : "It waits for Kafka.");
       show(retry, sink.error !== null);
+      show(skip, blockingRecord(sink) !== null);
       write(countdown, left === null ? "" : left > 0 ? `Next try in ${duration(left)}` : "Trying again…");
     },
   };
@@ -100,14 +129,15 @@ function errorPanel(history, retry) {
  */
 export function sinkCard(sink, history, refresh) {
   let shown = sink;
-  /** @type {"pause" | "resume" | null} */
+  /** @type {"pause" | "resume" | "skip" | null} */
   let pending = null;
   /** Whether the failure on show is only that the process did not answer. */
   let wasSilent = false;
 
   const toggle = button("", () => act(isPaused(shown) ? "resume" : "pause"), { class: "toggle" });
   const retry = button("Retry now", () => act("resume"), { class: "primary", "aria-label": `Retry now: ${sink.name}` });
-  const [more, current] = [details(), errorPanel(history, retry)];
+  const skip = button("Skip", skipRecord, { "aria-label": `Skip the record that stops ${sink.name}` });
+  const [more, current] = [details(), errorPanel(history, retry, skip)];
   const [icon, state, failure] = [svg("path"), html("span"), html("div", { role: "alert" })];
   const [lag, rate, letters] = [html("dd", { class: "lag" }), html("dd"), html("dd", { class: "open-letters" })];
   const head = html(
@@ -121,20 +151,39 @@ export function sinkCard(sink, history, refresh) {
   const attributes = { id: `sink-${sink.name}`, class: "card sink", tabindex: -1 };
   const element = html("li", attributes, head, current.element, failure, more.element);
 
+  async function skipRecord() {
+    const origin = blockingRecord(shown);
+    const reason = origin !== null && requireActions() ? await confirmSkip(origin) : null;
+    if (origin !== null && reason !== null)
+      await perform("skip", (token) => api.skip(sink.name, origin, reason, token));
+  }
+
   /** @param {"pause" | "resume"} verb */
-  async function act(verb) {
+  function act(verb) {
+    return perform(verb, (token) => api.control(sink.name, verb, token));
+  }
+
+  /**
+   * @param {"pause" | "resume" | "skip"} verb
+   * @param {(token: string) => Promise<string>} call
+   */
+  async function perform(verb, call) {
     report(failure, null);
     wasSilent = false;
     try {
       await withToken((token) => {
         pending = verb;
         update(shown);
-        return api.control(sink.name, verb, token);
+        return call(token);
       });
     } catch (error) {
       const problem = api.problemOf(error);
       wasSilent = problem.code === "no_answer";
-      report(failure, problem, `Could not ${verb} ${sink.name} at ${clock(Date.now())} UTC.`);
+      report(
+        failure,
+        problem,
+        `Could not ${verb === "skip" ? "skip a record of" : verb} ${sink.name} at ${clock(Date.now())} UTC.`,
+      );
     }
     await refresh();
     pending = null;
@@ -160,7 +209,7 @@ export function sinkCard(sink, history, refresh) {
     write(toggle, verb);
     toggle.setAttribute("aria-label", `${verb} ${shown.name}`);
     toggle.classList.toggle("primary", isPaused(shown));
-    for (const control of [toggle, retry]) enable(control, pending === null);
+    for (const control of [toggle, retry, skip]) enable(control, pending === null);
     current.update(shown);
     more.update(shown);
   }
