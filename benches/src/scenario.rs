@@ -30,6 +30,8 @@ pub enum Scenario {
     SmallSnapshot,
     /// The small snapshot, of which the replica refuses one row in 1,000
     BadRows,
+    /// The same with one row in 100
+    ManyBadRows,
     /// Mixed changes of 5 tables
     FewTables,
     /// Mixed changes in 40 partitions in place of 4
@@ -38,6 +40,8 @@ pub enum Scenario {
     Rabbitmq,
     /// A snapshot to a webhook
     Webhook,
+    /// The same, where the webhook always answers 503 for one row in 100
+    WebhookBadRows,
     /// From an append to Kafka until the row is visible
     Latency,
     /// From a commit at the source, through Debezium, until all three sinks have it
@@ -94,6 +98,8 @@ impl Scenario {
             Self::Latency => &[Deltafan, Peer],
             Self::SmallSnapshot
             | Self::BadRows
+            | Self::ManyBadRows
+            | Self::WebhookBadRows
             | Self::FewTables
             | Self::ManyPartitions
             | Self::EndToEnd
@@ -121,10 +127,12 @@ impl Scenario {
             Self::Wide => Workload { layout: Layout::Wide, ..backlog(Pattern::Mixed, 30_000) },
             Self::SmallSnapshot => backlog(Pattern::Snapshot, 100_000),
             Self::BadRows => Workload { bad_row_every: Some(1_000), ..backlog(Pattern::Snapshot, 100_000) },
+            Self::ManyBadRows => Workload { bad_row_every: Some(100), ..backlog(Pattern::Snapshot, 100_000) },
             Self::FewTables => Workload { tables: 5, partitions: 1, ..backlog(Pattern::Mixed, 100_000) },
             Self::ManyPartitions => Workload { partitions: 40, ..backlog(Pattern::Mixed, 300_000) },
             Self::Rabbitmq => backlog(Pattern::Snapshot, 30_000),
             Self::Webhook => backlog(Pattern::Snapshot, 60_000),
+            Self::WebhookBadRows => Workload { bad_row_every: Some(100), ..backlog(Pattern::Snapshot, 60_000) },
             Self::Latency => live(APPEND_RATE),
             Self::EndToEnd => live(COMMIT_RATE),
             Self::Idle => of(Pattern::Inserts, 100),

@@ -44,7 +44,7 @@ impl Arrivals {
         self.0.iter().map(|(_, body)| body.len()).sum::<usize>() as f64 / self.count() as f64
     }
 
-    /// Requires exactly one message, with an id of its own, for each row of a workload that changes no row twice.
+    /// Requires exactly one message, with an id of its own, for each sound row of a workload that changes no row twice.
     pub fn check(&self, workload: &Workload) -> Result<Sightings> {
         let (mut ids, mut sightings) = (HashSet::new(), Sightings::new());
         for (at, body) in &self.0 {
@@ -53,7 +53,7 @@ impl Arrivals {
             ensure!(ids.insert(id), "row {} has the message id of another", key.id);
         }
         let mut rows = 0;
-        for change in workload.stream() {
+        for change in workload.stream().filter(|change| !change.is_bad) {
             ensure!(sightings.contains_key(&change.id), "row {} has not arrived", change.id);
             rows += 1;
         }

@@ -1,4 +1,4 @@
-//! A webhook that keeps what it gets and answers at once.
+//! A webhook that keeps what it gets and answers at once. A row with a negative amount always gets a 503.
 
 use std::sync::Arc;
 
@@ -14,6 +14,8 @@ use super::Arrivals;
 use crate::server::Server;
 use crate::stack::wait_until;
 use crate::stopwatch::Gauge;
+
+const NEGATIVE_AMOUNT: &[u8] = br#""amount":"-"#;
 
 pub struct Receiver {
     server: Server,
@@ -50,6 +52,9 @@ impl Gauge for &Receiver {
 }
 
 async fn receive(State(arrivals): State<Arc<Mutex<Arrivals>>>, body: Bytes) -> StatusCode {
+    if body.windows(NEGATIVE_AMOUNT.len()).any(|part| part == NEGATIVE_AMOUNT) {
+        return StatusCode::SERVICE_UNAVAILABLE;
+    }
     arrivals.lock().await.push(body.to_vec());
     StatusCode::NO_CONTENT
 }

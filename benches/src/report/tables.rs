@@ -14,10 +14,16 @@ const SECTIONS: [(&str, &[Scenario], &[Figure]); 5] = [
     ("Replica", &Scenario::COMPARED, REPLICA),
     (
         "Scale and bad rows",
-        &[Scenario::SmallSnapshot, Scenario::BadRows, Scenario::FewTables, Scenario::ManyPartitions],
+        &[
+            Scenario::SmallSnapshot,
+            Scenario::BadRows,
+            Scenario::ManyBadRows,
+            Scenario::FewTables,
+            Scenario::ManyPartitions,
+        ],
         REPLICA,
     ),
-    ("RabbitMQ and webhook", &[Scenario::Rabbitmq, Scenario::Webhook], STREAM),
+    ("RabbitMQ and webhook", &[Scenario::Rabbitmq, Scenario::Webhook, Scenario::WebhookBadRows], STREAM),
     ("Latency", &[Scenario::Latency, Scenario::EndToEnd], LATENCY),
     ("Idle", &[Scenario::Idle], &[Figure::IdleCpu, Figure::PeakMemory]),
 ];

@@ -82,8 +82,13 @@ pub fn all(report: &Report) -> Vec<Target> {
         let memory = slowdown.and(own(large, Figure::PeakMemory));
         add(&format!("ten times the {what}, peak memory"), Under(128.0), " MiB", memory);
     }
-    let with_bad_rows = between(Scenario::BadRows, Scenario::SmallSnapshot, Figure::Rate);
-    add("one bad row in 1,000", AtLeast(50.0), "% of the clean speed", percent(with_bad_rows));
+    for (figure, scenario, clean) in [
+        ("one bad row in 1,000", Scenario::BadRows, Scenario::SmallSnapshot),
+        ("one bad row in 100", Scenario::ManyBadRows, Scenario::SmallSnapshot),
+        ("webhook, one bad row in 100", Scenario::WebhookBadRows, Scenario::Webhook),
+    ] {
+        add(figure, AtLeast(50.0), "% of the clean speed", percent(between(scenario, clean, Figure::Rate)));
+    }
     let whole = median(Scenario::Mixed, Contender::DeltafanTransactions, Figure::Rate);
     let to_rows = whole.zip(own(Scenario::Mixed, Figure::Rate)).map(|(whole, rows)| whole / rows);
     add("mixed, whole transactions", AtLeast(50.0), "% of the speed by rows", percent(to_rows));

@@ -62,7 +62,7 @@ impl Scene<'_> {
     }
 
     pub async fn webhook(&self, contender: Contender) -> Result<Figures> {
-        let receiver = Receiver::start(self.expected.changes)?;
+        let receiver = Receiver::start(self.expected.changes - self.expected.refused.len())?;
         let figures = match contender {
             Contender::FloorClient => {
                 self.floor(clients::post(&receiver, clients::messages(self.feed)), &receiver).await?

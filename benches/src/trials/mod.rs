@@ -63,7 +63,7 @@ impl Bench {
         let scene = Scene { stack: &self.stack, feed: &Feed::new(workload, contender.encoding()), expected };
         match scenario {
             Scenario::Rabbitmq => scene.queue(contender).await,
-            Scenario::Webhook => scene.webhook(contender).await,
+            Scenario::Webhook | Scenario::WebhookBadRows => scene.webhook(contender).await,
             Scenario::Latency => scene.latency(contender).await,
             Scenario::EndToEnd => scene.end_to_end().await,
             Scenario::Idle => scene.idle(size.seconds()).await,

@@ -51,7 +51,7 @@ pub struct Change {
     pub op: Op,
     /// Decides the row's values.
     pub seed: u64,
-    /// Its amount is negative, which only the replica's CHECK refuses.
+    /// Its amount is negative, which the replica's CHECK and the webhook refuse.
     pub is_bad: bool,
     pub position: Position,
 }
