@@ -10,7 +10,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use crate::offline::checkout::{is_one_of, product_files, read, root, without_test_items};
 
 const CONSTRUCTORS: [&str; 5] = ["outage", "transient", "rejected", "blocked", "blocking"];
-const CLASSES: [&str; 6] = ["Outage", "Timeout", "Transient", "Rejected", "Blocked", "Delivered"];
+const CLASSES: [&str; 5] = ["Outage", "Transient", "Rejected", "Blocked", "Delivered"];
 
 #[derive(Default)]
 struct Findings {

@@ -115,9 +115,10 @@ impl<I: Input> Session<'_, I> {
 
     fn as_skipped(&self, slot: Slot, failure: &Failure) -> Option<Failure> {
         let request = self.input.skip_request(slot, &self.window)?;
-        let code = if self.window[slot].change.is_some() { code::SKIPPED } else { code::SKIPPED_UNDECODED };
         let message = format!("{request}; it had failed with {}: {}", failure.code, failure.message);
-        Some(Failure { detail: failure.detail.clone(), ..Failure::rejected(code, message) })
+        let is_decoded = self.window[slot].change.is_some();
+        let skipped = Failure::rejected(if is_decoded { code::SKIPPED } else { code::SKIPPED_UNDECODED }, message);
+        Some(Failure { detail: failure.detail.clone(), ..skipped })
     }
 
     fn locate(&self, at: Option<Slot>, failure: Failure) -> Failure {
