@@ -235,6 +235,7 @@ impl KafkaKeys {
         // An empty one lets a variable turn it off.
         let instance_id = self.instance_id.filter(|id| !id.is_empty());
         instance_id.iter().try_for_each(|id| check_name(id, &key.child("instance_id")))?;
+        let instance_id = instance_id.or_else(|| Some(properties.get("group.instance.id")?.expose().to_owned()));
         Ok(kafka::Settings { instance_id, ..kafka::Settings::new(self.brokers.0, properties, drain) })
     }
 }

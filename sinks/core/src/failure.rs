@@ -25,6 +25,8 @@ pub mod code {
     /// A change is not delivered because an earlier one of its row is a dead letter. Such letters do not count toward
     /// `max_in_a_row`.
     pub const BEHIND_DEAD_LETTER: &str = "behind_dead_letter";
+    /// A queue has refused a change for now. It waits as in an outage, but other changes are still sent.
+    pub const NACKED: &str = "nacked";
     /// An operator has had a change skipped. Its letter is written whatever `on_bad_record` and `max_in_a_row` say.
     pub const SKIPPED: &str = "skipped";
     /// The same, for a record that the sink could not make a change of.

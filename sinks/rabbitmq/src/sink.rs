@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use deltafan_core::code::NACKED;
 use deltafan_core::{Class, Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table, Template};
 use tokio::sync::Mutex;
 
@@ -17,7 +18,6 @@ use crate::topology::Topology;
 use crate::unroutable::Unroutable;
 use crate::{Config, OnUnroutable, classify};
 
-const NACKED: &str = "nacked";
 /// Messages that no binding is meant to take must not cost a new connection for each batch.
 const REDECLARE_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -32,3 +32,28 @@ async fn a_full_queue_costs_its_neighbour_few_repeats_and_makes_no_letter() {
     assert_eq!(messages.iter().map(|message| message["id"].to_string()).collect::<HashSet<_>>().len(), CHANGES);
     assert!(messages.len() < CHANGES + CHANGES / 4, "{} repeats", messages.len() - CHANGES);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and RabbitMQ"]
+async fn a_full_queue_does_not_stop_the_other_routing_keys() {
+    let (mut healthy, full) = (Queue::new(), Queue::new());
+    // Whatever waits for a retry does not arrive.
+    let sink = format!(
+        "[sinks.fraud]\ntype = 'rabbitmq'\nurl = '{}'\nretry.initial_delay = '30m'\nretry.max_delay = '30m'\n\
+         exchange = '{1}'\nqueues = [{{ name = '{1}', bindings = ['public.refunds.*'] }}, \
+         {{ name = '{2}', bindings = ['public.payments.*'], arguments = {{ x-max-length = 5 }} }}]",
+        service("AMQP_URL"),
+        healthy.name,
+        full.name
+    );
+    let pipeline = Pipeline::new().with(sink);
+    let (mut payments, mut refunds) =
+        (Table::new(&pipeline, "payments", 4).await, Table::new(&pipeline, "refunds", 1).await);
+    kafka::produce(&payments.history(0..100, 0)).await;
+    let process = pipeline.spawn(&["run"]);
+    process.wait_for_log("did not take a message").await;
+    kafka::produce(&refunds.history(0..50, 0)).await;
+    assert_eq!(healthy.wait_for(50).await.len(), 50);
+    process.stop().await;
+    assert_eq!(pipeline.dead_letters(), []);
+}

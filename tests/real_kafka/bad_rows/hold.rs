@@ -106,14 +106,50 @@ async fn a_discard_releases_the_row_and_what_was_held_behind_the_letter() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn a_held_letter_that_is_refused_in_its_turn_holds_the_row_again() {
-    for (status, code) in [(400, "http_400"), (503, "http_503")] {
-        let (receiver, pipeline, mut payments) = held_row("retry.max_attempts = 2").await;
-        receiver.answer(move |message| if is_change(message, 0, 2) { status } else { 200 });
-        pipeline.command(&["dead-letters", "discard", "--code", "http_422"]).await.expect_code(0);
+    let (receiver, pipeline, mut payments) = held_row("").await;
+    receiver.answer(|message| if is_change(message, 0, 2) { 400 } else { 200 });
+    pipeline.command(&["dead-letters", "discard", "--code", "http_422"]).await.expect_code(0);
+    kafka::produce(&[payments.update(0, 3)]).await;
+    pipeline.catch_up().await.expect_texts(&["erp: 0 delivered, 1 dead-lettered"]);
+    assert_eq!(causes(&pipeline.dead_letters())[2..], ["[0]@2 http_400", "[0]@3 behind_dead_letter"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_held_letter_waits_out_an_outage_until_another_row_shows_that_there_is_none() {
+    let (receiver, pipeline, mut payments) = held_row("retry.max_attempts = 2").await;
+    receiver.answer(|message| if is_change(message, 0, 2) { 503 } else { 200 });
+    pipeline.command(&["dead-letters", "discard", "--code", "http_422"]).await.expect_code(0);
+    kafka::produce(&[payments.update(0, 3)]).await;
+    let process = pipeline.spawn(&["run"]);
+    process.wait_for_log("held rows wait for their letters").await;
+    let tries = || receiver.requests().iter().filter(|request| is_change(&request.message, 0, 2)).count();
+    eventually("it was replayed twice more", async || tries() >= 6).await;
+    assert_eq!(pipeline.dead_letters().len(), 2);
+
+    kafka::produce(&[payments.update(1, 3)]).await;
+    eventually("the row is held again", async || pipeline.dead_letters().len() == 4).await;
+    assert_eq!(causes(&pipeline.dead_letters())[2..], ["[0]@2 http_503", "[0]@3 behind_dead_letter"]);
+    process.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_slow_replay_and_the_running_sink_do_not_both_send_a_held_letter() {
+    let (receiver, pipeline, mut payments) = held_row("retry.initial_delay = '6s'\nretry.max_delay = '6s'").await;
+    let process = pipeline.spawn(&["run"]);
+    process.wait_for_log("assigned").await;
+    let mut failures = 0..1;
+    receiver.answer(move |message| if is_change(message, 0, 2) && failures.next().is_some() { 500 } else { 200 });
+    let change_again = async {
+        receiver.wait_for(5).await;
         kafka::produce(&[payments.update(0, 3)]).await;
-        pipeline.catch_up().await.expect_texts(&["erp: 0 delivered, 1 dead-lettered"]);
-        assert_eq!(causes(&pipeline.dead_letters())[2..], [&format!("[0]@2 {code}"), "[0]@3 behind_dead_letter"]);
-    }
+    };
+    let (replay, ()) = tokio::join!(pipeline.command(&["dead-letters", "replay", "--all"]), change_again);
+    replay.expect_code(0).expect_texts(&["2 delivered"]);
+    assert_eq!(amounts_by_id(&receiver.wait_for(7).await)[&0], [0, 1, 2, 3]);
+    process.stop().await;
+    assert_eq!(receiver.accepted().len(), 7);
 }
 
 #[tokio::test(flavor = "multi_thread")]

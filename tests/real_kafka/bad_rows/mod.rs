@@ -5,6 +5,7 @@ mod fairness;
 mod full_queue;
 mod hold;
 mod skip;
+mod slow_row;
 
 use crate::support::kafka::Record;
 

@@ -110,3 +110,20 @@ async fn a_stopped_replica_skips_the_record_when_it_meets_it_again() {
     pipeline.command(&["dead-letters", "replay", "--table", "public.payments"]).await.expect_code(0);
     assert_eq!(replica.text("select id from payments order by id").await, "1\n2\n10");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn records_that_fail_together_are_named_in_turn_as_they_are_skipped() {
+    let receiver = Receiver::up();
+    receiver.answer(|_| 422);
+    let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url).with("on_bad_record = 'block'");
+    let mut payments = Table::new(&pipeline, "payments", 1).await;
+    kafka::produce(&payments.history(0..2, 0)).await;
+    let admin = AdminProcess::start(&pipeline).await;
+    for offset in 0..2 {
+        let origin = format!("{}[0]@{offset}", payments.topic);
+        admin.wait_for("erp", |sink| sink["state"] == "blocked" && sink["error"]["origin"] == origin).await;
+        skip(&pipeline, "erp", &payments, offset).await.expect_code(0);
+    }
+    admin.wait_for_state("erp", "flowing").await;
+}

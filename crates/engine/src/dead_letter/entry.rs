@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use deltafan_core::{Change, Op, Origin, Partition, Position, Record, Timestamp};
+use deltafan_core::{Change, Op, Origin, Partition, Position, Record, Timestamp, code};
 use sha2::{Digest, Sha256};
 
 use super::resolution::Resolution;
@@ -125,6 +125,11 @@ impl LetterEntry {
 
     pub fn is_open(&self) -> bool {
         self.resolution.is_none()
+    }
+
+    /// Whether it has no cause but an earlier letter of its row.
+    pub(super) fn is_held(&self) -> bool {
+        *self.code == *code::BEHIND_DEAD_LETTER
     }
 
     pub(super) fn table(&self) -> Option<&Arc<str>> {

@@ -9,14 +9,14 @@ use deltafan_debezium::Settings;
 use super::resolution::{self, Resolution};
 use super::topic::LetterTopic;
 use super::{ChangeReader, LetterEntry, StateTopic};
-use crate::SinkSpec;
 use crate::ports::{Extent, Extents, Kafka, Records};
+use crate::{PipelineSpec, SinkSpec};
 
 pub struct OpenLetterIndex {
     kafka: Arc<dyn Kafka>,
     topics: Vec<LetterTopic>,
-    /// Set if the letters are to be decoded.
-    decoding: Option<Settings>,
+    /// Set if one sink's letters are to be decoded, and the others left out.
+    decoding: Option<(String, Settings)>,
     /// Of the dead-letter topics and their state topics, as far as they have been read.
     read: Extents,
     open: OpenLetters,
@@ -43,9 +43,10 @@ impl OpenLetterIndex {
         Self { topics, kafka, decoding: None, read: Extents::new(), open: OpenLetters::default() }
     }
 
-    /// Has it summarise each letter's change.
-    pub(super) fn decoding(self, settings: &Settings) -> Self {
-        Self { decoding: Some(settings.clone()), ..self }
+    /// Has one sink's letters only, and summarises each one's change.
+    pub(super) fn decoding(pipeline: &PipelineSpec, sink: &SinkSpec, kafka: Arc<dyn Kafka>) -> Self {
+        let decoding = Some((sink.name.clone(), pipeline.decoding.clone()));
+        Self { decoding, ..Self::new(&pipeline.name, [sink], kafka) }
     }
 
     /// The letters that are open now.
@@ -80,8 +81,8 @@ impl OpenLetterIndex {
             resolutions = resolution::among(self.unread(topic, &state_topic, read, now)?).await?;
         }
 
-        let changes = self.decoding.as_ref().map(ChangeReader::new);
-        let mut entries = topic.index(self.unread(topic, &topic.name, read, now)?, changes).await?;
+        let (sink, changes) = self.decoding.as_ref().map(|(sink, it)| (sink.as_str(), ChangeReader::new(it))).unzip();
+        let mut entries = topic.index(self.unread(topic, &topic.name, read, now)?, sink, changes).await?;
         if !read.is_empty() {
             let renewed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
             entries.extend(self.open.iter().filter(|old| topic.holds(old) && !renewed.contains(&old.id)).cloned());

@@ -29,7 +29,7 @@ impl<'a> DeadLetterQueue<'a> {
         let (topics, mut entries) = (LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka), Vec::new());
         for topic in &topics {
             let records = kafka.records_of(&topic.group, &topic.name).await?;
-            let mut found = topic.index(records, Some(ChangeReader::new(&pipeline.decoding))).await?;
+            let mut found = topic.index(records, None, Some(ChangeReader::new(&pipeline.decoding))).await?;
             resolution::annotate(&topic.state_topic, &pipeline.name, &mut found).await?;
             entries.append(&mut found);
         }
@@ -59,7 +59,7 @@ impl<'a> DeadLetterQueue<'a> {
             (partition, start..extent.end)
         };
         let ranges = self.kafka.extents(&partitions).await?.into_iter().map(unread).collect();
-        topic.index(self.kafka.records(&topic.group, ranges)?, None).await
+        topic.index(self.kafka.records(&topic.group, ranges)?, None, None).await
     }
 
     /// Takes back the letters' resolutions.

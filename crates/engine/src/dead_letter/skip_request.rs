@@ -18,7 +18,7 @@ use crate::ports::{Extents, Kafka, SkipRequests};
 /// How long a running sink is given to act on a request, and how often that is looked at.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const ANSWER_POLL_INTERVAL: Duration = Duration::from_millis(200);
-const MAX_REASON_CHARS: usize = 500;
+const MAX_CHARS: usize = 500;
 
 /// Stored under the record's origin.
 #[derive(Serialize, Deserialize)]
@@ -45,8 +45,14 @@ pub struct SkipStore {
     sink: SinkSpec,
     kafka: Arc<dyn Kafka>,
     state_topic: StateTopic,
-    /// The requests, and how far the state topic was read for them.
-    known: Mutex<(BTreeMap<String, Request>, Extents)>,
+    known: Mutex<KnownRequests>,
+}
+
+#[derive(Default)]
+struct KnownRequests {
+    requests: BTreeMap<String, Request>,
+    /// How far the state topic was read for them.
+    read: Extents,
 }
 
 impl SkipStore {
@@ -59,11 +65,9 @@ impl SkipStore {
     /// none comes.
     pub async fn request(&self, at: &Origin, attribution: Attribution) -> Result<Skipped, Failure> {
         let reason = attribution.reason.as_deref().unwrap_or_default();
-        if reason.trim().is_empty() || reason.chars().count() > MAX_REASON_CHARS {
-            return Err(Failure::rejected(
-                "bad_request",
-                format!("give a reason of 1 to {MAX_REASON_CHARS} characters"),
-            ));
+        if reason.trim().is_empty() || [reason, &attribution.by].iter().any(|text| text.chars().count() > MAX_CHARS) {
+            let message = format!("give a reason, and at most {MAX_CHARS} characters for it and for your name");
+            return Err(Failure::rejected("bad_request", message));
         }
         let letter = LetterId::of(&self.record_at(at).await?, (&self.pipeline, &self.sink.name));
         if self.position_in(at).await? > Some(at.offset) {
@@ -71,25 +75,29 @@ impl SkipStore {
         }
         let request = Request { letter: letter.to_string(), attribution, at: SystemTime::now() };
         self.state_topic.write(&self.prefix(), &[(at.to_string(), request)].into()).await?;
-        if !self.kafka.has_members(&self.sink.group).await? {
-            return Ok(Skipped { skipped: false, letter });
+        let answer = self.wait_for_letter(at, letter).await;
+        if answer.is_err() {
+            self.state_topic.remove(&self.prefix(), &at.to_string()).await?;
         }
+        Ok(Skipped { skipped: answer?, letter })
+    }
 
+    /// It is `false` if the sink is not running. A process that was killed stays in its group for some seconds.
+    async fn wait_for_letter(&self, at: &Origin, letter: LetterId) -> Result<bool, Failure> {
         let mut index = OpenLetterIndex::new(&self.pipeline, [&self.sink], self.kafka.clone());
         let deadline = Instant::now() + ANSWER_TIMEOUT;
-        let refusal = loop {
-            sleep(ANSWER_POLL_INTERVAL).await;
-            // In this order, since a letter is stored before the position passes its record.
+        loop {
+            // In this order, since a letter is stored before the position passes its record, and before a stop.
+            let is_running = self.kafka.has_members(&self.sink.group).await?;
             let has_passed = self.position_in(at).await? > Some(at.offset);
             match index.refresh().await?.iter().any(|entry| entry.id == letter) {
-                true => return Ok(Skipped { skipped: true, letter }),
-                false if has_passed => break "has passed, without a letter,",
-                false if Instant::now() >= deadline => break "is paused, or is not blocked by",
-                false => {}
+                true if has_passed || is_running => return Ok(true),
+                _ if has_passed => return Err(self.not_blocking(at, "has passed, without a letter,")),
+                _ if !is_running => return Ok(false),
+                _ if Instant::now() >= deadline => return Err(self.not_blocking(at, "is paused, or is not blocked by")),
+                _ => sleep(ANSWER_POLL_INTERVAL).await,
             }
-        };
-        self.state_topic.remove(&self.prefix(), &at.to_string()).await?;
-        Err(self.not_blocking(at, refusal))
+        }
     }
 
     async fn record_at(&self, at: &Origin) -> Result<Record, Failure> {
@@ -121,7 +129,7 @@ impl SkipStore {
         format!("skip {} {} ", self.pipeline, self.sink.name)
     }
 
-    fn known(&self) -> MutexGuard<'_, (BTreeMap<String, Request>, Extents)> {
+    fn known(&self) -> MutexGuard<'_, KnownRequests> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -133,17 +141,17 @@ impl SkipRequests for SkipStore {
     async fn refresh(&self) -> Result<(), Failure> {
         let topics = self.kafka.describe(vec![StateTopic::name_beside(&self.sink.letter_topic)]).await?;
         let extents = self.kafka.extents(&topics.partitions()).await?;
-        if extents != self.known().1 {
+        if extents != self.known().read {
             let ranges = extents.iter().map(|(partition, all)| (partition.clone(), all.start..all.end)).collect();
             let requests =
                 StateTopic::facts_among(self.kafka.records(&self.sink.group, ranges)?, &self.prefix()).await?;
-            *self.known() = (requests, extents);
+            *self.known() = KnownRequests { requests, read: extents };
         }
         Ok(())
     }
 
     fn find(&self, at: &Origin, record: &dyn Fn() -> Option<Record>) -> Option<String> {
-        let (requests, _) = &*self.known();
+        let requests = &self.known().requests;
         if requests.is_empty() {
             return None;
         }

@@ -36,10 +36,12 @@ impl LetterTopic {
         *entry.stored.partition.topic == *self.name
     }
 
-    /// One entry for each of the pipeline's letters among the records. Only with `changes` is each change summarised.
+    /// One entry for each of the pipeline's letters among the records, or for each of one `sink`'s. Only with
+    /// `changes` is each change summarised.
     pub async fn index(
         &self,
         mut records: Box<dyn Records>,
+        sink: Option<&str>,
         mut changes: Option<ChangeReader>,
     ) -> Result<Vec<LetterEntry>, Failure> {
         let (mut latest, mut names) = (HashMap::<LetterId, LetterEntry>::new(), Interner::default());
@@ -47,7 +49,7 @@ impl LetterTopic {
         while let Some(record) = records.next().await? {
             let stored = record.origin.clone();
             let letter = match Letter::open(record) {
-                Ok(letter) if letter.pipeline == self.pipeline => letter,
+                Ok(letter) if letter.pipeline == self.pipeline && sink.is_none_or(|sink| letter.sink == sink) => letter,
                 Ok(_) => continue,
                 Err(why) => {
                     unreadable += 1;

@@ -1,15 +1,13 @@
 //! Order, batches, retries and positions: how records get to a sink.
 //!
 //! A `session` is the one delivery loop. Its `input` puts records into a `window`, a `schedule` chooses what to write
-//! next, and the `failure_policy` decides what a failure means, by its class and its `attribution`. There are two
+//! next, and the `failure_policy` decides what a failure means, by its class and by whose fault it is. There are two
 //! inputs: the `live_input` here, and a replay of dead letters.
 //!
 //! A `worker` lives as long as its sink runs. Each time the group gives it partitions, it finds their `start_position`
 //! and runs a session, which owns all that is in flight and is thrown away when the partitions go. `continuity` and
 //! `compaction` notice records that went unread. The outside sees a worker only through its `monitor`.
 
-mod attribution;
-mod bad_rows;
 mod commits;
 mod compaction;
 mod consecutive_letters;
@@ -21,7 +19,6 @@ mod intake;
 mod live_input;
 mod metrics;
 mod monitor;
-mod outage;
 mod paused_partitions;
 mod policy;
 mod progress;

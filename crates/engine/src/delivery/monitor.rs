@@ -1,9 +1,10 @@
 //! Between a worker and the outside: its state and position one way, and pause and resume the other.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::SystemTime;
 
-use deltafan_core::{Class, Failure, Origin};
+use deltafan_core::{Class, Failure, Origin, Partition};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -112,8 +113,18 @@ impl Status {
 
     /// Says whether that is news.
     fn enter(&mut self, condition: State, cause: Option<(&Failure, Option<&Origin>)>) -> bool {
-        let known = self.cause.as_ref().map(|incident| &incident.failure.message);
-        if self.condition == condition && known == cause.map(|(failure, _)| &failure.message) {
+        // Many changes meet one outage, but a block is about one record, which an operator may want to skip.
+        let is_known = match (&self.cause, cause) {
+            (Some(known), Some((failure, at))) => {
+                let is_about_record = condition == State::Blocked && !failure.is_ambiguous && at.is_some();
+                known.failure.message == failure.message && (!is_about_record || known.origin.as_ref() == at)
+            }
+            (known, cause) => known.is_none() && cause.is_none(),
+        };
+        if self.condition == condition && is_known {
+            if let Some((known, (_, Some(at)))) = self.cause.as_mut().zip(cause) {
+                known.origin = Some(at.clone());
+            }
             return false;
         }
         if self.condition.is_halted() && !condition.is_halted() {
@@ -241,6 +252,22 @@ impl Monitor {
                 State::Blocked => error!(code, at, fix, "blocked: {}", failure.message),
                 _ => warn!(code, at, fix, "waiting: {}", failure.message),
             }
+        }
+    }
+
+    /// Returns once the sink is paused, or one of these partitions is no longer this process's.
+    pub(crate) async fn interruption_of(&self, partitions: &BTreeSet<&Partition>) {
+        let has_all = |offsets: &Offsets| partitions.iter().all(|partition| offsets.contains_key(partition));
+        let is_interrupted = |status: &Status| status.is_paused || !status.settled.as_ref().is_some_and(has_all);
+        self.status.subscribe().wait_for(is_interrupted).await.ok();
+    }
+
+    /// The letters of rows that nothing holds any more cannot be delivered.
+    pub(crate) fn cannot_release(&self, failure: &Failure) {
+        let is_news = |status: &Status| status.past.as_ref().is_none_or(|past| past.failure.message != failure.message);
+        if is_news(&self.status.borrow()) {
+            warn!(code = failure.code, fix = failure.fix, "held rows wait for their letters: {}", failure.message);
+            self.status.send_modify(|status| status.past = Some(Incident::new(failure, None)));
         }
     }
 

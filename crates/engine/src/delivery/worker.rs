@@ -85,7 +85,7 @@ impl Worker {
                     .await;
                 }
                 let open = self.retry_forever(|| self.open(&assignment.partitions, lead.as_ref()));
-                tokio::join!(open, self.read_skip_requests()).0
+                tokio::join!(open, timeout(SKIP_POLL_INTERVAL, self.read_skip_requests())).0
             };
             let position = tokio::select! {
                 biased;

@@ -65,7 +65,9 @@ impl Database {
     }
 
     fn at(endpoint: Endpoint, access: &str, config: &Config, warnings: Arc<Warnings>) -> Self {
-        let (statement, lock) = (milliseconds(config.statement_timeout), milliseconds(config.lock_timeout));
+        // A wait for a lock must end as such, or the locked row would be taken for a slow one.
+        let lock_timeout = config.lock_timeout.min(config.statement_timeout / 10 * 9);
+        let (statement, lock) = (milliseconds(config.statement_timeout), milliseconds(lock_timeout));
         Self {
             endpoint,
             warnings,

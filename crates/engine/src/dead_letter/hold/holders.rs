@@ -1,11 +1,10 @@
 //! Which open letters come before a change.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use deltafan_core::{Change, Op, Origin, Timestamp};
+use deltafan_core::{Change, Op, Origin, Position};
 
-use crate::dead_letter::entry::RowId;
+use crate::dead_letter::entry::{ChangeSummary, Interner, RowId};
 use crate::dead_letter::{LetterEntry, LetterId};
 
 /// An open letter, as far as it holds others back.
@@ -13,10 +12,10 @@ pub struct Holder {
     pub id: LetterId,
     pub is_stuck: bool,
     /// How many reads of the letters' topic had begun when it was written.
-    pub durable_at: Option<u64>,
+    pub reads_before: Option<u64>,
     origin: Origin,
     /// Unless its record cannot be decoded.
-    change: Option<(Arc<str>, Op, Timestamp)>,
+    change: Option<ChangeSummary>,
 }
 
 /// A truncate is about every row of its table.
@@ -28,26 +27,27 @@ pub struct Holders {
 
 impl Holder {
     pub fn of_entry(entry: &LetterEntry, is_stuck: bool) -> Self {
-        let change = entry.change_summary.as_ref().map(|it| (it.table.clone(), it.op, it.committed_at));
-        Self { id: entry.id, is_stuck, durable_at: Some(0), origin: entry.origin.clone(), change }
+        let change = entry.change_summary.clone();
+        Self { id: entry.id, is_stuck, reads_before: Some(0), origin: entry.origin.clone(), change }
     }
 
     pub fn unwritten(id: LetterId, origin: &Origin, change: Option<&Change>, is_stuck: bool) -> Self {
-        let change = change.map(|it| (it.table.id.to_string().into(), it.op, it.source.committed_at));
-        Self { id, is_stuck, durable_at: None, origin: origin.clone(), change }
+        let change = change.map(|change| ChangeSummary::of(change, &mut Interner::default()));
+        Self { id, is_stuck, reads_before: None, origin: origin.clone(), change }
     }
 
     /// After a crash or a rewind, a change is read again although later ones are letters. The times tell where the
     /// offsets cannot, as after a topic has gained partitions.
     fn is_before(&self, change: &Change) -> bool {
-        let is_older = self.change.as_ref().is_some_and(|(_, _, at)| *at < change.source.committed_at);
+        let place = (change.source.committed_at, change.source.position.as_ref().map(Position::own));
+        let is_older = self.change.as_ref().is_some_and(|own| (own.committed_at, own.position) < place);
         let (own, other) = (&self.origin, &change.origin);
         if own.partition == other.partition { own.offset < other.offset } else { is_older }
     }
 
     fn may_be_of_table(&self, change: &Change) -> bool {
         self.origin.partition.topic == change.origin.partition.topic
-            && self.change.as_ref().is_none_or(|(table, ..)| **table == change.table.id.to_string())
+            && self.change.as_ref().is_none_or(|own| *own.table == change.table.id.to_string())
     }
 }
 
@@ -57,7 +57,7 @@ impl Holders {
     }
 
     pub fn add(&mut self, row: RowId, holder: Holder) {
-        let is_truncate = matches!(holder.change, Some((_, Op::Truncate, _)));
+        let is_truncate = holder.change.as_ref().is_some_and(|change| change.op == Op::Truncate);
         if is_truncate { &mut self.truncates } else { self.rows.entry(row).or_default() }.push(holder);
     }
 

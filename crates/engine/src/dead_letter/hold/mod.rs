@@ -15,7 +15,7 @@ use deltafan_core::{Change, Failure, Origin, Record, code};
 
 use self::holders::{Holder, Holders};
 use super::entry::RowId;
-use super::replay::{Holds, as_at_the_source};
+use super::replay::{as_at_the_source, at_or_behind};
 use super::{LetterEntry, LetterId, OpenLetterIndex};
 use crate::ports::{Hold, Kafka, RowHolds};
 use crate::{PipelineSpec, SinkSpec};
@@ -41,7 +41,7 @@ struct State {
 }
 
 /// One sink's open letters.
-struct Open {
+struct SinkLetters {
     /// In the order of a replay.
     letters: Vec<LetterEntry>,
     /// For each, whether it is stuck.
@@ -50,11 +50,11 @@ struct Open {
 
 impl HeldRows {
     pub fn new(pipeline: Arc<PipelineSpec>, sink: SinkSpec, kafka: Arc<dyn Kafka>) -> Self {
-        let index = OpenLetterIndex::new(&pipeline.name, [&sink], kafka.clone()).decoding(&pipeline.decoding);
+        let index = OpenLetterIndex::decoding(&pipeline, &sink, kafka.clone());
         Self { pipeline, sink, kafka, index: index.into(), state: Mutex::default() }
     }
 
-    async fn read(&self) -> Result<Open, Failure> {
+    async fn read(&self) -> Result<SinkLetters, Failure> {
         let mut index = self.index.lock().await;
         let read = {
             let mut state = self.state();
@@ -62,20 +62,15 @@ impl HeldRows {
             state.reads
         };
         let all = index.refresh().await?;
-        let letters = as_at_the_source(all.iter().filter(|entry| *entry.sink == *self.sink.name).collect());
-        let (mut holds, mut holders, mut stuck) = (Holds::default(), Holders::default(), Vec::new());
-        for (index, &entry) in letters.iter().enumerate() {
-            let is_stuck = *entry.code != *code::BEHIND_DEAD_LETTER || holds.check(index, entry).is_err();
-            if is_stuck {
-                holds.stays_open(index, entry);
-            }
+        let letters = as_at_the_source(all.iter().collect());
+        let (stuck, mut holders) = (at_or_behind(&letters, |entry| !entry.is_held()), Holders::default());
+        for (entry, &is_stuck) in letters.iter().zip(&stuck) {
             holders.add(entry.row, Holder::of_entry(entry, is_stuck));
-            stuck.push(is_stuck);
         }
         let mut state = self.state();
         state.read = holders;
-        state.own.retain(|holder| holder.durable_at.is_none_or(|reads| reads >= read));
-        Ok(Open { letters: letters.into_iter().cloned().collect(), stuck })
+        state.own.retain(|holder| holder.reads_before.is_none_or(|reads| reads >= read));
+        Ok(SinkLetters { letters: letters.into_iter().cloned().collect(), stuck })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -106,7 +101,7 @@ impl RowHolds for HeldRows {
         let mut earlier = state.read.before(row, change).chain(state.own.before(row, change)).peekable();
         earlier.peek()?;
         // A letter behind one that is not durable yet could be taken for the first of its row.
-        Some(earlier.find(|holder| holder.is_stuck && holder.durable_at.is_some()).map_or(Hold::Wait, |holder| {
+        Some(earlier.find(|holder| holder.is_stuck && holder.reads_before.is_some()).map_or(Hold::Wait, |holder| {
             let failure = Failure::rejected(code::BEHIND_DEAD_LETTER, format!("held behind the letter {}", holder.id));
             Hold::Letter(failure.with_fix("replay or discard that letter"))
         }))
@@ -122,7 +117,7 @@ impl RowHolds for HeldRows {
     fn end_letter(&self, origin: &Origin) {
         let State { own, unwritten, reads, .. } = &mut *self.state();
         for (_, row) in unwritten.extract_if(.., |(other, _)| other == origin) {
-            own.at(row, origin).for_each(|holder| holder.durable_at = Some(*reads));
+            own.at(row, origin).for_each(|holder| holder.reads_before = Some(*reads));
         }
     }
 }

@@ -6,91 +6,126 @@ use std::time::Duration;
 
 use deltafan_core::Failure;
 use tokio::time::sleep;
-use tracing::{debug, info};
+use tracing::info;
 
-use super::{HeldRows, Open};
-use crate::dead_letter::replay::HELD_BACK;
+use super::{HeldRows, SinkLetters};
+use crate::dead_letter::replay::{HELD_BACK, replay_to_sink};
 use crate::dead_letter::{Attribution, DeadLetterQueue, LetterEntry, LetterId, ReplayOptions, ReplayOutcome};
-use crate::delivery::{Monitor, State};
+use crate::delivery::{Monitor, Outcome};
 use crate::ports::DeadLetterWriter;
 
 /// How soon a replay or a discard is noticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// An operator's replay or discard is taken to be over when no letter has been resolved for so many polls.
+/// An operator's discard is taken to be over when no letter has been resolved for so many polls.
 const QUIET_POLLS: u32 = 3;
+
+struct Release<'a> {
+    rows: &'a HeldRows,
+    letter_writer: &'a dyn DeadLetterWriter,
+    monitor: &'a Monitor,
+    /// The letters that nothing held at the last poll, and for how many polls that has been so.
+    free: HashSet<LetterId>,
+    quiet_polls: u32,
+    /// If the last replay ended early, how many changes the sink had delivered by then.
+    delivered_at_stop: Option<u64>,
+}
 
 impl HeldRows {
     /// Follows the open letters while there are any. It may be dropped at any point.
     pub async fn release(&self, letter_writer: &dyn DeadLetterWriter, monitor: &Monitor) -> Infallible {
-        let (mut free, mut quiet_polls) = (HashSet::<LetterId>::new(), 0);
+        let mut release = Release {
+            rows: self,
+            letter_writer,
+            monitor,
+            free: HashSet::new(),
+            quiet_polls: 0,
+            delivered_at_stop: None,
+        };
         loop {
             sleep(POLL_INTERVAL).await;
-            if self.state().is_empty() {
-                continue;
+            if !self.state().is_empty()
+                && let Err(failure) = release.poll().await
+            {
+                monitor.cannot_release(&failure);
             }
-            let released = async {
-                let open = self.read().await?;
-                let now: HashSet<_> = open.free().map(|entry| entry.id).collect();
-                quiet_polls = if now == free { quiet_polls + 1 } else { 0 };
-                free = now;
-                if quiet_polls < QUIET_POLLS {
-                    return Ok(());
-                }
-                quiet_polls = 0;
-                self.replay(open, letter_writer, monitor).await
-            };
-            released.await.unwrap_or_else(|failure| debug!("will try again to release held rows: {failure}"));
         }
     }
+}
 
-    /// Each process replays the letters of its own partitions.
-    async fn replay(&self, open: Open, letter_writer: &dyn DeadLetterWriter, monitor: &Monitor) -> Result<(), Failure> {
-        let status = monitor.status();
-        let is_ours = |entry: &&LetterEntry| {
-            status.settled.as_ref().is_some_and(|offsets| offsets.contains_key(&entry.origin.partition))
-        };
-        let chosen: Vec<_> = open.free().filter(is_ours).collect();
-        if chosen.is_empty() || matches!(status.state(), State::Pausing | State::Paused) {
+impl Release<'_> {
+    /// Each process replays the letters of its own partitions, for as long as it has them.
+    async fn poll(&mut self) -> Result<(), Failure> {
+        let open = self.rows.read().await?;
+        let free: HashSet<_> = open.free().map(|entry| entry.id).collect();
+        self.quiet_polls = if free == self.free { self.quiet_polls + 1 } else { 0 };
+        self.free = free;
+        let (monitor, ours) = (self.monitor, self.monitor.status().settled.unwrap_or_default());
+        let chosen: Vec<_> = open.free().filter(|entry| ours.contains_key(&entry.origin.partition)).collect();
+        if self.quiet_polls < QUIET_POLLS || chosen.is_empty() {
             return Ok(());
         }
-        let dlq = DeadLetterQueue::of(&self.pipeline, self.kafka.clone(), open.letters.clone());
+        self.quiet_polls = 0;
+        let partitions = chosen.iter().map(|entry| &entry.origin.partition).collect();
+        tokio::select! {
+            biased;
+            () = monitor.interruption_of(&partitions) => return Ok(()),
+            replayed = self.replay(&open, &chosen) => replayed?,
+        }
+        self.rows.read().await.map(drop)
+    }
+
+    async fn replay(&mut self, open: &SinkLetters, chosen: &[&LetterEntry]) -> Result<(), Failure> {
+        let HeldRows { pipeline, sink, kafka, .. } = self.rows;
+        let dlq = DeadLetterQueue::of(pipeline, kafka.clone(), open.letters.clone());
         let options = ReplayOptions {
             attribution: Attribution { by: "deltafan".into(), reason: Some("nothing held it any more".into()) },
             dry_run: false,
             skip_superseded: false,
-            even_if_parked: vec![self.sink.name.clone()],
+            even_if_parked: vec![sink.name.clone()],
         };
-        let (mut finished, mut failed) = (HashSet::new(), Vec::new());
+        let (mut finished, mut resolved, mut failed) = (HashSet::new(), 0, Vec::new());
         let mut observe = |entry: &LetterEntry, outcome: &ReplayOutcome| {
             finished.insert(entry.id);
             match outcome {
-                ReplayOutcome::Failed(failure) if failure.code != HELD_BACK => {
-                    failed.push((entry.clone(), failure.clone()));
-                }
-                _ => {}
+                ReplayOutcome::Resolved(_) => resolved += 1,
+                ReplayOutcome::Failed(failure) if failure.code == HELD_BACK => {}
+                ReplayOutcome::Failed(failure) => failed.push((entry.clone(), failure.clone())),
             }
         };
-        let mut counts = dlq.replay(&chosen, &options, &mut observe).await;
-        if counts.delivered > 0 {
-            info!(letters = counts.delivered, "delivered the letters of rows that are no longer held");
+        let ended = replay_to_sink(&dlq, &sink.name, chosen, &options, &mut observe).await;
+        if resolved > 0 {
+            info!(letters = resolved, "delivered the letters of rows that are no longer held");
         }
-        // With nothing else to send, a replay cannot tell a bad row from an outage. The row's changes must not wait for
-        // ever, so an operator gets to decide again.
-        let stopped = counts.stopped.pop_first().map(|(_, failure)| failure).filter(|failure| failure.is_ambiguous);
-        failed.extend(chosen.iter().find(|entry| !finished.contains(&entry.id)).copied().cloned().zip(stopped));
+        if let Some(failure) = self.fault_of_row(&ended)
+            && let Some(&first) = chosen.iter().find(|entry| !finished.contains(&entry.id))
+        {
+            failed.push((first.clone(), failure));
+        }
 
         // Written again under its own cause, a letter holds its row.
         for (entry, failure) in &failed {
             if let Some((_, letter)) = dlq.letters(&[entry]).next().await? {
-                letter_writer.write_letter(&letter.record, failure, letter.attempts).await?;
-                monitor.dead_lettered(failure, &entry.origin, letter.attempts);
+                self.letter_writer.write_letter(&letter.record, failure, letter.attempts).await?;
+                self.monitor.dead_lettered(failure, &entry.origin, letter.attempts);
             }
         }
-        self.read().await.map(drop)
+        ended
+    }
+
+    /// With nothing else to send, a replay cannot tell a bad row from an outage. The row is at fault if the sink has
+    /// delivered other changes between two replays that ended early.
+    fn fault_of_row(&mut self, ended: &Result<(), Failure>) -> Option<Failure> {
+        let (delivered, before) = (self.monitor.metrics.of(Outcome::Delivered), self.delivered_at_stop.take());
+        let failure = ended.as_ref().err().filter(|failure| failure.is_ambiguous)?;
+        if before.is_some_and(|before| before < delivered) && !self.monitor.status().state().is_halted() {
+            return Some(failure.clone());
+        }
+        self.delivered_at_stop = Some(delivered);
+        None
     }
 }
 
-impl Open {
+impl SinkLetters {
     fn free(&self) -> impl Iterator<Item = &LetterEntry> {
         self.letters.iter().zip(&self.stuck).filter(|(_, is_stuck)| !**is_stuck).map(|(entry, _)| entry)
     }

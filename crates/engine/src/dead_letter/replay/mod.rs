@@ -4,10 +4,11 @@
 //! there is a `decision` first. Where a letter must not arrive after a later change of its row, `later_changes` looks
 //! for one in the source topic. That counts toward `supersession` only if the `sink_history` shows that the sink got
 //! it. The `writer` sends the rest, and `outcomes` records what became of each. A replay that a replica has `lost` is
-//! made again.
+//! made again. A running sink sends its `held_letters` itself.
 
 mod decision;
 mod duplicates;
+mod held_letters;
 mod input;
 mod later_changes;
 mod lost;
@@ -26,7 +27,8 @@ use deltafan_core::Failure;
 use serde::Serialize;
 
 pub use self::lost::LostReplays;
-pub(super) use self::order::{HELD_BACK, Holds, as_at_the_source};
+pub(super) use self::order::{HELD_BACK, as_at_the_source, at_or_behind};
+pub(super) use self::run::replay as replay_to_sink;
 use super::resolution::Action;
 use super::{Attribution, DeadLetterQueue, LetterEntry};
 
@@ -95,7 +97,7 @@ impl DeadLetterQueue<'_> {
                 counts.count(outcome);
                 observer(entry, outcome);
             };
-            if let Err(failure) = run::replay(self, &sink, &open, options, &mut count).await {
+            if let Err(failure) = held_letters::replay_beside_sink(self, &sink, &open, options, &mut count).await {
                 counts.stopped.insert(sink, failure);
             }
         }

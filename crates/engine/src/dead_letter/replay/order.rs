@@ -17,14 +17,28 @@ pub fn as_at_the_source(mut entries: Vec<&LetterEntry>) -> Vec<&LetterEntry> {
     let mut timed = Vec::with_capacity(entries.len());
     for partition in entries.chunk_by(|a, b| a.origin.partition == b.origin.partition) {
         // Commit times are only nearly in order, so within a partition they are not allowed to fall.
-        let mut latest = Timestamp::NEG_INFINITY;
+        // A truncate and the inserts of its transaction share one, and only their positions tell.
+        let mut latest = (Timestamp::NEG_INFINITY, None);
         for &entry in partition {
-            latest = entry.change_summary.as_ref().map_or(latest, |change| latest.max(change.committed_at));
+            latest = entry.change_summary.as_ref().map_or(latest, |it| latest.max((it.committed_at, it.position)));
             timed.push((latest, entry));
         }
     }
     timed.sort_by_key(|(latest, _)| *latest);
     timed.into_iter().map(|(_, entry)| entry).collect()
+}
+
+/// For each of the letters, which are in a replay's order, whether it `stays_open` or is behind one that does.
+pub fn at_or_behind(letters: &[&LetterEntry], stays_open: impl Fn(&LetterEntry) -> bool) -> Vec<bool> {
+    let mut holds = Holds::default();
+    let mark = |(index, entry): (usize, &&LetterEntry)| {
+        let is_marked = stays_open(entry) || holds.check(index, entry).is_err();
+        if is_marked {
+            holds.stays_open(index, entry);
+        }
+        is_marked
+    };
+    letters.iter().enumerate().map(mark).collect()
 }
 
 /// The letters that stay open. No later one of the same row may overtake them, and a truncate is about every row.

@@ -63,6 +63,8 @@ impl Schedule for BatchSchedule {
         if self.builder.is_busy() || permit.writing_letters {
             return Next::Nothing;
         }
+        // A change that times out alone needs later ones beside it, to show whose fault that is.
+        self.rolled_back.take_if(|_| permit.probe);
         let mut pending = self.take(window, permit);
         if self.rolled_back.take().is_some() && pending.taken.is_empty() {
             pending = self.take(window, permit);

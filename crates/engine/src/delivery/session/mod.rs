@@ -4,6 +4,7 @@
 mod dispatch;
 mod results;
 mod room;
+mod skip;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -14,9 +15,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use self::room::Pace;
-use super::attribution::WriteNumber;
 use super::consecutive_letters::ConsecutiveLetters;
-use super::failure_policy::FailurePolicy;
+use super::failure_policy::{FailurePolicy, WriteNumber};
 use super::input::{Added, Input};
 use super::monitor::Monitor;
 use super::policy::Policy;

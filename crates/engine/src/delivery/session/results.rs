@@ -6,7 +6,7 @@ use std::time::Duration;
 use deltafan_core::{Class, Failure, Timestamp, code};
 
 use super::{Done, End, Session};
-use crate::delivery::attribution::WriteNumber;
+use crate::delivery::failure_policy::WriteNumber;
 use crate::delivery::input::Input;
 use crate::delivery::metrics::Outcome;
 use crate::delivery::schedule::WriteResult;
@@ -35,7 +35,13 @@ impl<I: Input> Session<'_, I> {
         }
     }
 
-    fn written(&mut self, number: WriteNumber, slots: Vec<Slot>, result: WriteResult) {
+    fn written(&mut self, number: WriteNumber, slots: Vec<Slot>, mut result: WriteResult) {
+        // A change that times out alone may be the cause, and can then be skipped.
+        if let (WriteResult::Failed(at @ None, failure), [only]) = (&mut result, slots.as_slice())
+            && failure.is_ambiguous
+        {
+            *at = Some(*only);
+        }
         let (took_effect, failures) = match result {
             WriteResult::Stale => return self.abandon(End::Outdated),
             // A transaction that blocks at an entry goes on without it if that is skipped.
@@ -95,32 +101,6 @@ impl<I: Input> Session<'_, I> {
         }
     }
 
-    /// One entry has failed, in a write or before any.
-    pub(super) fn fail(&mut self, slot: Slot, failure: Failure, write: WriteNumber) {
-        let failure = self.as_skipped(slot, &failure).unwrap_or(failure);
-        self.failure_policy.failed(slot, failure, write, &self.window);
-    }
-
-    /// Makes letters of the entries that had failed before an operator asked for that.
-    pub(super) fn skip_requested(&mut self) {
-        let waiting = self.failure_policy.waiting();
-        let skipped: Vec<_> = waiting.filter_map(|(slot, why)| Some((slot, self.as_skipped(slot, why)?))).collect();
-        for (slot, failure) in skipped {
-            self.failure_policy.skip(slot, failure);
-        }
-        if self.failure_policy.blamed().is_some_and(|slot| self.input.skip_request(slot, &self.window).is_some()) {
-            self.failure_policy.probe_now();
-        }
-    }
-
-    fn as_skipped(&self, slot: Slot, failure: &Failure) -> Option<Failure> {
-        let request = self.input.skip_request(slot, &self.window)?;
-        let message = format!("{request}; it had failed with {}: {}", failure.code, failure.message);
-        let is_decoded = self.window[slot].change.is_some();
-        let skipped = Failure::rejected(if is_decoded { code::SKIPPED } else { code::SKIPPED_UNDECODED }, message);
-        Some(Failure { detail: failure.detail.clone(), ..skipped })
-    }
-
     fn locate(&self, at: Option<Slot>, failure: Failure) -> Failure {
         let Some(origin) = at.map(|slot| self.window.origin(slot)) else { return failure };
         Failure { message: format!("{} (at {origin})", failure.message), ..failure }
@@ -134,7 +114,7 @@ impl<I: Input> Session<'_, I> {
 
 /// Whether the failure shows that the destination is there.
 fn is_answer(failure: &Failure) -> bool {
-    failure.class != Class::Outage && !failure.is_ambiguous
+    (failure.class != Class::Outage && !failure.is_ambiguous) || failure.code == code::NACKED
 }
 
 /// The source's clock may be ahead of ours.

@@ -4,8 +4,8 @@ use deltafan_core::Failure;
 use tokio::time::Instant;
 
 use super::attribution::WriteNumber;
-use super::policy::Retry;
-use super::window::Slot;
+use crate::delivery::policy::Retry;
+use crate::delivery::window::Slot;
 
 pub struct Outage {
     pub failure: Failure,

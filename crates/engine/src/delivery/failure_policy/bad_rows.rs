@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 
 use deltafan_core::{Change, Failure};
 
-use super::window::Arrival;
+use crate::delivery::window::Arrival;
 
 const MAX_ROWS: usize = 4096;
 

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::window::Slot;
+use deltafan_core::{Class, Failure, code};
+
+use crate::delivery::window::Slot;
 
 /// How many successful writes are remembered.
 const WRITES: usize = 256;
@@ -41,6 +43,8 @@ pub struct Attribution {
     total: Totals,
     /// The totals before each of the latest deliveries.
     history: VecDeque<Totals>,
+    /// The totals before the first fluke of the latest spell of them.
+    spell: Totals,
     suspects: BTreeMap<Slot, Suspect>,
     /// The suspects, by the write in which each first failed.
     by_write: BTreeSet<(WriteNumber, Slot)>,
@@ -52,6 +56,14 @@ pub struct Attribution {
 struct Totals {
     delivered: u64,
     flukes: u64,
+}
+
+impl Totals {
+    /// The flukes since `earlier`, and an estimate of their share of the tries that is never 0.
+    fn flukes_since(self, earlier: Self) -> (u64, f64) {
+        let (delivered, flukes) = (self.delivered - earlier.delivered, self.flukes - earlier.flukes);
+        (flukes, (flukes + 1) as f64 / (flukes + delivered + 2) as f64)
+    }
 }
 
 /// A change that has had an ambiguous failure.
@@ -92,6 +104,9 @@ impl Attribution {
             self.history.pop_front();
         }
         self.history.push_back(self.total);
+        if self.history.front().is_some_and(|earlier| earlier.flukes == self.total.flukes) {
+            self.spell = self.total;
+        }
         self.total.delivered += 1;
         self.total.flukes += u64::from(self.forget(slot));
         (self.overlapped, self.run) = (self.latest_write, 0);
@@ -105,9 +120,9 @@ impl Attribution {
     }
 
     /// `is_down` says that the destination as a whole is known to fail.
-    pub fn failed(&mut self, slot: Slot, write: WriteNumber, is_down: bool) -> Verdict {
+    pub fn failed(&mut self, slot: Slot, failure: &Failure, write: WriteNumber, is_down: bool) -> Verdict {
         let (total, is_alone) = (self.total, self.suspects.len() == 1);
-        let is_destination_up = !is_down && self.is_destination_up();
+        let is_destination_up = !is_down && self.is_destination_up(failure);
         let Some(suspect) = self.suspects.get_mut(&slot) else {
             let before = self.history.front().copied().unwrap_or_default();
             let suspect = Suspect { first_write: write, before, delivered: total.delivered, failures: 1, counted: 0 };
@@ -118,18 +133,21 @@ impl Attribution {
         };
         suspect.failures = suspect.failures.saturating_add(1);
         let others_passed = std::mem::replace(&mut suspect.delivered, total.delivered) < total.delivered;
-        let (delivered, flukes) = (total.delivered - suspect.before.delivered, total.flukes - suspect.before.flukes);
-        let fluke_rate = (flukes + 1) as f64 / (flukes + delivered + 2) as f64;
+        let (flukes, fluke_rate) = total.flukes_since(suspect.before);
         // A quiet sink has no further changes to tell by, and goes by the last that it had.
-        let was_up_at_last_sight = is_destination_up && (flukes == 0 || is_alone || fluke_rate < UNRELIABLE);
-        if is_down || !(others_passed || was_up_at_last_sight) {
+        let was_last_seen_up = is_destination_up && (flukes == 0 || is_alone || fluke_rate < UNRELIABLE);
+        if is_down || !(others_passed || was_last_seen_up) {
             self.run += usize::from(others_passed);
             return Verdict::Destination;
         }
         // Its first failure counts once the second does.
         suspect.counted = suspect.counted.max(1).saturating_add(1);
-        let most = if flukes == 0 { CHANCE_WITHOUT_FLUKES } else { CHANCE_WITH_FLUKES };
-        Verdict::Change { failures: suspect.counted, is_certain: fluke_rate.powf(suspect.counted.into()) < most }
+        let (rate, most) = match flukes {
+            0 => (fluke_rate, CHANCE_WITHOUT_FLUKES),
+            // The deliveries from before a balancer lost its servers say nothing about the time since.
+            _ => (fluke_rate.max(total.flukes_since(self.spell).1), CHANCE_WITH_FLUKES),
+        };
+        Verdict::Change { failures: suspect.counted, is_certain: rate.powf(suspect.counted.into()) < most }
     }
 
     /// Whether a change's failures stand out, since none like them has passed by itself.
@@ -138,15 +156,18 @@ impl Attribution {
     }
 
     /// Whether the successes outweigh the suspects. An outage has a beginning, after which hardly a write succeeds. So
-    /// from each suspect's first write on, there must be a success for every suspect. The last may make do with one
-    /// that was in flight beside it.
-    pub fn is_destination_up(&self) -> bool {
+    /// from each suspect's first write on, there must be a success for every suspect.
+    ///
+    /// A URL hardly goes wrong between two writes that are in flight together, as a quota or a token may run out. For
+    /// such a `failure`, the last suspect may make do with a success beside it.
+    pub fn is_destination_up(&self, failure: &Failure) -> bool {
+        let beside = usize::from(failure.class == Class::Blocked && failure.code != code::CREDENTIALS);
         let (mut successes, mut later) = (self.successes.iter().rev().peekable(), 0);
         for (suspects_after, &(write, _)) in self.by_write.iter().rev().enumerate() {
             while let Some((_, count)) = successes.next_if(|(other, _)| **other >= write) {
                 later += count;
             }
-            if write > self.overlapped || later < suspects_after {
+            if write > self.overlapped || later + beside <= suspects_after {
                 return false;
             }
             if successes.peek().is_none() && self.successes.len() == WRITES {
@@ -154,5 +175,73 @@ impl Attribution {
             }
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::delivery::window::Arrival;
+
+    /// A destination that has taken 100 changes.
+    struct Run {
+        attribution: Attribution,
+        changes: u64,
+    }
+
+    impl Run {
+        fn new() -> Self {
+            let mut run = Self { attribution: Attribution::default(), changes: 0 };
+            (0..100).for_each(|_| run.deliver_after(0));
+            run
+        }
+
+        fn next(&mut self) -> Slot {
+            self.changes += 1;
+            Slot { arrival: Arrival(self.changes), queue: 0, number: 0 }
+        }
+
+        fn deliver_after(&mut self, failures: u32) {
+            let slot = self.next();
+            assert!(!(0..failures).any(|_| self.is_charged(slot, &Failure::outage("http_503", ""))));
+            let write = self.attribution.begin_write();
+            self.attribution.delivered(slot, write);
+        }
+
+        fn is_charged(&mut self, slot: Slot, failure: &Failure) -> bool {
+            let write = self.attribution.begin_write();
+            matches!(self.attribution.failed(slot, failure, write, false), Verdict::Change { is_certain: true, .. })
+        }
+    }
+
+    #[test]
+    fn an_outage_that_meets_only_the_last_write_of_a_burst_is_not_charged_to_it() {
+        let cases = [
+            (Failure::outage("http_429", ""), false),
+            (Failure::blocked(code::CREDENTIALS, ""), false),
+            (Failure::blocked("http_404", ""), true),
+        ];
+        for (failure, is_charged) in cases {
+            let mut run = Run::new();
+            let (good, last) = (run.next(), run.next());
+            let writes = [run.attribution.begin_write(), run.attribution.begin_write()];
+            run.attribution.failed(last, &failure, writes[1], false);
+            run.attribution.delivered(good, writes[0]);
+            assert_eq!((0..100).any(|_| run.is_charged(last, &failure)), is_charged, "{}", failure.code);
+
+            run.deliver_after(0);
+            assert!((0..9).any(|_| run.is_charged(last, &failure)), "{}", failure.code);
+        }
+    }
+
+    #[test]
+    fn a_balancer_that_has_just_gone_half_down_is_not_judged_by_the_time_before() {
+        let (mut run, failure) = (Run::new(), Failure::outage("http_502", ""));
+        run.deliver_after(1);
+        let unlucky = run.next();
+        for number in 0..15 {
+            assert!(!run.is_charged(unlucky, &failure));
+            run.deliver_after(number % 2);
+        }
     }
 }

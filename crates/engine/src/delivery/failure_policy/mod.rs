@@ -1,5 +1,12 @@
 //! What follows from a failure: a retry, a wait, a dead letter or a stop.
 
+mod ambiguous;
+mod attribution;
+mod bad_rows;
+mod letters;
+mod obstacle;
+mod outage;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -7,15 +14,15 @@ use deltafan_core::{Class, Failure, Timestamp, code};
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::attribution::{Attribution, Verdict, WriteNumber};
-use super::bad_rows::BadRows;
+use self::attribution::Attribution;
+pub use self::attribution::WriteNumber;
+use self::bad_rows::BadRows;
+pub use self::letters::PendingLetter;
+use self::outage::Outage;
 use super::consecutive_letters::ConsecutiveLetters;
-use super::outage::Outage;
-use super::policy::{OnBadRecord, OnOutage, Policy};
+use super::policy::{OnOutage, Policy};
 use super::window::{Arrival, Slot, Stage, Window};
 
-/// So many different changes that fail ambiguously, with no delivery between them, are an outage.
-const OUTAGE_RUN: usize = 8;
 /// How often an ambiguous block is met before it is believed. Other changes get their chance meanwhile.
 const TRIES_BEFORE_A_BLOCK: u32 = 2;
 /// Under an outage limit, a destination that asks for a longer pause than this and `max_delay` is not waited for.
@@ -44,8 +51,10 @@ pub struct FailurePolicy<'a> {
     retries: BTreeSet<(Instant, Slot)>,
     /// Entries that nothing may overtake: they need a dead letter or an operator.
     stuck: BTreeSet<Slot>,
+    /// Those of them that an operator has skipped. Their letters wait for no other.
+    skipped: Vec<Slot>,
     outage: Option<Outage>,
-    /// The latest failure that seems to be the destination's, while too few changes have failed for an outage.
+    /// The latest failure that seems to be the destination's, while other changes are still tried.
     unexplained: Option<Slot>,
     attribution: Attribution,
     bad_rows: BadRows,
@@ -81,14 +90,6 @@ enum Step {
     Underway,
 }
 
-/// An entry that is to become a dead letter.
-#[derive(Clone)]
-pub struct PendingLetter {
-    pub slot: Slot,
-    pub failure: Failure,
-    pub attempts: u32,
-}
-
 impl<'a> FailurePolicy<'a> {
     pub fn new(policy: &'a Policy, outage_limit: OutageLimit, consecutive_letters: &'a mut ConsecutiveLetters) -> Self {
         Self {
@@ -99,6 +100,7 @@ impl<'a> FailurePolicy<'a> {
             failed: BTreeMap::new(),
             retries: BTreeSet::new(),
             stuck: BTreeSet::new(),
+            skipped: Vec::new(),
             outage: None,
             unexplained: None,
             attribution: Attribution::default(),
@@ -209,6 +211,10 @@ impl<'a> FailurePolicy<'a> {
         match entry.failure.class {
             Class::Outage if self.counts_as_attempt(&entry.failure) => entry.charge(attempts.saturating_add(1)),
             _ if entry.failure.is_ambiguous => self.attribute(slot, &mut entry, write, window),
+            Class::Outage if entry.failure.code == code::NACKED => {
+                self.unexplained = Some(slot);
+                self.end_if_past_limit(&entry.failure, failures);
+            }
             Class::Outage => self.unavailable((entry.failure.clone(), None), write),
             Class::Transient | Class::Rejected => entry.attempts = attempts.saturating_add(1),
             Class::Blocked => {}
@@ -236,62 +242,9 @@ impl<'a> FailurePolicy<'a> {
             }
         } else {
             self.stuck.insert(slot);
+            self.skipped.extend(entry.is_skipped().then_some(slot));
         }
         self.failed.insert(slot, entry);
-    }
-
-    /// Charges an ambiguous failure to its change, or to the destination.
-    fn attribute(&mut self, slot: Slot, entry: &mut FailedEntry, write: WriteNumber, window: &Window) {
-        let (is_down, change) = (self.outage.is_some(), window[slot].change.as_deref());
-        let known_until = change.and_then(|change| self.bad_rows.known_until(change, &entry.failure));
-        let known_until = known_until.filter(|_| !is_down && self.attribution.is_destination_up());
-        // A replay may have no later write to tell by, and a letter that it gives up on merely stays open.
-        let is_lenient = self.outage_limit == OutageLimit::MaxAttempts && self.attribution.has_delivered() && !is_down;
-        let verdict = match known_until {
-            Some(_) => Verdict::Change { failures: 0, is_certain: true },
-            None => match self.attribution.failed(slot, write, is_down) {
-                _ if is_lenient && entry.failures > 1 => Verdict::Change { failures: entry.failures, is_certain: true },
-                verdict => verdict,
-            },
-        };
-        let is_a_wait_for_all = entry.failure.retry_after.is_some()
-            && (verdict == Verdict::Destination || (known_until.is_none() && !self.attribution.stands_out(slot)));
-        if is_a_wait_for_all || (verdict == Verdict::Destination && (is_down || self.attribution.run() >= OUTAGE_RUN)) {
-            self.unavailable((entry.failure.clone(), None), write);
-        } else if verdict == Verdict::Destination {
-            let is_too_early = entry.failure.class == Class::Blocked || self.attribution.is_destination_up();
-            self.unexplained = (entry.failures >= TRIES_BEFORE_A_BLOCK || !is_too_early).then_some(slot);
-            self.end_if_past_limit(&entry.failure, entry.failures);
-        }
-        let Verdict::Change { failures, is_certain } = verdict else { return };
-
-        let most = self.policy.retry.max_attempts.get();
-        let attempts =
-            if is_certain { entry.attempts.saturating_add(1).max(failures).min(most) } else { entry.attempts };
-        entry.charge(attempts);
-        entry.failure.message.push_str(", while other rows are delivered");
-        entry.failure.fix = Some("find out why the destination fails on this row".into());
-        // Changes that have waited behind their row's letter have been through its attempts.
-        if let Some(change) = change.filter(|_| entry.attempts >= most || known_until >= Some(slot.arrival)) {
-            entry.next = Step::NeedsLetter;
-            self.bad_rows.insert(change, &entry.failure, window.newest());
-        }
-    }
-
-    /// The entries that have failed, and are neither being written nor on their way to the dead-letter topic.
-    pub fn waiting(&self) -> impl Iterator<Item = (Slot, &Failure)> {
-        let stopped = self.stuck.iter().filter(|slot| self.step(**slot) != Step::Underway);
-        let slots = self.retries.iter().map(|(_, slot)| slot).chain(stopped);
-        let entries = slots.filter_map(|slot| Some((*slot, self.failed.get(slot)?)));
-        entries.filter(|(_, it)| it.undeliverable.is_none() && !it.is_skipped()).map(|(slot, it)| (slot, &it.failure))
-    }
-
-    /// Gives one of those another failure, which makes it a letter.
-    pub fn skip(&mut self, slot: Slot, failure: Failure) {
-        let Some(failed) = self.failed.get_mut(&slot) else { return };
-        (failed.failure, failed.next) = (failure, Step::NeedsLetter);
-        self.retries.retain(|(_, other)| *other != slot);
-        self.stuck.insert(slot);
     }
 
     /// The entry that the outage is due to, if any.
@@ -313,77 +266,6 @@ impl<'a> FailurePolicy<'a> {
         None
     }
 
-    /// The next dead letter that may be written. They go in order, so that a stop falls on the right entry.
-    pub fn next_letter(&mut self) -> Option<PendingLetter> {
-        let slot = match self.outage_limit {
-            OutageLimit::None => *self.stuck.first()?,
-            // A block has ended the session, and those that were in flight beside it still get their outcome.
-            OutageLimit::MaxAttempts => *self.stuck.iter().find(|slot| self.step(**slot) == Step::NeedsLetter)?,
-        };
-        let failed = self.failed.get_mut(&slot).filter(|failed| failed.next == Step::NeedsLetter)?;
-        let counts = failed.failure.code != code::BEHIND_DEAD_LETTER;
-        if !failed.is_skipped()
-            && (self.policy.on_bad_record == OnBadRecord::Block
-                || (counts && !self.consecutive_letters.admit(slot.arrival, self.policy.max_in_a_row)))
-        {
-            return None;
-        }
-        failed.next = Step::Underway;
-        if failed.undeliverable.is_none() {
-            self.stuck.remove(&slot);
-        }
-        Some(PendingLetter { slot, failure: failed.failure.clone(), attempts: failed.attempts })
-    }
-
-    /// A dead letter is durable.
-    pub fn letter_written(&mut self, slot: Slot) {
-        self.failed.remove(&slot);
-        self.stuck.remove(&slot);
-        self.unexplained.take_if(|other| *other == slot);
-        self.attribution.forget(slot);
-    }
-
-    pub fn letter_failed(&mut self, slot: Slot, why: Failure) {
-        let Some(failed) = self.failed.get_mut(&slot) else { return };
-        failed.failures = failed.failures.saturating_add(1);
-        let at = Instant::now() + self.policy.retry.delay(failed.failures, &why);
-        failed.undeliverable = Some(why);
-        self.stuck.insert(slot);
-        self.retries.insert((at, slot));
-    }
-
-    /// Says why nothing flows, if something is in the way, and arranges to look again. It is for when no write and
-    /// no letter is under way, since the success of an earlier entry may yet clear the way.
-    pub fn obstacle(&mut self) -> Option<(Failure, Option<Slot>)> {
-        // During an outage too, as the stuck entry may be the only one that could be tried.
-        let stuck = self.recheck_stuck();
-        let unexplained = || Some((self.failed.get(&self.unexplained?)?.failure.clone(), self.unexplained));
-        self.outage.as_ref().map(|outage| (outage.failure.clone(), outage.at)).or(stuck).or_else(unexplained)
-    }
-
-    fn recheck_stuck(&mut self) -> Option<(Failure, Option<Slot>)> {
-        let slot = *self.stuck.first()?;
-        let failed = self.failed.get(&slot)?;
-        let why = failed.undeliverable.clone().unwrap_or_else(|| self.reason_to_stop(&failed.failure));
-        if failed.next != Step::Underway {
-            self.retry_at(slot, Instant::now() + self.policy.retry.delay(failed.failures, &why));
-        }
-        Some((why, Some(slot)))
-    }
-
-    /// Whether single entries are being retried, while the sink as a whole is well.
-    pub fn is_retrying(&self) -> bool {
-        self.is_clear() && !self.failed.is_empty()
-    }
-
-    /// The oldest entry that has failed through a fault of its own, and has attempts left.
-    pub fn retried(&self) -> Option<(&Failure, Slot)> {
-        let has_attempts_left = |failed: &FailedEntry| {
-            failed.failure.class == Class::Transient && failed.attempts < self.policy.retry.max_attempts.get()
-        };
-        self.failed.iter().find(|(_, failed)| has_attempts_left(failed)).map(|(slot, it)| (&it.failure, *slot))
-    }
-
     /// An operator says that things have changed: every wait ends now, and a run of dead letters counts anew.
     pub fn retry_now(&mut self) {
         let now = Instant::now();
@@ -394,31 +276,6 @@ impl<'a> FailurePolicy<'a> {
 
     pub fn probe_now(&mut self) {
         self.outage.iter_mut().for_each(|outage| outage.probe_at = Instant::now());
-    }
-
-    /// Whether neither an outage nor a stuck entry is in the way.
-    pub fn is_clear(&self) -> bool {
-        self.outage.is_none() && self.unexplained.is_none() && self.stuck.is_empty()
-    }
-
-    fn reason_to_stop(&self, failure: &Failure) -> Failure {
-        let cause = failure.fix.as_deref().unwrap_or("mend the cause");
-        match (failure.class, self.policy.on_bad_record) {
-            (Class::Blocked, _) => failure.clone(),
-            (_, OnBadRecord::Block) => Failure::blocked(failure.code, &failure.message).with_fix(format!(
-                "{cause}; or pass the record with `deltafan skip`, or set on_bad_record = \"dead_letter\""
-            )),
-            (_, OnBadRecord::DeadLetter | OnBadRecord::HoldRow) => Failure::blocked(
-                "too_many_dead_letters",
-                format!(
-                    "{} dead letters in a row, and the next fails too: {}",
-                    self.policy.max_in_a_row, failure.message
-                ),
-            )
-            .with_fix(format!(
-                "{cause}; or resume or restart the sink to allow as many again, or raise dead_letter.max_in_a_row"
-            )),
-        }
     }
 
     fn step(&self, slot: Slot) -> Step {
