@@ -136,7 +136,8 @@ async fn a_held_letter_waits_out_an_outage_until_another_row_shows_that_there_is
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn a_slow_replay_and_the_running_sink_do_not_both_send_a_held_letter() {
-    let (receiver, pipeline, mut payments) = held_row("retry.initial_delay = '6s'\nretry.max_delay = '6s'").await;
+    let (receiver, mut pipeline, mut payments) = held_row("").await;
+    pipeline.config = pipeline.config.replace("'20ms'", "'6s'").replace("'200ms'", "'6s'");
     let process = pipeline.spawn(&["run"]);
     process.wait_for_log("assigned").await;
     let mut failures = 0..1;

@@ -54,7 +54,7 @@ async fn an_outage_or_a_block_ends_the_replay_and_keeps_its_successes() {
     letters(&pipeline, "replay --all", 1).await.expect_texts(&["1 delivered", "2 unfinished", "ended early", "503"]);
     receiver.answer(|_| 401);
     letters(&pipeline, "replay --all --json", 1).await.expect_texts(&["\"unfinished\":2", "401"]);
-    assert_eq!(receiver.requests().len(), 3 + 1 + 8 + 1);
+    assert_eq!(receiver.requests().len(), 3 + 1 + 8 + 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -63,7 +63,7 @@ async fn a_refusal_beside_a_block_is_reported() {
     let (receiver, pipeline, _) = refused("", |table| table.history(0..4, 0)).await;
     receiver.answer(|message| if id_of(message) == 0 { 401 } else { 422 });
     let output = letters(&pipeline, "replay --all", 1).await;
-    let refusals = receiver.requests().len() - 4 - 1;
+    let refusals = receiver.requests()[4..].iter().filter(|request| id_of(&request.message) != 0).count();
     output.expect_texts(&[&format!("{refusals} failed again"), &format!("{} unfinished", 4 - refusals)]);
 }
 
@@ -84,7 +84,7 @@ async fn a_failing_receiver_does_not_use_up_every_letters_attempts_at_once() {
 async fn letters_that_always_meet_an_outage_do_not_keep_the_others_from_a_replay() {
     let (receiver, pipeline, _) = refused("", |table| table.history(0..95, 0)).await;
     receiver.answer(|message| if id_of(message) % 4 == 0 { 504 } else { 200 });
-    letters(&pipeline, "replay --all", 1).await.expect_texts(&["71 delivered", "24 unfinished"]);
+    letters(&pipeline, "replay --all", 1).await.expect_texts(&["71 delivered", "24 failed again"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -81,6 +81,8 @@ pub struct Pressure {
     pub is_retrying: bool,
     /// None is being written.
     pub is_idle: bool,
+    /// The destination fails as a whole.
+    pub is_down: bool,
 }
 
 /// A new entry of the window.

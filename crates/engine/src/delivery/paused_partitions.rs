@@ -28,14 +28,15 @@ impl PausedPartitions {
         &mut self,
         reader: &mut dyn Reader,
         (window, buffer): (&Window, usize),
-        Pressure { is_slow, is_retrying, is_idle }: Pressure,
+        Pressure { is_slow, is_retrying, is_idle, is_down }: Pressure,
     ) -> Result<(), Failure> {
         let is_crowded = window.queues().len() > 1 && window.bytes() >= buffer && (is_slow || (is_retrying && is_idle));
         if !is_crowded && self.is_empty() {
             return Ok(());
         }
         let (paused, stays) = (self.0.clone(), (is_slow || is_retrying) && window.is_nearly_full(buffer));
-        let is_large = window.holds_more_than_half_its_share(buffer);
+        // In an outage, a few changes of each partition are enough to find out whether those would be taken.
+        let is_large = window.holds_more_than_its_share(buffer / if is_down { 32 } else { 2 });
         self.set(reader, window, |queue| is_large(queue) && (is_crowded || (stays && paused.contains(&queue))))
     }
 

@@ -14,7 +14,9 @@ impl FailurePolicy<'_> {
     pub(super) fn attribute(&mut self, slot: Slot, entry: &mut FailedEntry, write: WriteNumber, window: &Window) {
         let (is_down, change) = (self.outage.is_some(), window[slot].change.as_deref());
         let known_until = change.and_then(|change| self.bad_rows.known_until(change, &entry.failure));
-        let known_until = known_until.filter(|_| !is_down && self.attribution.is_destination_up(&entry.failure));
+        let known_until = known_until.filter(|_| {
+            !is_down && self.attribution.is_reliable() && self.attribution.is_destination_up(&entry.failure)
+        });
         let verdict = match known_until {
             Some(_) => Verdict::Change { failures: 0, is_certain: true },
             None => self.verdict_on(slot, entry, write),
@@ -43,7 +45,8 @@ impl FailurePolicy<'_> {
         let is_down = self.outage.is_some();
         let verdict = self.attribution.failed(slot, &entry.failure, write, is_down);
         // A replay may have no later write to tell by, and a letter that it gives up on merely stays open.
-        let is_lenient = self.outage_limit == OutageLimit::MaxAttempts && self.attribution.has_delivered() && !is_down;
+        let is_lenient =
+            self.outage_limit == OutageLimit::MaxAttempts && self.attribution.was_overtaken(slot) && !is_down;
         if is_lenient && entry.failures > 1 {
             return Verdict::Change { failures: entry.failures, is_certain: true };
         }

@@ -87,8 +87,14 @@ impl Attribution {
         self.latest_write
     }
 
-    pub fn has_delivered(&self) -> bool {
-        self.total.delivered > 0
+    /// Whether another change was delivered after this one was first sent.
+    pub fn was_overtaken(&self, slot: Slot) -> bool {
+        self.suspects.get(&slot).is_some_and(|suspect| suspect.first_write <= self.overlapped)
+    }
+
+    /// Whether none of the latest deliveries needed a second try.
+    pub fn is_reliable(&self) -> bool {
+        self.history.front().is_none_or(|earlier| earlier.flukes == self.total.flukes)
     }
 
     pub fn run(&self) -> usize {
@@ -104,7 +110,7 @@ impl Attribution {
             self.history.pop_front();
         }
         self.history.push_back(self.total);
-        if self.history.front().is_some_and(|earlier| earlier.flukes == self.total.flukes) {
+        if self.is_reliable() {
             self.spell = self.total;
         }
         self.total.delivered += 1;
@@ -181,7 +187,6 @@ impl Attribution {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::delivery::window::Arrival;
 
     /// A destination that has taken 100 changes.
     struct Run {
@@ -198,7 +203,7 @@ mod tests {
 
         fn next(&mut self) -> Slot {
             self.changes += 1;
-            Slot { arrival: Arrival(self.changes), queue: 0, number: 0 }
+            Slot::example(self.changes)
         }
 
         fn deliver_after(&mut self, failures: u32) {

@@ -138,7 +138,9 @@ impl<'a> FailurePolicy<'a> {
 
     pub fn delivered(&mut self, slot: Slot, write: WriteNumber, window: &Window) {
         self.attribution.delivered(slot, write);
-        self.unexplained = None;
+        // A full queue stays so, whatever other queues take.
+        let is_nacked = |other: &Slot| self.failed.get(other).is_some_and(|it| it.failure.code == code::NACKED);
+        self.unexplained = self.unexplained.filter(|other| *other != slot && is_nacked(other));
         window[slot].change.iter().for_each(|change| self.bad_rows.remove(change));
         self.consecutive_letters.succeeded(slot.arrival);
         if let Some(failed) = self.failed.remove(&slot)

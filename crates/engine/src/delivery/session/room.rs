@@ -44,7 +44,8 @@ impl<I: Input> Session<'_, I> {
             }
         }
         let (is_retrying, is_idle) = (self.failure_policy.is_retrying(), self.tasks.is_empty());
-        let pressure = Pressure { is_slow: self.pace.is_slow, is_retrying, is_idle };
+        let is_down = self.failure_policy.probe_at().is_some();
+        let pressure = Pressure { is_slow: self.pace.is_slow, is_retrying, is_idle, is_down };
         if let Err(failure) = self.input.share_room(&self.window, pressure) {
             self.end(End::Failed(failure), self.newest_written);
         }

@@ -179,17 +179,17 @@ impl Window {
     /// Whether a queue has used up its share of a buffer. An empty one never has.
     pub fn is_full(&self, queue: usize, buffer: usize) -> bool {
         let bytes = self.queues[queue].bytes;
-        bytes > 0 && (bytes >= buffer / self.occupied || self.bytes >= buffer.saturating_mul(2))
+        bytes > 0 && (bytes >= buffer / self.occupied.max(1) || self.bytes >= buffer.saturating_mul(2))
     }
 
     pub fn is_nearly_full(&self, buffer: usize) -> bool {
         self.bytes >= buffer / 4 * 3
     }
 
-    /// Says it of each queue. Those with entries share the buffer.
-    pub fn holds_more_than_half_its_share(&self, buffer: usize) -> impl Fn(usize) -> bool {
-        let share = buffer / self.queues.iter().filter(|queue| queue.bytes > 0).count().max(1);
-        move |queue| self.queues[queue].bytes > share / 2
+    /// Says it of each queue. Those with entries share the `room`.
+    pub fn holds_more_than_its_share(&self, room: usize) -> impl Fn(usize) -> bool {
+        let share = room / self.queues.iter().filter(|queue| queue.bytes > 0).count().max(1);
+        move |queue| self.queues[queue].bytes > share
     }
 
     /// Whether it has a queue for every partition of an entry's topic.
@@ -375,5 +375,12 @@ impl IndexMut<Slot> for Window {
             Some(index) => &mut queue.entries[index],
             None => queue.deferred.whole_mut(slot.number).expect(NO_ENTRY),
         }
+    }
+}
+
+#[cfg(test)]
+impl Slot {
+    pub fn example(arrival: u64) -> Self {
+        Self { arrival: Arrival(arrival), queue: 0, number: 0 }
     }
 }
