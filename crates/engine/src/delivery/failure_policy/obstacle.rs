@@ -17,6 +17,18 @@ impl FailurePolicy<'_> {
         self.outage.as_ref().map(|outage| (outage.failure.clone(), outage.at)).or(stuck).or_else(unexplained)
     }
 
+    /// Arranges another look at a block while earlier entries are still being written, which a hot row may be for long.
+    pub fn recheck_block(&mut self) {
+        if self.stuck.first().is_some_and(|slot| self.step(*slot) == Step::NeedsOperator) {
+            self.recheck_stuck();
+        }
+    }
+
+    /// Whether the first entry in the way is waiting for its dead letter to be started.
+    pub fn needs_letter(&self) -> bool {
+        self.stuck.first().is_some_and(|slot| self.step(*slot) == Step::NeedsLetter)
+    }
+
     fn recheck_stuck(&mut self) -> Option<(Failure, Option<Slot>)> {
         let slot = *self.stuck.first()?;
         let failed = self.failed.get(&slot)?;

@@ -41,7 +41,9 @@ impl<I: Input> Session<'_, I> {
     /// Starts nothing. A stream keeps its window, so that a pause repeats no change. A replica repeats none anyway, and
     /// its session ends so that no open transaction holds locks.
     fn stand_paused(&mut self) -> Option<Instant> {
-        self.report(false);
+        if !self.failure_policy.needs_letter() {
+            self.report(false);
+        }
         if self.schedule.is_transactional() {
             self.end(End::Paused, self.newest_written);
         }
@@ -68,6 +70,8 @@ impl<I: Input> Session<'_, I> {
             } else if let Some(unread) = &unread {
                 monitor.halted(unread.failure, Some(unread.at));
             }
+        } else {
+            self.failure_policy.recheck_block();
         }
         let next_try = self.failure_policy.probe_at().or(self.failure_policy.next_retry());
         monitor.will_retry(next_try.or(unread.map(|unread| unread.next_try)));
