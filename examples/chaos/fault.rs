@@ -80,7 +80,7 @@ pub fn plan(count: usize, seed: u64) -> Vec<Step> {
             fault,
             length: Duration::from_secs(rng.u64(8..=10)),
             after_hang: if rng.bool() { AfterHang::Resume } else { AfterHang::StaySilent },
-            awaits_recovery: rng.u8(..3) > 0,
+            awaits_recovery: rng.u8(..3) == 0,
         }));
     }
     steps.truncate(count);

@@ -39,6 +39,9 @@ struct Args {
     faults: usize,
     #[arg(long)]
     seed: Option<u64>,
+    /// No fault begins later than this.
+    #[arg(long)]
+    minutes: Option<u64>,
 }
 
 #[tokio::main]
@@ -55,13 +58,14 @@ async fn main() -> Result<ExitCode> {
         _ = interrupt.recv() => Err("interrupted".into()),
     };
     match &outcome {
-        Ok(()) => println!("PASSED: {} faults in {} s, seed {seed}", args.faults, began.elapsed().as_secs()),
+        Ok(faults) => println!("PASSED: {faults} faults in {} s, seed {seed}", began.elapsed().as_secs()),
         Err(error) => println!("FAILED: {error}\nto repeat it: scripts/chaos --faults {} --seed {seed}", args.faults),
     }
     Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn run(args: &Args, seed: u64) -> Result {
+/// Returns how many faults it has injected.
+async fn run(args: &Args, seed: u64) -> Result<usize> {
     let mut deployment = Deployment::start_all(&args.deltafan, &args.logs).await?;
     // Until the snapshot is over, a change could arrive as a part of it.
     deployment.await_flow().await?;
@@ -70,7 +74,10 @@ async fn run(args: &Args, seed: u64) -> Result {
     operator.spawn(refusals::keep_replaying(deployment.replay_command(), deployment.replica.clone()));
     let mut pgbench = process::pgbench(&deployment.source, seed, &args.logs)?;
 
-    for (number, step) in (1..).zip(fault::plan(args.faults, seed)) {
+    let (began, mut number) = (Instant::now(), 0);
+    let has_time = || args.minutes.is_none_or(|minutes| began.elapsed().as_secs() / 60 < minutes);
+    for step in fault::plan(args.faults, seed).into_iter().take_while(|_| has_time()) {
+        number += 1;
         sleep(step.pause).await;
         println!(
             "{:.19} fault {number}: {step}",
@@ -91,7 +98,7 @@ async fn run(args: &Args, seed: u64) -> Result {
     // The two processes must get there with no help but the replays.
     deployment.await_flow().await?;
     operator.shutdown().await;
-    final_check::run(&mut deployment).await
+    final_check::run(&mut deployment).await.map(|()| number)
 }
 
 /// Waits until `check` passes, and otherwise gives its last complaint.
