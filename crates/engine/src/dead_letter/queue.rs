@@ -1,6 +1,6 @@
 //! All of one pipeline's letters, as they stood when it was opened.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -47,8 +47,26 @@ impl<'a> DeadLetterQueue<'a> {
         Letters { dlq: self, unread: entries, read: VecDeque::new() }
     }
 
+    /// The queue as it stands now for one sink. Of the letters, it reads only the new ones.
+    pub(super) async fn refreshed(&self, sink: &SinkSpec) -> Result<Self, Failure> {
+        let mut entries = self.written_since(sink, Some(ChangeReader::new(&self.pipeline.decoding))).await?;
+        let renewed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
+        entries.extend(self.entries.iter().filter(|entry| !renewed.contains(&entry.id)).cloned());
+        for topic in self.topics.iter() {
+            let mut own: Vec<_> = entries.extract_if(.., |entry| topic.holds(entry)).collect();
+            resolution::annotate(&topic.state_topic, &self.pipeline.name, &mut own).await?;
+            entries.append(&mut own);
+        }
+        entries.sort_unstable_by(LetterEntry::by_age);
+        Ok(Self { pipeline: self.pipeline, kafka: self.kafka.clone(), topics: self.topics.clone(), entries })
+    }
+
     /// The letters that a sink's dead-letter topic has gained since the queue was opened.
-    pub(super) async fn written_since(&self, sink: &SinkSpec) -> Result<Vec<LetterEntry>, Failure> {
+    pub(super) async fn written_since(
+        &self,
+        sink: &SinkSpec,
+        changes: Option<ChangeReader>,
+    ) -> Result<Vec<LetterEntry>, Failure> {
         let Some(topic) = self.topics.iter().find(|topic| topic.name == sink.letter_topic) else {
             return Ok(Vec::new());
         };
@@ -59,7 +77,7 @@ impl<'a> DeadLetterQueue<'a> {
             (partition, start..extent.end)
         };
         let ranges = self.kafka.extents(&partitions).await?.into_iter().map(unread).collect();
-        topic.index(self.kafka.records(&topic.group, ranges)?, None, None).await
+        topic.index(self.kafka.records(&topic.group, ranges)?, None, changes).await
     }
 
     /// Takes back the letters' resolutions.

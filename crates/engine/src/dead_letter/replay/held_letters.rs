@@ -9,13 +9,13 @@ use std::time::Duration;
 use deltafan_core::Failure;
 use tokio::time::{Instant, sleep};
 
-use super::order::{as_at_the_source, at_or_behind};
+use super::order::{HELD_BACK, as_at_the_source, at_or_behind};
 use super::{Observer, ReplayOptions, ReplayOutcome, run};
 use crate::SinkSpec;
-use crate::dead_letter::{DeadLetterQueue, LetterEntry, LetterId, OpenLetterIndex};
+use crate::dead_letter::{DeadLetterQueue, LetterEntry, LetterId};
 use crate::delivery::OnBadRecord;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a sink is waited for that delivers none of its held letters.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
@@ -32,8 +32,9 @@ pub async fn replay_beside_sink(
         return run::replay(dlq, name, chosen, options, observer).await;
     };
     let mut left: HashSet<_> = chosen.iter().filter(|entry| *entry.sink == *name).map(|entry| entry.id).collect();
-    let (mut reopened, mut current) = (None, dlq);
+    let (mut refreshed, mut fewest, mut deadline) = (None, usize::MAX, Instant::now());
     loop {
+        let current = refreshed.as_ref().unwrap_or(dlq);
         for entry in &current.entries {
             if let Some(resolution) = entry.resolution.as_ref().filter(|_| left.remove(&entry.id)) {
                 observer(entry, &ReplayOutcome::Resolved(resolution.action));
@@ -47,33 +48,17 @@ pub async fn replay_beside_sink(
         if !is_running || causes.len() == all.len() || (causes.is_empty() && !waits) {
             return run::replay(current, name, &all, options, observer).await;
         }
-        if causes.is_empty() {
-            wait_for_sink(dlq, sink, &left).await?;
-        } else {
+        if !causes.is_empty() {
             run::replay(current, name, &causes, options, observer).await?;
             left = &left - &causes.iter().map(|entry| entry.id).collect();
-        }
-        current = reopened.insert(DeadLetterQueue::open(dlq.pipeline, dlq.kafka.clone()).await?);
-    }
-}
-
-/// Returns once none of the letters is the sink's to send, or the sink has stopped.
-async fn wait_for_sink(dlq: &DeadLetterQueue<'_>, sink: &SinkSpec, ids: &HashSet<LetterId>) -> Result<(), Failure> {
-    let mut index = OpenLetterIndex::decoding(dlq.pipeline, sink, dlq.kafka.clone());
-    let (mut fewest, mut deadline) = (usize::MAX, Instant::now() + MAX_WAIT);
-    loop {
-        let letters = index.refresh().await?;
-        let open = open_letters(letters.iter(), sink);
-        if unmarked(&open, |entry| !entry.is_held(), ids).is_empty() || !dlq.kafka.has_members(&sink.group).await? {
-            return Ok(());
-        }
-        if open.len() < fewest {
-            (fewest, deadline) = (open.len(), Instant::now() + MAX_WAIT);
+        } else if all.len() < fewest {
+            (fewest, deadline) = (all.len(), Instant::now() + MAX_WAIT);
         } else if Instant::now() >= deadline {
             let message = "the running sink delivers its held letters itself, and is paused or cannot deliver them";
-            return Err(Failure::outage("held_back", message).with_fix("look at `deltafan status`"));
+            return Err(Failure::outage(HELD_BACK, message).with_fix("look at `deltafan status`"));
         }
         sleep(POLL_INTERVAL).await;
+        refreshed = Some(current.refreshed(sink).await?);
     }
 }
 

@@ -58,7 +58,7 @@ impl SinkHistory {
             None => of_stream(dlq, sink, ends).await?,
         };
         // After the position, since a letter is stored before the position passes its record.
-        let newer = dlq.written_since(sink).await?;
+        let newer = dlq.written_since(sink, None).await?;
         let was_delivered = |entry: &LetterEntry| match (&delivery_log, entry.resolution.as_ref().map(|it| it.action)) {
             (_, Some(Action::Discarded | Action::Filtered)) => false,
             (DeliveryLog::Stream { .. }, action) => action == Some(Action::Delivered),
