@@ -34,10 +34,12 @@ fn is_refused_by_replica((table, number): RowName, version: i64) -> bool {
 
 /// The webhook's answer to a change that is no replay, unless it takes it. A 503 is for deltafan to see through.
 pub fn webhook_status((table, number): RowName, version: i64) -> Option<u16> {
-    match (number + version) % 500 {
+    // A row that changes many times a second would else always be held, and never flow again in between.
+    let period = if ["pgbench_branches", "pgbench_tellers"].contains(&table) { 1_000 } else { 100 };
+    match (number + version) % (5 * period) {
         _ if table == KEYLESS || version == 0 => None,
         250 => Some(503),
-        rest => (rest % 100 == 0).then_some(422),
+        rest => (rest % period == 0).then_some(422),
     }
 }
 
