@@ -8,7 +8,7 @@ use crate::support::records::Table;
 use crate::support::{eventually, kafka};
 
 /// A webhook sink with more keys, and one partition on which each id has an insert and `last` updates.
-async fn webhook(keys: &str, ids: i32, last: i64) -> (Receiver, Pipeline, Table) {
+pub async fn webhook(keys: &str, ids: i32, last: i64) -> (Receiver, Pipeline, Table) {
     let receiver = Receiver::up();
     let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url).with(keys);
     let mut payments = Table::new(&pipeline, "payments", 1).await;

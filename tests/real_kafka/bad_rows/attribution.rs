@@ -3,19 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::causes;
+use crate::real_kafka::retries::webhook;
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{RESET, Receiver, amounts_by_id, id_of, whole_history};
 use crate::support::records::Table;
 use crate::support::{eventually, kafka};
-
-/// A webhook sink with more keys, and one partition on which each id has an insert and `last` updates.
-async fn webhook(keys: &str, ids: i32, last: i64) -> (Receiver, Pipeline, Table) {
-    let receiver = Receiver::up();
-    let pipeline = Pipeline::new().with_sink("erp", "webhook", &receiver.url).with(keys);
-    let mut payments = Table::new(&pipeline, "payments", 1).await;
-    kafka::produce(&payments.history(0..ids, last)).await;
-    (receiver, pipeline, payments)
-}
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]

@@ -43,7 +43,7 @@ pub async fn replay_beside_sink(
         let open = open_letters(current.entries.iter(), sink);
         let causes = unmarked(&open, LetterEntry::is_held, &left);
         let is_running = dlq.kafka.has_members(&sink.group).await?;
-        let waits = is_running && !unmarked(&open, |entry| !entry.is_held(), &left).is_empty();
+        let waits = !unmarked(&open, |entry| !entry.is_held(), &left).is_empty();
         let all: Vec<_> = open.iter().copied().filter(|entry| left.contains(&entry.id)).collect();
         if !is_running || causes.len() == all.len() || (causes.is_empty() && !waits) {
             return run::replay(current, name, &all, options, observer).await;

@@ -19,14 +19,18 @@ impl FailurePolicy<'_> {
 
     /// Arranges another look at a block while earlier entries are still being written, which a hot row may be for long.
     pub fn recheck_block(&mut self) {
-        if self.stuck.first().is_some_and(|slot| self.step(*slot) == Step::NeedsOperator) {
+        if self.first_stuck_step() == Some(Step::NeedsOperator) {
             self.recheck_stuck();
         }
     }
 
     /// Whether the first entry in the way is waiting for its dead letter to be started.
     pub fn needs_letter(&self) -> bool {
-        self.stuck.first().is_some_and(|slot| self.step(*slot) == Step::NeedsLetter)
+        self.first_stuck_step() == Some(Step::NeedsLetter)
+    }
+
+    fn first_stuck_step(&self) -> Option<Step> {
+        self.stuck.first().map(|slot| self.step(*slot))
     }
 
     fn recheck_stuck(&mut self) -> Option<(Failure, Option<Slot>)> {
