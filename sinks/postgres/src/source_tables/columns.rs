@@ -102,11 +102,12 @@ pub async fn clear_unsent(
     }
 
     let last_steps = if outdated.is_empty() { HashSet::new() } else { last_steps(table_batch) };
-    for (mapping, column, rows) in outdated {
+    for (mapping, column, mut rows) in outdated {
+        rows.retain(|entry| last_steps.contains(&entry.step));
         if let refusal @ Some(_) = find_lost_value(tx, replica, mapping, column, &rows).await? {
             return Ok(refusal);
         }
-        let rows: Vec<_> = rows.iter().filter(|it| last_steps.contains(&it.step)).map(|entry| entry.change).collect();
+        let rows: Vec<_> = rows.iter().map(|entry| entry.change).collect();
         unsent_column::clear(tx, &replica.config, mapping, column, &rows)
             .await
             .map_err(|it| uncleared(it, mapping, column))?;

@@ -1,6 +1,6 @@
 //! Columns that the source has sent, and sends no longer.
 
-use deltafan_core::{Kind, Op};
+use deltafan_core::{Kind, Op, Value};
 
 use crate::support::{Database, Pipeline, TestTable, UNCHANGED, int, logged, text};
 
@@ -84,4 +84,24 @@ async fn a_large_value_of_a_renamed_column_is_not_cleared() {
     db.run_fix(&pipeline.blocked(update.clone()).await).await;
     pipeline.apply([update]).await;
     assert_eq!(db.table("doc").await, ["1|2|large"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_large_value_that_a_later_change_of_the_batch_removes_is_no_sign_of_a_rename() {
+    let columns = [("id", Kind::Int32), ("n", Kind::Int32), ("body", Kind::Text), ("dropped", Kind::Int32)];
+    let shape = |length| TestTable::new("doc", 1, &columns[..length]);
+    let db = Database::new("").await;
+    let mut pipeline = Pipeline::start(&db).await;
+    pipeline.apply([1, 2].map(|id| shape(4).insert([int(id), int(1), text("large"), int(9)]))).await;
+    let (narrow, narrower) = (shape(3), shape(2));
+    pipeline
+        .apply([
+            narrow.update([int(1), int(2), UNCHANGED]),
+            narrow.update([int(2), int(2), UNCHANGED]),
+            narrow.update([int(1), int(3), Value::Null]),
+            narrower.update([int(2), int(3)]),
+        ])
+        .await;
+    assert_eq!(db.table("doc").await, ["1|3|-|-", "2|3|-|-"]);
 }
