@@ -1,14 +1,15 @@
 //! The open letters, for those who ask again and again. It reads only what is new.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use deltafan_core::{Failure, Partition};
 use deltafan_debezium::Settings;
 
 use super::resolution::{self, Resolution};
-use super::topic::LetterTopic;
-use super::{ChangeReader, LetterEntry, StateTopic};
+use super::topic::{LetterTopic, latest_copies};
+use super::{ChangeReader, LetterEntry, LetterId, StateTopic};
 use crate::ports::{Extent, Extents, Kafka, Records};
 use crate::{PipelineSpec, SinkSpec};
 
@@ -20,6 +21,18 @@ pub struct OpenLetterIndex {
     /// Of the dead-letter topics and their state topics, as far as they have been read.
     read: Extents,
     open: OpenLetters,
+    /// By dead-letter topic. A process that has lost its partitions may still write a copy of a letter that is resolved.
+    resolved: HashMap<String, Resolved>,
+}
+
+/// For each resolved letter, the latest failure that its resolution covers.
+type Resolved = HashMap<LetterId, SystemTime>;
+
+/// What a read of a state topic has found.
+struct Update {
+    /// Whether it began at the topic's start.
+    is_whole: bool,
+    resolved: Resolved,
 }
 
 /// Oldest first.
@@ -40,7 +53,14 @@ impl OpenLetterIndex {
     /// It also counts the pipeline's other letters that are in these sinks' topics.
     pub fn new<'a>(pipeline: &str, sinks: impl IntoIterator<Item = &'a SinkSpec>, kafka: Arc<dyn Kafka>) -> Self {
         let topics = LetterTopic::all(pipeline, sinks, &kafka);
-        Self { topics, kafka, decoding: None, read: Extents::new(), open: OpenLetters::default() }
+        Self {
+            topics,
+            kafka,
+            decoding: None,
+            read: Extents::new(),
+            open: OpenLetters::default(),
+            resolved: HashMap::new(),
+        }
     }
 
     /// Has one sink's letters only, and summarises each one's change.
@@ -54,9 +74,15 @@ impl OpenLetterIndex {
         let names = self.topics.iter().flat_map(|topic| [topic.name.clone(), StateTopic::name_beside(&topic.name)]);
         let now = self.kafka.extents(&self.kafka.describe(names.collect()).await?.partitions()).await?;
         if now != self.read {
-            let mut open = Vec::new();
+            let (mut open, mut updates) = (Vec::new(), Vec::new());
             for topic in &self.topics {
-                open.append(&mut self.open_in(topic, &now).await?);
+                let (mut entries, update) = self.open_in(topic, &now).await?;
+                open.append(&mut entries);
+                updates.push((topic.name.clone(), update));
+            }
+            for (topic, Update { is_whole, resolved }) in updates {
+                let known = self.resolved.entry(topic).or_default();
+                if is_whole { *known = resolved } else { known.extend(resolved) }
             }
             open.sort_unstable_by(LetterEntry::by_age);
             (self.read, self.open) = (now, OpenLetters(Arc::new(open)));
@@ -64,7 +90,7 @@ impl OpenLetterIndex {
         Ok(self.open.clone())
     }
 
-    async fn open_in(&self, topic: &LetterTopic, now: &Extents) -> Result<Vec<LetterEntry>, Failure> {
+    async fn open_in(&self, topic: &LetterTopic, now: &Extents) -> Result<(Vec<LetterEntry>, Update), Failure> {
         let (state_topic, nothing) = (StateTopic::name_beside(&topic.name), Extents::new());
         let is_ours = |partition: &Partition| [&topic.name, &state_topic].iter().any(|name| **name == *partition.topic);
         let has_only_grown = |(partition, then): (&Partition, &Extent)| {
@@ -74,23 +100,22 @@ impl OpenLetterIndex {
         if !read.iter().filter(|(partition, _)| is_ours(partition)).all(has_only_grown) {
             read = &nothing;
         }
-        let mut resolutions = resolution::among(self.unread(topic, &state_topic, read, now)?).await?;
-        // That opens a letter which is no longer kept here.
-        if !read.is_empty() && resolutions.values().any(Resolution::is_revoked) {
+        let earlier = |id: &LetterId| self.resolved.get(&topic.name)?.get(id).copied();
+        let mut resolved = by_id(resolution::among(self.unread(topic, &state_topic, read, now)?).await?);
+        // A resolution that covers less than its predecessor may open a letter which is no longer kept here.
+        if !read.is_empty() && resolved.iter().any(|(id, until)| earlier(id) > Some(*until)) {
             read = &nothing;
-            resolutions = resolution::among(self.unread(topic, &state_topic, read, now)?).await?;
+            resolved = by_id(resolution::among(self.unread(topic, &state_topic, read, now)?).await?);
         }
+        let is_whole = read.is_empty();
 
         let (sink, changes) = self.decoding.as_ref().map(|(sink, it)| (sink.as_str(), ChangeReader::new(it))).unzip();
-        let mut entries = topic.index(self.unread(topic, &topic.name, read, now)?, sink, changes).await?;
-        if !read.is_empty() {
-            let renewed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
-            entries.extend(self.open.iter().filter(|old| topic.holds(old) && !renewed.contains(&old.id)).cloned());
-        }
-        if !resolutions.is_empty() {
-            entries.retain(|entry| !resolutions.get(&entry.id.to_string()).is_some_and(|it| it.covers(entry)));
-        }
-        Ok(entries)
+        let new = topic.index(self.unread(topic, &topic.name, read, now)?, sink, changes).await?;
+        let mut entries =
+            latest_copies(self.open.iter().filter(|old| !is_whole && topic.holds(old)).cloned().chain(new));
+        let until = |id: &LetterId| resolved.get(id).copied().or_else(|| earlier(id).filter(|_| !is_whole));
+        entries.retain(|entry| until(&entry.id) < Some(entry.failed_at));
+        Ok((entries, Update { is_whole, resolved }))
     }
 
     fn unread(
@@ -106,4 +131,8 @@ impl OpenLetterIndex {
         let ranges = now.iter().filter(|(partition, _)| *partition.topic == *name).map(range);
         self.kafka.records(&topic.group, ranges.collect())
     }
+}
+
+fn by_id(resolutions: BTreeMap<String, Resolution>) -> Resolved {
+    resolutions.into_iter().filter_map(|(id, resolution)| Some((LetterId::parse(&id)?, resolution.failed_at))).collect()
 }

@@ -1,12 +1,12 @@
 //! All of one pipeline's letters, as they stood when it was opened.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use deltafan_core::{Failure, Offset, Partition};
 
-use super::topic::LetterTopic;
+use super::topic::{LetterTopic, latest_copies};
 use super::{ChangeReader, Letter, LetterEntry, resolution};
 use crate::ports::{Extent, Kafka};
 use crate::{PipelineSpec, SinkSpec};
@@ -49,9 +49,8 @@ impl<'a> DeadLetterQueue<'a> {
 
     /// The queue as it stands now for one sink. Of the letters, it reads only the new ones.
     pub(super) async fn refreshed(&self, sink: &SinkSpec) -> Result<Self, Failure> {
-        let mut entries = self.written_since(sink, Some(ChangeReader::new(&self.pipeline.decoding))).await?;
-        let renewed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
-        entries.extend(self.entries.iter().filter(|entry| !renewed.contains(&entry.id)).cloned());
+        let new = self.written_since(sink, Some(ChangeReader::new(&self.pipeline.decoding))).await?;
+        let mut entries = latest_copies(self.entries.iter().cloned().chain(new));
         for topic in self.topics.iter() {
             let mut own: Vec<_> = entries.extract_if(.., |entry| topic.holds(entry)).collect();
             resolution::annotate(&topic.state_topic, &self.pipeline.name, &mut own).await?;

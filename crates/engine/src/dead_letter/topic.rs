@@ -61,15 +61,25 @@ impl LetterTopic {
                 Some(changes) => changes.if_decodable(&letter).await?,
                 None => None,
             };
-            let entry = LetterEntry::new(&letter, stored, change.as_ref(), &mut names);
-            if latest.get(&entry.id).is_none_or(|earlier| earlier.failed_at <= entry.failed_at) {
-                latest.insert(entry.id, entry);
-            }
+            keep_later(&mut latest, LetterEntry::new(&letter, stored, change.as_ref(), &mut names));
         }
         if let Some((at, why)) = first_unreadable {
             warn!(count = unreadable, "passing over records that cannot be read as letters, such as {at}: {why}");
         }
         Ok(latest.into_values().collect())
+    }
+}
+
+/// One entry for each letter, of the copy that failed last. That need not be the one that was written last.
+pub fn latest_copies(entries: impl Iterator<Item = LetterEntry>) -> Vec<LetterEntry> {
+    let mut latest = HashMap::new();
+    entries.for_each(|entry| keep_later(&mut latest, entry));
+    latest.into_values().collect()
+}
+
+fn keep_later(latest: &mut HashMap<LetterId, LetterEntry>, entry: LetterEntry) {
+    if latest.get(&entry.id).is_none_or(|earlier| earlier.failed_at <= entry.failed_at) {
+        latest.insert(entry.id, entry);
     }
 }
 
