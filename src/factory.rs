@@ -50,7 +50,11 @@ pub struct Factory {
 
 impl Factory {
     pub fn destination(&self, sink: &SinkConfig) -> Result<Destination, ConfigError> {
-        self.make(sink, registry::make_destination)
+        let destination = self.make(sink, registry::make_destination)?;
+        if let (Destination::Stream(stream), Some(_)) = (&destination, &sink.policy.transactions) {
+            stream.check_for_transactions().map_err(|failure| sink.place.error(failure))?;
+        }
+        Ok(destination)
     }
 
     /// Calls one of the registry's constructors, and places its failure in the configuration.
@@ -93,7 +97,6 @@ impl Factory {
             policy: sink.policy.clone(),
             selection: self.selection(sink),
             encoder: sink.encoder,
-            format: sink.format,
             destination: self.destination(sink).map_err(Into::into),
         }
     }

@@ -110,7 +110,7 @@ type Make = dyn Fn(&Context<'_>) -> Result<Destination, Failure> + Send + Sync;
 pub struct SinkType {
     /// The value of `type`.
     pub name: &'static str,
-    /// Whether it holds rows, and so can keep transactions whole. Any other sink is a stream of messages.
+    /// Whether it holds rows. Any other sink is a stream of messages.
     pub is_replica: bool,
     /// Whether `format` chooses what its messages look like.
     pub has_format: bool,

@@ -2,20 +2,26 @@
 //!
 //! They expand after parsing and only once, so what they bring in stays text.
 
+use deltafan_core::Secret;
 use figment::value::Value;
 
 use super::error::{Key, Problem};
 use super::{Environment, SecretFiles};
 use crate::field_names::field_names;
 
+/// Anything shorter is no secret, and would be found in many a value.
+const SHORTEST_SECRET: usize = 6;
+
 pub struct Expander<'a> {
     environment: &'a Environment,
     files: SecretFiles,
+    /// What variables and files have brought in.
+    pub expansions: Vec<Secret>,
 }
 
 impl<'a> Expander<'a> {
     pub fn new(environment: &'a Environment) -> Self {
-        Self { environment, files: SecretFiles::default() }
+        Self { environment, files: SecretFiles::default(), expansions: Vec::new() }
     }
 
     /// The files that values were read from, and those that name a certificate or a key.
@@ -61,7 +67,9 @@ impl<'a> Expander<'a> {
             }
             let (reference, after) =
                 opened.split_once('}').ok_or("a \"${\" is never closed; write \"$${\" for the text itself")?;
-            text.push_str(&self.resolve(reference)?);
+            let value = self.resolve(reference)?;
+            text.push_str(&value);
+            self.expansions.extend(Some(value).filter(|value| value.len() >= SHORTEST_SECRET).map(Secret::from));
             rest = after;
         }
         Ok(text + rest)

@@ -248,7 +248,11 @@ pub fn decoding_settings(definition: &Definition) -> Result<debezium::Settings, 
         (name.clone(), Value::from(if name.ends_with(".mode") { text.to_lowercase() } else { text.clone() }))
     };
     let settings = extract(properties.iter().map(setting).collect::<Dict>().into(), key)?;
-    Ok(debezium::Settings { added_fields: debezium::added_fields(properties), ..settings })
+    Ok(debezium::Settings {
+        added_fields: debezium::added_fields(properties),
+        outbox: definition.outbox_router(),
+        ..settings
+    })
 }
 
 fn subscription(patterns: Patterns, sinks: &[SinkConfig], key: &Key) -> Result<Subscription, Problem> {

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use bytesize::ByteSize;
-use deltafan_core::{Bigints, Encoder, MessageFormat};
+use deltafan_core::{Bigints, Encoder, MessageFormat, Secret};
 use deltafan_debezium as debezium;
 use deltafan_engine::dead_letter::StateTopic;
 use deltafan_engine::delivery::{OnBadRecord, OnOutage, Policy, Retry, Start, TransactionTopics};
@@ -21,6 +21,7 @@ use crate::field_names::field_names;
 use crate::registry::{self, SINK_TYPES, SinkType};
 
 const DEFAULT_BUFFER: ByteSize = ByteSize::mib(24);
+const DEFAULT_PART_SIZE: ByteSize = ByteSize::mib(1);
 const DEFAULT_MAX_IN_A_ROW: NonZeroUsize = NonZeroUsize::new(100).unwrap();
 
 pub struct SinkConfig {
@@ -32,12 +33,13 @@ pub struct SinkConfig {
     pub policy: Policy,
     pub rules: Rules,
     pub encoder: Encoder,
-    pub format: MessageFormat,
     /// The keys that only its type has. A variable or a file that is missing matters only to a command that uses the
     /// sink.
     pub keys: Result<Value, ConfigError>,
     /// Those that its own keys and its rules name.
     pub files: SecretFiles,
+    /// What `${…}` has brought into those, which may be secrets.
+    pub expansions: Vec<Secret>,
     pub place: ConfigLocation,
 }
 
@@ -58,9 +60,12 @@ pub(super) struct CommonKeys {
     /// How failures are retried.
     #[serde(default)]
     retry: Retry,
-    /// Whether a replica keeps the source's transactions whole.
+    /// Whether the source's transactions are kept whole: in a replica's own, or each as one message.
     #[serde(default)]
     consistency: Consistency,
+    /// The largest message of a transaction. A larger one goes in numbered parts.
+    #[schemars(with = "Option<String>", extend("type" = ["string", "integer"], "default" = DEFAULT_PART_SIZE))]
+    part_size: Option<ByteSize>,
     /// Whether a change that cannot be delivered is a dead letter, a dead letter that holds its row's later changes
     /// back, or stops the sink. By default a dead letter, unless `consistency` is `"transaction"`.
     on_bad_record: Option<OnBadRecord>,
@@ -119,9 +124,9 @@ impl SinkConfig {
             letter_topic: letter_topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
             policy: common.policy(sink_type, root, connector, &key)?,
             rules,
-            format: common.format,
-            encoder: Encoder { bigints: common.bigints },
+            encoder: Encoder { bigints: common.bigints, format: common.format },
             keys: keys.map_err(|missing| document.error(&missing)),
+            expansions: std::mem::take(&mut expander.expansions),
             files: expander.into_files(),
             place: document.place(&key),
             r#type: sink_type.name.into(),
@@ -165,7 +170,7 @@ fn read_own_keys(
 impl CommonKeys {
     fn check_format(&self, sink_type: &SinkType, key: &Key) -> Result<(), Problem> {
         match self.format {
-            MessageFormat::Debezium if !sink_type.has_format => {
+            MessageFormat::Debezium | MessageFormat::CloudEvents if !sink_type.has_format => {
                 Err(key.problem("only a webhook or a RabbitMQ sink has a format; remove it"))
             }
             MessageFormat::Debezium if self.bigints == Bigints::String => {
@@ -197,10 +202,19 @@ impl CommonKeys {
             return Err(key.child("on_bad_record").problem(why));
         }
         let transactions = self.transactions(sink_type, root, connector, key)?;
-        // A dead letter would tear its transaction.
+        let part_size = self.part_size.unwrap_or(DEFAULT_PART_SIZE);
+        if self.part_size.is_some() && (transactions.is_none() || sink_type.is_replica) {
+            let why = "only a webhook or a RabbitMQ sink with consistency = \"transaction\" has parts; remove it";
+            return Err(key.child("part_size").problem(why));
+        }
+        if part_size < ByteSize::kib(1) {
+            return Err(key.child("part_size").problem("give at least \"1KiB\", with its unit"));
+        }
+        // A dead letter would tear its transaction, or let later ones overtake it.
         let on_bad_record = if transactions.is_some() { OnBadRecord::Block } else { OnBadRecord::DeadLetter };
         Ok(Policy {
             transactions,
+            part_bytes: usize::try_from(part_size.as_u64()).unwrap_or(usize::MAX),
             start: self.start,
             retry: self.retry,
             on_bad_record: self.on_bad_record.unwrap_or(on_bad_record),
@@ -224,7 +238,10 @@ impl CommonKeys {
         let refuse = |message| key.child("consistency").problem(message);
         match self.consistency {
             Consistency::Row => Ok(None),
-            _ if !sink_type.is_replica => Err(refuse("only a PostgreSQL sink can keep transactions whole; remove it")),
+            _ if sink_type.calls_handler => Err(refuse("a handler gets one change at a time; remove it")),
+            _ if self.on_bad_record == Some(OnBadRecord::HoldRow) => Err(refuse(
+                "holding one row would tear transactions; set on_bad_record to \"block\" or \"dead_letter\"",
+            )),
             _ if self.retry.on_outage == OnOutage::DeadLetter => {
                 Err(refuse("dead letters during an outage would tear transactions; remove retry.on_outage"))
             }

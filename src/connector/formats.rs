@@ -7,6 +7,10 @@ use super::{DatabaseKind, Definition};
 pub const CLOUD_EVENTS: &str = "CloudEventsConverter";
 pub const APICURIO_AVRO: &str = "io.apicurio.registry.utils.converter.AvroConverter";
 
+/// Of the unread ones, those that pass an outbox event's key or payload on as it is.
+const READ_FOR_OUTBOX: [&str; 4] =
+    ["StringConverter", "ByteArrayConverter", "BinaryDataConverter", "ByteBufferConverter"];
+
 /// The converters that are known not to be read, by the end of their class.
 const UNREAD: [&str; 11] = [
     "ProtobufConverter",
@@ -23,8 +27,7 @@ const UNREAD: [&str; 11] = [
 ];
 
 /// The transformations that leave no change behind, by the end of their class, and what they leave.
-const RESHAPING: [(&str, &str); 3] = [
-    ("outbox.EventRouter", "outbox events"),
+const RESHAPING: [(&str, &str); 2] = [
     ("ExtractField$Key", "keys that do not name their column"),
     ("ExtractField$Value", "values that are only a part of a change"),
 ];
@@ -62,6 +65,10 @@ pub fn unreadable(definition: &Definition) -> Vec<Finding> {
 
 fn converter(definition: &Definition, key: &str) -> Option<Finding> {
     let class = definition.get(key)?;
+    let is_all_outbox = definition.transforms().any(|it| it.routes_outbox() && it.get("predicate").is_none());
+    if is_all_outbox && READ_FOR_OUTBOX.iter().any(|name| class.ends_with(name)) {
+        return None;
+    }
     let is = |setting: &str, value| definition.is(&format!("{key}.{setting}"), value);
     let (what, fix) = if let Some(name) = UNREAD.iter().find(|name| class.ends_with(*name)) {
         (*name, "use JsonConverter or AvroConverter".to_owned())
@@ -120,6 +127,7 @@ mod tests {
             "value.converter=io.apicurio.registry.utils.converter.ExtJsonConverter",
             &format!("value.converter={APICURIO_AVRO} {apicurio}.as-confluent=true {apicurio}.headers.enabled=false"),
             "transforms=o transforms.o.type=io.debezium.transforms.outbox.EventRouter transforms.o.predicate=p",
+            "transforms=o transforms.o.type=io.debezium.transforms.outbox.EventRouter key.converter=StringConverter",
             "transforms=a transforms.a.type=ExtractField$Value transforms.a.field=after",
         ] {
             assert_eq!(messages(settings), [""; 0], "{settings}");

@@ -8,6 +8,8 @@ mod topics;
 
 use std::collections::BTreeMap;
 
+use deltafan_debezium::OutboxRouter;
+
 pub use self::agreement::disagreements;
 pub use self::formats::unreadable;
 pub use self::losses::{flattened_truncates, losses, unresolved_keys};
@@ -22,6 +24,9 @@ const RENAMED: [(&str, &str); 5] = [
     ("schema.whitelist", "schema.include.list"),
     ("table.whitelist", "table.include.list"),
 ];
+
+/// The settings of an outbox event router that decoding reads.
+const OUTBOX_KEYS: [&str; 3] = ["type", "predicate", "table.fields.additional.placement"];
 
 /// A running connector.
 pub struct Connector {
@@ -110,16 +115,29 @@ impl Definition {
         names.map(|name| Transform { definition: self, name })
     }
 
+    pub fn outbox_router(&self) -> Option<OutboxRouter> {
+        self.transforms().find(Transform::routes_outbox).map(|router| OutboxRouter::new(&self.0, router.name))
+    }
+
     /// The settings that decoding or [`losses`] reads. None of them is a secret.
     pub fn relevant(&self) -> impl Iterator<Item = (&str, &str)> {
-        let is_flattened = self.transforms().any(|transform| transform.flattens());
-        let of_flattening = move |key: &str| {
-            let mut flattening = self.transforms().filter(Transform::flattens);
-            (is_flattened && key == "transforms")
-                || flattening.any(|transform| losses::TRANSFORM_KEYS.iter().any(|name| transform.key(name) == key))
+        let of_transform = |transform: Transform<'_>| {
+            let names: &[_] = match &transform {
+                it if it.flattens() => &losses::TRANSFORM_KEYS,
+                it if it.routes_outbox() => &OUTBOX_KEYS,
+                _ => return Vec::new(),
+            };
+            let pattern = transform
+                .get("predicate")
+                .filter(|_| transform.routes_outbox())
+                .map(|name| format!("predicates.{name}.pattern"));
+            names.iter().map(|name| transform.key(name)).chain(pattern).chain(["transforms".into()]).collect()
         };
+        let of_transforms: Vec<_> = self.transforms().flat_map(of_transform).collect();
         let is_read = move |key: &str| {
-            agreement::keys().any(|known| known == key) || losses::KEYS.contains(&key) || of_flattening(key)
+            agreement::keys().any(|known| known == key)
+                || losses::KEYS.contains(&key)
+                || of_transforms.iter().any(|known| known == key)
         };
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str())).filter(move |(key, _)| is_read(key))
     }
@@ -136,6 +154,10 @@ impl Transform<'_> {
 
     pub fn flattens(&self) -> bool {
         self.get("type").is_some_and(|class| class.ends_with("ExtractNewRecordState"))
+    }
+
+    pub fn routes_outbox(&self) -> bool {
+        self.get("type").is_some_and(|class| class.ends_with("outbox.EventRouter"))
     }
 
     /// Whether it is known to send records to other topics.

@@ -16,7 +16,6 @@ use crate::field_names::field_names;
 /// are exact strings, dates and times are ISO 8601, and bytes are base64. Its `Debug` shows no values.
 #[derive(Clone)]
 pub struct Change {
-    id: String,
     table: String,
     message: Message,
 }
@@ -37,7 +36,7 @@ struct Rows<'a> {
 
 impl Change {
     pub(super) fn new(message: Message) -> Self {
-        Self { id: message.id.to_string(), table: message.change.table.id.to_string(), message }
+        Self { table: message.change.table.id.to_string(), message }
     }
 
     pub(super) fn op(&self) -> Op {
@@ -46,7 +45,7 @@ impl Change {
 
     /// The same whenever this change comes again, and never that of another.
     pub fn id(&self) -> &str {
-        &self.id
+        &self.message.id
     }
 
     /// The source table, as `schema.table`.
@@ -116,6 +115,6 @@ impl Change {
 impl fmt::Debug for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut change = f.debug_struct("Change");
-        change.field("id", &self.id).field("table", &self.table).field("op", &self.op()).finish_non_exhaustive()
+        change.field("id", &self.id()).field("table", &self.table).field("op", &self.op()).finish_non_exhaustive()
     }
 }

@@ -110,7 +110,7 @@ impl Sink for HandlerSink {
 #[async_trait]
 impl StreamSink for HandlerSink {
     fn limits(&self) -> StreamLimits {
-        StreamLimits { batch: NonZeroUsize::MIN, in_flight: self.config.concurrency, per_second: None }
+        StreamLimits { batch: NonZeroUsize::MIN, in_flight: self.config.concurrency, per_second: None, as_one: None }
     }
 
     async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>> {

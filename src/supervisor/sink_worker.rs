@@ -60,7 +60,8 @@ impl SinkWorker {
         let group = SinkGroup::new(cluster.clone(), (config, sink), topics.clone());
         let group = Arc::new(group.map_err(|failure| ConfigError::new(failure.to_string()))?);
         let letter_producer = Arc::new(LetterProducer::new(cluster.clone(), &config.name, spec));
-        let intake = Intake::new(decoder_for(&pipeline.decoding, &destination), spec.selection.clone(), spec.format);
+        let intake =
+            Intake::new(decoder_for(&pipeline.decoding, &destination), spec.selection.clone(), spec.encoder.format);
         let held_rows = (spec.policy.on_bad_record == OnBadRecord::HoldRow)
             .then(|| Arc::new(HeldRows::new(pipeline.clone(), spec.clone(), cluster.clone())));
         let worker = Arc::new(Worker {

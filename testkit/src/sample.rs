@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use deltafan_core::{
-    Change, Column, Decimal, Kind, Message, Offset, Op, Partition, Position, Source, Table, TableId, Timestamp, Value,
+    Change, Column, Decimal, Encoder, Kind, Message, Offset, Op, Partition, Position, Source, Table, TableId,
+    Timestamp, Value,
 };
 
 /// An insert into `public.payments`, whose key is its first `key` columns.
@@ -25,6 +26,7 @@ pub fn insert(key: usize, cells: &[(&str, Value)]) -> Change {
         after: Some(row),
         rekeyed: false,
         envelope: None,
+        trace: None,
         source: Source { committed_at: Timestamp::EPOCH, transaction_id: None, position },
         origin: Partition::new("payments", 0).at(Offset(0)),
     }
@@ -34,7 +36,7 @@ pub fn insert(key: usize, cells: &[(&str, Value)]) -> Change {
 pub fn message(table: &str, id: i64, body: String) -> Message {
     let mut change = insert(1, &[("id", Value::Int(id))]);
     Arc::make_mut(&mut change.table).id.name = table.into();
-    Message { id: change.id(), body: body.into(), change: Arc::new(change), replay: false }
+    Message { body: body.into(), ..Encoder::default().encode(Arc::new(change), false).unwrap() }
 }
 
 /// The number that the text spells.

@@ -6,6 +6,7 @@ mod mysql;
 mod payments;
 mod pgbench;
 mod privacy;
+mod receivers_guide;
 mod setups;
 mod source_tables;
 mod types;

@@ -1,14 +1,18 @@
-//! pgbench moves money on the source while the replicas are read, and the processes that write them are killed.
+//! pgbench moves money on the source while the sinks are watched, and the processes that write to them are killed.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
+use serde_json::Value;
 use sqlx::{Connection, PgConnection};
 use tokio::process::Command;
 
-use crate::support::MAX_WAIT;
 use crate::support::connector::Connector;
 use crate::support::database::Database;
 use crate::support::pipeline::Pipeline;
+use crate::support::queue::Queue;
+use crate::support::receiver::Receiver;
+use crate::support::{MAX_WAIT, eventually};
 
 /// Each transaction adds one amount to all four sums.
 const SUMS: &str = "select array[
@@ -29,18 +33,48 @@ fn is_torn(sums: [i64; 4]) -> bool {
     sums != [sums[0]; 4]
 }
 
-#[tokio::test]
-#[ignore = "needs Kafka, Debezium and PostgreSQL"]
-async fn a_reader_sees_whole_transactions_through_kills_and_torn_ones_by_rows() {
+/// The transaction messages, each at its first arrival.
+fn transactions_among(messages: Vec<Value>) -> Vec<Value> {
+    let mut seen = HashSet::new();
+    messages.into_iter().filter(|it| it["type"] == "transaction" && seen.insert(it["id"].to_string())).collect()
+}
+
+/// Each message must move all three of its balances by its amount, from where the earlier messages left them. A row's
+/// version counts its changes, so that also shows the order of the commits.
+fn assert_balanced_and_in_order(transactions: &[Value]) {
+    let mut rows = HashMap::<_, (i64, i64)>::new();
+    for transaction in transactions {
+        let changes = transaction["data"]["changes"].as_array().unwrap();
+        let [account, teller, branch, history] = &changes[..] else { panic!("{transaction} is not whole") };
+        let amount = history["data"]["after"]["delta"].as_i64().unwrap();
+        for (change, balance) in [(account, "abalance"), (teller, "tbalance"), (branch, "bbalance")] {
+            let (row, after) = (rows.entry(change["data"]["key"].to_string()).or_default(), &change["data"]["after"]);
+            *row = (row.0 + amount, row.1 + 1);
+            assert_eq!(
+                (after[balance].as_i64(), after["version"].as_i64()),
+                (Some(row.0), Some(row.1)),
+                "{transaction}"
+            );
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka, Debezium, PostgreSQL and RabbitMQ"]
+async fn every_kind_of_sink_gets_whole_transactions_through_kills_and_a_replica_by_rows_does_not() {
     let (source, whole, by_rows) = (Database::new().await, Database::new().await, Database::new().await);
     let initialize = Command::new("pgbench").args(["--initialize", "--init-steps=tp", &source.url]).output().await;
     assert!(initialize.unwrap().status.success());
     source.sql(include_str!("../../scripts/stack.d/chaos/source.sql")).await;
+    let (receiver, mut queue) = (Receiver::up(), Queue::new());
     let pipeline = Pipeline::new()
         .with("[kafka.properties]\n'session.timeout.ms' = 3000")
         .with_sink("by_rows", "postgres", &by_rows.url)
         .with_sink("whole", "postgres", &whole.url)
+        .with("consistency = 'transaction'")
+        .with_sink("webhook", "webhook", &receiver.url)
         .with("consistency = 'transaction'");
+    let pipeline = queue.attach(pipeline, "queue").with("consistency = 'transaction'");
     let settings = [
         ("provide.transaction.metadata", "true"),
         ("topic.creation.default.partitions", "3"),
@@ -88,5 +122,13 @@ async fn a_reader_sees_whole_transactions_through_kills_and_torn_ones_by_rows() 
         )
         .await;
     whole.wait_for(SUMS, &source.text(SUMS).await).await;
+    let count: usize = source.text("select count(*) - 1 from pgbench_history").await.parse().unwrap();
+    eventually("each transaction has come", async || {
+        [receiver.accepted(), queue.messages(0).await].map(|messages| transactions_among(messages).len()) == [count; 2]
+    })
+    .await;
+    for messages in [receiver.accepted(), queue.messages(0).await] {
+        assert_balanced_and_in_order(&transactions_among(messages));
+    }
     assert_eq!(pipeline.dead_letters(), []);
 }

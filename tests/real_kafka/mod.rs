@@ -14,6 +14,7 @@ mod limits;
 mod log_topic;
 mod privacy;
 mod processes;
+mod receivers;
 mod recovery;
 mod retries;
 mod rewind;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use serde_json::Value;
 use tokio::net::TcpSocket;
 
@@ -18,6 +18,8 @@ pub const RESET: u16 = 0;
 
 #[derive(Clone)]
 pub struct Request {
+    /// The method, the path and the query.
+    pub line: String,
     pub headers: HeaderMap,
     pub body: Bytes,
     pub message: Value,
@@ -64,7 +66,9 @@ impl Receiver {
     /// It serves until the test's runtime ends.
     pub fn listen(&mut self) {
         let listener = self.socket.take().unwrap().listen(128).unwrap();
-        let app = Router::new().fallback(axum::routing::post(receive)).layer(DefaultBodyLimit::disable());
+        let app = Router::new()
+            .fallback(axum::routing::any(receive).head(StatusCode::METHOD_NOT_ALLOWED))
+            .layer(DefaultBodyLimit::disable());
         tokio::spawn(axum::serve(listener, app.with_state(self.shared.clone())).into_future());
     }
 
@@ -89,12 +93,25 @@ impl Receiver {
     }
 }
 
-async fn receive(State(shared): State<Arc<Mutex<Shared>>>, headers: HeaderMap, body: Bytes) -> StatusCode {
-    let message = serde_json::from_slice(&body).unwrap();
+async fn receive(
+    State(shared): State<Arc<Mutex<Shared>>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> StatusCode {
+    let message = if body.is_empty() { Value::Null } else { serde_json::from_slice(&body).unwrap() };
     let Answer(status, delay) = {
         let mut shared = shared.lock().unwrap();
         let answer = (shared.answer)(&message);
-        shared.requests.push(Request { headers, body, message, status: answer.0, at: Instant::now() });
+        shared.requests.push(Request {
+            line: format!("{method} {uri}"),
+            headers,
+            body,
+            message,
+            status: answer.0,
+            at: Instant::now(),
+        });
         answer
     };
     tokio::time::sleep(delay).await;

@@ -1,10 +1,12 @@
 //! A schema registry on loopback that answers from a recording.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::serve::Listener;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
@@ -30,16 +32,27 @@ pub struct Registry {
 
 impl Registry {
     pub async fn of(recording: &Recording) -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        Self::serve(recording, &format!("http://{}", listener.local_addr().unwrap()), listener)
+        Self::on_loopback(recorded(recording)).await
     }
 
-    pub fn serve(
-        recording: &Recording,
-        origin: &str,
-        listener: impl axum::serve::Listener<Addr = std::net::SocketAddr>,
-    ) -> Self {
-        let schemas: Vec<Value> = serde_json::from_str(&recording.read("avro.registry.json")).unwrap();
+    /// Their ids count from 1.
+    pub async fn with_schemas(schemas: &[Value]) -> Self {
+        Self::on_loopback(
+            schemas.iter().zip(1..).map(|(schema, id)| json!({"id": id, "schema": schema.to_string()})).collect(),
+        )
+        .await
+    }
+
+    pub fn serve(recording: &Recording, origin: &str, listener: impl Listener<Addr = SocketAddr>) -> Self {
+        Self::start(recorded(recording), origin, listener)
+    }
+
+    async fn on_loopback(schemas: Vec<Value>) -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::start(schemas, &format!("http://{}", listener.local_addr().unwrap()), listener)
+    }
+
+    fn start(schemas: Vec<Value>, origin: &str, listener: impl Listener<Addr = SocketAddr>) -> Self {
         let documents = schemas.into_iter().map(|schema| (format!("/schemas/ids/{}", schema["id"]), schema)).collect();
         let recording = Arc::new(Mutex::new(RegistryState { documents, ..RegistryState::default() }));
         tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(recording.clone())).into_future());
@@ -50,6 +63,10 @@ impl Registry {
     pub fn table(&self) -> String {
         format!("[schema_registry]\nurl = '{}'", self.url)
     }
+}
+
+fn recorded(recording: &Recording) -> Vec<Value> {
+    serde_json::from_str(&recording.read("avro.registry.json")).unwrap()
 }
 
 async fn answer(

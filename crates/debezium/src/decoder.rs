@@ -1,8 +1,8 @@
-//! Tells a record's shape, be it an envelope, a flattened row or no change at all, and has it read accordingly.
+//! Tells a record's shape, be it an envelope, a flattened row, an outbox event or none of them, and has it read.
 
 use std::sync::Arc;
 
-use deltafan_core::{Change, Failure, KEY_NOT_UNIQUE_FIX, Op, Record, Table, TableId, code};
+use deltafan_core::{Change, Class, Failure, KEY_NOT_UNIQUE_FIX, Op, Record, Table, TableId, code};
 use foldhash::HashSet;
 use tracing::warn;
 
@@ -10,6 +10,7 @@ use crate::envelope_output::EnvelopeWriter;
 use crate::error::DecodeError;
 use crate::event::envelope::Event;
 use crate::event::flattened::{Flattened, says_deleted};
+use crate::event::outbox::{ID_HEADER, OutboxReader};
 use crate::event::rows::RowReader;
 use crate::event::schema_change::dropped_or_renamed_tables;
 use crate::event::source_block::SourceBlock;
@@ -27,6 +28,7 @@ pub struct Decoder {
     format: Format,
     parser: RecordParser,
     flattened: Flattened,
+    outbox: Option<OutboxReader>,
     inferred: InferredLayouts,
     rows: RowReader,
     /// The topics that have had an envelope or a schema. On those, bare JSON is another producer's, and no row.
@@ -48,6 +50,7 @@ impl Decoder {
             format: settings.format,
             parser: RecordParser::new(settings),
             flattened: Flattened::new(settings),
+            outbox: OutboxReader::new(settings, replica.is_some()),
             inferred: InferredLayouts::new(settings, replica),
             rows: RowReader::new(settings),
             structured_topics: HashSet::default(),
@@ -118,6 +121,27 @@ impl Decoder {
     /// As [`decode`](Self::decode), for a caller that has other work to do while it waits.
     pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Undecoded> {
         (self.was_flattened, self.guessed_operation, self.transaction_metadata) = (false, false, None);
+        if let Some(outbox) = &mut self.outbox
+            && let Some(decoded) = outbox.read(&mut self.parser, record)?
+        {
+            return Ok(decoded);
+        }
+        self.read_change(record, flattened).map_err(|undecoded| self.with_outbox_fix(undecoded, record))
+    }
+
+    fn with_outbox_fix(&self, undecoded: Undecoded, record: &Record) -> Undecoded {
+        let fix = match record.headers.get(ID_HEADER) {
+            Some(_) if self.outbox.is_none() => "if it is an outbox event, set source.format = \"outbox\"",
+            None if self.format == Format::Outbox => "it lacks an outbox event's header id, so check what wrote it",
+            _ => return undecoded,
+        };
+        match undecoded {
+            Undecoded::Failed(failure) if failure.class == Class::Rejected => Undecoded::Failed(failure.with_fix(fix)),
+            other => other,
+        }
+    }
+
+    fn read_change(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Undecoded> {
         let tombstone_deletes = *flattened || self.format == Format::Flattened;
         if record.value.is_none() && !tombstone_deletes {
             return Ok(Decoded::Skip(Skip::Tombstone));
@@ -159,7 +183,9 @@ impl Decoder {
                 *flattened = false;
                 self.read_envelope(record, value, key)
             }
-            format if is_envelope || format == Format::Envelope => Err(DecodeError::not_the_format("shape").into()),
+            format if is_envelope || matches!(format, Format::Envelope | Format::Outbox) => {
+                Err(DecodeError::not_the_format("shape").into())
+            }
             format if format == Format::Flattened || is_row() => {
                 // A row that says `__deleted` is the delete itself, and a tombstone after it only clears the key.
                 *flattened = !says_deleted(&value.payload);

@@ -83,12 +83,14 @@ impl EnvelopeWriter<'_> {
             match self.selection.view(&self.seen.table, name) {
                 ColumnView::Plain => value.write_json(out.member(name)),
                 ColumnView::Absent => {}
-                ColumnView::Replaced(_) | ColumnView::Masked => match self.masked(name, seen) {
-                    Some(Value::Text(masked)) => push_json_string(out.member(name), masked),
-                    // It is the placeholder, which gives nothing away.
-                    Some(Value::Unchanged) => value.write_json(out.member(name)),
-                    _ => Datum::Null.write_json(out.member(name)),
-                },
+                ColumnView::Replaced(_) | ColumnView::Masked | ColumnView::MembersMasked => {
+                    match self.masked(name, seen) {
+                        Some(Value::Text(masked) | Value::Json(masked)) => push_json_string(out.member(name), masked),
+                        // It is the placeholder, which gives nothing away.
+                        Some(Value::Unchanged) => value.write_json(out.member(name)),
+                        _ => Datum::Null.write_json(out.member(name)),
+                    }
+                }
             }
         }
         out.finish()

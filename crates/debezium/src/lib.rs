@@ -4,6 +4,7 @@
 //!
 //! 1. `wire` splits the key and the value into a schema and a JSON payload. They may be JSON, Avro or a CloudEvent.
 //! 2. `event` finds the operation, the table, the position and the rows, in an envelope or in a flattened row.
+//!    An outbox event has no row of the source's, and is complete after this step.
 //! 3. `schema` gives the rows a layout, with a codec for each column. Each distinct schema is compiled once. A record
 //!    without one takes its types from the replica's columns, or stays untyped.
 //! 4. `value` has those codecs. `event::rows` runs them over the key and the rows, which completes the change.
@@ -39,6 +40,7 @@ use deltafan_core::Change;
 
 pub use self::decoder::Decoder;
 pub use self::event::flattened::added_fields;
+pub use self::event::outbox::OutboxRouter;
 pub use self::event::transaction_metadata::{
     ChangeOrder, TableName, TransactionChange, TransactionEnd, TransactionId, TransactionMetadata,
 };
@@ -80,4 +82,6 @@ pub enum Skip {
     Transaction,
     /// From `pg_logical_emit_message`.
     LogicalMessage,
+    /// Only a replica passes over these.
+    OutboxEvent,
 }

@@ -7,7 +7,7 @@ use deltafan_core::{BinaryMode, Op};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::SchemaRegistry;
+use crate::{OutboxRouter, SchemaRegistry};
 
 /// Read from `[source.connector]`, where unknown keys are ignored so that a whole connector definition can be pasted.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -64,6 +64,9 @@ pub struct Settings {
     /// See [`added_fields`](super::added_fields).
     #[serde(skip)]
     pub added_fields: HashMap<String, String>,
+    /// The connector's outbox event router, if it has one.
+    #[serde(skip)]
+    pub outbox: Option<OutboxRouter>,
     /// `source.format`.
     #[serde(skip)]
     pub format: Format,
@@ -76,6 +79,11 @@ impl Settings {
     /// What separates the parts of a topic's name.
     pub fn delimiter(&self) -> &str {
         self.topic_delimiter.as_deref().filter(|delimiter| !delimiter.is_empty()).unwrap_or(".")
+    }
+
+    /// Set if outbox events are to be expected.
+    pub fn outbox_router(&self) -> Option<OutboxRouter> {
+        self.outbox.clone().or_else(|| (self.format == Format::Outbox).then(OutboxRouter::default))
     }
 
     /// The operations that the connector is known not to send.
@@ -91,7 +99,7 @@ impl Settings {
     }
 }
 
-/// What a record's value has to be. Two of these fix its encoding, and two its shape.
+/// What a record's value has to be. Two of these fix its encoding, and the others its shape.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
@@ -101,6 +109,7 @@ pub enum Format {
     Avro,
     Envelope,
     Flattened,
+    Outbox,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

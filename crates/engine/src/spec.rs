@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltafan_core::{Destination, Encoder, Failure, MessageFormat, ReplicaSink, Table, TargetType};
+use deltafan_core::{Destination, Encoder, Failure, ReplicaSink, Table, TargetType};
 use deltafan_debezium::{Decoder, Settings, TargetTypes};
 
 use crate::delivery::Policy;
@@ -26,9 +26,15 @@ pub struct SinkSpec {
     pub policy: Policy,
     pub selection: Selection,
     pub encoder: Encoder,
-    pub format: MessageFormat,
     /// A sink that cannot be made, as for want of a secret, matters only to work that needs it.
     pub destination: Result<Destination, Failure>,
+}
+
+impl SinkSpec {
+    /// Whether it sends each transaction as a message.
+    pub fn sends_transactions(&self) -> bool {
+        self.policy.transactions.is_some() && matches!(self.destination, Ok(Destination::Stream(_)))
+    }
 }
 
 impl PipelineSpec {

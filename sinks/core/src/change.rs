@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use compact_str::CompactString;
 
-use crate::{Column, Origin, Position, Table, Timestamp, Value};
+use crate::{Column, Origin, Position, Table, Timestamp, TraceContext, Value};
 
 /// A row's values, one for each of its table's [`columns`](Table::columns).
 pub type Row = Vec<Value>;
@@ -81,6 +81,8 @@ pub struct Change {
     pub origin: Origin,
     /// The same change as Debezium's own JSON, only for a sink that is to be sent that.
     pub envelope: Option<Bytes>,
+    /// The trace that the record belongs to.
+    pub trace: Option<Box<TraceContext>>,
 }
 
 impl Change {
@@ -93,6 +95,18 @@ impl Change {
     /// Whether `after` leaves out a column.
     pub fn is_partial(&self) -> bool {
         self.unchanged().next().is_some()
+    }
+
+    /// Whether the table lists all of the source's columns. A tombstone describes only the key, and a truncate perhaps
+    /// not even that.
+    pub fn lists_all_columns(&self) -> bool {
+        self.after.is_some() || self.before.is_some() || self.table.columns.len() > self.key.len()
+    }
+
+    /// A row of which only the key is known, and the rest is [`Value::Unchanged`].
+    pub fn key_as_row(&self) -> Row {
+        let value = |index| self.table.key.iter().zip(&self.key).find(|(part, _)| **part == index);
+        (0..self.table.columns.len()).map(|index| value(index).map_or(Value::Unchanged, |(_, it)| it.clone())).collect()
     }
 
     /// Bytes that are equal for two changes of one table exactly when their keys are. Empty without a key.

@@ -31,6 +31,9 @@ pub mod code {
     pub const SKIPPED: &str = "skipped";
     /// The same, for a record that the sink could not make a change of.
     pub const SKIPPED_UNDECODED: &str = "skipped_undecoded";
+    /// A change is not delivered because another of its transaction's message is a dead letter. Its letter is written
+    /// whatever `on_bad_record` and `max_in_a_row` say.
+    pub const TRANSACTION_REFUSED: &str = "transaction_refused";
     /// Different rows of a table may have the same key, and a replica would keep only one of them.
     pub const KEY_NOT_UNIQUE: &str = "key_not_unique";
 }

@@ -5,11 +5,11 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 
-use crate::{Change, ChangeId, Failure, Finding, ReplicaSink, Table};
+use crate::{Failure, Finding, Message, ReplicaSink, Table};
 
 /// What every sink can do.
 ///
@@ -43,6 +43,32 @@ pub trait StreamSink: Sink {
     /// **Order.** No two messages in flight, in this call or a concurrent one, are about the same row, so each may
     /// fail without harm to the order of the others.
     async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>>;
+
+    /// An empty batch. A sink whose limits have [`as_one`](StreamLimits::as_one) is sent to by these alone.
+    fn begin_batch(self: Arc<Self>) -> Option<Box<dyn MessageBatch>> {
+        None
+    }
+
+    /// Refuses the settings that cannot be applied to a transaction's message.
+    fn check_for_transactions(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The lines in which `deltafan check` shows what would be sent, if the user has shaped that. They hold no secret.
+    fn preview(&self, _message: &Message) -> Option<Result<Vec<String>, Failure>> {
+        None
+    }
+}
+
+/// Messages that the destination gets as one, and takes or refuses as a whole. Several may be about the same row.
+#[async_trait]
+pub trait MessageBatch: Send {
+    /// Adds a message after the others, unless it goes elsewhere or would make the batch larger than `max_bytes`. An
+    /// empty batch takes any message. A failure is the message's own.
+    fn push(&mut self, message: &Message, max_bytes: usize) -> Result<bool, Failure>;
+
+    /// As [`StreamSink::send`].
+    async fn send(self: Box<Self>) -> Result<(), Failure>;
 }
 
 /// The bounds within which the delivery loop calls [`StreamSink::send`].
@@ -54,19 +80,17 @@ pub struct StreamLimits {
     pub in_flight: NonZeroUsize,
     /// The most calls in one second, retries included.
     pub per_second: Option<NonZeroU32>,
+    /// Set if the messages of a call go as one [`MessageBatch`].
+    pub as_one: Option<BatchLimits>,
 }
 
-/// A change, ready to be sent.
-#[derive(Clone, Debug)]
-pub struct Message {
-    /// The id by which the receiver recognises a repeat.
-    pub id: ChangeId,
-    /// The JSON document to send.
-    pub body: Bytes,
-    /// The change, for routing.
-    pub change: Arc<Change>,
-    /// Whether this is a replayed dead letter, which the sink marks with the header `deltafan-replay: true`.
-    pub replay: bool,
+/// The further bounds of a [`MessageBatch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchLimits {
+    /// Its largest size. The sink may lower it as it learns what the destination takes.
+    pub bytes: usize,
+    /// How long one that is not full waits for more.
+    pub wait: Duration,
 }
 
 /// A sink of either kind.

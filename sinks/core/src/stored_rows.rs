@@ -42,6 +42,8 @@ pub enum ColumnView {
     Replaced(&'static str),
     /// A text that only [`StoredRowRules::present`] can make, since its secret must reach no server.
     Masked,
+    /// It is JSON, some of whose members are masked.
+    MembersMasked,
     /// Nothing.
     Absent,
 }

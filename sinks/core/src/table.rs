@@ -43,6 +43,8 @@ pub struct Table {
     /// How the connector sends binary columns. In all modes but the default they look like any other `Text`, and
     /// only a sink that knows a column to be binary can decode it, with [`BinaryMode::decode`].
     pub binary_mode: BinaryMode,
+    /// Whether its rows are an application's events, with the columns that [`outbox`](crate::outbox) names.
+    pub is_outbox: bool,
 }
 
 impl Table {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use deltafan_core::{Secret, Template, Tls};
+use deltafan_core::shaping::Template;
+use deltafan_core::{Secret, Tls};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -145,8 +146,8 @@ impl TryFrom<String> for TargetTable {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        if text.contains("{op}") {
-            return Err("a table's name cannot depend on {op}".to_owned());
+        if !Template::try_from(text.clone())?.needs_only_a_table() {
+            return Err("a table's name can depend only on {source}, {database}, {schema} and {table}".to_owned());
         }
         let (schema, table) = text.split_once('.').unwrap_or(("public", &text));
         if schema.is_empty() || table.is_empty() || table.contains('.') {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use deltafan_core::{Failure, Op, Table, TableId};
+use deltafan_core::{Failure, Table, TableId};
 
 use crate::{Config, Deletes, code};
 
@@ -73,7 +73,7 @@ impl TableName {
     pub fn for_source(source: &Table, config: &Config) -> Result<Self, Failure> {
         let target = config.rename.get(&routed_name(source, config).to_string()).unwrap_or(&config.target_table);
         let (schema, table) = match &target.schema_and_table {
-            Some((schema, table)) => (schema.render(source, Op::Insert), table.render(source, Op::Insert)),
+            Some((schema, table)) => (schema.for_table(source), table.for_table(source)),
             None => (source.id.schema.clone(), source.id.name.clone()),
         };
         let name = Self { schema: Ident::for_source(&schema, config)?, table: Ident::for_source(&table, config)? };

@@ -1,49 +1,59 @@
 //! A message as AMQP carries it.
 
-use deltafan_core::{Failure, Message, Template};
+use deltafan_core::Message;
+use deltafan_core::shaping::Content;
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 /// The delivery mode of a message that survives the broker's restart.
 const PERSISTENT: u8 = 2;
+pub(crate) const REPLAY_HEADER: &str = "deltafan-replay";
 
-/// A message with its routing key and id.
+/// A message with its routing key, its id and its shaped content. All that has to be a short string fits one.
 #[derive(Clone)]
 pub(crate) struct AmqpMessage<'a> {
     pub original: &'a Message,
     pub routing_key: ShortString,
+    /// Those that the routing key was made from, if it holds a row's values.
+    pub key_placeholders: Option<&'a str>,
     pub id: ShortString,
+    pub content_type: ShortString,
+    pub content: Content,
 }
 
-impl<'a> AmqpMessage<'a> {
-    pub fn new(message: &'a Message, routing_key: &Template) -> Result<Self, Failure> {
-        let change = &message.change;
-        let routing_key = ShortString::try_new(routing_key.render(&change.table, change.op)).map_err(|_| {
-            let problem = format!("the routing key for {} is longer than AMQP's 255 bytes", change.table.id);
-            Failure::rejected("routing_key", problem).with_fix("shorten routing_key")
-        })?;
-        Ok(Self { original: message, routing_key, id: message.id.to_string().into() })
+impl AmqpMessage<'_> {
+    pub fn body(&self) -> &[u8] {
+        self.content.body.as_deref().unwrap_or_default()
     }
 
     pub fn size(&self) -> usize {
-        self.original.body.len()
+        self.body().len()
+    }
+
+    /// The routing key, as far as a log may show it.
+    pub fn logged_key(&self) -> String {
+        match self.key_placeholders {
+            Some(placeholders) => format!("a routing key of {} that has {placeholders}", self.original.change.table.id),
+            None => format!("\"{}\"", self.routing_key),
+        }
     }
 
     pub fn properties(&self) -> BasicProperties {
         let Message { change, replay, .. } = self.original;
-        let mut properties = BasicProperties::default()
-            .with_message_id(self.id.clone())
-            .with_content_type("application/json".into())
-            .with_delivery_mode(PERSISTENT);
+        let mut properties = BasicProperties::default().with_message_id(self.id.clone()).with_delivery_mode(PERSISTENT);
+        if self.content.body.is_some() {
+            properties = properties.with_content_type(self.content_type.clone());
+        }
         // The body has the type too, so one that does not fit here is no reason to refuse the change.
-        if let Ok(kind) = ShortString::try_new(format!("{}.{}", change.table.id, change.op)) {
+        if let Ok(kind) = ShortString::try_new(self.original.type_name().into_owned()) {
             properties = properties.with_type(kind);
         }
-        if *replay {
-            let mut headers = FieldTable::default();
-            headers.insert("deltafan-replay".into(), AMQPValue::LongString("true".into()));
-            properties = properties.with_headers(headers);
+        let of_trace = change.trace.iter().flat_map(|trace| trace.headers());
+        let own = self.content.headers.iter().map(|(name, value)| (&**name, &**value));
+        let mut headers = FieldTable::default();
+        for (name, value) in of_trace.chain(own).chain(replay.then_some((REPLAY_HEADER, "true"))) {
+            headers.insert(name.into(), AMQPValue::LongString(value.into()));
         }
-        properties
+        if headers.inner().is_empty() { properties } else { properties.with_headers(headers) }
     }
 }

@@ -5,10 +5,13 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use deltafan_core::{Failure, Secret, Template, Tls};
+use deltafan_core::shaping::Template;
+use deltafan_core::{Failure, Secret, Tls};
 use schemars::JsonSchema;
 use serde::de::{self, Deserializer, Unexpected, Visitor};
 use serde::{Deserialize, Serialize};
+
+use crate::shape::MessageKeys;
 
 /// A RabbitMQ sink's settings.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -18,10 +21,12 @@ pub struct Config {
     pub url: Secret,
     /// The exchange to publish to.
     pub exchange: String,
-    /// Each message's routing key.
-    #[serde(default = "Template::schema_table_op")]
-    #[schemars(extend("default" = "{schema}.{table}.{op}"))]
+    /// A template for each message's routing key. `{type}` is `{schema}.{table}.{op}` for a change.
+    #[serde(default = "Template::of_type")]
+    #[schemars(extend("default" = "{type}"))]
     pub routing_key: Template,
+    /// The headers and the body of a change's message.
+    pub message: Option<MessageKeys>,
     /// What becomes of a message that no queue takes.
     #[serde(default)]
     pub on_unroutable: OnUnroutable,

@@ -10,6 +10,7 @@ mod flow_control;
 mod publisher;
 mod queue_arguments;
 mod server_version;
+mod shape;
 mod sink;
 mod tls;
 mod topology;

@@ -78,7 +78,7 @@ impl Publisher {
 
     async fn confirm(&self, message: &AmqpMessage<'_>) -> lapin::Result<Confirmation> {
         let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let (exchange, key, body) = (self.exchange.clone(), message.routing_key.clone(), &message.original.body);
+        let (exchange, key, body) = (self.exchange.clone(), message.routing_key.clone(), message.body());
         self.session.channel.basic_publish(exchange, key, options, body, message.properties()).await?.await
     }
 }

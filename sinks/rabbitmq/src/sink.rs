@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use deltafan_core::code::NACKED;
-use deltafan_core::{Class, Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table, Template};
+use deltafan_core::{Class, Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table};
 use tokio::sync::Mutex;
 
 use crate::amqp_message::AmqpMessage;
 use crate::broker::Broker;
 use crate::flow_control::FlowControl;
 use crate::publisher::{PublishOutcome, Publisher};
+use crate::shape::MessageShapes;
 use crate::topology::Topology;
 use crate::unroutable::Unroutable;
 use crate::{Config, OnUnroutable, classify};
@@ -25,7 +26,7 @@ const REDECLARE_INTERVAL: Duration = Duration::from_secs(1);
 pub struct RabbitSink {
     broker: Broker,
     topology: Topology,
-    routing_key: Template,
+    shapes: MessageShapes,
     batch_size: NonZeroUsize,
     /// Whether changes are dropped unless somebody else has bound a queue.
     may_drop_everything: bool,
@@ -47,7 +48,7 @@ impl RabbitSink {
         Ok(Self {
             broker: Broker::new(&config)?,
             topology: Topology::new(&config)?,
-            routing_key: config.routing_key,
+            shapes: MessageShapes::new(config.routing_key, config.message)?,
             batch_size: config.batch_size,
             may_drop_everything: config.on_unroutable == OnUnroutable::Drop && config.queues.is_empty(),
             declares_queues: !config.queues.is_empty(),
@@ -72,7 +73,7 @@ impl RabbitSink {
                 let limit = || if refused.contains(key) { 0 } else { state.flow.limit(key) };
                 let (count, limit) = counts.entry(key).or_insert_with(|| (0, limit()));
                 if *limit == 0 {
-                    results[index] = Err(self.nacked(key));
+                    results[index] = Err(self.nacked(&messages[index]));
                 } else if count < limit {
                     *count += 1;
                     round.push(index);
@@ -109,9 +110,12 @@ impl RabbitSink {
         results
     }
 
-    fn nacked(&self, routing_key: &str) -> Failure {
-        Failure::outage(NACKED, format!("a queue at {} did not take a message for \"{routing_key}\"", self.broker))
-            .with_fix("look for a queue that is full or has lost its quorum")
+    fn nacked(&self, message: &AmqpMessage<'_>) -> Failure {
+        Failure::outage(
+            NACKED,
+            format!("a queue at {} did not take a message for {}", self.broker, message.logged_key()),
+        )
+        .with_fix("look for a queue that is full or has lost its quorum")
     }
 
     /// Gives a result for at least the first message.
@@ -147,8 +151,8 @@ impl RabbitSink {
 
         let apply_policy = |(message, outcome): (&AmqpMessage<'_>, PublishOutcome)| match outcome {
             PublishOutcome::Queued => Ok(()),
-            PublishOutcome::Unroutable => state.unroutable.apply_policy(message.routing_key.as_str()),
-            PublishOutcome::Nacked => Err(self.nacked(message.routing_key.as_str())),
+            PublishOutcome::Unroutable => state.unroutable.apply_policy(message),
+            PublishOutcome::Nacked => Err(self.nacked(message)),
         };
         Ok(run.iter().zip(outcomes).map(apply_policy).collect())
     }
@@ -192,19 +196,27 @@ impl Sink for RabbitSink {
 #[async_trait]
 impl StreamSink for RabbitSink {
     fn limits(&self) -> StreamLimits {
-        StreamLimits { batch: self.batch_size, in_flight: NonZeroUsize::MIN, per_second: None }
+        StreamLimits { batch: self.batch_size, in_flight: NonZeroUsize::MIN, per_second: None, as_one: None }
     }
 
     async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>> {
         let mut routable = Vec::with_capacity(messages.len());
         let mut results = Vec::with_capacity(messages.len());
         for message in messages {
-            results.push(AmqpMessage::new(message, &self.routing_key).map(|message| routable.push(message)));
+            results.push(self.shapes.apply(message).map(|message| routable.push(message)));
         }
         let published = self.publish(&routable).await;
         for (result, outcome) in results.iter_mut().filter(|result| result.is_ok()).zip(published) {
             *result = outcome;
         }
         results
+    }
+
+    fn check_for_transactions(&self) -> Result<(), Failure> {
+        self.shapes.check_for_transactions()
+    }
+
+    fn preview(&self, message: &Message) -> Option<Result<Vec<String>, Failure>> {
+        self.shapes.preview(message)
     }
 }

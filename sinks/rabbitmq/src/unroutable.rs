@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use deltafan_core::Failure;
 
 use crate::OnUnroutable;
+use crate::amqp_message::AmqpMessage;
 
 /// The most routing keys that are remembered, and so warned about.
 const MAX_WARNINGS: usize = 1000;
@@ -21,18 +22,17 @@ impl Unroutable {
     }
 
     /// The result for a message that came back.
-    pub fn apply_policy(&mut self, routing_key: &str) -> Result<(), Failure> {
+    pub fn apply_policy(&mut self, message: &AmqpMessage<'_>) -> Result<(), Failure> {
+        let routing_key = message.logged_key();
         if self.policy == OnUnroutable::DeadLetter {
-            let problem = format!("no queue is bound to the exchange \"{}\" for \"{routing_key}\"", self.exchange);
-            return Err(Failure::rejected("unroutable", problem)
-                .with_fix("bind one, list one in queues, or set on_unroutable = \"drop\""));
+            let problem = format!("no queue is bound to the exchange \"{}\" for {routing_key}", self.exchange);
+            let detail =
+                message.key_placeholders.map(|_| format!("the routing key is {:?}", message.routing_key.as_str()));
+            let failure = Failure { detail, ..Failure::rejected("unroutable", problem) };
+            return Err(failure.with_fix("bind one, list one in queues, or set on_unroutable = \"drop\""));
         }
-        if self.is_first_warning(routing_key) {
-            tracing::warn!(
-                exchange = self.exchange,
-                routing_key,
-                "no queue is bound for this key; dropping its messages"
-            );
+        if self.is_first_warning(&routing_key) {
+            tracing::warn!(exchange = self.exchange, "no queue is bound for {routing_key}; dropping its messages");
         }
         Ok(())
     }

@@ -6,11 +6,13 @@ use reqwest::StatusCode;
 
 use crate::StatusClass;
 
+pub(crate) const TOO_LARGE: &str = "http_413";
+
 /// What the status from `origin` means for a change. `configured` is the user's own reading of it.
 pub(crate) fn status(origin: &str, status: StatusCode, configured: Option<StatusClass>) -> Result<(), Failure> {
     const UNKNOWN_STATUS_FIX: &str = "look at the receiver's log, or say in statuses what this answer means";
     const UNAVAILABLE_FIX: &str = "bring back the receiver, or look at the proxy in front of it";
-    const ADDRESS_FIX: &str = "check that url is the address that takes POSTs";
+    const ADDRESS_FIX: &str = "check that url, and any request.path and request.method, are what the receiver takes";
 
     let (usual, code, fix) = match status.as_u16() {
         200..=299 => (StatusClass::Delivered, "http_2xx", None),
@@ -26,7 +28,7 @@ pub(crate) fn status(origin: &str, status: StatusCode, configured: Option<Status
             "http_409",
             Some("if it means \"already have it\", set statuses.409 = \"delivered\""),
         ),
-        413 => (StatusClass::Rejected, "http_413", Some("raise the receiver's limit on the size of a request")),
+        413 => (StatusClass::Rejected, TOO_LARGE, Some("raise the receiver's limit on the size of a request")),
         422 => (StatusClass::Rejected, "http_422", None),
         300..=399 => {
             (StatusClass::Blocked, "http_3xx", Some("redirects are not followed: set url to the final address"))

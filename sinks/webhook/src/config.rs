@@ -5,7 +5,8 @@ use std::fmt;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use deltafan_core::{Failure, Secret, Tls};
+use bytesize::ByteSize;
+use deltafan_core::{BatchLimits, Failure, Secret, Tls};
 use deltafan_http::{OAuth2, Timeouts};
 use reqwest::StatusCode;
 use schemars::JsonSchema;
@@ -13,13 +14,16 @@ use serde::Deserialize;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
+use crate::request::RequestKeys;
+
+const LONGEST_BATCH_WAIT: Duration = Duration::from_secs(3600);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A webhook sink's settings.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    /// Where changes are POSTed.
+    /// Where changes are sent.
     pub url: Secret,
     /// The `whsec_` keys that sign each request: one, or several during a rotation. With none, nothing is signed.
     #[serde(default, deserialize_with = "one_or_more")]
@@ -28,6 +32,10 @@ pub struct Config {
     /// Headers to add to each request.
     #[serde(default)]
     pub headers: BTreeMap<String, Secret>,
+    /// The method, path, headers and body of a change's request.
+    pub request: Option<RequestKeys>,
+    /// Sends several messages in one request, as a JSON array.
+    pub batch: Option<BatchKeys>,
     /// How long a request may take, connecting included.
     #[serde(default = "default_timeout", with = "humantime_serde")]
     #[schemars(with = "String")]
@@ -51,6 +59,39 @@ pub struct Config {
     /// A private certificate authority and a client certificate.
     #[serde(default)]
     pub tls: Tls,
+}
+
+/// The bounds of a batch.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BatchKeys {
+    /// The most messages. By default 500.
+    pub size: NonZeroUsize,
+    /// The largest body. A message that is larger goes alone. By default `"1MiB"`.
+    #[schemars(with = "String", extend("type" = ["string", "integer"]))]
+    pub bytes: ByteSize,
+    /// How long a batch that is not full waits for more. By default it does not.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
+    pub wait: Duration,
+}
+
+impl Default for BatchKeys {
+    fn default() -> Self {
+        Self { size: const { NonZeroUsize::new(500).unwrap() }, bytes: ByteSize::mib(1), wait: Duration::ZERO }
+    }
+}
+
+impl BatchKeys {
+    pub(crate) fn limits(&self) -> Result<BatchLimits, Failure> {
+        if self.bytes < ByteSize::b(100) {
+            return Err(invalid("batch.bytes is too small for any message", "give it with its unit, such as \"1MiB\""));
+        }
+        if self.wait > LONGEST_BATCH_WAIT {
+            return Err(invalid("batch.wait is longer than an hour", "give a duration such as \"200ms\""));
+        }
+        Ok(BatchLimits { bytes: usize::try_from(self.bytes.as_u64()).unwrap_or(usize::MAX), wait: self.wait })
+    }
 }
 
 /// What a status means.
@@ -81,17 +122,21 @@ impl Config {
         }
         Ok(Timeouts { connect, request: self.timeout })
     }
+}
 
-    pub(crate) fn status_classes(&self) -> Result<BTreeMap<StatusCode, StatusClass>, Failure> {
-        let parse = |(key, &status_class): (&String, &StatusClass)| match key.parse::<StatusCode>() {
-            Ok(status) if (200..600).contains(&status.as_u16()) => Ok((status, status_class)),
-            _ => Err(invalid(
-                format!("statuses.{key} is not an HTTP status"),
-                "use a number from 200 to 599, as in 409 = \"delivered\"",
-            )),
-        };
-        self.statuses.iter().map(parse).collect()
-    }
+/// Reads the table of statuses that is named `setting`.
+pub(crate) fn status_classes(
+    setting: &str,
+    statuses: &BTreeMap<String, StatusClass>,
+) -> Result<BTreeMap<StatusCode, StatusClass>, Failure> {
+    let parse = |(key, &status_class): (&String, &StatusClass)| match key.parse::<StatusCode>() {
+        Ok(status) if (200..600).contains(&status.as_u16()) => Ok((status, status_class)),
+        _ => Err(invalid(
+            format!("{setting}.{key} is not an HTTP status"),
+            "use a number from 200 to 599, as in 409 = \"delivered\"",
+        )),
+    };
+    statuses.iter().map(parse).collect()
 }
 
 /// A setting that cannot work.

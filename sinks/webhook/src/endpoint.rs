@@ -32,13 +32,14 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(config: &Config) -> Result<Self, Failure> {
+    /// `is_authorized` says that `request` sets the Authorization header.
+    pub fn new(config: &Config, is_authorized: bool) -> Result<Self, Failure> {
         let url = parse_url("url", &config.url)?;
         let headers = config.headers.iter().map(|(name, value)| header(name, value));
         let headers = headers.collect::<Result<HeaderMap, _>>()?;
 
         let url_has_login = !url.username().is_empty() || url.password().is_some();
-        let logins = [url_has_login, headers.contains_key(AUTHORIZATION), config.oauth2.is_some()];
+        let logins = [url_has_login, is_authorized || headers.contains_key(AUTHORIZATION), config.oauth2.is_some()];
         if logins.into_iter().filter(|&given| given).count() > 1 {
             return Err(invalid(
                 "the Authorization header has more than one source",
@@ -67,13 +68,19 @@ impl Endpoint {
     }
 }
 
-fn header(name: &str, value: &Secret) -> Result<(HeaderName, HeaderValue), Failure> {
+/// The name of a header that a user may set.
+pub(crate) fn header_name(name: &str) -> Result<HeaderName, Failure> {
     // A malformed name may be a whole pasted line, with its secret.
     let name = HeaderName::try_from(name)
         .map_err(|_| invalid("headers has a key that is no header name", "write each as x-api-key = \"value\""))?;
     if RESERVED.contains(&name.as_str()) || OWN.contains(&name.as_str()) {
         return Err(invalid(format!("headers.{name} is reserved for the sink itself"), "remove it"));
     }
+    Ok(name)
+}
+
+fn header(name: &str, value: &Secret) -> Result<(HeaderName, HeaderValue), Failure> {
+    let name = header_name(name)?;
     let mut value = HeaderValue::from_str(value.expose()).map_err(|_| {
         invalid(format!("headers.{name} holds a control character"), "remove line breaks from its value")
     })?;

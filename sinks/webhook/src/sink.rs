@@ -1,51 +1,70 @@
-//! The sink: one request for each message.
+//! The sink: it signs and sends a request for each message, or for each batch.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
-use deltafan_core::{Failure, Finding, Message, Sink, StreamLimits, StreamSink, Table};
+use deltafan_core::{BatchLimits, Failure, Finding, Message, MessageBatch, Sink, StreamLimits, StreamSink, Table};
 use deltafan_http::{BoundedResponse, Token, TokenCache, http_client, request_failure};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
+use url::Url;
 
+use crate::batch::Batch;
 use crate::endpoint::Endpoint;
+use crate::request::{Request, RequestShapes};
 use crate::signature::Signer;
-use crate::{Config, StatusClass, classify};
+use crate::{Config, classify};
 
-/// POSTs each change to one URL.
+/// Sends changes to one HTTP server.
 pub struct WebhookSink {
     client: Client,
     endpoint: Endpoint,
+    shapes: RequestShapes,
+    is_shaped: bool,
     signer: Signer,
     tokens: Option<TokenCache>,
-    status_classes: BTreeMap<StatusCode, StatusClass>,
     limits: StreamLimits,
+    /// Half of the smallest batch that the receiver has found too large.
+    learnt_batch_bytes: AtomicUsize,
 }
 
 impl WebhookSink {
     /// Validates the settings and reads the certificate files, without touching the network.
     pub fn new(config: Config) -> Result<Self, Failure> {
+        let shapes = RequestShapes::new(&config)?;
         Ok(Self {
-            endpoint: Endpoint::new(&config)?,
+            endpoint: Endpoint::new(&config, shapes.has_header(AUTHORIZATION.as_str()))?,
+            shapes,
+            is_shaped: config.request.is_some() || config.batch.is_some(),
             signer: Signer::new(&config.secret)?,
-            status_classes: config.status_classes()?,
             client: http_client(&config.tls, config.proxy.as_ref(), config.timeouts()?)?,
             tokens: config.oauth2.map(TokenCache::new).transpose()?,
             limits: StreamLimits {
-                batch: NonZeroUsize::MIN,
+                batch: config.batch.map_or(NonZeroUsize::MIN, |batch| batch.size),
                 in_flight: config.max_in_flight,
                 per_second: config.rate_limit,
+                as_one: config.batch.map(|batch| batch.limits()).transpose()?,
             },
+            learnt_batch_bytes: AtomicUsize::new(usize::MAX),
         })
     }
 
-    async fn deliver(&self, message: &Message) -> Result<(), Failure> {
-        let origin = &self.endpoint.origin;
+    pub(crate) fn request_for(&self, message: &Message) -> Result<Request, Failure> {
+        self.shapes.request(&self.endpoint.url, message)
+    }
+
+    pub(crate) fn limit_batches_to(&self, bytes: usize) {
+        self.learnt_batch_bytes.fetch_min(bytes, Relaxed);
+    }
+
+    pub(crate) async fn deliver(&self, request: Request) -> Result<(), Failure> {
+        let (origin, statuses) = (&self.endpoint.origin, request.head.statuses.clone());
         let token = self.token().await?;
-        let response = self.execute(self.post(message, token.as_deref())).await?;
+        let response = self.execute(self.signed(request, token.as_deref())).await?;
 
         if let Some(token) = &token {
             if response.status == StatusCode::UNAUTHORIZED {
@@ -59,13 +78,11 @@ impl WebhookSink {
             }
         }
 
-        classify::status(origin, response.status, self.status_classes.get(&response.status).copied()).map_err(
-            |failure| {
-                let bearer = token.as_ref().and_then(|token| token.header.to_str().ok());
-                let detail = response.detail(self.endpoint.secrets().chain(bearer));
-                Failure { detail, retry_after: response.retry_after, ..failure }
-            },
-        )
+        classify::status(origin, response.status, statuses.get(&response.status).copied()).map_err(|failure| {
+            let bearer = token.as_ref().and_then(|token| token.header.to_str().ok());
+            let detail = response.detail(self.endpoint.secrets().chain(self.shapes.secrets()).chain(bearer));
+            Failure { detail, retry_after: response.retry_after, ..failure }
+        })
     }
 
     async fn token(&self) -> Result<Option<Arc<Token>>, Failure> {
@@ -75,30 +92,35 @@ impl WebhookSink {
         }
     }
 
-    fn request(&self, method: Method, token: Option<&Token>) -> RequestBuilder {
-        let request = self.client.request(method, self.endpoint.url.clone()).headers(self.endpoint.headers.clone());
+    fn authorized(&self, method: Method, url: Url, token: Option<&Token>) -> RequestBuilder {
+        let request = self.client.request(method, url).headers(self.endpoint.headers.clone());
         match token {
             Some(token) => request.header(AUTHORIZATION, token.header.clone()),
             None => request,
         }
     }
 
-    fn post(&self, message: &Message, token: Option<&Token>) -> RequestBuilder {
-        let id = message.id.to_string();
+    fn signed(&self, Request { head, id, body, trace }: Request, token: Option<&Token>) -> RequestBuilder {
         // The time of this attempt, not of the change: receivers refuse old timestamps.
         let timestamp = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let mut request = self.request(Method::POST, token);
-        if let Some(signature) = self.signer.sign(&id, timestamp, &message.body) {
+        let mut request = self.authorized(head.method, head.url, token);
+        if trace.is_some() || !head.headers.is_empty() {
+            let of_trace = trace.iter().flat_map(|trace| trace.headers());
+            let of_trace = of_trace.filter(|(name, _)| !self.endpoint.headers.contains_key(*name));
+            request = request
+                .headers(header_map(of_trace.chain(head.headers.iter().map(|(name, value)| (&**name, &**value)))));
+        }
+        if let Some(signature) = self.signer.sign(&id, timestamp, body.as_deref().unwrap_or_default()) {
             request = request.header("webhook-signature", signature);
         }
-        if message.replay {
+        if head.is_replay {
             request = request.header("deltafan-replay", "true");
         }
-        request
-            .header("webhook-id", id)
-            .header("webhook-timestamp", timestamp)
-            .header(CONTENT_TYPE, "application/json")
-            .body(message.body.clone())
+        let request = request.header("webhook-id", id).header("webhook-timestamp", timestamp);
+        match body {
+            Some(body) => request.header(CONTENT_TYPE, head.content_type).body(body),
+            None => request,
+        }
     }
 
     async fn execute(&self, request: RequestBuilder) -> Result<BoundedResponse, Failure> {
@@ -110,17 +132,31 @@ impl WebhookSink {
     /// that the server is there.
     async fn probe(&self) -> Result<Finding, Failure> {
         let token = self.token().await?;
-        let status = self.execute(self.request(Method::HEAD, token.as_deref())).await?.status;
+        let status =
+            self.execute(self.authorized(Method::HEAD, self.endpoint.url.clone(), token.as_deref())).await?.status;
         let origin = &self.endpoint.origin;
         Ok(match (status.as_u16(), classify::status(origin, status, None)) {
             (407 | 502..=504, Err(failure)) => failure.into(),
-            (300..=399 | 401 | 403 | 404 | 410, Err(Failure { message, fix, .. })) => Finding::warning(
-                format!("{message} to a HEAD request, though a POST may fare better"),
-                fix.unwrap_or_default(),
-            ),
+            (300..=399 | 401 | 403 | 404 | 410, Err(Failure { message, fix, .. })) if !self.shapes.has_paths() => {
+                Finding::warning(
+                    format!("{message} to a HEAD request, though a POST may fare better"),
+                    fix.unwrap_or_default(),
+                )
+            }
             _ => Finding::ok(format!("{origin} is reachable")),
         })
     }
+}
+
+/// A later header replaces an earlier one of its name. All names and values have been checked.
+fn header_map<'a>(headers: impl Iterator<Item = (&'a str, &'a str)>) -> HeaderMap {
+    let mut map = HeaderMap::new();
+    for (name, value) in headers {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(value.as_bytes())) {
+            map.insert(name, value);
+        }
+    }
+    map
 }
 
 #[async_trait]
@@ -143,14 +179,37 @@ impl Sink for WebhookSink {
 #[async_trait]
 impl StreamSink for WebhookSink {
     fn limits(&self) -> StreamLimits {
-        self.limits
+        let learnt = |limits: BatchLimits| BatchLimits {
+            bytes: limits.bytes.min(self.learnt_batch_bytes.load(Relaxed)),
+            ..limits
+        };
+        StreamLimits { as_one: self.limits.as_one.map(learnt), ..self.limits }
     }
 
     async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>> {
         let mut results = Vec::with_capacity(messages.len());
         for message in messages {
-            results.push(self.deliver(message).await);
+            results.push(async { self.deliver(self.request_for(message)?).await }.await);
         }
         results
+    }
+
+    fn begin_batch(self: Arc<Self>) -> Option<Box<dyn MessageBatch>> {
+        self.limits.as_one.map(|_| Box::new(Batch::new(self)) as _)
+    }
+
+    fn check_for_transactions(&self) -> Result<(), Failure> {
+        self.shapes.check_for_transactions()
+    }
+
+    fn preview(&self, message: &Message) -> Option<Result<Vec<String>, Failure>> {
+        let lines = || {
+            let (request, mut lines) = (self.request_for(message)?, self.shapes.preview(&self.endpoint, message)?);
+            if let Some(body) = lines.last_mut().filter(|_| request.body.is_some() && self.limits.as_one.is_some()) {
+                *body = format!("[{body}]");
+            }
+            Ok(lines)
+        };
+        self.is_shaped.then(lines)
     }
 }

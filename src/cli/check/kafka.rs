@@ -146,7 +146,7 @@ async fn check_compaction(
     Ok(())
 }
 
-/// Decodes each partition's newest records, and keeps a change of each table shape.
+/// Decodes each partition's newest records, and keeps the newest change of each table shape.
 async fn sample(
     factory: &Factory,
     (cluster, group): (&Cluster, &str),
@@ -160,9 +160,11 @@ async fn sample(
     let mut records = cluster.records(group, extents.into_iter().map(newest).collect())?;
     while let Some(record) = records.next().await? {
         match decoder.decode(&record, &mut false).await {
-            Ok(Decoded::Change(change)) if changes.iter().all(|(_, known)| known.table != change.table) => {
-                changes.push((record, change))
-            }
+            Ok(Decoded::Change(change)) => match changes.iter_mut().find(|(_, known)| known.table == change.table) {
+                Some(known) if known.1.source.committed_at > change.source.committed_at => {}
+                Some(known) => *known = (record, change),
+                None => changes.push((record, change)),
+            },
             Ok(_) => {}
             Err(failure) if failure.class != Class::Rejected => return Err(failure),
             Err(failure) => drop(undecodable.insert(record.origin.partition.topic.clone(), (record.origin, failure))),

@@ -2,16 +2,18 @@
 
 mod acls;
 mod kafka;
+mod preview;
 mod sink;
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Change, Finding, Record, Severity};
+use deltafan_core::{Change, Destination, Finding, Record, Severity};
 use deltafan_debezium::{Decoder, Format};
 use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::acls::{Acl, acls};
+use self::preview::Preview;
 use super::{Error, Global, connect, finding_lines, say, say_json};
 use crate::config::{AdminConfig, Config, ConfigError};
 use crate::connector::{
@@ -39,6 +41,8 @@ struct CheckReport {
     connector_unchecked: Option<String>,
     admin: Vec<Finding>,
     sinks: BTreeMap<String, Vec<Finding>>,
+    /// By sink.
+    previews: BTreeMap<String, Vec<Preview>>,
     acls: Vec<Acl>,
 }
 
@@ -56,7 +60,15 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
     let checks =
         sinks.iter().zip(&destinations).map(|(sink, destination)| sink::check(&factory, sink, destination, &changes));
-    let by_sink: BTreeMap<_, _> = sinks.iter().map(|sink| sink.name.clone()).zip(join_all(checks).await).collect();
+    let (mut by_sink, mut previews) = (BTreeMap::new(), BTreeMap::new());
+    for ((sink, destination), mut findings) in sinks.iter().zip(&destinations).zip(join_all(checks).await) {
+        if let Destination::Stream(stream) = destination {
+            let (shown, warnings) = preview::previews(&factory, (sink, stream.as_ref()), &changes).await;
+            findings.extend(warnings);
+            previews.insert(sink.name.clone(), shown);
+        }
+        by_sink.insert(sink.name.clone(), findings);
+    }
 
     let has_flattened_rows =
         factory.decoding.format == Format::Flattened || has_flattened_rows(&factory, &changes).await;
@@ -70,6 +82,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         connector_unchecked,
         admin,
         sinks: by_sink,
+        previews,
         acls: acls(config, &sinks),
     };
     let printed = if global.json { say_json(&report) } else { print(&report, live.as_ref()) };
@@ -152,7 +165,13 @@ fn print(report: &CheckReport, live: Option<&Connector>) -> Result<(), Error> {
     if !report.admin.is_empty() {
         section("Admin listener", &report.admin)?;
     }
-    report.sinks.iter().try_for_each(|(name, findings)| section(&format!("Sink {name}"), findings))?;
+    for (name, findings) in &report.sinks {
+        section(&format!("Sink {name}"), findings)?;
+        for Preview { table, origin, lines } in report.previews.get(name).into_iter().flatten() {
+            say(format_args!("  the newest record of {table}, {origin}, would send"))?;
+            lines.iter().try_for_each(|line| say(format_args!("    {line}")))?;
+        }
+    }
     say("ACLs that the pipeline needs, if the cluster has an authorizer")?;
     report.acls.iter().try_for_each(|acl| say(format_args!("  {} {}: {}", acl.resource, acl.name, acl.operations)))
 }

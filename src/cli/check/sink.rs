@@ -1,7 +1,7 @@
 //! Tries one sink with a sample of the changes.
 
 use deltafan_core::{Change, Class, Destination, Finding, Record, Severity};
-use deltafan_debezium::Decoded;
+use deltafan_debezium::{Decoded, Skip};
 use deltafan_engine::decoder_for;
 use deltafan_engine::delivery::missing_transaction_metadata;
 
@@ -30,6 +30,11 @@ pub async fn check(
                     problems.push(Finding { severity: Severity::Warning, ..failure.into() });
                 }
                 changes.push(change);
+            }
+            Ok(Decoded::Skip(Skip::OutboxEvent)) => {
+                let topic = &record.origin.partition.topic;
+                problems
+                    .push(Finding::ok(format!("it passes over {topic}, whose outbox events are no rows of a table")));
             }
             Err(failure) if failure.class == Class::Blocked && selection.wants(untyped) => {
                 problems.push(failure.into())

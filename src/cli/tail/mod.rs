@@ -15,7 +15,7 @@ use deltafan_kafka::{self as kafka, Cluster};
 use serde_json::value::RawValue;
 
 use self::piped::printed_record;
-use self::readable::readable;
+use self::readable::{readable, readable_event};
 use super::{Error, Global, say, say_json};
 use crate::config::ConfigError;
 use crate::factory::Factory;
@@ -161,8 +161,12 @@ impl Tail<'_> {
         match message {
             Ok(message) => {
                 self.printed += 1;
-                let message: &RawValue = serde_json::from_slice(&message.body).map_err(std::io::Error::from)?;
-                if self.json { say_json(&message) } else { say(readable(message)?) }
+                let json: &RawValue = serde_json::from_slice(&message.body).map_err(std::io::Error::from)?;
+                match message.change.table.is_outbox {
+                    _ if self.json => say_json(&json),
+                    true => say(readable_event(json)?),
+                    false => say(readable(json)?),
+                }
             }
             Err(Failure { class: Class::Rejected, message, .. }) if self.args.skip_message_on_error => {
                 tracing::warn!("skipping {place}: {}", Printable(message));

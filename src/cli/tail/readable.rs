@@ -33,3 +33,18 @@ pub fn readable(message: &RawValue) -> Result<String, std::io::Error> {
     let details: String = rows.chain(unchanged).collect();
     Ok(format!("{timestamp}  {:<8}  {}.{}{details}", data.op, data.source.schema, data.source.table))
 }
+
+/// The same, for an outbox event.
+pub fn readable_event(message: &RawValue) -> Result<String, std::io::Error> {
+    #[derive(serde::Deserialize)]
+    struct Event<'a> {
+        timestamp: &'a str,
+        r#type: String,
+        subject: Option<&'a RawValue>,
+        data: &'a RawValue,
+    }
+
+    let Event { timestamp, r#type, subject, data } = serde_json::from_str(message.get())?;
+    let subject = subject.map(|subject| format!("  subject {subject}")).unwrap_or_default();
+    Ok(format!("{timestamp}  {:<8}  {type}{subject}  data {data}", "event"))
+}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use deltafan_core::Op;
 use serde_json::Value;
 
 use crate::config::schema;
@@ -82,6 +83,8 @@ fn every_key_is_in_the_reference() {
         let is_table = |path: &str| keys.keys().any(|other| other.starts_with(&format!("{path}.")));
         for path in keys.keys().filter(|path| !is_table(path)) {
             let (text, name) = place(kind, path);
+            // One row stands for the same key of each operation.
+            let name = Op::ALL.iter().fold(name, |name, op| name.replace(&format!(".{op}."), ".OP."));
             if !rows(&text).contains(&name) {
                 missing.push(format!("{path} of {}", kind.unwrap_or("the pipeline")));
             }

@@ -1,6 +1,7 @@
 //! `consistency = "transaction"`, on made-up records.
 
 mod large;
+mod messages;
 mod setup;
 mod whole;
 

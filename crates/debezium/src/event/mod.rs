@@ -2,6 +2,7 @@
 
 pub mod envelope;
 pub mod flattened;
+pub mod outbox;
 mod padding;
 pub mod rows;
 pub mod schema_change;

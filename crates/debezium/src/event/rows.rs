@@ -64,8 +64,18 @@ impl RowReader {
         let after = after.map(|row| rows.after(row, whole, before.as_ref())).transpose();
         let after = after.map_err(|error| error.within("after"))?;
         let key = rows.key;
-        let change =
-            Change { op, table, key, before, after, rekeyed, source, origin: record.origin.clone(), envelope: None };
+        let change = Change {
+            op,
+            table,
+            key,
+            before,
+            after,
+            rekeyed,
+            source,
+            origin: record.origin.clone(),
+            envelope: None,
+            trace: None,
+        };
         if is_postgres {
             self.toast_warnings.warn_once(&change);
         }

@@ -46,7 +46,7 @@ fn a_truncate_has_no_key_and_no_rows() {
 fn only_64_bit_integers_become_strings() {
     let after = |column, value| {
         let change = Arc::new(Event::insert(column, value).change());
-        let body = Encoder { bigints: Bigints::String }.encode(change, false).unwrap().body;
+        let body = Encoder { bigints: Bigints::String, ..Encoder::default() }.encode(change, false).unwrap().body;
         serde_json::from_slice::<Json>(&body).unwrap()["data"]["after"].take()
     };
     assert_eq!(after(plain("int64"), "1"), json!({"id": 85, "v": "1"}));

@@ -47,10 +47,7 @@ impl FrameParser {
         if let Some(frame) = self.parse_with_latest_schema(topic, bytes) {
             return Ok(Some(frame));
         }
-        if bytes.starts_with(b"Struct{") {
-            return Err(DecodeError::new("Kafka Connect's StringConverter wrote it, which loses the types")
-                .with_fix("set the connector's converters to the JSON converter, or to an Avro converter"));
-        }
+        refuse_stringified(bytes)?;
         let text = std::str::from_utf8(bytes).map_err(|_| DecodeError::new("not valid JSON (not UTF-8)"))?;
         let outer = match Datum::parse(text)? {
             Datum::Null => return Ok(None),
@@ -155,6 +152,14 @@ impl<'a> Frame<'a> {
         let is_row = schema.as_ref().is_some_and(|schema| matches!(schema.layout, Layout::Row(_)));
         Ok(is_row.then(|| Self { is_null: true, ..Self::new(schema, Fields::default()) }))
     }
+}
+
+pub fn refuse_stringified(bytes: &[u8]) -> Result<(), DecodeError> {
+    if bytes.starts_with(b"Struct{") {
+        return Err(DecodeError::new("Kafka Connect's StringConverter wrote it, which loses the types")
+            .with_fix("set the connector's converters to the JSON converter, or to an Avro converter"));
+    }
+    Ok(())
 }
 
 /// Whether an object is a column's value: a decimal of its own scale, or a shape.

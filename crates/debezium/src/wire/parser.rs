@@ -1,10 +1,11 @@
 //! Tells whether a key or a value is JSON or Avro, and parses either as a frame.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use deltafan_core::{Class, Record};
 
-use super::avro::{self, Schemas};
+use super::avro::{self, AvroSchema, Schemas};
 use super::cloud_event;
 use super::frame::{Frame, FrameParser};
 use crate::error::DecodeError;
@@ -25,9 +26,19 @@ pub struct ParsedRecord<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Part {
+pub enum Part {
     Key,
     Value,
+}
+
+impl Part {
+    /// Its bytes, and what an error calls it.
+    fn of(self, record: &Record) -> (Option<&[u8]>, &'static str) {
+        match self {
+            Self::Key => (record.key.as_deref(), "the key"),
+            Self::Value => (record.value.as_deref(), "the value"),
+        }
+    }
 }
 
 impl RecordParser {
@@ -70,6 +81,16 @@ impl RecordParser {
         self.parse_part(record, Part::Value, json)
     }
 
+    /// A key or a value of any type as text, unless it is null. Avro becomes JSON.
+    pub fn text<'a>(&self, record: &'a Record, part: Part) -> Result<Option<Cow<'a, str>>, Undecoded> {
+        let (Some(bytes), place) = part.of(record) else { return Ok(None) };
+        let text = match avro::split(bytes) {
+            Some((id, datum)) => self.avro_schema(id, record, place)?.to_json(datum).map(Cow::Owned),
+            None => str::from_utf8(bytes).map(Cow::Borrowed).map_err(|_| DecodeError::expected("text, JSON or Avro")),
+        };
+        Ok(Some(text.map_err(|error| error.within(place))?))
+    }
+
     pub fn store(&mut self, id: u32, registered: Option<Registered>) {
         self.avro.store(id, registered);
     }
@@ -80,12 +101,9 @@ impl RecordParser {
         part: Part,
         json: &'a mut String,
     ) -> Result<Option<Frame<'a>>, Undecoded> {
-        let (frames, bytes, place) = match part {
-            Part::Key => (&mut self.keys, record.key.as_deref(), "the key"),
-            Part::Value => (&mut self.values, record.value.as_deref(), "the value"),
-        };
-        let topic = &record.origin.partition.topic;
+        let ((bytes, place), topic) = (part.of(record), &record.origin.partition.topic);
         let Some((id, datum)) = bytes.and_then(avro::split) else {
+            let frames = self.frames(part);
             let frame = frames.parse(topic, bytes).and_then(|frame| match frame {
                 Some(event) if cloud_event::is_cloud_event(&event) => {
                     let schema;
@@ -99,6 +117,27 @@ impl RecordParser {
             });
             return Ok(frame.map_err(|error| error.within(place))?);
         };
+        let schema = self.avro_schema(id, record, place)?;
+        let frame = schema.to_json(datum).and_then(|converted| {
+            *json = converted;
+            let frame = self.frames(part).parse_converted(topic, &schema.connect, json)?;
+            if frame.as_ref().is_some_and(cloud_event::is_cloud_event) {
+                Err(cloud_event::in_avro())
+            } else {
+                Ok(frame)
+            }
+        });
+        Ok(frame.map_err(|error| error.within(place))?)
+    }
+
+    fn frames(&mut self, part: Part) -> &mut FrameParser {
+        match part {
+            Part::Key => &mut self.keys,
+            Part::Value => &mut self.values,
+        }
+    }
+
+    fn avro_schema(&self, id: u32, record: &Record, place: &str) -> Result<Arc<AvroSchema>, Undecoded> {
         let schema = match (self.avro.get(id), self.registry.clone()) {
             (Some(schema), _) => schema,
             (None, Some(registry)) => {
@@ -108,16 +147,7 @@ impl RecordParser {
             }
             (None, None) => Err(no_registry(record)),
         };
-        let frame = schema.and_then(|schema| {
-            *json = schema.to_json(datum)?;
-            let frame = frames.parse_converted(topic, &schema.connect, json)?;
-            if frame.as_ref().is_some_and(cloud_event::is_cloud_event) {
-                Err(cloud_event::in_avro())
-            } else {
-                Ok(frame)
-            }
-        });
-        Ok(frame.map_err(|error| error.within(place))?)
+        Ok(schema.map_err(|error| error.within(place))?)
     }
 }
 

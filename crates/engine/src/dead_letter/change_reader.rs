@@ -38,7 +38,7 @@ impl ChangeReader {
 
     /// For changes that are to be delivered.
     pub fn for_sink(pipeline: &PipelineSpec, sink: &SinkSpec, destination: &Destination) -> Self {
-        Self(Intake::new(decoder_for(&pipeline.decoding, destination), sink.selection.clone(), sink.format))
+        Self(Intake::new(decoder_for(&pipeline.decoding, destination), sink.selection.clone(), sink.encoder.format))
     }
 
     /// A record's change, or `None` for a tombstone, a heartbeat and the like.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use deltafan_core::Failure;
+use deltafan_core::{Encoder, Failure};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -92,7 +92,8 @@ impl LetterDetails {
             };
             letter.drop_quotation();
         }
-        let encoder = sink.map(|sink| sink.encoder).unwrap_or_default();
+        let encoder =
+            Encoder { bigints: sink.map(|sink| sink.encoder.bigints).unwrap_or_default(), ..Encoder::default() };
         let message = change.and_then(|change| encoder.encode(Arc::new(change), false).ok());
         let message = message.and_then(|message| serde_json::from_slice::<Box<RawValue>>(&message.body).ok());
         let raw = || RawRecord { key: letter.record.key.map(Bytes::from), value: letter.record.value.map(Bytes::from) };

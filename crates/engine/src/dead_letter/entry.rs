@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::resolution::Resolution;
 use super::{Letter, LetterId};
+use crate::delivery::LetterTransaction;
 use crate::delivery::resend::BinlogIdentity;
 
 /// Stands for all duplicates of one letter, and describes the latest.
@@ -29,6 +30,8 @@ pub struct LetterEntry {
     pub(super) change_summary: Option<ChangeSummary>,
     pub(super) row: RowId,
     pub(super) rules: Option<u64>,
+    /// Set if it is a change of a transaction's message.
+    pub(super) transaction: Option<Box<LetterTransaction>>,
     /// Where the letter is, and how large.
     pub(super) stored: Origin,
     pub(super) size: usize,
@@ -113,6 +116,7 @@ impl LetterEntry {
             change_summary: change.map(|change| ChangeSummary::of(change, names)),
             row: RowId::of(&letter.record),
             rules: letter.rules,
+            transaction: LetterTransaction::of(&letter.record).map(Box::new),
             stored,
             size: size_of::<Letter>() + letter.record.size() + letter.summary.len() + letter.message.len(),
             of_former_topic: false,
@@ -130,6 +134,10 @@ impl LetterEntry {
     /// Whether it has no cause but an earlier letter of its row.
     pub(super) fn is_held(&self) -> bool {
         *self.code == *code::BEHIND_DEAD_LETTER
+    }
+
+    pub(super) fn transaction_id(&self) -> Option<&str> {
+        self.transaction.as_ref().map(|transaction| transaction.id.as_str())
     }
 
     pub(super) fn table(&self) -> Option<&Arc<str>> {

@@ -50,9 +50,14 @@ impl LetterId {
         Self(std::array::from_fn(|index| digest[index]))
     }
 
+    /// Reads an id that is written in full.
+    pub fn parse(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).map(|id| Self(id.to_be_bytes()))
+    }
+
     /// Whether the text is this id, in full.
     pub fn is_written(self, text: &str) -> bool {
-        text.len() == 16 && u64::from_str_radix(text, 16) == Ok(u64::from_be_bytes(self.0))
+        Self::parse(text) == Some(self)
     }
 }
 

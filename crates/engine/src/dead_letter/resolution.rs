@@ -51,10 +51,6 @@ impl Resolution {
     pub(super) fn covers(&self, entry: &LetterEntry) -> bool {
         self.failed_at >= entry.failed_at
     }
-
-    pub(super) fn is_revoked(&self) -> bool {
-        self.failed_at == SystemTime::UNIX_EPOCH
-    }
 }
 
 /// The resolutions among some of a state topic's records, by their letters' ids.

@@ -74,10 +74,9 @@ impl Commits {
     }
 
     fn uncommitted(&self, window: &Window) -> Checkpoints {
-        let moved = window
-            .queues()
-            .iter()
-            .filter(|queue| self.committed.get(&queue.partition) != Some(&queue.position().offset));
-        moved.map(|queue| (queue.partition.clone(), queue.position().checkpoint())).collect()
+        let has_moved = |queue: &PartitionQueue| self.committed.get(&queue.partition) != Some(&queue.position().offset);
+        let has_any_moved = window.queues().iter().any(has_moved);
+        let changed = window.queues().iter().filter(|it| has_moved(it) || (has_any_moved && it.has_topic_state()));
+        changed.map(|queue| (queue.partition.clone(), queue.checkpoint())).collect()
     }
 }

@@ -157,7 +157,7 @@ pub fn is_from_ignored_topic(decoded: &Decoded, selection: &Selection) -> bool {
             let has_own_topic = table.alias.is_none() && origin.partition.topic.ends_with(&topic_name(&table.id.name));
             has_own_topic && !selection.wants(change)
         }
-        Decoded::Skip(skip) => *skip == Skip::Heartbeat,
+        Decoded::Skip(skip) => matches!(skip, Skip::Heartbeat | Skip::OutboxEvent),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use deltafan_core::{Change, Failure, Finding, MessageFormat, Op, Position, Record};
+use deltafan_core::{Change, Failure, Finding, MessageFormat, Op, Position, Record, TraceContext};
 use deltafan_debezium::{Decoded, Decoder, LookupResult, RUN_ID_HEADER, Skip, Undecoded};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tracing::warn;
@@ -53,7 +53,8 @@ impl Intake {
         }
         let Some(mut seen) = self.selection.apply(change)? else { return Ok(None) };
         self.decoder.require_types(&seen.table)?;
-        if self.format == MessageFormat::Debezium {
+        seen.trace = TraceContext::of(&record.headers).map(Box::new);
+        if self.format == MessageFormat::Debezium && !seen.table.is_outbox {
             seen.envelope = Some(self.decoder.envelope(record, &seen, &self.selection)?.into());
         }
         Ok(Some(seen))
@@ -180,5 +181,6 @@ fn outcome_of(skip: Skip) -> Outcome {
         Skip::SchemaChange => Outcome::SchemaChange,
         Skip::Transaction => Outcome::Transaction,
         Skip::LogicalMessage => Outcome::LogicalMessage,
+        Skip::OutboxEvent => Outcome::OutboxEvent,
     }
 }

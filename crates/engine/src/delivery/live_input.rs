@@ -11,7 +11,7 @@ use super::feed::Feed;
 use super::input::{Added, Input, Obstacle, Pressure};
 use super::intake::Intake;
 use super::reread::{self, Reread};
-use super::transactions::TransactionIntake;
+use super::transactions::{LetterTransaction, TransactionIntake};
 use super::window::{PartitionQueue, Slot, Window};
 use super::worker::Worker;
 use crate::ports::{Prefetch, Topics};
@@ -56,7 +56,12 @@ impl Input for LiveInput<'_> {
     }
 
     fn dead_letter(&mut self, entry: &PendingLetter, window: &Window) -> BoxFuture<'static, Result<(), Failure>> {
-        let (record, PendingLetter { failure, attempts, .. }) = (window.record(entry.slot), entry.clone());
+        let (mut record, PendingLetter { failure, attempts, .. }) = (window.record(entry.slot), entry.clone());
+        if let (Some(record), Some(info), None) =
+            (&mut record, &window[entry.slot].transaction_info, self.worker.destination.replica())
+        {
+            LetterTransaction::add_to(record, info);
+        }
         let (writer, monitor) = (self.worker.letter_writer.clone(), self.worker.monitor.clone());
         let holds = self.worker.holds.clone();
         if let (Some(holds), Some(record)) = (&holds, &record) {

@@ -20,10 +20,11 @@ pub enum Outcome {
     SchemaChange,
     Transaction,
     LogicalMessage,
+    OutboxEvent,
 }
 
 impl Outcome {
-    const NAMES: [&str; 9] = [
+    const NAMES: [&str; 10] = [
         "delivered",
         "dead_lettered",
         "resent",
@@ -33,6 +34,7 @@ impl Outcome {
         "schema_change",
         "transaction",
         "logical_message",
+        "outbox_event",
     ];
 }
 

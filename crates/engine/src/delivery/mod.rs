@@ -36,15 +36,18 @@ mod worker;
 pub use self::compaction::{is_from_ignored_topic, overtaken};
 pub use self::continuity::{check_beginning, check_checkpoint, truncated, under_former_leaders};
 pub(crate) use self::failure_policy::{OutageLimit, PendingLetter};
-pub(crate) use self::input::{Added, Input};
+pub(crate) use self::input::{Added, Input, Pressure};
 pub use self::intake::{Intake, scattered};
 pub use self::metrics::Outcome;
 pub use self::monitor::{HotRow, Incident, Monitor, State, Status};
 pub use self::policy::{OnBadRecord, OnOutage, Policy, Retry, Start};
 pub use self::progress::Progress;
 pub(crate) use self::progress::ProgressUpdate;
-pub(crate) use self::schedule::{MessageWriter, Order, RowSchedule, WriteResult, Writer};
+pub(crate) use self::schedule::{
+    MessageWriter, Next, Order, OrderedMessages, Permit, RowSchedule, Schedule, WriteResult, Writer,
+};
 pub(crate) use self::session::{Carryover, End, Session};
+pub(crate) use self::transactions::{LetterTransaction, PlaceInMessage};
 pub use self::transactions::{TransactionTopics, missing_transaction_metadata};
 pub(crate) use self::window::{Arrival, Slot, Stage, Window};
 pub use self::worker::Worker;

@@ -19,6 +19,8 @@ pub struct Policy {
     pub start: Start,
     /// Set under `consistency = "transaction"`.
     pub transactions: Option<TransactionTopics>,
+    /// A stream sink sends a larger transaction in parts.
+    pub part_bytes: usize,
     pub retry: Retry,
     pub on_bad_record: OnBadRecord,
     pub max_in_a_row: NonZeroUsize,

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use deltafan_core::{Claim, Destination, Failure, Offset, Partition, ReplicaSink};
+use deltafan_core::{Checkpoint, Claim, Destination, Failure, Offset, Partition, ReplicaSink};
 use tracing::warn;
 
 use super::continuity::{check_beginning, check_progress, truncated, under_former_leaders};
 use super::policy::Start;
 use super::progress::Progress;
-use super::schedule::{BatchBuilder, BatchSchedule, MessageWriter, Order, RowSchedule, Schedule};
+use super::schedule::{BatchBuilder, BatchSchedule, MessageWriter, Order, OrderedMessages, RowSchedule, Schedule};
 use super::topic_lead::Leads;
-use super::transactions::{TransactionIntake, TransactionTopics, Transactions};
+use super::transactions::{Assembly, ReplicaTransactions, StreamTransactions, TransactionIntake, TransactionTopics};
 use super::worker::Worker;
 use crate::ports::{Checkpoints, Extent, Extents, Topic, TopicIds, Topics};
 
@@ -65,32 +65,49 @@ impl Worker {
                 if let Some(holds) = &holds {
                     holds.load().await?;
                 }
-                let writer = MessageWriter { sink, encoder: self.encoder, is_replay: false, holds };
-                let start = self.start_at(partitions, &self.open_stream(&extents).await?).await?;
-                Ok(StartPosition {
-                    start,
-                    schedule: Box::new(RowSchedule::new(Arc::new(writer), Order::ByPartition)),
-                    transaction_intake: None,
+                let writer = Arc::new(MessageWriter { sink, encoder: self.encoder, is_replay: false, holds });
+                self.start_with((partitions, &topics), &self.open_stream(&extents).await?, |assembly| match assembly {
+                    Some(it) => {
+                        Box::new(StreamTransactions::new(it, OrderedMessages::new(writer, self.policy.part_bytes)))
+                    }
+                    None => Box::new(RowSchedule::new(writer, Order::ByPartition)),
                 })
+                .await
             }
             Destination::Replica(sink) => {
                 let claims = self.claim(sink.as_ref(), &extents).await?;
                 let stored =
                     claims.iter().map(|(partition, claim)| (partition.clone(), claim.checkpoint.clone())).collect();
-                let start = self.start_at(partitions, &stored).await?;
                 let builder = BatchBuilder::new(sink.clone(), claims.into_values().collect(), leads);
-                let Some(names) = &self.policy.transactions else {
-                    return Ok(StartPosition {
-                        start,
-                        schedule: Box::new(BatchSchedule::new(builder)),
-                        transaction_intake: None,
-                    });
-                };
-                let (schedule, transaction_intake) =
-                    Transactions::open(self, (names, &topics), builder, (&stored, &start)).await?;
-                Ok(StartPosition { start, schedule: Box::new(schedule), transaction_intake: Some(transaction_intake) })
+                self.start_with((partitions, &topics), &stored, |assembly| match assembly {
+                    Some(it) => Box::new(ReplicaTransactions::new(it, builder, self.policy.on_bad_record)),
+                    None => Box::new(BatchSchedule::new(builder)),
+                })
+                .await
             }
         }
+    }
+
+    /// `schedule` is given an assembly if the sink keeps transactions whole.
+    async fn start_with(
+        &self,
+        (partitions, topics): (&[Partition], &Topics),
+        stored: &Checkpoints,
+        schedule: impl FnOnce(Option<Assembly>) -> Box<dyn Schedule>,
+    ) -> Result<StartPosition, Failure> {
+        let start = self.start_at(partitions, stored).await?;
+        let (assembly, transaction_intake) = match &self.policy.transactions {
+            Some(names) => Some(Assembly::open(self, (names, topics), (stored, &start)).await?).unzip(),
+            None => (None, None),
+        };
+        Ok(StartPosition { start, schedule: schedule(assembly), transaction_intake })
+    }
+
+    /// The checkpoint of a partition that has none yet.
+    fn beginning_of(&self, extent: &Extent) -> Checkpoint {
+        let aligned =
+            self.policy.transactions.as_ref().filter(|_| extent.start.0 == 0).map(TransactionTopics::beginning);
+        Progress::starting_at(extent.start, extent).checkpoint_with(aligned)
     }
 
     async fn start_at(
@@ -131,7 +148,7 @@ impl Worker {
         let mut beginnings = Checkpoints::new();
         for (partition, extent) in extents.iter().filter(|(partition, _)| !stored.contains_key(partition)) {
             self.check_beginning(partition, extent, &history)?;
-            beginnings.insert(partition.clone(), Progress::starting_at(extent.start, extent).checkpoint());
+            beginnings.insert(partition.clone(), self.beginning_of(extent));
         }
         // In this order, so that a partition that is noted has surely had an offset.
         if !beginnings.is_empty() {
@@ -156,12 +173,7 @@ impl Worker {
         for (partition, extent) in extents.iter().filter(|(partition, _)| !known.contains_key(partition)) {
             self.check_beginning(partition, extent, &TopicIds::new())?;
         }
-        let beginning = |(partition, extent): (&Partition, &Extent)| {
-            let aligned =
-                self.policy.transactions.as_ref().filter(|_| extent.start.0 == 0).map(TransactionTopics::beginning);
-            (partition.clone(), Progress::starting_at(extent.start, extent).checkpoint_with(aligned))
-        };
-        sink.claim(&extents.iter().map(beginning).collect()).await
+        sink.claim(&extents.iter().map(|(partition, it)| (partition.clone(), self.beginning_of(it))).collect()).await
     }
 }
 

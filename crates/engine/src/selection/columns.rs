@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Failure, List, Table, is_same_column};
+use deltafan_core::shaping::column_of;
+use deltafan_core::{Failure, Kind, List, Table, Value, is_same_column};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::members::MemberMask;
 use super::{HashKey, Mask};
 use crate::nearest;
 use crate::pattern::{Pattern, Patterns};
@@ -18,7 +20,8 @@ pub struct ColumnRule {
     pub include: Option<List>,
     /// Columns that the sink does not get.
     pub exclude: List,
-    /// By column, what stands in for its values.
+    /// By column, or by `"column.member"` in a JSON column, what stands in for its values.
+    #[serde(deserialize_with = "super::mask_keys::dotted_masks")]
     pub mask: BTreeMap<String, Mask>,
     /// Tables that have the same columns but are not the rule's own under another name, with `*` as a wildcard.
     pub unrelated_tables: Patterns,
@@ -33,11 +36,23 @@ pub struct ColumnRules {
 }
 
 /// What a sink sees of one column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Treatment {
     Keep,
     Mask(Mask),
+    MaskMembers(Vec<MemberMask>),
     Drop,
+}
+
+impl Treatment {
+    /// A column's value under its masks.
+    pub(super) fn apply(&self, value: Value, hash_key: Option<&HashKey>) -> Result<Value, Failure> {
+        match self {
+            Self::Keep | Self::Drop => Ok(value),
+            Self::Mask(mask) => mask.apply(value, hash_key),
+            Self::MaskMembers(masks) => masks.iter().try_fold(value, |value, mask| mask.apply(value, hash_key)),
+        }
+    }
 }
 
 impl ColumnRule {
@@ -52,7 +67,11 @@ impl ColumnRule {
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &String> {
-        self.include.iter().chain([&self.exclude]).flat_map(|list| &list.0).chain(self.mask.keys())
+        self.listed().chain(self.mask.keys())
+    }
+
+    fn listed(&self) -> impl Iterator<Item = &String> {
+        self.include.iter().chain([&self.exclude]).flat_map(|list| &list.0)
     }
 }
 
@@ -73,19 +92,35 @@ impl ColumnRules {
 
     /// Where several rules match a table, the sink sees only what all of them allow.
     pub(super) fn treatment(&self, table: &Table, column: &str) -> Treatment {
-        self.of(table).fold(Treatment::Keep, |so_far, rule| match (so_far, rule.treatment(column)) {
+        let whole = self.of(table).fold(Treatment::Keep, |so_far, rule| match (so_far, rule.treatment(column)) {
             (Treatment::Drop, _) | (_, Treatment::Drop) => Treatment::Drop,
             (Treatment::Keep, other) | (other, Treatment::Keep) => other,
             (one, other) if one == other => one,
             _ => Treatment::Mask(Mask::Redact),
+        });
+        let members: Vec<_> =
+            self.member_masks(table).filter(|it| table.index_of(&it.column) == table.index_of(column)).collect();
+        if whole == Treatment::Keep && !members.is_empty() { Treatment::MaskMembers(members) } else { whole }
+    }
+
+    fn member_masks<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = MemberMask> {
+        self.of(table).flat_map(|rule| &rule.mask).filter_map(|(name, &mask)| {
+            let (index, path) = column_of(table, name)?;
+            Some(MemberMask { path: path?.into(), column: table.columns[index].name.clone(), mask })
         })
     }
 
     /// A name that is misspelt, or was renamed at the source, would let the real column through.
     pub(super) fn ensure_columns_exist(&self, table: &Table) -> Result<(), Failure> {
-        let Some(name) = self.of(table).flat_map(ColumnRule::names).find(|name| table.index_of(name).is_none()) else {
-            return Ok(());
+        let may_hold_json = |index: usize| matches!(table.columns[index].kind, Kind::Json | Kind::Text | Kind::Unknown);
+        if let Some(mask) = self.member_masks(table).find(|it| !table.index_of(&it.column).is_some_and(may_hold_json)) {
+            return Err(mask.mismatch());
+        }
+        let missing = |rule: &'_ ColumnRule| {
+            let listed = rule.listed().find(|name| table.index_of(name).is_none());
+            listed.or_else(|| rule.mask.keys().find(|name| column_of(table, name).is_none())).cloned()
         };
+        let Some(name) = &self.of(table).find_map(missing) else { return Ok(()) };
         let guess = nearest(name, table.columns.iter().map(|column| column.name.as_str()));
         let guess = guess.map(|column| format!(" (did you mean {column:?}?)")).unwrap_or_default();
         Err(rule_mismatch(format!("{} has no column {name:?}, which a column rule names", table.id))

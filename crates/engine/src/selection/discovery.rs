@@ -14,7 +14,6 @@ use deltafan_debezium::{Decoded, Decoder, Settings, Skip, topic_name};
 use tracing::info;
 
 use super::columns::matches_table;
-use super::lists_all_columns;
 use crate::Subscription;
 use crate::pattern::Pattern;
 use crate::ports::{Extent, Kafka, Offsets};
@@ -152,7 +151,7 @@ impl TopicSampler {
         while let Some(record) = records.next().await? {
             let topic = &record.origin.partition.topic;
             match self.decoder.decode(&record, &mut false).await {
-                Ok(Decoded::Change(change)) if change.op != Op::Truncate && lists_all_columns(&change) => {
+                Ok(Decoded::Change(change)) if change.op != Op::Truncate && change.lists_all_columns() => {
                     let dotted = self.dotted(topic);
                     let is_foreign = change.table.names().any(|name| !is_named_for(&dotted, &name.to_string()));
                     *self.is_mixed.entry(topic.clone()).or_default() |= is_foreign;

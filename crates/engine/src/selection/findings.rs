@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use deltafan_core::{Change, Finding, Op, Severity, Table};
+use deltafan_core::{Change, Finding, Op, Severity, Table, Value};
 
 use super::columns::matches_table;
+use super::members::MemberMask;
 use super::{Filter, Selection, Treatment};
 use crate::pattern::Pattern;
 
@@ -19,6 +20,7 @@ impl Selection {
             match trial.prepare(change).await.and_then(|()| trial.project(change.clone())) {
                 Ok(seen) => {
                     findings.extend(self.hidden_columns(&change.table));
+                    findings.extend(self.absent_members(change));
                     tables.push(seen.table);
                 }
                 Err(failure) => findings.push(failure.into()),
@@ -64,10 +66,30 @@ impl Selection {
         })
     }
 
+    /// Documents differ, so a member that is missing is no error. It may be misspelt, though.
+    fn absent_members(&self, change: &Change) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for (column, value) in change.table.columns.iter().zip(change.after.iter().flatten()) {
+            let Treatment::MaskMembers(masks) = self.treatment(&change.table, &column.name) else { continue };
+            let is_absent = |mask: &&MemberMask| {
+                matches!(value, Value::Json(_) | Value::Text(_))
+                    && mask.apply(value.clone(), self.rules.columns.hash_key.as_ref()).as_ref() == Ok(value)
+            };
+            findings.extend(masks.iter().filter(is_absent).map(|MemberMask { column, path, .. }| {
+                let message = format!("the newest row of {} has no {column}.{path} to mask", change.table.id);
+                Finding::warning(message, "check the member's spelling, and its letter case")
+            }));
+        }
+        findings
+    }
+
     fn hidden_columns(&self, table: &Table) -> Option<Finding> {
         let hidden = table.columns.iter().filter_map(|column| match self.treatment(table, &column.name) {
             Treatment::Keep => None,
             Treatment::Mask(_) => Some(format!("{} is masked", column.name)),
+            Treatment::MaskMembers(masks) => {
+                Some(Vec::from_iter(masks.iter().map(|it| format!("{}.{} is masked", it.column, it.path))).join(", "))
+            }
             Treatment::Drop => Some(format!("{} is left out", column.name)),
         });
         let hidden: Vec<_> = hidden.collect();

@@ -58,6 +58,7 @@ fn exposed_column<'a>(rules: &ColumnRules, rule: &ColumnRule, table: &'a Table) 
         .as_ref()
         .is_some_and(|listed| is_most(listed.0.iter().filter(|name| has_column(table, name)).count(), listed.0.len()));
     let is_hidden = |column: &str| match rule.names().find(|name| name.eq_ignore_ascii_case(column)) {
+        _ if rule.mask.keys().any(|name| is_member_of(name, column)) => true,
         Some(name) => rule.treatment(name) != Treatment::Keep,
         None => may_be_meant,
     };
@@ -94,7 +95,12 @@ fn is_alike(known: &Table, table: &Table) -> bool {
 }
 
 fn has_column(table: &Table, name: &str) -> bool {
-    table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
+    table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name) || is_member_of(name, &column.name))
+}
+
+fn is_member_of(name: &str, column: &str) -> bool {
+    name.split_at_checked(column.len())
+        .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(column) && rest.starts_with('.'))
 }
 
 /// Three quarters or more.

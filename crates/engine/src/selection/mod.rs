@@ -7,6 +7,8 @@ mod discovery;
 mod filter;
 mod findings;
 mod mask;
+mod mask_keys;
+mod members;
 mod misnamed;
 mod row_filter;
 mod shape;
@@ -219,6 +221,7 @@ impl Redaction for Selection {
             Treatment::Keep => ColumnView::Plain,
             Treatment::Mask(Mask::Redact) => ColumnView::Replaced(mask::REDACTED),
             Treatment::Mask(Mask::LastFour | Mask::Hash) => ColumnView::Masked,
+            Treatment::MaskMembers(_) => ColumnView::MembersMasked,
             Treatment::Drop => ColumnView::Absent,
         }
     }
@@ -242,11 +245,6 @@ fn choose_keyless(filter: &Filter, change: Change) -> Result<Option<Change>, Fai
 
 fn removal(change: Change) -> Change {
     Change { op: Op::Delete, after: None, ..change }
-}
-
-/// A tombstone describes only its table's key, and a truncate perhaps not even that.
-fn lists_all_columns(change: &Change) -> bool {
-    change.after.is_some() || change.before.is_some() || change.table.columns.len() > change.key.len()
 }
 
 /// Compares by identity, under which NaN equals itself and 1.50 equals 1.5.

@@ -8,7 +8,7 @@ use deltafan_core::{Change, Column, Failure, Kind, Op, Table, Value};
 
 use super::columns::rule_mismatch;
 use super::discovery::TableDiscovery;
-use super::{HashKey, Mask, Rules, Treatment, lists_all_columns, misnamed};
+use super::{HashKey, Mask, Rules, Treatment, misnamed};
 
 /// Past this many the cache starts afresh, which costs only time.
 const MAX_SHAPES: usize = 1024;
@@ -47,7 +47,7 @@ impl Shape {
         let treatment = |column: &Column| rules.columns.treatment(source, &column.name);
         let treatments: Vec<_> = source.columns.iter().map(treatment).collect();
         let columns = source.columns.iter().zip(&treatments).filter_map(|(column, treatment)| match treatment {
-            Treatment::Keep => Some(column.clone()),
+            Treatment::Keep | Treatment::MaskMembers(_) => Some(column.clone()),
             Treatment::Mask(_) => Some(Column { kind: Kind::Text, source_type: None, ..column.clone() }),
             Treatment::Drop => None,
         });
@@ -91,7 +91,7 @@ impl Shape {
     /// Drops and masks columns, in the key and both rows alike.
     pub fn project(&mut self, change: Change, rules: &Rules, discovery: &TableDiscovery) -> Result<Change, Failure> {
         if change.op != Op::Truncate {
-            if lists_all_columns(&change) {
+            if change.lists_all_columns() {
                 self.columns_exist.clone()?;
             }
             self.usable.clone()?;
@@ -119,10 +119,7 @@ fn treat<'a>(
     treatments: impl Iterator<Item = &'a Treatment>,
     hash_key: Option<&HashKey>,
 ) -> Result<Vec<Value>, Failure> {
-    let treated = values.into_iter().zip(treatments).filter_map(|(value, treatment)| match treatment {
-        Treatment::Keep => Some(Ok(value)),
-        Treatment::Mask(mask) => Some(mask.apply(value, hash_key)),
-        Treatment::Drop => None,
-    });
+    let kept = values.into_iter().zip(treatments).filter(|(_, treatment)| **treatment != Treatment::Drop);
+    let treated = kept.map(|(value, treatment)| treatment.apply(value, hash_key));
     treated.collect()
 }

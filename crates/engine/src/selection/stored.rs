@@ -42,10 +42,9 @@ impl StoredRowRules for Selection {
         if !self.rules.filter.as_ref().map_or(Ok(true), |filter| filter.admits_stored(table, &row))? {
             return Ok(None);
         }
-        let masked = table.columns.iter().zip(row).map(|(column, value)| match self.treatment(table, &column.name) {
-            Treatment::Mask(mask) => mask.apply(value, self.rules.columns.hash_key.as_ref()),
-            Treatment::Keep | Treatment::Drop => Ok(value),
-        });
+        let hash_key = self.rules.columns.hash_key.as_ref();
+        let masked =
+            table.columns.iter().zip(row).map(|(it, value)| self.treatment(table, &it.name).apply(value, hash_key));
         masked.collect::<Result<_, _>>().map(Some)
     }
 }

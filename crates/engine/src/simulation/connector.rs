@@ -39,7 +39,8 @@ impl SourceLog {
 /// A record on its way, with the index of its event.
 struct Sent(usize, Partition, SourceChange, Vec<u8>);
 
-pub fn generate(log: SourceLog) -> Workload {
+/// With `has_refusals`, the sink refuses a change now and then.
+pub fn generate(log: SourceLog, has_refusals: bool) -> Workload {
     let mut workload =
         Workload::of([("s.d.keyed", 3), ("s.d.keyless", log.keyless_partitions()), ("s.transaction", 1)]);
     let mut events = Vec::new();
@@ -47,7 +48,8 @@ pub fn generate(log: SourceLog) -> Workload {
         events.push((transaction, Event::Begin));
         for _ in 0..if fastrand::u32(..12) == 0 { 30 } else { fastrand::u32(..5) } {
             let key = (fastrand::u32(..4) > 0).then(|| fastrand::i32(0..9));
-            let original = SourceChange { serial: workload.changes.len() as Serial, key, kind: Kind::Good };
+            let kind = if has_refusals && fastrand::u32(..20) == 0 { Kind::Refused } else { Kind::Good };
+            let original = SourceChange { serial: workload.changes.len() as Serial, key, kind };
             events.extend((fastrand::u32(..6) == 0).then_some((transaction, Event::Foreign)));
             events.push((transaction, Event::Change(original)));
             workload.changes.push(original);
@@ -65,7 +67,7 @@ pub fn generate(log: SourceLog) -> Workload {
         for Sent(index, partition, original, value) in send(log, &events, next..crash, counts_on) {
             at += if fastrand::u32(..30) == 0 { Duration::from_millis(800) } else { Duration::ZERO };
             if index < *cuts.entry(partition.clone()).or_insert_with(|| fastrand::usize(stored..=crash)) {
-                let run = (log == SourceLog::Wal || original.kind == Kind::Good).then_some(run);
+                let run = (log == SourceLog::Wal || original.kind != Kind::Tombstone).then_some(run);
                 workload.push(&partition, (original, Some(value)), run, at + millis(0..150));
             }
         }

@@ -29,6 +29,8 @@ use crate::{PipelineSpec, SinkSpec};
 pub struct Setup {
     pub is_replica: bool,
     pub holds_rows: bool,
+    /// Whether a refused transaction becomes dead letters.
+    pub passes_transactions: bool,
     pub row_fault: Option<RowFault>,
     /// It is added to every committed offset.
     pub overshoot: i64,
@@ -77,7 +79,6 @@ impl Deployment {
             policy: self.policy(),
             selection: Default::default(),
             encoder: Default::default(),
-            format: Default::default(),
             destination: Ok(self.destination.clone()),
         };
         PipelineSpec { name: NAME.into(), decoding: Default::default(), sinks: vec![sink] }
@@ -91,8 +92,9 @@ impl Deployment {
         Policy {
             start: Start::Earliest,
             transactions: TransactionTopics::new(&Default::default(), &topics).filter(|_| keeps_transactions),
+            part_bytes: 1 << fastrand::u32(10..16),
             retry: Retry { max_attempts, max_delay: Duration::from_secs(2), ..Retry::default() },
-            on_bad_record: match (keeps_transactions, self.setup.holds_rows) {
+            on_bad_record: match (keeps_transactions && !self.setup.passes_transactions, self.setup.holds_rows) {
                 (true, _) => OnBadRecord::Block,
                 (_, true) => OnBadRecord::HoldRow,
                 _ => OnBadRecord::DeadLetter,

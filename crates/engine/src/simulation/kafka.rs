@@ -56,6 +56,13 @@ impl SimulatedKafka {
         Self { log, coordinator, faults, checker, written: Arc::default(), began: Instant::now() }
     }
 
+    /// Writes a letter at once, as a process that has lost its partitions may do long after the failure.
+    pub fn append(&self, letter: &Letter) {
+        let (mut written, record) = (self.written.lock().unwrap(), &letter.record);
+        written.letters.insert(format!("letter {}", letter.id()).into(), record.origin.clone());
+        written.append(LETTER_TOPIC, (record.key.as_deref(), record.value.as_deref()), letter.headers());
+    }
+
     fn topics(&self) -> Topics {
         let (mut topics, written) = (self.log.workload.topics.clone(), self.written.lock().unwrap());
         topics.0.extend(written.topics.keys().map(|name| (name.clone(), Topic { id: None, partitions: 1 })));
@@ -71,9 +78,7 @@ impl DeadLetterWriter for SimulatedKafka {
         let letter = Letter { failed_at, ..Letter::new(record.clone(), (NAME, NAME), failure, attempts) };
         let write = || {
             self.checker.lock().unwrap().write_letter(&record.origin, failure, attempts);
-            let mut written = self.written.lock().unwrap();
-            written.letters.insert(format!("letter {}", letter.id()).into(), record.origin.clone());
-            written.append(LETTER_TOPIC, (record.key.as_deref(), record.value.as_deref()), letter.headers());
+            self.append(&letter);
         };
         self.faults.call(write).await
     }

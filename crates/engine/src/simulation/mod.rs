@@ -11,6 +11,7 @@ mod deployment;
 mod faults;
 mod group;
 mod kafka;
+mod late_letters;
 mod log;
 mod operator;
 mod sinks;
@@ -142,12 +143,25 @@ fn simulate_bad_row(seed: u64) -> Vec<String> {
 fn simulate_transactions(seed: u64, log: SourceLog) -> Vec<String> {
     on_paused_clock(seed, async {
         let setup = Setup { is_replica: true, ..Setup::default() };
-        let mut deployment = Deployment::new(&Arc::new(connector::generate(log)), setup);
+        let mut deployment = Deployment::new(&Arc::new(connector::generate(log, false)), setup);
         for _ in 0..20 {
             sleep(millis(0..1_000)).await;
             deployment.inject_fault().await;
         }
         deployment.converge().await;
+        deployment.violations()
+    })
+}
+
+/// Odd seeds have refused transactions, which become letters and are replayed.
+fn simulate_transaction_messages(seed: u64, log: SourceLog) -> Vec<String> {
+    on_paused_clock(seed, async {
+        let setup = Setup { passes_transactions: seed % 2 == 1, ..Setup::default() };
+        let mut deployment = Deployment::new(&Arc::new(connector::generate(log, setup.passes_transactions)), setup);
+        let operator = replay_under_faults(&mut deployment).await;
+        deployment.converge().await;
+        operator.resolve_all().await;
+        deployment.expect_within(0, |checker| checker.undelivered(|_| true)).await;
         deployment.violations()
     })
 }
@@ -191,6 +205,14 @@ fn transactions_stay_whole_under_faults() {
 fn transactions_of_a_binary_log_stay_whole_under_faults() {
     for seed in seeds() {
         assert_eq!(simulate_transactions(seed, SourceLog::Binlog).first(), None, "seed {seed}");
+    }
+}
+
+#[test]
+fn transaction_messages_are_whole_and_in_order_under_faults() {
+    for seed in seeds() {
+        let log = if seed % 8 < 6 { SourceLog::Wal } else { SourceLog::Binlog };
+        assert_eq!(simulate_transaction_messages(seed, log).first(), None, "seed {seed}");
     }
 }
 

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use deltafan_core::{
-    ApplyError, Batch, Change, Claim, Class, Failure, Finding, LongTransaction, Message, Note, Offset, Origin,
-    Partition, Replayed, ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table, TargetType,
+    ApplyError, Batch, BatchLimits, Change, Claim, Class, Failure, Finding, LongTransaction, Message, MessageBatch,
+    Note, Offset, Origin, Partition, Replayed, ReplicaSink, Rewind, Sink, Step, StreamLimits, StreamSink, Table,
+    TargetType,
 };
 use tokio::time::sleep;
 
-use super::checker::Checker;
-use super::faults::{Faults, RowFault};
+use super::checker::{Checker, serials_of};
+use super::faults::{Faults, RowFault, millis};
 use super::workload::Kind;
 use crate::ports::Checkpoints;
 
@@ -53,7 +54,53 @@ impl Stream {
         let per_second = NonZeroU32::new(fastrand::choice([0, 0, 5, 50]).unwrap());
         // A slow row keeps a call to itself.
         let in_flight = some_of(4).saturating_add(usize::from(faults.row_fault.get() == Some(&RowFault::Slow)));
-        Self { faults, checker, limits: StreamLimits { batch: some_of(6), in_flight, per_second } }
+        let wait = if fastrand::bool() { millis(1..300) } else { Duration::ZERO };
+        let as_one = fastrand::bool().then(|| BatchLimits { bytes: fastrand::usize(500..8_000), wait });
+        let batch = some_of(if as_one.is_some() { 20 } else { 6 });
+        Self { faults, checker, limits: StreamLimits { batch, in_flight, per_second, as_one } }
+    }
+
+    fn answer(&self, checker: &mut Checker, message: &Message) -> Result<(), Failure> {
+        if !message.is_transaction {
+            checker.offer(&message.change, &message.id);
+        } else if !message.replay
+            && serials_of(message).iter().any(|it| checker.workload.changes[*it as usize].kind == Kind::Refused)
+        {
+            return Err(Failure::rejected("simulated", "a simulated failure"));
+        }
+        answer(&self.faults, checker, &message.change, message.replay)
+    }
+
+    /// With `is_atomic`, one message that fails makes all of them fail.
+    async fn receive(&self, messages: &[Message], is_atomic: bool) -> Vec<Result<(), Failure>> {
+        let is_replay = messages.iter().any(|message| message.replay);
+        if is_replay {
+            self.checker.lock().unwrap().begin_replay_call(self.limits);
+        }
+        let key_of = |message: &Message| self.checker.lock().unwrap().workload.source_of(&message.change).key;
+        if messages.iter().any(|message| self.faults.of_row(key_of(message)) == Some(RowFault::Slow)) {
+            sleep(SLOW_ANSWER).await;
+        }
+        let take = || {
+            let mut checker = self.checker.lock().unwrap();
+            let mut results: Vec<_> = messages.iter().map(|message| self.answer(&mut checker, message)).collect();
+            if let Some(failure) = results.iter().find(|result| is_atomic && result.is_err()).cloned() {
+                results.fill(failure);
+            }
+            for (message, _) in messages.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
+                match message {
+                    Message { is_transaction: true, .. } => checker.deliver_transaction(message),
+                    Message { replay: true, change, .. } => checker.replay(change),
+                    Message { change, .. } => checker.deliver(change),
+                }
+            }
+            results
+        };
+        let results = self.faults.call(take).await.unwrap_or_else(|failure| vec![Err(failure); messages.len()]);
+        for (message, _) in messages.iter().zip(&results).filter(|(_, result)| is_replay && result.is_ok()) {
+            self.checker.lock().unwrap().acknowledge(&message.change.origin);
+        }
+        results
     }
 }
 
@@ -71,31 +118,29 @@ impl StreamSink for Stream {
     }
 
     async fn send(&self, messages: &[Message]) -> Vec<Result<(), Failure>> {
-        let is_replay = messages.iter().any(|message| message.replay);
-        if is_replay {
-            self.checker.lock().unwrap().begin_replay_call(self.limits);
-        }
-        let key_of = |message: &Message| self.checker.lock().unwrap().workload.source_of(&message.change).key;
-        if messages.iter().any(|message| self.faults.of_row(key_of(message)) == Some(RowFault::Slow)) {
-            sleep(SLOW_ANSWER).await;
-        }
-        let take = |Message { id, change, replay, .. }: &Message| {
-            let mut checker = self.checker.lock().unwrap();
-            checker.offer(change, *id);
-            answer(&self.faults, &mut checker, change, *replay)?;
-            if *replay {
-                checker.replay(change)
-            } else {
-                checker.deliver(change)
-            }
-            Ok(())
-        };
-        let results = self.faults.call(|| messages.iter().map(take).collect()).await;
-        let results: Vec<_> = results.unwrap_or_else(|failure| vec![Err(failure); messages.len()]);
-        for (message, _) in messages.iter().zip(&results).filter(|(_, result)| is_replay && result.is_ok()) {
-            self.checker.lock().unwrap().acknowledge(&message.change.origin);
-        }
-        results
+        self.receive(messages, false).await
+    }
+
+    fn begin_batch(self: Arc<Self>) -> Option<Box<dyn MessageBatch>> {
+        Some(Box::new(StreamBatch(self, Vec::new())))
+    }
+}
+
+/// It takes the messages of one table, as if that were in a request's path.
+struct StreamBatch(Arc<Stream>, Vec<Message>);
+
+#[async_trait]
+impl MessageBatch for StreamBatch {
+    fn push(&mut self, message: &Message, max_bytes: usize) -> Result<bool, Failure> {
+        let bytes: usize = self.1.iter().chain([message]).map(|message| message.body.len()).sum();
+        let is_alike = |first: &Message| first.is_transaction || first.change.table.id == message.change.table.id;
+        let fits = self.1.first().is_none_or(|first| is_alike(first) && bytes <= max_bytes);
+        self.1.extend(fits.then(|| message.clone()));
+        Ok(fits)
+    }
+
+    async fn send(self: Box<Self>) -> Result<(), Failure> {
+        self.0.receive(&self.1, true).await.into_iter().collect()
     }
 }
 

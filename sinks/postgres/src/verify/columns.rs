@@ -30,7 +30,10 @@ impl TablePair<'_> {
         let (mut formats, config) = (HashMap::new(), &self.sink.config);
         for (index, ((column, source), &view)) in table.columns.iter().zip(stored).zip(&table_rules.views).enumerate() {
             let reader = ValueReader::new(&source.ty, &column.kind);
-            if let Some(reader) = reader.clone().filter(|_| table_rules.is_filtered || view == ColumnView::Masked) {
+            if let Some(reader) = reader
+                .clone()
+                .filter(|_| table_rules.is_filtered || matches!(view, ColumnView::Masked | ColumnView::MembersMasked))
+            {
                 self.source.fetched.push(reader.sql(&reference(&source)));
                 self.readers.push((index, reader));
             }
@@ -53,6 +56,8 @@ impl TablePair<'_> {
                 let format = match view {
                     ColumnView::Replaced(text) => Some(Some(TextFormat::replaced(text))),
                     ColumnView::Masked => reader.map(|_| None),
+                    // Each type spaces a document in its own way.
+                    ColumnView::MembersMasked => reader.filter(|_| source.ty == target.ty).map(|_| None),
                     _ => TextFormat::between(&source.ty, &target.ty, options).map(Some),
                 };
                 let unlike = || format!("{} cannot be compared with {}", source.declared, target.declared);

@@ -27,6 +27,7 @@ impl TablePair<'_> {
             source: Source { committed_at: Timestamp::EPOCH, transaction_id: None, position: None },
             origin: Partition::new("", 0).at(Offset(0)),
             envelope: None,
+            trace: None,
         };
         Ok(self.key_values(keys).await?.map(|keys| keys.into_iter().map(change).collect()))
     }

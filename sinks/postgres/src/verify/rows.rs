@@ -50,7 +50,7 @@ impl TablePair<'_> {
             };
             let masked = self.masked.iter().map(|column| match row.get(column.index) {
                 Some(Value::Null) => Ok(None),
-                Some(Value::Text(text)) => Ok(Some(text.to_string())),
+                Some(Value::Text(text) | Value::Json(text)) => Ok(Some(text.to_string())),
                 _ => {
                     Err(not_comparable(format!("a value for the masked column {} cannot be read", column.target.name)))
                 }

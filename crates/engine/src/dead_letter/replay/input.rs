@@ -14,7 +14,7 @@ use crate::SinkSpec;
 use crate::dead_letter::LetterId;
 use crate::dead_letter::queue::Letters;
 use crate::dead_letter::resolution::Action;
-use crate::delivery::{Added, Input, OutageLimit, PendingLetter, ProgressUpdate, Stage, Window};
+use crate::delivery::{Added, Input, OutageLimit, PendingLetter, Pressure, ProgressUpdate, Stage, Window};
 
 /// How many of a stream sink's letters are decided ahead of the window, so that their resolutions share round trips.
 const READ_AHEAD: usize = 64;
@@ -28,6 +28,8 @@ pub struct ReplayInput<'a> {
     stop: CancellationToken,
     added: usize,
     buffer_bytes: usize,
+    /// Whether the session has nothing to write or to wait for.
+    is_idle: bool,
 }
 
 enum Decided {
@@ -75,15 +77,22 @@ impl<'a> ReplayInput<'a> {
         let decided = stream::try_unfold(reader, LetterReader::next).take_until(stop.clone().cancelled_owned());
         // Unlike `try_buffered`, this lets no failure overtake the letters before it.
         let decided = decided.map(record).buffered(ahead).ready_chunks(ahead).boxed();
-        Self { outcomes, decided, ready: VecDeque::new(), stop, added: 0, buffer_bytes }
+        Self { outcomes, decided, ready: VecDeque::new(), stop, added: 0, buffer_bytes, is_idle: false }
     }
 }
 
 impl Input for ReplayInput<'_> {
     const OUTAGE_LIMIT: OutageLimit = OutageLimit::MaxAttempts;
 
+    /// A transaction's message may need more letters than the buffer holds.
     fn has_room(&self, window: &Window) -> bool {
-        !self.is_exhausted() && window.bytes() < self.buffer_bytes
+        let is_needed = || self.is_idle && self.outcomes.continues_transaction(self.added);
+        !self.is_exhausted() && (window.bytes() < self.buffer_bytes || is_needed())
+    }
+
+    fn share_room(&mut self, _window: &Window, pressure: Pressure) -> Result<(), Failure> {
+        self.is_idle = pressure.is_idle && !pressure.is_retrying && !pressure.is_down;
+        Ok(())
     }
 
     async fn ready(&mut self) -> Result<(), Failure> {
@@ -139,6 +148,9 @@ impl LetterReader<'_> {
             self.outcomes.leave_open(index);
             return Ok(Some(((index, Decided::StaysOpen), self)));
         };
+        if self.outcomes.is_in_delivered_part(index) {
+            return Ok(Some(((index, Decided::Resolve(Action::Superseded)), self)));
+        }
         let decided = match self.decider.decide(entry, &letter, self.outcomes.hold(index)).await {
             Ok(Decision::Send(_)) if self.outcomes.is_dry_run => Decided::Resolve(Action::Delivered),
             Ok(Decision::Send(change)) => Decided::Send(letter.record, change),

@@ -4,7 +4,7 @@
 //! there is a `decision` first. Where a letter must not arrive after a later change of its row, `later_changes` looks
 //! for one in the source topic. That counts toward `supersession` only if the `sink_history` shows that the sink got
 //! it. The `writer` sends the rest, and `outcomes` records what became of each. A replay that a replica has `lost` is
-//! made again. A running sink sends its `held_letters` itself.
+//! made again. A running sink sends its `held_letters` itself. Letters of refused `transactions` go as one message.
 
 mod decision;
 mod duplicates;
@@ -18,6 +18,7 @@ mod reopen;
 mod run;
 mod sink_history;
 mod supersession;
+mod transactions;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,7 +90,7 @@ impl DeadLetterQueue<'_> {
         options: &ReplayOptions,
         observer: Observer<'_>,
     ) -> ReplayCounts {
-        let open: Vec<_> = entries.iter().copied().filter(|entry| entry.is_open()).collect();
+        let open = transactions::completed(self, entries.iter().copied().filter(|entry| entry.is_open()).collect());
         let mut counts = ReplayCounts { unfinished: open.len(), ..ReplayCounts::default() };
         let sinks: BTreeSet<_> = open.iter().map(|entry| entry.sink.clone()).collect();
         for sink in sinks {

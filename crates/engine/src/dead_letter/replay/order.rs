@@ -1,6 +1,6 @@
 //! The order of a replay, and which letters have to wait for others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use deltafan_core::{Failure, Op, Timestamp};
@@ -44,6 +44,7 @@ pub fn at_or_behind(letters: &[&LetterEntry], stays_open: impl Fn(&LetterEntry) 
 /// The letters that stay open. No later one of the same row may overtake them, and a truncate is about every row.
 #[derive(Default)]
 pub struct Holds {
+    indexes: HashSet<usize>,
     rows: HashMap<RowId, Open>,
     tables: FirstOpenByTable,
     truncates: FirstOpenByTable,
@@ -72,12 +73,17 @@ impl FirstOpenByTable {
 impl Holds {
     pub fn stays_open(&mut self, index: usize, entry: &LetterEntry) {
         let open = (index, entry.id);
+        self.indexes.insert(index);
         self.tables.add(open, entry);
         if entry.is_truncate() {
             self.truncates.add(open, entry);
         } else {
             self.rows.entry(entry.row).and_modify(|first| *first = open.min(*first)).or_insert(open);
         }
+    }
+
+    pub fn is_open(&self, index: usize) -> bool {
+        self.indexes.contains(&index)
     }
 
     pub fn check(&self, index: usize, entry: &LetterEntry) -> Result<(), Failure> {

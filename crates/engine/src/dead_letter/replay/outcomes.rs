@@ -6,6 +6,7 @@ use deltafan_core::Failure;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::order::Holds;
+use super::transactions::{Beginnings, place_of};
 use super::{ReplayOptions, ReplayOutcome};
 use crate::dead_letter::resolution::Action;
 use crate::dead_letter::topic::{self, LetterTopic};
@@ -19,6 +20,7 @@ pub struct Outcomes {
     topics: Arc<[LetterTopic]>,
     attribution: Attribution,
     holds: Mutex<Holds>,
+    beginnings: Beginnings,
     observer: UnboundedSender<(usize, ReplayOutcome)>,
 }
 
@@ -30,7 +32,7 @@ pub fn index_of(slot: Slot) -> usize {
 impl Outcomes {
     pub fn new(
         dlq: &DeadLetterQueue<'_>,
-        letters: &[&LetterEntry],
+        (letters, beginnings): (&[&LetterEntry], Beginnings),
         options: &ReplayOptions,
         observer: UnboundedSender<(usize, ReplayOutcome)>,
     ) -> Self {
@@ -40,6 +42,7 @@ impl Outcomes {
             topics: dlq.topics.clone(),
             attribution: options.attribution.clone(),
             holds: Mutex::default(),
+            beginnings,
             observer,
         }
     }
@@ -66,9 +69,33 @@ impl Outcomes {
         self.holds().stays_open(index, &self.letters[index]);
     }
 
-    /// Why a letter has to stay open behind an earlier one.
+    pub fn is_left_open(&self, index: usize) -> bool {
+        self.holds().is_open(index)
+    }
+
+    /// Why a letter has to stay open: it is behind an earlier one, or its transaction is not whole.
     pub fn hold(&self, index: usize) -> Option<Failure> {
-        self.holds().check(index, &self.letters[index]).err()
+        let entry = &self.letters[index];
+        let incomplete = entry.transaction_id().and_then(|id| self.beginnings.get(id)?.clone().err());
+        incomplete.or_else(|| self.holds().check(index, entry).err())
+    }
+
+    /// The id and the first part of the transaction whose message a letter is in.
+    pub fn transaction_of(&self, index: usize) -> Option<(&str, u32)> {
+        let id = self.letters.get(index)?.transaction_id()?;
+        Some((id, self.beginnings.get(id)?.as_ref().ok()?.part))
+    }
+
+    /// Whether the sink has since delivered the part of a transaction that a letter is in.
+    pub fn is_in_delivered_part(&self, index: usize) -> bool {
+        let entry = &self.letters[index];
+        let beginning = entry.transaction_id().and_then(|id| self.beginnings.get(id)?.as_ref().ok());
+        beginning.zip(place_of(entry)).is_some_and(|(beginning, own)| own.first != beginning.first)
+    }
+
+    /// Whether a letter is of the same transaction as the one before it.
+    pub fn continues_transaction(&self, index: usize) -> bool {
+        self.transaction_of(index).is_some_and(|own| index > 0 && self.transaction_of(index - 1) == Some(own))
     }
 
     fn holds(&self) -> MutexGuard<'_, Holds> {

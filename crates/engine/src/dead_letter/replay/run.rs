@@ -12,13 +12,14 @@ use tokio::sync::mpsc;
 use super::decision::Decider;
 use super::input::ReplayInput;
 use super::outcomes::Outcomes;
+use super::transactions::{self, Beginnings, TransactionReplay};
 use super::writer::ReplayWriter;
 use super::{Observer, ReplayOptions, ReplayOutcome, order};
 use crate::SinkSpec;
 use crate::dead_letter::{DeadLetterQueue, LetterEntry, topic};
 use crate::delivery::{
-    Arrival, Carryover, End, Monitor, OnBadRecord, OnOutage, Order, Policy, Progress, Retry, RowSchedule, Session,
-    Window,
+    Arrival, Carryover, End, Monitor, OnBadRecord, OnOutage, Order, OrderedMessages, Policy, Progress, Retry,
+    RowSchedule, Schedule, Session, Window,
 };
 use crate::ports::Topic;
 
@@ -42,6 +43,10 @@ pub async fn replay(
     let ids: HashSet<_> = chosen.iter().map(|entry| entry.id).collect();
     let takes_part = |entry: &&LetterEntry| *entry.sink == *name && (entry.is_open() || ids.contains(&entry.id));
     let letters = order::as_at_the_source(dlq.entries.iter().filter(takes_part).collect());
+    let (letters, beginnings) = match sink.sends_transactions() {
+        true => (transactions::gathered(letters), transactions::beginnings(dlq, name)),
+        false => (letters, Beginnings::new()),
+    };
     let chosen: Vec<_> = letters.iter().copied().filter(|entry| ids.contains(&entry.id)).collect();
     if !options.dry_run {
         destination.sink().prepare().await?;
@@ -51,12 +56,17 @@ pub async fn replay(
 
     let (sender, mut recorded) = mpsc::unbounded_channel();
     let session = async {
-        let outcomes = Arc::new(Outcomes::new(dlq, &letters, options, sender));
+        let outcomes = Arc::new(Outcomes::new(dlq, (&letters, beginnings), options, sender));
         let input = ReplayInput::new(outcomes.clone(), (dlq.letters(&chosen), &ids), decider, (sink, &destination));
-        let schedule =
-            RowSchedule::new(Arc::new(ReplayWriter::new(outcomes, destination, sink.encoder)), Order::ByArrival);
+        let writer = Arc::new(ReplayWriter::new(outcomes.clone(), destination, sink.encoder));
+        let schedule: Box<dyn Schedule> = match sink.sends_transactions() {
+            true => {
+                Box::new(TransactionReplay { outcomes, messages: OrderedMessages::new(writer, sink.policy.part_bytes) })
+            }
+            false => Box::new(RowSchedule::new(writer, Order::ByArrival)),
+        };
         let (policy, monitor) = (policy_of(sink), Arc::<Monitor>::default());
-        let parts = (input, window_over(&letters, monitor.clone()), Box::new(schedule) as _);
+        let parts = (input, window_over(&letters, monitor.clone()), schedule);
         Session::new(parts, &policy, &monitor, &mut Carryover::new(&monitor)).run(pending(), pending()).await.0
     };
     let observe = async {

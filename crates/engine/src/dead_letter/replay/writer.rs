@@ -37,7 +37,7 @@ impl Writer for ReplayWriter {
         match &self.target {
             Target::Stream(writer) => writer.limits(),
             Target::Replica(_) => {
-                StreamLimits { batch: NonZeroUsize::MIN, in_flight: NonZeroUsize::MIN, per_second: None }
+                StreamLimits { batch: NonZeroUsize::MIN, in_flight: NonZeroUsize::MIN, per_second: None, as_one: None }
             }
         }
     }
@@ -72,6 +72,14 @@ impl Writer for ReplayWriter {
             Ok(()) => WriteResult::Written(failures),
             Err(failure) => WriteResult::Lost(None, failure),
         }
+    }
+
+    fn stream(&self) -> Option<&MessageWriter> {
+        if let Target::Stream(writer) = &self.target { Some(writer) } else { None }
+    }
+
+    async fn acknowledge(&self, slots: &[Slot]) -> Result<(), Failure> {
+        self.outcomes.resolve(&Vec::from_iter(slots.iter().map(|&slot| (index_of(slot), Action::Delivered)))).await
     }
 }
 

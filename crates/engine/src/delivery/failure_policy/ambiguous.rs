@@ -41,7 +41,7 @@ impl FailurePolicy<'_> {
         }
     }
 
-    fn verdict_on(&mut self, slot: Slot, entry: &FailedEntry, write: WriteNumber) -> Verdict {
+    pub(super) fn verdict_on(&mut self, slot: Slot, entry: &FailedEntry, write: WriteNumber) -> Verdict {
         let is_down = self.outage.is_some();
         let verdict = self.attribution.failed(slot, &entry.failure, write, is_down);
         // A replay may have no later write to tell by, and a letter that it gives up on merely stays open.
@@ -54,7 +54,7 @@ impl FailurePolicy<'_> {
     }
 
     /// Until that amounts to an outage, the other changes are still tried.
-    fn charge_destination(&mut self, slot: Slot, entry: &FailedEntry, write: WriteNumber) {
+    pub(super) fn charge_destination(&mut self, slot: Slot, entry: &FailedEntry, write: WriteNumber) {
         let failure = &entry.failure;
         if failure.retry_after.is_some() || self.outage.is_some() || self.attribution.run() >= OUTAGE_RUN {
             return self.unavailable((failure.clone(), None), write);

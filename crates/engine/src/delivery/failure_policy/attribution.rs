@@ -97,6 +97,14 @@ impl Attribution {
         self.history.front().is_none_or(|earlier| earlier.flukes == self.total.flukes)
     }
 
+    /// How likely so many failures in a row are to be flukes, going by the latest deliveries.
+    pub fn chance_of(&self, failures: u32) -> f64 {
+        match self.total.flukes_since(self.history.front().copied().unwrap_or_default()) {
+            (0, _) => 0.0,
+            (_, rate) => rate.powf(failures.into()),
+        }
+    }
+
     pub fn run(&self) -> usize {
         self.run
     }
@@ -125,15 +133,20 @@ impl Attribution {
         suspect.failures
     }
 
+    /// Begins to follow a change that was in a write which failed.
+    pub fn suspect(&mut self, slot: Slot, first_write: WriteNumber, failures: u32) {
+        self.forget(slot);
+        let (before, delivered) = (self.history.front().copied().unwrap_or_default(), self.total.delivered);
+        self.suspects.insert(slot, Suspect { first_write, before, delivered, failures, counted: 0 });
+        self.by_write.insert((first_write, slot));
+    }
+
     /// `is_down` says that the destination as a whole is known to fail.
     pub fn failed(&mut self, slot: Slot, failure: &Failure, write: WriteNumber, is_down: bool) -> Verdict {
         let (total, is_alone) = (self.total, self.suspects.len() == 1);
         let is_destination_up = !is_down && self.is_destination_up(failure);
         let Some(suspect) = self.suspects.get_mut(&slot) else {
-            let before = self.history.front().copied().unwrap_or_default();
-            let suspect = Suspect { first_write: write, before, delivered: total.delivered, failures: 1, counted: 0 };
-            self.suspects.insert(slot, suspect);
-            self.by_write.insert((write, slot));
+            self.suspect(slot, write, 1);
             self.run += 1;
             return Verdict::Destination;
         };

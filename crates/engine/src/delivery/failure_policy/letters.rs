@@ -21,7 +21,7 @@ impl FailurePolicy<'_> {
         let stopped = self.stuck.iter().filter(|slot| self.step(**slot) != Step::Underway);
         let slots = self.retries.iter().map(|(_, slot)| slot).chain(stopped);
         let entries = slots.filter_map(|slot| Some((*slot, self.failed.get(slot)?)));
-        entries.filter(|(_, it)| it.undeliverable.is_none() && !it.is_skipped()).map(|(slot, it)| (slot, &it.failure))
+        entries.filter(|(_, it)| it.undeliverable.is_none() && !it.is_forced()).map(|(slot, it)| (slot, &it.failure))
     }
 
     /// Gives one of those another failure, which makes it a letter.
@@ -30,19 +30,19 @@ impl FailurePolicy<'_> {
         (failed.failure, failed.next) = (failure, Step::NeedsLetter);
         self.retries.retain(|(_, other)| *other != slot);
         self.stuck.insert(slot);
-        self.skipped.push(slot);
+        self.forced.push(slot);
     }
 
     /// The next dead letter that may be written. They go in order, so that a stop falls on the right entry.
     pub fn next_letter(&mut self) -> Option<PendingLetter> {
         let slot = match self.outage_limit {
-            OutageLimit::None => self.skipped.pop().or(self.stuck.first().copied())?,
+            OutageLimit::None => self.forced.pop().or(self.stuck.first().copied())?,
             // A block has ended the session, and those that were in flight beside it still get their outcome.
             OutageLimit::MaxAttempts => *self.stuck.iter().find(|slot| self.step(**slot) == Step::NeedsLetter)?,
         };
         let failed = self.failed.get_mut(&slot).filter(|failed| failed.next == Step::NeedsLetter)?;
         let counts = failed.failure.code != code::BEHIND_DEAD_LETTER;
-        if !failed.is_skipped()
+        if !failed.is_forced()
             && (self.policy.on_bad_record == OnBadRecord::Block
                 || (counts && !self.consecutive_letters.admit(slot.arrival, self.policy.max_in_a_row)))
         {

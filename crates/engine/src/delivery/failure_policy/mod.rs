@@ -3,6 +3,7 @@
 mod ambiguous;
 mod attribution;
 mod bad_rows;
+mod batches;
 mod letters;
 mod obstacle;
 mod outage;
@@ -51,8 +52,8 @@ pub struct FailurePolicy<'a> {
     retries: BTreeSet<(Instant, Slot)>,
     /// Entries that nothing may overtake: they need a dead letter or an operator.
     stuck: BTreeSet<Slot>,
-    /// Those of them that an operator has skipped. Their letters wait for no other.
-    skipped: Vec<Slot>,
+    /// Those of them whose letters are forced, and wait for no other.
+    forced: Vec<Slot>,
     outage: Option<Outage>,
     /// The latest failure that seems to be the destination's, while other changes are still tried.
     unexplained: Option<Slot>,
@@ -77,8 +78,9 @@ impl FailedEntry {
         (self.failure.class, self.failure.is_ambiguous, self.attempts) = (Class::Transient, false, attempts);
     }
 
-    fn is_skipped(&self) -> bool {
-        [code::SKIPPED, code::SKIPPED_UNDECODED].contains(&self.failure.code)
+    /// Whether it becomes a letter whatever `on_bad_record` and `max_in_a_row` say.
+    fn is_forced(&self) -> bool {
+        [code::SKIPPED, code::SKIPPED_UNDECODED, code::TRANSACTION_REFUSED].contains(&self.failure.code)
     }
 }
 
@@ -100,7 +102,7 @@ impl<'a> FailurePolicy<'a> {
             failed: BTreeMap::new(),
             retries: BTreeSet::new(),
             stuck: BTreeSet::new(),
-            skipped: Vec::new(),
+            forced: Vec::new(),
             outage: None,
             unexplained: None,
             attribution: Attribution::default(),
@@ -136,8 +138,12 @@ impl<'a> FailurePolicy<'a> {
         self.outage.take_if(|outage| outage.is_news(write));
     }
 
-    pub fn delivered(&mut self, slot: Slot, write: WriteNumber, window: &Window) {
-        self.attribution.delivered(slot, write);
+    /// `write` is left out for an entry that another stands for, since a batch is one try of the destination.
+    pub fn delivered(&mut self, slot: Slot, write: Option<WriteNumber>, window: &Window) {
+        match write {
+            Some(write) => self.attribution.delivered(slot, write),
+            None => drop(self.attribution.forget(slot)),
+        }
         // A full queue stays so, whatever other queues take.
         let is_nacked = |other: &Slot| self.failed.get(other).is_some_and(|it| it.failure.code == code::NACKED);
         self.unexplained = self.unexplained.filter(|other| *other != slot && is_nacked(other));
@@ -244,7 +250,7 @@ impl<'a> FailurePolicy<'a> {
             }
         } else {
             self.stuck.insert(slot);
-            self.skipped.extend(entry.is_skipped().then_some(slot));
+            self.forced.extend(entry.is_forced().then_some(slot));
         }
         self.failed.insert(slot, entry);
     }

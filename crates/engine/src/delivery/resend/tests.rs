@@ -15,6 +15,7 @@ pub(super) fn keyed(transaction: u64, [previous_commit, lsn]: [u64; 2], time: i6
         after: Some(vec![]),
         rekeyed: false,
         envelope: None,
+        trace: None,
         source: Source {
             committed_at: Timestamp::from_unix_micros(time),
             transaction_id: Some(transaction.to_string().into()),

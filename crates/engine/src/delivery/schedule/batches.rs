@@ -58,7 +58,7 @@ pub fn source_order(entry: &Entry) -> Option<([u64; 3], i64, bool)> {
 
 /// Only a committed checkpoint passes an entry, even one that is skipped.
 impl Schedule for BatchSchedule {
-    fn next(&mut self, window: &Window, permit: Permit) -> Next {
+    fn next(&mut self, window: &mut Window, permit: Permit) -> Next {
         // A letter takes milliseconds, and waiting for it keeps the batch in one piece.
         if self.builder.is_busy() || permit.writing_letters {
             return Next::Nothing;

@@ -2,9 +2,12 @@
 
 mod batch_builder;
 mod batches;
+mod ordered;
+mod rate_limit;
 mod ready;
 mod row_queues;
 mod rows;
+mod transaction_part;
 mod writer;
 
 use deltafan_core::{Failure, Origin};
@@ -13,6 +16,7 @@ use tokio::time::Instant;
 
 pub use self::batch_builder::{Applying, BatchBuilder, PendingBatch, TakenByQueue};
 pub use self::batches::{BatchSchedule, source_order};
+pub use self::ordered::OrderedMessages;
 pub use self::ready::Order;
 pub use self::rows::RowSchedule;
 pub use self::writer::{MessageWriter, Writer};
@@ -26,6 +30,9 @@ pub trait Schedule: Send {
         true
     }
 
+    /// Called first, with the empty window.
+    fn begin(&mut self, _window: &mut Window) {}
+
     /// An entry with a change was added.
     fn admit(&mut self, _slot: Slot, _window: &Window) {}
 
@@ -35,7 +42,13 @@ pub trait Schedule: Send {
     /// An entry was settled, or was added as settled.
     fn settle(&mut self, _slot: Slot, _window: &mut Window) {}
 
-    fn next(&mut self, window: &Window, permit: Permit) -> Next;
+    fn next(&mut self, window: &mut Window, permit: Permit) -> Next;
+
+    /// A [`WriteResult::Batch`] has failed, and is to be sent again whole or in halves. Returns the entry that leads
+    /// each of those, with its size. The other entries stay pending.
+    fn regroup(&mut self, _slots: Vec<Slot>, _is_split: bool, _window: &mut Window) -> Vec<(Slot, usize)> {
+        Vec::new()
+    }
 
     /// A write has ended and its entries are in their new stages.
     fn finish(&mut self, took_effect: bool, window: &mut Window);
@@ -99,6 +112,8 @@ pub struct Write {
 pub enum WriteResult {
     /// All were delivered but those listed.
     Written(Vec<(Slot, Failure)>),
+    /// They were sent as one, and the destination does not say which it has failed on.
+    Batch(Result<(), Failure>),
     /// None was delivered, because of those listed.
     RolledBack(Vec<(Slot, Failure)>),
     /// None is known to be delivered, and none is to be retried by itself. It may name the one that is at fault.

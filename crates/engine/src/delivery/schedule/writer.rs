@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltafan_core::{Change, Encoder, Failure, StreamLimits, StreamSink};
+use deltafan_core::{Change, Encoder, Failure, Message, StreamLimits, StreamSink};
+use futures_util::future::BoxFuture;
 
-use super::WriteResult;
+use super::{Write, WriteResult};
 use crate::delivery::window::{Slot, Window};
 use crate::ports::{Hold, RowHolds};
 
@@ -18,6 +19,33 @@ pub trait Writer: Send + Sync {
 
     /// No two changes in flight are about the same row. Each insert into a keyless table is a row of its own.
     async fn write(&self, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult;
+
+    /// What a schedule needs to send several changes as one. A replica has none.
+    fn stream(&self) -> Option<&MessageWriter>;
+
+    /// Entries that were sent as one have arrived.
+    async fn acknowledge(&self, _slots: &[Slot]) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// The write of entries that are `sent` as one.
+pub fn write_as_one(
+    writer: Arc<dyn Writer>,
+    slots: Vec<Slot>,
+    sent: BoxFuture<'static, Result<(), Failure>>,
+    result: impl FnOnce(Result<(), Failure>) -> WriteResult + Send + 'static,
+) -> Write {
+    let own = slots.clone();
+    let call = async move {
+        match sent.await {
+            Ok(()) => {
+                writer.acknowledge(&own).await.map_or_else(|why| WriteResult::Lost(None, why), |()| result(Ok(())))
+            }
+            failed => result(failed),
+        }
+    };
+    Write { slots, call: Box::pin(call) }
 }
 
 /// Sends each change to a stream sink as a message.
@@ -26,6 +54,12 @@ pub struct MessageWriter {
     pub encoder: Encoder,
     pub is_replay: bool,
     pub holds: Option<Arc<dyn RowHolds>>,
+}
+
+impl MessageWriter {
+    pub fn encode(&self, change: Arc<Change>) -> Result<Message, Failure> {
+        self.encoder.encode(change, self.is_replay)
+    }
 }
 
 #[async_trait]
@@ -41,7 +75,7 @@ impl Writer for MessageWriter {
     async fn write(&self, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult {
         let (mut slots, mut messages, mut failures) = (Vec::new(), Vec::new(), Vec::new());
         for (slot, change) in changes {
-            match self.encoder.encode(change, self.is_replay) {
+            match self.encode(change) {
                 Ok(message) => {
                     slots.push(slot);
                     messages.push(message);
@@ -58,5 +92,9 @@ impl Writer for MessageWriter {
         }
         failures.extend(slots.into_iter().zip(results).filter_map(|(slot, result)| Some((slot, result.err()?))));
         WriteResult::Written(failures)
+    }
+
+    fn stream(&self) -> Option<&MessageWriter> {
+        Some(self)
     }
 }

@@ -129,6 +129,7 @@ impl<'a, I: Input> Session<'a, I> {
         loss: impl Future<Output = ()>,
     ) -> (End, Arrival) {
         let (mut interruption, mut loss, mut interrupted) = (pin!(interruption), pin!(loss), false);
+        self.schedule.begin(&mut self.window);
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

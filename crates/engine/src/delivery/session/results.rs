@@ -42,7 +42,10 @@ impl<I: Input> Session<'_, I> {
         {
             *at = Some(*only);
         }
+        let lead = slots.iter().min().copied().filter(|_| matches!(result, WriteResult::Batch(_)));
         let (took_effect, failures) = match result {
+            WriteResult::Batch(Ok(())) => (true, Vec::new()),
+            WriteResult::Batch(Err(failure)) => return self.batch_failed(number, slots, failure),
             WriteResult::Stale => return self.abandon(End::Outdated),
             // A transaction that blocks at an entry goes on without it if that is skipped.
             WriteResult::Failed(Some(slot), failure) | WriteResult::Lost(Some(slot), failure)
@@ -81,7 +84,8 @@ impl<I: Input> Session<'_, I> {
                 let committed_at = self.window[slot].change.as_ref().map(|change| change.source.committed_at);
                 oldest = oldest.into_iter().chain(committed_at).min();
                 committed_at.inspect(|at| self.monitor.metrics.delays.observe(age(*at, now)));
-                self.failure_policy.delivered(slot, number, &self.window);
+                let own_try = lead.is_none_or(|lead| lead == slot).then_some(number);
+                self.failure_policy.delivered(slot, own_try, &self.window);
                 self.settle(slot, Outcome::Delivered);
             }
             if let Some(oldest) = oldest.filter(|_| self.schedule.is_transactional()) {
@@ -91,6 +95,37 @@ impl<I: Input> Session<'_, I> {
             others.for_each(|slot| self.make_ready(slot));
         }
         self.schedule.finish(took_effect, &mut self.window);
+    }
+
+    fn batch_failed(&mut self, number: WriteNumber, slots: Vec<Slot>, mut failure: Failure) {
+        let is_alone = slots.len() == 1;
+        if failure.class == Class::Transient && !is_alone {
+            failure = Failure { class: Class::Outage, ..failure }.ambiguous();
+        }
+        if is_answer(&failure) {
+            self.failure_policy.answered(number);
+            self.untried_since = None;
+        }
+        let is_ambiguous = failure.is_ambiguous;
+        let is_split = match slots.iter().min().copied() {
+            Some(lead) if !is_alone => self.failure_policy.batch_failed(lead, failure, number),
+            only => {
+                only.into_iter().for_each(|slot| self.fail(slot, failure.clone(), number));
+                false
+            }
+        };
+        // The second of a row's two changes leads no batch: it waits for the first, whose delivery tells on it.
+        if let (&[_, second], true) = (slots.as_slice(), is_split && is_ambiguous) {
+            self.failure_policy.suspect(second, number);
+        }
+        for (lead, size) in self.schedule.regroup(slots, is_split, &mut self.window).into_iter().filter(|_| is_split) {
+            if is_ambiguous && size == 1 {
+                self.failure_policy.suspect(lead, number);
+            }
+            self.monitor.metrics.count_retry();
+            self.make_ready(lead);
+        }
+        self.schedule.finish(false, &mut self.window);
     }
 
     /// A replica's transient failure is a change that needs another partition's to come first.

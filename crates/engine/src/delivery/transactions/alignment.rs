@@ -1,4 +1,4 @@
-//! Finds out whether a replica's checkpoints lie between two transactions, and makes them count as if they did.
+//! Finds out whether a sink's checkpoints lie between two transactions, and makes them count as if they did.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -46,7 +46,7 @@ pub async fn at_start(
         return Ok((vec![beginning; start.len()], true));
     }
     warn!(
-        "the sink does not stand between two transactions, so a reader may see a part of one until it has caught up \
+        "the sink does not stand between two transactions, so it delivers changes one by one until it has caught up \
          with what the topics hold now"
     );
     let partitions: Vec<_> = start.keys().cloned().collect();

@@ -58,7 +58,9 @@ impl Collector<'_, '_> {
                 return false;
             }
             let is_repeat = info.is_scattered && self.counts.has_taken(change, info);
-            let counts_truly = info.run == self.counts.run || self.ended_at(info.run).is_some();
+            // A later run than the END's may have counted from 1 again, and may have ended too.
+            let is_of_earlier_run = self.ended_at(info.run).is_some() && !self.precedes(self.counts.run, info.run);
+            let counts_truly = info.run == self.counts.run || is_of_earlier_run;
             match self.counts.is_next(change, counts_truly) {
                 _ if is_repeat => drop(self.cursor.repeats.insert(slot)),
                 Some(false) => return false,

@@ -74,3 +74,7 @@ pub fn scattered_change_of(entry: &Entry) -> Option<(&TransactionChange, &Transa
 pub fn is_standalone(entry: &Entry) -> bool {
     entry.stage == Stage::Settled(Outcome::Resent) || (entry.stage != Stage::Pending && change_of(entry).is_none())
 }
+
+pub fn is_end(entry: &Entry) -> bool {
+    entry.transaction_info.as_ref().is_some_and(|info| matches!(info.metadata, TransactionMetadata::End(_)))
+}

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
+use std::ops::Range;
 
 use deltafan_core::{Offset, Op};
 use deltafan_debezium::{TableName, TransactionEnd, TransactionMetadata};
@@ -11,7 +12,7 @@ use super::counts::Counts;
 use super::cursor::{Cursor, is_standalone};
 use super::end_offsets::EndOffsets;
 use super::runs::{Run, Runs};
-use super::topic_state::TopicState;
+use super::topic_state::{Completeness, TopicState};
 use super::transaction_intake::TransactionInfo;
 use crate::delivery::schedule::source_order;
 use crate::delivery::window::{Arrival, Slot, Stage, Window};
@@ -46,7 +47,16 @@ pub struct Plan {
     pub after: State,
     /// The transactions and the standalone changes in it.
     pub units: usize,
+    /// The stretches of `slots` whose transactions may have had other changes, before the partitions were aligned.
+    pub torn: Vec<Range<usize>>,
     pub wait: Option<Wait>,
+}
+
+/// A plan begins no further transaction once it has so many of either.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub changes: usize,
+    pub transactions: usize,
 }
 
 /// Why a plan goes no further.
@@ -65,24 +75,26 @@ struct Planner<'a> {
     layout: &'a mut TopicLayout,
     state: State,
     units: usize,
-    max_changes: usize,
+    torn: Vec<Range<usize>>,
+    /// Its transactions are those that may yet be begun.
+    bounds: Bounds,
 }
 
 impl Plan {
-    /// It begins no further transaction once it has `max_changes` changes.
     pub fn new(
         window: &Window,
         layout: &mut TopicLayout,
         end_offsets: Option<&EndOffsets>,
         state: State,
-        max_changes: usize,
+        bounds: Bounds,
     ) -> Self {
         let mut planner = Planner {
             cursor: Cursor::new(window, layout.boundaries, end_offsets),
             layout,
             state,
             units: 0,
-            max_changes,
+            torn: Vec::new(),
+            bounds,
         };
         let wait = planner.take_transactions();
         Self {
@@ -90,6 +102,7 @@ impl Plan {
             repeats: planner.cursor.repeats,
             after: planner.state,
             units: planner.units,
+            torn: planner.torn,
             wait,
         }
     }
@@ -121,6 +134,10 @@ impl<'a> Planner<'a> {
                 since,
             };
             let (is_complete, since) = (collector.collect(), collector.since);
+            let is_in_doubt = counts.completeness == Completeness::CaughtUp;
+            if is_in_doubt && (open.is_some() || !is_complete || !counts.has_enough()) {
+                self.torn.push(boundary..cursor.slots.len());
+            }
             if !is_complete {
                 let is_blocked_on_buffer =
                     |&queue: &usize| cursor.head(queue).is_none() && cursor.window.is_full(queue, *buffer_bytes);
@@ -136,8 +153,9 @@ impl<'a> Planner<'a> {
             topic_state.complete(end, &counts, cursor.window[slot].offset >= aligned_from[slot.queue]);
             *may_be_in_snapshot = false;
             self.units += 1;
+            self.bounds.transactions -= 1;
             // A long transaction commits by itself, so that a refusal in a later one does not undo it.
-            if open.is_some() {
+            if open.is_some() || self.bounds.transactions == 0 {
                 return None;
             }
         }
@@ -163,10 +181,14 @@ impl<'a> Planner<'a> {
                 heads.push(Reverse((source_order(entry), slot)));
             }
             let Some(Reverse((_, slot))) = heads.pop() else { return true };
-            if self.cursor.changes >= self.max_changes || window[slot].stage == Stage::Pending {
+            if self.cursor.changes >= self.bounds.changes || window[slot].stage == Stage::Pending {
                 return false;
             }
             self.state.topic_state.take_unaligned(&window[slot]);
+            match self.torn.last_mut().filter(|last| last.end == self.cursor.slots.len()) {
+                Some(last) => last.end += 1,
+                None => self.torn.push(self.cursor.slots.len()..self.cursor.slots.len() + 1),
+            }
             self.take_alone(slot);
             moved.extend(Some(slot.queue).filter(|&queue| is_behind(self, queue)));
         }
@@ -176,7 +198,7 @@ impl<'a> Planner<'a> {
     fn take_standalone(&mut self) -> bool {
         for index in 0..self.cursor.active.len() {
             while let Some((slot, entry)) = self.cursor.head(self.cursor.active[index]) {
-                if self.cursor.changes >= self.max_changes {
+                if self.cursor.changes >= self.bounds.changes {
                     return false;
                 } else if is_standalone(entry) {
                     self.take_alone(slot);
@@ -187,7 +209,7 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        self.cursor.changes < self.max_changes
+        self.cursor.changes < self.bounds.changes
     }
 
     fn take_alone(&mut self, slot: Slot) {

@@ -6,7 +6,7 @@ use deltafan_core::{Offset, Partition};
 use deltafan_debezium::{ChangeOrder, TransactionChange, TransactionEnd, TransactionMetadata};
 
 use super::end_offsets::EndOffsets;
-use super::plan::{Plan, State, TopicLayout};
+use super::plan::{Bounds, Plan, State, TopicLayout};
 use super::runs::Runs;
 use super::topic_state::TopicState;
 use super::transaction_intake::TransactionInfo;
@@ -59,7 +59,14 @@ fn a_new_session_finds_a_row_that_two_runs_have_lost() {
     let slots = unread.map(|(queue, run, metadata)| {
         let slot =
             window.push_settled(queue, window.queues()[queue].read.offset, ProgressUpdate::default(), Stage::Ready);
-        let info = TransactionInfo { metadata, run: Some(run), is_scattered: queue < 2, is_behind_mark: false };
+        let info = TransactionInfo {
+            metadata,
+            run: Some(run),
+            is_scattered: queue < 2,
+            is_behind_mark: false,
+            is_sent_alone: false,
+            place: None,
+        };
         window[slot].transaction_info = Some(Box::new(info));
         runs.observe(slot, &window);
         slot
@@ -76,7 +83,8 @@ fn a_new_session_finds_a_row_that_two_runs_have_lost() {
     };
 
     let state = State { topic_state, may_be_in_snapshot: true, open: None };
-    let mut plan = Plan::new(&window, &mut layout, Some(&end_offsets), state, 100);
+    let mut plan =
+        Plan::new(&window, &mut layout, Some(&end_offsets), state, Bounds { changes: 100, transactions: 100 });
     plan.slots.retain(|slot| !plan.repeats.contains(slot));
     assert_eq!(plan.slots, [slots[1], slots[3], slots[4]]);
 }

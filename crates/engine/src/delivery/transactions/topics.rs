@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use deltafan_core::{Failure, Finding, Partition};
-use deltafan_debezium::{Settings, topic_name};
+use deltafan_core::{Failure, Finding, List, Partition};
+use deltafan_debezium::{OutboxRouter, Settings, topic_name};
 
 use super::Alignment;
 use crate::delivery::resend::digest;
@@ -22,6 +22,7 @@ pub struct TransactionTopics {
     prefix: String,
     delimiter: String,
     subscribed: Patterns,
+    outbox: Option<OutboxRouter>,
 }
 
 impl TransactionTopics {
@@ -36,6 +37,7 @@ impl TransactionTopics {
             prefix,
             delimiter: delimiter.into(),
             subscribed: subscribed.clone(),
+            outbox: connector.outbox_router(),
         })
     }
 
@@ -77,9 +79,19 @@ impl TransactionTopics {
     /// Says of a table whether its changes are to be waited for. The topic need not exist yet.
     pub(super) fn reads(&self, topics: &Topics) -> impl Fn(&str) -> bool + Clone + Send + 'static + use<> {
         // Where topics are renamed on the way, nothing tells which tables they hold.
-        let is_renamed = |topic: &Arc<str>| !topic.starts_with(&self.prefix) && !topic.starts_with("__debezium");
+        let is_outbox =
+            |topic: &str| self.outbox.as_ref().is_some_and(|router| topic.starts_with(&router.topic_prefix));
+        let is_renamed = |topic: &Arc<str>| {
+            !topic.starts_with(&self.prefix) && !topic.starts_with("__debezium") && !is_outbox(topic)
+        };
         let (all, this) = (topics.0.keys().any(is_renamed), self.clone());
-        move |table| all || this.subscribed.matches(&this.topic_of(table))
+        // An END counts an outbox table's rows, which come as events without their transaction.
+        let routed =
+            Patterns::from(List(self.outbox.iter().filter_map(|router| router.source_topics.clone()).collect()));
+        move |table| {
+            let topic = this.topic_of(table);
+            (all || this.subscribed.matches(&topic)) && !routed.matches(&topic)
+        }
     }
 
     fn topic_of(&self, table: &str) -> String {

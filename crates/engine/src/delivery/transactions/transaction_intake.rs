@@ -6,6 +6,7 @@ use deltafan_core::{Change, Failure, Offset, Op, Record};
 use deltafan_debezium::{RUN_ID_HEADER, TableName, TransactionMetadata};
 use foldhash::HashSet;
 
+use super::PlaceInMessage;
 use super::runs::Run;
 use super::topics::METADATA_FIX;
 use crate::delivery::intake::{Admission, is_scattered};
@@ -21,6 +22,10 @@ pub struct TransactionInfo {
     pub is_scattered: bool,
     /// Its partition's mark takes it for a re-send. If it is scattered, it may still be the only copy.
     pub is_behind_mark: bool,
+    /// A stream sink sends it as a plain message, since its transaction is not known to be whole.
+    pub is_sent_alone: bool,
+    /// Where it is in its transaction's message, once that is next to be sent.
+    pub place: Option<PlaceInMessage>,
 }
 
 impl TransactionInfo {
@@ -111,13 +116,21 @@ impl TransactionIntake {
             }
             _ => admission,
         };
-        (admission, metadata.map(|metadata| Box::new(TransactionInfo { metadata, run, is_scattered, is_behind_mark })))
+        let info = |metadata| TransactionInfo {
+            metadata,
+            run,
+            is_scattered,
+            is_behind_mark,
+            is_sent_alone: !is_aligned,
+            place: None,
+        };
+        (admission, metadata.map(info).map(Box::new))
     }
 }
 
-/// What is wrong with a change that has no transaction metadata. A snapshot's rows never have any.
+/// What is wrong with a change that has no transaction metadata. A snapshot's rows and outbox events never have any.
 pub fn missing_transaction_metadata(change: &Change) -> Option<Failure> {
-    (change.op != Op::Snapshot).then(|| {
+    (change.op != Op::Snapshot && !change.table.is_outbox).then(|| {
         let message = format!("a change of {} does not say which transaction it belongs to", change.table.id);
         Failure::blocked("no_transaction_metadata", message).with_fix(METADATA_FIX)
     })

@@ -3,6 +3,8 @@
 //! A row that is slow or keeps failing holds its partition's position back. If all that was settled behind it stayed
 //! in the queue, the buffer would fill and the other rows would stop. So its entries move here, and the queue goes on.
 //! Those whose turn is far off are *evicted* too: only their offsets are kept, and their records are read again.
+//!
+//! A sink that sends transactions defers the entries of its next messages, so that the queues can bring the rest.
 
 use std::collections::BTreeMap;
 
@@ -99,21 +101,30 @@ impl Window {
         }
     }
 
-    /// Empties every queue. Its settled entries are passed, and the others deferred.
+    pub fn is_deferred(&self, slot: Slot) -> bool {
+        slot.number < self.queues[slot.queue].departed
+    }
+
+    /// Empties every queue.
     pub fn defer_unsettled(&mut self) {
-        for index in 0..self.queues.len() {
-            loop {
-                self.pass(index, usize::MAX);
-                let queue = &mut self.queues[index];
-                let Some(entry) = queue.entries.pop_front() else { break };
-                let before = queue.passed.clone();
-                entry.advance(&mut queue.passed);
-                self.deferred_bytes += entry.bytes;
-                self.occupied -= usize::from(queue.entries.is_empty());
-                queue.deferred.push(queue.departed, entry, before);
-                queue.departed += 1;
-            }
+        for queue in 0..self.queues.len() {
+            (0..self.queues[queue].entries.len()).for_each(|_| self.dequeue(queue));
         }
+    }
+
+    /// Takes a queue's oldest entry out of it. A settled one is passed, and any other deferred.
+    pub fn dequeue(&mut self, index: usize) {
+        let departed = self.queues[index].departed;
+        self.pass(index, 1);
+        let queue = &mut self.queues[index];
+        let Some(entry) = queue.entries.pop_front_if(|_| queue.departed == departed) else { return };
+        let before = queue.passed.clone();
+        entry.advance(&mut queue.passed);
+        self.deferred_bytes += entry.bytes;
+        queue.deferred_bytes += entry.bytes;
+        self.occupied -= usize::from(queue.entries.is_empty());
+        queue.deferred.push(queue.departed, entry, before);
+        queue.departed += 1;
     }
 
     /// Drops a deferred entry's record and change, if they can be had again.

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Offset, Op, Origin, Partition, Position, Record};
+use deltafan_core::{Change, Checkpoint, Offset, Op, Origin, Partition, Position, Record};
 use foldhash::HashMap;
 
 use self::deferred::{Deferred, DeferredEntry};
@@ -18,7 +18,7 @@ use super::metrics::{Counts, Outcome};
 use super::monitor::Monitor;
 use super::progress::{Progress, ProgressUpdate};
 use super::retained_record::{RetainedRecord, Retainer};
-use super::transactions::TransactionInfo;
+use super::transactions::{Alignment, TransactionInfo};
 use crate::ports::{Offsets, Positions};
 
 /// Counts the entries in the order in which a worker read them, across partitions and sessions.
@@ -105,12 +105,26 @@ pub struct PartitionQueue {
     departed: usize,
     deferred: Deferred,
     bytes: usize,
+    /// Of those, the bytes of the entries that are deferred.
+    deferred_bytes: usize,
+    /// Set if a stream sink's position lies between two transactions.
+    alignment: Option<Alignment>,
 }
 
 impl PartitionQueue {
     /// Everything before this is durable.
     pub fn position(&self) -> &Progress {
-        self.deferred.position().or(self.withheld.as_ref()).unwrap_or(&self.passed)
+        self.withheld.as_ref().or(self.deferred.position()).unwrap_or(&self.passed)
+    }
+
+    /// The position as the group stores it.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.position().checkpoint_with(self.alignment.clone())
+    }
+
+    /// Whether its checkpoint holds the state of the transaction topic, which changes with the other partitions.
+    pub fn has_topic_state(&self) -> bool {
+        self.alignment.as_ref().is_some_and(|alignment| alignment.topic_state.is_some())
     }
 }
 
@@ -143,6 +157,8 @@ impl Window {
             deferred: Deferred::default(),
             withheld: None,
             bytes: 0,
+            deferred_bytes: 0,
+            alignment: None,
         };
         let queues = start.into_iter().map(queue).collect();
         Self {
@@ -176,10 +192,10 @@ impl Window {
         self.bytes
     }
 
-    /// Whether a queue has used up its share of a buffer. An empty one never has.
+    /// Whether a queue has used up its share of a buffer, apart from what is deferred. An empty one never has.
     pub fn is_full(&self, queue: usize, buffer: usize) -> bool {
-        let bytes = self.queues[queue].bytes;
-        bytes > 0 && (bytes >= buffer / self.occupied.max(1) || self.bytes >= buffer.saturating_mul(2))
+        let bytes = self.queues[queue].bytes - self.queues[queue].deferred_bytes;
+        bytes > 0 && (bytes >= buffer / self.occupied.max(1) || self.queued_bytes() >= buffer.saturating_mul(2))
     }
 
     pub fn is_nearly_full(&self, buffer: usize) -> bool {
@@ -296,14 +312,16 @@ impl Window {
         self[slot].transaction_info = Some(transaction_info);
     }
 
-    /// Frees a settled entry's data, which leaves room for others while an older entry holds the position back.
+    /// Frees a stream sink's settled entry, and moves the position as far as that allows. While an older entry holds
+    /// the position back, the data is freed all the same.
     pub fn release(&mut self, slot: Slot) {
-        if slot.number < self.queues[slot.queue].departed {
+        if self.is_deferred(slot) {
             return self.remove_deferred(slot);
         }
         let entry = &mut self[slot];
         (entry.record, entry.change) = (None, None);
         self.resize(slot, size_of::<Entry>());
+        self.pass(slot.queue, usize::MAX);
     }
 
     fn resize(&mut self, slot: Slot, bytes: usize) {
@@ -313,8 +331,8 @@ impl Window {
 
     fn account(&mut self, slot: Slot, earlier: usize, now: usize) {
         let queue = &mut self.queues[slot.queue];
-        let deferred = (slot.number < queue.departed).then_some(&mut self.deferred_bytes);
-        for total in [&mut self.bytes, &mut queue.bytes].into_iter().chain(deferred) {
+        let deferred = (slot.number < queue.departed).then_some([&mut self.deferred_bytes, &mut queue.deferred_bytes]);
+        for total in [&mut self.bytes, &mut queue.bytes].into_iter().chain(deferred.into_iter().flatten()) {
             *total = *total - earlier + now;
         }
     }
@@ -343,6 +361,11 @@ impl Window {
     /// From now on, entries leave without moving the positions, since their writes may yet be undone.
     pub fn withhold(&mut self) {
         self.uncounted.get_or_insert_default();
+    }
+
+    /// Has a queue's position committed as one that lies between two transactions.
+    pub fn align(&mut self, queue: usize, alignment: Alignment) {
+        self.queues[queue].alignment = Some(alignment);
     }
 
     /// Moves the positions past all that has left.

@@ -1,36 +1,20 @@
 //! A sink's `filter`: a CEL expression over `op`, `table`, `row`, `before` and `after`.
-//!
-//! The `cel` crate parses and evaluates. It has no decimals and compares large integers as doubles, so the operators
-//! that take numbers are replaced with exact ones.
 
-mod compile;
-mod decimal;
-mod operators;
-mod row;
 #[cfg(test)]
 mod tests;
-mod variables;
 
 use std::borrow::Cow;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use cel::common::types::{CelBool, CelNull, CelString};
-use cel::common::value::Val;
-use cel::{Context, ExecutionError};
+use deltafan_core::expression::{Condition, EvaluationError, RowView, Term, Variables};
 use deltafan_core::{Change, Failure, Op, Table, Value, is_numbered_partition};
 
-use self::compile::{Program, Term};
-use self::row::{Row, UNCHANGED, UNREADABLE};
-use self::variables::Variables;
-use super::lists_all_columns;
-
-/// Unoptimized, the generated parser overflows an ordinary thread's stack before it reaches its limit on nesting.
-const PARSER_STACK_BYTES: usize = 64 << 20;
-
 #[derive(Clone)]
-pub struct Filter(Arc<Program>);
+pub struct Filter {
+    condition: Arc<Condition>,
+    source_text: Arc<str>,
+}
 
 /// Which terms of the expression to evaluate.
 #[derive(Clone, Copy)]
@@ -58,13 +42,7 @@ impl Filter {
 
     /// The error says what is wrong with the expression.
     pub fn compile(source_text: &str) -> Result<Self, String> {
-        let compiled = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-            let thread = thread.spawn_scoped(scope, || Program::compile(source_text));
-            let thread = thread.map_err(|error| format!("no thread can be started to compile it: {error}"))?;
-            thread.join().unwrap_or_else(|_| Err("not valid CEL".into()))
-        });
-        compiled.map(|program| Self(Arc::new(program)))
+        Ok(Self { condition: Arc::new(Condition::compile(source_text)?), source_text: source_text.into() })
     }
 
     /// Whether it says which rows the sink may know of, and not only which changes it wants.
@@ -84,7 +62,8 @@ impl Filter {
 
     /// Judges the new row. Deletes and truncates pass, having none.
     pub(super) fn admits(&self, change: &Change) -> Result<bool, Failure> {
-        let matches = |after| self.matches(Terms::All, Variables::of(change).with_row(Row::new(&change.table, after)));
+        let matches =
+            |after| self.matches(Terms::All, Variables::of(change).with_row(RowView::new(&change.table, after)));
         change.after.as_deref().map_or(Ok(true), matches)
     }
 
@@ -97,9 +76,9 @@ impl Filter {
     /// Whether a row that was read from its table would pass. What could not be read of it is `Unchanged`.
     pub(super) fn admits_stored(&self, table: &Table, row: &[Value]) -> Result<bool, Failure> {
         self.evaluate(Terms::All, Variables::of_new_row(Op::Snapshot, table, row)).map_err(|error| {
-            let why = match missing_column(&error) {
+            let why = match &error.unknown_column {
                 Some(column) => format!("it reads {column:?}, whose type it can be given only by Debezium"),
-                None => self.explain(&error).0,
+                None => error.why,
             };
             Failure::rejected(Self::FAILED, format!("the filter fails on a stored row: {why}"))
         })
@@ -108,19 +87,19 @@ impl Filter {
     /// Whether the sink may know of the row as the change leaves it.
     pub(super) fn covers_new_row(&self, change: &Change) -> Result<bool, Failure> {
         let matches =
-            |after| self.matches(Terms::OfRow, Variables::of(change).with_row(Row::new(&change.table, after)));
+            |after| self.matches(Terms::OfRow, Variables::of(change).with_row(RowView::new(&change.table, after)));
         change.after.as_deref().map_or(Ok(false), matches)
     }
 
     /// Whether the sink may know of the row as the change found it. Without an old row, the key has to decide.
     pub(super) fn covers_old_row(&self, change: &Change) -> Result<bool, Failure> {
         let table = &change.table;
-        let values = change.before.as_deref().map_or_else(|| Cow::Owned(key_as_row(change)), Cow::Borrowed);
-        let row = Row { table, values: &values, lists_all_columns: lists_all_columns(change) };
+        let values = change.before.as_deref().map_or_else(|| Cow::Owned(change.key_as_row()), Cow::Borrowed);
+        let row = RowView { lists_all_columns: change.lists_all_columns(), ..RowView::new(table, &values) };
         let evaluate = self.evaluate(Terms::OfRow, Variables::of(change).with_row(row));
-        evaluate.map_err(|error| match missing_column(&error) {
+        evaluate.map_err(|error| match &error.unknown_column {
             Some(column) => no_old_row(change, column),
-            None => self.rejection(table, &error),
+            None => rejection(table, &error),
         })
     }
 
@@ -139,17 +118,17 @@ impl Filter {
 
     /// Blocks a row that passes only because it comes under a partition's name, where the filter names its table.
     pub(super) fn rule_out_partition(&self, change: &Change) -> Result<(), Failure> {
-        let (table, names) = (&change.table, &self.0.table_names);
+        let (table, names) = (&change.table, Vec::from_iter(self.condition.table_names()));
         let is_root = |name: &&String| {
             name.rsplit_once('.').is_some_and(|(_, root)| is_numbered_partition(&table.id.name, root))
-                && !names.contains(&self.name_of(table))
+                && !names.contains(&&self.condition.name_of(table))
         };
-        for root in names.iter().filter(is_root) {
+        for root in names.iter().copied().filter(is_root) {
             let passes = |values: &[Value], table_name| {
-                let variables = Variables { table_name, ..Variables::of(change) }.with_row(Row::new(table, values));
+                let variables = Variables { table_name, ..Variables::of(change) }.with_row(RowView::new(table, values));
                 self.evaluate(Terms::OfRow, variables).unwrap_or(false)
             };
-            let key = (change.op == Op::Delete && change.before.is_none()).then(|| key_as_row(change));
+            let key = (change.op == Op::Delete && change.before.is_none()).then(|| change.key_as_row());
             let mut rows = [&change.before, &change.after, &key].into_iter().flatten();
             if rows.any(|row| passes(row, None) && !passes(row, Some(root))) {
                 let id = &table.id;
@@ -163,113 +142,24 @@ impl Filter {
     }
 
     pub(super) fn source_text(&self) -> &str {
-        &self.0.source_text
-    }
-
-    /// Of a routed table's two names, the one that the expression uses.
-    fn name_of(&self, table: &Table) -> String {
-        let is_used = |name: &String| self.0.table_names.contains(name);
-        let used = table.alias.as_ref().and_then(|_| table.names().map(ToString::to_string).find(is_used));
-        used.unwrap_or_else(|| table.id.to_string())
+        &self.source_text
     }
 
     fn reads(&self, variable: &str) -> bool {
-        self.0.terms.iter().any(|term| term.reads(variable))
+        self.condition.reads(variable)
     }
 
     fn matches(&self, terms: Terms, variables: Variables<'_>) -> Result<bool, Failure> {
-        self.evaluate(terms, variables).map_err(|error| self.rejection(variables.table, &error))
+        self.evaluate(terms, variables).map_err(|error| rejection(variables.table, &error))
     }
 
-    fn rejection(&self, table: &Table, error: &ExecutionError) -> Failure {
-        let (why, fix) = self.explain(error);
-        Failure::rejected(Self::FAILED, format!("the filter fails on a row of {}: {why}", table.id)).with_fix(fix)
-    }
-
-    /// As with `&&`, a term that is false outweighs one that fails.
-    fn evaluate(&self, terms: Terms, variables: Variables<'_>) -> Result<bool, ExecutionError> {
-        let mut terms = self.0.terms.iter().filter(|term| terms.include(term)).peekable();
-        if terms.peek().is_none() {
-            return Ok(true);
-        }
-        let Variables { op, table, table_name, row, before, after } = variables;
-        let table_name = table_name.map_or_else(|| self.name_of(table), String::from);
-        let mut context = Context::with_env(self.0.environment.clone());
-        context.add_variable_as_val("op", Box::new(CelString::from(op.as_str())));
-        context.add_variable_as_val("table", Box::new(CelString::from(table_name)));
-        for (name, row) in [("row", row), ("before", before), ("after", after)] {
-            let value: Box<dyn Val> = match row {
-                Some(row) => Box::new(row),
-                None => Box::new(CelNull),
-            };
-            context.add_variable_as_val(name, value);
-        }
-        let mut evaluate = Ok(true);
-        for term in terms {
-            match holds(term, &context) {
-                Ok(false) => return Ok(false),
-                outcome => evaluate = evaluate.and(outcome),
-            }
-        }
-        evaluate
-    }
-
-    /// Most of the crate's own messages quote values, so only names and types are taken from them.
-    fn explain(&self, error: &ExecutionError) -> (String, &'static str) {
-        const CORRECT: &str = "correct the filter, then replay the dead letter";
-        const GUARD: &str = "guard what may be null, as in before != null && …, and convert text with decimal()";
-        match error {
-            ExecutionError::FunctionError { function, message: column } if function == UNCHANGED => (
-                format!("it reads {column:?}, which the change leaves out as unchanged"),
-                "set REPLICA IDENTITY FULL on the source table",
-            ),
-            ExecutionError::FunctionError { function, message: column } if function == UNREADABLE => {
-                (format!("the value of {column:?} is nested too deeply or out of range"), "filter on another column")
-            }
-            ExecutionError::NoSuchKey(name) if self.0.fields.contains(name.as_str()) => {
-                (format!("there is no {name:?}"), "correct the name, or guard it with has() or a test of table")
-            }
-            ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_) => {
-                ("it looks up a member that is not there".into(), "guard the lookup with in or size()")
-            }
-            ExecutionError::NoSuchOverload(types) => (types.to_string(), GUARD),
-            ExecutionError::UnexpectedType { got, want } => (format!("it finds {got} where it needs {want}"), GUARD),
-            ExecutionError::UnsupportedBinaryOperator(name, ..) => (format!("{name} does not take these types"), GUARD),
-            ExecutionError::FunctionError { function, .. } => (format!("{function}() refuses a value"), CORRECT),
-            ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => {
-                ("it divides by zero".into(), CORRECT)
-            }
-            ExecutionError::Overflow(..) => ("an integer overflows".into(), "calculate with decimal()"),
-            _ => ("it cannot be evaluated".into(), CORRECT),
-        }
+    fn evaluate(&self, terms: Terms, variables: Variables<'_>) -> Result<bool, EvaluationError> {
+        self.condition.holds(|term| terms.include(term), &variables)
     }
 }
 
-fn holds(term: &Term, context: &Context<'_, '_>) -> Result<bool, ExecutionError> {
-    let evaluate = || {
-        let evaluate = cel::Value::resolve_val(&term.expression, context)?;
-        evaluate.downcast_ref::<CelBool>().map(|flag| *flag.inner()).ok_or_else(|| ExecutionError::UnexpectedType {
-            got: evaluate.get_type().name().into(),
-            want: "bool".into(),
-        })
-    };
-    // The interpreter asserts some of its assumptions, and one record must not end the process.
-    let evaluate = catch_unwind(AssertUnwindSafe(evaluate));
-    evaluate.unwrap_or_else(|_| Err(ExecutionError::InternalError(String::new())))
-}
-
-/// The column, if the error is that its value is not known.
-fn missing_column(error: &ExecutionError) -> Option<&str> {
-    match error {
-        ExecutionError::FunctionError { function, message: column } if function == UNCHANGED => Some(column),
-        _ => None,
-    }
-}
-
-/// A row of which only the key is known.
-fn key_as_row(change: &Change) -> Vec<Value> {
-    let value = |index| change.table.key.iter().zip(&change.key).find(|(part, _)| **part == index);
-    (0..change.table.columns.len()).map(|index| value(index).map_or(Value::Unchanged, |(_, it)| it.clone())).collect()
+fn rejection(table: &Table, EvaluationError { why, fix, .. }: &EvaluationError) -> Failure {
+    Failure::rejected(Filter::FAILED, format!("the filter fails on a row of {}: {why}", table.id)).with_fix(*fix)
 }
 
 fn no_old_row(change: &Change, column: &str) -> Failure {

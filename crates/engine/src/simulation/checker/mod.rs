@@ -1,6 +1,7 @@
 //! Notes what reaches one sink and its dead-letter topic, and checks each event against the promises.
 
 mod replays;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use deltafan_core::{Change, ChangeId, Failure, Offset, Origin, Partition, code};
 
 use self::replays::Replays;
+pub use self::transactions::serials_of;
 use super::MAX_ATTEMPTS;
 use super::deployment::Setup;
 use super::faults::RowFault;
@@ -64,6 +66,9 @@ impl Checker {
             None if newest > Some(serial) && !may_be_late => {
                 self.violate(format!("change {serial} arrived after change {newest:?} of its row"))
             }
+            None if !self.workload.commits.is_empty() && !self.setup.is_replica => {
+                self.violate(format!("change {serial} came without its transaction"))
+            }
             Some(id) if id != change.id() => self.violate(format!("change {serial} arrived with two ids")),
             Some(_) if !self.workload.commits.is_empty() => self.violate(format!("change {serial} was applied again")),
             // A re-send of a row's newest change is let through, and alters nothing.
@@ -103,6 +108,7 @@ impl Checker {
             }
             // A held letter is written again if it fails when it is released.
             _ if is_held || is_bad_row || (self.setup.holds_rows && self.letters.contains(origin)) => {}
+            _ if self.is_in_refused_transaction(original.serial) => {}
             Kind::Good | Kind::Tombstone => self.violate(format!("{origin} is sound, but became a dead letter")),
             Kind::Failing if attempts != MAX_ATTEMPTS => self.violate(format!("{origin} got {attempts} attempts")),
             _ => {}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use deltafan_core::{Change, ChangeId, Origin, StreamLimits};
+use deltafan_core::{Change, Origin, StreamLimits};
 use tokio::time::Instant;
 
 use super::Checker;
@@ -13,7 +13,7 @@ use crate::simulation::workload::{Kind, Serial, SourceChange};
 #[derive(Default)]
 pub struct Replays {
     /// The id under which each change was first offered to a stream sink.
-    ids: BTreeMap<Serial, ChangeId>,
+    ids: BTreeMap<Serial, String>,
     arrived: BTreeSet<Origin>,
     resolved: BTreeSet<Origin>,
     current: Current,
@@ -28,6 +28,8 @@ struct Current {
     superseding: BTreeMap<i32, Serial>,
     /// Each row's latest letter that has arrived.
     latest: BTreeMap<i32, Origin>,
+    /// Those that have arrived. A batch whose answer was lost comes again.
+    arrived: BTreeSet<Origin>,
     /// Those that the sink has said it has.
     acknowledged: BTreeSet<Origin>,
     calls: Vec<Instant>,
@@ -37,9 +39,10 @@ struct Current {
 }
 
 impl Checker {
-    /// A sink that holds rows makes replays of its own, beside the operator's.
+    /// A sink that holds rows makes replays of its own, beside the operator's. A transaction's letters come again if
+    /// any of them is open.
     fn is_only_replay(&self) -> bool {
-        !self.setup.holds_rows
+        !self.setup.holds_rows && self.workload.commits.is_empty()
     }
 
     pub fn begin_replay(&mut self, skips_superseded: bool) {
@@ -54,9 +57,9 @@ impl Checker {
     }
 
     /// A stream sink is offered a change, which it may refuse.
-    pub fn offer(&mut self, change: &Change, id: ChangeId) {
+    pub fn offer(&mut self, change: &Change, id: &str) {
         let serial = self.workload.source_of(change).serial;
-        if *self.replays.ids.entry(serial).or_insert(id) != id {
+        if *self.replays.ids.entry(serial).or_insert_with(|| id.into()) != id {
             self.violate(format!("change {serial} was sent with two ids"));
         }
     }
@@ -92,6 +95,9 @@ impl Checker {
         }
         let Some(key) = key.filter(|_| self.is_only_replay()) else { return };
         let Replays { current, arrived, resolved, .. } = &mut self.replays;
+        if !current.arrived.insert(origin.clone()) {
+            return;
+        }
         let is_open = |other: &&Origin| !arrived.contains(other) && !resolved.contains(other);
         let mut earlier = current.letters.range(..origin).filter(is_open);
         let violation = if let Some(open) = earlier.find(|other| self.workload.source_at(other).key == Some(key)) {
@@ -113,6 +119,7 @@ impl Checker {
         let is_copy = |other: &Origin| self.workload.source_at(other).serial == serial && self.setup.holds_rows;
         let mut replayed = self.replays.arrived.iter().filter(|other| *other == letter || is_of_row(other));
         let is_true = match action {
+            "delivered" | "superseded" if !self.workload.commits.is_empty() => self.delivered.contains_key(&serial),
             "delivered" => self.replays.arrived.contains(letter),
             // Debezium's re-send of an older change passes for a later one here, but goes on to a copy of this record.
             "superseded" if kind == Kind::Undecodable && self.workload.is_sent_again(letter) => true,

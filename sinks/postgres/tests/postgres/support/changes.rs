@@ -82,6 +82,7 @@ impl TestTable {
             after,
             rekeyed: false,
             envelope: None,
+            trace: None,
             source: deltafan_core::Source {
                 committed_at: Timestamp::EPOCH,
                 transaction_id: None,

@@ -1,12 +1,12 @@
-//! A row as a filter sees it. A column is converted only when the expression reads it.
+//! A row as an expression sees it. A column is converted only when the expression reads it.
 
 use std::collections::HashMap;
 
+use crate::{Decimal, Table, Value};
 use cel::ExecutionError;
 use cel::common::traits::{Container, Indexer};
 use cel::common::types::{CelBool, CelBytes, CelDouble, CelInt, CelList, CelMap, CelNull, CelString, Kind, Type};
 use cel::common::value::{CowVal, Val};
-use deltafan_core::{Decimal, Table, Value};
 use serde_json::value::RawValue;
 
 use super::decimal::CelDecimal;
@@ -18,21 +18,30 @@ pub const UNCHANGED: &str = "unchanged column";
 pub const UNREADABLE: &str = "unreadable column";
 const MAX_JSON_DEPTH: usize = 64;
 
+/// The value of `row`, `before`, `after` or `key`.
 #[derive(Clone, Copy, Debug)]
-pub struct Row<'a> {
+pub struct RowView<'a> {
+    /// The row's table.
     pub table: &'a Table,
+    /// One for each of its columns. What is not known is [`Value::Unchanged`].
     pub values: &'a [Value],
     /// Whether `table` lists all of the source's columns. That of a tombstone has only the key's.
     pub lists_all_columns: bool,
+    /// Whether it has no other columns than the key's.
+    pub is_key: bool,
+    /// Whether an instant ends in `Z`. Without it, instants sort as text.
+    pub shows_zone: bool,
 }
 
-impl<'a> Row<'a> {
+impl<'a> RowView<'a> {
+    /// A whole row, for comparisons.
     pub fn new(table: &'a Table, values: &'a [Value]) -> Self {
-        Self { table, values, lists_all_columns: true }
+        Self { table, values, lists_all_columns: true, is_key: false, shows_zone: false }
     }
 
     fn index_of(&self, name: &str) -> Result<Option<usize>, ExecutionError> {
         match self.table.index_of(name) {
+            index if self.is_key => Ok(index.filter(|index| self.table.key.contains(index))),
             None if !self.lists_all_columns => Err(ExecutionError::function_error(UNCHANGED, name)),
             index => Ok(index),
         }
@@ -43,7 +52,9 @@ impl<'a> Row<'a> {
         match self.index_of(name)?.and_then(|index| self.values.get(index)) {
             None => Err(ExecutionError::no_such_key(name)),
             Some(Value::Unchanged) => Err(ExecutionError::function_error(UNCHANGED, name)),
-            Some(value) => convert(value).ok_or_else(|| ExecutionError::function_error(UNREADABLE, name)),
+            Some(value) => {
+                convert(value, self.shows_zone).ok_or_else(|| ExecutionError::function_error(UNREADABLE, name))
+            }
         }
     }
 }
@@ -53,7 +64,7 @@ fn column_name(name: &dyn Val) -> Result<&str, ExecutionError> {
     name.downcast_ref::<CelString>().map(CelString::inner).ok_or_else(not_a_name)
 }
 
-fn convert(value: &Value) -> Option<Box<dyn Val + '_>> {
+fn convert(value: &Value, shows_zone: bool) -> Option<Box<dyn Val + '_>> {
     Some(match value {
         Value::Null => Box::new(CelNull),
         Value::Bool(flag) => Box::new(CelBool::from(*flag)),
@@ -67,9 +78,12 @@ fn convert(value: &Value) -> Option<Box<dyn Val + '_>> {
         Value::Json(text) => convert_json(text.trim(), MAX_JSON_DEPTH)?,
         Value::Date(date) => Box::new(CelString::from(date.to_string())),
         Value::Time(time) => Box::new(CelString::from(time.to_string())),
-        // With a `Z`, a whole second would sort after its fractions.
+        Value::TimestampTz(at) if shows_zone => Box::new(CelString::from(at.utc().to_string())),
         Value::Timestamp(at) | Value::TimestampTz(at) => Box::new(CelString::from(at.to_string())),
-        Value::Array(items) => Box::new(CelList::from(items.iter().map(convert).collect::<Option<Vec<_>>>()?)),
+        Value::Array(items) => {
+            let items = items.iter().map(|item| convert(item, shows_zone));
+            Box::new(CelList::from(items.collect::<Option<Vec<_>>>()?))
+        }
         Value::Unchanged => return None,
     })
 }
@@ -97,7 +111,7 @@ fn convert_json(json: &str, depth_left: usize) -> Option<Box<dyn Val>> {
     })
 }
 
-impl Val for Row<'_> {
+impl Val for RowView<'_> {
     fn get_type(&self) -> &Type {
         Self::cel_type()
     }
@@ -125,13 +139,13 @@ impl Val for Row<'_> {
     }
 }
 
-impl Container for Row<'_> {
+impl Container for RowView<'_> {
     fn contains(&self, name: &dyn Val) -> Result<bool, ExecutionError> {
         Ok(self.index_of(column_name(name)?)?.is_some())
     }
 }
 
-impl Indexer for Row<'_> {
+impl Indexer for RowView<'_> {
     fn get<'b, 'v>(&'b self, name: &dyn Val) -> Result<CowVal<'b, 'v>, ExecutionError>
     where
         Self: 'v,

@@ -1,14 +1,14 @@
-//! The `decimal` type of filters.
+//! The `decimal` type of expressions.
 
 use std::any::Any;
 use std::fmt;
 
-use bigdecimal::{BigDecimal, Signed, ToPrimitive};
+use crate::Decimal;
+use bigdecimal::{BigDecimal, Signed, ToPrimitive, Zero};
 use cel::ExecutionError;
 use cel::common::traits::Negator;
 use cel::common::types::{CelDouble, CelInt, CelUInt, Kind, Type};
 use cel::common::value::{StaticVal, Val};
-use deltafan_core::Decimal;
 
 pub static DECIMAL_TYPE: Type = Type::simple_type(Kind::Opaque, "decimal");
 
@@ -46,6 +46,12 @@ impl CelDecimal {
     pub fn times(self, other: Self) -> Self {
         let scale = self.0.fractional_digit_count() + other.0.fractional_digit_count();
         Self((self.0 * other.0).with_scale(scale))
+    }
+
+    /// The quotient, if it has an end.
+    pub fn divided_by(&self, other: &Self) -> Option<Self> {
+        let quotient = (!other.0.is_zero()).then(|| &self.0 / &other.0)?;
+        (&quotient * &other.0 == self.0).then_some(Self(quotient))
     }
 
     /// Rounded toward zero, if that fits.

@@ -1,12 +1,14 @@
 //! The schedule of a stream sink, and of any replay: one row's changes strictly in turn, different rows side by side.
 
+mod message_batches;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use deltafan_core::{Change, Op, StreamLimits};
 use tokio::time::Instant;
 
+use super::rate_limit::RateLimit;
 use super::ready::{Order, Ready};
 use super::row_queues::RowQueues;
 use super::{Next, Permit, Schedule, Write, Writer};
@@ -14,9 +16,6 @@ use crate::delivery::metrics::Outcome;
 use crate::delivery::monitor::HotRow;
 use crate::delivery::window::{Arrival, Entry, Slot, Stage, Window};
 use crate::ports::Hold;
-
-/// Timers fire up to about this late. The rate limit lets a late request make that up, and no more.
-const TIMER_SLACK: Duration = Duration::from_millis(2);
 
 pub struct RowSchedule {
     writer: Arc<dyn Writer>,
@@ -31,15 +30,20 @@ pub struct RowSchedule {
     /// For each queue, the latest entry that was sent or became a letter.
     furthest: BTreeMap<usize, Arrival>,
     in_flight: usize,
-    next_start: Instant,
+    pub(super) rate_limit: RateLimit,
     /// How many probes there have been in a row.
     probes: usize,
+    /// The batches of messages that have failed, by their leads.
+    failed_batches: BTreeMap<Slot, Vec<Slot>>,
+    /// When a batch that is not full has waited long enough.
+    batch_due: Option<Instant>,
 }
 
 impl RowSchedule {
     pub fn new(writer: Arc<dyn Writer>, order: Order) -> Self {
         Self {
             limits: writer.limits(),
+            rate_limit: RateLimit::new(writer.limits().per_second),
             writer,
             rows: RowQueues::default(),
             ready: Ready::new(order),
@@ -47,8 +51,16 @@ impl RowSchedule {
             truncates: BTreeSet::new(),
             furthest: BTreeMap::new(),
             in_flight: 0,
-            next_start: Instant::now(),
             probes: 0,
+            failed_batches: BTreeMap::new(),
+            batch_due: None,
+        }
+    }
+
+    /// Admits an entry that no truncate can be beside.
+    pub(super) fn admit_alone(&mut self, slot: Slot, window: &Window) {
+        if window[slot].change.as_ref().is_some_and(|change| self.rows.push(slot, change)) {
+            self.ready.insert(slot);
         }
     }
 
@@ -61,20 +73,33 @@ impl RowSchedule {
         }
     }
 
-    fn choose(&self, window: &Window, permit: Permit) -> Vec<Slot> {
+    fn is_due(&self, window: &Window, permit: Permit) -> impl Fn(&Slot) -> bool + Copy + use<'_> {
         let up_to = permit.up_to.min(self.truncate_limit(window));
-        let is_due = |slot: &Slot| {
+        move |slot| {
             slot.arrival <= up_to && (!permit.is_ending || self.furthest.get(&slot.queue) >= Some(&slot.arrival))
-        };
-        // Rows that always fail must not pass for an outage that never ends, so every other probe tries a new one.
-        if permit.probe && self.probes % 2 == 1 {
-            let untried = self.ready.in_turn(is_due).filter(|slot| !window[*slot].was_written);
-            let untried: Vec<_> = untried.collect();
-            let of_one_partition = untried.chunk_by(|a, b| a.queue == b.queue).next().map(<[Slot]>::to_vec);
-            let candidates = of_one_partition.unwrap_or_else(|| self.ready.in_turn(is_due).collect());
-            return Vec::from_iter(fastrand::choice(candidates));
         }
+    }
 
+    fn is_first_of_row(&self, slot: Slot, window: &Window) -> bool {
+        self.rows.of(slot, window).is_some_and(|row| row.front() == Some(&slot))
+    }
+
+    /// Rows that always fail must not pass for an outage that never ends, so every other probe tries a new one.
+    fn choose_probe(&self, window: &Window, permit: Permit) -> Option<Slot> {
+        if !permit.probe || self.probes.is_multiple_of(2) {
+            return None;
+        }
+        let is_due = self.is_due(window, permit);
+        let untried: Vec<_> = self.ready.in_turn(is_due).filter(|slot| !window[*slot].was_written).collect();
+        let of_one_partition = untried.chunk_by(|a, b| a.queue == b.queue).next().map(<[Slot]>::to_vec);
+        fastrand::choice(of_one_partition.unwrap_or_else(|| self.ready.in_turn(is_due).collect()))
+    }
+
+    fn choose(&self, window: &Window, permit: Permit) -> Vec<Slot> {
+        if let Some(probe) = self.choose_probe(window, permit) {
+            return vec![probe];
+        }
+        let is_due = self.is_due(window, permit);
         let adds_keyless_row = |slot: &Slot| {
             let adds = |change: &Arc<Change>| change.key.is_empty() && matches!(change.op, Op::Insert | Op::Snapshot);
             let is_ready_to_add = |it: &Entry| it.stage == Stage::Ready && it.change.as_ref().is_some_and(adds);
@@ -86,6 +111,50 @@ impl RowSchedule {
             std::iter::once(first).chain(row.into_iter().flatten().copied().skip(1).take_while(adds_keyless_row))
         };
         self.ready.in_turn(is_due).flat_map(run).take(self.limits.batch.get()).collect()
+    }
+
+    /// The next write of a sink that answers for each message by itself.
+    fn next_messages(&mut self, window: &Window, permit: Permit) -> Next {
+        let mut slots = self.choose(window, permit);
+        if slots.is_empty() {
+            return Next::Nothing;
+        }
+        // Within a run of keyless inserts, an entry is held only when it has come to the front.
+        let mut held: Vec<_> = slots.iter().filter_map(|&slot| Some((slot, self.writer.hold(slot, window)?))).collect();
+        if let Some((within_run, _)) = held.iter().find(|(slot, _)| !self.is_first_of_row(*slot, window)) {
+            slots.truncate(slots.iter().take_while(|slot| *slot != within_run).count());
+            held.retain(|(slot, _)| self.is_first_of_row(*slot, window));
+        }
+        if !held.is_empty() {
+            return self.hold_back(held);
+        }
+        self.begin_write(&slots, permit);
+        slots.sort_unstable();
+        let changes = slots.iter().filter_map(|&slot| Some((slot, window[slot].change.clone()?))).collect();
+        let writer = self.writer.clone();
+        Next::Write(Write { slots, call: Box::pin(async move { writer.write(changes).await }) })
+    }
+
+    fn hold_back(&mut self, held: Vec<(Slot, Hold)>) -> Next {
+        let mut letters = Vec::new();
+        for (slot, hold) in held {
+            self.ready.take(slot);
+            match hold {
+                Hold::Letter(failure) => letters.push((slot, failure)),
+                Hold::Wait => self.waiting.push(slot),
+            }
+        }
+        Next::Held(letters)
+    }
+
+    fn begin_write(&mut self, slots: &[Slot], permit: Permit) {
+        for &slot in slots {
+            self.ready.take(slot);
+            self.reach(slot);
+        }
+        self.rate_limit.start_call();
+        self.in_flight += 1;
+        self.probes = if permit.probe { self.probes + 1 } else { 0 };
     }
 
     fn reach(&mut self, slot: Slot) {
@@ -100,22 +169,20 @@ impl Schedule for RowSchedule {
     }
 
     fn admit(&mut self, slot: Slot, window: &Window) {
-        let Some(change) = &window[slot].change else { return };
-        if change.op == Op::Truncate {
+        if window[slot].change.as_ref().is_some_and(|change| change.op == Op::Truncate) {
             self.truncates.insert(slot);
         }
-        if self.rows.push(slot, change) {
-            self.ready.insert(slot);
-        }
+        self.admit_alone(slot, window);
     }
 
     fn retry(&mut self, slot: Slot, window: &Window) {
-        if self.rows.of(slot, window).is_some_and(|row| row.front() == Some(&slot)) {
+        if self.is_first_of_row(slot, window) {
             self.ready.insert(slot);
         }
     }
 
     fn settle(&mut self, slot: Slot, window: &mut Window) {
+        self.dissolve_batch(slot, window);
         if let Some(next) = self.rows.remove(slot, window).filter(|next| window[*next].stage == Stage::Ready) {
             self.ready.insert(next);
         }
@@ -124,54 +191,23 @@ impl Schedule for RowSchedule {
         }
         self.truncates.remove(&slot);
         window.release(slot);
-        window.pass(slot.queue, usize::MAX);
     }
 
-    fn next(&mut self, window: &Window, permit: Permit) -> Next {
+    fn next(&mut self, window: &mut Window, permit: Permit) -> Next {
         if self.ready.is_empty() || self.in_flight >= self.limits.in_flight.get() {
             return Next::Nothing;
         }
-        let now = Instant::now();
-        if now < self.next_start {
-            return Next::NotBefore(self.next_start);
+        if let Some(at) = self.rate_limit.not_before() {
+            return Next::NotBefore(at);
         }
-        let mut slots = self.choose(window, permit);
-        if slots.is_empty() {
-            return Next::Nothing;
+        match self.writer.limits().as_one {
+            Some(limits) => self.next_batch(window, permit, limits),
+            None => self.next_messages(window, permit),
         }
-        // Within a run of keyless inserts, an entry is held only when it has come to the front.
-        let is_first = |slot: &Slot| self.rows.of(*slot, window).is_some_and(|row| row.front() == Some(slot));
-        let mut held: Vec<_> = slots.iter().filter_map(|&slot| Some((slot, self.writer.hold(slot, window)?))).collect();
-        if let Some((within_run, _)) = held.iter().find(|(slot, _)| !is_first(slot)) {
-            slots.truncate(slots.iter().take_while(|slot| *slot != within_run).count());
-            held.retain(|(slot, _)| is_first(slot));
-        }
-        if !held.is_empty() {
-            let mut letters = Vec::new();
-            for (slot, hold) in held {
-                self.ready.take(slot);
-                match hold {
-                    Hold::Letter(failure) => letters.push((slot, failure)),
-                    Hold::Wait => self.waiting.push(slot),
-                }
-            }
-            return Next::Held(letters);
-        }
+    }
 
-        for &slot in &slots {
-            self.ready.take(slot);
-            self.reach(slot);
-        }
-        slots.sort_unstable();
-        if let Some(rate) = self.limits.per_second {
-            let start = if now - self.next_start > TIMER_SLACK { now } else { self.next_start };
-            self.next_start = start + Duration::from_secs(1) / rate.get();
-        }
-        self.in_flight += 1;
-        self.probes = if permit.probe { self.probes + 1 } else { 0 };
-        let changes = slots.iter().filter_map(|&slot| Some((slot, window[slot].change.clone()?))).collect();
-        let writer = self.writer.clone();
-        Next::Write(Write { slots, call: Box::pin(async move { writer.write(changes).await }) })
+    fn regroup(&mut self, slots: Vec<Slot>, is_split: bool, window: &mut Window) -> Vec<(Slot, usize)> {
+        self.keep_batch(slots, is_split, window)
     }
 
     fn finish(&mut self, _took_effect: bool, _window: &mut Window) {

@@ -1,86 +1,103 @@
 //! Parses an expression, refuses what is bound to fail, and puts the exact operators in.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::mem::take;
 use std::sync::Arc;
 
-use cel::common::ast::operators::{ADD, EQUALS, IN, LOGICAL_AND, NOT_EQUALS};
+use crate::Op;
+use cel::common::ast::operators::{ADD, EQUALS, IN, NOT_EQUALS};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SourceInfo};
 use cel::{Context, Env, ExecutionError, IdedExpr};
-use deltafan_core::Op;
 
 use super::operators;
+use super::variables::ROWS;
 
 /// Evaluation recurses, and has to fit the stack of any thread.
 const MAX_DEPTH: u16 = 32;
-const VARIABLES: [&str; 5] = ["op", "table", "row", "before", "after"];
+/// Unoptimized, the generated parser overflows an ordinary thread's stack before it reaches its limit on nesting.
+const PARSER_STACK_BYTES: usize = 64 << 20;
 
+/// What a compiled expression's terms have in common.
 pub struct Program {
-    pub source_text: String,
-    /// All of them have to hold.
-    pub terms: Vec<Term>,
     pub environment: Arc<Env>,
     /// The names after its dots. An error may quote these, as they do not come from a row.
     pub fields: HashSet<String>,
-    /// The texts that it may compare `table` with.
-    pub table_names: Vec<String>,
+    /// Its string literals.
+    pub texts: Vec<String>,
+    /// Those of the variables that it reads.
+    pub variables: HashSet<String>,
 }
 
-/// An operand of the expression's outermost `&&`, or the whole expression if it has none.
+/// A part of an expression that is evaluated by itself.
 pub struct Term {
-    pub expression: IdedExpr,
+    pub(super) expression: IdedExpr,
     variables: HashSet<String>,
+    /// The columns that it names, such as `after.amount`.
+    pub(super) columns: BTreeSet<String>,
 }
 
 impl Term {
+    /// Whether it uses a variable.
     pub fn reads(&self, variable: &str) -> bool {
         self.variables.contains(variable)
     }
 }
 
-struct Compiler<'a> {
+pub struct Compiler<'a> {
     source_info: &'a SourceInfo,
     /// Has the functions and types, and no variables.
     context: Context<'static, 'static>,
-    /// The variables of the enclosing macros, which hide the filter's own.
+    known: &'a [&'a str],
+    /// The variables of the enclosing macros, which hide the known ones.
     locals: Vec<String>,
-    /// The filter's variables that the present term reads.
+    /// What the present term reads.
     variables: HashSet<String>,
-    fields: HashSet<String>,
-    texts: Vec<String>,
+    columns: BTreeSet<String>,
+    program: Program,
 }
 
 impl Program {
-    pub fn compile(source_text: &str) -> Result<Self, String> {
-        // Optional values are off because `after.?x` would take an unchanged column for a missing one.
-        let mut environment = Env::stdlib().with_optional_support(false);
-        operators::declare(&mut environment).map_err(|error| error.to_string())?;
-        let parser = environment.parser().max_recursion_depth(MAX_DEPTH);
-        let (expression, places) =
-            parser.parse_with_source_info(source_text).map_err(|all| match all.errors.first() {
-                Some(first) => format!("not valid CEL at line {}, column {}: {}", first.pos.0, first.pos.1, first.msg),
-                None => "not valid CEL".into(),
-            })?;
-        let environment = Arc::new(environment);
-        let mut compiler = Compiler {
-            source_info: &places,
-            context: Context::with_env(environment.clone()),
-            locals: Vec::new(),
-            variables: HashSet::new(),
-            fields: HashSet::new(),
-            texts: Vec::new(),
+    /// Parses an expression over the `known` variables, and has `divide` make terms of it.
+    pub fn compile<T: Send>(
+        source_text: &str,
+        known: &[&str],
+        divide: fn(IdedExpr, &mut Compiler<'_>) -> Result<T, String>,
+    ) -> Result<(Self, T), String> {
+        let compile = || {
+            // Optional values are off because `after.?x` would take an unchanged column for a missing one.
+            let mut environment = Env::stdlib().with_optional_support(false);
+            operators::declare(&mut environment).map_err(|error| error.to_string())?;
+            let parser = environment.parser().max_recursion_depth(MAX_DEPTH);
+            let (expression, source_info) =
+                parser.parse_with_source_info(source_text).map_err(|all| match all.errors.first() {
+                    Some(first) => {
+                        format!("not valid CEL at line {}, column {}: {}", first.pos.0, first.pos.1, first.msg)
+                    }
+                    None => "not valid CEL".into(),
+                })?;
+            let mut compiler = Compiler::new(&source_info, known, Arc::new(environment));
+            divide(expression, &mut compiler).map(|terms| (compiler.program, terms))
         };
-        let terms = conjuncts(expression).into_iter().map(|term| compiler.term(term));
-        let terms: Vec<_> = terms.collect::<Result<_, _>>()?;
-        let Compiler { fields, texts: mut table_names, .. } = compiler;
-        table_names.retain(|text| text.contains('.') && terms.iter().any(|term| term.reads("table")));
-        Ok(Self { source_text: source_text.into(), terms, environment, fields, table_names })
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, compile);
+            let thread = thread.map_err(|error| format!("no thread can be started to compile it: {error}"))?;
+            thread.join().unwrap_or_else(|_| Err("not valid CEL".into()))
+        })
     }
 }
 
-impl Compiler<'_> {
-    fn term(&mut self, mut expression: IdedExpr) -> Result<Term, String> {
+impl<'a> Compiler<'a> {
+    fn new(source_info: &'a SourceInfo, known: &'a [&'a str], environment: Arc<Env>) -> Self {
+        let context = Context::with_env(environment.clone());
+        let program = Program { environment, fields: HashSet::new(), texts: Vec::new(), variables: HashSet::new() };
+        let (locals, variables, columns) = Default::default();
+        Self { source_info, context, known, locals, variables, columns, program }
+    }
+
+    pub fn term(&mut self, mut expression: IdedExpr) -> Result<Term, String> {
         self.visit(&mut expression, 0)?;
-        Ok(Term { expression, variables: std::mem::take(&mut self.variables) })
+        self.program.variables.extend(self.variables.iter().cloned());
+        Ok(Term { expression, variables: take(&mut self.variables), columns: take(&mut self.columns) })
     }
 
     fn visit(&mut self, node: &mut IdedExpr, depth: u16) -> Result<(), String> {
@@ -90,20 +107,25 @@ impl Compiler<'_> {
         let depth = depth + 1;
         match &mut node.expr {
             Expr::Ident(name) if self.locals.contains(name) => {}
-            Expr::Ident(name) if VARIABLES.contains(&name.as_str()) => drop(self.variables.insert(name.clone())),
+            Expr::Ident(name) if self.known.contains(&name.as_str()) => drop(self.variables.insert(name.clone())),
             Expr::Ident(name) => {
-                let unknown =
-                    format!("{name:?} is not known; use op, table, row.COLUMN, before.COLUMN and after.COLUMN");
+                let form = |name: &&str| format!("{name}{}", if ROWS.contains(name) { ".COLUMN" } else { "" });
+                let mut forms: Vec<_> = self.known.iter().map(form).collect();
+                let last = forms.pop().unwrap_or_default();
+                let unknown = format!("{name:?} is not known; use {} and {last}", forms.join(", "));
                 self.try_out(node.expr.clone()).map_err(|_| unknown)?;
             }
             Expr::Literal(LiteralValue::Double(double)) => {
                 node.expr = call(operators::DECIMAL, [text(self.digits(node.id, *double.inner()))]);
             }
-            Expr::Literal(LiteralValue::String(text)) => self.texts.push(text.inner().into()),
+            Expr::Literal(LiteralValue::String(text)) => self.program.texts.push(text.inner().into()),
             Expr::Literal(_) => {}
             Expr::Select(select) => {
                 self.visit(&mut select.operand, depth)?;
-                self.fields.insert(select.field.clone());
+                self.program.fields.insert(select.field.clone());
+                if let Expr::Ident(row) = &select.operand.expr {
+                    self.columns.insert(format!("{row}.{}", select.field));
+                }
                 // `has()` reads the value, which an unchanged column does not allow.
                 if select.test && matches!(select.operand.expr, Expr::Ident(_)) {
                     node.expr = call(IN, [text(select.field.clone()), select.operand.expr.clone()]);
@@ -170,13 +192,6 @@ impl Compiler<'_> {
 
     fn try_out(&self, expr: Expr) -> Result<(), ExecutionError> {
         cel::Value::resolve_val(&IdedExpr { id: 0, expr }, &self.context).map(drop)
-    }
-}
-
-fn conjuncts(expression: IdedExpr) -> Vec<IdedExpr> {
-    match expression.expr {
-        Expr::Call(call) if call.func_name == LOGICAL_AND => call.args.into_iter().flat_map(conjuncts).collect(),
-        _ => vec![expression],
     }
 }
 

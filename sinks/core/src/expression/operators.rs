@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering;
 
+use crate::Decimal;
 use cel::common::ast::operators as symbol;
 use cel::common::functions::Function;
 use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelString, DYN_TYPE, Kind};
 use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
-use deltafan_core::Decimal;
 
 use super::decimal::{CelDecimal, DECIMAL_TYPE};
 use super::row::ROW_TYPE;
@@ -153,16 +153,18 @@ impl Arithmetic {
             return self.as_in_cel(a, b);
         }
         let exact = CelDecimal::of(a).zip(CelDecimal::of(b)).filter(|_| !has(Kind::Double));
-        Ok(CowVal::owned(match (self, exact) {
-            (Self::Add, Some((a, b))) => a.plus(b),
-            (Self::Subtract, Some((a, b))) => a.minus(b),
-            (Self::Multiply, Some((a, b))) => a.times(b),
-            // A quotient may have no end, and a double is inexact already.
-            _ => {
-                let [a, b] = [a, b].map(|number| CelDouble::from(double_of(number).unwrap_or(f64::NAN)));
-                return self.as_in_cel(&a, &b);
-            }
-        }))
+        let exact = exact.and_then(|(a, b)| match self {
+            Self::Add => Some(a.plus(b)),
+            Self::Subtract => Some(a.minus(b)),
+            Self::Multiply => Some(a.times(b)),
+            Self::Divide => a.divided_by(&b),
+        });
+        if let Some(exact) = exact {
+            return Ok(CowVal::owned(exact));
+        }
+        // The quotient has no end, or an operand is a double and so inexact already.
+        let [a, b] = [a, b].map(|number| CelDouble::from(double_of(number).unwrap_or(f64::NAN)));
+        self.as_in_cel(&a, &b)
     }
 
     fn as_in_cel<'b, 'v>(self, a: &(dyn Val + 'v), b: &(dyn Val + 'v)) -> Outcome<CowVal<'b, 'v>> {
