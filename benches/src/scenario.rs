@@ -42,6 +42,12 @@ pub enum Scenario {
     Webhook,
     /// The same, where the webhook always answers 503 for one row in 100
     WebhookBadRows,
+    /// The plain webhook's snapshot, as PUTs with a path, a header and a body of their own
+    WebhookShaped,
+    /// A small snapshot to a webhook that takes 20 ms
+    SlowWebhook,
+    /// A larger one to the same, in batches of 100
+    SlowWebhookBatches,
     /// From an append to Kafka until the row is visible
     Latency,
     /// From a commit at the source, through Debezium, until all three sinks have it
@@ -100,6 +106,9 @@ impl Scenario {
             | Self::BadRows
             | Self::ManyBadRows
             | Self::WebhookBadRows
+            | Self::WebhookShaped
+            | Self::SlowWebhook
+            | Self::SlowWebhookBatches
             | Self::FewTables
             | Self::ManyPartitions
             | Self::EndToEnd
@@ -131,7 +140,9 @@ impl Scenario {
             Self::FewTables => Workload { tables: 5, partitions: 1, ..backlog(Pattern::Mixed, 100_000) },
             Self::ManyPartitions => Workload { partitions: 40, ..backlog(Pattern::Mixed, 300_000) },
             Self::Rabbitmq => backlog(Pattern::Snapshot, 30_000),
-            Self::Webhook => backlog(Pattern::Snapshot, 60_000),
+            Self::Webhook | Self::WebhookShaped => backlog(Pattern::Snapshot, 60_000),
+            Self::SlowWebhook => of(Pattern::Snapshot, 8_000),
+            Self::SlowWebhookBatches => backlog(Pattern::Snapshot, 300_000),
             Self::WebhookBadRows => Workload { bad_row_every: Some(100), ..backlog(Pattern::Snapshot, 60_000) },
             Self::Latency => live(APPEND_RATE),
             Self::EndToEnd => live(COMMIT_RATE),

@@ -92,7 +92,11 @@ impl Sink<'_> {
                 ("queue", "rabbitmq", stack.amqp.as_str(), rest)
             }
             Self::Webhook(receiver) => {
-                let rest = format!("secret = '{WEBHOOK_SECRET}'\nmax_in_flight = {}", Receiver::CONCURRENCY);
+                let rest = format!(
+                    "secret = '{WEBHOOK_SECRET}'\nmax_in_flight = {}\n{}",
+                    Receiver::CONCURRENCY,
+                    receiver.api.keys
+                );
                 ("webhook", "webhook", receiver.url(), rest)
             }
         };

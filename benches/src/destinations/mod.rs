@@ -8,4 +8,4 @@ mod receiver;
 pub use arrivals::{Arrivals, Sightings};
 pub use database::Database;
 pub use queue::Queue;
-pub use receiver::Receiver;
+pub use receiver::{Api, Receiver};

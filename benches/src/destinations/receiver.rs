@@ -1,13 +1,14 @@
-//! A webhook that keeps what it gets and answers at once. A row with a negative amount always gets a 503.
+//! A webhook that keeps what it gets. A row with a negative amount always gets a 503.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::post;
+use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 
 use super::Arrivals;
@@ -17,7 +18,29 @@ use crate::stopwatch::Gauge;
 
 const NEGATIVE_AMOUNT: &[u8] = br#""amount":"-"#;
 
+/// What the receiver expects, and how long it takes.
+#[derive(Clone, Copy)]
+pub struct Api {
+    /// The sink's keys that make such requests.
+    pub keys: &'static str,
+    delay: Duration,
+}
+
+impl Api {
+    pub const PLAIN: Self = Self { keys: "", delay: Duration::ZERO };
+    pub const SHAPED: Self = Self {
+        keys: r#"request.method = "PUT"
+request.path = "/payments/{key.id}"
+request.headers = { x-currency = "{row.currency}" }
+request.body = '{"id": id, "data": {"key": key}, "cents": after.amount * 100, "paid": after.settled, "at": after.created_at}'"#,
+        ..Self::PLAIN
+    };
+    pub const SLOW: Self = Self { keys: "", delay: Duration::from_millis(20) };
+    pub const SLOW_BATCHES: Self = Self { keys: "batch.size = 100", ..Self::SLOW };
+}
+
 pub struct Receiver {
+    pub api: Api,
     server: Server,
     arrivals: Arc<Mutex<Arrivals>>,
     expected: usize,
@@ -27,10 +50,10 @@ impl Receiver {
     /// Requests at one time, for the sink and its floor alike. It is the sink's default.
     pub const CONCURRENCY: usize = 16;
 
-    pub fn start(expected: usize) -> Result<Self> {
+    pub fn start(expected: usize, api: Api) -> Result<Self> {
         let arrivals = Arc::default();
-        let server = Server::start(Router::new().route("/", post(receive)).with_state(Arc::clone(&arrivals)))?;
-        Ok(Self { server, arrivals, expected })
+        let server = Server::start(Router::new().fallback(receive).with_state((Arc::clone(&arrivals), api)))?;
+        Ok(Self { api, server, arrivals, expected })
     }
 
     pub fn url(&self) -> &str {
@@ -51,10 +74,18 @@ impl Gauge for &Receiver {
     }
 }
 
-async fn receive(State(arrivals): State<Arc<Mutex<Arrivals>>>, body: Bytes) -> StatusCode {
+async fn receive(State((arrivals, api)): State<(Arc<Mutex<Arrivals>>, Api)>, body: Bytes) -> StatusCode {
     if body.windows(NEGATIVE_AMOUNT.len()).any(|part| part == NEGATIVE_AMOUNT) {
         return StatusCode::SERVICE_UNAVAILABLE;
     }
-    arrivals.lock().await.push(body.to_vec());
+    if !api.delay.is_zero() {
+        tokio::time::sleep(api.delay).await;
+    }
+    let batch = body.starts_with(b"[").then(|| serde_json::from_slice::<Vec<&RawValue>>(&body).ok()).flatten();
+    let mut arrivals = arrivals.lock().await;
+    match batch {
+        Some(messages) => messages.iter().for_each(|message| arrivals.push(message.get().into())),
+        None => arrivals.push(body.to_vec()),
+    }
     StatusCode::NO_CONTENT
 }

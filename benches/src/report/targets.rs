@@ -70,6 +70,10 @@ pub fn all(report: &Report) -> Vec<Target> {
     for scenario in [Scenario::Rabbitmq, Scenario::Webhook] {
         add(&format!("{scenario}, changes/s"), AtLeast(70.0), "% of the floor", percent(to_floor(scenario)));
     }
+    let batched = between(Scenario::SlowWebhookBatches, Scenario::SlowWebhook, Figure::Rate);
+    add("webhook of 20 ms, batches of 100", AtLeast(30.0), " × single requests", batched);
+    let shaped = between(Scenario::WebhookShaped, Scenario::Webhook, Figure::OwnCpu);
+    add("webhook, shaped requests, own CPU", AtMost(1.5), " × plain ones'", shaped);
     add("Kafka append to row visible, p99", AtMost(1.0), " × the peer's", to_peer(Scenario::Latency, Figure::P99));
     add("source commit to all three sinks, p99", Under(1_000.0), " ms", own(Scenario::EndToEnd, Figure::P99));
     for (what, small, large) in [

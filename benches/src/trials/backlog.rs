@@ -5,7 +5,7 @@ use tokio::try_join;
 
 use super::Scene;
 use crate::contenders::{Connector, Deltafan, Running, Sink};
-use crate::destinations::{Arrivals, Database, Queue, Receiver};
+use crate::destinations::{Api, Arrivals, Database, Queue, Receiver};
 use crate::floors::clients;
 use crate::floors::consumer::Discarder;
 use crate::floors::upsert::{Method, Writer};
@@ -61,8 +61,8 @@ impl Scene<'_> {
         self.confirm(figures, &queue.collect().await?)
     }
 
-    pub async fn webhook(&self, contender: Contender) -> Result<Figures> {
-        let receiver = Receiver::start(self.expected.changes - self.expected.refused.len())?;
+    pub async fn webhook(&self, contender: Contender, api: Api) -> Result<Figures> {
+        let receiver = Receiver::start(self.expected.changes - self.expected.refused.len(), api)?;
         let figures = match contender {
             Contender::FloorClient => {
                 self.floor(clients::post(&receiver, clients::messages(self.feed)), &receiver).await?

@@ -10,7 +10,7 @@ use tokio::try_join;
 
 use super::Scene;
 use crate::contenders::{Connector, Deltafan, Running, Sink};
-use crate::destinations::{Database, Queue, Receiver, Sightings};
+use crate::destinations::{Api, Database, Queue, Receiver, Sightings};
 use crate::report::{Figure, Figures};
 use crate::scenario::{APPEND_RATE, COMMIT_RATE, Contender};
 use crate::statistics::percentile;
@@ -101,7 +101,7 @@ impl Scene<'_> {
     async fn destinations(&self) -> Result<(Database, Queue, Receiver)> {
         let Self { stack, feed, expected } = self;
         let replica = Database::replica(stack, feed).await?;
-        Ok((replica, Queue::recreate(stack, expected.changes).await?, Receiver::start(expected.changes)?))
+        Ok((replica, Queue::recreate(stack, expected.changes).await?, Receiver::start(expected.changes, Api::PLAIN)?))
     }
 
     fn fan_out(&self, replica: &Database, receiver: &Receiver) -> Result<Deltafan> {

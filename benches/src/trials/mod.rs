@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result};
 
 use crate::debezium::Feed;
+use crate::destinations::Api;
 use crate::report::Figures;
 use crate::scenario::{Contender, Scenario, Size};
 use crate::stack::Stack;
@@ -63,7 +64,10 @@ impl Bench {
         let scene = Scene { stack: &self.stack, feed: &Feed::new(workload, contender.encoding()), expected };
         match scenario {
             Scenario::Rabbitmq => scene.queue(contender).await,
-            Scenario::Webhook | Scenario::WebhookBadRows => scene.webhook(contender).await,
+            Scenario::Webhook | Scenario::WebhookBadRows => scene.webhook(contender, Api::PLAIN).await,
+            Scenario::WebhookShaped => scene.webhook(contender, Api::SHAPED).await,
+            Scenario::SlowWebhook => scene.webhook(contender, Api::SLOW).await,
+            Scenario::SlowWebhookBatches => scene.webhook(contender, Api::SLOW_BATCHES).await,
             Scenario::Latency => scene.latency(contender).await,
             Scenario::EndToEnd => scene.end_to_end().await,
             Scenario::Idle => scene.idle(size.seconds()).await,
