@@ -67,6 +67,10 @@ impl<'a> Decider<'a> {
         hold: Option<Failure>,
     ) -> Result<Decision, Failure> {
         let since = self.later_changes.since(entry);
+        if since == Some(LaterChange::Replaced) && self.sink.sends_transactions() && entry.transaction_id().is_some() {
+            let message = "a later change has replaced its row, and its transaction's message cannot go without it";
+            return Err(Failure::rejected("order_unknown", message).with_fix(REPLAY_ANYWAY));
+        }
         if since == Some(LaterChange::Replaced) || self.duplicates.contains(&entry.id) {
             return self.leave_out(entry, Action::Superseded).await;
         }
