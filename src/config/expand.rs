@@ -10,7 +10,7 @@ use super::{Environment, SecretFiles};
 use crate::field_names::field_names;
 
 /// Anything shorter is no secret, and would be found in many a value.
-const SHORTEST_SECRET: usize = 6;
+pub const SHORTEST_SECRET: usize = 6;
 
 pub struct Expander<'a> {
     environment: &'a Environment,

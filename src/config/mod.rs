@@ -35,6 +35,7 @@ pub use self::environment::Environment;
 pub use self::error::ConfigError;
 use self::error::{ConfigLocation, Key, Problem, extract};
 use self::expand::Expander;
+pub use self::expand::SHORTEST_SECRET;
 pub use self::files::SecretFiles;
 use self::properties::dotted;
 pub use self::schema::schema;

@@ -1,15 +1,16 @@
 //! What each table's newest record would make a sink send, where the user has shaped that.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use deltafan_core::shaping::HIDDEN;
-use deltafan_core::{Change, Failure, Finding, Message, Op, Record, Severity, StreamSink, TransactionPart};
+use deltafan_core::{Change, Failure, Finding, Message, Op, Record, Secret, Severity, StreamSink, TransactionPart};
 use deltafan_debezium::{Decoded, Decoder};
 use deltafan_engine::delivery::Intake;
 use serde::Serialize;
 
-use crate::config::SinkConfig;
+use crate::config::{SHORTEST_SECRET, SinkConfig};
 use crate::factory::Factory;
 
 #[derive(Serialize)]
@@ -37,7 +38,7 @@ pub async fn previews(
         let Ok(Some(message)) = message_of(record, &mut intake, config).await else { continue };
         match sink.preview(&message) {
             Some(Ok(lines)) => {
-                let lines = lines.into_iter().map(|line| without_secrets(line, config)).collect();
+                let lines = lines.into_iter().map(|line| without_secrets(line, &config.expansions)).collect();
                 previews.push(Preview { table, origin: record.origin.to_string(), lines });
             }
             Some(Err(Failure { message, fix, .. })) => {
@@ -64,6 +65,27 @@ async fn message_of(record: &Record, intake: &mut Intake, sink: &SinkConfig) -> 
     sink.encoder.encode_transaction(&TransactionPart { id, number: 1, is_last: true, changes: &[message] }).map(Some)
 }
 
-fn without_secrets(line: String, sink: &SinkConfig) -> String {
-    sink.expansions.iter().fold(line, |line, secret| line.replace(secret.expose(), HIDDEN))
+/// A secret is also hidden as a body escapes it, and as a query cuts it up. The longest goes first, as it may hold
+/// another.
+fn without_secrets(line: String, secrets: &[Secret]) -> String {
+    let forms = secrets.iter().map(Secret::expose).flat_map(|secret| {
+        let escaped = serde_json::Value::from(secret).to_string();
+        let pieces = secret.split('&').filter(|piece| piece.len() >= SHORTEST_SECRET);
+        pieces.chain([secret, &escaped[1..escaped.len() - 1]]).map(String::from).collect::<Vec<_>>()
+    });
+    let mut forms = Vec::from_iter(forms);
+    forms.sort_by_key(|form| Reverse(form.len()));
+    forms.iter().fold(line, |line, form| line.replace(form, HIDDEN))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_whole_in_any_form() {
+        let secrets = ["secret", "secret-and-more", "say \"open\"", "a=1&signature"].map(|it| it.to_owned().into());
+        let line = r#"secret-and-more {"word":"say \"open\""} ?a=<hidden>&signature"#;
+        assert_eq!(without_secrets(line.into(), &secrets), r#"<hidden> {"word":"<hidden>"} ?a=<hidden>&<hidden>"#);
+    }
 }
