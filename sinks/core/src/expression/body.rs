@@ -29,6 +29,7 @@ enum Node {
     Array(Vec<Node>),
     Choice(Term, Box<[Node; 2]>),
     WholeRow(String),
+    Null,
     Value(Term),
 }
 
@@ -63,6 +64,7 @@ impl Node {
                 let branches = [Self::new(&call.args[1], compiler)?, Self::new(&call.args[2], compiler)?];
                 Self::Choice(compiler.term(call.args[0].clone())?, branches.into())
             }
+            Expr::Literal(LiteralValue::Null) => Self::Null,
             Expr::Ident(name) if ROWS.contains(&name.as_str()) => Self::WholeRow(name.clone()),
             _ => Self::Value(compiler.term(expression.clone())?),
         })
@@ -76,7 +78,7 @@ fn named_member(entry: &IdedEntryExpr) -> Option<(&str, &IdedExpr)> {
 }
 
 impl Body {
-    /// The JSON to send for a change's message. It is `None` if the expression is null.
+    /// The JSON to send for a change's message. It is `None` where the expression says `null` in so many words.
     pub fn render(&self, message: &Message) -> Result<Option<Vec<u8>>, EvaluationError> {
         let ((program, root), change) = (&*self.0, &*message.change);
         let view = |values| RowView { shows_zone: true, ..RowView::new(&change.table, values) };
@@ -88,8 +90,13 @@ impl Body {
         let key = key.map(|key| RowView { is_key: true, ..key });
         let variables = Variables { row, before, after, key, id: &message.id, ..Variables::of(change) };
 
-        let mut writer =
-            Writer { scope: Scope::new(program, &variables), variables, message, json: Vec::with_capacity(256) };
+        let mut writer = Writer {
+            scope: Scope::new(program, &variables),
+            variables,
+            message,
+            json: Vec::with_capacity(256),
+            is_null_meant: false,
+        };
         writer.write(root).map_err(|error| match &error.unknown_column {
             Some(column) if change.op == Op::Delete => EvaluationError {
                 why: format!("it reads {column:?}, and the delete comes without its old row"),
@@ -97,7 +104,14 @@ impl Body {
             },
             _ => error,
         })?;
-        Ok(Some(writer.json).filter(|json| json != b"null"))
+        match writer.json.as_slice() {
+            b"null" if writer.is_null_meant => Ok(None),
+            b"null" => Err(EvaluationError {
+                fix: "give this operation a body of its own; to send none, write null",
+                ..EvaluationError::new("its value is null")
+            }),
+            _ => Ok(Some(writer.json)),
+        }
     }
 }
 
@@ -106,6 +120,7 @@ struct Writer<'a> {
     variables: Variables<'a>,
     message: &'a Message,
     json: Vec<u8>,
+    is_null_meant: bool,
 }
 
 impl Writer<'_> {
@@ -123,6 +138,10 @@ impl Writer<'_> {
                 self.write(&branches[usize::from(!holds)])
             }
             Node::WholeRow(name) => self.write_row(name),
+            Node::Null => {
+                self.is_null_meant = true;
+                append(&mut self.json, ())
+            }
             Node::Value(term) => {
                 let value = self.scope.evaluate(term).map_err(|error| naming_columns(error, term))?;
                 append(&mut self.json, Json(value.as_ref()))
