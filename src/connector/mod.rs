@@ -26,7 +26,8 @@ const RENAMED: [(&str, &str); 5] = [
 ];
 
 /// The settings of an outbox event router that decoding reads.
-const OUTBOX_KEYS: [&str; 3] = ["type", "predicate", "table.fields.additional.placement"];
+const OUTBOX_KEYS: [&str; 5] =
+    ["type", "predicate", "negate", "route.topic.replacement", "table.fields.additional.placement"];
 
 /// A running connector.
 pub struct Connector {

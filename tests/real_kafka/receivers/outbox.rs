@@ -96,3 +96,17 @@ async fn an_events_letter_names_the_setting_and_replays_under_its_rules() {
     let sent = Vec::from_iter(receiver.requests().iter().map(|it| format!("{} {}", it.line, it.message)));
     assert_eq!(sent, [r#"POST /hook/acme/order [["e1","a",{"total":"[redacted]"}]]"#]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_mask_that_would_make_ids_alike_blocks_and_a_null_body_is_a_letter() {
+    let (mut pipeline, receiver, _) = webhook("columns.'outbox.*'.mask.id = 'redact'\nrequest.body = 'row.data'").await;
+    let topic = outbox_topic(&mut pipeline).await;
+    kafka::produce(&[event(&topic, "e1", "a", Some(PAYLOAD.into())), event(&topic, "e2", "a", None)]).await;
+    pipeline.spawn(&["run"]).wait_for_log("makes the ids of outbox.order alike").await;
+    assert_eq!(receiver.requests().len(), 0);
+
+    pipeline.config = pipeline.config.replace("'redact'", "'hash'\nhash_key = 'sixteen bytes or more'");
+    pipeline.catch_up().await.expect_texts(&["its value is null"]);
+    assert_eq!((receiver.requests().len(), pipeline.dead_letters().len()), (1, 1));
+}

@@ -27,14 +27,14 @@ const MAX_ID_BYTES: usize = 255;
 pub struct OutboxRouter {
     /// What its topics begin with.
     pub topic_prefix: String,
-    /// The topics that its predicate chooses, with `*` as a wildcard. They are the outbox tables'.
-    pub source_topics: Option<String>,
+    /// Its predicate's regular expression, and whether that is negated.
+    predicate: Option<(String, bool)>,
     type_header: String,
 }
 
 impl Default for OutboxRouter {
     fn default() -> Self {
-        Self { topic_prefix: "outbox.event.".into(), source_topics: None, type_header: "type".into() }
+        Self { topic_prefix: "outbox.event.".into(), predicate: None, type_header: "type".into() }
     }
 }
 
@@ -45,14 +45,22 @@ impl OutboxRouter {
         let placements = setting("table.fields.additional.placement").unwrap_or_default().split(',');
         let type_header = placements.filter_map(|placement| placement.trim().strip_prefix("type:header:")).next();
         let pattern = setting("predicate").and_then(|name| connector.get(&format!("predicates.{name}.pattern")));
+        let is_negated = setting("negate").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
         let usual = Self::default();
         Self {
             topic_prefix: setting("route.topic.replacement")
                 .and_then(|it| it.split('$').next())
                 .map_or(usual.topic_prefix, String::from),
-            source_topics: pattern.map(|regex| regex.replace(".*", "*").replace(['\\', '^', '$'], "")),
+            predicate: pattern.map(|regex| (regex.trim().into(), is_negated)),
             type_header: type_header.map_or(usual.type_header, String::from),
         }
+    }
+
+    /// Says of a table's own topic whether the router takes its records. `None` if its predicate is not known.
+    pub fn routes(&self) -> Option<impl Fn(&str) -> bool + Clone + Send + use<>> {
+        let (pattern, is_negated) = self.predicate.clone()?;
+        let regex = regex::Regex::new(&format!("^(?:{pattern})$")).ok()?;
+        Some(move |topic: &str| regex.is_match(topic) != is_negated)
     }
 }
 

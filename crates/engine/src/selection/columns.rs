@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use deltafan_core::shaping::column_of;
-use deltafan_core::{Failure, Kind, List, Table, Value, is_same_column};
+use deltafan_core::{Failure, Kind, List, Table, Value, is_same_column, outbox};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -115,6 +115,10 @@ impl ColumnRules {
         let may_hold_json = |index: usize| matches!(table.columns[index].kind, Kind::Json | Kind::Text | Kind::Unknown);
         if let Some(mask) = self.member_masks(table).find(|it| !table.index_of(&it.column).is_some_and(may_hold_json)) {
             return Err(mask.mismatch());
+        }
+        if table.is_outbox && matches!(self.treatment(table, outbox::ID), Treatment::Mask(mask) if mask != Mask::Hash) {
+            let message = format!("a mask makes the ids of {} alike, so a receiver would drop its events", table.id);
+            return Err(rule_mismatch(message).with_fix("mask id with \"hash\", or exclude it"));
         }
         let missing = |rule: &'_ ColumnRule| {
             let listed = rule.listed().find(|name| table.index_of(name).is_none());

@@ -104,7 +104,8 @@ impl Assembly {
             _ => return None,
         };
         let failure = Failure::outage("incomplete_transaction", message).with_fix(
-            "see that the connector runs; if the records will never come, run once with consistency = \"row\"",
+            "see that the connector runs; for an outbox table, repeat its router's settings under [source.connector]; \
+             if the records will never come, run once with consistency = \"row\"",
         );
         if self.waiting_since.0 != slot.arrival {
             self.waiting_since = (slot.arrival, Instant::now());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use deltafan_core::{Failure, Finding, List, Partition};
+use deltafan_core::{Failure, Finding, Partition};
 use deltafan_debezium::{OutboxRouter, Settings, topic_name};
 
 use super::Alignment;
@@ -13,6 +13,9 @@ use crate::ports::Topics;
 
 pub const METADATA_FIX: &str = "set the connector's provide.transaction.metadata=true, with no transformation that \
     flattens the envelope; to pass the records that were written without it, run once with consistency = \"row\"";
+
+const OUTBOX_FIX: &str = "under [source.connector], repeat the EventRouter's type, its predicate and that predicate's \
+    pattern, which must have no lookaround; if all records are outbox events, remove consistency";
 
 #[derive(Clone, Debug)]
 pub struct TransactionTopics {
@@ -43,6 +46,10 @@ impl TransactionTopics {
 
     /// The partition whose holder reads all the others too. During the first snapshot there is no transaction topic.
     pub(crate) fn lead(&self, topics: &Topics) -> Result<Option<Partition>, Failure> {
+        if self.outbox.as_ref().is_some_and(|router| router.routes().is_none()) {
+            let message = "transactions count the rows of outbox tables, and it is not known which tables those are";
+            return Err(Failure::blocked("transaction_topic", message).with_fix(OUTBOX_FIX));
+        }
         match topics.0.get(&self.boundaries).map(|topic| topic.partitions) {
             None => Ok(topics.0.keys().next().map(|first| Partition::new(first.clone(), 0))),
             Some(1) => Ok(Some(Partition::new(self.boundaries.clone(), 0))),
@@ -86,11 +93,10 @@ impl TransactionTopics {
         };
         let (all, this) = (topics.0.keys().any(is_renamed), self.clone());
         // An END counts an outbox table's rows, which come as events without their transaction.
-        let routed =
-            Patterns::from(List(self.outbox.iter().filter_map(|router| router.source_topics.clone()).collect()));
+        let routes = self.outbox.as_ref().and_then(OutboxRouter::routes);
         move |table| {
             let topic = this.topic_of(table);
-            (all || this.subscribed.matches(&topic)) && !routed.matches(&topic)
+            (all || this.subscribed.matches(&topic)) && !routes.as_ref().is_some_and(|routes| routes(&topic))
         }
     }
 
@@ -117,5 +123,23 @@ mod tests {
         assert!(!reads("db.public.*", "db.public.a", "audit.log"));
         assert!(reads("db.public.z__w_1", "db.public.z__w_1", "public.zółw 1"));
         assert!(reads("orders", "orders", "public.orders"));
+    }
+
+    fn with_router(settings: &[(&str, &str)]) -> TransactionTopics {
+        let settings = settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let connector = Settings { outbox: Some(OutboxRouter::new(&settings, "o")), ..Settings::default() };
+        TransactionTopics::new(&connector, &serde_json::from_value("db.*".into()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn an_outbox_table_is_not_waited_for_and_has_to_be_known() {
+        let topics = Topics::default();
+        let predicate = [("transforms.o.predicate", "p"), ("predicates.p.pattern", r"db\.public\.(outbox|events\d)")];
+        let tables = ["public.outbox", "public.events2", "public.outbox_log"];
+        assert_eq!(tables.map(with_router(&predicate).reads(&topics)), [false, false, true]);
+
+        let negated = [predicate[0], predicate[1], ("transforms.o.negate", "true")];
+        assert_eq!(tables.map(with_router(&negated).reads(&topics)), [true, true, false]);
+        assert_eq!(with_router(&[]).lead(&topics).unwrap_err().fix.as_deref(), Some(OUTBOX_FIX));
     }
 }
