@@ -79,20 +79,21 @@ impl MessageShapes {
     }
 
     pub fn apply<'a>(&'a self, message: &'a Message) -> Result<AmqpMessage<'a>, Failure> {
-        let short = |text: String, code, what: &str, fix: &str| {
-            ShortString::try_new(text).map_err(|_| {
-                let problem = format!("the {what} for {} is longer than AMQP's 255 bytes", message.change.table.id);
-                Failure::rejected(code, problem).with_fix(fix)
-            })
+        let too_long =
+            |what: &str| format!("the {what} for {} is longer than AMQP's 255 bytes", message.change.table.id);
+        let short = |text: String, what: &str, fix: &str| {
+            ShortString::try_new(text).map_err(|_| Failure::rejected("shaping", too_long(what)).with_fix(fix))
         };
         let mut content = self.of(message).apply(message)?;
         let content_type = std::mem::take(&mut content.content_type);
         Ok(AmqpMessage {
             original: message,
-            routing_key: short(self.routing_key(message)?, "routing_key", "routing key", "shorten routing_key")?,
+            routing_key: ShortString::try_new(self.routing_key(message)?).map_err(|_| {
+                Failure::rejected("routing_key", too_long("routing key")).with_fix("shorten routing_key")
+            })?,
             key_placeholders: self.key_placeholders.as_deref(),
-            id: short(message.id.clone(), "shaping", "event's id", "give events shorter ids")?,
-            content_type: short(content_type, "shaping", "content type", "shorten it")?,
+            id: short(message.id.clone(), "event's id", "give events shorter ids")?,
+            content_type: short(content_type, "content type", "shorten it")?,
             content,
         })
     }
