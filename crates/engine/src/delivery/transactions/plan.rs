@@ -162,7 +162,9 @@ impl<'a> Planner<'a> {
     }
 
     fn wait(&self, slot: Slot, counts: Option<Counts>, since: Arrival) -> Wait {
-        Wait { slot, counts, since, is_caught_up: self.cursor.is_caught_up(since) }
+        // A change whose dead letter is still being written has come, but is not counted yet.
+        let is_counted = self.cursor.heads().all(|(_, entry)| entry.stage != Stage::Pending);
+        Wait { slot, counts, since, is_caught_up: is_counted && self.cursor.is_caught_up(since) }
     }
 
     /// Takes what came before the partitions were aligned, in the source's order. Says whether that was all of it.
