@@ -1,7 +1,7 @@
 //! pgbench moves money on the source while the sinks are watched, and the processes that write to them are killed.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use sqlx::{Connection, PgConnection};
@@ -123,10 +123,17 @@ async fn every_kind_of_sink_gets_whole_transactions_through_kills_and_a_replica_
         .await;
     whole.wait_for(SUMS, &source.text(SUMS).await).await;
     let count: usize = source.text("select count(*) - 1 from pgbench_history").await.parse().unwrap();
-    eventually("each transaction has come", async || {
-        [receiver.accepted(), queue.messages(0).await].map(|messages| transactions_among(messages).len()) == [count; 2]
-    })
-    .await;
+    // On a busy machine pgbench has run for longer, so the time allowed is for each step forward.
+    let mut arrived = [0; 2];
+    while arrived != [count; 2] {
+        let before = arrived;
+        eventually(&format!("more than {before:?} of {count} transactions have come"), async || {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            arrived = [receiver.accepted(), queue.messages(0).await].map(|all| transactions_among(all).len());
+            arrived != before
+        })
+        .await;
+    }
     for messages in [receiver.accepted(), queue.messages(0).await] {
         assert_balanced_and_in_order(&transactions_among(messages));
     }
