@@ -37,6 +37,24 @@ install_jars() {
   mv "$JARS.partial" "$JARS"
 }
 
+# install_plugin NAME GROUP:ARTIFACT:VERSION: makes .stack/connectors/NAME a plugin path with that one plugin.
+install_plugin() {
+  local pom=$ROOT/scripts/stack.d/plugin.pom.xml plugins=$STACK/connectors/$1 wanted group artifact version
+  wanted="$2 $(cksum <"$pom")"
+  if [[ -f $plugins/stamp && $(<"$plugins/stamp") == "$wanted" ]]; then return; fi
+
+  IFS=: read -r group artifact version <<<"$2"
+  say "fetching $artifact $version with Maven"
+  rm -rf "$plugins" "$plugins.partial"
+  quietly mvn --batch-mode --quiet --file "$pom" \
+    "-Dplugin.group=$group" "-Dplugin.artifact=$artifact" "-Dplugin.release=$version" \
+    -DincludeScope=runtime "-DoutputDirectory=$plugins.partial/$artifact" \
+    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies ||
+    die "the jars of $artifact cannot be had"
+  echo "$wanted" >"$plugins.partial/stamp"
+  mv "$plugins.partial" "$plugins"
+}
+
 # The quick compiler and the serial collector start faster and leave the cores to the tests.
 read -ra JAVA <<<"java ${DELTAFAN_STACK_JAVA_OPTS:--Xms64m -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1}"
 JAVA_KAFKA_OPTS=(-Djava.net.preferIPv4Stack=true -cp "$KAFKA_CLASSPATH"

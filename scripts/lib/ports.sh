@@ -3,6 +3,7 @@
 
 # Below the ephemeral range, where an outgoing connection could take a stopped service's port.
 DEFAULT_PORT_BASE=27450
+FURTHER_PORT_BASE=28450
 
 set_ports() {
   KAFKA_PORT=$1
@@ -64,4 +65,14 @@ choose_ports() {
     echo "$base" >"$DATA/port"
   fi
   load_ports
+}
+
+# reserve_ports NAME: a further block, for services that are started on demand.
+reserve_ports() {
+  local base=$FURTHER_PORT_BASE
+  if [[ -f $DATA/$1.port ]]; then return; fi
+  until block_is_free "$base" && ! grep -qsx "$base" "$DATA"/*.port; do
+    ((base += 10, base < FURTHER_PORT_BASE + 200)) || die "no free ports for $1"
+  done
+  echo "$base" >"$DATA/$1.port"
 }

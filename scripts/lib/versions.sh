@@ -9,3 +9,6 @@ PEER_VERSION=3.6.0.Final
 # Debezium's MySQL and MariaDB connectors. MariaDB itself is the distribution's.
 BINLOG_CONNECTOR_VERSION=3.6.1.Final
 MYSQL_VERSION=9.6
+# Apicurio's schema registry, and its converters for Connect.
+APICURIO_VERSION=2.3.1.Final
+APICURIO_CONVERTER_VERSION=2.6.13.Final

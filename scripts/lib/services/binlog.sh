@@ -6,7 +6,6 @@
 # shellcheck disable=SC2034 # scripts/stack reads it.
 BINLOG_FLAVOURS=(mariadb mysql)
 BINLOG_PASSWORD=stack-superuser
-BINLOG_PORT_BASE=28450
 MARIADB_UNPACKED=$STACK/packages/mariadb-server
 MYSQL_PREFIX=$STACK/mysql
 
@@ -52,30 +51,10 @@ mysql_install() {
   add_command mysqld "$MYSQL_PREFIX/bin/mysqld"
 }
 
-binlog_install_connector() {
-  local pom=$ROOT/scripts/stack.d/binlog/pom.xml plugins=$STACK/connectors/$1 wanted
-  wanted="$BINLOG_CONNECTOR_VERSION $(cksum <"$pom")"
-  if [[ -f $plugins/stamp && $(<"$plugins/stamp") == "$wanted" ]]; then return; fi
-
-  say "fetching Debezium's $1 connector $BINLOG_CONNECTOR_VERSION with Maven"
-  rm -rf "$plugins" "$plugins.partial"
-  quietly mvn --batch-mode --quiet --file "$pom" "-Dconnector=$1" "-Ddebezium.version=$BINLOG_CONNECTOR_VERSION" \
-    -DincludeScope=runtime "-DoutputDirectory=$plugins.partial/debezium" \
-    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies ||
-    die "the $1 connector's jars cannot be had"
-  echo "$wanted" >"$plugins.partial/stamp"
-  mv "$plugins.partial" "$plugins"
-}
-
 binlog_set_up() {
-  local base=$BINLOG_PORT_BASE
   "$1_install"
-  binlog_install_connector "$1"
-  if binlog_is_set_up "$1"; then return; fi
-  until block_is_free "$base" && ! grep -qsx "$base" "$DATA"/*.port; do
-    ((base += 10, base < BINLOG_PORT_BASE + 200)) || die "no free ports for $1"
-  done
-  echo "$base" >"$DATA/$1.port"
+  install_plugin "$1" "io.debezium:debezium-connector-$1:$BINLOG_CONNECTOR_VERSION"
+  reserve_ports "$1"
 }
 
 mariadb_initialize() {

@@ -1,17 +1,17 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Builds nothing: scripts/stack uses it to collect the jars of Debezium's MySQL or MariaDB connector. -->
+<!-- Builds nothing: scripts/stack uses it to collect the jars of one of Connect's plugins. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>deltafan</groupId>
-  <artifactId>binlog</artifactId>
+  <artifactId>plugin</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
 
   <dependencies>
     <dependency>
-      <groupId>io.debezium</groupId>
-      <artifactId>debezium-connector-${connector}</artifactId>
-      <version>${debezium.version}</version>
+      <groupId>${plugin.group}</groupId>
+      <artifactId>${plugin.artifact}</artifactId>
+      <version>${plugin.release}</version>
       <!-- Connect supplies these. -->
       <exclusions>
         <exclusion>
