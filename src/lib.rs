@@ -15,6 +15,7 @@ mod connector;
 mod factory;
 mod field_names;
 mod handler;
+mod kafka_login;
 mod lag;
 mod logging;
 mod registry;

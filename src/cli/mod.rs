@@ -9,6 +9,7 @@ mod instant;
 mod progress;
 mod rewind;
 mod run;
+mod sample;
 mod skip;
 mod status;
 mod tail;

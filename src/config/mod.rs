@@ -41,8 +41,8 @@ use self::properties::dotted;
 pub use self::schema::schema;
 pub use self::sink::{SinkConfig, check_sink_name};
 use crate::connector::Definition;
-use crate::logging;
 use crate::schema_registry::RegistrySettings;
+use crate::{kafka_login, logging};
 
 pub struct Config {
     pub name: String,
@@ -71,7 +71,7 @@ struct Root {
     kafka: KafkaKeys,
     /// What to read.
     source: SourceKeys,
-    /// Where the schemas of Avro records are.
+    /// Where the schemas of records in Avro, Protobuf or JSON Schema are.
     schema_registry: Option<RegistrySettings>,
     /// What becomes of changes that cannot be delivered.
     #[serde(default)]
@@ -227,8 +227,10 @@ impl KafkaKeys {
         if self.brokers.0.is_empty() {
             return Err(key.child("brokers").problem("name at least one broker, as host:port"));
         }
-        let properties: BTreeMap<_, _> =
+        let mut properties: BTreeMap<_, _> =
             dotted(self.properties).into_iter().map(|(name, text)| (name, Secret::from(text))).collect();
+        let login = kafka_login::take(&mut properties, &self.brokers.0)
+            .map_err(|(name, message)| key.child("properties").child(name).problem(message))?;
         for (name, value) in &properties {
             kafka::check_property(name, value)
                 .map_err(|message| key.child("properties").child(name).problem(message))?;
@@ -237,7 +239,7 @@ impl KafkaKeys {
         let instance_id = self.instance_id.filter(|id| !id.is_empty());
         instance_id.iter().try_for_each(|id| check_name(id, &key.child("instance_id")))?;
         let instance_id = instance_id.or_else(|| Some(properties.get("group.instance.id")?.expose().to_owned()));
-        Ok(kafka::Settings { instance_id, ..kafka::Settings::new(self.brokers.0, properties, drain) })
+        Ok(kafka::Settings { instance_id, login, ..kafka::Settings::new(self.brokers.0, properties, drain) })
     }
 }
 
@@ -252,6 +254,9 @@ pub fn decoding_settings(definition: &Definition) -> Result<debezium::Settings, 
     Ok(debezium::Settings {
         added_fields: debezium::added_fields(properties),
         outbox: definition.outbox_router(),
+        key_fields: definition.key_fields(),
+        router_field: definition.router_field(),
+        apicurio_ids: ["key.converter", "value.converter"].map(|it| debezium::ApicurioIds::of(properties, it)),
         ..settings
     })
 }

@@ -8,20 +8,27 @@ use deltafan_debezium::added_fields;
 use super::{DatabaseKind, Definition};
 
 /// Where `[source.connector]` leaves one of these out, decoding assumes Debezium's default.
-const ASSUMED: [(&str, Option<&str>); 8] = [
+const ASSUMED: [(&str, Option<&str>); 14] = [
     ("binary.handling.mode", Some("bytes")),
     ("decimal.handling.mode", Some("precise")),
     ("time.precision.mode", Some("adaptive")),
     ("unavailable.value.placeholder", Some("__debezium_unavailable_value")),
     ("field.name.adjustment.mode", Some("none")),
     ("message.key.columns", Some("")),
+    ("key.converter.apicurio.registry.use-id", Some("")),
+    ("key.converter.apicurio.registry.as-confluent", Some("false")),
+    ("key.converter.apicurio.registry.id-handler", Some("")),
+    ("value.converter.apicurio.registry.use-id", Some("")),
+    ("value.converter.apicurio.registry.as-confluent", Some("false")),
+    ("value.converter.apicurio.registry.id-handler", Some("")),
     ("topic.delimiter", Some(".")),
     ("topic.transaction", Some("transaction")),
 ];
 
 /// Of these nothing is assumed, so only one that is given can be wrong.
-const OPTIONAL: [(&str, Option<&str>); 7] = [
+const OPTIONAL: [(&str, Option<&str>); 8] = [
     ("connector.class", None),
+    ("key.converter", None),
     ("topic.prefix", None),
     ("database.dbname", None),
     ("provide.transaction.metadata", Some("false")),
@@ -66,7 +73,9 @@ pub fn disagreements(stated: &Definition, live: &Definition) -> Vec<Finding> {
 /// The same for all ways of writing one value.
 fn meaning(key: &str, value: &str) -> BTreeSet<String> {
     match key {
-        "connector.class" => value.rsplit('.').take(1).map(|name| name.trim_end_matches("Connector").into()).collect(),
+        "connector.class" | "key.converter" => {
+            value.rsplit('.').take(1).map(|name| name.trim_end_matches("Connector").into()).collect()
+        }
         "skipped.operations" => value.split(',').map(|code| code.trim().to_lowercase()).collect(),
         _ if key.ends_with(".mode")
             || ["provide.transaction.metadata", "publish.via.partition.root"].contains(&key) =>

@@ -8,7 +8,7 @@ mod topics;
 
 use std::collections::BTreeMap;
 
-use deltafan_debezium::OutboxRouter;
+use deltafan_debezium::{KeyField, OutboxRouter};
 
 pub use self::agreement::disagreements;
 pub use self::formats::unreadable;
@@ -28,6 +28,10 @@ const RENAMED: [(&str, &str); 5] = [
 /// The settings of an outbox event router that decoding reads.
 const OUTBOX_KEYS: [&str; 5] =
     ["type", "predicate", "negate", "route.topic.replacement", "table.fields.additional.placement"];
+
+/// Those of an `ExtractField$Key`, and of a `ByLogicalTableRouter`.
+const KEY_FIELD_KEYS: [&str; 4] = ["type", "predicate", "negate", "field"];
+const TABLE_ROUTER_KEYS: [&str; 2] = ["type", "key.field.name"];
 
 /// A running connector.
 pub struct Connector {
@@ -120,17 +124,27 @@ impl Definition {
         self.transforms().find(Transform::routes_outbox).map(|router| OutboxRouter::new(&self.0, router.name))
     }
 
+    pub fn key_fields(&self) -> Vec<KeyField> {
+        self.transforms().filter(Transform::reduces_key).filter_map(|it| KeyField::new(&self.0, it.name)).collect()
+    }
+
+    pub fn router_field(&self) -> Option<String> {
+        self.transforms().filter(Transform::merges_tables).find_map(|it| it.get("key.field.name").map(String::from))
+    }
+
     /// The settings that decoding or [`losses`] reads. None of them is a secret.
     pub fn relevant(&self) -> impl Iterator<Item = (&str, &str)> {
         let of_transform = |transform: Transform<'_>| {
             let names: &[_] = match &transform {
                 it if it.flattens() => &losses::TRANSFORM_KEYS,
                 it if it.routes_outbox() => &OUTBOX_KEYS,
+                it if it.reduces_key() => &KEY_FIELD_KEYS,
+                it if it.merges_tables() => &TABLE_ROUTER_KEYS,
                 _ => return Vec::new(),
             };
             let pattern = transform
                 .get("predicate")
-                .filter(|_| transform.routes_outbox())
+                .filter(|_| names.contains(&"predicate"))
                 .map(|name| format!("predicates.{name}.pattern"));
             names.iter().map(|name| transform.key(name)).chain(pattern).chain(["transforms".into()]).collect()
         };
@@ -159,6 +173,15 @@ impl Transform<'_> {
 
     pub fn routes_outbox(&self) -> bool {
         self.get("type").is_some_and(|class| class.ends_with("outbox.EventRouter"))
+    }
+
+    fn reduces_key(&self) -> bool {
+        self.get("type").is_some_and(|class| class.ends_with("ExtractField$Key"))
+    }
+
+    fn merges_tables(&self) -> bool {
+        self.get("type")
+            .is_some_and(|class| class.ends_with("ByLogicalTableRouter") || class.ends_with("ToLogicalTopicRouter"))
     }
 
     /// Whether it is known to send records to other topics.

@@ -1,5 +1,7 @@
 //! The replica equals the source for each recording, however the stream is cut into runs.
 
+use futures_util::future::OptionFuture;
+
 use crate::support::database::Database;
 use crate::support::kafka;
 use crate::support::pipeline::Pipeline;
@@ -8,9 +10,10 @@ use crate::support::registry::Registry;
 
 async fn replicate(name: &str, encoding: &str) {
     let recording = Recording::open(name);
-    let registry = if encoding == "avro" { Some(Registry::of(&recording).await) } else { None };
-    // Without a schema, only an existing table can say what a value's type is.
-    let targets = recording.targets.iter().filter(|target| encoding != "json-bare" || *target == "prepared");
+    let registry = OptionFuture::from(recording.schemas(encoding).map(Registry::on_loopback)).await;
+    // For these, only an existing table can say what a value's type is.
+    let needs_table = ["json-bare", "protobuf"].contains(&encoding);
+    let targets = recording.targets.iter().filter(|target| !needs_table || *target == "prepared");
     for (target, pieces) in targets.zip([3, 1]) {
         let replica = Database::new().await;
         if target == "prepared" {
@@ -50,6 +53,7 @@ recordings! {
     keys_json: "keys", "json";
     mysql_avro: "mysql", "avro";
     mysql_json: "mysql", "json";
+    mysql_protobuf: "mysql", "protobuf";
     names_json: "names", "json";
     null_over_default_json_bare: "null-over-default", "json-bare";
     null_over_default_json: "null-over-default", "json";
@@ -60,13 +64,16 @@ recordings! {
     payments_json: "payments", "json";
     resend_json: "resend", "json";
     rich_types_avro: "rich-types", "avro";
+    rich_types_json_schema: "rich-types", "json-schema";
     rich_types_json: "rich-types", "json";
     scalars_string_modes_json_bare: "scalars-string-modes", "json-bare";
     scalars_string_modes_json: "scalars-string-modes", "json";
     scalars_avro: "scalars", "avro";
     scalars_flat: "scalars", "flat";
     scalars_json_bare: "scalars", "json-bare";
+    scalars_json_schema: "scalars", "json-schema";
     scalars_json: "scalars", "json";
+    scalars_protobuf: "scalars", "protobuf";
     schema_change_avro: "schema-change", "avro";
     schema_change_json: "schema-change", "json";
     toast_avro: "toast", "avro";

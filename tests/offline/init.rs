@@ -64,9 +64,11 @@ async fn a_file_is_replaced_only_by_force() {
 
 #[tokio::test]
 async fn standard_output_gets_what_the_file_would_and_nothing_else() {
-    let (folder, flags) = (Folder::new(), ["--brokers", "a:1,b:2", "--topic", "db.*", "--sink", "erp=webhook"]);
+    let (folder, flags) =
+        (Folder::new(), ["--brokers", "127.0.0.1:1,127.0.0.1:2", "--topic", "db.*", "--sink", "erp=webhook"]);
     let printed = folder.init(&[&flags[..], &["--stdout"]].concat()).await.expect_code(0);
     assert!(folder.read("deltafan.toml").is_none() && printed.stderr.contains("ERP_URL"));
+    assert!(printed.stderr.contains("the topics were not read"), "{}", printed.stderr);
 
     let written = folder.init(&[&flags[..], &["--config", "my file.toml", "--json"]].concat()).await.expect_code(0);
     assert_eq!(folder.read("my file.toml").unwrap(), printed.stdout);

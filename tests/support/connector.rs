@@ -8,6 +8,7 @@ use super::{clean_up, eventually, service};
 
 /// Declare it after its database, so that it is dropped first.
 pub struct Connector<'a> {
+    url: String,
     name: String,
     source: &'a Database,
 }
@@ -15,6 +16,11 @@ pub struct Connector<'a> {
 impl<'a> Connector<'a> {
     /// Starts the demo's connector on `source`, with `settings` over its own, and waits until it streams.
     pub async fn start(pipeline: &Pipeline, source: &'a Database, settings: &[(&str, &str)]) -> Self {
+        Self::start_on(&service("CONNECT_URL"), pipeline, source, settings).await
+    }
+
+    /// The same, on the Connect worker at this URL.
+    pub async fn start_on(worker: &str, pipeline: &Pipeline, source: &'a Database, settings: &[(&str, &str)]) -> Self {
         let definition: Value = serde_json::from_str(include_str!("../../config/connector.json")).unwrap();
         let mut config = definition.get("config").unwrap_or(&definition).clone();
         let (name, url) = (pipeline.name.as_str(), reqwest::Url::parse(&source.url).unwrap());
@@ -33,9 +39,9 @@ impl<'a> Connector<'a> {
         for (key, value) in own.iter().chain(settings) {
             config[key] = json!(value);
         }
-        let connector = Self { name: name.into(), source };
+        let connector = Self { url: format!("{worker}/connectors/{name}"), name: name.into(), source };
         let response =
-            reqwest::Client::new().put(format!("{}/config", connector.url())).json(&config).send().await.unwrap();
+            reqwest::Client::new().put(format!("{}/config", connector.url)).json(&config).send().await.unwrap();
         assert!(response.status().is_success(), "{}", response.text().await.unwrap());
         // The slot is also in use while it is being created, but only a streaming connector has a replication state.
         let streaming = format!(
@@ -50,23 +56,19 @@ impl<'a> Connector<'a> {
     pub async fn set_paused(&self, is_paused: bool) {
         let (action, state) = if is_paused { ("pause", "PAUSED") } else { ("resume", "RUNNING") };
         let client = reqwest::Client::new();
-        client.put(format!("{}/{action}", self.url())).send().await.unwrap().error_for_status().unwrap();
+        client.put(format!("{}/{action}", self.url)).send().await.unwrap().error_for_status().unwrap();
         eventually(&format!("the connector's task is {state}"), async || {
-            let status = client.get(format!("{}/status", self.url())).send().await.unwrap();
+            let status = client.get(format!("{}/status", self.url)).send().await.unwrap();
             status.json::<Value>().await.unwrap()["tasks"][0]["state"] == state
         })
         .await;
-    }
-
-    fn url(&self) -> String {
-        format!("{}/connectors/{}", service("CONNECT_URL"), self.name)
     }
 }
 
 impl Drop for Connector<'_> {
     fn drop(&mut self) {
         clean_up(async || {
-            reqwest::Client::new().delete(self.url()).send().await.unwrap();
+            reqwest::Client::new().delete(&self.url).send().await.unwrap();
             let drop_slot = format!(
                 "select pg_drop_replication_slot(slot_name) from pg_replication_slots where slot_name = '{}'",
                 self.name

@@ -1,6 +1,7 @@
 //! Topics and groups, as another program sees them.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -165,11 +166,16 @@ pub fn read_topic_with(consumer: &BaseConsumer, topic: &str) -> Vec<Record> {
 
 /// One of Kafka's programs, with a small heap.
 pub fn java(class: &str) -> Command {
+    java_with(Path::new("."), class)
+}
+
+/// The same, with a folder of further classes.
+pub fn java_with(classes: &Path, class: &str) -> Command {
     let logging =
         concat!("-Dlog4j2.configurationFile=", env!("CARGO_MANIFEST_DIR"), "/scripts/stack.d/log4j2.properties");
     let mut java = Command::new("java");
     java.args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true", logging]);
-    java.args(["-cp", &service("KAFKA_CLASSPATH"), class]);
+    java.args(["-cp", &format!("{}:{}", service("KAFKA_CLASSPATH"), classes.display()), class]);
     java
 }
 

@@ -36,6 +36,8 @@ struct Recorded {
     value_base64: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
+    #[serde(default)]
+    headers_base64: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +59,12 @@ impl Recording {
         std::fs::read_to_string(self.folder.join(file)).unwrap()
     }
 
+    /// The schemas that the records of this encoding name, as a registry gives them.
+    pub fn schemas(&self, encoding: &str) -> Option<Vec<Value>> {
+        let text = std::fs::read(self.folder.join(format!("{encoding}.registry.json"))).ok()?;
+        serde_json::from_slice(&text).unwrap()
+    }
+
     /// Creates the recording's topics under the pipeline's name, and returns the records to put on them.
     pub async fn records(&self, encoding: &str, pipeline: &Pipeline) -> Vec<Record> {
         let file = File::open(self.folder.join(format!("{encoding}.jsonl.gz"))).unwrap();
@@ -65,12 +73,15 @@ impl Recording {
         };
         let record = |line: std::io::Result<String>| {
             let recorded: Recorded = serde_json::from_str(&line.unwrap()).unwrap();
+            let texts = recorded.headers.into_iter().map(|(name, value)| (name, value.into()));
+            let binary =
+                recorded.headers_base64.into_iter().map(|(name, value)| (name, STANDARD.decode(value).unwrap()));
             Record {
                 topic: format!("{}.{}", pipeline.name, recorded.topic),
                 partition: recorded.partition,
                 key: bytes(recorded.key, recorded.key_base64),
                 value: bytes(recorded.value, recorded.value_base64),
-                headers: recorded.headers.into_iter().map(|(name, value)| (name, value.into())).collect(),
+                headers: texts.chain(binary).collect(),
             }
         };
         let records: Vec<_> = BufReader::new(GzDecoder::new(file)).lines().map(record).collect();

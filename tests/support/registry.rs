@@ -14,6 +14,8 @@ use super::recordings::Recording;
 
 /// Where Apicurio serves Confluent's API.
 const BASE: &str = "/apis/ccompat/v7";
+/// And its own.
+const OWN_BASE: &str = "/apis/registry/v2";
 
 #[derive(Default)]
 pub struct RegistryState {
@@ -47,13 +49,17 @@ impl Registry {
         Self::start(recorded(recording), origin, listener)
     }
 
-    async fn on_loopback(schemas: Vec<Value>) -> Self {
+    pub async fn on_loopback(schemas: Vec<Value>) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         Self::start(schemas, &format!("http://{}", listener.local_addr().unwrap()), listener)
     }
 
     fn start(schemas: Vec<Value>, origin: &str, listener: impl Listener<Addr = SocketAddr>) -> Self {
-        let documents = schemas.into_iter().map(|schema| (format!("/schemas/ids/{}", schema["id"]), schema)).collect();
+        let path = |schema: &Value| match schema["guid"].as_str() {
+            Some(guid) => format!("/schemas/guids/{guid}"),
+            None => format!("/schemas/ids/{}", schema["id"]),
+        };
+        let documents = schemas.into_iter().map(|schema| (path(&schema), schema)).collect();
         let recording = Arc::new(Mutex::new(RegistryState { documents, ..RegistryState::default() }));
         tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(recording.clone())).into_future());
         Self { url: format!("{origin}{BASE}"), recording }
@@ -66,7 +72,7 @@ impl Registry {
 }
 
 fn recorded(recording: &Recording) -> Vec<Value> {
-    serde_json::from_str(&recording.read("avro.registry.json")).unwrap()
+    recording.schemas("avro").unwrap()
 }
 
 async fn answer(
@@ -78,7 +84,8 @@ async fn answer(
     recording.requests += 1;
     let authorization = headers.get("authorization").map(|value| value.to_str().unwrap().to_owned());
     let refusal = |status, code| (status, Json(json!({"error_code": code, "message": ""})));
-    match uri.path().strip_prefix(BASE).map(|path| recording.documents.get(path)) {
+    let path = uri.path().strip_prefix(BASE).or(uri.path().strip_prefix(OWN_BASE));
+    match path.map(|path| recording.documents.get(path)) {
         _ if recording.is_down => refusal(StatusCode::SERVICE_UNAVAILABLE, 503),
         _ if authorization != recording.authorization => refusal(StatusCode::UNAUTHORIZED, 401),
         Some(Some(document)) => (StatusCode::OK, Json(document.clone())),

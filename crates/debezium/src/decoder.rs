@@ -8,20 +8,23 @@ use tracing::warn;
 
 use crate::envelope_output::EnvelopeWriter;
 use crate::error::DecodeError;
-use crate::event::envelope::Event;
+use crate::event::envelope::{Event, mongodb};
 use crate::event::flattened::{Flattened, says_deleted};
 use crate::event::outbox::{ID_HEADER, OutboxReader};
 use crate::event::rows::RowReader;
 use crate::event::schema_change::dropped_or_renamed_tables;
-use crate::event::source_block::SourceBlock;
+use crate::event::source_block::{Names, SourceBlock};
 use crate::event::table_name::TableNames;
 use crate::event::transaction_metadata::TransactionMetadata;
+use crate::event::unread::UnreadValues;
+use crate::json::datum::Datum;
 use crate::lookup::{LookupResult, Undecoded};
 use crate::schema::inferred::InferredLayouts;
-use crate::schema::layout::Layout;
+use crate::schema::layout::{Layout, RowLayout};
+use crate::wire::Encoding;
 use crate::wire::frame::Frame;
 use crate::wire::parser::{ParsedRecord, RecordParser};
-use crate::{Decoded, Format, RUN_ID_HEADER, Redaction, Settings, Skip, TargetTypes};
+use crate::{Decoded, Detected, Format, RUN_ID_HEADER, Redaction, Settings, Skip, TargetTypes};
 
 /// Decodes one sink's records, remembering their schemas.
 pub struct Decoder {
@@ -33,7 +36,8 @@ pub struct Decoder {
     rows: RowReader,
     /// The topics that have had an envelope or a schema. On those, bare JSON is another producer's, and no row.
     structured_topics: HashSet<Arc<str>>,
-    was_flattened: bool,
+    detected: Option<Detected>,
+    unread: UnreadValues,
     guessed_operation: bool,
     reads_transaction_metadata: bool,
     transaction_metadata: Option<TransactionMetadata>,
@@ -54,7 +58,8 @@ impl Decoder {
             inferred: InferredLayouts::new(settings, replica),
             rows: RowReader::new(settings),
             structured_topics: HashSet::default(),
-            was_flattened: false,
+            detected: None,
+            unread: UnreadValues::default(),
             guessed_operation: false,
             reads_transaction_metadata: false,
             transaction_metadata: None,
@@ -72,7 +77,13 @@ impl Decoder {
             );
             return Err(Failure::blocked(code::KEY_NOT_UNIQUE, message).with_fix(KEY_NOT_UNIQUE_FIX));
         }
-        self.inferred.require_types(table)
+        self.inferred.require_types(table, self.detected.map_or(Encoding::Json, |detected| detected.value))?;
+        self.unread.refuse_in(table)
+    }
+
+    /// Whether each column of a table has a type, or needs none.
+    pub fn has_types(&self, table: &Table) -> bool {
+        self.inferred.require_types(table, Encoding::Json).is_ok()
     }
 
     /// The envelope of a record that has just been decoded, with a sink's rules applied as they are in `seen`.
@@ -94,8 +105,10 @@ impl Decoder {
     pub fn table_of(&mut self, record: &Record) -> Option<TableId> {
         let mut json = <[String; 2]>::default();
         let value = self.parser.parse_value(record, &mut json[1]).ok()??;
-        if let Ok(source) = value.payload.get("source").fields() {
-            return Some(SourceBlock(source).names().ok()?.table_id());
+        if value.is_envelope() {
+            let block = SourceBlock(value.payload.get("source").fields().unwrap_or_default());
+            let by_topic = || Some(self.flattened.table_name(record, None, None).ok()?.id.clone());
+            return block.names().map(|names| names.table_id()).or_else(by_topic);
         }
         let ParsedRecord { key, value } = self.parser.parse(record, &mut json).ok()?;
         let value = value.filter(|value| value.schema.is_some())?;
@@ -120,7 +133,7 @@ impl Decoder {
 
     /// As [`decode`](Self::decode), for a caller that has other work to do while it waits.
     pub fn try_decode(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Undecoded> {
-        (self.was_flattened, self.guessed_operation, self.transaction_metadata) = (false, false, None);
+        (self.detected, self.guessed_operation, self.transaction_metadata, self.unread) = Default::default();
         if let Some(outbox) = &mut self.outbox
             && let Some(decoded) = outbox.read(&mut self.parser, record)?
         {
@@ -130,15 +143,20 @@ impl Decoder {
     }
 
     fn with_outbox_fix(&self, undecoded: Undecoded, record: &Record) -> Undecoded {
-        let fix = match record.headers.get(ID_HEADER) {
-            Some(_) if self.outbox.is_none() => "if it is an outbox event, set source.format = \"outbox\"",
-            None if self.format == Format::Outbox => "it lacks an outbox event's header id, so check what wrote it",
-            _ => return undecoded,
-        };
-        match undecoded {
-            Undecoded::Failed(failure) if failure.class == Class::Rejected => Undecoded::Failed(failure.with_fix(fix)),
-            other => other,
-        }
+        let Undecoded::Failed(failure) = undecoded else { return undecoded };
+        let is_of_shape = failure.class == Class::Rejected || failure.code == "converter";
+        let is_debeziums = record.headers.get(RUN_ID_HEADER).is_some();
+        Undecoded::Failed(match record.headers.get(ID_HEADER) {
+            Some(_) if is_of_shape && self.outbox.is_none() => {
+                let is_of_topic = is_debeziums && !self.structured_topics.contains(&record.origin.partition.topic);
+                let failure = if is_of_topic { Failure::blocked("converter", failure.message) } else { failure };
+                failure.with_fix("if it is an outbox event, set source.format = \"outbox\"")
+            }
+            None if is_of_shape && self.format == Format::Outbox => {
+                failure.with_fix("it lacks an outbox event's header id, so check what wrote it")
+            }
+            _ => failure,
+        })
     }
 
     fn read_change(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Undecoded> {
@@ -186,6 +204,7 @@ impl Decoder {
             format if is_envelope || matches!(format, Format::Envelope | Format::Outbox) => {
                 Err(DecodeError::not_the_format("shape").into())
             }
+            _ if self.flattened.is_document(&value.payload, key_members) => Err(mongodb().into()),
             format if format == Format::Flattened || is_row() => {
                 // A row that says `__deleted` is the delete itself, and a tombstone after it only clears the key.
                 *flattened = !says_deleted(&value.payload);
@@ -203,7 +222,12 @@ impl Decoder {
 
     /// Whether the last record was a flattened row, or the tombstone of one.
     pub fn was_flattened(&self) -> bool {
-        self.was_flattened
+        self.detected.is_some_and(|detected| detected.is_flattened)
+    }
+
+    /// How the last record was written, if it was a table's change.
+    pub fn detected(&self) -> Option<Detected> {
+        self.detected
     }
 
     pub fn table_names(&mut self) -> &mut TableNames {
@@ -248,28 +272,39 @@ impl Decoder {
         mut value: Frame<'_>,
         key: Option<Frame<'_>>,
     ) -> Result<Decoded, Undecoded> {
-        let block = SourceBlock(value.payload.read("source", |source| value.nested.fields(source))?);
-        let event = Event::of_envelope(&value.payload, &mut value.nested, &block)?;
+        let block = match value.payload.get("source") {
+            Datum::Null => SourceBlock::default(),
+            _ => SourceBlock(value.payload.read("source", |source| value.nested.fields(source))?),
+        };
+        // What the envelope does not name, its topic does.
+        let by_topic;
+        let names = match block.names() {
+            Some(names) if !names.source_name.is_empty() => names,
+            named => {
+                by_topic = self.flattened.table_name(record, None, None)?;
+                Names { source_name: by_topic.names().source_name, ..named.unwrap_or(by_topic.names()) }
+            }
+        };
+        let event = Event::of_envelope(record, (&value.payload, &mut value.nested), &block, names)?;
         if self.reads_transaction_metadata {
             self.transaction_metadata = TransactionMetadata::of_change(&value.payload, &event)?;
         }
-        let key = key.filter(|_| event.op != Op::Truncate);
-        if let Some(schema) = &value.schema
-            && let Layout::Envelope(layout) = &schema.layout
-        {
-            return Ok(Decoded::Change(self.rows.read(record, (schema.id, layout), event, key)?));
-        }
-        let (id, layout) = self.inferred.without_schema(&event, key.as_ref())?;
-        Ok(Decoded::Change(self.rows.read(record, (id, &layout), event, key)?))
+        self.detected = Some(Detected::of(Some(&value), key.as_ref(), false));
+        let layout = value.schema.as_ref().and_then(|schema| match &schema.layout {
+            Layout::Envelope(layout) => Some((schema.id, layout)),
+            _ => None,
+        });
+        self.read_event(record, layout, event, key)
     }
 
     fn read_row(
         &mut self,
         record: &Record,
         row: Option<Frame<'_>>,
-        key: Option<Frame<'_>>,
+        mut key: Option<Frame<'_>>,
     ) -> Result<Decoded, Undecoded> {
         let table = self.flattened.table_name(record, key.as_ref(), row.as_ref())?;
+        self.detected = Some(Detected::of(row.as_ref(), key.as_ref(), true));
         let (schema, members) = row.map_or((None, None), |row| (row.schema, (!row.is_null).then_some(row.payload)));
         let is_tombstone = members.is_none();
         if members.is_none() && key.is_none() {
@@ -279,19 +314,38 @@ impl Decoder {
         }
         self.flattened.warn_once(record, members.as_ref(), key.is_some());
         let (event, guessed) = self.flattened.event(record, &table, members, key.is_some())?;
-        (self.was_flattened, self.guessed_operation) = (true, guessed);
-        let (id, layout) = match schema.as_ref().map(|schema| (schema.id, &schema.layout)) {
+        self.guessed_operation = guessed;
+        // Only a row that is known to be new can show that a reduced key is not unique.
+        key.iter_mut().for_each(|key| key.is_reduced &= !guessed && !is_tombstone);
+        let layout = match schema.as_ref().map(|schema| (schema.id, &schema.layout)) {
             // Only a row's schema has the source's names and types for the key's columns.
             Some((id, Layout::Row(layout))) if is_tombstone => {
                 let is_in_key = |name: &str| key.as_ref().is_some_and(|key| key.payload.find(name).is_some());
-                self.inferred.of_tombstone((id, layout), is_in_key)?
+                Some(self.inferred.of_tombstone((id, layout), is_in_key)?)
             }
             Some((id, Layout::Row(layout))) => {
-                self.inferred.of_flattened((id, layout), |name| self.flattened.meaning(name).is_none())?
+                Some(self.inferred.of_flattened((id, layout), |name| self.flattened.meaning(name).is_none())?)
             }
-            _ => self.inferred.without_schema(&event, key.as_ref())?,
+            _ => None,
         };
+        self.read_event(record, layout.as_ref().map(|(id, layout)| (*id, &**layout)), event, key)
+    }
+
+    fn read_event(
+        &mut self,
+        record: &Record,
+        schema: Option<(u64, &RowLayout)>,
+        event: Event<'_>,
+        key: Option<Frame<'_>>,
+    ) -> Result<Decoded, Undecoded> {
         let key = key.filter(|_| event.op != Op::Truncate);
-        Ok(Decoded::Change(self.rows.read(record, (id, &layout), event, key)?))
+        let completed = self.inferred.complete(schema, &event, key.as_ref())?;
+        let layout = completed.as_ref().map(|(id, layout)| (*id, &**layout)).or(schema);
+        let (id, layout) = layout.ok_or_else(|| DecodeError::expected("a row"))?;
+        let change = self.rows.read(record, (id, layout), event, key)?;
+        if layout.may_be_unread {
+            self.unread = UnreadValues::of(&change, layout, self.inferred.is_for_replica());
+        }
+        Ok(Decoded::Change(change))
     }
 }

@@ -9,7 +9,7 @@ use deltafan_core::{Class, Failure};
 #[derive(Clone, Debug)]
 pub struct DecodeError {
     problem: Cow<'static, str>,
-    fix: Option<&'static str>,
+    fix: Option<Cow<'static, str>>,
     /// The code to block with, if the record is sound and a setting or the replica has to change.
     blocks: Option<&'static str>,
 }
@@ -28,12 +28,17 @@ impl DecodeError {
             .with_fix("change or remove source.format")
     }
 
-    pub fn with_fix(self, fix: &'static str) -> Self {
-        Self { fix: Some(fix), ..self }
+    pub fn with_fix(self, fix: impl Into<Cow<'static, str>>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
     }
 
     pub fn blocking(self, code: &'static str) -> Self {
         Self { blocks: Some(code), ..self }
+    }
+
+    /// For a fault of the connector's settings, which each of the topic's records will have.
+    pub fn of_every_record(self) -> Self {
+        self.blocking("converter")
     }
 
     pub fn within(self, place: impl Display) -> Self {
@@ -49,6 +54,6 @@ impl From<DecodeError> for Failure {
     fn from(error: DecodeError) -> Self {
         let (class, code) = error.blocks.map_or((Class::Rejected, "undecodable"), |code| (Class::Blocked, code));
         Self::new(class, code, format!("cannot decode the record: {}", error.problem))
-            .with_fix(error.fix.unwrap_or("check what writes to this topic, and with which converter"))
+            .with_fix(error.fix.unwrap_or("check what writes to this topic, and with which converter".into()))
     }
 }

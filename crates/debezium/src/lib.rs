@@ -2,7 +2,8 @@
 //!
 //! The [`Decoder`] takes a record through four steps, each in its own folder:
 //!
-//! 1. `wire` splits the key and the value into a schema and a JSON payload. They may be JSON, Avro or a CloudEvent.
+//! 1. `wire` splits the key and the value into a schema and a JSON payload. They may be JSON, a CloudEvent, or
+//!    in a schema registry's format. A key may also be text.
 //! 2. `event` finds the operation, the table, the position and the rows, in an envelope or in a flattened row.
 //!    An outbox event has no row of the source's, and is complete after this step.
 //! 3. `schema` gives the rows a layout, with a codec for each column. Each distinct schema is compiled once. A record
@@ -23,12 +24,14 @@
 
 mod database;
 mod decoder;
+mod detected;
 mod envelope_output;
 mod error;
 mod event;
 mod json;
 mod lookup;
 mod ports;
+mod predicate;
 mod schema;
 mod settings;
 #[cfg(test)]
@@ -39,6 +42,7 @@ mod wire;
 use deltafan_core::Change;
 
 pub use self::decoder::Decoder;
+pub use self::detected::Detected;
 pub use self::event::flattened::added_fields;
 pub use self::event::outbox::OutboxRouter;
 pub use self::event::transaction_metadata::{
@@ -48,6 +52,8 @@ pub use self::lookup::{LookupResult, Undecoded};
 pub use self::ports::{Redaction, Registered, SchemaRegistry, TargetTypes};
 pub use self::settings::{Format, Settings};
 pub use self::wire::avro::unwrap_unions;
+pub use self::wire::key::KeyField;
+pub use self::wire::schema_id::{ApicurioIds, SchemaId};
 
 /// Changes with each start of the connector. Older versions lack it.
 pub const RUN_ID_HEADER: &str = "__debezium.context.runId";
@@ -80,7 +86,7 @@ pub enum Skip {
     Heartbeat,
     SchemaChange,
     Transaction,
-    /// From `pg_logical_emit_message`.
+    /// From `pg_logical_emit_message`, or a watermark of TiCDC's.
     LogicalMessage,
     /// Only a replica passes over these.
     OutboxEvent,

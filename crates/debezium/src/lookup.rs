@@ -3,9 +3,9 @@
 use deltafan_core::{Failure, TargetType};
 use futures_util::future::BoxFuture;
 
-use crate::Registered;
 use crate::error::DecodeError;
 use crate::schema::inferred::TypesQuery;
+use crate::{Registered, SchemaId};
 
 /// Why a record has no result yet.
 pub enum Undecoded {
@@ -15,7 +15,7 @@ pub enum Undecoded {
 }
 
 pub enum LookupResult {
-    Schema(u32, Option<Registered>),
+    Schema(SchemaId, Option<Registered>),
     Types(Box<TypesQuery>, Vec<Option<TargetType>>),
 }
 

@@ -3,19 +3,22 @@
 use async_trait::async_trait;
 use deltafan_core::{ColumnView, Failure, Table, TargetType};
 
+use crate::SchemaId;
+
 /// Knows the schemas that records name by an id.
 #[async_trait]
 pub trait SchemaRegistry: std::fmt::Debug + Send + Sync {
     /// `None` if the registry does not know the id.
-    async fn schema(&self, id: u32) -> Result<Option<Registered>, Failure>;
+    async fn schema(&self, id: SchemaId) -> Result<Option<Registered>, Failure>;
 }
 
 /// A schema as a registry holds it.
 pub struct Registered {
     /// The registry's `schemaType`, which it leaves out for Avro.
     pub format: Option<String>,
-    /// The schema's text, followed by those of the schemas that it refers to.
-    pub documents: Vec<String>,
+    pub text: String,
+    /// The schemas that it refers to, each as its name there and its text.
+    pub references: Vec<(String, String)>,
 }
 
 /// The tables that changes are written to, whose types tell how to read records without a schema.

@@ -7,7 +7,7 @@ use deltafan_core::{BinaryMode, Op};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{OutboxRouter, SchemaRegistry};
+use crate::{ApicurioIds, KeyField, OutboxRouter, SchemaRegistry};
 
 /// Read from `[source.connector]`, where unknown keys are ignored so that a whole connector definition can be pasted.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -31,6 +31,9 @@ pub struct Settings {
     /// The tables whose key is not their primary key, each with that key's columns.
     #[serde(rename = "message.key.columns")]
     pub key_columns: Option<String>,
+    /// The class that writes the keys.
+    #[serde(rename = "key.converter")]
+    pub key_converter: Option<String>,
     /// The connector's class, which tells the kind of source.
     #[serde(rename = "connector.class")]
     pub class: Option<String>,
@@ -67,6 +70,15 @@ pub struct Settings {
     /// The connector's outbox event router, if it has one.
     #[serde(skip)]
     pub outbox: Option<OutboxRouter>,
+    /// What the connector's `ExtractField$Key` transformations reduce keys to.
+    #[serde(skip)]
+    pub key_fields: Vec<KeyField>,
+    /// The `key.field.name` of its `ByLogicalTableRouter`.
+    #[serde(skip)]
+    pub router_field: Option<String>,
+    /// Which ids Apicurio's converters write for keys, and for values.
+    #[serde(skip)]
+    pub apicurio_ids: [ApicurioIds; 2],
     /// `source.format`.
     #[serde(skip)]
     pub format: Format,
@@ -79,6 +91,11 @@ impl Settings {
     /// What separates the parts of a topic's name.
     pub fn delimiter(&self) -> &str {
         self.topic_delimiter.as_deref().filter(|delimiter| !delimiter.is_empty()).unwrap_or(".")
+    }
+
+    /// The key field by which `ByLogicalTableRouter` keeps the rows of merged tables apart.
+    pub fn router_field(&self) -> &str {
+        self.router_field.as_deref().unwrap_or("__dbz__physicalTableIdentifier")
     }
 
     /// Set if outbox events are to be expected.
@@ -130,6 +147,7 @@ pub enum TimeMode {
     Isostring,
     Microseconds,
     Nanoseconds,
+    Structured,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -225,7 +225,10 @@ pub trait Kafka: Send + Sync {
 /// A topic of one partition, which takes records of any size.
 pub struct NewTopic<'a> {
     pub name: &'a str,
+    /// What it must have.
     pub properties: &'a [(&'a str, &'a str)],
+    /// Properties, each with values from the best down. It gets the first that the cluster allows, or the default.
+    pub preferences: &'a [(&'a str, &'a [&'a str])],
 }
 
 /// The records of fixed ranges, in each partition's order.

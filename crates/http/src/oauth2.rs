@@ -63,6 +63,8 @@ pub enum ClientAuth {
 pub struct Token {
     /// The value of the `Authorization` header.
     pub header: HeaderValue,
+    /// How long it lasts from when it was asked for, if the server has said.
+    pub lifetime: Option<Duration>,
     replace_at: Option<Instant>,
     accepted: AtomicBool,
     refused: AtomicBool,
@@ -125,7 +127,8 @@ impl TokenCache {
         }
     }
 
-    async fn fetch(&self, client: &Client) -> Result<Token, Failure> {
+    /// A new token, which is not kept.
+    pub async fn fetch(&self, client: &Client) -> Result<Token, Failure> {
         let asked = Instant::now();
         let response = self.request(client).send().await.map_err(|error| {
             // No row has a part in this request.
@@ -187,5 +190,5 @@ fn token(document: &Value, asked: Instant) -> Option<Token> {
     let seconds = &document["expires_in"];
     let lifetime = seconds.as_u64().or_else(|| seconds.as_str()?.parse().ok()).map(Duration::from_secs);
     let replace_at = lifetime.and_then(|lifetime| asked.checked_add(lifetime - EXPIRY_MARGIN.min(lifetime / 2)));
-    Some(Token { header, replace_at, accepted: false.into(), refused: false.into() })
+    Some(Token { header, lifetime, replace_at, accepted: false.into(), refused: false.into() })
 }

@@ -6,13 +6,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use deltafan_core::{Class, Failure, Partition};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::admin::AdminClient;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, StreamConsumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::producer::{FutureProducer, Producer};
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 use tracing::debug;
 
 use super::failure::{classify, from_error, true_cause};
+use super::login::TakesTokens;
+use super::{AccessToken, Settings, native};
 
 /// For one request to the cluster.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
@@ -67,15 +71,20 @@ pub struct Handle<T: Send + Sync + 'static> {
 }
 
 impl<T: Send + Sync + 'static> Handle<T> {
-    pub fn new(client: T) -> Self {
-        let client = Arc::new(client);
+    /// Makes a client from one of the configurations of `settings`, and has it logged in.
+    pub fn new<C: ClientContext>(settings: &Settings, config: &ClientConfig, context: C) -> KafkaResult<Self>
+    where
+        T: FromClientConfigAndContext<C> + TakesTokens,
+    {
+        let client: Arc<T> = Arc::new(config.create_with_context(context)?);
+        settings.login.iter().for_each(|login| login.add(&client));
         let (alive, dropped) = std::sync::mpsc::channel::<()>();
         let kept = client.clone();
         std::thread::spawn(move || {
             dropped.iter().for_each(drop);
             drop(kept);
         });
-        Self { client, _alive: alive }
+        Ok(Self { client, _alive: alive })
     }
 
     pub fn share(&self) -> Arc<T> {
@@ -98,6 +107,30 @@ impl<T: Send + Sync + 'static> Deref for Handle<T> {
 
     fn deref(&self) -> &T {
         &self.client
+    }
+}
+
+impl<C: ConsumerContext + 'static> TakesTokens for BaseConsumer<C> {
+    fn set_token(&self, token: &AccessToken) -> Result<(), String> {
+        native::set_token(self.client(), token)
+    }
+}
+
+impl<C: ConsumerContext + 'static> TakesTokens for StreamConsumer<C> {
+    fn set_token(&self, token: &AccessToken) -> Result<(), String> {
+        native::set_token(self.client(), token)
+    }
+}
+
+impl<C: ClientContext + 'static> TakesTokens for FutureProducer<C> {
+    fn set_token(&self, token: &AccessToken) -> Result<(), String> {
+        native::set_token(self.client(), token)
+    }
+}
+
+impl<C: ClientContext + 'static> TakesTokens for AdminClient<C> {
+    fn set_token(&self, token: &AccessToken) -> Result<(), String> {
+        native::set_token(self.inner(), token)
     }
 }
 

@@ -1,11 +1,11 @@
-//! Questions to the cluster, and the making of topics.
+//! Questions to the cluster.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use deltafan_core::{Failure, Partition};
-use deltafan_engine::ports::{Extent, FetchPosition, NewTopic, Offsets, Positions, Prefetch, Reader, Topic, Topics};
+use deltafan_engine::ports::{Extent, FetchPosition, Offsets, Positions, Prefetch, Reader, Topic, Topics};
 use rdkafka::admin::AdminClient;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -28,9 +28,9 @@ impl Cluster {
     /// It connects when first asked something.
     pub fn new(settings: &Settings) -> Result<Self, Failure> {
         super::native::disable_openssl_atexit();
-        let client = settings.plain().create_with_context(ErrorContext::default());
+        let client = Handle::new(settings, &settings.plain(), ErrorContext::default());
         let client = client.map_err(|error| from_error(&error, "make a Kafka client"))?;
-        Ok(Self { settings: settings.clone(), client: Handle::new(client), built_in: OnceLock::new() })
+        Ok(Self { settings: settings.clone(), client, built_in: OnceLock::new() })
     }
 
     /// The names of all topics that we may see.
@@ -134,29 +134,9 @@ impl Cluster {
         Ok(hosts)
     }
 
-    /// Creates a topic unless it exists, which then takes no right to create. With `dry_run` it only asks whether it
-    /// could. Says whether the topic existed.
-    pub async fn ensure(&self, topic: &NewTopic<'_>, dry_run: bool) -> Result<bool, Failure> {
-        if self.exists(topic.name).await? {
-            return Ok(true);
-        }
-        if self.is_built_in().await {
-            return Ok(false);
-        }
-        self.create(topic, dry_run).await?;
-        // A new topic reaches the brokers' metadata a moment after its creation is confirmed.
-        for _ in 0..50 {
-            if dry_run || self.exists(topic.name).await? {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        Ok(false)
-    }
-
     pub(super) fn admin(&self, doing: &str) -> Result<Handle<AdminClient<ErrorContext>>, Failure> {
-        let admin = self.settings.plain().create_with_context(ErrorContext::default());
-        admin.map(Handle::new).map_err(|error| from_error(&error, doing))
+        Handle::new(&self.settings, &self.settings.plain(), ErrorContext::default())
+            .map_err(|error| from_error(&error, doing))
     }
 
     /// librdkafka's built-in broker has no controller to take admin requests, and makes a topic at its first write.
@@ -167,10 +147,6 @@ impl Cluster {
             id.ok().flatten().inspect(|id| _ = self.built_in.set(id.starts_with("mockCluster")));
         }
         self.built_in.get() == Some(&true)
-    }
-
-    async fn exists(&self, name: &str) -> Result<bool, Failure> {
-        Ok(!self.describe(vec![name.to_owned()]).await?.0.is_empty())
     }
 
     /// Finds each partition's offset for a time, or for one of its two ends.
@@ -203,5 +179,6 @@ impl Cluster {
                 answer.inspect(|_| client.context().forget()).map_err(|error| client.context().explain(&error, doing))
             })
             .await
+            .map_err(|failure| self.settings.with_login_cause(failure, doing))
     }
 }

@@ -3,6 +3,8 @@
 use deltafan_core::{Failure, code};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
+pub const TOO_LARGE: &str = "kafka_record_too_large";
+
 /// `doing` completes "cannot …", and `reason` is librdkafka's explanation, if it gave one.
 pub fn classify(code: Code, doing: &str, reason: Option<&str>) -> Failure {
     let message = format!("cannot {doing}: {}", reason.map_or_else(|| code.to_string(), str::to_owned));
@@ -15,7 +17,7 @@ pub fn classify(code: Code, doing: &str, reason: Option<&str>) -> Failure {
             Failure::blocked("kafka_forbidden", message).with_fix("grant the ACLs that `deltafan check` lists")
         }
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
-            Failure::blocked("kafka_record_too_large", message).with_fix("raise the topic's max.message.bytes")
+            Failure::blocked(TOO_LARGE, message).with_fix("raise the topic's max.message.bytes")
         }
         Code::AutoOffsetReset | Code::OffsetOutOfRange => Failure::outage("kafka_offset_gone", message),
         Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition | Code::UnknownTopicId => {

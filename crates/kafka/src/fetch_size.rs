@@ -11,6 +11,9 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::{ClientConfig, ClientContext, Statistics, TopicPartitionList};
 
+use super::Settings;
+use super::client::Handle;
+
 /// A reader begins with this. A batch that is larger is still fetched, alone.
 pub const SMALL_FETCH: usize = 128 << 10;
 /// What a fetch should come to once it is unpacked. More gains nothing, and costs more if compression is turned on.
@@ -20,9 +23,9 @@ pub const SAMPLE_BYTES: usize = 2 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The size of fetch for the records from these offsets on, if it is worth changing to. It blocks.
-pub fn larger_fetch(mut config: ClientConfig, from: &TopicPartitionList) -> Option<usize> {
-    let consumer: BaseConsumer<Sample> =
-        config.set("statistics.interval.ms", "20").create_with_context(Sample::default()).ok()?;
+pub fn larger_fetch(settings: &Settings, mut config: ClientConfig, from: &TopicPartitionList) -> Option<usize> {
+    let config = config.set("statistics.interval.ms", "20");
+    let consumer: Handle<BaseConsumer<_>> = Handle::new(settings, config, Sample::default()).ok()?;
     consumer.assign(from).ok()?;
     let started = Instant::now();
     while consumer.context().0.get().is_none() && started.elapsed() < TIMEOUT {

@@ -15,7 +15,7 @@ use super::{Cluster, Settings};
 
 /// Lines are kept for a week.
 pub fn log_topic(name: &str) -> NewTopic<'_> {
-    NewTopic { name, properties: &[("cleanup.policy", "delete"), ("retention.ms", "604800000")] }
+    NewTopic { name, properties: &[("cleanup.policy", "delete")], preferences: &[("retention.ms", &["604800000"])] }
 }
 
 pub struct LogWriter {
@@ -36,14 +36,14 @@ impl ClientContext for Silence {
 impl LogWriter {
     pub fn new(settings: &Settings, topic: &str) -> Result<Self, Failure> {
         let cluster = Cluster::new(settings)?;
-        let producer = settings.log_producer().create_with_context(Silence);
+        let producer = Handle::new(settings, &settings.log_producer(), Silence);
         let producer = producer.map_err(|error| from_error(&error, "make a Kafka client"))?;
-        Ok(Self { cluster, producer: Handle::new(producer), topic: topic.into() })
+        Ok(Self { cluster, producer, topic: topic.into() })
     }
 
     /// Creates the topic unless it exists.
     pub async fn prepare(&self) -> Result<(), Failure> {
-        self.cluster.ensure(&log_topic(&self.topic), false).await.map(drop)
+        self.cluster.ensure(&log_topic(&self.topic)).await
     }
 
     /// One result for each line. Lines under one key stay in order.
@@ -51,7 +51,9 @@ impl LogWriter {
         let write = async |line| {
             let record = FutureRecord::<str, String>::to(&self.topic).key(key).payload(line);
             let sent = self.producer.send(record, Timeout::After(std::time::Duration::ZERO)).await;
-            sent.map(drop).map_err(|(error, _)| from_error(&error, &format!("write to the topic {}", self.topic)))
+            sent.map(drop).map_err(|(error, _)| {
+                self.cluster.settings.failure(&error, &format!("write to the topic {}", self.topic))
+            })
         };
         join_all(lines.iter().map(write)).await
     }

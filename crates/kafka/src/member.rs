@@ -7,7 +7,7 @@ use deltafan_core::{Checkpoint, Class, Failure, Offset, Partition};
 use deltafan_engine::ports::{Assignment, Checkpoints, Topics};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::{Notify, watch};
@@ -37,8 +37,8 @@ struct Client {
 
 impl Client {
     fn new(settings: &Settings, group: &str) -> Result<Arc<Self>, Failure> {
-        let consumer = settings.member(group).create_with_context(Rebalances::default());
-        let consumer = Handle::new(consumer.map_err(|error| from_error(&error, "make a Kafka consumer"))?);
+        let consumer = Handle::new(settings, &settings.member(group), Rebalances::default());
+        let consumer = consumer.map_err(|error| from_error(&error, "make a Kafka consumer"))?;
         Ok(Arc::new(Self { consumer, leave: CancellationToken::new(), left: OnceLock::new() }))
     }
 }
@@ -58,10 +58,10 @@ impl GroupMember {
                 let (consumer, topics, leave, span) =
                     (client.consumer.share(), topics.clone(), client.leave.clone(), Span::current());
                 let static_in = self.settings.instance_id.as_ref().map(|_| self.group.clone());
-                let left = CancellationToken::new();
+                let (settings, left) = (self.settings.clone(), CancellationToken::new());
                 let guard = left.clone().drop_guard();
                 std::thread::spawn(move || {
-                    span.in_scope(|| poll_group(&consumer, topics, static_in, &leave));
+                    span.in_scope(|| poll_group((&consumer, &settings), topics, static_in, &leave));
                     drop(guard);
                 });
                 left
@@ -118,10 +118,7 @@ impl GroupMember {
             }
             Ok(checkpoints)
         };
-        self.client()
-            .consumer
-            .call(move |consumer| fetch(consumer).map_err(|error| from_error(&error, "read the group's offsets")))
-            .await
+        self.call("read the group's offsets", fetch).await
     }
 
     pub async fn commit(&self, checkpoints: Checkpoints) -> Result<(), Failure> {
@@ -135,10 +132,16 @@ impl GroupMember {
             // An asynchronous commit would fail in silence.
             consumer.commit(&list, CommitMode::Sync)
         };
-        self.client()
-            .consumer
-            .call(move |consumer| commit(consumer).map_err(|error| from_error(&error, "commit the group's offsets")))
-            .await
+        self.call("commit the group's offsets", commit).await
+    }
+
+    async fn call<R: Send + 'static>(
+        &self,
+        doing: &str,
+        call: impl FnOnce(&BaseConsumer<Rebalances>) -> KafkaResult<R> + Send + 'static,
+    ) -> Result<R, Failure> {
+        let result = self.client().consumer.call(move |consumer| Ok(call(consumer))).await?;
+        result.map_err(|error| self.settings.failure(&error, doing))
     }
 }
 
@@ -150,7 +153,7 @@ impl Drop for Client {
 
 /// Polls until told to leave. Rebalances happen inside the polls.
 fn poll_group(
-    consumer: &BaseConsumer<Rebalances>,
+    (consumer, settings): (&BaseConsumer<Rebalances>, &Settings),
     mut topics: watch::Receiver<Topics>,
     mut static_in: Option<String>,
     leave: &CancellationToken,
@@ -178,8 +181,9 @@ fn poll_group(
             }
         }
         drop(known);
-        let problem =
-            problem.or_else(|| consumer.poll(POLL)?.err()).map(|error| from_error(&error, "join the sink's group"));
+        let problem = problem
+            .or_else(|| consumer.poll(POLL)?.err())
+            .map(|error| settings.failure(&error, "join the sink's group"));
         let blocks = |failure: &Failure| failure.class == Class::Blocked && !static_membership::is_fenced(consumer);
         if let Some(failure) = problem.filter(blocks) {
             lock(&consumer.context().offer).get_or_insert(Err(failure));

@@ -4,7 +4,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use deltafan_core::{Headers, Offset, Partition};
 use deltafan_engine::ports::{FetchPosition, Positions, Topic};
@@ -14,6 +14,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::types::{RDKafkaAdminOp, RDKafkaRespErr};
 use rdkafka::{ClientContext, TopicPartitionList, bindings as c};
 
+use super::AccessToken;
 use super::client::list_of;
 
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -28,6 +29,35 @@ pub fn disable_openssl_atexit() {
     // SAFETY: this is the function's signature in the OpenSSL that librdkafka links. It takes null for its settings,
     // and may be called repeatedly and from any thread. Should it fail, so does making the client.
     unsafe { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, null()) };
+}
+
+/// Gives a client the token for its next logins. The crate can do so only from a poll, and without extensions.
+pub fn set_token<C: ClientContext>(client: &Client<C>, token: &AccessToken) -> Result<(), String> {
+    let text = |text: &str| CString::new(text).map_err(|_| "it holds a NUL character".to_owned());
+    let (value, extensions) = (text(token.value.expose())?, token.extensions.iter());
+    let extensions: Vec<_> =
+        extensions.flat_map(|(name, value)| [text(name), text(value)]).collect::<Result<_, _>>()?;
+    let mut pointers: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
+    let millis = token.expires_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+    // librdkafka counts it in microseconds.
+    let millis = i64::try_from(millis).unwrap_or(i64::MAX).min(i64::MAX / 1_000);
+    let mut reason = [0u8; 256];
+    // SAFETY: the client and the strings outlive the call, which copies them. It is given the true lengths of
+    // `pointers` and of `reason`, and ends what it writes there with a NUL.
+    let code = unsafe {
+        c::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            millis,
+            c"deltafan".as_ptr(),
+            pointers.as_mut_ptr(),
+            pointers.len(),
+            reason.as_mut_ptr().cast(),
+            reason.len(),
+        )
+    };
+    let reason = CStr::from_bytes_until_nul(&reason).unwrap_or_default();
+    if code == NO_ERROR { Ok(()) } else { Err(reason.to_string_lossy().into_owned()) }
 }
 
 /// Copies a message's headers. The crate's own accessor panics on a name that is not UTF-8.

@@ -83,7 +83,7 @@ impl Kafka for Cluster {
     }
 
     async fn create_if_missing(&self, topic: &NewTopic<'_>) -> Result<(), Failure> {
-        self.ensure(topic, false).await.map(drop)
+        self.ensure(topic).await
     }
 
     fn producer(&self) -> Box<dyn Producer> {

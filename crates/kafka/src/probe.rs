@@ -11,7 +11,6 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
 use super::Cluster;
 use super::client::{ErrorContext, Handle, TIMEOUT};
-use super::failure::from_error;
 use super::native::{Fetch, RawFetcher, list_at};
 
 /// How far an audit looks beyond its hole, so that the next holes need none of their own.
@@ -87,10 +86,13 @@ impl Cluster {
         queued_records: usize,
         question: impl FnOnce(&BaseConsumer<ErrorContext>) -> KafkaResult<R> + Send + 'static,
     ) -> Result<R, Failure> {
-        let failure = move |error| from_error(&error, doing);
-        let consumer: BaseConsumer<_> =
-            self.settings.probe(queued_records).create_with_context(ErrorContext::default()).map_err(failure)?;
-        Handle::new(consumer).call(move |consumer| question(consumer).map_err(failure)).await
+        let failure = |error| self.settings.failure(&error, doing);
+        let consumer = Handle::<BaseConsumer<_>>::new(
+            &self.settings,
+            &self.settings.probe(queued_records),
+            ErrorContext::default(),
+        );
+        consumer.map_err(failure)?.call(move |consumer| Ok(question(consumer))).await?.map_err(failure)
     }
 }
 

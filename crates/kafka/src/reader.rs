@@ -73,8 +73,8 @@ impl ReaderSpec {
     }
 
     fn start(&self, fetch_bytes: usize) -> Result<Fetcher, Failure> {
-        let consumer = self.config(fetch_bytes).create_with_context(ErrorContext::default());
-        let consumer: Handle<StreamConsumer<_>> = Handle::new(consumer.map_err(|error| from_error(&error, DOING))?);
+        let consumer = Handle::new(&self.settings, &self.config(fetch_bytes), ErrorContext::default());
+        let consumer: Handle<StreamConsumer<_>> = consumer.map_err(|error| from_error(&error, DOING))?;
         // Before the assignment, so that no record has gone to the shared queue by then.
         let own_queue = |partition: &Partition| {
             let queue = consumer.share().split_partition_queue(&partition.topic, partition.number);
@@ -111,9 +111,9 @@ impl PartitionReader {
         match &mut self.fetch_size {
             FetchSizing::Waiting(0) => {
                 let (config, from) = (self.spec.config(SMALL_FETCH), self.spec.assignment());
-                let (answer, answered) = oneshot::channel();
+                let (settings, (answer, answered)) = (self.spec.settings.clone(), oneshot::channel());
                 std::thread::spawn(move || {
-                    answer.send(from.ok().and_then(|from| fetch_size::larger_fetch(config, &from)))
+                    answer.send(from.ok().and_then(|from| fetch_size::larger_fetch(&settings, config, &from)))
                 });
                 self.fetch_size = FetchSizing::Running(answered);
             }
@@ -149,7 +149,7 @@ impl PartitionReader {
                             taken += size_of::<Fetched>() + fetched.record.size();
                             records.push(fetched);
                         }
-                        Err(error) => self.failure = fatal(&error),
+                        Err(error) => self.failure = fatal(&self.spec.settings, &error),
                     }
                 }
                 if taken >= bytes {
@@ -178,8 +178,8 @@ fn copy(message: &BorrowedMessage<'_>, topics: &BTreeSet<Arc<str>>) -> Fetched {
 }
 
 /// librdkafka rides out an outage by itself. After any other error it has stopped, or has skipped a record.
-fn fatal(error: &KafkaError) -> Option<Failure> {
-    let failure = from_error(error, DOING);
+fn fatal(settings: &Settings, error: &KafkaError) -> Option<Failure> {
+    let failure = settings.failure(error, DOING);
     let stopped = error.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset);
     (stopped || failure.class == Class::Blocked).then_some(failure)
 }

@@ -1,16 +1,22 @@
 //! librdkafka's configuration, for each kind of client.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::Secret;
+use deltafan_core::{Failure, Secret};
 use deltafan_engine::nearest;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
+use super::Login;
+use super::failure::from_error;
+
 /// Above what a broker accepts by default in one request, so that the topic's limit is the only one.
-pub const MAX_RECORD_BYTES: &str = "134217728";
+const MAX_RECORD_BYTES: &str = "134217728";
+/// Below that, since a broker answers a larger request by closing the connection.
+const MAX_UNCOMPRESSED_BYTES: &str = "67108864";
 
 /// The limit is for producers, but librdkafka refuses a consumer whose `fetch.max.bytes` is below it.
 const SMALL_MESSAGES: (&str, &str) = ("message.max.bytes", "65536");
@@ -44,6 +50,11 @@ const COMMON: &[&str] = &[
     "max.partition.fetch.bytes",
     "max.poll.interval.ms",
     "sasl.mechanism",
+    "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.secret",
+    "sasl.oauthbearer.extensions",
+    "sasl.oauthbearer.scope",
+    "sasl.oauthbearer.token.endpoint.url",
     "sasl.password",
     "sasl.username",
     "security.protocol",
@@ -79,6 +90,8 @@ pub struct Settings {
     pub properties: BTreeMap<String, Secret>,
     /// For static membership.
     pub instance_id: Option<String>,
+    /// For `sasl.mechanism=OAUTHBEARER`.
+    pub login: Option<Arc<Login>>,
 }
 
 impl Settings {
@@ -89,7 +102,16 @@ impl Settings {
         let session_timeout = properties.get("session.timeout.ms").and_then(|value| value.expose().parse().ok());
         let poll_interval = (drain + Duration::from_secs(20)).as_millis().max(session_timeout.unwrap_or(0));
         properties.entry("max.poll.interval.ms".into()).or_insert_with(|| poll_interval.to_string().into());
-        Self { brokers, properties, instance_id: None }
+        Self { brokers, properties, instance_id: None, login: None }
+    }
+
+    /// Sorts an error of one of these clients. `doing` completes "cannot …".
+    pub(super) fn failure(&self, error: &KafkaError, doing: &str) -> Failure {
+        self.with_login_cause(from_error(error, doing), doing)
+    }
+
+    pub(super) fn with_login_cause(&self, failure: Failure, doing: &str) -> Failure {
+        self.login.iter().fold(failure, |failure, login| login.explain(failure, doing))
     }
 
     /// For metadata and for creating topics.
@@ -167,14 +189,14 @@ impl Settings {
         self.properties.contains_key("fetch.max.bytes")
     }
 
-    pub(super) fn producer(&self) -> ClientConfig {
+    pub(super) fn producer(&self, compresses: bool) -> ClientConfig {
         let defaults = [
-            ("message.max.bytes", MAX_RECORD_BYTES),
+            ("message.max.bytes", if compresses { MAX_RECORD_BYTES } else { MAX_UNCOMPRESSED_BYTES }),
             ("message.timeout.ms", "15000"),
             ("linger.ms", "1"),
-            // Small and compressed, so that letters fit wherever their records did.
+            // Small, so that letters fit wherever their records did.
             ("batch.size", "262144"),
-            ("compression.type", "zstd"),
+            ("compression.type", if compresses { "zstd" } else { "none" }),
             ("topic.metadata.propagation.max.ms", "3000"),
         ];
         self.with(&defaults, &[("acks", "all"), ("enable.idempotence", "true")])
@@ -182,7 +204,7 @@ impl Settings {
 
     /// Without idempotence no error is fatal to it, and one request at a time keeps the lines in order.
     pub(super) fn log_producer(&self) -> ClientConfig {
-        let defaults = [("linger.ms", "20"), ("compression.type", "zstd"), ("batch.size", "262144")];
+        let defaults = [("linger.ms", "20"), ("batch.size", "262144")];
         let fixed = [("enable.idempotence", "false"), ("max.in.flight", "1"), ("message.timeout.ms", "10000")];
         self.with(&defaults, &fixed)
     }
@@ -269,7 +291,7 @@ mod tests {
         for config in [settings.plain(), settings.probe(1), settings.member("g"), settings.reader("g", 1 << 20, 0)] {
             assert_eq!(config.create::<BaseConsumer>().err(), None, "{properties:?}");
         }
-        for config in [settings.producer(), settings.log_producer()] {
+        for config in [settings.producer(false), settings.producer(true), settings.log_producer()] {
             assert_eq!(config.create::<BaseProducer>().err(), None, "{properties:?}");
         }
     }

@@ -11,6 +11,7 @@ mod failure;
 mod field_name;
 mod finding;
 mod id;
+pub mod iso;
 mod kafka;
 mod list;
 mod message;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Change, Checkpoint, Failure, Kind, Offset, Origin, Partition, Sink, Table};
+use crate::{Change, Checkpoint, Failure, Finding, Kind, Offset, Origin, Partition, Sink, Table};
 
 /// A sink that takes each change exactly once.
 #[async_trait]
@@ -17,6 +17,11 @@ pub trait ReplicaSink: Sink {
     /// For each of a source table's columns, the type of the one that it is written to, if that exists. It is how
     /// records without a schema are read. It only reads.
     async fn column_types(&self, table: &Table) -> Result<Vec<Option<TargetType>>, Failure>;
+
+    /// Why it would refuse these changes' values, as far as their columns' types tell. It only reads.
+    async fn check_values(&self, _changes: &[Change]) -> Vec<Finding> {
+        Vec::new()
+    }
 
     /// Every checkpoint that this sink has stored. It only reads, and is empty before the first `prepare`.
     async fn checkpoints(&self) -> Result<BTreeMap<Partition, Checkpoint>, Failure>;
@@ -80,6 +85,8 @@ pub struct TargetType {
     pub kind: Kind,
     /// For a time or a timestamp, the digits of a second's fraction, if the column was declared with them.
     pub fraction_digits: Option<u32>,
+    /// Whether the column allows NULL.
+    pub nullable: bool,
 }
 
 /// The right to move one partition's checkpoint.

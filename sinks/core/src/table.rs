@@ -52,9 +52,6 @@ impl Table {
     /// same key. It is no column's index, and has no value in a change's key. A replica never meets it.
     pub const HIDDEN_KEY: usize = usize::MAX;
 
-    /// The key column by which `ByLogicalTableRouter` keeps the rows of merged tables apart. It holds their first topic.
-    pub const PHYSICAL_TABLE: &str = "__dbz__physicalTableIdentifier";
-
     /// Its name, and then its alias.
     pub fn names(&self) -> impl Iterator<Item = &TableId> {
         std::iter::once(&self.id).chain(&self.alias)
@@ -87,6 +84,10 @@ pub struct Column {
     pub has_default: bool,
     /// Whether the connector masks or cuts its values.
     pub is_altered: bool,
+    /// Whether it is no column of the source's, but the key field by which `ByLogicalTableRouter` tells tables apart.
+    pub names_table: bool,
+    /// Whether its value in this record is a `Time` that no clock shows, as MySQL's `TIME` allows.
+    pub exceeds_day: bool,
     /// The source's own type, when the connector propagates it.
     pub source_type: Option<SourceType>,
 }
@@ -94,8 +95,17 @@ pub struct Column {
 impl Column {
     /// A nullable column without a default.
     pub fn new(name: impl Into<String>, kind: Kind) -> Self {
-        let name = name.into();
-        Self { name, field: None, kind, nullable: true, has_default: false, is_altered: false, source_type: None }
+        Self {
+            name: name.into(),
+            field: None,
+            kind,
+            nullable: true,
+            has_default: false,
+            is_altered: false,
+            names_table: false,
+            exceeds_day: false,
+            source_type: None,
+        }
     }
 
     /// Whether it is MySQL's `BIGINT UNSIGNED` sent as an `Int64`, whose values from 2^63 on are `Decimal`s.
@@ -169,7 +179,8 @@ pub enum Kind {
     },
     /// `Text`, a point written `(x,y)`.
     Point,
-    /// `Text`, a PostGIS geometry as hexadecimal extended well-known binary.
+    /// `Text`, a PostGIS geometry as hexadecimal extended well-known binary. Debezium sends PostgreSQL's own shapes,
+    /// such as `box`, as geometries too, and those are written as PostgreSQL does.
     Geometry,
     /// `Text`, a PostGIS geography as hexadecimal extended well-known binary.
     Geography,

@@ -131,11 +131,11 @@ impl Check<'_> {
         let (first, first_alias) = self.claimed.entry(name.clone()).or_insert_with(|| (source.clone(), alias.clone()));
         match (first_alias, &alias) {
             _ if *first != source => Err(table_sources::unwanted_merge(name, &source, first.as_str())),
-            (Some(first), Some(alias)) if first != alias => {
+            (Some(first), Some(alias)) if first != alias && !shape.is_keyed_by_table() => {
                 Err(table_sources::unwanted_merge(name, alias, first.as_str()))
             }
             _ if exists && self.has_metadata => {
-                table_sources::ensure_unmerged(tx, config, (shape.source, name), self.is_current).await
+                table_sources::ensure_unmerged(tx, config, shape, self.is_current).await
             }
             _ => Ok(()),
         }

@@ -15,6 +15,7 @@
 //! This crate is a part of `deltafan` and is not a public API. Any release may change it.
 
 mod check;
+mod check_values;
 mod classify;
 mod code;
 mod config;

@@ -15,7 +15,7 @@ use crate::metadata::{MetadataOwner, letter_notes, migrate, moved_rows, rewind_m
 use crate::replica::{MultiBatchTransaction, Replica};
 use crate::schema::target_types;
 use crate::source_tables::RereadOffsets;
-use crate::{Config, check};
+use crate::{Config, check, check_values};
 
 /// Keeps a PostgreSQL replica equal to its source.
 pub struct PostgresSink(pub(crate) Replica);
@@ -81,6 +81,11 @@ impl ReplicaSink for PostgresSink {
 
     async fn column_types(&self, table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {
         target_types::of(&self.0, table).await
+    }
+
+    async fn check_values(&self, changes: &[Change]) -> Vec<Finding> {
+        // What is wrong with the server is for `check` to say.
+        check_values::run(&self.0, changes).await.unwrap_or_default()
     }
 
     async fn checkpoints(&self) -> Result<BTreeMap<Partition, Checkpoint>, Failure> {

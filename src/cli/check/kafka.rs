@@ -3,30 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Class, Destination, Failure, Finding, Offset, Partition, Record, Severity};
-use deltafan_debezium::{Decoded, Decoder};
-use deltafan_engine::dead_letter::{StateTopic, letter_topic};
+use deltafan_core::{Change, Destination, Failure, Finding, Partition, Record, Severity};
+use deltafan_debezium::Decoder;
 use deltafan_engine::delivery::{
     Progress, Start, check_beginning, check_checkpoint, is_from_ignored_topic, overtaken, scattered, truncated,
     under_former_leaders,
 };
-use deltafan_engine::ports::{Checkpoints, Extent, Group, NewTopic, Topics};
-use deltafan_kafka::{Cluster, log_topic};
+use deltafan_engine::ports::{Checkpoints, Extent, Group};
+use deltafan_kafka::Cluster;
 
+use super::own_topics;
+use crate::cli::sample::Sample;
 use crate::config::SinkConfig;
 use crate::factory::Factory;
 use crate::sink_group::SinkGroup;
 
-/// How many of each partition's newest records are decoded.
-const SAMPLE: i64 = 5;
-
 /// It stops at a failure that makes the later checks pointless.
-pub async fn check(
-    factory: &Factory,
-    sinks: &[&SinkConfig],
-    findings: &mut Vec<Finding>,
-    changes: &mut Vec<(Record, Change)>,
-) -> Result<(), Failure> {
+pub async fn check(factory: &Factory, sinks: &[&SinkConfig], findings: &mut Vec<Finding>) -> Result<Sample, Failure> {
     let config = &factory.config;
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
     let all_names = cluster.topic_names().await?;
@@ -37,20 +30,7 @@ pub async fn check(
     let unmatched = config.subscription.unmatched(&topics, &all_names);
     findings.extend(unmatched.into_iter().map(|finding| Finding { severity: Severity::Error, ..finding }));
 
-    for name in sinks.iter().map(|sink| &sink.letter_topic).collect::<BTreeSet<_>>() {
-        findings.push(check_own_topic(&cluster, letter_topic(name), Severity::Error).await);
-        findings.push(
-            check_own_topic(&cluster, StateTopic::topic(&StateTopic::name_beside(name)), Severity::Warning).await,
-        );
-    }
-    if let Some(name) = sinks.iter().find_map(|sink| SinkGroup::copy_topic(config, sink)) {
-        let finding = check_own_topic(&cluster, StateTopic::topic(&name), Severity::Warning).await;
-        let message = format!("{}; it keeps what the groups have read if dead_letter.topic changes", finding.message);
-        findings.push(Finding { message, ..finding });
-    }
-    if let Some(name) = &config.log.topic {
-        findings.push(check_own_topic(&cluster, log_topic(name), Severity::Warning).await);
-    }
+    findings.extend(own_topics::check(&cluster, config, sinks, &topics).await);
     let extents = cluster.extents(&topics.partitions()).await?;
     for sink in sinks {
         let found =
@@ -63,23 +43,15 @@ pub async fn check(
         findings.push(names.check(&factory.decoding, &topics));
     }
     let group = sinks.first().map_or(config.name.as_str(), |sink| &sink.group);
-    sample(factory, (&cluster, group), &topics, extents, findings, changes).await
-}
-
-/// Whether a topic that the pipeline writes exists or can be made. `severity` is that of having to do without it.
-async fn check_own_topic(cluster: &Cluster, topic: NewTopic<'_>, severity: Severity) -> Finding {
-    match cluster.ensure(&topic, true).await {
-        Ok(true) => match cluster.is_unreplicated(topic.name).await {
-            Ok(false) => Finding::ok(format!("the topic {} exists", topic.name)),
-            Ok(true) => Finding::warning(
-                format!("the topic {} has one replica, so the loss of one broker loses its records", topic.name),
-                "raise its replication factor with kafka-reassign-partitions; with 3, set min.insync.replicas=2",
-            ),
-            Err(failure) => Finding { severity, ..failure.into() },
-        },
-        Ok(false) => Finding::ok(format!("the topic {} will be created", topic.name)),
-        Err(failure) => Finding { severity, ..failure.into() },
+    let selections: Vec<_> = sinks.iter().map(|sink| factory.selection(sink)).collect();
+    let is_wanted = |table: &_| selections.iter().any(|selection| selection.wants_table(table));
+    let mut sample = Sample::take(&factory.decoding, (&cluster, group), (&topics, extents), is_wanted).await?;
+    findings.append(&mut sample.findings);
+    let hazard = |(_, change): &(Record, Change)| scattered(change, topics.0.get(&change.origin.partition.topic)?);
+    if config.sinks.iter().any(|sink| sink.policy.transactions.is_none()) {
+        findings.extend(sample.changes.iter().filter_map(hazard));
     }
+    Ok(sample)
 }
 
 /// Whether the sink's group can be read, and the sink can go on from where it stands.
@@ -142,43 +114,6 @@ async fn check_compaction(
         if !next.is_some_and(|decoded| is_from_ignored_topic(&decoded, &factory.selection(sink))) {
             return Err(overtaken(&sink.name, partition, &removed));
         }
-    }
-    Ok(())
-}
-
-/// Decodes each partition's newest records, and keeps the newest change of each table shape.
-async fn sample(
-    factory: &Factory,
-    (cluster, group): (&Cluster, &str),
-    topics: &Topics,
-    extents: BTreeMap<Partition, Extent>,
-    findings: &mut Vec<Finding>,
-    changes: &mut Vec<(Record, Change)>,
-) -> Result<(), Failure> {
-    let newest = |(partition, Extent { start, end, .. })| (partition, start.max(Offset(end.0 - SAMPLE))..end);
-    let (mut decoder, mut undecodable) = (Decoder::new(&factory.decoding), BTreeMap::new());
-    let mut records = cluster.records(group, extents.into_iter().map(newest).collect())?;
-    while let Some(record) = records.next().await? {
-        match decoder.decode(&record, &mut false).await {
-            Ok(Decoded::Change(change)) => match changes.iter_mut().find(|(_, known)| known.table == change.table) {
-                Some(known) if known.1.source.committed_at > change.source.committed_at => {}
-                Some(known) => *known = (record, change),
-                None => changes.push((record, change)),
-            },
-            Ok(_) => {}
-            Err(failure) if failure.class != Class::Rejected => return Err(failure),
-            Err(failure) => drop(undecodable.insert(record.origin.partition.topic.clone(), (record.origin, failure))),
-        }
-    }
-    findings.extend(topics.0.iter().map(|(name, topic)| match undecodable.remove(name) {
-        None => Finding::ok(format!("the topic {name} can be read (partitions: {})", topic.partitions)),
-        Some((at, failure)) => {
-            Finding { severity: Severity::Warning, message: format!("{at}: {}", failure.message), fix: failure.fix }
-        }
-    }));
-    let hazard = |(_, change): &(Record, Change)| scattered(change, topics.0.get(&change.origin.partition.topic)?);
-    if factory.config.sinks.iter().any(|sink| sink.policy.transactions.is_none()) {
-        findings.extend(changes.iter().filter_map(hazard));
     }
     Ok(())
 }

@@ -2,24 +2,25 @@
 
 mod acls;
 mod kafka;
+mod own_topics;
 mod preview;
 mod sink;
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Change, Destination, Finding, Record, Severity};
-use deltafan_debezium::{Decoder, Format};
+use deltafan_core::{Destination, Finding, Severity};
+use deltafan_debezium::Format;
 use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::acls::{Acl, acls};
 use self::preview::Preview;
+use super::sample::Sample;
 use super::{Error, Global, connect, finding_lines, say, say_json};
 use crate::config::{AdminConfig, Config, ConfigError};
 use crate::connector::{
     Connector, Definition, disagreements, flattened_truncates, losses, unreadable, unresolved_keys,
 };
-use crate::factory::Factory;
 
 /// A token of fewer characters is too easily guessed.
 const SHORTEST_TOKEN: usize = 16;
@@ -54,24 +55,24 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let admin = check_admin(&config.admin)?;
     let live = args.connect.fetch().await?.map(|(_, connector)| connector);
 
-    let (mut kafka, mut changes) = (Vec::new(), Vec::new());
-    if let Err(failure) = kafka::check(&factory, &sinks, &mut kafka, &mut changes).await {
+    let mut kafka = Vec::new();
+    let sample = kafka::check(&factory, &sinks, &mut kafka).await.unwrap_or_else(|failure| {
         kafka.push(failure.into());
-    }
+        Sample::default()
+    });
     let checks =
-        sinks.iter().zip(&destinations).map(|(sink, destination)| sink::check(&factory, sink, destination, &changes));
+        sinks.iter().zip(&destinations).map(|(sink, destination)| sink::check(&factory, sink, destination, &sample));
     let (mut by_sink, mut previews) = (BTreeMap::new(), BTreeMap::new());
     for ((sink, destination), mut findings) in sinks.iter().zip(&destinations).zip(join_all(checks).await) {
         if let Destination::Stream(stream) = destination {
-            let (shown, warnings) = preview::previews(&factory, (sink, stream.as_ref()), &changes).await;
+            let (shown, warnings) = preview::previews(&factory, (sink, stream.as_ref()), &sample.changes).await;
             findings.extend(warnings);
             previews.insert(sink.name.clone(), shown);
         }
         by_sink.insert(sink.name.clone(), findings);
     }
 
-    let has_flattened_rows =
-        factory.decoding.format == Format::Flattened || has_flattened_rows(&factory, &changes).await;
+    let has_flattened_rows = factory.decoding.format == Format::Flattened || sample.has_flattened_rows;
     let (connector, connector_unchecked) = check_connector(config, live.as_ref(), has_flattened_rows);
     let findings = kafka.iter().chain(&connector).chain(by_sink.values().flatten());
     let errors = findings.filter(|finding| finding.severity == Severity::Error).count();
@@ -91,16 +92,6 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         1 => Err(Error::Failed("1 problem would keep changes from flowing".into())),
         _ => Err(Error::Failed(format!("{errors} problems would keep changes from flowing"))),
     }
-}
-
-async fn has_flattened_rows(factory: &Factory, sample: &[(Record, Change)]) -> bool {
-    let mut decoder = Decoder::new(&factory.decoding);
-    for (record, _) in sample {
-        if decoder.decode(record, &mut false).await.is_ok() && decoder.was_flattened() {
-            return true;
-        }
-    }
-    false
 }
 
 /// The findings, and what was left unchecked.

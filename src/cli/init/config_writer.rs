@@ -14,6 +14,8 @@ pub struct ConfigWriter {
     /// Those that have to be set before it loads.
     pub variables: Vec<Variable>,
     pub warnings: Vec<Finding>,
+    /// Whether it says where Kafka is, and does not merely guess.
+    pub names_brokers: bool,
 }
 
 #[derive(Serialize)]

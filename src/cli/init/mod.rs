@@ -6,17 +6,22 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use deltafan_core::Finding;
+use deltafan_core::{Failure, Finding};
+use deltafan_kafka::Cluster;
 use serde::Serialize;
 
 use self::config_writer::{ConfigWriter, Variable};
+use super::sample::Sample;
 use super::{Error, Global, connect, finding_lines, remark, say, say_json};
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Document, Environment};
 use crate::connector::Connector;
+use crate::factory::Loader;
+use crate::handler::Handlers;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,6 +57,8 @@ struct Overrides {
 #[derive(Serialize)]
 struct InitReport<'a> {
     file: &'a Path,
+    /// What was found in each.
+    topics: &'a [Finding],
     warnings: &'a [Finding],
     variables: &'a [Variable],
     next: String,
@@ -69,9 +76,19 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         live = Some(connector);
     }
     let writer = compose(&args.overrides, live.as_ref())?;
+    let topics = match writer.names_brokers {
+        true => try_topics(&writer.text).await,
+        false => Vec::new(),
+    };
 
     let file = global.config_path();
-    let report = InitReport { file, warnings: &writer.warnings, variables: &writer.variables, next: next.join(" ") };
+    let report = InitReport {
+        file,
+        topics: &topics,
+        warnings: &writer.warnings,
+        variables: &writer.variables,
+        next: next.join(" "),
+    };
     if args.stdout {
         std::io::stdout().write_all(writer.text.as_bytes())?;
         report.advice().into_iter().for_each(remark);
@@ -108,6 +125,32 @@ fn compose(overrides: &Overrides, live: Option<&Connector>) -> Result<ConfigWrit
     Ok(writer)
 }
 
+/// Decodes each topic's newest records as the new file says. The file may still lack a login, so nothing here fails.
+async fn try_topics(text: &str) -> Vec<Finding> {
+    let not_tried = |why: &dyn Display| {
+        vec![Finding::warning(
+            format!("the topics were not read: {why}"),
+            "complete the file, and run `deltafan check`",
+        )]
+    };
+    let document = Document::parse("init".as_ref(), text, Environment::of_process());
+    let factory = match document.and_then(|document| Loader::new(document, Handlers::default()).load()) {
+        Ok(factory) => factory,
+        Err(error) => return not_tried(&error),
+    };
+    let findings = async {
+        let (config, cluster) = (&factory.config, Cluster::new(&factory.config.kafka)?);
+        let topics = config.subscription.resolve(&cluster).await?;
+        let (extents, group) = (
+            cluster.extents(&topics.partitions()).await?,
+            config.sinks.first().map_or(&config.name, |sink| &sink.group),
+        );
+        let sample = Sample::take(&factory.decoding, (&cluster, group), (&topics, extents), |_| true).await?;
+        Ok([config.subscription.unmatched(&topics, &[]), sample.findings].concat())
+    };
+    findings.await.unwrap_or_else(|failure: Failure| not_tried(&failure.message))
+}
+
 /// It leaves either the whole new file, or things as they were.
 fn write(path: &Path, text: &str, replace: bool) -> Result<(), Error> {
     let fill = |path: &Path| {
@@ -134,7 +177,7 @@ fn write(path: &Path, text: &str, replace: bool) -> Result<(), Error> {
 
 impl InitReport<'_> {
     fn advice(&self) -> Vec<String> {
-        let mut lines: Vec<_> = self.warnings.iter().flat_map(finding_lines).collect();
+        let mut lines: Vec<_> = self.topics.iter().chain(self.warnings).flat_map(finding_lines).collect();
         if !self.variables.is_empty() {
             lines.push("Set these variables:".into());
             lines.extend(self.variables.iter().map(|variable| format!("  {}: {}", variable.name, variable.meaning)));

@@ -35,7 +35,8 @@ fn brokers(writer: &mut ConfigWriter, given: &[String], definition: Option<&Defi
         ([], Some(brokers)) => writer.set("brokers", brokers),
         _ => writer.set("brokers", &given.join(",")),
     }
-    if given.is_empty() && connectors.is_none() && definition.is_some() {
+    writer.names_brokers = !given.is_empty() || connectors.is_some();
+    if !writer.names_brokers && definition.is_some() {
         writer.warnings.push(Finding::warning(
             "Connect does not tell where Kafka is, so the file has localhost:9092",
             "if it is elsewhere, set KAFKA_BROKERS or edit kafka.brokers",
@@ -111,8 +112,11 @@ fn settings(writer: &mut ConfigWriter, definition: &Definition) {
 }
 
 fn registry(writer: &mut ConfigWriter, definition: &Definition) {
-    let is_avro = |side: &&str| definition.get(side).is_some_and(|class| class.ends_with("AvroConverter"));
-    let Some(converter) = ["value.converter", "key.converter"].into_iter().find(is_avro) else { return };
+    let has_registry = |side: &&str| {
+        let classes = ["AvroConverter", "ProtobufConverter", "JsonSchemaConverter", "ExtJsonConverter"];
+        definition.get(side).is_some_and(|class| classes.iter().any(|name| class.ends_with(name)))
+    };
+    let Some(converter) = ["value.converter", "key.converter"].into_iter().find(has_registry) else { return };
     let key = |name: &str| format!("{converter}.{name}");
     let has = |names: &[&str]| names.iter().any(|name| definition.settings().contains_key(&key(name)));
     let variable = |name: &str, meaning: &str, example| Variable {
@@ -124,16 +128,8 @@ fn registry(writer: &mut ConfigWriter, definition: &Definition) {
     // A comma may separate several servers, or be part of a password.
     let first = |urls: &str| if urls.contains('@') { urls } else { urls.split(',').next().unwrap_or(urls) }.to_owned();
     let confluent = definition.get(&key("schema.registry.url")).map(first);
-    let apicurio = definition
-        .get(&key("apicurio.registry.url"))
-        .map(|url| format!("{}/apis/ccompat/v7", url.split("/apis/").next().unwrap_or(url).trim_end_matches('/')));
+    let apicurio = definition.get(&key("apicurio.registry.url")).map(String::from);
     let is_http = |url: &String| reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-    if apicurio.is_some() {
-        writer.warnings.push(Finding::warning(
-            "Apicurio's converter can be read only if it writes schema ids as Confluent's does",
-            "try it with `deltafan check`",
-        ));
-    }
     writer.table("schema_registry");
     writer.set_url(confluent.or(apicurio).filter(is_http).as_deref(), variable("URL", "URL", "http://localhost:8081"));
     if has(&["basic.auth.user.info", "schema.registry.basic.auth.user.info", "apicurio.auth.password"]) {

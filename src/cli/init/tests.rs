@@ -96,7 +96,7 @@ fn the_format_follows_from_the_converter_and_the_transformations() {
 fn the_registry_is_copied_without_its_credentials() {
     for (settings, url, needed) in [
         ("schema.registry.url=http://a:8081,http://b:8081", "\"http://a:8081\"", &[][..]),
-        ("apicurio.registry.url=http://a/apis/registry/v2", "\"http://a/apis/ccompat/v7\"", &[]),
+        ("apicurio.registry.url=http://a/apis/registry/v2", "\"http://a/apis/registry/v2\"", &[]),
         ("schema.registry.url=https://u:1,hunter2@a", "${SCHEMA_REGISTRY_URL}", &["SCHEMA_REGISTRY_URL"]),
         (
             "schema.registry.url=https://a value.converter.basic.auth.user.info=u:hunter2",

@@ -42,7 +42,7 @@ pub struct Args {
     /// A topic, with * as a wildcard; may be repeated [default: the configuration's]
     #[arg(long = "topic", value_name = "TOPIC")]
     topics: Vec<String>,
-    /// The schema registry, for Avro
+    /// The schema registry, for Avro, Protobuf and JSON Schema
     #[arg(long, value_name = "URL")]
     schema_registry: Option<String>,
     /// Start at the oldest record instead of at the next one

@@ -13,16 +13,20 @@ const CONFLUENT_AVRO: &str = "io.confluent.connect.avro.AvroConverter";
 const JSON_NULLS: &str = "value.converter.replace.null.with.default";
 const AVRO_NULLS: &str = "value.converter.ignore.default.for.nullables";
 const CLOUD_EVENT_NULLS: &str = "value.converter.json.replace.null.with.default";
+const PROTOBUF_NULLS: &str = "value.converter.optional.for.nullables";
+const PROTOBUF_WRAPPERS: &str = "value.converter.wrapper.for.nullables";
 const AVRO_TYPES: &str = "value.converter.connect.meta.data";
 const IDEMPOTENCE: &str = "producer.override.enable.idempotence";
 const SKIPPED: &str = "skipped.operations";
 
 /// What is read here, beside what decoding reads.
-pub(super) const KEYS: [&str; 14] = [
+pub(super) const KEYS: [&str; 16] = [
     "value.converter",
     JSON_NULLS,
     AVRO_NULLS,
     CLOUD_EVENT_NULLS,
+    PROTOBUF_NULLS,
+    PROTOBUF_WRAPPERS,
     AVRO_TYPES,
     IDEMPOTENCE,
     "exactly.once.support",
@@ -93,7 +97,13 @@ pub fn losses(definition: &Definition) -> Vec<Finding> {
         Rule { key, lossy, otherwise, effect, safe }.apply(definition)
     });
     let flattening = definition.transforms().filter(Transform::flattens).filter_map(|one| flattening(definition, &one));
-    nulls(definition).into_iter().chain(skipped(definition)).chain(simple).chain(flattening).collect()
+    nulls(definition)
+        .into_iter()
+        .chain(zeros(definition))
+        .chain(skipped(definition))
+        .chain(simple)
+        .chain(flattening)
+        .collect()
 }
 
 /// The settings of which [`losses`] can say nothing: references that only the worker resolves, and a converter whose
@@ -147,10 +157,20 @@ fn nulls(definition: &Definition) -> Option<Finding> {
     Rule { key, lossy: &[lossy], otherwise, effect: DEFAULTS_FOR_NULLS, safe }.apply(definition)
 }
 
+fn zeros(definition: &Definition) -> Option<Finding> {
+    let is_protobuf = definition.get("value.converter").is_some_and(|class| class.ends_with("ProtobufConverter"));
+    let effect = "a NULL arrives as zero or as an empty text";
+    let rule = Rule { key: PROTOBUF_NULLS, lossy: &["false"], otherwise: WhenUnset::Lossy, effect, safe: "true" };
+    rule.apply(definition).filter(|_| is_protobuf && !definition.is(PROTOBUF_WRAPPERS, "true"))
+}
+
 /// The setting by which a converter keeps NULLs, with its lossy value and its safe one.
 fn null_setting(class: &str) -> Option<(&'static str, &'static str, &'static str)> {
     match class {
         CONFLUENT_AVRO => Some((AVRO_NULLS, "false", "true")),
+        _ if class.ends_with("ProtobufConverter") || class.ends_with("JsonSchemaConverter") => {
+            Some((AVRO_NULLS, "false", "true"))
+        }
         _ if class.ends_with(CLOUD_EVENTS) => Some((CLOUD_EVENT_NULLS, "true", "false")),
         _ => class.ends_with("JsonConverter").then_some((JSON_NULLS, "true", "false")),
     }

@@ -1,9 +1,13 @@
 //! Connector set-ups other than our own.
 
+mod apicurio;
+
 use crate::support::connector::Connector;
 use crate::support::database::Database;
 use crate::support::pipeline::Pipeline;
-use crate::support::service;
+use crate::support::{eventually, service};
+
+const STRING_CONVERTER: &str = "org.apache.kafka.connect.storage.StringConverter";
 
 async fn source() -> Database {
     let source = Database::new().await;
@@ -65,11 +69,68 @@ async fn flattened_tables_that_share_a_topic_stay_apart() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka, Connect and PostgreSQL"]
-async fn check_fails_a_live_connector_whose_keys_cannot_be_read() {
+async fn keys_that_string_converter_wrote_find_their_rows() {
+    let (source, replica) = (source().await, Database::new().await);
+    let pipeline = Pipeline::new().with_sink("replica", "postgres", &replica.url);
+    let _connector = Connector::start(&pipeline, &source, &[("key.converter", STRING_CONVERTER)]).await;
+    assert_follows(&pipeline, &source, &replica).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka, Connect and PostgreSQL"]
+async fn init_finds_the_column_of_a_key_that_is_one_value_and_check_says_when_that_is_missing() {
+    let (source, replica) = (source().await, Database::new().await);
+    let mut pipeline = Pipeline::new().with_sink("replica", "postgres", &replica.url);
+    let settings = [
+        ("key.converter", STRING_CONVERTER),
+        ("transforms", "flat,key"),
+        ("transforms.flat.type", "io.debezium.transforms.ExtractNewRecordState"),
+        ("transforms.flat.replace.null.with.default", "false"),
+        ("transforms.key.type", "org.apache.kafka.connect.transforms.ExtractField$Key"),
+        ("transforms.key.field", "the id"),
+    ];
+    let _connector = Connector::start(&pipeline, &source, &settings).await;
+    let fix = r#""transforms.NAME.field" = "the id""#;
+    eventually("check names the setting", async || pipeline.command(&["check"]).await.stdout.contains(fix)).await;
+    pipeline.command(&["run", "--until-caught-up"]).await.expect_code(1).expect_texts(&[fix]);
+
+    let (connect, brokers) = (service("CONNECT_URL"), service("KAFKA_BROKERS"));
+    let init = ["init", "--stdout", "--connect", &connect, "--connector", &pipeline.name, "--brokers", &brokers];
+    let found = ["flattened rows in JSON with schemas, with keys of one value"];
+    let written = pipeline.command(&init).await.expect_code(0).expect_texts(&found).stdout;
+    pipeline.config = written.replace(":9464\"", ":0\"").replace("${REPLICA_URL}", &replica.url);
+    pipeline.command(&["check"]).await.expect_code(0).expect_texts(&found);
+    assert_follows(&pipeline, &source, &replica).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka, Connect and PostgreSQL"]
+async fn a_routers_key_field_stays_out_of_tables_that_are_like_the_sources() {
+    let (source, replica) = (source().await, Database::new().await);
+    let table = r#"("the id" int primary key, "unit price" numeric(8,2), größe text)"#;
+    replica.sql(&format!("create table cats {table}; create table dogs {table}")).await;
+    let settings = [
+        ("transforms", "route"),
+        ("transforms.route.type", "io.debezium.transforms.ByLogicalTableRouter"),
+        ("transforms.route.topic.regex", r"([^.]+)\..*"),
+        ("transforms.route.topic.replacement", "$1.public.pets"),
+        ("transforms.route.key.field.name", "shard"),
+    ];
+    let stated: String = settings.iter().map(|(key, value)| format!("'{key}' = '{value}'\n")).collect();
+    let pipeline = Pipeline::new().with(format!("[source.connector]\n{stated}"));
+    let pipeline = pipeline.with_sink("replica", "postgres", &replica.url);
+    let _connector = Connector::start(&pipeline, &source, &settings).await;
+    assert_follows(&pipeline, &source, &replica).await;
+    assert_eq!(replica.text("table dogs").await, "2|3.00|");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka, Connect and PostgreSQL"]
+async fn check_fails_a_live_connector_whose_values_cannot_be_read() {
     let (source, replica) = (source().await, Database::new().await);
     let pipeline = Pipeline::new().with_sink("replica", "postgres", &replica.url);
     let settings = [
-        ("key.converter", "org.apache.kafka.connect.storage.StringConverter"),
+        ("value.converter", STRING_CONVERTER),
         ("publish.via.partition.root", "false"),
         ("message.key.columns", "public.dogs:größe"),
     ];
@@ -77,7 +138,7 @@ async fn check_fails_a_live_connector_whose_keys_cannot_be_read() {
     let output =
         pipeline.command(&["check", "--connect", &service("CONNECT_URL"), "--connector", &pipeline.name]).await;
     output.expect_code(1).expect_texts(&[
-        "key.converter is StringConverter",
+        "value.converter is StringConverter",
         "publish.via.partition.root is false",
         "the connector's message.key.columns is",
     ]);

@@ -55,21 +55,21 @@ async fn a_registry_that_is_down_is_waited_for() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
-async fn an_unknown_id_damage_and_protobuf_are_letters_that_say_so() {
+async fn an_unknown_id_damage_and_another_schemas_id_are_letters_that_say_so() {
     let registry = payments_registry().await;
     registry
         .recording
         .lock()
         .unwrap()
         .documents
-        .insert("/schemas/ids/8000".into(), json!({"schema": "syntax = \"proto3\";", "schemaType": "PROTOBUF"}));
+        .insert("/schemas/ids/8000".into(), json!({"schema": "no schema", "schemaType": "PROTOBUF"}));
     let (_receiver, pipeline, records) = webhook(&registry.table(), "payments", "avro").await;
     let value = records[0].value.clone().unwrap();
     let with_id = |id: u32| [&[0][..], &id.to_be_bytes(), &value[5..]].concat();
     let bad = [with_id(7000), with_id(8000), value[..value.len() - 9].to_vec()];
     kafka::produce(&bad.map(|value| kafka::Record { value: Some(value), ..records[0].clone() })).await;
     kafka::produce(&records).await;
-    let causes = ["schema 7000: the registry does not know it", "it is Protobuf", "not valid Avro"];
+    let causes = ["schema 7000: the registry does not know it", "it is not a Protobuf schema", "not valid Avro"];
     pipeline.catch_up().await.expect_texts(&[ALL_PAYMENTS, "3 dead-lettered"]).expect_texts(&causes);
 }
 

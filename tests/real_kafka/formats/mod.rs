@@ -3,6 +3,7 @@
 mod avro;
 mod envelope_output;
 mod flattened;
+mod registries;
 mod schemaless;
 mod sources;
 

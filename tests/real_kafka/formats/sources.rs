@@ -92,7 +92,8 @@ async fn sql_server_and_oracle_are_read_and_mongodb_is_named() {
         event(3, json!({"connector": "mongodb", "collection": "c"}), json!(r#"{"_id": 3}"#)),
     ];
     produce(&pipeline, "t", &records).await;
-    pipeline.catch_up().await.expect_texts(&["2 delivered, 1 dead-lettered", "it is a MongoDB document"]);
+    pipeline.command(&["run", "--until-caught-up"]).await.expect_code(1).expect_texts(&["it is a MongoDB document"]);
+    pipeline.with("exclude_tables = ['d.c']").catch_up().await;
     assert_eq!(changes_of(&receiver, 1)[0]["before"], json!({"id": 1, "n": 0}));
     assert_eq!(changes_of(&receiver, 2)[0]["source"]["transaction_id"], "6.28.807");
 }

@@ -1,4 +1,4 @@
-//! A broker with TLS, SASL and an authorizer. Tests that overlap share one, and the last of them stops it.
+//! A broker with TLS, SASL, an authorizer and a topic policy. Tests that overlap share one, and the last of them stops it.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -15,7 +15,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use crate::support::kafka::{Record, java};
+use crate::support::kafka::{Record, java, java_with};
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::Receiver;
 use crate::support::records::Table;
@@ -32,9 +32,11 @@ pub struct Broker {
     /// It demands a client certificate.
     pub tls_address: String,
     pub sasl_address: String,
+    /// OAUTHBEARER without TLS.
+    pub plain_sasl_address: String,
     admin_address: String,
     process: Child,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Broker {
@@ -51,13 +53,14 @@ impl Broker {
 
     async fn start() -> Self {
         let (folder, authority) = (TempDir::new().unwrap(), CertificateAuthority::new("the cluster's authority"));
-        let reserved = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [admin, controller, tls, sasl] = reserved.each_ref().map(|port| port.local_addr().unwrap());
+        let reserved = [(); 5].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [admin, controller, tls, sasl, plain_sasl] = reserved.each_ref().map(|port| port.local_addr().unwrap());
         let values = [
             ("@KAFKA_PORT@", admin.port().to_string()),
             ("@CONTROLLER_PORT@", controller.port().to_string()),
             ("@TLS_PORT@", tls.port().to_string()),
             ("@SASL_PORT@", sasl.port().to_string()),
+            ("@PLAIN_SASL_PORT@", plain_sasl.port().to_string()),
             ("@DATA@", folder.path().display().to_string()),
             ("@IDENTITY@", authority.issue_bundle("127.0.0.1").display().to_string()),
             ("@CA@", authority.file.display().to_string()),
@@ -67,17 +70,31 @@ impl Broker {
         fs::write(&settings, values.iter().fold(SETTINGS.to_owned(), |text, (name, value)| text.replace(name, value)))
             .unwrap();
 
-        let mut format = java("kafka.tools.StorageTool");
+        let mut format = java_with(folder.path(), "kafka.tools.StorageTool");
         format.args(["format", "--cluster-id", "ZGVsdGFmYW4tc2VjdXJlZA", "--config"]).arg(&settings);
         for (bits, user) in [(256, "trusted"), (512, "trusted"), (512, "rotating")] {
             format.arg("--add-scram").arg(format!("SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]"));
         }
+        let mut compile = Command::new("javac");
+        compile.args([
+            "-J-XX:TieredStopAtLevel=1",
+            "-proc:none",
+            "-Xlint:all,-path",
+            "-Werror",
+            "-cp",
+            &service("KAFKA_CLASSPATH"),
+            "-d",
+        ]);
+        compile
+            .arg(folder.path())
+            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/real_kafka/security/HostedPolicy.java"));
+        succeed(compile).await;
         succeed(format).await;
 
         let output = File::create(&log).unwrap();
         drop(reserved);
         let mut broker = Self {
-            process: java("kafka.Kafka")
+            process: java_with(folder.path(), "kafka.Kafka")
                 .arg(&settings)
                 .stdout(output.try_clone().unwrap())
                 .stderr(output)
@@ -86,8 +103,9 @@ impl Broker {
             authority,
             tls_address: tls.to_string(),
             sasl_address: sasl.to_string(),
+            plain_sasl_address: plain_sasl.to_string(),
             admin_address: admin.to_string(),
-            _folder: folder,
+            folder,
         };
         eventually("the broker has started", async || {
             let log = fs::read_to_string(&log).unwrap();
@@ -105,9 +123,19 @@ impl Broker {
 
     /// A pipeline that logs in with SASL over TLS.
     pub fn pipeline(&self, mechanism: &str, user: &str, password: &str) -> Pipeline {
-        let login = format!("sasl.mechanism = '{mechanism}'\nsasl.username = '{user}'\nsasl.password = '{password}'");
+        self.with_sasl(&format!(
+            "sasl.mechanism = '{mechanism}'\nsasl.username = '{user}'\nsasl.password = '{password}'"
+        ))
+    }
+
+    pub fn with_sasl(&self, login: &str) -> Pipeline {
         let trust = format!("security.protocol = 'SASL_SSL'\nssl.ca.location = {:?}", self.authority.file);
         pipeline_at(&self.sasl_address, &format!("{trust}\n{login}"))
+    }
+
+    /// The first file of a topic's first partition, as the producers sent it.
+    pub fn segment(&self, topic: &str) -> Vec<u8> {
+        fs::read(self.folder.path().join(format!("kafka/{topic}-0/00000000000000000000.log"))).unwrap()
     }
 
     /// A table whose topic is on this broker.
@@ -118,15 +146,21 @@ impl Broker {
     }
 
     pub async fn create_topic(&self, name: &str) {
+        self.create_topic_with(name, &[]).await;
+    }
+
+    pub async fn create_topic_with(&self, name: &str, properties: &[(&str, &str)]) {
         let admin: AdminClient<_> = self.client().create().unwrap();
-        let topic = NewTopic::new(name, 1, TopicReplication::Fixed(1));
+        let topic = NewTopic { config: properties.into(), ..NewTopic::new(name, 1, TopicReplication::Fixed(1)) };
         admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
         let served = async || admin.inner().fetch_watermarks(name, 0, Duration::from_secs(5)).is_ok();
         eventually("the topic is served", served).await;
     }
 
     pub async fn produce(&self, record: Record) {
-        let producer: FutureProducer = self.client().create().unwrap();
+        let mut config = self.client();
+        let producer: FutureProducer =
+            config.set("message.max.bytes", "50000000").set("compression.type", "lz4").create().unwrap();
         let (key, payload) = (record.key.as_deref(), record.value.as_deref());
         producer.send(FutureRecord { key, payload, ..FutureRecord::to(&record.topic) }, MAX_WAIT).await.unwrap();
     }

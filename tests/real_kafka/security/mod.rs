@@ -2,6 +2,8 @@
 
 mod acls;
 mod broker;
+mod hosted;
 mod logins;
 mod rotation;
 mod secrecy;
+mod tokens;

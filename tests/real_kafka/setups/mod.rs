@@ -77,7 +77,7 @@ async fn check_says_that_flattened_rows_have_no_truncates_and_fails_a_converter_
     pipeline.command(&["check"]).await.expect_code(0).expect_texts(&["flattened rows never carry a truncate"]);
 
     let pipeline =
-        pipeline.with("[source.connector]\n'value.converter' = 'io.confluent.connect.protobuf.ProtobufConverter'");
+        pipeline.with("[source.connector]\n'value.converter' = 'org.apache.kafka.connect.storage.StringConverter'");
     let report: Value =
         serde_json::from_str(&pipeline.command(&["check", "--json"]).await.expect_code(1).stdout).unwrap();
     assert_eq!((&report["ok"], &report["connector"][0]["severity"]), (&json!(false), &json!("error")));

@@ -57,6 +57,7 @@ async fn run(name: &str) {
     }
     kafka::produce(&records).await;
 
+    pipeline.command(&["check"]).await.expect_code(setup.blocks_with.is_some().into());
     if let Some(text) = &setup.blocks_with {
         pipeline.command(&["run", "--until-caught-up"]).await.expect_code(1).expect_texts(&[text]);
     }
@@ -83,11 +84,30 @@ setups![
     apicurio_json,
     bare_milliseconds,
     bare_nanoseconds,
+    bare_text_times,
+    binary_uuid,
     cloudevents,
     flat_shared_topic,
     flat_sqlserver_databases,
+    geometric_types,
+    key_column_not_in_row,
+    key_not_replicas_pk,
     key_not_unique,
+    lean_source,
+    mongodb_flattened,
+    mysql_long_time,
+    newer_types,
+    newer_types_bare,
+    no_source,
+    router_key_field,
+    scalar_key,
+    seven_digit_times,
     sqlserver_bit,
+    struct_text_key,
+    structured_times,
+    text_times,
+    ticdc_watermarks,
     unsigned_wrap,
+    vitess_keyspace,
     wrapped_nanoseconds,
 ];

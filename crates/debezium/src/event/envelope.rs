@@ -1,6 +1,6 @@
 //! What a record says, in whichever shape it comes: Debezium's envelope, or a flattened row.
 
-use deltafan_core::{Op, Source, TableId};
+use deltafan_core::{Op, Record, Source, TableId};
 
 use super::source_block::{Names, SourceBlock};
 use crate::Skip;
@@ -21,17 +21,17 @@ pub struct Event<'a> {
 
 impl<'a> Event<'a> {
     pub fn of_envelope<'b: 'a>(
-        envelope: &Fields<'b>,
-        nested: &mut NestedObjects<'b>,
-        block: &'a SourceBlock<'a>,
+        record: &Record,
+        (envelope, nested): (&Fields<'b>, &mut NestedObjects<'b>),
+        block: &SourceBlock<'_>,
+        names: Names<'a>,
     ) -> Result<Self, DecodeError> {
         if matches!(block.0.get("connector"), Datum::Text(name) if name == "mongodb") {
-            return Err(DecodeError::new("it is a MongoDB document, which deltafan does not read")
-                .with_fix("leave this topic out of source.topics"));
+            return Err(mongodb());
         }
         let op = envelope.read("op", |op| operation(op.text()?))?;
-        let (names, source) =
-            block.names().and_then(|names| Ok((names, block.source(op)?))).map_err(|error| error.within("source"))?;
+        let written_ms = || envelope.get("ts_ms").int().ok().or(record.timestamp).unwrap_or(0);
+        let source = block.source(op, written_ms).map_err(|error| error.within("source"))?;
         let before = match op {
             Op::Update | Op::Delete if !envelope.get("before").is_null() => {
                 Some(envelope.read("before", |row| nested.fields(row))?)
@@ -46,6 +46,13 @@ impl<'a> Event<'a> {
     }
 }
 
+/// A document has no columns, and its updates may hold only what changed.
+pub fn mongodb() -> DecodeError {
+    DecodeError::new("it is a MongoDB document, which deltafan does not read")
+        .with_fix("leave this topic out of source.topics")
+        .of_every_record()
+}
+
 pub fn operation(letter: &str) -> Result<Op, DecodeError> {
     match letter {
         "c" => Ok(Op::Insert),
@@ -58,9 +65,21 @@ pub fn operation(letter: &str) -> Result<Op, DecodeError> {
 }
 
 /// Whether an object without a schema is an envelope. A table's columns may have the same names, but no column's
-/// value is an object that names a connector.
+/// value is an object that names a connector, and no table has only these columns.
 pub fn is_envelope(value: &Fields<'_>) -> bool {
-    value.find("op").is_some() && has_source_block(value)
+    let has_only_rows = || {
+        let is_own = |name: &str| {
+            matches!(name, "before" | "after" | "op" | "source" | "transaction" | "ts_ms" | "ts_us" | "ts_ns")
+        };
+        value.0.iter().all(|(name, _)| is_own(name))
+            && ["before", "after"].iter().any(|name| matches!(value.get(name), Datum::Object(_)))
+    };
+    value.find("op").is_some() && (has_source_block(value) || has_only_rows())
+}
+
+/// Whether it is an envelope without a row, such as a watermark of TiCDC's.
+pub fn is_message(value: &Fields<'_>) -> bool {
+    matches!(value.get("op"), Datum::Text(op) if op == "m") && has_source_block(value)
 }
 
 fn has_source_block(value: &Fields<'_>) -> bool {
@@ -80,7 +99,7 @@ pub fn skip_reason(value: &Fields<'_>, key: Option<&Fields<'_>>) -> Option<Skip>
         Some(Skip::Transaction)
     } else if has("ddl") && has_source_block(value) {
         Some(Skip::SchemaChange)
-    } else if has("message") && has_source_block(value) {
+    } else if (has("message") && has_source_block(value)) || is_message(value) {
         Some(Skip::LogicalMessage)
     } else {
         None

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use compact_str::ToCompactString;
-use deltafan_core::{Op, Position, Record, Source, Table, Timestamp};
+use deltafan_core::{Op, Position, Record, Source, Timestamp};
 use tracing::warn;
 
 use super::envelope::{Event, operation};
@@ -117,12 +117,25 @@ impl Flattened {
     /// Whether an object is plausibly a table's row. Taking any JSON for one would deliver what is plain garbage.
     pub fn is_row(&self, record: &Record, value: &Fields<'_>, key: Option<&Fields<'_>>) -> bool {
         match key {
-            Some(key) => key.0.iter().all(|(name, _)| value.find(name).is_some() || name.starts_with("__dbz__")),
+            // The connector may leave a key's column out of its rows.
+            Some(key) => {
+                let mut names = key.0.iter().map(|(name, _)| name);
+                let is_added = |name: &str| name.starts_with("__dbz__") || name == self.settings.router_field();
+                names.clone().all(|name| value.find(name).is_some() || is_added(name))
+                    || (record.headers.get(RUN_ID_HEADER).is_some() && names.any(|name| value.find(name).is_some()))
+            }
             None => {
                 record.headers.get(RUN_ID_HEADER).is_some()
                     || value.0.iter().any(|(name, _)| self.meaning(name).is_some())
             }
         }
+    }
+
+    /// `ExtractNewDocumentState` calls a document's `_id` `id` in the key.
+    pub fn is_document(&self, value: &Fields<'_>, key: Option<&Fields<'_>>) -> bool {
+        let has_id = |key: &Fields<'_>| key.0.len() == 1 && key.find("id").is_some();
+        self.settings.class.as_deref().is_some_and(|class| class.contains("MongoDb"))
+            || (key.is_some_and(has_id) && value.find("id").is_none() && value.find("_id").is_some())
     }
 
     /// `row` is `None` for a tombstone. It also says whether the operation is a guess.
@@ -190,7 +203,7 @@ impl Flattened {
         });
         let hints = NameHints {
             schema_name: key.and_then(Frame::schema_name).or(value.and_then(Frame::schema_name)),
-            physical_table: key.and_then(|key| key.payload.get(Table::PHYSICAL_TABLE).text().ok()),
+            physical_table: key.and_then(|key| key.payload.get(self.settings.router_field()).text().ok()),
             added,
         };
         self.names.get(&record.origin.partition.topic, hints)

@@ -10,3 +10,4 @@ pub mod source_block;
 pub mod table_name;
 pub mod toast_warning;
 pub mod transaction_metadata;
+pub mod unread;

@@ -1,7 +1,7 @@
 //! The events that Debezium's outbox event router (`EventRouter`) publishes.
 //!
 //! The key is the aggregate's id, the value is the payload, and the header `id` is the event's id. Each may be bare
-//! text or a converter's JSON, and the key and the value may be Avro.
+//! text or a converter's JSON, and the key and the value may be in a registry's format.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,20 +15,21 @@ use crate::error::DecodeError;
 use crate::json::datum::{Datum, Fields};
 use crate::json::writer::{Object, push_json_string};
 use crate::lookup::Undecoded;
+use crate::predicate::Predicate;
+use crate::wire::Part;
 use crate::wire::frame::refuse_stringified;
-use crate::wire::parser::{Part, RecordParser};
+use crate::wire::parser::RecordParser;
 use crate::{Decoded, Settings, Skip};
 
 pub const ID_HEADER: &str = "id";
 const MAX_ID_BYTES: usize = 255;
 
 /// What an `EventRouter` is set to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct OutboxRouter {
     /// What its topics begin with.
     pub topic_prefix: String,
-    /// Its predicate's regular expression, and whether that is negated.
-    predicate: Option<(String, bool)>,
+    predicate: Option<Predicate>,
     type_header: String,
 }
 
@@ -44,23 +45,19 @@ impl OutboxRouter {
         let setting = |key: &str| connector.get(&format!("transforms.{name}.{key}")).map(|value| value.trim());
         let placements = setting("table.fields.additional.placement").unwrap_or_default().split(',');
         let type_header = placements.filter_map(|placement| placement.trim().strip_prefix("type:header:")).next();
-        let pattern = setting("predicate").and_then(|name| connector.get(&format!("predicates.{name}.pattern")));
-        let is_negated = setting("negate").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
         let usual = Self::default();
         Self {
             topic_prefix: setting("route.topic.replacement")
                 .and_then(|it| it.split('$').next())
                 .map_or(usual.topic_prefix, String::from),
-            predicate: pattern.map(|regex| (regex.trim().into(), is_negated)),
+            predicate: Predicate::of(connector, name),
             type_header: type_header.map_or(usual.type_header, String::from),
         }
     }
 
     /// Says of a table's own topic whether the router takes its records. `None` if its predicate is not known.
     pub fn routes(&self) -> Option<impl Fn(&str) -> bool + Clone + Send + use<>> {
-        let (pattern, is_negated) = self.predicate.clone()?;
-        let regex = regex::Regex::new(&format!("^(?:{pattern})$")).ok()?;
-        Some(move |topic: &str| regex.is_match(topic) != is_negated)
+        self.predicate.clone().map(|predicate| move |topic: &str| predicate.holds_for(topic))
     }
 }
 
@@ -192,7 +189,7 @@ fn event_id(header: &[u8]) -> Result<String, DecodeError> {
 
 fn other_headers(record: &Record) -> Value {
     let is_the_applications =
-        |name: &&str| *name != ID_HEADER && !name.starts_with("__") && !name.starts_with("deltafan.");
+        |name: &&str| *name != ID_HEADER && !["__", "deltafan.", "apicurio."].iter().any(|it| name.starts_with(it));
     let headers = record.headers.iter().filter_map(|(name, value)| {
         Some((str::from_utf8(name).ok().filter(is_the_applications)?, header_text(value?)?))
     });

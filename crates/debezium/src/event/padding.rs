@@ -34,16 +34,17 @@ fn is_padding(layout: &ColumnLayout, datum: &Datum<'_>, size_limit: &mut SizeLim
     match layout.decode(datum, size_limit) {
         Ok(Value::Null) => true,
         // Debezium calls a `geometry` column nullable even when it is not.
-        Ok(Value::Text(shape)) if matches!(layout.codec, Codec::Wkb(_)) => shape == EMPTY_SHAPE,
+        Ok(Value::Text(shape)) if matches!(layout.codec, Codec::Shape(_)) => shape == EMPTY_SHAPE,
         Ok(value) => {
-            layout.default.as_ref() == Some(&value) || (!layout.column.nullable && is_zero(&layout.column.kind, &value))
+            layout.default.as_ref() == Some(&value)
+                || ((!layout.column.nullable || layout.hides_null) && is_zero(&layout.column.kind, &value))
         }
         // Some zeros are no values at all, such as an empty string for JSON.
         Err(_) => !layout.column.nullable || layout.column.has_default,
     }
 }
 
-fn is_zero(kind: &Kind, value: &Value) -> bool {
+pub fn is_zero(kind: &Kind, value: &Value) -> bool {
     match value {
         Value::Bool(flag) => !flag,
         Value::Int(number) => *number == 0,

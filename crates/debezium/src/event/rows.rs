@@ -1,6 +1,8 @@
 //! Gives an event's key and rows their types, which makes it a change.
 
-use deltafan_core::{Change, Op, Record, Row, Table, Value};
+use std::sync::Arc;
+
+use deltafan_core::{Change, Op, Record, Row, Table, Time, Value};
 
 use super::envelope::Event;
 use super::padding;
@@ -10,6 +12,7 @@ use crate::error::DecodeError;
 use crate::json::datum::Fields;
 use crate::schema::layout::{ColumnLayout, RowLayout};
 use crate::schema::tables::{Tables, key_column};
+use crate::value::codec::Codec;
 use crate::value::overflow;
 use crate::value::placeholder::Placeholder;
 use crate::value::size_limit::SizeLimit;
@@ -66,7 +69,7 @@ impl RowReader {
         let key = rows.key;
         let change = Change {
             op,
-            table,
+            table: with_long_times(table, layout, after.as_deref()),
             key,
             before,
             after,
@@ -81,6 +84,21 @@ impl RowReader {
         }
         Ok(change)
     }
+}
+
+/// The table, marking the columns in which this row has a time that no clock shows.
+fn with_long_times(mut table: Arc<Table>, layout: &RowLayout, row: Option<&[Value]>) -> Arc<Table> {
+    const DAY: i64 = 86_400_000_000_000;
+    for (index, value) in row.into_iter().flatten().enumerate() {
+        // Without a schema the replica's column is all that is known, and is not to be altered.
+        if matches!(value, Value::Time(Time(nanos)) if !(0..=DAY).contains(nanos))
+            && layout.columns.get(index).is_some_and(|layout| !matches!(layout.codec, Codec::Hinted(_)))
+            && let Some(column) = Arc::make_mut(&mut table).columns.get_mut(index)
+        {
+            column.exceeds_day = true;
+        }
+    }
+    table
 }
 
 /// Reads the key and the rows of one record.
@@ -98,7 +116,7 @@ impl Rows<'_> {
         for (name, datum) in frame.iter().flat_map(|frame| &frame.payload.0) {
             let column = key_column(name, self.layout, frame)?;
             // Only the row's schema has the source's own type.
-            let in_row = self.layout.index_of(name).and_then(|index| self.layout.columns.get(index));
+            let in_row = self.layout.column(name);
             let value = column.decode(datum, &mut self.size_limit)?;
             self.key.push(self.restore(value, in_row.unwrap_or(column))?);
         }

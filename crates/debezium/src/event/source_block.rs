@@ -16,6 +16,7 @@ pub struct Names<'a> {
     pub table: &'a str,
 }
 
+#[derive(Default)]
 pub struct SourceBlock<'a>(pub Fields<'a>);
 
 impl Names<'_> {
@@ -25,13 +26,15 @@ impl Names<'_> {
 }
 
 impl SourceBlock<'_> {
-    pub fn names(&self) -> Result<Names<'_>, DecodeError> {
-        let database = self.0.read("db", Datum::text)?;
-        Ok(Names {
-            source_name: self.0.read("name", Datum::text)?,
+    /// `None` unless it names a table. Other programs than Debezium leave out whatever they like.
+    pub fn names(&self) -> Option<Names<'_>> {
+        let text = |name| self.0.get(name).text().ok().filter(|text| !text.is_empty());
+        let database = text("db").or_else(|| text("keyspace")).or_else(|| text("schema"))?;
+        Some(Names {
+            source_name: text("name").unwrap_or_default(),
             database,
-            schema: self.0.get("schema").text().unwrap_or(database),
-            table: self.0.read("table", Datum::text)?,
+            schema: text("schema").unwrap_or(database),
+            table: text("table").or_else(|| text("collection"))?,
         })
     }
 
@@ -39,10 +42,13 @@ impl SourceBlock<'_> {
         self.0.get("connector").text().map_or(Database::Other, Database::named)
     }
 
-    pub fn source(&self, op: Op) -> Result<Source, DecodeError> {
-        let micros = self.0.get("ts_us").int();
-        let micros =
-            micros.or_else(|_| self.0.read("ts_ms", Datum::int).map(|millis: i64| millis.saturating_mul(1_000)))?;
+    /// `written_ms` stands in for a commit time that it lacks.
+    pub fn source(&self, op: Op, written_ms: impl FnOnce() -> i64) -> Result<Source, DecodeError> {
+        let millis = || match self.0.get("ts_ms") {
+            Datum::Null => Ok(written_ms()),
+            _ => self.0.read("ts_ms", Datum::int),
+        };
+        let micros = self.0.get("ts_us").int().or_else(|_| millis().map(|millis| millis.saturating_mul(1_000)))?;
         Ok(Source {
             committed_at: Timestamp::from_unix_micros(micros),
             transaction_id: self.transaction_id(),
@@ -62,7 +68,11 @@ impl SourceBlock<'_> {
 
     fn transaction_id(&self) -> Option<CompactString> {
         let id = self.0.find("txId").unwrap_or_else(|| self.0.get("gtid"));
-        id.int::<i64>().map(|number| number.to_compact_string()).or_else(|_| id.text().map(Into::into)).ok()
+        id.int::<i64>()
+            .map(|number| number.to_compact_string())
+            .or_else(|_| id.text().map(Into::into))
+            .ok()
+            .filter(|id| !id.is_empty())
     }
 
     fn wal_position(&self, op: Op) -> Option<Position> {

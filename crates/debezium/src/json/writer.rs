@@ -1,5 +1,7 @@
 //! Writes JSON text, for values that are passed on without a tree in between.
 
+use std::fmt::{Debug, Write};
+
 use super::scanner;
 
 pub fn push_json_string(out: &mut String, text: &str) {
@@ -8,6 +10,17 @@ pub fn push_json_string(out: &mut String, text: &str) {
     } else {
         // A string always serializes.
         out.push_str(&serde_json::to_string(text).unwrap_or_default());
+    }
+}
+
+/// JSON has no number for NaN and the infinities, so they are strings, spelled as Java does.
+pub fn push_json_float(out: &mut String, number: impl Into<f64> + Debug + Copy) {
+    match number.into() {
+        f64::INFINITY => out.push_str("\"Infinity\""),
+        f64::NEG_INFINITY => out.push_str("\"-Infinity\""),
+        wide if wide.is_nan() => out.push_str("\"NaN\""),
+        // Writing to a string cannot fail.
+        _ => _ = write!(out, "{number:?}"),
     }
 }
 

@@ -46,6 +46,12 @@ pub struct Schema {
     #[serde(default)]
     pub fields: Vec<Schema>,
     pub items: Option<Box<Schema>>,
+    /// Only in a schema translated from Protobuf's: the converter would have dropped a `name`.
+    #[serde(default)]
+    pub lacks_logical_type: bool,
+    /// Only there too: NULL is written as the type's zero.
+    #[serde(default)]
+    pub hides_null: bool,
 }
 
 impl Schema {

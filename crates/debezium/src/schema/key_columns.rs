@@ -1,7 +1,7 @@
 //! Which tables have a key that may not be unique.
 //!
 //! `message.key.columns` takes any columns, and people name one to partition by. The records look the same as with a
-//! primary key, unless such a column may be NULL.
+//! primary key, unless such a column may be NULL. `ExtractField` can leave a part of a key, too.
 
 use deltafan_core::Table;
 use regex::{Regex, RegexBuilder};
@@ -19,8 +19,8 @@ impl KeyColumns {
         Self(setting.map(|setting| setting.split(';').filter_map(table).collect()))
     }
 
-    pub fn may_repeat(&self, table: &Table, is_key_nullable: bool) -> bool {
-        let Some(expressions) = &self.0 else { return is_key_nullable };
+    pub fn may_repeat(&self, table: &Table, is_doubtful: bool) -> bool {
+        let Some(expressions) = &self.0 else { return is_doubtful };
         let mut names = table.names().flat_map(|id| [id.to_string(), format!("{}.{id}", id.database)]);
         !table.key.is_empty()
             && names.any(|name| expressions.iter().any(|regex| regex.as_ref().is_none_or(|it| it.is_match(&name))))

@@ -6,7 +6,7 @@ use deltafan_core::{BinaryMode, Column, Kind, Table, unescape_field};
 use foldhash::HashMap;
 
 use super::key_columns::KeyColumns;
-use super::layout::{ColumnLayout, Layout, RowLayout};
+use super::layout::{ColumnLayout, RowLayout};
 use crate::database::Database;
 use crate::error::DecodeError;
 use crate::event::envelope::Event;
@@ -19,6 +19,7 @@ const MAX_CACHED_BYTES: usize = 16 << 20;
 pub struct Tables {
     binary_mode: BinaryMode,
     escapes_names: bool,
+    router_field: String,
     key_columns: KeyColumns,
     known: HashMap<Vec<u8>, Arc<Table>>,
     cached_bytes: usize,
@@ -31,6 +32,7 @@ impl Tables {
         Self {
             binary_mode: settings.binary_mode,
             escapes_names: settings.name_adjustment == Some(NameAdjustment::AvroUnicode),
+            router_field: settings.router_field().to_owned(),
             key_columns: KeyColumns::new(settings.key_columns.as_deref()),
             known: HashMap::default(),
             cached_bytes: 0,
@@ -47,9 +49,10 @@ impl Tables {
     ) -> Result<Arc<Table>, DecodeError> {
         let key_names = || key.iter().flat_map(|key| &key.payload.0).map(|(name, _)| &**name);
         let key_schema_id = key.and_then(|key| key.schema.as_ref()).map_or(0, |schema| schema.id);
+        let is_reduced = key.is_some_and(|key| key.is_reduced);
         self.cache_key.clear();
         self.cache_key.extend_from_slice([schema_id, key_schema_id].map(u64::to_ne_bytes).as_flattened());
-        self.cache_key.extend([database as u8, u8::from(alias.is_some())]);
+        self.cache_key.extend([database as u8, u8::from(alias.is_some()), u8::from(is_reduced)]);
         let of_alias = alias.into_iter().flat_map(|alias| [&*alias.database, &alias.schema, &alias.name]);
         for name in [names.source_name, names.database, names.schema, names.table]
             .into_iter()
@@ -71,10 +74,13 @@ impl Tables {
             binary_mode: self.binary_mode,
             ..Table::default()
         };
-        let mut is_key_nullable = false;
+        let mut is_doubtful = is_reduced;
         for name in key_names() {
             let layout = key_column(name, row, key)?;
-            is_key_nullable |= key_schema_id != 0 && layout.column.nullable;
+            is_doubtful |= key
+                .and_then(Frame::row_layout)
+                .and_then(|(_, own)| own.column(name))
+                .is_some_and(|own| own.column.nullable);
             let index = table.index_of(name).unwrap_or_else(|| {
                 table.columns.push(self.column(layout, database));
                 table.columns.len() - 1
@@ -84,7 +90,7 @@ impl Tables {
             }
             table.key.push(index);
         }
-        table.key_may_repeat = self.key_columns.may_repeat(&table, is_key_nullable);
+        table.key_may_repeat = self.key_columns.may_repeat(&table, is_doubtful);
         Ok(self.remember(table))
     }
 
@@ -95,8 +101,9 @@ impl Tables {
         if let Some(name) = layout.source_name.clone().or_else(unescaped).filter(|name| *name != column.name) {
             column.field = Some(std::mem::replace(&mut column.name, name));
         }
-        // Its `bit` is its boolean, and no string of bits.
-        if database == Database::SqlServer && column.kind == Kind::Bool {
+        column.names_table = column.name == self.router_field;
+        // SQL Server's `bit` is its boolean, and MySQL's `polygon` a geometry.
+        if matches!((database, &column.kind), (Database::SqlServer, Kind::Bool) | (Database::Mysql, Kind::Geometry)) {
             column.source_type = None;
         }
         column
@@ -119,19 +126,13 @@ impl Tables {
     }
 }
 
-/// How a key's member is read. The key's own schema says so; without one, the row's column of that name does.
+/// How a key's member is read. The key's own schema says so, unless it is missing or vague.
 pub fn key_column<'a>(
     name: &str,
     row: &'a RowLayout,
     key: Option<&'a Frame<'_>>,
 ) -> Result<&'a ColumnLayout, DecodeError> {
-    let own = key.and_then(|key| match &key.schema.as_ref()?.layout {
-        Layout::Row(layout) => Some(layout),
-        _ => None,
-    });
-    let layout = own.unwrap_or(row);
-    layout.index_of(name).and_then(|index| layout.columns.get(index)).ok_or_else(|| {
-        DecodeError::new("the key has a member that no schema describes")
-            .with_fix("set key.converter.schemas.enable=true")
-    })
+    let own = key.and_then(Frame::row_layout).and_then(|(_, layout)| layout.column(name));
+    let column = own.filter(|own| !own.is_vague()).or_else(|| row.column(name)).or(own);
+    column.ok_or_else(|| DecodeError::new("the key has a member that its schema lacks"))
 }

@@ -136,7 +136,7 @@ mod tests {
     const LAST_SECOND: i64 = 253_402_300_799;
 
     fn unit(kind: Kind, fraction_digits: Option<u32>, database: Database) -> TimeUnit {
-        TimeUnit::new(&TargetType { kind, fraction_digits }, None, database)
+        TimeUnit::new(&TargetType { kind, fraction_digits, nullable: true }, None, database)
     }
 
     #[test]

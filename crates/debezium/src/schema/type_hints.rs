@@ -1,12 +1,13 @@
 //! Types for values that come without a schema, taken from the replica's columns and the connector's modes.
 
-use deltafan_core::{BinaryMode, Kind, TargetType, Value};
+use deltafan_core::{BinaryMode, Kind, TargetType, Value, iso};
 
+use super::layout::ColumnLayout;
 use super::time_unit::TimeUnit;
 use crate::database::Database;
 use crate::error::DecodeError;
 use crate::json::datum::Datum;
-use crate::settings::{DecimalMode, Settings};
+use crate::settings::{DecimalMode, Settings, TimeMode};
 use crate::value::calendar::Unit;
 use crate::value::codec::Codec;
 use crate::value::size_limit::SizeLimit;
@@ -22,7 +23,28 @@ pub struct TypeHint {
 }
 
 impl TypeHint {
-    pub fn codec(target: &TargetType, settings: &Settings, database: Database) -> Codec {
+    /// Fills in what a column's record leaves open. One whose type stays open is of [`Kind::Unknown`].
+    pub fn apply(layout: &mut ColumnLayout, target: Option<&TargetType>, settings: &Settings, database: Database) {
+        use Kind::{Bits, Date, Interval, Time, Timestamp, TimestampTz};
+        let is_logical = |kind: &Kind| matches!(kind, Date | Time | Timestamp | TimestampTz | Interval | Bits { .. });
+        let may_be_time = matches!(layout.codec.innermost(), Codec::Int32 | Codec::Int64)
+            && !matches!(settings.time_mode, Some(TimeMode::Connect | TimeMode::Isostring | TimeMode::Structured));
+        match target.map(|target| (target, if let Kind::Array(item) = &target.kind { &**item } else { &target.kind })) {
+            Some((target, kind))
+                if layout.codec == Codec::Untyped || (layout.lacks_logical_type && is_logical(kind)) =>
+            {
+                layout.codec = Self::codec(target, settings, database);
+            }
+            None if layout.lacks_logical_type && may_be_time => layout.codec = Codec::Untyped,
+            _ => {}
+        }
+        layout.column.kind = layout.codec.kind();
+        // A column that the sink creates allows NULL, lest its own guess make a zero certain.
+        layout.hides_null &= target.is_none_or(|target| target.nullable);
+        layout.column.nullable |= layout.hides_null;
+    }
+
+    fn codec(target: &TargetType, settings: &Settings, database: Database) -> Codec {
         let hinted = |kind: &Kind, unit| {
             Codec::Hinted(Box::new(Self {
                 kind: kind.clone(),
@@ -34,7 +56,7 @@ impl TypeHint {
         let unit = |target: &TargetType| TimeUnit::new(target, settings.time_mode, database);
         match &target.kind {
             Kind::Array(item) => {
-                let unit = unit(&TargetType { kind: Kind::clone(item), fraction_digits: None });
+                let unit = unit(&TargetType { kind: Kind::clone(item), fraction_digits: None, ..*target });
                 Codec::Array(Box::new(hinted(item, unit.fixed())))
             }
             kind => hinted(kind, unit(target)),
@@ -66,6 +88,10 @@ impl TypeHint {
             (Kind::Timestamp, Ok(count)) => Ok(Codec::Timestamp(self.unit.of_timestamp(count)?)),
             _ => self.codec_for(datum),
         };
+        // MySQL's zero date says nothing of the column's other values.
+        if matches!(datum, Datum::Text(text) if text.starts_with("0000-00-00")) && self.kind != Kind::Text {
+            return Err(DecodeError::expected("a date of the calendar"));
+        }
         codec.and_then(|codec| codec.decode(datum, size_limit)).map_err(|error| {
             error.blocking("no_schema").with_fix(
                 "the record has no schema, so give the replica's column the source's type and [source.connector] the \
@@ -103,6 +129,13 @@ impl TypeHint {
             (Kind::Bytes, _) if self.binary_as_bytes => Codec::Bytes,
             (Kind::Json, Text(_)) => Codec::Json,
             (Kind::Json, Object(_)) => Codec::Map,
+            (
+                Kind::Date | Kind::Time | Kind::TimeTz | Kind::Timestamp | Kind::TimestampTz | Kind::Interval,
+                Object(_),
+            ) => Codec::Structured(self.kind.clone()),
+            (Kind::TimestampTz, Text(text)) if iso::date_time(text).is_some_and(|it| it.offset.is_none()) => {
+                return Err(DecodeError::new("it names no time zone, unlike the replica's column"));
+            }
             (Kind::Date, Text(_)) => Codec::IsoDate,
             (Kind::Date, _) => Codec::Date,
             (Kind::Time, Text(_)) => Codec::IsoTime,
@@ -118,9 +151,11 @@ impl TypeHint {
             (Kind::Interval, Number(_)) => Codec::Duration(Unit::Micros),
             (&Kind::Bits { length }, Text(_)) => Codec::Bits { length },
             (Kind::Point, _) => Codec::Point,
-            (Kind::Geometry | Kind::Geography, _) => Codec::Wkb(self.kind.clone()),
+            (Kind::Geometry | Kind::Geography, _) => Codec::Shape(self.kind.clone()),
             (Kind::Vector, _) => Codec::Vector,
             (Kind::SparseVector, _) => Codec::SparseVector,
+            // One of PostgreSQL's own shapes, such as a `box`.
+            (Kind::Text, Object(_)) => Codec::Shape(Kind::Text),
             (_, Object(_) | Datum::List(_)) => {
                 return Err(DecodeError::new("it is a structure, unlike the replica's column"));
             }

@@ -2,6 +2,7 @@
 
 mod envelopes;
 mod fuzz;
+mod keys;
 mod limits;
 mod messages;
 mod records;

@@ -1,10 +1,10 @@
 //! Other converters, and other sources' types.
 
-use deltafan_core::{Class, Op};
+use deltafan_core::{Class, Op, Table};
 use serde_json::{Value as Json, json};
 
-use super::records::{Event, change, decode, logical, message, plain, with_value};
-use crate::Settings;
+use super::records::{Event, change, decode, decode_with, logical, message, plain, with_value};
+use crate::{Decoded, Decoder, Settings};
 
 fn from(connector: &str, column: Json, value: impl ToString) -> Event {
     let mut event = Event::insert(column, value.to_string());
@@ -128,4 +128,30 @@ fn rows_of_one_copy_keep_their_ids_apart_under_a_key_that_may_repeat() {
     let settings = Settings { key_columns: Some("public.orders:id".into()), ..Settings::default() };
     let id = |offset| change(&Event { offset, ..Event::insert(plain("int32"), "5") }.record(), &settings).id();
     assert_ne!(id(0), id(1));
+}
+
+#[test]
+fn an_envelope_takes_from_its_topic_what_it_does_not_say() {
+    for (source, name) in [
+        (json!(null), "public.orders"),
+        (json!({"db": "sales", "table": "totals"}), "sales.totals"),
+        (json!({"connector": "vitess", "db": "", "keyspace": "retail", "table": "carts"}), "retail.carts"),
+    ] {
+        let record = with_value(json!({"before": null, "after": {"id": 1}, "op": "c", "source": source, "ts_ms": 7}));
+        let change = change(&record, &Settings::default());
+        assert_eq!((change.table.id.to_string().as_str(), change.table.source_name.as_str()), (name, "dbserver1"));
+        assert_eq!(change.source.committed_at.unix_micros(), 7_000);
+    }
+}
+
+#[test]
+fn a_structure_of_an_unknown_type_stops_only_a_sink_that_sees_it() {
+    let column = json!({"type": "struct", "name": "com.example.Money", "optional": true});
+    let mut decoder = Decoder::new(&Settings::default());
+    let Ok(Decoded::Change(change)) = decode_with(&mut decoder, &Event::insert(column, "{}").record()) else {
+        panic!()
+    };
+    let failure = decoder.require_types(&change.table).unwrap_err();
+    assert!(failure.class == Class::Blocked && failure.message.contains("com.example.Money"), "{failure}");
+    assert_eq!(decoder.require_types(&Table { columns: change.table.columns[..1].into(), ..Table::default() }), Ok(()));
 }

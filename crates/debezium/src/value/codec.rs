@@ -6,7 +6,7 @@ use deltafan_core::{Decimal, Kind, Time, Value};
 
 use super::calendar::{self, Unit};
 use super::size_limit::SizeLimit;
-use super::{iso, number, spatial};
+use super::{iso, number, spatial, structured};
 use crate::error::DecodeError;
 use crate::json::datum::Datum;
 use crate::json::scanner;
@@ -49,12 +49,14 @@ pub enum Codec {
     IsoTime,
     IsoTimestamp,
     ZonedTimestamp,
+    /// A date, a time or a duration of this kind, in its parts.
+    Structured(Kind),
     Point,
-    Wkb(Kind),
+    Shape(Kind),
     Vector,
     SparseVector,
     Array(Box<Codec>),
-    /// A structure of this name. Only a value of it is refused, so that the record can still say what its table is.
+    /// A structure of this name. It stays JSON, and only a sink that is to see a value of it refuses that.
     Unsupported(String),
     /// There is no schema, and the value is passed on as it came.
     Untyped,
@@ -84,8 +86,10 @@ impl Codec {
                 Self::Bits { length: schema.parameter("length").filter(|&length| length < i32::MAX.unsigned_abs()) }
             }
             ("data.geometry.Point", _) => Self::Point,
-            ("data.geometry.Geometry", _) => Self::Wkb(Kind::Geometry),
-            ("data.geometry.Geography", _) => Self::Wkb(Kind::Geography),
+            ("data.geometry.Geometry" | "data.geometry.Circle" | "data.geometry.Line", _) => {
+                Self::Shape(Kind::Geometry)
+            }
+            ("data.geometry.Geography", _) => Self::Shape(Kind::Geography),
             ("data.DoubleVector" | "data.FloatVector", _) => Self::Vector,
             ("data.SparseVector" | "data.SparseDoubleVector", _) => Self::SparseVector,
             ("time.Date" | "connect.data.Date", _) => Self::Date,
@@ -103,6 +107,12 @@ impl Codec {
             ("time.ZonedTimestamp", _) => Self::ZonedTimestamp,
             ("time.ZonedTime", _) => Self::Text(Kind::TimeTz),
             ("time.Interval", _) => Self::Text(Kind::Interval),
+            ("time.StructuredDate", _) => Self::Structured(Kind::Date),
+            ("time.StructuredTime", _) => Self::Structured(Kind::Time),
+            ("time.StructuredZonedTime", _) => Self::Structured(Kind::TimeTz),
+            ("time.StructuredTimestamp", _) => Self::Structured(Kind::Timestamp),
+            ("time.StructuredZonedTimestamp", _) => Self::Structured(Kind::TimestampTz),
+            ("time.StructuredDuration", _) => Self::Structured(Kind::Interval),
             (_, Type::Boolean) => Self::Bool,
             (_, Type::Int8 | Type::Int16) => Self::Int16,
             (_, Type::Int32) => Self::Int32,
@@ -121,6 +131,11 @@ impl Codec {
         })
     }
 
+    /// That of an array's items, or else itself.
+    pub fn innermost(&self) -> &Self {
+        if let Self::Array(item) = self { item } else { self }
+    }
+
     pub fn kind(&self) -> Kind {
         match self {
             Self::Bool => Kind::Bool,
@@ -137,7 +152,7 @@ impl Codec {
             Self::Untyped => Kind::Unknown,
             Self::Hinted(hint) => hint.kind.clone(),
             Self::VariableDecimal | Self::DecimalText => Kind::Decimal { precision: None, scale: None },
-            Self::Text(kind) | Self::Wkb(kind) => kind.clone(),
+            Self::Text(kind) | Self::Shape(kind) | Self::Structured(kind) => kind.clone(),
             Self::EscapedEnum => Kind::Text,
             Self::Bytes => Kind::Bytes,
             Self::Json | Self::Map => Kind::Json,
@@ -188,18 +203,15 @@ impl Codec {
             Self::IsoTimestamp => Value::Timestamp(calendar::iso_timestamp(datum.text()?)?),
             Self::ZonedTimestamp => Value::TimestampTz(calendar::iso_timestamp(datum.text()?)?),
             Self::Point => Value::text(spatial::point(datum)?),
-            Self::Wkb(_) => Value::text(spatial::extended_wkb(datum)?),
+            Self::Structured(kind) => structured::decode(datum, kind)?,
+            Self::Shape(_) => Value::text(spatial::shape(datum)?),
             Self::Vector => Value::text(spatial::vector(datum)?),
             Self::SparseVector => Value::text(spatial::sparse_vector(datum)?),
             Self::DecimalText => {
                 Value::Decimal(Decimal::parse(datum.text()?).ok_or_else(|| DecodeError::expected("a decimal"))?)
             }
-            Self::Untyped => untyped(datum),
+            Self::Untyped | Self::Unsupported(_) => untyped(datum),
             Self::Hinted(hint) => return hint.decode(datum, size_limit),
-            Self::Unsupported(name) => {
-                return Err(DecodeError::new(format!("its type {name:?} is not one that deltafan reads"))
-                    .with_fix("leave the column out with the connector's column.exclude.list"));
-            }
             Self::Array(item) => return array(item, datum, size_limit),
         };
         size_limit.consume(value.size())?;

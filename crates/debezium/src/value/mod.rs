@@ -3,8 +3,9 @@
 pub mod calendar;
 pub mod codec;
 mod iso;
-mod number;
+pub mod number;
 pub mod overflow;
 pub mod placeholder;
 pub mod size_limit;
 mod spatial;
+mod structured;

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde_json::Value;
 
+use super::Encoding;
 use crate::Skip;
 use crate::error::DecodeError;
 use crate::event::envelope;
 use crate::json::datum::{Datum, Fields, NestedObjects};
 use crate::schema::connect::Schema;
-use crate::schema::layout::Layout;
+use crate::schema::layout::{Layout, RowLayout};
 
 /// The most schema text that is remembered. Past it the cache starts afresh, which costs only time.
 const MAX_CACHED_BYTES: usize = 16 << 20;
@@ -30,6 +32,19 @@ pub struct Frame<'a> {
     pub nested: NestedObjects<'a>,
     /// A row's schema came with null in place of the row, which is how a flattened delete can look.
     pub is_null: bool,
+    pub encoding: Encoding,
+    /// A key that a transformation has reduced to one of its columns, and that may so be no longer unique.
+    pub is_reduced: bool,
+}
+
+/// What a key or a value holds.
+pub enum Parsed<'a> {
+    Null,
+    Frame(Frame<'a>),
+    /// One value that is no row, with its schema.
+    Single(Arc<CompiledSchema>, Datum<'a>),
+    /// One value without a schema.
+    Bare,
 }
 
 #[derive(Default)]
@@ -41,17 +56,14 @@ pub struct FrameParser {
 }
 
 impl FrameParser {
-    /// Parses a key or a value, unless it is null.
-    pub fn parse<'a>(&mut self, topic: &Arc<str>, bytes: Option<&'a [u8]>) -> Result<Option<Frame<'a>>, DecodeError> {
-        let Some(bytes) = bytes else { return Ok(None) };
+    pub fn parse<'a>(&mut self, topic: &Arc<str>, bytes: &'a [u8]) -> Result<Parsed<'a>, DecodeError> {
         if let Some(frame) = self.parse_with_latest_schema(topic, bytes) {
-            return Ok(Some(frame));
+            return Ok(Parsed::Frame(frame));
         }
-        refuse_stringified(bytes)?;
-        let text = std::str::from_utf8(bytes).map_err(|_| DecodeError::new("not valid JSON (not UTF-8)"))?;
-        let outer = match Datum::parse(text)? {
-            Datum::Null => return Ok(None),
-            whole => whole.fields()?,
+        let outer = match Datum::parse(utf8(bytes)?)? {
+            Datum::Null => return Ok(Parsed::Null),
+            whole @ Datum::Object(_) => whole.fields()?,
+            _ => return Ok(Parsed::Bare),
         };
         // A row may have columns of these names too, but their values are no schema and no row.
         let (schema, payload) = match (outer.0.len(), outer.find("schema"), outer.find("payload")) {
@@ -64,9 +76,9 @@ impl FrameParser {
             {
                 (None, payload)
             }
-            _ => return Ok(Some(Frame::new(None, outer))),
+            _ => return Ok(Parsed::Frame(Frame::new(None, outer))),
         };
-        Frame::of(schema, payload)
+        Parsed::of(schema, payload)
     }
 
     /// Parses a key or a value that has been converted to JSON, apart from its schema.
@@ -75,12 +87,23 @@ impl FrameParser {
         topic: &Arc<str>,
         schema: &str,
         json: &'a str,
-    ) -> Result<Option<Frame<'a>>, DecodeError> {
+    ) -> Result<Parsed<'a>, DecodeError> {
         let schema = self.compile(topic, schema)?;
         match Frame::in_one_pass(&schema, json) {
-            Some(frame) => Ok(Some(frame)),
-            None => Frame::of(Some(schema), &Datum::parse(json)?),
+            Some(frame) => Ok(Parsed::Frame(frame)),
+            None => Parsed::of(Some(schema), &Datum::parse(json)?),
         }
+    }
+
+    /// The schema of a row whose only column has this schema and this name.
+    pub fn as_only_column(
+        &mut self,
+        topic: &Arc<str>,
+        schema: &CompiledSchema,
+        name: &str,
+    ) -> Result<Arc<CompiledSchema>, DecodeError> {
+        let members = schema.text.strip_prefix('{').unwrap_or_default();
+        self.compile(topic, &format!(r#"{{"type":"struct","fields":[{{"field":{},{members}]}}"#, Value::from(name)))
     }
 
     /// The schema is four fifths of a record and repeats byte for byte, so comparing it beats parsing it.
@@ -117,8 +140,15 @@ impl FrameParser {
 }
 
 impl<'a> Frame<'a> {
-    fn new(schema: Option<Arc<CompiledSchema>>, payload: Fields<'a>) -> Self {
-        Self { schema, payload, nested: NestedObjects::default(), is_null: false }
+    pub fn new(schema: Option<Arc<CompiledSchema>>, payload: Fields<'a>) -> Self {
+        let encoding = if schema.is_some() { Encoding::Json } else { Encoding::BareJson };
+        Self { schema, payload, nested: NestedObjects::default(), is_null: false, encoding, is_reduced: false }
+    }
+
+    /// The layout of its schema, if that is a plain row's.
+    pub fn row_layout(&self) -> Option<(u64, &RowLayout)> {
+        let schema = self.schema.as_ref()?;
+        if let Layout::Row(layout) = &schema.layout { Some((schema.id, layout)) } else { None }
     }
 
     pub fn schema_name(&self) -> Option<&str> {
@@ -134,30 +164,50 @@ impl<'a> Frame<'a> {
     pub fn skip_reason(&self, key: Option<&Fields<'_>>) -> Option<Skip> {
         match self.schema.as_ref().map(|schema| &schema.layout) {
             Some(Layout::Skip(skip)) => Some(*skip),
-            Some(_) => None,
+            Some(_) => envelope::is_message(&self.payload).then_some(Skip::LogicalMessage),
             None => envelope::skip_reason(&self.payload, key),
         }
     }
 
     /// The quick way, for a payload that is a sound object. The other way says what is wrong with the rest.
     fn in_one_pass(schema: &Arc<CompiledSchema>, payload: &'a str) -> Option<Self> {
-        let (payload, nested) = NestedObjects::parse(payload).ok()?;
-        Some(Self { schema: Some(schema.clone()), payload, nested, is_null: false })
+        let (payload, nested) =
+            NestedObjects::parse(payload).ok().filter(|_| !matches!(schema.layout, Layout::Other))?;
+        Some(Self { nested, ..Self::new(Some(schema.clone()), payload) })
+    }
+}
+
+impl<'a> Parsed<'a> {
+    fn of(schema: Option<Arc<CompiledSchema>>, payload: &Datum<'a>) -> Result<Self, DecodeError> {
+        Ok(match (schema, payload) {
+            (Some(schema), Datum::Null) if matches!(schema.layout, Layout::Row(_)) => {
+                Self::Frame(Frame { is_null: true, ..Frame::new(Some(schema), Fields::default()) })
+            }
+            (_, Datum::Null) => Self::Null,
+            (Some(schema), _) if matches!(schema.layout, Layout::Other) => Self::Single(schema, payload.clone()),
+            (schema, _) => Self::Frame(Frame::new(schema, payload.fields()?)),
+        })
     }
 
-    fn of(schema: Option<Arc<CompiledSchema>>, payload: &Datum<'a>) -> Result<Option<Self>, DecodeError> {
-        if !payload.is_null() {
-            return Ok(Some(Self::new(schema, payload.fields()?)));
+    /// Refuses what is no object.
+    pub fn frame(self) -> Result<Option<Frame<'a>>, DecodeError> {
+        match self {
+            Self::Null => Ok(None),
+            Self::Frame(frame) => Ok(Some(frame)),
+            Self::Single(..) | Self::Bare => Err(DecodeError::expected("an object")),
         }
-        let is_row = schema.as_ref().is_some_and(|schema| matches!(schema.layout, Layout::Row(_)));
-        Ok(is_row.then(|| Self { is_null: true, ..Self::new(schema, Fields::default()) }))
     }
+}
+
+pub fn utf8(bytes: &[u8]) -> Result<&str, DecodeError> {
+    str::from_utf8(bytes).map_err(|_| DecodeError::new("not valid JSON (not UTF-8)"))
 }
 
 pub fn refuse_stringified(bytes: &[u8]) -> Result<(), DecodeError> {
     if bytes.starts_with(b"Struct{") {
         return Err(DecodeError::new("Kafka Connect's StringConverter wrote it, which loses the types")
-            .with_fix("set the connector's converters to the JSON converter, or to an Avro converter"));
+            .with_fix("read the topics of a connector whose value.converter writes JSON, Avro or Protobuf")
+            .of_every_record());
     }
     Ok(())
 }

@@ -12,6 +12,9 @@ const FORMAT: &str = "1";
 /// A destination's own words may be long, and the letter has to fit its topic.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
+/// The most by which a letter is larger than its record: two messages, and the other headers.
+pub const LETTER_OVERHEAD_BYTES: usize = 2 * MAX_MESSAGE_BYTES + 1024;
+
 /// Comes first among the added headers, and so marks where the record's own end.
 const VERSION: &str = "deltafan.version";
 const SINK: &str = "deltafan.sink";

@@ -27,7 +27,7 @@ pub use self::details::{LetterDetails, Masks};
 pub use self::entry::LetterEntry;
 pub use self::filter::{LetterFilter, LetterOffsets};
 pub use self::hold::HeldRows;
-pub use self::letter::{Letter, LetterId};
+pub use self::letter::{LETTER_OVERHEAD_BYTES, Letter, LetterId};
 pub use self::open_index::{OpenLetterIndex, OpenLetters};
 pub use self::producer::{LetterProducer, letter_topic};
 pub use self::queue::DeadLetterQueue;

@@ -10,9 +10,17 @@ use super::Letter;
 use crate::SinkSpec;
 use crate::ports::{DeadLetterWriter, Kafka, NewTopic, Producer};
 
-/// A letter is the only copy that is sure to remain, so it is kept for good.
+/// For good, or else for 90, 30 or 7 days.
+const RETENTION_MS: &[&str] = &["-1", "7776000000", "2592000000", "604800000"];
+/// 128 MiB, which is above what a broker takes in one request, and then the sizes at which hosted clusters stop.
+const MESSAGE_BYTES: &[&str] =
+    &["134217728", "67108864", "33554432", "20971520", "16777216", "10485760", "8388608", "4194304", "2097152"];
+
+/// A letter is the only copy that is sure to remain, so it is kept for as long as the cluster allows.
 pub fn letter_topic(name: &str) -> NewTopic<'_> {
-    NewTopic { name, properties: &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")] }
+    let preferences =
+        &[("retention.ms", RETENTION_MS), ("retention.bytes", &["-1"]), ("max.message.bytes", MESSAGE_BYTES)];
+    NewTopic { name, properties: &[("cleanup.policy", "delete")], preferences }
 }
 
 /// Writes one sink's letters.

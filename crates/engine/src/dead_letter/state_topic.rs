@@ -37,7 +37,7 @@ impl StateTopic {
     }
 
     pub fn topic(name: &str) -> NewTopic<'_> {
-        NewTopic { name, properties: &[("cleanup.policy", "compact")] }
+        NewTopic { name, properties: &[("cleanup.policy", "compact")], preferences: &[] }
     }
 
     /// The latest fact under each key that begins with `prefix`, by the rest of its key.

@@ -257,7 +257,7 @@ impl ReplicaSink for Replica {
     }
 
     async fn column_types(&self, table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {
-        let integer = TargetType { kind: deltafan_core::Kind::Int32, fraction_digits: None };
+        let integer = TargetType { kind: deltafan_core::Kind::Int32, fraction_digits: None, nullable: true };
         self.faults.steady_call(|| vec![Some(integer); table.columns.len()]).await
     }
 

@@ -5,6 +5,7 @@ use deltafan_core::{Failure, Table};
 use super::{MetadataOwner, source_states};
 use crate::connection::Transaction;
 use crate::names::{SourceId, TableName, literal};
+use crate::schema::plan::TableShape;
 use crate::{Config, code};
 
 /// A source table whose target has the same columns as another's.
@@ -38,19 +39,18 @@ pub async fn other_than(
 pub async fn ensure_unmerged(
     tx: &mut Transaction<'_>,
     config: &Config,
-    (table, target): (&Table, &TableName),
+    shape: &TableShape<'_>,
     has_states: bool,
 ) -> Result<(), Failure> {
     if config.merge_tables {
         return Ok(());
     }
+    let (table, target) = (shape.source, &shape.target);
     let (source, alias) = SourceId::with_alias(table, config);
     if let Some(other) = other_than(tx, target, (&source, alias.as_ref())).await? {
         return Err(unwanted_merge(target, &source, &other));
     }
-    // `ByLogicalTableRouter` adds the table to the key, so the rows that it merges stay apart.
-    let is_keyed_by_table = table.key_columns().any(|column| column.name == Table::PHYSICAL_TABLE);
-    let Some(alias) = alias.filter(|_| has_states && !is_keyed_by_table) else { return Ok(()) };
+    let Some(alias) = alias.filter(|_| has_states && !shape.is_keyed_by_table()) else { return Ok(()) };
     let Some(other) = source_states::other_alias(tx, target, (&source, &alias)).await? else { return Ok(()) };
     Err(unwanted_merge(target, &alias, &other).with_fix(format!(
         "keep them apart with a rename for each, or set merge_tables = true; if one has replaced the other, run: \

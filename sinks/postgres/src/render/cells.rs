@@ -5,7 +5,9 @@ use std::ops::Range;
 use deltafan_core::{Change, Failure, Kind, Value};
 
 use super::{RenderOptions, ValueError, render};
+use crate::names::TableName;
 use crate::schema::mapping::{MappedColumn, Mapping};
+use crate::schema::types::Scalar;
 use crate::{Config, TimeRounding, code};
 
 /// One column of a rendered row.
@@ -40,9 +42,18 @@ enum CellSpan {
 impl Cells {
     /// Renders one of a change's rows, or without a row only its key.
     pub fn new(mapping: &Mapping, change: &Change, row: Option<&[Value]>, config: &Config) -> Result<Self, Failure> {
-        let count = mapping.columns.len();
+        Self::of_columns((&mapping.target.name, &mapping.columns), change, row, config)
+    }
+
+    pub fn of_columns(
+        (table, columns): (&TableName, &[MappedColumn]),
+        change: &Change,
+        row: Option<&[Value]>,
+        config: &Config,
+    ) -> Result<Self, Failure> {
+        let count = columns.len();
         let mut cells = Self { text: String::with_capacity(count * 24), spans: Vec::with_capacity(count) };
-        for column in &mapping.columns {
+        for column in columns {
             let value = match &column.key {
                 Some(part) => Some(change.key.get(part.position).unwrap_or(&Value::Null)),
                 None => row.and_then(|row| row.get(column.source)),
@@ -55,7 +66,7 @@ impl Cells {
                 rounding: if column.key.is_some() { TimeRounding::Refuse } else { config.time_rounding },
                 drops_padding: column.drops_padding,
             };
-            cells.push(value, column, options).map_err(|error| refusal(mapping, column, error))?;
+            cells.push(value, column, options).map_err(|error| refusal(table, column, value, error))?;
         }
         Ok(cells)
     }
@@ -94,8 +105,22 @@ impl Cells {
     }
 }
 
-fn refusal(mapping: &Mapping, column: &MappedColumn, error: ValueError) -> Failure {
+fn refusal(table: &TableName, column: &MappedColumn, value: Option<&Value>, error: ValueError) -> Failure {
+    let (table, declared) = (table.plain(), &column.target.declared);
+    let message = format!("{table}: the value for column {} ({declared}) {error}", column.name());
+    // Only of these does it depend on the value whether the column takes it. Any other shows that it takes none.
+    let may_be_one_value = match value {
+        Some(Value::Bytes(_)) => matches!(column.target.ty.scalar, Scalar::Other(_) | Scalar::Hstore(_)),
+        value => matches!(value, Some(Value::Text(_) | Value::Json(_) | Value::Array(_))),
+    };
     let (code, fix) = match (error, &column.too_narrow) {
+        (ValueError::Zone, _) => {
+            let fix = "make the column timestamptz if the texts have offsets, and timestamp if they have none";
+            return Failure::blocked(code::SCHEMA, message).with_fix(fix);
+        }
+        (ValueError::WrongType, _) if !may_be_one_value => {
+            return Failure::blocked(code::SCHEMA, message).with_fix("give the column the source's type");
+        }
         (ValueError::Nul, _) => (code::INVALID_VALUE, "set strip_nul = true and replay the letter"),
         (ValueError::WrongType, _) => (code::INVALID_VALUE, "give the column the source's type and replay the letter"),
         (_, Some(blocked)) => return blocked.clone(),
@@ -108,9 +133,7 @@ fn refusal(mapping: &Mapping, column: &MappedColumn, error: ValueError) -> Failu
         }
         (_, None) => (code::INVALID_VALUE, "widen the column and replay the letter"),
     };
-    let (table, declared) = (mapping.target.name.plain(), &column.target.declared);
-    Failure::rejected(code, format!("{table}: the value for column {} ({declared}) {error}", column.name()))
-        .with_fix(fix)
+    Failure::rejected(code, message).with_fix(fix)
 }
 
 fn is_time(kind: &Kind) -> bool {

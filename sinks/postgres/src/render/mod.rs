@@ -24,6 +24,7 @@ pub enum ValueError {
     Null,
     Nul,
     WrongType,
+    Zone,
 }
 
 impl fmt::Display for ValueError {
@@ -35,6 +36,7 @@ impl fmt::Display for ValueError {
             Self::Null => "is NULL",
             Self::Nul => "holds a NUL character",
             Self::WrongType => "is of another type",
+            Self::Zone => "is a text that disagrees with it on having a time zone",
         })
     }
 }
@@ -96,10 +98,10 @@ fn scalar(value: &Value, target: &Scalar, options: RenderOptions<'_>, out: &mut 
         Scalar::Date => temporal::date(value, out),
         Scalar::Time(precision) => temporal::time(value, precision, options.rounding, out),
         Scalar::TimeTz(precision) => temporal::time_with_zone(value, precision, out),
-        Scalar::Timestamp(precision) | Scalar::TimestampTz(precision) => {
-            temporal::timestamp(value, precision, options.rounding, out)
-        }
+        Scalar::Timestamp(precision) => temporal::timestamp(value, (precision, false), options.rounding, out),
+        Scalar::TimestampTz(precision) => temporal::timestamp(value, (precision, true), options.rounding, out),
         Scalar::Interval(resolution) => temporal::interval(value, resolution, options.rounding, out),
+        Scalar::Other(ref name) if name == "uuid" => text::uuid(value, options, out),
         Scalar::Other(_) => text::text_form(value, options, out),
     }
 }

@@ -1,8 +1,9 @@
 //! Dates, times and intervals.
 //!
-//! Plain text is no date here: PostgreSQL would read `today`, and drop a time or a zone that the column cannot hold.
+//! Text is read here and not by PostgreSQL, which would take `today`, guess at `01/02/03`, and drop a time or a zone
+//! that the column cannot hold.
 
-use deltafan_core::{Date, Time, Timestamp, Value};
+use deltafan_core::{Date, Time, Timestamp, Value, iso};
 
 use super::{ValueError, push, require};
 use crate::TimeRounding;
@@ -13,15 +14,20 @@ const NANOS_PER_MINUTE: i128 = 60 * NANOS_PER_SECOND;
 const NANOS_PER_HOUR: i128 = 60 * NANOS_PER_MINUTE;
 
 pub fn date(value: &Value, out: &mut String) -> Result<(), ValueError> {
-    let (date, time) = date_and_time(value)?;
+    let (date, time) = date_and_time(value, false)?;
     require(time == Time(0), ValueError::TooPrecise)?;
     push_date_and_time(out, date, None);
     Ok(())
 }
 
 /// Transactions run in UTC, so the same text serves columns with and without a zone.
-pub fn timestamp(value: &Value, precision: u32, rounding: TimeRounding, out: &mut String) -> Result<(), ValueError> {
-    let (mut date, time) = date_and_time(value)?;
+pub fn timestamp(
+    value: &Value,
+    (precision, has_zone): (u32, bool),
+    rounding: TimeRounding,
+    out: &mut String,
+) -> Result<(), ValueError> {
+    let (mut date, time) = date_and_time(value, has_zone)?;
     let mut nanos = fit(time.0.into(), precision, rounding)?;
     if nanos == 24 * NANOS_PER_HOUR {
         (date, nanos) = (Date(date.0.saturating_add(1)), 0);
@@ -31,7 +37,7 @@ pub fn timestamp(value: &Value, precision: u32, rounding: TimeRounding, out: &mu
 }
 
 pub fn time(value: &Value, precision: u32, rounding: TimeRounding, out: &mut String) -> Result<(), ValueError> {
-    let Value::Time(time) = value else { return Err(ValueError::WrongType) };
+    let time = clock_time(value).ok_or(ValueError::WrongType)?;
     require((0..=24 * NANOS_PER_HOUR).contains(&time.0.into()), ValueError::OutOfRange)?;
     push(out, Time(fit(time.0.into(), precision, rounding)? as i64));
     Ok(())
@@ -53,9 +59,9 @@ pub fn interval(
     rounding: TimeRounding,
     out: &mut String,
 ) -> Result<(), ValueError> {
-    let parts = match value {
-        Value::Text(text) => IntervalParts::parse(text).ok_or(ValueError::WrongType)?,
-        Value::Time(time) => IntervalParts { nanos: time.0.into(), ..IntervalParts::default() },
+    let parts = match (value, clock_time(value)) {
+        (_, Some(time)) => IntervalParts { nanos: time.0.into(), ..IntervalParts::default() },
+        (Value::Text(text), None) => IntervalParts::parse(text).ok_or(ValueError::WrongType)?,
         _ => return Err(ValueError::WrongType),
     };
     let IntervalParts { months, days, mut nanos } = parts;
@@ -75,12 +81,26 @@ pub fn interval(
     Ok(())
 }
 
-fn date_and_time(value: &Value) -> Result<(Date, Time), ValueError> {
+/// A text must agree with its column on whether it has a zone, since a custom converter may have moved it to any.
+fn date_and_time(value: &Value, has_zone: bool) -> Result<(Date, Time), ValueError> {
     let parts = |at: &Timestamp| (at.date(), at.time());
     match value {
         Value::Date(date) => Ok((*date, Time(0))),
         Value::Timestamp(at) | Value::TimestampTz(at) => Ok(parts(at)),
+        Value::Text(text) => {
+            let iso::DateTime { at, offset } = iso::date_time(text).ok_or(ValueError::WrongType)?;
+            let agrees = if has_zone { offset.is_some() } else { offset.is_none_or(|offset| offset == 0) };
+            require(agrees, ValueError::Zone).map(|()| parts(&at))
+        }
         _ => Err(ValueError::WrongType),
+    }
+}
+
+fn clock_time(value: &Value) -> Option<Time> {
+    match value {
+        Value::Time(time) => Some(*time),
+        Value::Text(text) => iso::time(text),
+        _ => None,
     }
 }
 

@@ -98,3 +98,33 @@ fn a_time_that_is_too_fine_is_cut_or_rounded_only_on_request() {
         assert_eq!([with(TimeRounding::Truncate), with(TimeRounding::Round)], [Ok(cut.into()), Ok(rounded.into())]);
     }
 }
+
+#[test]
+fn text_is_a_time_only_where_its_meaning_is_certain() {
+    let interval = Scalar::Interval(IntervalResolution::Second(6));
+    assert_all([
+        (Value::text("2025-01-02 03:04:05"), Scalar::Timestamp(0), Ok("2025-01-02 03:04:05")),
+        (Value::text("2025-01-02T03:04:05Z"), Scalar::Timestamp(0), Ok("2025-01-02 03:04:05")),
+        (Value::text("2025-01-02 03:04:05 +08:00"), Scalar::TimestampTz(0), Ok("2025-01-01 19:04:05")),
+        (Value::text("2025-01-02 03:04:05+08:00"), Scalar::Timestamp(0), Err(ValueError::Zone)),
+        (Value::text("2025-01-02 03:04:05"), Scalar::TimestampTz(0), Err(ValueError::Zone)),
+        (Value::text("2025-01-02 03:04:05.5"), Scalar::Timestamp(0), Err(ValueError::TooPrecise)),
+        (Value::text("2025-01-02"), Scalar::Date, Ok("2025-01-02")),
+        (Value::text("2025-01-02 03:04:05"), Scalar::Date, Err(ValueError::TooPrecise)),
+        (Value::text("01/02/2025"), Scalar::Date, Err(ValueError::WrongType)),
+        (Value::text("03:04:05"), Scalar::Time(0), Ok("03:04:05")),
+        (Value::text("100:00:00"), Scalar::Time(0), Err(ValueError::OutOfRange)),
+        (Value::text("-100:00:01"), interval, Ok("0 months 0 days -100 hours -1 seconds 0 microseconds")),
+    ]);
+}
+
+#[test]
+fn sixteen_bytes_are_a_uuid_in_any_binary_mode() {
+    let (uuid, digits) = (|| Scalar::Other("uuid".into()), "1f2e3d4c5b6a47988a7b6c5d4e3f2a10");
+    assert_all([
+        (Value::Bytes(hex::decode(digits).unwrap()), uuid(), Ok(digits)),
+        (Value::text("Hy49TFtqR5iKe2xdTj8qEA=="), uuid(), Ok(digits)),
+        (Value::text(digits), uuid(), Ok(digits)),
+        (Value::Bytes(vec![0xff; 15]), uuid(), Err(ValueError::WrongType)),
+    ]);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use deltafan_core::Value;
+use deltafan_core::{BinaryMode, Value};
 
 use super::{RenderOptions, ValueError, push, require};
 
@@ -48,6 +48,23 @@ pub fn text_form(value: &Value, options: RenderOptions<'_>, out: &mut String) ->
         }
         _ => characters(value, None, options, out),
     }
+}
+
+/// A UUID's text, or its 16 bytes in their own order, as MySQL's `BINARY(16)` and Oracle's `RAW(16)` hold them.
+pub fn uuid(value: &Value, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
+    let bytes = match value {
+        Value::Bytes(bytes) => Some(bytes.clone()),
+        // No UUID's text has this ending.
+        Value::Text(text) if text.ends_with("==") => {
+            options.binary_mode.decode(text).or(BinaryMode::Base64.decode(text))
+        }
+        _ => None,
+    };
+    match bytes.filter(|bytes| bytes.len() == 16) {
+        Some(bytes) => out.push_str(&hex::encode(bytes)),
+        None => text_form(value, options, out)?,
+    }
+    Ok(())
 }
 
 pub fn bytea(value: &Value, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {

@@ -113,6 +113,25 @@ impl TargetColumn {
     }
 }
 
+impl TargetColumn {
+    /// A column that has only a type, and may not exist yet.
+    pub fn planned(name: Ident, ty: Type) -> Self {
+        Self {
+            name,
+            declared: ty.to_string(),
+            cast: ty.to_string(),
+            ty,
+            is_domain: false,
+            not_null: false,
+            is_identifying: false,
+            has_default: false,
+            has_loose_collation: false,
+            is_generated: false,
+            is_always_identity: false,
+        }
+    }
+}
+
 impl UniqueIndex {
     pub fn includes(&self, columns: &[&Ident]) -> bool {
         columns.iter().all(|name| self.operator(name).is_some())

@@ -25,6 +25,9 @@ const TEXT_FORMS: [&str; 11] = [
     "tsvector",
 ];
 
+/// Built-in types that Debezium sends as it does a PostGIS geometry.
+const SHAPES: [&str; 6] = ["box", "circle", "line", "lseg", "path", "polygon"];
+
 /// The qualified names of the types that the replica's extensions provide.
 pub type ExtensionTypes = HashMap<String, String>;
 
@@ -33,7 +36,7 @@ pub fn declared_type(column: &Column, extensions: &ExtensionTypes) -> Type {
     if column.is_unsigned_bigint() {
         return Type { scalar: numeric(Some(20), Some(0)), array: false };
     }
-    let (mut kind, mut array) = (&column.kind, false);
+    let (mut kind, mut array) = (if column.exceeds_day { &Kind::Interval } else { &column.kind }, false);
     while let Kind::Array(element) = kind {
         (kind, array) = (element, true);
     }
@@ -80,7 +83,10 @@ fn declared_scalar(kind: &Kind, source: Option<&SourceType>, extensions: &Extens
         // Only a fixed length brings back the leading zeros that Debezium drops.
         (Kind::Bits { length }, _) => length.filter(bounded).map_or(Scalar::Varbit(None), Scalar::Bit),
         (Kind::Point, _) => other("point"),
-        (Kind::Geometry, _) => extension("geometry").unwrap_or(Scalar::Text),
+        (Kind::Geometry, _) => match SHAPES.into_iter().find(|known| *known == name) {
+            Some(shape) => other(shape),
+            None => extension("geometry").unwrap_or(Scalar::Text),
+        },
         (Kind::Geography, _) => extension("geography").unwrap_or(Scalar::Text),
         (Kind::Vector, _) => extension("vector").unwrap_or(Scalar::Text),
         (Kind::SparseVector, _) => extension("sparsevec").unwrap_or(Scalar::Text),
@@ -122,6 +128,7 @@ pub fn widened(current: &Type, column: &Column) -> Option<Type> {
             Scalar::Varchar(have.zip(length).map(|(have, length)| have.max(length)))
         }
         (Scalar::Varchar(have), Scalar::Char(length)) if longer(*have, length) => Scalar::Varchar(length),
+        (Scalar::Time(_), want @ Scalar::Interval(_)) if column.exceeds_day => want,
         (Scalar::Date, want @ (Scalar::Timestamp(_) | Scalar::TimestampTz(_))) => want,
         (Scalar::Varchar(have), want @ Scalar::Varchar(length))
         | (Scalar::Char(have), want @ Scalar::Char(length))

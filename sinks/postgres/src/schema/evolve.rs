@@ -25,7 +25,7 @@ pub async fn inspect(
     let target = Target::describe(tx, &shape.target).await?;
     let alterations = match &target {
         Some(target) => {
-            shape.adopt_names(target);
+            shape.adapt_to(target);
             shape.alterations(target, &extensions)
         }
         None => vec![shape.creation(catalog::schema_exists(tx, &shape.target.schema).await?, &extensions)],
@@ -34,7 +34,8 @@ pub async fn inspect(
 }
 
 pub async fn map(replica: &Replica, table: &Table, coverage: ColumnCoverage) -> Result<Mapping, Failure> {
-    let mut shape = TableShape { coverage, ..TableShape::new(table, &replica.config)? };
+    let mut shape = TableShape::new(table, &replica.config)?;
+    shape.coverage = coverage;
     let name = &shape.target.clone();
     let mut tx = replica.database.begin(Some(Lock::exclusive(&["table", &name.to_string()]))).await?;
     if !catalog::schema_exists(&mut tx, &name.schema).await? {
@@ -46,7 +47,7 @@ pub async fn map(replica: &Replica, table: &Table, coverage: ColumnCoverage) -> 
     if is_created {
         table_sources::forget(&mut tx, name).await?;
     } else {
-        table_sources::ensure_unmerged(&mut tx, &replica.config, (table, name), true).await?;
+        table_sources::ensure_unmerged(&mut tx, &replica.config, &shape, true).await?;
     }
     table_sources::ensure_unmoved(&mut tx, &replica.config, (table, name), true).await?;
     let (source, alias) = SourceId::with_alias(table, &replica.config);

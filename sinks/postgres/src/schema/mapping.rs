@@ -61,7 +61,7 @@ impl Mapping {
         }
         let index = key_index(shape, &target)?;
         let mut columns = Vec::new();
-        for (source, (name, column)) in shape.names.iter().zip(&shape.source.columns).enumerate() {
+        for (source, name, column) in shape.columns() {
             let Some(existing) = target.column(name) else {
                 let message = format!("{} lost the column {name} while it was being altered", target.name.plain());
                 return Err(Failure::outage(code::CONTENTION, message));
@@ -152,8 +152,20 @@ pub fn key_index<'a>(shape: &TableShape<'_>, target: &'a Target) -> Result<Optio
     if index.is_some() || key.is_empty() {
         return Ok(index);
     }
-    let (table, key) = (&shape.target, join(key, ", "));
+    let others = target.columns.iter().filter(|column| column.is_identifying).map(|column| &column.name);
+    let (table, others, key) = (&shape.target, join(others, ", "), join(key, ", "));
     let message = format!("{} has no unique index on ({key}) that is neither partial nor deferrable", table.plain());
-    Err(Failure::blocked(code::NO_UNIQUE_INDEX, message)
-        .with_fix(format!("run: CREATE UNIQUE INDEX ON {table} ({key});")))
+    let create = format!("run: CREATE UNIQUE INDEX ON {table} ({key});");
+    // An index on a key that only chooses the partition would collapse the rows that share it.
+    let fix = if shape.source.key_may_repeat || !(others.is_empty() || others == key) {
+        format!(
+            "if the records' key is not the source's primary key, as under the connector's message.key.columns, it \
+             cannot find a row or keep its changes in order: read topics that have the primary key as their key (the \
+             PartitionRouting transformation can partition them by other columns); only if ({key}) is unique at the \
+             source, {create}"
+        )
+    } else {
+        create
+    };
+    Err(Failure::blocked(code::NO_UNIQUE_INDEX, message).with_fix(fix))
 }

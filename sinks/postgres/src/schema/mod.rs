@@ -1,7 +1,7 @@
 //! The replica's tables: what they are, what they lack, and how a source table maps onto one.
 
 pub mod catalog;
-mod declared_type;
+pub mod declared_type;
 pub mod evolve;
 pub mod mapping;
 pub mod plan;

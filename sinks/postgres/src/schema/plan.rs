@@ -18,6 +18,8 @@ pub struct TableShape<'a> {
     pub names: Vec<Ident>,
     pub deleted_at: Option<Ident>,
     pub coverage: ColumnCoverage,
+    /// The index of a router's key field that the target does without, as a table like the source's does.
+    left_out: Option<usize>,
 }
 
 /// Whether a shape has all of its table's columns.
@@ -58,11 +60,12 @@ impl<'a> TableShape<'a> {
             return Err(Failure::blocked(code::NAME, message)
                 .with_fix("turn off fold_case, choose another soft_delete_column, or leave one of them out"));
         }
-        Ok(Self { source, target, names, deleted_at, coverage: ColumnCoverage::Whole })
+        Ok(Self { source, target, names, deleted_at, coverage: ColumnCoverage::Whole, left_out: None })
     }
 
     /// Takes the target's name for each column that it has only under an adjusted name, or only under the real one.
-    pub fn adopt_names(&mut self, target: &Target) {
+    /// It leaves out a router's key field if the target has no column for that.
+    pub fn adapt_to(&mut self, target: &Target) {
         for index in 0..self.names.len() {
             let is_free = |name: &Ident| !self.names.contains(name) && self.deleted_at.as_ref() != Some(name);
             let own = &self.names[index];
@@ -72,19 +75,29 @@ impl<'a> TableShape<'a> {
                 self.names[index] = only.clone();
             }
         }
+        let mut columns = self.names.iter().zip(&self.source.columns);
+        self.left_out = columns.position(|(name, column)| column.names_table && target.column(name).is_none());
     }
 
     pub fn key(&self) -> Vec<&Ident> {
-        self.source.key.iter().filter_map(|&index| self.names.get(index)).collect()
+        let written = self.source.key.iter().filter(|&&index| Some(index) != self.left_out);
+        written.filter_map(|&index| self.names.get(index)).collect()
     }
 
-    fn columns(&self) -> impl Iterator<Item = (&Ident, &Column)> {
-        self.names.iter().zip(&self.source.columns)
+    /// Whether the target's key tells the tables apart that a router has merged.
+    pub fn is_keyed_by_table(&self) -> bool {
+        self.columns().any(|(_, _, column)| column.names_table)
+    }
+
+    /// The columns that are written, each with its index into a change's row and its name in the replica.
+    pub fn columns(&self) -> impl Iterator<Item = (usize, &Ident, &Column)> {
+        let all = self.names.iter().zip(&self.source.columns).enumerate();
+        all.filter(|(index, _)| Some(*index) != self.left_out).map(|(index, (name, column))| (index, name, column))
     }
 
     /// What it takes to create the target.
     pub fn creation(&self, schema_exists: bool, extensions: &ExtensionTypes) -> Alteration {
-        let columns = self.columns().map(|(name, column)| {
+        let columns = self.columns().map(|(_, name, column)| {
             format!("{name} {}{}", declared_type(column, extensions), if column.nullable { "" } else { " NOT NULL" })
         });
         let deleted_at = self.deleted_at.iter().map(|name| format!("{name} timestamptz"));
@@ -104,7 +117,7 @@ impl<'a> TableShape<'a> {
     pub fn alterations(&self, target: &Target, extensions: &ExtensionTypes) -> Vec<Alteration> {
         let mut alterations = Vec::new();
         let key = self.key();
-        for (name, column) in self.columns() {
+        for (_, name, column) in self.columns() {
             let Some(existing) = target.column(name) else {
                 let warning = (column.has_default || !column.nullable).then(|| self.unfilled(name));
                 alterations.push(Alteration { warning, ..self.add(name, &declared_type(column, extensions)) });

@@ -13,11 +13,11 @@ pub async fn of(replica: &Replica, table: &Table) -> Result<Vec<Option<TargetTyp
     let mut tx = replica.database.begin(None).await?;
     let target = Target::describe(&mut tx, &shape.target).await?;
     tx.rollback().await?;
-    target.iter().for_each(|target| shape.adopt_names(target));
+    target.iter().for_each(|target| shape.adapt_to(target));
     Ok(shape.names.iter().map(|name| Some(target_type(target.as_ref()?.column(name)?))).collect())
 }
 
-pub fn target_type(TargetColumn { ty, declared, .. }: &TargetColumn) -> TargetType {
+pub fn target_type(TargetColumn { ty, declared, not_null, .. }: &TargetColumn) -> TargetType {
     let fraction_digits = match ty.scalar {
         // Only the declaration tells `timestamp(6)` from a `timestamp` whose precision nobody has thought about.
         Scalar::Time(digits) | Scalar::Timestamp(digits) if digits < MAX_PRECISION || declared.contains('(') => {
@@ -26,7 +26,7 @@ pub fn target_type(TargetColumn { ty, declared, .. }: &TargetColumn) -> TargetTy
         _ => None,
     };
     let kind = kind(&ty.scalar);
-    TargetType { kind: if ty.array { Kind::Array(Box::new(kind)) } else { kind }, fraction_digits }
+    TargetType { kind: if ty.array { Kind::Array(Box::new(kind)) } else { kind }, fraction_digits, nullable: !not_null }
 }
 
 /// The kind of a source column of the same type. It must never call for a wider column than the one that it is from.

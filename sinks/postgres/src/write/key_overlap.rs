@@ -1,5 +1,7 @@
 //! Finds changes that land on a stored row which may be another row of the source.
 
+use std::fmt::Display;
+
 use deltafan_core::{Failure, KEY_NOT_UNIQUE_FIX};
 
 use super::reduce::{NetChange, Reduction};
@@ -44,12 +46,14 @@ pub async fn ensure_no_other_row(
     if !finds_live(tx, mapping, &columns, rows, &other_row_with_same_key(&columns)).await? {
         return Ok(());
     }
+    Err(key_not_unique(mapping.target.name.plain(), &names(&mapping.key())))
+}
+
+pub fn key_not_unique(table: impl Display, key: &str) -> Failure {
     let message = format!(
-        "{}: a new row has the key ({}) of another, so the key is not unique, as message.key.columns allows",
-        mapping.target.name.plain(),
-        names(&mapping.key())
+        "{table}: a new row has the key ({key}) of another, so the key is not unique, as message.key.columns allows"
     );
-    Err(Failure::blocked(deltafan_core::code::KEY_NOT_UNIQUE, message).with_fix(KEY_NOT_UNIQUE_FIX))
+    Failure::blocked(deltafan_core::code::KEY_NOT_UNIQUE, message).with_fix(KEY_NOT_UNIQUE_FIX)
 }
 
 /// A deferrable key lets a row take a key before its holder gives it up, and that delete then removes the wrong row.

@@ -5,7 +5,7 @@ mod bisect;
 mod copy;
 mod edit;
 mod error_location;
-mod key_overlap;
+pub mod key_overlap;
 mod keyless;
 mod padded_key;
 mod parameters;

@@ -7,8 +7,6 @@
 //! - a block with a negative size in bytes, which the reference does not look at;
 //! - schemas that Kafka Connect's converters do not write, such as recursive ones and unions of several types.
 
-use std::sync::Arc;
-
 use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::{NamesRef, ResolvedSchema};
@@ -22,7 +20,7 @@ use serde_json::{Value as Json, json};
 use super::{for_each_seed, mutate, text};
 use crate::Registered;
 use crate::schema::connect;
-use crate::wire::avro::{AvroSchema, Schemas};
+use crate::wire::avro::AvroSchema;
 
 #[test]
 fn the_reader_accepts_and_reads_the_bytes_that_apache_avro_does() {
@@ -57,10 +55,8 @@ fn a_mutated_schema_is_refused_or_read_as_apache_avro_reads_it() {
     });
 }
 
-fn translate(text: &str) -> Option<Arc<AvroSchema>> {
-    let mut schemas = Schemas::default();
-    schemas.store(1, Some(Registered { format: None, documents: vec![text.into()] }));
-    schemas.get(1).unwrap().ok()
+fn translate(text: &str) -> Option<AvroSchema> {
+    AvroSchema::new(&Registered { format: None, text: text.into(), references: Vec::new() }).ok()
 }
 
 /// The bytes of a generated value, which both readers must accept and read alike.

@@ -1,12 +1,12 @@
 //! Reads Avro's binary encoding straight into JSON, without a tree of values in between.
 
-use std::fmt::{Debug, Write};
+use std::fmt::Write;
 use std::num::NonZero;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::json::writer::push_json_string;
+use crate::json::writer::{push_json_float, push_json_string};
 
 /// The most JSON for one value. An array of records repeats their names, so a few bytes can stand for a great deal.
 const MAX_JSON_BYTES: usize = 128 << 20;
@@ -60,8 +60,12 @@ impl Transcoder<'_> {
                 let number = self.long()?;
                 write!(self.json, "{number}").ok()?;
             }
-            Encoding::Float => self.array().map(f32::from_le_bytes).and_then(|number| self.float(number))?,
-            Encoding::Double => self.array().map(f64::from_le_bytes).and_then(|number| self.float(number))?,
+            Encoding::Float => {
+                self.array().map(f32::from_le_bytes).map(|number| push_json_float(&mut self.json, number))?
+            }
+            Encoding::Double => {
+                self.array().map(f64::from_le_bytes).map(|number| push_json_float(&mut self.json, number))?
+            }
             Encoding::String => self.string()?,
             Encoding::Bytes => self.count().and_then(|length| self.base64(length))?,
             Encoding::Fixed(length) => self.base64(*length)?,
@@ -105,17 +109,6 @@ impl Transcoder<'_> {
         }
         self.json.push(close);
         Some(())
-    }
-
-    /// JSON has no number for NaN and the infinities, so they are strings, spelled as Java does.
-    fn float(&mut self, number: impl Into<f64> + Debug + Copy) -> Option<()> {
-        match number.into() {
-            f64::INFINITY => self.json.write_str("\"Infinity\""),
-            f64::NEG_INFINITY => self.json.write_str("\"-Infinity\""),
-            wide if wide.is_nan() => self.json.write_str("\"NaN\""),
-            _ => write!(self.json, "{number:?}"),
-        }
-        .ok()
     }
 
     fn string(&mut self) -> Option<()> {

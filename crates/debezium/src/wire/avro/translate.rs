@@ -14,31 +14,16 @@ use super::AvroSchema;
 use super::binary::Encoding;
 use crate::Registered;
 use crate::error::DecodeError;
-
-/// A named type is written out wherever it is used. These bound one that uses itself, or others many times over.
-const MAX_DEPTH: usize = 24;
-const MAX_TYPES: usize = 50_000;
+use crate::wire::registered::TypeLimit;
 
 pub fn translate(registered: &Registered) -> Result<AvroSchema, DecodeError> {
-    if let Some(format) = other_format(registered) {
-        return Err(DecodeError::new(format!("it is {format}, which deltafan does not read"))
-            .with_fix("set the connector's converters to Kafka Connect's JSON converter, or to an Avro converter"));
-    }
-    let parse = |text| serde_json::from_str(text).map_err(|_| malformed());
-    let documents = registered.documents.iter().map(String::as_str).map(parse).collect::<Result<Vec<Value>, _>>()?;
+    let texts = std::iter::once(&registered.text).chain(registered.references.iter().map(|(_, text)| text));
+    let documents: Vec<Value> =
+        texts.map(|text| serde_json::from_str(text)).collect::<Result<_, _>>().map_err(|_| malformed())?;
     let mut translator = Translator::default();
     documents.iter().for_each(|document| translator.collect_names(document, ""));
     let Pair { connect, encoding } = translator.translate(documents.first().ok_or_else(malformed)?, "", 0)?;
     Ok(AvroSchema { connect: Value::Object(connect).to_string(), encoding })
-}
-
-fn other_format(registered: &Registered) -> Option<&'static str> {
-    match registered.format.as_deref()? {
-        "AVRO" => None,
-        "PROTOBUF" => Some("Protobuf"),
-        "JSON" => Some("JSON Schema"),
-        _ => Some("of an unknown type"),
-    }
 }
 
 fn malformed() -> DecodeError {
@@ -69,7 +54,7 @@ impl Pair {
 struct Translator<'a> {
     /// Each named type, with the namespace that surrounds its definition.
     named: HashMap<String, (&'a Value, String)>,
-    types: usize,
+    limit: TypeLimit,
 }
 
 impl<'a> Translator<'a> {
@@ -87,10 +72,7 @@ impl<'a> Translator<'a> {
     }
 
     fn translate(&mut self, schema: &'a Value, namespace: &str, depth: usize) -> Result<Pair, DecodeError> {
-        self.types += 1;
-        if depth > MAX_DEPTH || self.types > MAX_TYPES {
-            return Err(DecodeError::new("it is recursive, nested too deeply, or too large"));
-        }
+        self.limit.count(depth)?;
         let pair = match (schema, schema.as_str().or(schema["type"].as_str())) {
             (Value::Array(branches), _) => return self.optional(branches, namespace, depth),
             (_, Some("boolean")) => Pair::new("boolean", Encoding::Boolean),

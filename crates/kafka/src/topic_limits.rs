@@ -1,4 +1,4 @@
-//! How long topics keep their records, and whether they are compacted.
+//! How large a record topics take, how long they keep it, and whether they are compacted.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,9 +8,31 @@ use rdkafka::admin::{AdminOptions, ConfigResource, OwnedResourceSpecifier, Resou
 
 use super::Cluster;
 use super::client::TIMEOUT;
-use super::failure::from_error;
+
+/// As far as they are known.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TopicLimits {
+    pub record_bytes: Option<usize>,
+    /// `Duration::MAX` if records are kept for good.
+    pub retention: Option<Duration>,
+}
+
+impl TopicLimits {
+    pub(super) fn new<'a>(setting: impl Fn(&str) -> Option<&'a str>) -> Self {
+        Self {
+            record_bytes: setting("max.message.bytes").and_then(|it| it.parse().ok()),
+            retention: retention(setting),
+        }
+    }
+}
 
 impl Cluster {
+    /// A topic whose settings cannot be read is left out.
+    pub async fn limits(&self, topics: &[&str]) -> BTreeMap<String, TopicLimits> {
+        let limits = |resource: &ConfigResource| Some(TopicLimits::new(|key| resource.get(key)?.value.as_deref()));
+        self.settings_of(topics, limits).await.unwrap_or_default()
+    }
+
     /// The age at which a record may be gone, which is `Duration::MAX` if never. A topic whose settings we may not
     /// read is left out.
     pub async fn retentions(&self, topics: &[&str]) -> Result<BTreeMap<String, Duration>, Failure> {
@@ -35,7 +57,8 @@ impl Cluster {
         }
         let (admin, options) = (self.admin(DOING)?, AdminOptions::new().request_timeout(Some(TIMEOUT)));
         let wanted: Vec<_> = topics.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
-        let described = admin.describe_configs(&wanted, &options).await.map_err(|error| from_error(&error, DOING))?;
+        let described =
+            admin.describe_configs(&wanted, &options).await.map_err(|error| self.settings.failure(&error, DOING))?;
         let settings = described.into_iter().flatten().filter_map(|resource| {
             let OwnedResourceSpecifier::Topic(name) = &resource.specifier else { return None };
             Some((name.clone(), read(&resource)?))
