@@ -52,7 +52,8 @@ impl Sample {
                     sample.has_flattened_rows |= decoder.was_flattened();
                     sample.add(record, change);
                 }
-                Ok(_) => {}
+                Ok(Decoded::Change(_)) => sample.records.push(record),
+                Ok(Decoded::Skip(_)) => {}
                 Err(failure) if failure.class == Class::Outage => return Err(failure),
                 Err(_) if decoder.table_of(&record).is_some_and(|table| !is_wanted(&table)) => {}
                 Err(_) if topic.failure.as_ref().is_some_and(|(_, known)| known.class == Class::Blocked) => {}

@@ -153,7 +153,10 @@ impl Config {
             let key = top.child("source").child("connector").child("config");
             return Err(key.problem("put the connector's settings directly under [source.connector]"));
         }
-        let connector = decoding_settings(&definition)?;
+        let mut connector = decoding_settings(&definition)?;
+        if let Some(registry) = &root.schema_registry {
+            connector.apicurio_ids.iter_mut().for_each(|ids| registry.complete(ids));
+        }
         let sinks: BTreeMap<String, Dict> = extract(sinks, &top.child("sinks"))?;
         let sinks = sinks
             .into_iter()

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use deltafan_core::{Failure, Secret, Tls, code};
-use deltafan_debezium::{Registered, SchemaId, SchemaRegistry};
+use deltafan_debezium::{ApicurioIds, Registered, SchemaId, SchemaRegistry};
 use deltafan_http::{Timeouts, http_client, read_body, request_failure};
 use reqwest::{Client, StatusCode, Url};
 use schemars::JsonSchema;
@@ -47,6 +47,13 @@ impl RegistrySettings {
     /// The URL may hold a user name and a password.
     pub fn at(url: &str) -> Self {
         Self { url: url.into(), username: None, password: None, token: None, tls: Tls::default() }
+    }
+
+    /// Settles which ids the converters write, if only this URL tells.
+    pub fn complete(&self, ids: &mut ApicurioIds) {
+        if *ids == ApicurioIds::ByLength && ApicurioIds::is_version_3(self.url.expose()) {
+            *ids = ApicurioIds::Content;
+        }
     }
 }
 

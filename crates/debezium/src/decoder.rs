@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use deltafan_core::{Change, Class, Failure, KEY_NOT_UNIQUE_FIX, Op, Record, Table, TableId, code};
-use foldhash::HashSet;
+use foldhash::HashMap;
 use tracing::warn;
 
 use crate::envelope_output::EnvelopeWriter;
@@ -21,9 +21,9 @@ use crate::json::datum::Datum;
 use crate::lookup::{LookupResult, Undecoded};
 use crate::schema::inferred::InferredLayouts;
 use crate::schema::layout::{Layout, RowLayout};
-use crate::wire::Encoding;
-use crate::wire::frame::Frame;
+use crate::wire::frame::{Frame, Structure};
 use crate::wire::parser::{ParsedRecord, RecordParser};
+use crate::wire::{Encoding, key};
 use crate::{Decoded, Detected, Format, RUN_ID_HEADER, Redaction, Settings, Skip, TargetTypes};
 
 /// Decodes one sink's records, remembering their schemas.
@@ -34,8 +34,8 @@ pub struct Decoder {
     outbox: Option<OutboxReader>,
     inferred: InferredLayouts,
     rows: RowReader,
-    /// The topics that have had an envelope or a schema. On those, bare JSON is another producer's, and no row.
-    structured_topics: HashSet<Arc<str>>,
+    /// The most that each topic's records have had. One with less is another producer's, and no change.
+    structures: HashMap<Arc<str>, Structure>,
     detected: Option<Detected>,
     unread: UnreadValues,
     guessed_operation: bool,
@@ -57,7 +57,7 @@ impl Decoder {
             outbox: OutboxReader::new(settings, replica.is_some()),
             inferred: InferredLayouts::new(settings, replica),
             rows: RowReader::new(settings),
-            structured_topics: HashSet::default(),
+            structures: HashMap::default(),
             detected: None,
             unread: UnreadValues::default(),
             guessed_operation: false,
@@ -71,14 +71,19 @@ impl Decoder {
     pub fn require_types(&self, table: &Table) -> Result<(), Failure> {
         if self.guessed_operation && table.key_may_repeat && self.inferred.is_for_replica() {
             let message = format!(
-                "the key of {} may not be unique, as under message.key.columns, and its flattened rows do not tell a \
-                 new row from an update of another",
+                "the key of {} may not be unique, as under message.key.columns or ExtractField, and its flattened \
+                 rows do not tell a new row from an update of another",
                 table.id
             );
             return Err(Failure::blocked(code::KEY_NOT_UNIQUE, message).with_fix(KEY_NOT_UNIQUE_FIX));
         }
         self.inferred.require_types(table, self.detected.map_or(Encoding::Json, |detected| detected.value))?;
         self.unread.refuse_in(table)
+    }
+
+    /// The last record's columns whose new value is zero or NULL, by their index.
+    pub fn zero_or_null(&self) -> &[usize] {
+        &self.unread.zero_or_null
     }
 
     /// Whether each column of a table has a type, or needs none.
@@ -139,24 +144,36 @@ impl Decoder {
         {
             return Ok(decoded);
         }
-        self.read_change(record, flattened).map_err(|undecoded| self.with_outbox_fix(undecoded, record))
+        self.read_change(record, flattened).map_err(|undecoded| match undecoded {
+            Undecoded::Failed(failure) => Undecoded::Failed(self.judge(failure, record)),
+            lookup => lookup,
+        })
     }
 
-    fn with_outbox_fix(&self, undecoded: Undecoded, record: &Record) -> Undecoded {
-        let Undecoded::Failed(failure) = undecoded else { return undecoded };
-        let is_of_shape = failure.class == Class::Rejected || failure.code == "converter";
+    /// Tells a fault of the whole topic from that of a stray record, and knows an outbox event by its header.
+    fn judge(&self, failure: Failure, record: &Record) -> Failure {
+        if failure.class != Class::Rejected && failure.code != "converter" {
+            return failure;
+        }
         let is_debeziums = record.headers.get(RUN_ID_HEADER).is_some();
-        Undecoded::Failed(match record.headers.get(ID_HEADER) {
-            Some(_) if is_of_shape && self.outbox.is_none() => {
-                let is_of_topic = is_debeziums && !self.structured_topics.contains(&record.origin.partition.topic);
+        let has_had_changes = self.structures.contains_key(&record.origin.partition.topic);
+        let failure = match failure.class {
+            Class::Blocked if has_had_changes && !is_debeziums => {
+                Failure::rejected("undecodable", failure.message).with_fix("check what writes to this topic")
+            }
+            _ => failure,
+        };
+        match record.headers.get(ID_HEADER) {
+            Some(_) if self.outbox.is_none() => {
+                let is_of_topic = is_debeziums && !has_had_changes;
                 let failure = if is_of_topic { Failure::blocked("converter", failure.message) } else { failure };
                 failure.with_fix("if it is an outbox event, set source.format = \"outbox\"")
             }
-            None if is_of_shape && self.format == Format::Outbox => {
+            None if self.format == Format::Outbox => {
                 failure.with_fix("it lacks an outbox event's header id, so check what wrote it")
             }
             _ => failure,
-        })
+        }
     }
 
     fn read_change(&mut self, record: &Record, flattened: &mut bool) -> Result<Decoded, Undecoded> {
@@ -186,17 +203,14 @@ impl Decoder {
             }
             return Ok(Decoded::Skip(skip));
         }
-        let (is_envelope, topic) = (value.is_envelope(), &record.origin.partition.topic);
-        let is_bare = !is_envelope && value.schema.is_none();
-        if !is_bare && !self.structured_topics.contains(topic) {
-            self.structured_topics.insert(topic.clone());
-        }
-        let is_row = || {
-            let is_foreign =
-                is_bare && self.structured_topics.contains(topic) && record.headers.get(RUN_ID_HEADER).is_none();
-            value.is_null || (!is_foreign && self.flattened.is_row(record, &value.payload, key_members))
-        };
-        match self.format {
+        let (is_envelope, structure) = (value.is_envelope(), value.structure());
+        let known = self.structures.get(&record.origin.partition.topic);
+        let is_foreign = known > Some(&structure) && record.headers.get(RUN_ID_HEADER).is_none();
+        let is_row = || value.is_null || (!is_foreign && self.flattened.is_row(record, &value.payload, key_members));
+        let decoded = match self.format {
+            _ if is_envelope && is_foreign => {
+                Err(DecodeError::new("it is an envelope without a source, unlike its topic's others").into())
+            }
             format if is_envelope && format != Format::Flattened => {
                 *flattened = false;
                 self.read_envelope(record, value, key)
@@ -217,7 +231,11 @@ impl Decoder {
                 "check what writes to this topic; a flattened row needs its key, or source.format = \"flattened\"",
             )
             .into()),
+        }?;
+        if self.structures.get(&record.origin.partition.topic) < Some(&structure) {
+            self.structures.insert(record.origin.partition.topic.clone(), structure);
         }
+        Ok(decoded)
     }
 
     /// Whether the last record was a flattened row, or the tombstone of one.
@@ -301,7 +319,7 @@ impl Decoder {
         &mut self,
         record: &Record,
         row: Option<Frame<'_>>,
-        mut key: Option<Frame<'_>>,
+        key: Option<Frame<'_>>,
     ) -> Result<Decoded, Undecoded> {
         let table = self.flattened.table_name(record, key.as_ref(), row.as_ref())?;
         self.detected = Some(Detected::of(row.as_ref(), key.as_ref(), true));
@@ -315,8 +333,6 @@ impl Decoder {
         self.flattened.warn_once(record, members.as_ref(), key.is_some());
         let (event, guessed) = self.flattened.event(record, &table, members, key.is_some())?;
         self.guessed_operation = guessed;
-        // Only a row that is known to be new can show that a reduced key is not unique.
-        key.iter_mut().for_each(|key| key.is_reduced &= !guessed && !is_tombstone);
         let layout = match schema.as_ref().map(|schema| (schema.id, &schema.layout)) {
             // Only a row's schema has the source's names and types for the key's columns.
             Some((id, Layout::Row(layout))) if is_tombstone => {
@@ -338,10 +354,15 @@ impl Decoder {
         event: Event<'_>,
         key: Option<Frame<'_>>,
     ) -> Result<Decoded, Undecoded> {
-        let key = key.filter(|_| event.op != Op::Truncate);
+        let mut key = key.filter(|_| event.op != Op::Truncate);
         let completed = self.inferred.complete(schema, &event, key.as_ref())?;
         let layout = completed.as_ref().map(|(id, layout)| (*id, &**layout)).or(schema);
         let (id, layout) = layout.ok_or_else(|| DecodeError::expected("a row"))?;
+        if let (Some(key @ Frame { encoding: Encoding::Text, .. }), None, None) =
+            (&mut key, &event.before, &event.after)
+        {
+            key::fit_to(key, layout);
+        }
         let change = self.rows.read(record, (id, layout), event, key)?;
         if layout.may_be_unread {
             self.unread = UnreadValues::of(&change, layout, self.inferred.is_for_replica());

@@ -14,7 +14,7 @@ use crate::schema::mapping::MappedColumn;
 use crate::schema::plan::TableShape;
 use crate::write::key_overlap::key_not_unique;
 
-/// For each table, an error for a value that would block the sink, or else a warning for one that would be a dead letter.
+/// For each table, an error if it would block the sink or have only dead letters, or a warning if it would have some.
 pub async fn run(replica: &Replica, changes: &[Change]) -> Result<Vec<Finding>, Failure> {
     let (mut tx, mut findings) = (replica.database.begin(None).await?, Vec::new());
     for table in changes.iter().map(|change| &change.table).collect::<HashSet<_>>() {
@@ -25,16 +25,19 @@ pub async fn run(replica: &Replica, changes: &[Change]) -> Result<Vec<Finding>, 
             let key = Vec::from_iter(table.key.iter().filter_map(|index| Some(&*table.columns.get(*index)?.name)));
             findings.push(key_not_unique(shape.target.plain(), &key.join(", ")).into());
         }
+        let rows = changes.clone().filter(|change| change.after.is_some()).count();
         let refusals = changes.filter_map(|change| {
             let cells = Cells::of_columns((&shape.target, &columns), change, change.after.as_deref(), &replica.config);
             Some((change, cells.err()?))
         });
-        match refusals.max_by_key(|(_, failure)| failure.class == Class::Blocked) {
+        let refusals = Vec::from_iter(refusals);
+        let severity = if refusals.len() < rows { Severity::Warning } else { Severity::Error };
+        match refusals.into_iter().max_by_key(|(_, failure)| failure.class == Class::Blocked) {
             None => {}
             Some((_, failure)) if failure.class == Class::Blocked => findings.push(failure.into()),
             Some((change, Failure { message, fix, .. })) => {
                 let message = format!("{} would be a dead letter: {message}", change.origin);
-                findings.push(Finding { severity: Severity::Warning, message, fix });
+                findings.push(Finding { severity, message, fix });
             }
         }
     }

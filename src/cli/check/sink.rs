@@ -52,7 +52,8 @@ impl Trial {
     /// The record's change before the rules, if it has one.
     async fn take(&mut self, record: &Record) -> Option<Change> {
         let Intake { decoder, selection, .. } = &mut self.intake;
-        let change = match decoder.decode(record, &mut false).await {
+        // The sample has only the tombstones that are deletes.
+        let change = match decoder.decode(record, &mut record.value.is_none()).await {
             Ok(Decoded::Change(change)) => change,
             Ok(Decoded::Skip(skip)) => {
                 let topic = &record.origin.partition.topic;

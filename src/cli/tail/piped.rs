@@ -10,7 +10,10 @@ pub fn printed_record(line: &str, number: i64) -> Option<Record> {
     }
     let plain = |json: &str| unwrap_unions(json).unwrap_or_else(|| json.to_owned()).into_bytes();
     let mut parts = line.rsplit('\t');
-    let (value, key) = (parts.next().map(plain), parts.next().filter(|key| key.starts_with('{')).map(plain));
+    let (value, key) = (
+        parts.next().map(plain),
+        parts.next().filter(|key| key.starts_with('{') || key.starts_with("Struct{")).map(plain),
+    );
     Some(Record {
         origin: Partition::new("stdin", 0).at(Offset(number)),
         timestamp: None,

@@ -71,7 +71,7 @@ fn every_key_is_in_the_reference() {
         (Some("handler"), _) => (linked("library.md"), path.to_owned()),
         (Some(kind), _) => (linked(&format!("{kind}.md")), path.to_owned()),
         (None, Some(("sinks", rest))) => (section("Every sink") + &linked("selection.md"), rest.to_owned()),
-        (None, Some(("schema_registry", rest))) => (linked("formats.md"), rest.to_owned()),
+        (None, Some(("schema_registry", rest))) => (linked("schema-registries.md"), rest.to_owned()),
         (None, _) => match path.strip_prefix("source.connector.") {
             Some(setting) => (linked("formats.md"), setting.to_owned()),
             None => (section("The pipeline"), path.to_owned()),

@@ -48,6 +48,22 @@ async fn a_replica_guesses_neither_protobufs_types_nor_its_nulls() {
     assert_eq!(pipeline.dead_letters(), []);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_filter_does_not_guess_whether_protobufs_zero_was_null() {
+    let registry = registry("payments", "protobuf").await;
+    let (receiver, pipeline, records) = webhook(&registry.table(), "payments", "protobuf").await;
+    kafka::produce(&records).await;
+    let mut pipeline = pipeline.with("filter = 'after.amount != null'");
+    let output = pipeline.command(&["run", "--until-caught-up"]).await;
+    output.expect_code(1).expect_texts(&["the filter tells NULL from zero"]);
+    assert_eq!(changes_of(&receiver, 100), Vec::<Value>::new());
+
+    pipeline.config = pipeline.config.replace("!= null", "== 303");
+    pipeline.catch_up().await;
+    assert_eq!(changes_of(&receiver, 101)[0]["after"]["amount"], 303);
+}
+
 /// Gives a record in Confluent's wire format the ids of Apicurio's, a hundred higher.
 fn with_global_ids(mut record: Record, in_headers: bool) -> Record {
     for (part, bytes) in [("key", &mut record.key), ("value", &mut record.value)] {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::support::database::{Database, Rows};
 use crate::support::kafka;
@@ -11,9 +12,9 @@ use crate::support::pipeline::Pipeline;
 
 #[derive(Deserialize)]
 struct Setup {
-    connector: BTreeMap<String, String>,
+    connector: BTreeMap<String, Value>,
     #[serde(default)]
-    sink: BTreeMap<String, String>,
+    sink: BTreeMap<String, Value>,
     replica_sql: Option<String>,
     blocks_with: Option<String>,
     then_sql: Option<String>,
@@ -31,8 +32,8 @@ struct Record {
     headers: BTreeMap<String, String>,
 }
 
-fn toml(table: &BTreeMap<String, String>) -> String {
-    table.iter().map(|(key, value)| format!("'{key}' = '{value}'\n")).collect()
+fn toml(table: &BTreeMap<String, Value>) -> String {
+    table.iter().map(|(key, value)| format!("'{key}' = {value}\n")).collect()
 }
 
 async fn run(name: &str) {
@@ -99,12 +100,15 @@ setups![
     newer_types,
     newer_types_bare,
     no_source,
+    reduced_flat_key,
     router_key_field,
+    router_merged_shards,
     scalar_key,
     seven_digit_times,
     sqlserver_bit,
     struct_text_key,
     structured_times,
+    text_key_tombstones,
     text_times,
     ticdc_watermarks,
     unsigned_wrap,

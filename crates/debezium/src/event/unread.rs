@@ -6,27 +6,31 @@ use crate::error::DecodeError;
 use crate::schema::layout::RowLayout;
 use crate::value::codec::Codec;
 
-/// Those of one change, by their column's name.
+/// Those of one change.
 #[derive(Default)]
-pub struct UnreadValues(Vec<(String, DecodeError)>);
+pub struct UnreadValues {
+    by_column: Vec<(String, DecodeError)>,
+    /// The indexes of the columns whose new value may as well be NULL.
+    pub zero_or_null: Vec<usize>,
+}
 
 impl UnreadValues {
     /// A stream sink gets Protobuf's zero as any reader of Protobuf would. A replica has to know if it is NULL.
     pub fn of(change: &Change, layout: &RowLayout, is_for_replica: bool) -> Self {
-        let mut unread = Vec::new();
+        let mut unread = Self::default();
         for (index, (layout, column)) in layout.columns.iter().zip(&change.table.columns).enumerate() {
             let [old, new] = [&change.before, &change.after].map(|row| row.as_ref().and_then(|row| row.get(index)));
             let has_value = old.into_iter().chain(new).any(|value| !matches!(value, Value::Null | Value::Unchanged));
+            let may_be_null = layout.hides_null
+                && !change.table.key.contains(&index)
+                && new.is_some_and(|value| is_protobuf_zero(&column.kind, value));
+            unread.zero_or_null.extend(may_be_null.then_some(index));
             let error = match layout.codec.innermost() {
                 Codec::Unsupported(name) if has_value => {
                     DecodeError::new(format!("its type {name:?} is not one that deltafan reads"))
                         .with_fix("leave the column out with the sink's column rules")
                 }
-                _ if is_for_replica
-                    && layout.hides_null
-                    && !change.table.key.contains(&index)
-                    && new.is_some_and(|value| is_protobuf_zero(&column.kind, value)) =>
-                {
+                _ if is_for_replica && may_be_null => {
                     DecodeError::new("it is zero, empty or NULL, which this Protobuf does not tell apart").with_fix(
                         "if the source's column is NOT NULL, make the replica's so too; or else leave it out with the \
                          sink's column rules, or, unless it is an array, set the connector's \
@@ -35,13 +39,13 @@ impl UnreadValues {
                 }
                 _ => continue,
             };
-            unread.push((column.name.clone(), error));
+            unread.by_column.push((column.name.clone(), error));
         }
-        Self(unread)
+        unread
     }
 
     pub fn refuse_in(&self, table: &Table) -> Result<(), Failure> {
-        let seen = self.0.iter().find(|(name, _)| table.index_of(name).is_some());
+        let seen = self.by_column.iter().find(|(name, _)| table.index_of(name).is_some());
         seen.map_or(Ok(()), |(name, error)| {
             Err(error.clone().in_column(name).within(&table.id).of_every_record().into())
         })

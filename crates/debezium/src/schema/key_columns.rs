@@ -19,10 +19,12 @@ impl KeyColumns {
         Self(setting.map(|setting| setting.split(';').filter_map(table).collect()))
     }
 
-    pub fn may_repeat(&self, table: &Table, is_doubtful: bool) -> bool {
-        let Some(expressions) = &self.0 else { return is_doubtful };
+    /// An empty setting is the operator's word that all keys are unique.
+    pub fn may_repeat(&self, table: &Table, is_nullable: bool, may_be_partial: bool) -> bool {
+        let Some(expressions) = &self.0 else { return is_nullable || may_be_partial };
         let mut names = table.names().flat_map(|id| [id.to_string(), format!("{}.{id}", id.database)]);
-        !table.key.is_empty()
-            && names.any(|name| expressions.iter().any(|regex| regex.as_ref().is_none_or(|it| it.is_match(&name))))
+        let is_named =
+            names.any(|name| expressions.iter().any(|regex| regex.as_ref().is_none_or(|it| it.is_match(&name))));
+        !table.key.is_empty() && (is_named || (may_be_partial && !expressions.is_empty()))
     }
 }

@@ -74,10 +74,10 @@ impl Tables {
             binary_mode: self.binary_mode,
             ..Table::default()
         };
-        let mut is_doubtful = is_reduced;
+        let mut is_nullable = false;
         for name in key_names() {
             let layout = key_column(name, row, key)?;
-            is_doubtful |= key
+            is_nullable |= key
                 .and_then(Frame::row_layout)
                 .and_then(|(_, own)| own.column(name))
                 .is_some_and(|own| own.column.nullable);
@@ -90,7 +90,10 @@ impl Tables {
             }
             table.key.push(index);
         }
-        table.key_may_repeat = self.key_columns.may_repeat(&table, is_doubtful);
+        // The rest of a primary key would be NOT NULL.
+        let mut others = table.columns.iter().enumerate().filter(|(index, _)| !table.key.contains(index));
+        let may_be_partial = is_reduced && others.any(|(_, column)| !column.nullable);
+        table.key_may_repeat = self.key_columns.may_repeat(&table, is_nullable, may_be_partial);
         Ok(self.remember(table))
     }
 

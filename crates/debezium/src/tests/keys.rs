@@ -76,7 +76,41 @@ fn a_tombstone_has_the_key_of_the_row_before_it() {
 }
 
 #[test]
-fn a_reduced_key_may_not_be_unique() {
-    let record = Event::insert(plain("int32"), "1").record();
-    assert!(with_key(&mut Decoder::new(&reduced_to("id")), record, "85").unwrap().table.key_may_repeat);
+fn a_tombstone_that_comes_first_keeps_its_quotes_and_its_braces() {
+    let text = Settings { key_converter: Some("StringConverter".into()), ..reduced_to("id") };
+    for (key, id) in
+        [(r#"Struct{id="q"}"#, r#""q""#), (r#""q""#, r#""q""#), ("{3F25-04E0}", "{3F25-04E0}"), ("null", "null")]
+    {
+        let mut decoder = Decoder::new(&Settings { format: Format::Flattened, ..text.clone() });
+        let tombstone = with_key(&mut decoder, Record { value: None, ..with_value("") }, key).unwrap();
+        assert_eq!(tombstone.key, [Value::text(id)], "{key}");
+    }
+}
+
+#[test]
+fn a_member_that_is_null_stays_in_the_key() {
+    let mut decoder = Decoder::new(&Settings::default());
+    with_key(&mut decoder, Event::insert(plain("int32"), "1").record(), "Struct{v=1,id=85}").unwrap();
+    let change = with_key(&mut decoder, Event::insert(plain("int32"), "null").record(), "Struct{id=85}").unwrap();
+    assert_eq!(change.key, [Value::Null, Value::Int(85)]);
+}
+
+#[test]
+fn a_reduced_key_may_repeat_if_another_column_could_be_part_of_it() {
+    for (is_optional, key_columns, may_repeat) in
+        [(true, None, false), (false, None, true), (false, Some("public.other:id"), true), (false, Some(""), false)]
+    {
+        let record = Event::insert(json!({"type": "int32", "optional": is_optional}), "1").record();
+        let settings = Settings { key_columns: key_columns.map(Into::into), ..reduced_to("id") };
+        assert_eq!(with_key(&mut Decoder::new(&settings), record, "85").unwrap().table.key_may_repeat, may_repeat);
+    }
+}
+
+#[test]
+fn another_producers_record_among_sound_ones_is_only_a_dead_letter() {
+    let mut decoder = Decoder::new(&Settings::default());
+    decode_with(&mut decoder, &Event::insert(plain("int32"), "1").record()).unwrap();
+    for (key, value) in [("2", json!({"id": 2, "v": 1})), (r#"{"id":85}"#, json!({"op": "d", "before": {"id": 85}}))] {
+        assert_eq!(with_key(&mut decoder, with_value(value), key).unwrap_err().class, Class::Rejected, "{key}");
+    }
 }

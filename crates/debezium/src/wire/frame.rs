@@ -37,6 +37,15 @@ pub struct Frame<'a> {
     pub is_reduced: bool,
 }
 
+/// How much a value shows of having been written by a connector.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Structure {
+    BareRow,
+    BareEnvelope,
+    /// It has a schema, or a source block.
+    Described,
+}
+
 /// What a key or a value holds.
 pub enum Parsed<'a> {
     Null,
@@ -158,6 +167,14 @@ impl<'a> Frame<'a> {
     pub fn is_envelope(&self) -> bool {
         self.schema.as_ref().is_some_and(|schema| matches!(schema.layout, Layout::Envelope(_)))
             || envelope::is_envelope(&self.payload)
+    }
+
+    pub fn structure(&self) -> Structure {
+        match &self.schema {
+            None if !self.is_envelope() => Structure::BareRow,
+            None if self.payload.get("source").is_null() => Structure::BareEnvelope,
+            _ => Structure::Described,
+        }
     }
 
     /// Which of Debezium's other records this value is, if it is no change.

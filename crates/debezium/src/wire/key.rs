@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use deltafan_core::Kind;
 use foldhash::HashMap;
 
 use super::Encoding;
@@ -15,6 +16,7 @@ use crate::Settings;
 use crate::error::DecodeError;
 use crate::json::datum::{Datum, Fields};
 use crate::predicate::Predicate;
+use crate::schema::layout::RowLayout;
 
 /// PostgreSQL's limit, and twice MySQL's.
 const MAX_KEY_COLUMNS: usize = 32;
@@ -38,6 +40,8 @@ pub struct KeyReader {
     fields: Vec<KeyField>,
     /// Whether a key is an integer's bytes.
     is_big_endian: bool,
+    /// Whether keys are known to be `StringConverter`'s, whose quotes and `null` are text like any other.
+    is_text: bool,
     /// By topic, the members of the last row's key, and whether each was a text. A tombstone has no row to say that.
     latest: HashMap<Arc<str>, Vec<(String, bool)>>,
 }
@@ -48,6 +52,7 @@ impl KeyReader {
         Self {
             fields: settings.key_fields.clone(),
             is_big_endian: ["LongConverter", "IntegerConverter", "ShortConverter"].into_iter().any(is_converter),
+            is_text: is_converter("StringConverter"),
             latest: HashMap::default(),
         }
     }
@@ -56,6 +61,12 @@ impl KeyReader {
     pub fn number(&self, bytes: &[u8]) -> Option<i64> {
         let (first, rest) = bytes.split_first().filter(|_| self.is_big_endian && matches!(bytes.len(), 2 | 4 | 8))?;
         Some(rest.iter().fold(i64::from(first.cast_signed()), |high, &byte| high << 8 | i64::from(byte)))
+    }
+
+    /// Whether a key is a JSON object or JSON's null, and not a text that only begins like one, such as a GUID.
+    pub fn is_json(&self, bytes: &[u8]) -> bool {
+        let first_member = bytes.strip_prefix(b"{").and_then(|rest| rest.trim_ascii_start().first());
+        matches!(first_member, Some(b'"' | b'}')) || (bytes == b"null" && !self.is_text)
     }
 
     /// The column of a key that is one value.
@@ -81,7 +92,11 @@ impl KeyReader {
     ) -> Result<Option<Frame<'a>>, DecodeError> {
         let latest = self.latest.get(topic).filter(|_| row.is_none()).map_or(&[][..], Vec::as_slice);
         let list = text.strip_prefix("Struct{").and_then(|rest| rest.strip_suffix('}'));
-        let members = match list {
+        let literal = |text| match Datum::parse(text) {
+            Ok(quoted @ Datum::Text(_)) if list.is_none() && !self.is_text => quoted,
+            _ => literal(text),
+        };
+        let mut members = match list {
             Some(list) => split(list, row, latest).ok_or_else(|| DecodeError::expected("names and values"))?,
             None if self.fields.is_empty() && columns_with(&literal(text), row).is_empty() => return Ok(None),
             None => vec![(self.column(topic, &literal(text), row)?.to_owned().into(), text)],
@@ -89,16 +104,39 @@ impl KeyReader {
         let typed = |(name, text): &(Cow<'a, str>, &'a str)| {
             let own = row.and_then(|row| row.find(name)).filter(|own| !own.is_null());
             let was_text = latest.iter().any(|(known, is_text)| known == name && *is_text);
-            Ok((name.clone(), member(text, own, was_text)?))
+            Ok((name.clone(), member((text, literal(text)), own, was_text)?))
         };
-        let payload = Fields(members.iter().map(typed).collect::<Result<_, DecodeError>>()?);
-        if row.is_some() {
+        let mut payload = Fields(members.iter().map(typed).collect::<Result<_, DecodeError>>()?);
+        if let Some(row) = row {
+            // The text leaves out a member that is NULL.
+            for (index, (name, _)) in self.latest.get(topic).into_iter().flatten().enumerate() {
+                if payload.find(name).is_none() && row.find(name).is_some_and(Datum::is_null) {
+                    let index = index.min(members.len());
+                    members.insert(index, (name.clone().into(), ""));
+                    payload.0.insert(index, (name.clone().into(), Datum::Null));
+                }
+            }
             let is_text = |(name, text): &(Cow<'_, str>, &str)| {
                 (name.to_string(), *payload.get(name) == Datum::Text((*text).into()))
             };
             self.latest.insert(topic.clone(), members.iter().map(is_text).collect());
         }
         Ok(Some(Frame { encoding: Encoding::Text, is_reduced: list.is_none(), ..Frame::new(None, payload) }))
+    }
+}
+
+/// Gives a text key that came without its row the forms that its columns' types ask for, as far as those are known.
+pub fn fit_to(key: &mut Frame<'_>, layout: &RowLayout) {
+    for (name, datum) in &mut key.payload.0 {
+        *datum = match (layout.column(name).map(|layout| &layout.column.kind), &*datum) {
+            (Some(Kind::Text), &Datum::Number(text)) => Datum::Text(text.into()),
+            (Some(Kind::Text), Datum::Bool(value)) => Datum::Text(value.to_string().into()),
+            (
+                Some(Kind::Decimal { .. } | Kind::Int16 | Kind::Int32 | Kind::Int64),
+                &Datum::Text(Cow::Borrowed(text)),
+            ) => literal(text),
+            _ => continue,
+        };
     }
 }
 
@@ -135,22 +173,26 @@ fn split<'a>(
 }
 
 /// The row's own value, unless that is a text which the key does not have, as when it is masked.
-fn member<'a>(text: &'a str, own: Option<&Datum<'a>>, was_text: bool) -> Result<Datum<'a>, DecodeError> {
+fn member<'a>(
+    (text, literal): (&'a str, Datum<'a>),
+    own: Option<&Datum<'a>>,
+    was_text: bool,
+) -> Result<Datum<'a>, DecodeError> {
     // Java prints bytes as their address, or as their buffer's size.
     let is_address = text.contains("[B@") || text.starts_with("java.nio.");
     match own {
-        Some(Datum::Text(own)) if own != text && !is_address => Ok(literal(text)),
+        Some(Datum::Text(own)) if own != text && !is_address => Ok(literal),
         Some(own) => Ok(own.clone()),
         None if was_text => Ok(Datum::Text(text.into())),
         None if is_address => Err(DecodeError::new("StringConverter has lost its bytes, and no row has them")
             .with_fix("set the transformation's delete.tombstone.handling.mode=rewrite, or change key.converter")
             .of_every_record()),
-        None => Ok(literal(text)),
+        None => Ok(literal),
     }
 }
 
 fn literal(text: &str) -> Datum<'_> {
-    let scalar = Datum::parse(text).ok().filter(|it| matches!(it, Datum::Number(_) | Datum::Bool(_) | Datum::Text(_)));
+    let scalar = Datum::parse(text).ok().filter(|it| matches!(it, Datum::Number(_) | Datum::Bool(_)));
     scalar.filter(|_| text.trim() == text).unwrap_or(Datum::Text(text.into()))
 }
 

@@ -132,7 +132,7 @@ impl RecordParser {
         } else if let Some((schema, payload)) = self.registered(record, Part::Key)? {
             let parsed = self.convert(topic, Part::Key, (&schema, payload), json);
             parsed.and_then(|parsed| self.name_key(topic, parsed, schema.encoding(), row))
-        } else if bytes.starts_with(b"{") || bytes == b"null" {
+        } else if self.keys.is_json(bytes) {
             let parsed = self.frames[Part::Key as usize].parse(topic, bytes);
             parsed.and_then(|parsed| self.name_key(topic, parsed, Encoding::Json, row))
         } else {

@@ -6,7 +6,7 @@
 //! | Confluent's, with `HeaderSchemaIdSerializer` | the header `__value_schema_id` | a GUID |
 //! | Apicurio's | the header `apicurio.value.globalId` or `.contentId` | that id |
 //! | Apicurio's, without headers | a zero byte, then 8 bytes, or 4 | either id, as [`ApicurioIds`] says |
-//! | Apicurio's `ExtJsonConverter` | `{"schemaId": …, "payload": …}` | a global id |
+//! | Apicurio's `ExtJsonConverter` | `{"schemaId": …, "payload": …}` | a global id, or since version 3 a content id |
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -52,13 +52,20 @@ impl ApicurioIds {
     pub fn of(connector: &BTreeMap<String, String>, converter: &str) -> Self {
         let setting = |name| connector.get(&format!("{converter}.apicurio.registry.{name}"));
         let is = |name, ending| setting(name).is_some_and(|value| value.trim().to_lowercase().ends_with(ending));
-        if is("use-id", "contentid") {
+        if is("use-id", "globalid") {
+            Self::Global
+        } else if is("use-id", "contentid") || setting("url").is_some_and(|url| Self::is_version_3(url)) {
             Self::Content
-        } else if is("use-id", "globalid") || is("as-confluent", "true") || is("id-handler", "legacy4byteidhandler") {
+        } else if is("as-confluent", "true") || is("id-handler", "legacy4byteidhandler") {
             Self::Global
         } else {
             Self::ByLength
         }
+    }
+
+    /// Whether a URL is that of the API which only the converters of version 3 use.
+    pub fn is_version_3(url: &str) -> bool {
+        url.contains("/apis/registry/v3")
     }
 }
 
@@ -72,7 +79,9 @@ impl<'a> Framed<'a> {
     /// JSON can be read without its schema, so it counts only if there is a registry to ask.
     pub fn of(record: &'a Record, part: Part, ids: ApicurioIds, has_registry: bool) -> Option<Self> {
         let bytes = part.of(record).filter(|bytes| has_registry || !bytes.starts_with(b"{\""))?;
-        Self::by_header(record, part, bytes).or_else(|| Self::by_prefix(bytes, ids)).or_else(|| Self::by_member(bytes))
+        Self::by_header(record, part, bytes)
+            .or_else(|| Self::by_prefix(bytes, ids))
+            .or_else(|| Self::by_member(bytes, ids))
     }
 
     fn by_header(record: &'a Record, part: Part, bytes: &'a [u8]) -> Option<Self> {
@@ -108,10 +117,35 @@ impl<'a> Framed<'a> {
         Some(Self { id: if is_global { SchemaId::Global(id) } else { SchemaId::Content(id) }, payload: payload.into() })
     }
 
-    fn by_member(bytes: &'a [u8]) -> Option<Self> {
+    fn by_member(bytes: &'a [u8], ids: ApicurioIds) -> Option<Self> {
         let rest = bytes.strip_prefix(br#"{"schemaId":"#)?.strip_suffix(b"}")?;
         let (id, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
-        let id = SchemaId::Global(str::from_utf8(id).ok()?.parse().ok()?);
+        let id = str::from_utf8(id).ok()?.parse().ok()?;
+        let id = if ids == ApicurioIds::Content { SchemaId::Content(id) } else { SchemaId::Global(id) };
         Some(Self { id, payload: rest.strip_prefix(br#","payload":"#)?.into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_converters_version_and_settings_tell_the_kind_of_an_id() {
+        let (v2, v3) = (("url", "http://a/apis/registry/v2"), ("url", "http://a/apis/registry/v3"));
+        let (global, content) = (SchemaId::Global(7), SchemaId::Content(7));
+        for (settings, in_four_bytes, in_json) in [
+            (&[v2][..], content, global),
+            (&[v2, ("as-confluent", "true")], global, global),
+            (&[v2, ("use-id", "contentId")], content, content),
+            (&[v3], content, content),
+            (&[v3, ("as-confluent", "true")], content, content),
+            (&[v3, ("use-id", "globalId")], global, global),
+        ] {
+            let named = settings.iter().map(|(name, value)| (format!("c.apicurio.registry.{name}"), (*value).into()));
+            let ids = ApicurioIds::of(&named.collect(), "c");
+            assert_eq!(Framed::by_prefix(b"\0\0\0\0\x07x", ids).unwrap().id, in_four_bytes, "{settings:?}");
+            assert_eq!(Framed::by_member(br#"{"schemaId":7,"payload":{}}"#, ids).unwrap().id, in_json, "{settings:?}");
+        }
     }
 }

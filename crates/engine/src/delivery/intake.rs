@@ -51,6 +51,7 @@ impl Intake {
             return Err(Failure::blocked("no_operation", message)
                 .with_fix("remove operations; for later rows, put op in the transformation's add.fields"));
         }
+        self.selection.rule_out_nulls(&change, self.decoder.zero_or_null())?;
         let Some(mut seen) = self.selection.apply(change)? else { return Ok(None) };
         self.decoder.require_types(&seen.table)?;
         seen.trace = TraceContext::of(&record.headers).map(Box::new);

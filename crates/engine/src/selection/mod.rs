@@ -105,6 +105,12 @@ impl Selection {
         self.choose(change)?.map(|change| self.project(change)).transpose()
     }
 
+    /// Refuses to filter by a zero that may have been NULL, if that matters. The columns are given by their index.
+    pub(crate) fn rule_out_nulls(&self, change: &Change, zero_or_null: &[usize]) -> Result<(), Failure> {
+        let filter = self.rules.filter.as_ref().filter(|_| !zero_or_null.is_empty() && self.wants(change));
+        filter.map_or(Ok(()), |filter| filter.rule_out_nulls(change, zero_or_null))
+    }
+
     /// The change with only the column rules applied.
     pub(crate) fn project(&mut self, change: Change) -> Result<Change, Failure> {
         if !self.has_column_rules() {

@@ -115,7 +115,7 @@ fn refusal(table: &TableName, column: &MappedColumn, value: Option<&Value>, erro
     };
     let (code, fix) = match (error, &column.too_narrow) {
         (ValueError::Zone, _) => {
-            let fix = "make the column timestamptz if the texts have offsets, and timestamp if they have none";
+            let fix = "make the column timestamptz if the texts have offsets, timestamp if none has, and else text";
             return Failure::blocked(code::SCHEMA, message).with_fix(fix);
         }
         (ValueError::WrongType, _) if !may_be_one_value => {

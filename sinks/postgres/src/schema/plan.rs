@@ -20,6 +20,8 @@ pub struct TableShape<'a> {
     pub coverage: ColumnCoverage,
     /// The index of a router's key field that the target does without, as a table like the source's does.
     left_out: Option<usize>,
+    /// Where tables may be merged, only that field keeps their rows apart.
+    needs_router_field: bool,
 }
 
 /// Whether a shape has all of its table's columns.
@@ -60,7 +62,15 @@ impl<'a> TableShape<'a> {
             return Err(Failure::blocked(code::NAME, message)
                 .with_fix("turn off fold_case, choose another soft_delete_column, or leave one of them out"));
         }
-        Ok(Self { source, target, names, deleted_at, coverage: ColumnCoverage::Whole, left_out: None })
+        Ok(Self {
+            source,
+            target,
+            names,
+            deleted_at,
+            coverage: ColumnCoverage::Whole,
+            left_out: None,
+            needs_router_field: config.merge_tables,
+        })
     }
 
     /// Takes the target's name for each column that it has only under an adjusted name, or only under the real one.
@@ -76,7 +86,9 @@ impl<'a> TableShape<'a> {
             }
         }
         let mut columns = self.names.iter().zip(&self.source.columns);
-        self.left_out = columns.position(|(name, column)| column.names_table && target.column(name).is_none());
+        self.left_out = columns
+            .position(|(name, column)| column.names_table && target.column(name).is_none())
+            .filter(|_| !self.needs_router_field);
     }
 
     pub fn key(&self) -> Vec<&Ident> {

@@ -10,6 +10,9 @@ use std::sync::Arc;
 use deltafan_core::expression::{Condition, EvaluationError, RowView, Term, Variables};
 use deltafan_core::{Change, Failure, Op, Table, Value, is_numbered_partition};
 
+/// Of a row's columns that may be NULL or zero, so many are tried in every combination.
+const MAX_UNCERTAIN_COLUMNS: usize = 8;
+
 #[derive(Clone)]
 pub struct Filter {
     condition: Arc<Condition>,
@@ -65,6 +68,32 @@ impl Filter {
         let matches =
             |after| self.matches(Terms::All, Variables::of(change).with_row(RowView::new(&change.table, after)));
         change.after.as_deref().map_or(Ok(true), matches)
+    }
+
+    /// Blocks a change whose fate depends on whether some of these columns, which hold a zero, were NULL at the source.
+    pub(super) fn rule_out_nulls(&self, change: &Change, zero_or_null: &[usize]) -> Result<(), Failure> {
+        let name = |index: usize| change.table.columns.get(index).map_or("", |column| &column.name);
+        let named = zero_or_null.iter().copied().filter(|&index| self.source_text.contains(name(index)));
+        let named = Vec::from_iter(named.take(MAX_UNCERTAIN_COLUMNS));
+        let Ok(as_it_came) = self.admits(change) else { return Ok(()) };
+        for subset in 1..1_u32 << named.len() {
+            let nulls = Vec::from_iter((0..named.len()).filter(|bit| subset >> bit & 1 == 1).map(|bit| named[bit]));
+            let mut other = change.clone();
+            let values = other.after.iter_mut().flatten().enumerate();
+            values.filter(|(index, _)| nulls.contains(index)).for_each(|(_, value)| *value = Value::Null);
+            if self.admits(&other).is_ok_and(|with_nulls| with_nulls != as_it_came) {
+                let message = format!(
+                    "the filter tells NULL from zero or an empty text in {:?} of {}, and this Protobuf does not",
+                    Vec::from_iter(nulls.into_iter().map(name)),
+                    change.table.id
+                );
+                return Err(Failure::blocked("converter", message).with_fix(
+                    "write the filter so that it treats both alike, or set the connector's \
+                     value.converter.optional.for.nullables=true and take a new snapshot",
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Whether the old row would pass as an insert. One that is not known may have.
