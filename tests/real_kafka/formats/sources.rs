@@ -91,7 +91,8 @@ async fn sql_server_and_oracle_are_read_and_mongodb_is_named() {
         ),
         event(3, json!({"connector": "mongodb", "collection": "c"}), json!(r#"{"_id": 3}"#)),
     ];
-    produce(&pipeline, "t", &records).await;
+    produce(&pipeline, "t", &records[..2]).await;
+    produce(&pipeline, "c", &records[2..]).await;
     pipeline.command(&["run", "--until-caught-up"]).await.expect_code(1).expect_texts(&["it is a MongoDB document"]);
     pipeline.with("exclude_tables = ['d.c']").catch_up().await;
     assert_eq!(changes_of(&receiver, 1)[0]["before"], json!({"id": 1, "n": 0}));

@@ -148,7 +148,7 @@ impl LetterReader<'_> {
             self.outcomes.leave_open(index);
             return Ok(Some(((index, Decided::StaysOpen), self)));
         };
-        if self.outcomes.is_in_delivered_part(index) {
+        if self.outcomes.is_no_longer_in_message(index) {
             return Ok(Some(((index, Decided::Resolve(Action::Superseded)), self)));
         }
         let decided = match self.decider.decide(entry, &letter, self.outcomes.hold(index)).await {

@@ -6,7 +6,7 @@ use deltafan_core::Failure;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::order::Holds;
-use super::transactions::{Beginnings, place_of};
+use super::transactions::Beginnings;
 use super::{ReplayOptions, ReplayOutcome};
 use crate::dead_letter::resolution::Action;
 use crate::dead_letter::topic::{self, LetterTopic};
@@ -76,7 +76,7 @@ impl Outcomes {
     /// Why a letter has to stay open: it is behind an earlier one, or its transaction is not whole.
     pub fn hold(&self, index: usize) -> Option<Failure> {
         let entry = &self.letters[index];
-        let incomplete = entry.transaction_id().and_then(|id| self.beginnings.get(id)?.clone().err());
+        let incomplete = entry.transaction_id().and_then(|id| self.beginnings.get(id)?.as_ref().err().cloned());
         incomplete.or_else(|| self.holds().check(index, entry).err())
     }
 
@@ -86,11 +86,11 @@ impl Outcomes {
         Some((id, self.beginnings.get(id)?.as_ref().ok()?.part))
     }
 
-    /// Whether the sink has since delivered the part of a transaction that a letter is in.
-    pub fn is_in_delivered_part(&self, index: usize) -> bool {
+    /// Whether a letter's change has since been delivered in an earlier part, or has a letter of another copy.
+    pub fn is_no_longer_in_message(&self, index: usize) -> bool {
         let entry = &self.letters[index];
         let beginning = entry.transaction_id().and_then(|id| self.beginnings.get(id)?.as_ref().ok());
-        beginning.zip(place_of(entry)).is_some_and(|(beginning, own)| own.first != beginning.first)
+        beginning.is_some_and(|beginning| beginning.left_out.contains(&entry.id))
     }
 
     /// Whether a letter is of the same transaction as the one before it.

@@ -1,13 +1,15 @@
 //! The letters of a transaction that a stream sink has refused. They are replayed together, as its message.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use deltafan_core::Failure;
 
 use super::outcomes::{Outcomes, index_of};
+use crate::dead_letter::entry::RowId;
 use crate::dead_letter::resolution::Action;
-use crate::dead_letter::{DeadLetterQueue, LetterEntry};
+use crate::dead_letter::{DeadLetterQueue, LetterEntry, LetterId};
 use crate::delivery::{Next, OrderedMessages, Permit, PlaceInMessage, Schedule, Slot, Stage, Window};
 
 /// Adds the other letters of the chosen ones' transactions. Those that were delivered come again, as a replay may
@@ -51,34 +53,58 @@ pub fn place_of(entry: &LetterEntry) -> Option<PlaceInMessage> {
     entry.transaction.as_ref()?.place
 }
 
-/// By a transaction's id, the place at which its replay begins, or why it cannot be replayed.
-pub type Beginnings = BTreeMap<String, Result<PlaceInMessage, Failure>>;
+/// Where a transaction's replay begins.
+pub struct Beginning {
+    pub part: u32,
+    /// The letters of parts that the sink has since delivered, and those of second copies of a change.
+    pub left_out: HashSet<LetterId>,
+}
+
+/// By a transaction's id, its beginning, or why it cannot be replayed.
+pub type Beginnings = BTreeMap<String, Result<Beginning, Failure>>;
+
+pub fn beginnings(dlq: &DeadLetterQueue<'_>, sink: &str) -> Beginnings {
+    let mut letters = BTreeMap::<_, Vec<_>>::new();
+    for entry in dlq.entries.iter().filter(|entry| *entry.sink == *sink) {
+        entry.transaction_id().into_iter().for_each(|id| letters.entry(id).or_default().push(entry));
+    }
+    let incomplete = |id| {
+        Failure::rejected("incomplete_transaction", format!("only some changes of transaction {id} are letters"))
+            .with_fix("let the sink catch up; if they stay so, it has delivered the transaction, so discard them")
+    };
+    letters.into_iter().map(|(id, letters)| (id.into(), beginning(&letters).ok_or_else(|| incomplete(id)))).collect()
+}
 
 /// A sink that was interrupted while it wrote a transaction's letters tries that again, and may then get further.
-/// The letters of one try agree in their `first`.
-pub fn beginnings(dlq: &DeadLetterQueue<'_>, sink: &str) -> Beginnings {
-    let mut places = BTreeMap::<_, Vec<_>>::new();
-    for entry in dlq.entries.iter().filter(|entry| *entry.sink == *sink) {
-        entry.transaction_id().into_iter().for_each(|id| places.entry(id).or_default().push(place_of(entry)));
+/// The letters of one try agree in their `first`, and a replay takes those of the furthest try that is whole.
+///
+/// None may be, since a process that has lost its partitions can still write its letters over its successor's. Tries
+/// may order the changes differently, so no letter is then known to be delivered, and all are taken.
+fn beginning(letters: &[&LetterEntry]) -> Option<Beginning> {
+    let mut placed = Vec::from_iter(letters.iter().filter_map(|&entry| Some((place_of(entry)?, entry))));
+    let unplaced = letters.len() - placed.len();
+    if placed.is_empty() {
+        return Some(Beginning { part: 1, left_out: HashSet::new() });
     }
-    let beginning = |(id, places): (&str, Vec<Option<PlaceInMessage>>)| {
-        let known = || places.iter().flatten().copied();
-        let is_whole = |last: &PlaceInMessage| {
-            let letters = places.iter().filter(|place| place.is_none_or(|it| it.first == last.first)).count();
-            last.changes.is_some_and(|changes| changes <= last.first + letters)
-        };
-        let lasts = BTreeMap::from_iter(known().filter(|it| it.changes.is_some()).map(|it| (it.first, it)));
-        let first = lasts.into_values().rfind(is_whole).map(|last| last.first);
-        let unplaced =
-            known().next().is_none().then_some(PlaceInMessage { part: 1, index: 0, first: 0, changes: None });
-        let beginning = known().filter(|it| Some(it.first) == first).min_by_key(|it| it.index).or(unplaced);
-        let incomplete = || {
-            Failure::rejected("incomplete_transaction", format!("only some changes of transaction {id} are letters"))
-                .with_fix("let the sink catch up; if they stay so, it has delivered the transaction, so discard them")
-        };
-        (id.to_owned(), beginning.ok_or_else(incomplete))
+    placed.sort_by_key(|(place, entry)| (place.first, place.index, Reverse(entry.stored.offset)));
+    let mut tries = placed.chunk_by(|(a, _), (b, _)| a.first == b.first).rev().chain([&placed[..]]);
+    tries.find_map(|taken| {
+        let (head, _) = taken.first().filter(|(head, _)| head.index <= head.first + unplaced)?;
+        let changes = taken.iter().find_map(|(place, _)| place.changes)?;
+        let members = without_copies(taken);
+        let left_out = placed.iter().map(|(_, entry)| entry.id).filter(|id| !members.contains(id)).collect();
+        (changes <= head.first + members.len() + unplaced).then_some(Beginning { part: head.part, left_out })
+    })
+}
+
+/// Two tries may take different copies of a keyless change that the connector has sent again.
+fn without_copies(letters: &[(PlaceInMessage, &LetterEntry)]) -> HashSet<LetterId> {
+    let mut seen = HashSet::new();
+    let is_first = |(place, entry): &&(PlaceInMessage, &LetterEntry)| {
+        let change = entry.change_summary.as_ref().filter(|_| matches!(entry.row, RowId::Keyless(_)));
+        change.is_none_or(|it| it.position.is_none() || seen.insert((place.index, it.table.clone(), it.position)))
     };
-    places.into_iter().map(beginning).collect()
+    letters.iter().filter(is_first).map(|(_, entry)| entry.id).collect()
 }
 
 /// The schedule of a replay to a sink that sends transactions.

@@ -118,7 +118,12 @@ impl Checker {
         let is_of_row = |other: &Origin| key.is_some() && self.workload.source_at(other).key == key;
         let is_copy = |other: &Origin| self.workload.source_at(other).serial == serial && self.setup.holds_rows;
         let mut replayed = self.replays.arrived.iter().filter(|other| *other == letter || is_of_row(other));
+        let is_open_copy = |other: &Origin| {
+            other != letter && self.workload.source_at(other).serial == serial && !self.replays.resolved.contains(other)
+        };
         let is_true = match action {
+            // Two tries of a transaction may take different copies of a keyless change.
+            "superseded" if !self.workload.commits.is_empty() && self.letters.iter().any(is_open_copy) => true,
             "delivered" | "superseded" if !self.workload.commits.is_empty() => self.delivered.contains_key(&serial),
             "delivered" => self.replays.arrived.contains(letter),
             // Debezium's re-send of an older change passes for a later one here, but goes on to a copy of this record.
