@@ -23,7 +23,18 @@ const SECTIONS: [(&str, &[Scenario], &[Figure]); 5] = [
         ],
         REPLICA,
     ),
-    ("RabbitMQ and webhook", &[Scenario::Rabbitmq, Scenario::Webhook, Scenario::WebhookBadRows], STREAM),
+    (
+        "RabbitMQ and webhook",
+        &[
+            Scenario::Rabbitmq,
+            Scenario::Webhook,
+            Scenario::WebhookBadRows,
+            Scenario::WebhookShaped,
+            Scenario::SlowWebhook,
+            Scenario::SlowWebhookBatches,
+        ],
+        STREAM,
+    ),
     ("Latency", &[Scenario::Latency, Scenario::EndToEnd], LATENCY),
     ("Idle", &[Scenario::Idle], &[Figure::IdleCpu, Figure::PeakMemory]),
 ];
