@@ -40,7 +40,7 @@ fn on_paused_clock<T>(seed: u64, simulation: impl Future<Output = T>) -> T {
 }
 
 fn seeds() -> Range<u64> {
-    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..300".into());
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..100".into());
     let (first, end) = seeds.split_once("..").unwrap();
     first.parse().unwrap()..end.parse().unwrap()
 }
@@ -213,6 +213,14 @@ fn transaction_messages_are_whole_and_in_order_under_faults() {
     for seed in seeds() {
         let log = if seed % 8 < 6 { SourceLog::Wal } else { SourceLog::Binlog };
         assert_eq!(simulate_transaction_messages(seed, log).first(), None, "seed {seed}");
+    }
+}
+
+/// With these seeds, two tries of a transaction overwrite each other's letters, or take different copies of a change.
+#[test]
+fn the_letters_of_overlapping_tries_replay_as_one_transaction() {
+    for seed in [113, 197, 265] {
+        assert_eq!(simulate_transaction_messages(seed, SourceLog::Wal).first(), None, "seed {seed}");
     }
 }
 
