@@ -203,9 +203,10 @@ impl Decoder {
             }
             return Ok(Decoded::Skip(skip));
         }
-        let (is_envelope, structure) = (value.is_envelope(), value.structure());
-        let known = self.structures.get(&record.origin.partition.topic);
-        let is_foreign = known > Some(&structure) && record.headers.get(RUN_ID_HEADER).is_none();
+        let is_envelope = value.is_envelope();
+        let structure = value.structure(is_envelope);
+        let known = self.structures.get(&record.origin.partition.topic).copied();
+        let is_foreign = known > Some(structure) && record.headers.get(RUN_ID_HEADER).is_none();
         let is_row = || value.is_null || (!is_foreign && self.flattened.is_row(record, &value.payload, key_members));
         let decoded = match self.format {
             _ if is_envelope && is_foreign => {
@@ -232,7 +233,7 @@ impl Decoder {
             )
             .into()),
         }?;
-        if self.structures.get(&record.origin.partition.topic) < Some(&structure) {
+        if known < Some(structure) {
             self.structures.insert(record.origin.partition.topic.clone(), structure);
         }
         Ok(decoded)

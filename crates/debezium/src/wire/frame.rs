@@ -169,9 +169,10 @@ impl<'a> Frame<'a> {
             || envelope::is_envelope(&self.payload)
     }
 
-    pub fn structure(&self) -> Structure {
+    /// It is told whether this is an envelope, since finding that out without a schema parses the source block.
+    pub fn structure(&self, is_envelope: bool) -> Structure {
         match &self.schema {
-            None if !self.is_envelope() => Structure::BareRow,
+            None if !is_envelope => Structure::BareRow,
             None if self.payload.get("source").is_null() => Structure::BareEnvelope,
             _ => Structure::Described,
         }

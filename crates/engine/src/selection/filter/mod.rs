@@ -75,6 +75,9 @@ impl Filter {
         let name = |index: usize| change.table.columns.get(index).map_or("", |column| &column.name);
         let named = zero_or_null.iter().copied().filter(|&index| self.source_text.contains(name(index)));
         let named = Vec::from_iter(named.take(MAX_UNCERTAIN_COLUMNS));
+        if named.is_empty() {
+            return Ok(());
+        }
         let Ok(as_it_came) = self.admits(change) else { return Ok(()) };
         for subset in 1..1_u32 << named.len() {
             let nulls = Vec::from_iter((0..named.len()).filter(|bit| subset >> bit & 1 == 1).map(|bit| named[bit]));
