@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use deltafan_core::{Destination, Failure, Finding};
 use deltafan_debezium as debezium;
+use deltafan_engine::backfill::BackfillStore;
+use deltafan_engine::ports::Connect;
 use deltafan_engine::selection::{Selection, SourceTopics};
 use deltafan_engine::{PipelineSpec, SinkSpec};
 use deltafan_kafka::Cluster;
@@ -71,15 +73,24 @@ impl Factory {
         new(&context).map_err(|failure| sink.place.error(failure))
     }
 
-    /// The sink's rules, able to look in the topics for the tables that they name.
+    /// The sink's rules, able to look in the topics for the tables that they name, and for backfills.
     pub fn selection(&self, sink: &SinkConfig) -> Selection {
-        let (mut selection, kafka) = (Selection::new(sink.rules.clone()), self.config.kafka.clone());
+        let connect = || -> Connect {
+            let kafka = self.config.kafka.clone();
+            Box::new(move || Ok(Box::new(Cluster::new(&kafka)?)))
+        };
+        let mut selection = Selection::new(sink.rules.clone());
         selection.set_source_topics(SourceTopics {
-            connect: Box::new(move || Ok(Box::new(Cluster::new(&kafka)?))),
+            connect: connect(),
             subscription: self.config.subscription.clone(),
             decoding: self.decoding.clone(),
             group: sink.group.clone(),
         });
+        // Another replica's backfill only brings this one closer to the source.
+        if !sink.rules.is_replica {
+            let (names, topic) = ((&*self.config.name, &*sink.name), (&*sink.letter_topic, &*sink.group));
+            selection.set_backfills(BackfillStore::new(names, topic, self.decoding.clone(), connect()));
+        }
         selection
     }
 

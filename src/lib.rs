@@ -9,6 +9,7 @@
 
 mod admin;
 mod app;
+mod backfill;
 mod cli;
 mod config;
 mod connector;

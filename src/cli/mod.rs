@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output, and logs and errors to standard error.
 
+mod backfill;
 mod check;
 mod connect;
 mod dead_letters;
@@ -7,17 +8,19 @@ mod generate;
 mod init;
 mod instant;
 mod progress;
+mod replica;
 mod rewind;
 mod run;
 mod sample;
 mod skip;
+mod source;
 mod status;
 mod tail;
 mod verify;
 
 use std::cell::OnceCell;
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -80,6 +83,11 @@ enum Command {
     Rewind(rewind::Args),
     /// Compare a PostgreSQL replica with its source, and mend it if asked
     Verify(verify::Args),
+    /// Refill one sink with a table's rows from the source, while changes flow
+    Backfill(backfill::Args),
+    /// Give a PostgreSQL replica its source's definitions, or hand it over to an application
+    #[command(subcommand)]
+    Replica(replica::Command),
     /// Print the configuration's JSON Schema, for editors and validators
     Schema,
     /// Print a shell's completion script
@@ -115,6 +123,8 @@ pub fn main(handlers: Handlers) -> ExitCode {
                 Command::Skip(args) => skip::run(args, &global).await,
                 Command::Rewind(args) => rewind::run(args, &global).await,
                 Command::Verify(args) => verify::run(args, &global).await,
+                Command::Backfill(args) => backfill::run(args, &global).await,
+                Command::Replica(command) => replica::run(command, &global).await,
                 Command::Schema => generate::schema(),
                 Command::Completions { shell } => generate::completions(shell),
             }
@@ -163,6 +173,16 @@ impl Global {
 fn attribution(by: Option<String>, reason: Option<String>) -> Attribution {
     let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
     Attribution { by: by.or_else(login).unwrap_or_else(|| "unknown".into()), reason }
+}
+
+/// Asks if there is a terminal. A script has made up its mind.
+fn confirm(question: &str) -> bool {
+    let mut answer = String::new();
+    let mut ask =
+        || write!(std::io::stderr(), "{question} [y/N] ").and_then(|()| std::io::stdin().read_line(&mut answer));
+    !std::io::stdin().is_terminal()
+        || (tokio::task::block_in_place(&mut ask).is_ok()
+            && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// Prints one line for people.

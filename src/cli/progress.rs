@@ -30,6 +30,11 @@ impl Bar {
         self.draw(WAITING, note);
     }
 
+    /// Takes the bar off the screen meanwhile.
+    pub fn suspend<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.0.suspend(work)
+    }
+
     fn draw(&self, template: &str, note: impl Display) {
         if let Ok(style) = ProgressStyle::with_template(template) {
             self.0.set_style(style.progress_chars("#>-"));

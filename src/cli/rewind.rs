@@ -1,13 +1,12 @@
 //! `deltafan rewind`.
 
-use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 
 use deltafan_core::List;
 use deltafan_kafka::Cluster;
 use serde_json::json;
 
-use super::{Error, Global, instant, remark, say, say_json};
+use super::{Error, Global, confirm, instant, remark, say, say_json};
 use crate::rewind::{Move, Plan, Request, Rewinder, Target};
 
 #[derive(clap::Args)]
@@ -58,7 +57,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
     // A closed pipe counts as success for other commands, but here it would hide that nothing was done.
     shown.map_err(|error| Error::Failed(format!("nothing was moved, as the plan cannot be shown: {error}")))?;
-    if !args.yes && std::io::stdin().is_terminal() && !tokio::task::block_in_place(confirm)? {
+    if !args.yes && !confirm("Go ahead?") {
         return Err(Error::Failed("not confirmed, so nothing was moved".into()));
     }
     rewinder.apply(&plan).await?;
@@ -67,13 +66,6 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     } else {
         say(format_args!("moved sink \"{}\"", args.sink))
     }
-}
-
-fn confirm() -> std::io::Result<bool> {
-    write!(std::io::stderr(), "Go ahead? [y/N] ")?;
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 fn show(sink: &str, plan: &Plan) -> Result<(), Error> {

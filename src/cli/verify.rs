@@ -1,30 +1,21 @@
 //! `deltafan verify`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use deltafan_core::{Failure, List, Secret};
+use deltafan_core::{Failure, List};
 use deltafan_kafka::Cluster;
 use deltafan_postgres::verify::DifferenceKind;
 use serde::Serialize;
 
 use super::progress::Bar;
+use super::source::SourceFlags;
 use super::{Error, Global, say, say_json};
-use crate::config::ConfigError;
-use crate::registry;
 use crate::verify::{Progress, Request, RowDifference, TableReport, TableStatus, Verifier, VerifyReport};
-
-/// Other users of a machine can see a command's arguments, but not its environment.
-const SOURCE_VARIABLE: &str = "DELTAFAN_SOURCE_URL";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The sink whose replica is compared
-    #[arg(long, value_name = "NAME")]
-    sink: String,
-    /// The database that Debezium reads; it is never written to [default: $DELTAFAN_SOURCE_URL]
-    #[arg(long, value_name = "URL")]
-    source: Option<Secret>,
+    #[command(flatten)]
+    source: SourceFlags,
     /// Compare only this table, as the source's schema.table; * is a wildcard; may be repeated
     #[arg(long = "table", value_name = "NAME")]
     tables: Vec<String>,
@@ -67,18 +58,10 @@ struct JsonTable<'a> {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let Args { sink: name, source, tables, repair, force, wait, limit, slot, topic_prefix } = args;
-    let source = source.or_else(|| std::env::var(SOURCE_VARIABLE).ok().map(Secret::from));
-    let source =
-        source.ok_or_else(|| ConfigError::new(format!("give the source's URL with --source or {SOURCE_VARIABLE}")))?;
-    let (_, factory) = global.load()?;
-    let config = &factory.config;
-    let sink = config.sink(&name)?;
-    let postgres = factory
-        .make(sink, registry::make_postgres)?
-        .map(Arc::new)
-        .ok_or_else(|| ConfigError::new(format!("sink \"{name}\" is no replica; name one of type = \"postgres\"")))?;
-    let cluster = Cluster::new(&config.kafka)?;
+    let Args { source: flags, tables, repair, force, wait, limit, slot, topic_prefix } = args;
+    let (name, source, (_, factory)) = (&flags.sink, flags.url()?, global.load()?);
+    let (sink, postgres) = flags.replica(&factory)?;
+    let cluster = Cluster::new(&factory.config.kafka)?;
     let request = Request { only: List(tables).into(), slot, topic_prefix, max_wait: wait, limit, repair, force };
     let verifier = Verifier::new((&factory, sink, &postgres), &source, &cluster, request)?;
 
@@ -96,7 +79,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             .iter()
             .map(|report| JsonTable { status: report.status(), advice: report.advice(), report })
             .collect();
-        say_json(&JsonVerifyReport { sink: &name, ok: failed == 0, assumed_idle: report.assumed_idle, tables })
+        say_json(&JsonVerifyReport { sink: name, ok: failed == 0, assumed_idle: report.assumed_idle, tables })
     } else {
         print(&report)
     };
@@ -106,7 +89,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
 }
 
-async fn run_with_bar(verifier: &Verifier<'_>) -> Result<VerifyReport, Failure> {
+pub(super) async fn run_with_bar(verifier: &Verifier<'_>) -> Result<VerifyReport, Failure> {
     let bar = Bar::new("rows");
     let show = |progress: Progress<'_>| match progress {
         Progress::Scanning { table, rows, expected } => bar.show(rows, expected.max(rows), table),
@@ -123,7 +106,7 @@ fn print(report: &VerifyReport) -> Result<(), Error> {
     Ok(())
 }
 
-fn lines(table: &TableReport) -> Vec<String> {
+pub(super) fn lines(table: &TableReport) -> Vec<String> {
     let counts = [
         (table.missing, "missing"),
         (table.extra, "extra"),

@@ -56,6 +56,8 @@ pub struct Config {
     pub log: logging::Settings,
     pub admin: AdminConfig,
     pub sinks: Vec<SinkConfig>,
+    /// The dead-letter topic of a sink that names none of its own.
+    pub letter_topic: String,
     /// Those that matter to the whole pipeline, such as Kafka's and the schema registry's.
     pub files: SecretFiles,
 }
@@ -177,6 +179,7 @@ impl Config {
         // Whatever `dead_letter.topic` says now, these may hold earlier letters and what the groups have read.
         let letters = format!("{}.dead-letter", root.name);
         subscription.own.extend([deltafan_engine::dead_letter::StateTopic::name_beside(&letters), letters]);
+        subscription.own.extend(definition.control_topics().map(String::from));
         if let Some(topic) = &log.topic {
             reserve(topic, &mut subscription, &top.child("log").child("topic"))?;
         }
@@ -187,6 +190,7 @@ impl Config {
             subscription,
             connector_settings: debezium::Settings { format: root.source.format, ..connector },
             schema_registry: root.schema_registry.map(|settings| (settings, registry_place())),
+            letter_topic: root.dead_letter.topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
             name: root.name,
             connector: definition,
             log,
@@ -213,6 +217,14 @@ impl Config {
             ));
         }
         Ok(sinks)
+    }
+
+    /// The connector's `topic.prefix`: as it is given, or else as all of the topics begin.
+    pub fn topic_prefix(&self) -> Option<&str> {
+        let delimiter = self.connector_settings.delimiter();
+        let heads = self.subscription.patterns.iter().filter_map(|topic| topic.as_str().split_once(delimiter));
+        let heads: BTreeSet<_> = heads.map(|(head, _)| head).filter(|head| !head.contains('*')).collect();
+        self.connector_settings.topic_prefix.as_deref().or(heads.first().copied().filter(|_| heads.len() == 1))
     }
 
     pub fn sink(&self, name: &str) -> Result<&SinkConfig, ConfigError> {

@@ -26,7 +26,7 @@ const ASSUMED: [(&str, Option<&str>); 14] = [
 ];
 
 /// Of these nothing is assumed, so only one that is given can be wrong.
-const OPTIONAL: [(&str, Option<&str>); 8] = [
+const OPTIONAL: [(&str, Option<&str>); 10] = [
     ("connector.class", None),
     ("key.converter", None),
     ("topic.prefix", None),
@@ -35,6 +35,8 @@ const OPTIONAL: [(&str, Option<&str>); 8] = [
     ("publication.name", Some("dbz_publication")),
     ("publish.via.partition.root", Some("false")),
     ("skipped.operations", Some("t")),
+    ("signal.kafka.topic", Some("")),
+    ("notification.sink.topic.name", Some("")),
 ];
 
 pub(super) fn keys() -> impl Iterator<Item = &'static str> {

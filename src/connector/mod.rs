@@ -4,6 +4,7 @@ mod agreement;
 mod formats;
 mod losses;
 mod rest;
+mod signals;
 mod topics;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ pub use self::agreement::disagreements;
 pub use self::formats::unreadable;
 pub use self::losses::{flattened_truncates, losses, unresolved_keys};
 pub use self::rest::Connect;
+pub use self::signals::{SignalTopics, signal_settings};
 pub use self::topics::Coverage;
 
 /// Settings that Debezium has renamed, each under its old name and its new one.
@@ -132,7 +134,7 @@ impl Definition {
         self.transforms().filter(Transform::merges_tables).find_map(|it| it.get("key.field.name").map(String::from))
     }
 
-    /// The settings that decoding or [`losses`] reads. None of them is a secret.
+    /// The settings that decoding, a backfill or [`losses`] reads. None of them is a secret.
     pub fn relevant(&self) -> impl Iterator<Item = (&str, &str)> {
         let of_transform = |transform: Transform<'_>| {
             let names: &[_] = match &transform {
@@ -152,6 +154,7 @@ impl Definition {
         let is_read = move |key: &str| {
             agreement::keys().any(|known| known == key)
                 || losses::KEYS.contains(&key)
+                || signals::KEYS.contains(&key)
                 || of_transforms.iter().any(|known| known == key)
         };
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str())).filter(move |(key, _)| is_read(key))

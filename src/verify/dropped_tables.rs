@@ -22,10 +22,11 @@ impl Verifier<'_> {
         let id =
             |schema: &str, name: &str| TableId { database: database.clone(), schema: schema.into(), name: name.into() };
         let mut written = self.comparison.written_tables(prefix, &database).await?;
-        written.retain(|id| is_rerouted || self.config.subscription.patterns.matches(&self.topic_of(prefix, id)));
+        written
+            .retain(|id| is_rerouted || self.config.subscription.patterns.matches(&self.decoding.topic_of(prefix, id)));
         let mut known: BTreeSet<_> = sampled.map(|table| id(&table.schema, &table.name)).chain(written).collect();
         let ids = known.iter().chain(stored.iter().map(|table| &table.id));
-        let explained: BTreeSet<_> = ids.map(|id| self.topic_of(prefix, id)).collect();
+        let explained: BTreeSet<_> = ids.map(|id| self.decoding.topic_of(prefix, id)).collect();
 
         // Once its records have expired, only a topic's name may tell of its table.
         let delimiter = self.decoding.delimiter();
@@ -39,7 +40,7 @@ impl Verifier<'_> {
 
         let (backlog, mut dropped_tables) = (self.backlog(extents).await?, BTreeMap::new());
         for id in known.into_iter().filter(|id| self.selection.wants_table(id)) {
-            let topic = self.topic_of(prefix, &id);
+            let topic = self.decoding.topic_of(prefix, &id);
             // The sink has taken all of its records. If that has left no row, as of a dropped partition, all is well.
             let mut partitions = extents.iter().filter(|(partition, _)| *partition.topic == topic);
             let is_taken = partitions.clone().next().is_none()

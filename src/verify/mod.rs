@@ -5,6 +5,7 @@
 //! after they were seen, as `settle` describes. What the `topics` still hold for the sink tells which rows it has yet
 //! to write.
 
+mod cutover;
 mod dropped_tables;
 mod mismatch;
 mod repair_guard;
@@ -35,6 +36,7 @@ use crate::rewind::ensure_stopped;
 /// When there are this many, they are settled before the scan goes on.
 const MAX_MISMATCHES: usize = 100_000;
 
+#[derive(Default)]
 pub struct Request {
     /// The tables to compare. None means all.
     pub only: Patterns,

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::Verifier;
 use super::topics::Ranges;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Topics or checkpoints that stand still for this long are taken to be at rest.
 const IDLE_AFTER: Duration = Duration::from_secs(3);
 
@@ -77,7 +77,7 @@ impl Verifier<'_> {
     }
 
     /// Returns extents that hold every change before the position, and the silence if that is only assumed.
-    async fn wait_for_debezium(
+    pub(super) async fn wait_for_debezium(
         &self,
         position: Lsn,
         delay: &mut String,

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use deltafan_core::{Change, Failure, Position, Table, TableId, Timestamp};
-use deltafan_debezium::topic_name;
 use deltafan_engine::ports::Extents;
 use deltafan_postgres::verify::SourceTable;
 
@@ -61,7 +60,7 @@ impl Verifier<'_> {
         let streamed: BTreeSet<_> = published.flat_map(|table| table.ancestors.iter().chain([&table.id])).collect();
         let mut read = BTreeMap::new();
         for SourceTable { id, is_published, .. } in stored.iter().filter(|it| self.selection.wants_table(&it.id)) {
-            let topic = self.topic_of(&prefix, id);
+            let topic = self.decoding.topic_of(&prefix, id);
             let has_topic = extents.keys().any(|partition| *partition.topic == topic);
             let is_subscribed = is_rerouted || self.config.subscription.patterns.matches(&topic);
             let sample = samples.remove(&(prefix.clone(), id.clone())).map(|sample| sample.table);
@@ -138,7 +137,7 @@ impl Verifier<'_> {
             // A delete may be known by its key alone, and a truncate has no key whatever its table.
             let is_whole = after.is_some() || (1..table.columns.len()).contains(&key.len());
             if is_whole && samples.get(&name).is_none_or(|known| known.committed_at <= source.committed_at) {
-                let is_rerouted = *origin.partition.topic != self.topic_of(&table.source_name, &table.id);
+                let is_rerouted = *origin.partition.topic != self.decoding.topic_of(&table.source_name, &table.id);
                 samples.insert(name, Sample { table, committed_at: source.committed_at, is_rerouted });
             }
         };
@@ -159,21 +158,12 @@ impl Verifier<'_> {
             return Err(Failure::blocked("source", message).with_fix("check --source, or give --topic-prefix"));
         }
         if prefixes.is_empty() {
-            let heads = self.config.subscription.patterns.iter().filter_map(|topic| topic.as_str().split_once('.'));
-            prefixes = match &self.decoding.topic_prefix {
-                Some(prefix) => [prefix.as_str()].into(),
-                None => heads.map(|(head, _)| head).filter(|head| !head.contains('*')).collect(),
-            };
+            prefixes.extend(self.config.topic_prefix());
         }
         match Vec::from_iter(prefixes).as_slice() {
             [prefix] => Ok((*prefix).to_owned()),
             _ => Err(Failure::blocked("source", "the topics do not tell which connector reads this source")
                 .with_fix("give its topic.prefix with --topic-prefix")),
         }
-    }
-
-    /// Where Debezium sends a table's changes unless it is told otherwise.
-    pub(super) fn topic_of(&self, prefix: &str, table: &TableId) -> String {
-        topic_name(&[prefix, &table.schema, &table.name].join(self.decoding.delimiter()))
     }
 }

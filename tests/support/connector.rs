@@ -35,6 +35,9 @@ impl<'a> Connector<'a> {
             ("database.password", url.password().unwrap()),
             ("database.dbname", &source.name),
             ("table.include.list", ".*"),
+            ("signal.kafka.bootstrap.servers", &service("KAFKA_BROKERS")),
+            ("signal.kafka.topic", &format!("{name}-signals")),
+            ("notification.sink.topic.name", &format!("{name}-notifications")),
         ];
         for (key, value) in own.iter().chain(settings) {
             config[key] = json!(value);

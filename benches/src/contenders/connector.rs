@@ -43,6 +43,8 @@ impl Connector {
             "topic.prefix": feed.source,
             "slot.name": fresh_name("bench"),
             "slot.drop.on.stop": "true",
+            "signal.enabled.channels": "source",
+            "notification.enabled.channels": "log",
             "database.hostname": source.url.host_str(),
             "database.port": source.url.port().map(|port| port.to_string()),
             "database.dbname": source.url.path().trim_start_matches('/'),

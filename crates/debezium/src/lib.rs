@@ -17,6 +17,7 @@
 //!
 //! `settings` has the connector's options that bear on decoding, and `database` the sources whose connectors differ.
 //! `envelope_output` goes the other way: it writes a change as Debezium's envelope, under a sink's rules.
+//! `incremental_snapshot` has the records by which a snapshot is asked for and followed.
 //!
 //! This crate is a part of `deltafan`, and not a public API: anything in it may change in any release.
 
@@ -28,6 +29,7 @@ mod detected;
 mod envelope_output;
 mod error;
 mod event;
+pub mod incremental_snapshot;
 mod json;
 mod lookup;
 mod ports;

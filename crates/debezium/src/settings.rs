@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use deltafan_core::{BinaryMode, Op};
+use deltafan_core::{BinaryMode, Op, TableId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +91,11 @@ impl Settings {
     /// What separates the parts of a topic's name.
     pub fn delimiter(&self) -> &str {
         self.topic_delimiter.as_deref().filter(|delimiter| !delimiter.is_empty()).unwrap_or(".")
+    }
+
+    /// Where Debezium sends a table's changes unless it is told otherwise.
+    pub fn topic_of(&self, prefix: &str, table: &TableId) -> String {
+        crate::topic_name(&[prefix, &table.schema, &table.name].join(self.delimiter()))
     }
 
     /// The key field by which `ByLogicalTableRouter` keeps the rows of merged tables apart.

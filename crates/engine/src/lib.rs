@@ -7,6 +7,7 @@
 
 #![allow(missing_docs, reason = "not a public API; an item has a comment where its name does not say enough")]
 
+pub mod backfill;
 pub mod dead_letter;
 pub mod delivery;
 mod nearest;

@@ -222,6 +222,9 @@ pub trait Kafka: Send + Sync {
     fn producer(&self) -> Box<dyn Producer>;
 }
 
+/// Makes a client, for work that most runs never do.
+pub type Connect = Box<dyn Fn() -> Result<Box<dyn Kafka>, Failure> + Send + Sync>;
+
 /// A topic of one partition, which takes records of any size.
 pub struct NewTopic<'a> {
     pub name: &'a str,

@@ -13,7 +13,7 @@ pub struct Subscription {
     pub patterns: Patterns,
     /// Transaction topics that are read without the user having named them.
     pub implied: BTreeSet<String>,
-    /// The topics that the pipeline writes.
+    /// The topics that no wildcard stands for: those that the pipeline writes, and the connector's notifications.
     pub own: BTreeSet<String>,
 }
 

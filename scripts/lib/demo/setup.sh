@@ -28,9 +28,10 @@ create_source() {
 
 register_connector() {
   local definition
-  # The file names the database as the containers see it.
-  definition=$(jq --arg port "$POSTGRES_PORT" \
-    '.config += {"database.hostname": "127.0.0.1", "database.port": $port}' \
+  # The file names the database and Kafka as the containers see it.
+  definition=$(jq --arg port "$POSTGRES_PORT" --arg brokers "127.0.0.1:$KAFKA_PORT" \
+    '.config += {"database.hostname": "127.0.0.1", "database.port": $port,
+                 "signal.kafka.bootstrap.servers": $brokers}' \
     "$ROOT/config/connector.json")
   quietly connect_api POST /connectors --data "$definition" || die "Connect refused the connector"
   wait_until 120 debezium_streams || die "Debezium did not start; see $(process_log connect)"

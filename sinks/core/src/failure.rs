@@ -40,7 +40,7 @@ pub mod code {
 
 /// What to do about [`code::KEY_NOT_UNIQUE`].
 pub const KEY_NOT_UNIQUE_FIX: &str = "give the table a unique key in the connector's message.key.columns (its \
-    PartitionRouting transformation can partition by other columns), then fill the target anew from a new snapshot; if \
+    PartitionRouting transformation can partition by other columns), then fill the target anew with `deltafan backfill`; if \
     the key is unique, give [source.connector] a message.key.columns without this table, even an empty one, which \
     also vouches for keys from ExtractField";
 

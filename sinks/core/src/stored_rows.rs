@@ -11,6 +11,13 @@ pub trait StoredRowRules {
     /// If what the replica should hold does not follow from the source's present rows.
     fn for_table(&self, table: &Table) -> Result<TableRules, Failure>;
 
+    /// What the sink gets of each of a table's columns.
+    ///
+    /// # Errors
+    ///
+    /// If a rule names a column that the table lacks.
+    fn views(&self, table: &Table) -> Result<Vec<ColumnView>, Failure>;
+
     /// A stored row with its masks applied, unless the filter leaves it out. A value that was not read is
     /// [`Unchanged`](crate::Value::Unchanged).
     ///

@@ -8,7 +8,7 @@ use deltafan_core::{Failure, Finding, Table};
 use crate::SchemaChanges;
 use crate::connection::Transaction;
 use crate::metadata::migrate::{self, PRIVILEGE_FIX};
-use crate::metadata::table_sources;
+use crate::metadata::{promotions, table_sources};
 use crate::names::{Ident, SourceId, TableName};
 use crate::replica::Replica;
 use crate::schema::catalog::{REPLICA_ROLE_FIX, Target};
@@ -83,7 +83,7 @@ impl Check<'_> {
         if !self.is_current && !may_create_in(tx, "deltafan").await? {
             self.findings.push(Finding::error("the role may not create deltafan's own tables", PRIVILEGE_FIX));
         }
-        Ok(())
+        if self.is_current { promotions::ensure_none(tx, &self.replica.owner, None).await } else { Ok(()) }
     }
 
     async fn table(&mut self, tx: &mut Transaction<'_>, table: &Table) -> Result<(), Failure> {
@@ -94,7 +94,10 @@ impl Check<'_> {
         let Some(target) = target else { return Ok(()) };
 
         target.ensure_writable(tx.has_replica_role())?;
-        key_index(&shape, &target)?;
+        // A history's indexes are among the alterations.
+        if shape.history.is_none() {
+            key_index(&shape, &target)?;
+        }
         self.other_constraints(&shape, &target);
         let name = &shape.target;
         let missing = sqlx::query(

@@ -70,8 +70,7 @@ async fn planned_columns(
             Some((_, Some(wider))) => wider,
             None => declared_type(column, &extensions),
         };
-        let (kind, target) = (column.kind.clone(), TargetColumn::planned(name.clone(), ty));
-        Some(MappedColumn { source, kind, target, key: None, drops_padding: false, too_narrow: None })
+        Some(MappedColumn::plain(source, column.kind.clone(), TargetColumn::planned(name.clone(), ty)))
     });
     Ok(planned.collect())
 }

@@ -97,9 +97,11 @@ impl ServerError<'_> {
 
             (_, "23505" | "23P01") => rejected(code::UNIQUE_CONFLICT, &format!("another row conflicts on {violated}"))
                 .with_fix("drop the constraint from the replica, or replay the letter once the other row has changed"),
-            (_, "23514") if self.constraint.is_none() => {
-                blocked(code::SCHEMA, "no partition of the table takes the row", "create it, or a default partition")
-            }
+            (_, "23514") if self.constraint.is_none() => blocked(
+                code::SCHEMA,
+                "no partition of the table takes the row",
+                "create it, as `deltafan replica prepare` does",
+            ),
             ("21" | "23" | "44", _) => rejected(code::CONSTRAINT, &format!("the row violates {violated}")),
             // PL/pgSQL's own errors and a CASE without a match. Not class 38: PL/Perl reports even a deadlock so.
             ("P0" | "20", _) => refused(),

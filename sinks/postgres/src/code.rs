@@ -28,6 +28,7 @@ pub const NO_OLD_ROW: &str = "no_old_row";
 pub const NO_UNIQUE_INDEX: &str = "no_unique_index";
 pub const PARTITIONED_TABLE: &str = "partitioned_table";
 pub const PRIVILEGE: &str = "privilege";
+pub const PROMOTED: &str = "promoted";
 pub const RENAMED_TABLE: &str = "renamed_table";
 pub const SCHEMA: &str = "schema";
 pub const TABLE_MERGE: &str = "table_merge";

@@ -18,6 +18,12 @@ pub struct Config {
     /// A private CA and a client certificate.
     #[serde(default)]
     pub tls: Tls,
+    /// Whether a table holds the source's present rows, or every version of them.
+    #[serde(default)]
+    pub mode: Mode,
+    /// Begins the names of a history table's own columns, for a source that has a `valid_from` itself.
+    #[serde(default)]
+    pub history_column_prefix: String,
     /// Where a source table's rows go, such as `"copy.{table}"`. By default they keep the source's names.
     #[serde(default)]
     pub target_table: TargetTable,
@@ -83,6 +89,17 @@ fn default_batch_size() -> NonZeroUsize {
 
 fn seconds<const N: u64>() -> Duration {
     Duration::from_secs(N)
+}
+
+/// What a table holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// The source's present rows.
+    #[default]
+    Mirror,
+    /// Every version of each row, with the time for which it held.
+    History,
 }
 
 /// What happens when a target lacks something that the source has.

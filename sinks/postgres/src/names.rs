@@ -4,7 +4,7 @@ use std::fmt;
 
 use deltafan_core::{Failure, Table, TableId};
 
-use crate::{Config, Deletes, code};
+use crate::{Config, Deletes, Mode, code};
 
 /// PostgreSQL cuts a longer name short, which could make two names one.
 pub const MAX_NAME_BYTES: usize = 63;
@@ -40,9 +40,15 @@ impl Ident {
         Ok(column)
     }
 
-    /// The column that soft deletes write to, if deletes are soft.
-    pub fn soft_delete_column(config: &Config) -> Result<Option<Self>, Failure> {
-        (config.deletes == Deletes::Soft).then(|| Self::for_column(&config.soft_delete_column, config)).transpose()
+    /// The column that is NULL while the source has the row, in a table that keeps the row afterwards.
+    pub fn end_column(config: &Config) -> Result<Option<Self>, Failure> {
+        match (config.mode, config.deletes) {
+            (Mode::History, _) => {
+                Self::for_column(&format!("{}valid_to", config.history_column_prefix), config).map(Some)
+            }
+            (Mode::Mirror, Deletes::Soft) => Self::for_column(&config.soft_delete_column, config).map(Some),
+            (Mode::Mirror, _) => Ok(None),
+        }
     }
 
     pub fn as_str(&self) -> &str {

@@ -11,10 +11,9 @@ use deltafan_core::{
 };
 
 use crate::metadata::checkpoint::{self, OnConflict};
-use crate::metadata::{MetadataOwner, letter_notes, migrate, moved_rows, rewind_marks};
+use crate::metadata::{MetadataOwner, letter_notes, migrate, moved_rows, promotions, rewind_marks};
 use crate::replica::{MultiBatchTransaction, Replica};
 use crate::schema::target_types;
-use crate::source_tables::RereadOffsets;
 use crate::{Config, check, check_values};
 
 /// Keeps a PostgreSQL replica equal to its source.
@@ -52,7 +51,7 @@ impl PostgresSink {
         let mut tx = self.0.database.begin(None).await?;
         let claims = checkpoint::store(&mut tx, &self.0.owner, checkpoints, existing).await?;
         // Only a rewind changes this, and it ends every claim.
-        let rereads = RereadOffsets(checkpoint::read_ahead(&mut tx, &self.0.owner).await?);
+        let rereads = checkpoint::read_ahead(&mut tx, &self.0.owner).await?;
         *self.0.rereads() = rereads;
         tx.commit().await.map(|()| claims)
     }
@@ -68,6 +67,7 @@ impl Sink for PostgresSink {
         let Replica { database, owner, config, .. } = &self.0;
         migrate::run(database).await?;
         let mut tx = database.begin(None).await?;
+        promotions::ensure_none(&mut tx, owner, None).await?;
         moved_rows::expire(&mut tx, owner, config.key_change_retention).await?;
         tx.commit().await
     }

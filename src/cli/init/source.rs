@@ -5,19 +5,33 @@ use deltafan_core::{Finding, List, Severity};
 use super::Overrides;
 use super::config_writer::{ConfigWriter, Variable};
 use crate::config::{ConfigError, decoding_settings};
-use crate::connector::{self, Connector, Coverage, Definition};
+use crate::connector::{self, Connector, Coverage, Definition, signal_settings};
 
 pub fn write(writer: &mut ConfigWriter, overrides: &Overrides, live: Option<&Connector>) -> Result<(), ConfigError> {
     let definition = live.map(|live| &live.definition);
     brokers(writer, &overrides.brokers, definition)?;
     writer.table("source");
     topics(writer, &overrides.topics, live);
-    let Some(Connector { name, definition, .. }) = live else { return Ok(()) };
+    let Some(Connector { name, definition, .. }) = live else {
+        if overrides.topics.is_empty() {
+            writer.table("source.connector");
+            writer.comment(
+                "For `deltafan backfill`. These are the names in config/connector.json; put in your connector's.",
+            );
+            signal_settings("dbserver1").iter().take(2).for_each(|(key, value)| writer.set(key, value));
+        }
+        return Ok(());
+    };
     format(writer, definition);
     writer.table("source.connector");
     writer
         .comment(&format!("Copied from the connector {name}. When you change one of them there, change it here too."));
     settings(writer, definition);
+    let prefix = definition.get("topic.prefix").unwrap_or("dbserver1");
+    if definition.signal_topics(prefix).is_err() {
+        writer.comment("For `deltafan backfill`, give the connector these settings, and copy the first two here:");
+        signal_settings(prefix).iter().for_each(|(key, value)| writer.comment(&format!("{key:?} = {value:?}")));
+    }
     registry(writer, definition);
     writer.warnings.extend(connector::losses(definition));
     Ok(())

@@ -39,7 +39,7 @@ async fn a_table_that_is_missing_renamed_or_made_again_is_named_with_its_fix() {
     let report = fixture.verify(&[], 1).await;
     expect(&report, "empty", "not_compared", "the replica has no table public.empty");
     expect(&report, "renamed", "not_compared", "its old rows stay in the replica's public.renamed");
-    expect(&report, "successor", "not_compared", "have Debezium snapshot it");
+    expect(&report, "successor", "not_compared", "`deltafan backfill` it");
     expect(&report, "remade", "different", "dropped and made again");
     expect(&report, "unlisted", "not_compared", "ALTER PUBLICATION");
 

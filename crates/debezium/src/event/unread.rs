@@ -34,7 +34,7 @@ impl UnreadValues {
                     DecodeError::new("it is zero, empty or NULL, which this Protobuf does not tell apart").with_fix(
                         "if the source's column is NOT NULL, make the replica's so too; or else leave it out with the \
                          sink's column rules, or, unless it is an array, set the connector's \
-                         value.converter.optional.for.nullables=true and take a new snapshot",
+                         value.converter.optional.for.nullables=true and run `deltafan backfill`",
                     )
                 }
                 _ => continue,

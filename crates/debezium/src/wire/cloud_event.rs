@@ -41,7 +41,7 @@ pub fn envelope<'a>(event: &Frame<'a>) -> Result<(String, Option<&'a str>), Deco
     let Some(op) = members.find("iodebeziumop") else {
         return Err(DecodeError::new("it is a CloudEvent that names neither its operation nor its table")
             .blocking("converter")
-            .with_fix("set the converter's extension.attributes.enable=true, and take a new snapshot"));
+            .with_fix("set the converter's extension.attributes.enable=true, and run `deltafan backfill`"));
     };
     let (schema, rows) = match (data.find("schema"), data.find("payload")) {
         (Some(&Datum::Object(schema)), Some(payload)) => (Some(schema), payload.fields()?),
@@ -59,7 +59,7 @@ pub fn envelope<'a>(event: &Frame<'a>) -> Result<(String, Option<&'a str>), Deco
 pub fn in_avro() -> DecodeError {
     DecodeError::new("it is a CloudEvent in Avro, which deltafan does not read")
         .blocking("converter")
-        .with_fix("set the converter's serializer.type and data.serializer.type to json, and take a new snapshot")
+        .with_fix("set the converter's serializer.type and data.serializer.type to json, and run `deltafan backfill`")
 }
 
 fn source_block(members: &Fields<'_>) -> String {

@@ -138,6 +138,7 @@ impl Intake {
         let is_left_to_counts = self.decoder.reads_transaction_metadata() && is_scattered(record, &read.topic);
         let admission = match &check {
             Some(check) if check.resent && !is_left_to_counts => Admission::Skip(Outcome::Resent),
+            _ if self.selection.is_for_another_sink(&change) => Admission::Skip(Outcome::OtherBackfill),
             _ => match self.present(record, change) {
                 Ok(Some(change)) => {
                     self.warn_if_scattered(&change, &read.topic);

@@ -21,10 +21,12 @@ pub enum Outcome {
     Transaction,
     LogicalMessage,
     OutboxEvent,
+    /// A snapshot row that `deltafan backfill` fetched for another sink.
+    OtherBackfill,
 }
 
 impl Outcome {
-    const NAMES: [&str; 10] = [
+    const NAMES: [&str; 11] = [
         "delivered",
         "dead_lettered",
         "resent",
@@ -35,6 +37,7 @@ impl Outcome {
         "transaction",
         "logical_message",
         "outbox_event",
+        "other_backfill",
     ];
 }
 

@@ -16,7 +16,7 @@ use tracing::info;
 use super::columns::matches_table;
 use crate::Subscription;
 use crate::pattern::Pattern;
-use crate::ports::{Extent, Kafka, Offsets};
+use crate::ports::{Connect, Extent, Kafka, Offsets};
 
 /// How many of each partition's newest records are read first.
 const SAMPLE: i64 = 10;
@@ -24,7 +24,7 @@ const SAMPLE: i64 = 10;
 /// What it takes to read a pipeline's topics.
 pub struct SourceTopics {
     /// Makes a client, which lasts for one run.
-    pub connect: Box<dyn Fn() -> Result<Box<dyn Kafka>, Failure> + Send + Sync>,
+    pub connect: Connect,
     pub subscription: Subscription,
     pub decoding: Settings,
     /// It is named to the brokers, but not joined.

@@ -31,6 +31,7 @@ use self::discovery::TableDiscovery;
 pub use self::filter::Filter;
 pub use self::mask::{HashKey, Mask};
 use self::shape::Shapes;
+use crate::backfill::BackfillStore;
 use crate::pattern::Patterns;
 
 /// A sink's rules. The default lets everything through.
@@ -62,6 +63,7 @@ pub struct Selection {
     rules: Rules,
     shapes: Shapes,
     discovery: Arc<TableDiscovery>,
+    backfills: Option<Arc<BackfillStore>>,
     /// The tables of which it has been said that `changed` cannot judge them.
     warned: HashSet<TableId>,
 }
@@ -76,18 +78,36 @@ impl Selection {
         self.discovery = Arc::new(TableDiscovery::new(topics, self.rules.columns.tables().cloned().collect()));
     }
 
-    /// What has to be awaited before the rules are applied to this change, lest they block it for want of knowing
-    /// which other tables there are.
+    /// Has it leave out the rows of other sinks' backfills.
+    pub fn set_backfills(&mut self, backfills: BackfillStore) {
+        self.backfills = Some(Arc::new(backfills));
+    }
+
+    /// Whether it is a row of a backfill that is not for this sink.
+    pub(crate) fn is_for_another_sink(&self, change: &Change) -> bool {
+        self.backfills.as_ref().is_some_and(|backfills| backfills.is_for_another_sink(change))
+    }
+
+    /// What has to be awaited before the rules are applied to this change: they may need to know which other tables
+    /// there are, or whom a snapshot is for.
     pub fn lookup(&mut self, change: &Change) -> Option<BoxFuture<'static, Result<(), Failure>>> {
+        let backfills = self.backfills.as_ref().filter(|_| change.op == Op::Snapshot && self.wants(change));
+        if let due @ Some(_) = backfills.and_then(|backfills| backfills.lookup(change)) {
+            return due;
+        }
         let is_due = self.has_column_rules()
             && self.shapes.of(&change.table, &self.rules).needs_discovery(&self.rules, &self.discovery)
             && self.wants(change);
         is_due.then(|| self.discovery.clone()).map(|discovery| async move { discovery.run().await }.boxed())
     }
 
-    /// Awaits the [`lookup`](Self::lookup), if one is due.
+    /// Awaits each [`lookup`](Self::lookup) that is due.
     pub async fn prepare(&mut self, change: &Change) -> Result<(), Failure> {
-        OptionFuture::from(self.lookup(change)).await.unwrap_or(Ok(()))
+        // There are two kinds, and that of the tables can be due again at once.
+        for _ in 0..2 {
+            OptionFuture::from(self.lookup(change)).await.transpose()?;
+        }
+        Ok(())
     }
 
     /// Prepares the rules for tables of which there is no change at hand.
@@ -99,7 +119,7 @@ impl Selection {
     ///
     /// A filter that fails on the change rejects it. A rule that cannot be applied to its table blocks.
     pub fn apply(&mut self, change: Change) -> Result<Option<Change>, Failure> {
-        if !self.wants(&change) {
+        if !self.wants(&change) || self.is_for_another_sink(&change) {
             return Ok(None);
         }
         self.choose(change)?.map(|change| self.project(change)).transpose()
@@ -112,7 +132,7 @@ impl Selection {
     }
 
     /// The change with only the column rules applied.
-    pub(crate) fn project(&mut self, change: Change) -> Result<Change, Failure> {
+    pub fn project(&mut self, change: Change) -> Result<Change, Failure> {
         if !self.has_column_rules() {
             return Ok(change);
         }
@@ -161,7 +181,8 @@ impl Selection {
         self.rules.columns.treatment(table, column)
     }
 
-    fn takes(&self, op: Op) -> bool {
+    /// Whether `operations` lets this one through.
+    pub fn takes(&self, op: Op) -> bool {
         self.rules.operations.as_ref().is_none_or(|operations| operations.contains(&op))
     }
 

@@ -1,6 +1,6 @@
 //! What the rules make of a table's stored rows, for `deltafan verify`.
 
-use deltafan_core::{Column, Failure, Op, Row, StoredRowRules, Table, TableRules};
+use deltafan_core::{Column, ColumnView, Failure, Op, Row, StoredRowRules, Table, TableRules};
 use deltafan_debezium::Redaction;
 
 use super::{Filter, Selection, Treatment, misnamed};
@@ -22,7 +22,7 @@ impl StoredRowRules for Selection {
         if rules.filter.as_ref().is_some_and(Filter::looks_beyond_the_row) {
             return refuse("the filter reads op or before, which a stored row does not have".into());
         }
-        rules.columns.ensure_columns_exist(table)?;
+        let views = self.views(table)?;
         misnamed::rule_out(&rules.columns, table, &self.discovery.known_tables())?;
 
         let is_kept = |column: &&Column| !matches!(self.treatment(table, &column.name), Treatment::Drop);
@@ -31,11 +31,16 @@ impl StoredRowRules for Selection {
         }
 
         Ok(TableRules {
-            views: table.columns.iter().map(|column| self.view(table, &column.name)).collect(),
+            views,
             is_filtered: rules.filter.is_some(),
             takes_deletes: self.takes(Op::Delete),
             takes_truncates: self.takes(Op::Truncate),
         })
+    }
+
+    fn views(&self, table: &Table) -> Result<Vec<ColumnView>, Failure> {
+        self.rules.columns.ensure_columns_exist(table)?;
+        Ok(table.columns.iter().map(|column| self.view(table, &column.name)).collect())
     }
 
     fn present(&self, table: &Table, row: Row) -> Result<Option<Row>, Failure> {

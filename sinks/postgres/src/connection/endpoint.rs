@@ -1,12 +1,16 @@
-//! Where the replica is, and how far it is trusted.
+//! Where one server is, and how far it is trusted.
 
 use std::net::IpAddr;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use deltafan_core::{Failure, Pem, Secret, Tls};
+use deltafan_core::{Failure, Pem, Tls};
+use percent_encoding::percent_decode_str;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection};
 use url::Url;
 
+use super::hosts::with_parameters;
 use super::tls_config::{self, names_the_system, parameter};
 use super::tls_tunnel::{self, NO_TLS};
 use crate::classify::classify;
@@ -34,6 +38,8 @@ pub struct Endpoint {
     url: Url,
     tls: Tls,
     tls_mode: TlsMode,
+    /// Whether the server has turned out to offer no TLS, where none was asked for.
+    is_unencrypted: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,14 +50,13 @@ enum TlsMode {
 }
 
 impl Endpoint {
-    pub fn new(url: &Secret, tls: &Tls) -> Result<Self, Failure> {
-        let url = Url::parse(url.expose()).map_err(|_| malformed())?;
+    pub fn new(url: Url, tls: &Tls) -> Result<Self, Failure> {
         if !matches!(url.scheme(), "postgres" | "postgresql") || url.cannot_be_a_base() || url.fragment().is_some() {
             return Err(malformed());
         }
         if url.query_pairs().any(|(key, _)| !PARAMETERS.contains(&&*key)) {
             return Err(Failure::blocked(code::CONFIG, "the url has a parameter that is not supported")
-                .with_fix(format!("use only {}", PARAMETERS.join(", "))));
+                .with_fix(format!("use only {} and target_session_attrs", PARAMETERS.join(", "))));
         }
         let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
         let has = |name: &str| url.query_pairs().any(|(key, _)| key == name);
@@ -73,7 +78,7 @@ impl Endpoint {
             }
             mode => TlsMode::Mode(mode),
         };
-        Ok(Self { url, tls: tls.clone(), tls_mode })
+        Ok(Self { url, tls: tls.clone(), tls_mode, is_unencrypted: AtomicBool::new(false) })
     }
 
     /// The files are read for each connection, so that rotated certificates are picked up.
@@ -89,6 +94,7 @@ impl Endpoint {
                 match self.connect_verified(options.clone().ssl_mode(PgSslMode::VerifyFull), pem).await? {
                     Err(sqlx::Error::Tls(cause)) if cause.to_string() == NO_TLS => {
                         warnings.once("PostgreSQL offers no TLS, so rows travel unencrypted; set sslmode in the url");
+                        self.is_unencrypted.store(true, Ordering::Relaxed);
                         options.ssl_mode(PgSslMode::Disable).connect().await
                     }
                     connected => connected,
@@ -96,6 +102,32 @@ impl Endpoint {
             }
         };
         connected.map_err(classify)
+    }
+
+    /// Points a client of libpq's at the server, to be verified no less. The password stays out of the arguments, which
+    /// other users can see.
+    pub fn configure(&self, command: &mut Command) {
+        let mode = match self.tls_mode {
+            TlsMode::VerifyIfOffered if self.is_unencrypted.load(Ordering::Relaxed) => None,
+            TlsMode::VerifyIfOffered | TlsMode::Mode(PgSslMode::VerifyFull) => Some("verify-full"),
+            TlsMode::Mode(PgSslMode::VerifyCa) => Some("verify-ca"),
+            TlsMode::Mode(_) => None,
+        };
+        let Tls { ca_file, cert_file, key_file } = &self.tls;
+        let [ca, cert, key] = [ca_file, cert_file, key_file].map(|file| file.as_deref().and_then(|file| file.to_str()));
+        let has_no_private_ca = || matches!(tls_config::private_authorities(&self.url, &Pem::default()), Ok(None));
+        let ca = ca.or_else(|| (mode.is_some() && has_no_private_ca()).then_some(tls_config::SYSTEM));
+        let mut changes = vec![("sslmode", mode), ("sslrootcert", ca), ("sslcert", cert), ("sslkey", key)];
+        changes.retain(|(_, value)| value.is_some());
+        changes.push(("password", None));
+
+        let mut url = with_parameters(&self.url, &changes);
+        url.set_password(None).ok();
+        let in_authority =
+            self.url.password().map(|encoded| percent_decode_str(encoded).decode_utf8_lossy().into_owned());
+        let given =
+            self.url.query_pairs().filter(|(key, _)| key == "password").last().map(|(_, value)| value.into_owned());
+        command.arg(format!("--dbname={url}")).envs(given.or(in_authority).map(|password| ("PGPASSWORD", password)));
     }
 
     /// Trusts the private authorities if any are named, and else the system's. The outer error is one of the settings.
@@ -150,7 +182,7 @@ fn is_socket(options: &PgConnectOptions) -> bool {
     options.get_socket().is_some() || options.get_host().starts_with('/')
 }
 
-fn malformed() -> Failure {
+pub fn malformed() -> Failure {
     Failure::blocked(code::CONFIG, "the url is not a PostgreSQL URL")
         .with_fix("write postgres://user:password@host:port/database, with special characters percent-encoded")
 }
@@ -171,21 +203,17 @@ mod tests {
             ("postgres://localhost/x?sslmode=prefer", &private, "Mode(VerifyFull)"),
             ("postgres://localhost/x?sslmode=verify-ca", &private, "Mode(VerifyCa)"),
         ] {
-            assert_eq!(format!("{:?}", Endpoint::new(&url.into(), tls).unwrap().tls_mode), tls_mode, "{url}");
+            assert_eq!(format!("{:?}", Endpoint::new(url.parse().unwrap(), tls).unwrap().tls_mode), tls_mode, "{url}");
         }
     }
 
     #[test]
-    fn a_bad_url_is_refused_without_being_shown() {
-        for url in [
-            "hunter2",
-            "mysql://u:hunter2@h/d",
-            "postgres://u:hunter2@h:port/d",
-            "postgres://u@h/d?sslmode=hunter2",
-            "postgres://u@h/d?sslpassword=hunter2",
-        ] {
-            let failure = Endpoint::new(&url.into(), &Tls::default()).err().unwrap();
-            assert!(!failure.to_string().contains("hunter2") && failure.detail.is_none(), "{url}");
-        }
+    fn libpq_verifies_as_much_and_gets_the_password_in_its_environment() {
+        let url = "postgres://u:p%40+@db.example/x?sslmode=require&options=-c%20a".parse().unwrap();
+        let mut command = Command::new("pg_dump");
+        Endpoint::new(url, &Tls { ca_file: Some("ca.pem".into()), ..Tls::default() }).unwrap().configure(&mut command);
+        let argument = "--dbname=postgres://u@db.example/x?options=-c%20a&sslmode=verify-full&sslrootcert=ca.pem";
+        assert_eq!(Vec::from_iter(command.get_args()), [argument]);
+        assert_eq!(Vec::from_iter(command.get_envs()), [("PGPASSWORD".as_ref(), Some("p@+".as_ref()))]);
     }
 }

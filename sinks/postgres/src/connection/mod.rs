@@ -1,6 +1,7 @@
 //! Connections to the replica. All work happens inside a [`Transaction`], and none leaves state in the session.
 
 mod endpoint;
+mod hosts;
 mod tls_config;
 mod tls_tunnel;
 mod transaction;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use deltafan_core::{Failure, Secret, Tls};
 use sqlx::PgConnection;
 
-use self::endpoint::Endpoint;
+use self::hosts::Hosts;
 pub use self::transaction::{Lock, Query, SuspendedTransaction, Transaction};
 use crate::warnings::Warnings;
 use crate::{Config, code};
@@ -45,7 +46,7 @@ const FOR_WRITING: &str = "
 
 /// The replica's database, or the source that it is compared with.
 pub struct Database {
-    endpoint: Endpoint,
+    pub hosts: Hosts,
     warnings: Arc<Warnings>,
     connect_timeout: Duration,
     statement_timeout: Duration,
@@ -56,20 +57,20 @@ pub struct Database {
 
 impl Database {
     pub fn new(config: &Config, warnings: Arc<Warnings>) -> Result<Self, Failure> {
-        Ok(Self::at(Endpoint::new(&config.url, &config.tls)?, FOR_WRITING, config, warnings))
+        Ok(Self::at(Hosts::new(&config.url, &config.tls)?, FOR_WRITING, config, warnings))
     }
 
     /// Another database, with the replica's timeouts, in which no transaction can write.
     pub fn read_only(url: &Secret, config: &Config, warnings: Arc<Warnings>) -> Result<Self, Failure> {
-        Ok(Self::at(Endpoint::new(url, &Tls::default())?, "SET TRANSACTION READ ONLY;", config, warnings))
+        Ok(Self::at(Hosts::new(url, &Tls::default())?, "SET TRANSACTION READ ONLY;", config, warnings))
     }
 
-    fn at(endpoint: Endpoint, access: &str, config: &Config, warnings: Arc<Warnings>) -> Self {
+    fn at(hosts: Hosts, access: &str, config: &Config, warnings: Arc<Warnings>) -> Self {
         // A wait for a lock must end as such, or the locked row would be taken for a slow one.
         let lock_timeout = config.lock_timeout.min(config.statement_timeout / 10 * 9);
         let (statement, lock) = (milliseconds(config.statement_timeout), milliseconds(lock_timeout));
         Self {
-            endpoint,
+            hosts,
             warnings,
             connect_timeout: config.connect_timeout,
             statement_timeout: config.statement_timeout,
@@ -93,9 +94,7 @@ impl Database {
                 begun => return begun,
             }
         }
-        let connection = tokio::time::timeout(self.connect_timeout, self.endpoint.connect(&self.warnings))
-            .await
-            .map_err(|_| no_answer(self.connect_timeout))??;
+        let connection = self.hosts.connect(self.connect_timeout, &self.warnings).await?;
         Transaction::begin(self, connection, lock).await
     }
 

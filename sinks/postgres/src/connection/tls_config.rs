@@ -18,7 +18,7 @@ use url::Url;
 use crate::classify::handshake_failed;
 
 /// The value of `sslrootcert` that stands for the system's authorities.
-const SYSTEM: &str = "system";
+pub const SYSTEM: &str = "system";
 
 /// A parameter of the URL, or else the environment variable that libpq reads in its place, such as `PGSSLKEY`.
 pub fn parameter(url: &Url, name: &str) -> Option<String> {

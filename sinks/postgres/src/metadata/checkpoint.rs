@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use deltafan_core::{Advance, Checkpoint, Claim, Failure, Offset, Partition};
 use sqlx::AssertSqlSafe;
 
-use super::MetadataOwner;
+use super::{MetadataOwner, promotions};
 use crate::connection::{Query, Transaction};
 
 type CheckpointRow = (String, i32, i64, i64, String);
@@ -48,6 +48,7 @@ pub async fn store(
     checkpoints: &BTreeMap<Partition, Checkpoint>,
     existing: OnConflict,
 ) -> Result<BTreeMap<Partition, Claim>, Failure> {
+    promotions::ensure_none(tx, owner, None).await?;
     let on_conflict = match existing {
         OnConflict::Leave => "NOTHING",
         OnConflict::Claim => "UPDATE SET epoch = stored.epoch + 1",
@@ -63,6 +64,12 @@ pub async fn store(
          RETURNING topic, partition, epoch, next_offset, state"
     )));
     tx.fetch(bind(query, checkpoints.iter())).await.map(claims)
+}
+
+/// Ends every claim, so that a worker that is stalled rather than gone cannot commit, and returns the new ones.
+pub async fn claim_all(tx: &mut Transaction<'_>, owner: &MetadataOwner) -> Result<BTreeMap<Partition, Claim>, Failure> {
+    let checkpoints = load(tx, owner).await?.into_iter().map(|(partition, claim)| (partition, claim.checkpoint));
+    store(tx, owner, &checkpoints.collect(), OnConflict::Claim).await
 }
 
 /// Moves checkpoints by compare-and-set, and says whether all were where they were expected.

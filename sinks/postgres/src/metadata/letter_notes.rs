@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::MetadataOwner;
 use crate::connection::{Query, Transaction};
 use crate::names::SourceId;
-use crate::{Config, Deletes, Truncates};
+use crate::{Config, Deletes, Mode, Truncates};
 
 type KeyDigest = [u8; 32];
 
@@ -17,12 +17,12 @@ fn key_digest(change: &Change) -> Option<KeyDigest> {
     (!change.key.is_empty()).then(|| Sha256::digest(change.key_identity()).into())
 }
 
-/// Whether the settings have a change passed over, so that it removes no note.
+/// Whether the settings have a change make no earlier one obsolete.
 pub fn is_ignored(change: &Change, config: &Config) -> bool {
     match change.op {
         Op::Delete => config.deletes == Deletes::Ignore && !change.rekeyed,
         Op::Truncate => config.truncates == Truncates::Ignore,
-        Op::Insert | Op::Update | Op::Snapshot => false,
+        Op::Insert | Op::Update | Op::Snapshot => config.mode == Mode::History,
     }
 }
 
@@ -39,6 +39,8 @@ impl NoteSequence {
 #[derive(Debug, Default)]
 pub struct TableNotes<'a> {
     noted: HashSet<KeyDigest>,
+    /// Whether other keys than those looked up have notes too.
+    has_more: bool,
     superseded: Vec<KeyDigest>,
     added: Vec<(&'a Origin, Option<KeyDigest>)>,
     /// For each superseded key, how many of `added` had come by then.
@@ -71,7 +73,13 @@ impl<'a> TableNotes<'a> {
              WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND key_digest IN (SELECT unnest($4))
                AND sequence < $5 AND NOT is_ahead",
         );
-        tx.fetch(query.bind(source.as_str()).bind(digests).bind(notes_before.0)).await.map(Self::of)
+        let noted = tx.fetch(query.bind(source.as_str()).bind(digests).bind(notes_before.0)).await?;
+        Ok(Self { has_more: true, ..Self::of(noted) })
+    }
+
+    /// Whether any earlier change of a key is a dead letter.
+    pub fn has_any(&self) -> bool {
+        self.has_more || !self.noted.is_empty()
     }
 
     fn of(noted: Vec<(KeyDigest,)>) -> Self {
@@ -228,6 +236,23 @@ async fn remove_table(tx: &mut Transaction<'_>, owner: &MetadataOwner, source: &
         "DELETE FROM deltafan.letter_notes WHERE (pipeline, sink, source_table) = ($1, $2, $3) AND NOT is_ahead",
     );
     tx.execute(query.bind(source.as_str())).await.map(drop)
+}
+
+/// Removes a table's notes of the records before these offsets.
+pub async fn remove_before(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+    source: &SourceId,
+    offsets: impl Iterator<Item = (&Partition, &Offset)>,
+) -> Result<(), Failure> {
+    let query = owner.query(
+        "DELETE FROM deltafan.letter_notes AS note USING unnest($4, $5, $6) AS bound (topic, partition, record_offset)
+         WHERE (pipeline, sink, source_table, note.topic, note.partition) = ($1, $2, $3, bound.topic, bound.partition)
+           AND note.record_offset < bound.record_offset",
+    );
+    let (topics, numbers, offsets): (Vec<_>, Vec<_>, Vec<_>) =
+        offsets.map(|(partition, offset)| (&*partition.topic, partition.number, offset.0)).collect();
+    tx.execute(query.bind(source.as_str()).bind(topics).bind(numbers).bind(offsets)).await.map(drop)
 }
 
 pub async fn all(tx: &mut Transaction<'_>, owner: &MetadataOwner) -> Result<BTreeMap<Origin, Note>, Failure> {

@@ -6,8 +6,11 @@ use crate::code;
 use crate::connection::{Database, Lock, Transaction};
 
 /// A migration's version is its place in this list, from 1.
-const MIGRATIONS: [&str; 2] =
-    [include_str!("../../migrations/0001_ledger.sql"), include_str!("../../migrations/0002_source_states.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("../../migrations/0001_ledger.sql"),
+    include_str!("../../migrations/0002_source_states.sql"),
+    include_str!("../../migrations/0003_promotions.sql"),
+];
 
 pub const PRIVILEGE_FIX: &str = "as an administrator, run: CREATE SCHEMA deltafan AUTHORIZATION <role>; or, if the \
     schema exists, grant the role USAGE and CREATE on it, and SELECT, INSERT, UPDATE and DELETE on its tables";

@@ -4,6 +4,7 @@ pub mod checkpoint;
 pub mod letter_notes;
 pub mod migrate;
 pub mod moved_rows;
+pub mod promotions;
 pub mod rewind_marks;
 pub mod source_states;
 pub mod table_sources;

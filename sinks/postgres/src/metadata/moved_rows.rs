@@ -14,6 +14,9 @@ use crate::names::SourceId;
 /// Longer than anyone keeps a topic, and short enough to subtract from a timestamp.
 const MAX_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+/// By column.
+pub type KeptValues = HashMap<String, Option<String>>;
+
 /// What both halves of one key change share. The commit time is in it, as a restored source reuses positions.
 pub fn key_change_id(change: &Change) -> Option<String> {
     let [file, offset, row] = change.source.position.as_ref()?.own();
@@ -21,12 +24,8 @@ pub fn key_change_id(change: &Change) -> Option<String> {
     Some(format!("{}@{file:X}-{offset:X}-{row:X}@{committed_at}", SourceId::of(&change.table).as_str()))
 }
 
-/// The values that the delete of this key change removed, by column. Empty if it has not been applied.
-pub async fn load(
-    tx: &mut Transaction<'_>,
-    owner: &MetadataOwner,
-    change: &Change,
-) -> Result<HashMap<String, Option<String>>, Failure> {
+/// The values that the delete of this key change removed. Empty if it has not been applied.
+pub async fn load(tx: &mut Transaction<'_>, owner: &MetadataOwner, change: &Change) -> Result<KeptValues, Failure> {
     let query = owner.query(
         "SELECT unnest(column_names), unnest(cells) FROM deltafan.moved_rows
          WHERE (pipeline, sink, key_change) = ($1, $2, $3)",

@@ -1,6 +1,6 @@
 //! Which source tables write to which target.
 
-use deltafan_core::{Failure, Table};
+use deltafan_core::{Failure, Table, TableId};
 
 use super::{MetadataOwner, source_states};
 use crate::connection::Transaction;
@@ -118,6 +118,24 @@ pub async fn similar_tables(
         is_complete,
     };
     Ok(rows.into_iter().map(similar_table).collect())
+}
+
+/// A connector's tables that have been written to where this configuration would write them, each with that target.
+pub async fn written(
+    tx: &mut Transaction<'_>,
+    config: &Config,
+    source_name: &str,
+) -> Result<Vec<(Table, TableName)>, Failure> {
+    let registered = tx.fetch(sqlx::query("SELECT source_table, target_table FROM deltafan.table_sources")).await?;
+    let own = |(source, target): (String, String)| {
+        let mut parts = source.rsplit('/').map(|part| part.replace("%2F", "/").replace("%25", "%"));
+        let (name, schema, database) = (parts.next()?, parts.next()?, parts.next()?);
+        let table =
+            Table { source_name: source_name.into(), id: TableId { database, schema, name }, ..Table::default() };
+        let name = TableName::for_source(&table, config).ok().filter(|name| name.to_string() == target)?;
+        (SourceId::of(&table).as_str() == source).then_some((table, name))
+    };
+    Ok(registered.into_iter().filter_map(own).collect())
 }
 
 /// Whether any pipeline has written this source table to the target.

@@ -92,6 +92,11 @@ impl Cells {
         Ok(())
     }
 
+    /// The length of all its texts.
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn is_partial(&self) -> bool {
         self.spans.contains(&CellSpan::Unknown)
     }
@@ -119,10 +124,14 @@ fn refusal(table: &TableName, column: &MappedColumn, value: Option<&Value>, erro
             return Failure::blocked(code::SCHEMA, message).with_fix(fix);
         }
         (ValueError::WrongType, _) if !may_be_one_value => {
-            return Failure::blocked(code::SCHEMA, message).with_fix("give the column the source's type");
+            return Failure::blocked(code::SCHEMA, message)
+                .with_fix("give the column the source's type, as `deltafan replica prepare` shows");
         }
         (ValueError::Nul, _) => (code::INVALID_VALUE, "set strip_nul = true and replay the letter"),
-        (ValueError::WrongType, _) => (code::INVALID_VALUE, "give the column the source's type and replay the letter"),
+        (ValueError::WrongType, _) => (
+            code::INVALID_VALUE,
+            "give the column the source's type, as `deltafan replica prepare` shows, and replay the letter",
+        ),
         (_, Some(blocked)) => return blocked.clone(),
         (ValueError::Null, None) if column.key.is_some() => {
             (code::CONSTRAINT, "choose key columns that are never NULL")

@@ -4,21 +4,21 @@ mod long_transaction;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use deltafan_core::{ApplyError, Batch, Change, Failure, Offset, Op, Replayed, Rewind, Step};
+use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
 
 pub use self::long_transaction::MultiBatchTransaction;
 use crate::connection::{Database, Transaction};
 use crate::metadata::checkpoint::{self, OnConflict};
 use crate::metadata::letter_notes::{self, NoteSequence};
-use crate::metadata::{MetadataOwner, moved_rows, rewind_marks};
+use crate::metadata::{MetadataOwner, moved_rows, promotions, rewind_marks};
 use crate::names::SourceId;
 use crate::remaining_uses::RemainingUses;
 use crate::schema::MappingCache;
-use crate::source_tables::{IncomingBatch, RereadOffsets};
+use crate::source_tables::IncomingBatch;
 use crate::warnings::Warnings;
-use crate::write::table_batch::{BatchEntry, TableBatch};
+use crate::write::table_batch::{BatchEntry, RereadOffsets, TableBatch};
 use crate::write::{WriteMode, WriteOutcome, truncate};
-use crate::{Config, code};
+use crate::{Config, Deletes, Mode, code};
 
 /// A transaction starts over when a table was altered under it, and once more to trace a failure.
 const MAX_ATTEMPTS: usize = 5;
@@ -45,6 +45,10 @@ pub struct Replica {
 
 impl Replica {
     pub fn new(owner: MetadataOwner, config: Config) -> Result<Self, Failure> {
+        if (config.mode, config.deletes) == (Mode::History, Deletes::Soft) {
+            return Err(Failure::blocked(code::CONFIG, "a history keeps deleted rows, and the time of their deletion")
+                .with_fix("remove deletes = \"soft\""));
+        }
         let warnings = Arc::new(Warnings::new(&owner.sink));
         let database = Database::new(&config, Arc::clone(&warnings))?;
         Ok(Self {
@@ -65,8 +69,8 @@ impl Replica {
     }
 
     async fn incoming<'a>(&self, batch: &'a Batch) -> Result<IncomingBatch<'a>, Failure> {
-        let rereads = self.rereads().clone();
-        IncomingBatch::new(self, BatchEntry::all(batch), rereads).await
+        let entries = BatchEntry::all(batch, &self.rereads());
+        IncomingBatch::new(self, entries).await
     }
 
     pub async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
@@ -136,12 +140,11 @@ impl Replica {
         if change.op == Op::Truncate {
             let message = format!("a late truncate of {} would remove the rows written since", change.table.id);
             return Err(Failure::rejected(code::TRUNCATE, message)
-                .with_fix("discard the letter, then empty the target and take a new snapshot of the table"));
+                .with_fix("discard the letter, then remove the old rows with `deltafan backfill`"));
         }
 
-        let entries = vec![BatchEntry { step: 0, change, letter: None, has_other_partitions: false }];
-        let rereads = RereadOffsets([(change.origin.partition.clone(), Offset(i64::MAX))].into());
-        let mut incoming = IncomingBatch::new(self, entries, rereads).await?;
+        let entry = BatchEntry { step: 0, change, letter: None, has_other_partitions: false, is_reread: true };
+        let mut incoming = IncomingBatch::new(self, vec![entry]).await?;
         for _ in 0..MAX_ATTEMPTS {
             let table_batches = incoming.table_batches(self).await?;
             let mut tx = self.database.begin(Some(self.owner.lock())).await?;
@@ -168,6 +171,7 @@ impl Replica {
         tx: &mut Transaction<'_>,
         change: &Change,
     ) -> Result<Result<NoteSequence, Replayed>, Failure> {
+        promotions::ensure_none(tx, &self.owner, None).await?;
         let origin = &change.origin;
         // Read before the note: once the checkpoint is past a record, its note has been written.
         let claims = checkpoint::load(tx, &self.owner).await?;

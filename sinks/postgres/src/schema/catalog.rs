@@ -12,7 +12,9 @@ use crate::code;
 use crate::connection::Transaction;
 use crate::names::{Ident, TableName};
 
-pub const REPLICA_ROLE_FIX: &str = "as a superuser, run: GRANT SET ON PARAMETER session_replication_role TO <role>;";
+pub const REPLICA_ROLE_FIX: &str = "on a hosted server or PostgreSQL 14, drop the foreign keys here, which \
+    `deltafan replica promote` adds again; or, as a superuser, run: GRANT SET ON PARAMETER session_replication_role TO \
+    <role>;";
 
 /// A table of the replica.
 #[derive(Clone, Debug)]
@@ -41,6 +43,8 @@ pub struct TargetColumn {
     pub cast: String,
     pub is_domain: bool,
     pub not_null: bool,
+    /// Whether it is in the primary key, or else in the replica identity.
+    pub is_in_key: bool,
     /// Whether it is an identity or in the primary key, and so has to stay NOT NULL.
     pub is_identifying: bool,
     /// Whether an insert may leave it out although it is NOT NULL.
@@ -56,8 +60,13 @@ pub struct TargetColumn {
 #[derive(Clone, Debug)]
 pub struct UniqueIndex {
     pub name: Ident,
-    /// Whether `ON CONFLICT` can use it.
-    pub is_arbiter: bool,
+    /// Whether it is valid, on plain columns, and checked at once.
+    is_plain: bool,
+    is_partial: bool,
+    /// The column, if its condition is just that this is NULL.
+    pub only_where_null: Option<Ident>,
+    /// Whether it is a key `WITHOUT OVERLAPS`, which `ON CONFLICT` cannot update by.
+    pub is_temporal: bool,
     /// Each column with the operator by which the index compares it, which may be an extension's.
     pub columns: Vec<(Ident, String)>,
 }
@@ -94,6 +103,12 @@ impl Target {
         self.columns.iter().find(|column| column.name == *name)
     }
 
+    /// Whether an index includes the whole primary key, so that it cannot set two rows against each other.
+    pub fn is_implied_by_key(&self, index: &UniqueIndex) -> bool {
+        let key = Vec::from_iter(self.columns.iter().filter(|column| column.is_in_key).map(|column| &column.name));
+        !key.is_empty() && index.includes(&key)
+    }
+
     /// Refuses a table whose foreign keys would fire. Tables arrive independently, so they would refuse good rows.
     pub fn ensure_writable(&self, has_replica_role: bool) -> Result<(), Failure> {
         if self.has_foreign_keys && !has_replica_role {
@@ -123,6 +138,7 @@ impl TargetColumn {
             ty,
             is_domain: false,
             not_null: false,
+            is_in_key: false,
             is_identifying: false,
             has_default: false,
             has_loose_collation: false,
@@ -133,6 +149,18 @@ impl TargetColumn {
 }
 
 impl UniqueIndex {
+    /// Whether it finds a row by these columns: any row, or with `only_where_null` those in which that column is NULL.
+    pub fn is_on(&self, columns: &[&Ident], only_where_null: Option<&Ident>) -> bool {
+        self.is_key(only_where_null) && self.columns.len() == columns.len() && self.includes(columns)
+    }
+
+    /// The same for whichever columns it has.
+    pub fn is_key(&self, only_where_null: Option<&Ident>) -> bool {
+        self.is_plain
+            && self.is_partial == only_where_null.is_some()
+            && self.only_where_null.as_ref() == only_where_null
+    }
+
     pub fn includes(&self, columns: &[&Ident]) -> bool {
         columns.iter().all(|name| self.operator(name).is_some())
     }
@@ -179,6 +207,7 @@ impl FromRow<'_, PgRow> for TargetColumn {
             cast,
             is_domain: row.try_get("is_domain")?,
             not_null: row.try_get("not_null")?,
+            is_in_key: row.try_get("is_in_key")?,
             is_identifying: row.try_get("is_identifying")?,
             has_default: row.try_get("has_default")?,
             has_loose_collation: row.try_get("has_loose_collation")?,
@@ -193,7 +222,10 @@ impl FromRow<'_, PgRow> for UniqueIndex {
         let (columns, operators): (Vec<String>, Vec<String>) = (row.try_get("columns")?, row.try_get("operators")?);
         Ok(Self {
             name: Ident::existing(row.try_get("name")?),
-            is_arbiter: row.try_get("is_arbiter")?,
+            is_plain: row.try_get("is_plain")?,
+            is_partial: row.try_get("is_partial")?,
+            only_where_null: row.try_get::<Option<String>, _>("only_where_null")?.map(Ident::existing),
+            is_temporal: row.try_get("is_temporal")?,
             columns: columns.into_iter().map(Ident::existing).zip(operators).collect(),
         })
     }

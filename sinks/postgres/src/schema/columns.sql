@@ -20,6 +20,8 @@ SELECT DISTINCT ON (attnum)
        base.typnamespace = 'pg_catalog'::regnamespace AS is_builtin,
        modifier, is_array, is_domain,
        attnotnull AS not_null,
+       (SELECT attnum = ANY (indkey[:indnkeyatts - 1]) FROM pg_index
+        WHERE indrelid = attrelid AND (indisprimary OR indisreplident) ORDER BY indisprimary DESC LIMIT 1) IS TRUE AS is_in_key,
        attidentity <> '' OR EXISTS (
            SELECT FROM pg_index WHERE indrelid = attrelid AND (indisprimary OR indisreplident) AND attnum = ANY (indkey)
        ) AS is_identifying,

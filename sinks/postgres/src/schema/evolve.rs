@@ -8,7 +8,7 @@ use super::catalog::{self, Target};
 use super::mapping::Mapping;
 use super::plan::{self, Alteration, ColumnCoverage, TableShape, statements};
 use crate::connection::{Lock, Transaction};
-use crate::metadata::{source_states, table_sources};
+use crate::metadata::{promotions, source_states, table_sources};
 use crate::names::{SourceId, join};
 use crate::replica::Replica;
 use crate::{SchemaChanges, code};
@@ -26,6 +26,7 @@ pub async fn inspect(
     let alterations = match &target {
         Some(target) => {
             shape.adapt_to(target);
+            shape.ensure_fit_for_history(target)?;
             shape.alterations(target, &extensions)
         }
         None => vec![shape.creation(catalog::schema_exists(tx, &shape.target.schema).await?, &extensions)],
@@ -38,6 +39,7 @@ pub async fn map(replica: &Replica, table: &Table, coverage: ColumnCoverage) -> 
     shape.coverage = coverage;
     let name = &shape.target.clone();
     let mut tx = replica.database.begin(Some(Lock::exclusive(&["table", &name.to_string()]))).await?;
+    promotions::ensure_none(&mut tx, &replica.owner, Some(name)).await?;
     if !catalog::schema_exists(&mut tx, &name.schema).await? {
         tx.script(&Lock::exclusive(&["schema", name.schema.as_str()]).statement()).await?;
     }

@@ -4,6 +4,7 @@ use deltafan_core::{Failure, Kind};
 
 use super::catalog::{Target, TargetColumn, UniqueIndex};
 use super::declared_type::{ExtensionTypes, declared_type};
+use super::own_columns::VersionColumns;
 use super::plan::{Alteration, TableShape, refuse};
 use super::types::Scalar;
 use crate::code;
@@ -18,7 +19,14 @@ pub struct Mapping {
     pub target: Target,
     /// The source's columns, but for those that the replica computes itself and does not need for the key.
     pub columns: Vec<MappedColumn>,
-    pub deleted_at: Option<Ident>,
+    /// The columns that the sink adds.
+    pub own_columns: Vec<Ident>,
+    /// See [`Ident::end_column`].
+    pub ended_at: Option<Ident>,
+    /// Set if the target is a history.
+    pub history: Option<VersionColumns<MappedColumn>>,
+    /// See [`UniqueIndex::is_temporal`].
+    pub has_temporal_key: bool,
     /// How many more writes do without `COPY`, which has failed.
     pub writes_without_copy: RemainingUses,
     /// How many more times other tables are searched for one of which this is a partition.
@@ -60,12 +68,13 @@ impl Mapping {
             return Err(failure);
         }
         let index = key_index(shape, &target)?;
+        let stored = |name: &Ident| {
+            let message = || format!("{} lost the column {name} while it was being altered", target.name.plain());
+            target.column(name).ok_or_else(|| Failure::outage(code::CONTENTION, message()))
+        };
         let mut columns = Vec::new();
         for (source, name, column) in shape.columns() {
-            let Some(existing) = target.column(name) else {
-                let message = format!("{} lost the column {name} while it was being altered", target.name.plain());
-                return Err(Failure::outage(code::CONTENTION, message));
-            };
+            let existing = stored(name)?;
             let position = shape.source.key.iter().position(|&part| part == source);
             let key = position.zip(index.and_then(|index| index.operator(name)));
             if key.is_some() || !existing.is_generated {
@@ -81,10 +90,14 @@ impl Mapping {
                 });
             }
         }
+        let own = |name: &Ident| Ok(MappedColumn::plain(usize::MAX, Kind::Text, stored(name)?.clone()));
         Ok(Self {
+            history: shape.history.as_ref().map(|names| names.try_map(own)).transpose()?,
+            has_temporal_key: index.is_some_and(|index| index.is_temporal),
             target,
             columns,
-            deleted_at: shape.deleted_at.clone(),
+            own_columns: shape.own_columns.iter().map(|own| own.name.clone()).collect(),
+            ended_at: shape.ended_at.clone(),
             writes_without_copy: RemainingUses::default(),
             root_searches: RemainingUses::new(MAX_FAILED_SEARCHES),
             row_searches: RemainingUses::new(MAX_FAILED_SEARCHES),
@@ -96,8 +109,18 @@ impl Mapping {
         self.columns.iter().enumerate().filter(|&(index, column)| test(index, column)).collect()
     }
 
+    /// The columns that an insert names.
+    pub fn inserted(&self) -> Vec<(usize, &MappedColumn)> {
+        self.select(|_, column| !column.target.is_generated)
+    }
+
     pub fn key(&self) -> Vec<(usize, &MappedColumn)> {
         self.select(|_, column| column.key.is_some())
+    }
+
+    /// The condition that the source still has the row `t`.
+    pub fn is_live(&self) -> String {
+        self.ended_at.as_ref().map_or("true".into(), |name| format!("t.{name} IS NULL"))
     }
 
     pub fn has_loose_key(&self) -> bool {
@@ -106,6 +129,11 @@ impl Mapping {
 }
 
 impl MappedColumn {
+    /// One that is no part of the key, and takes its values as they are.
+    pub fn plain(source: usize, kind: Kind, target: TargetColumn) -> Self {
+        Self { source, kind, target, key: None, drops_padding: false, too_narrow: None }
+    }
+
     pub fn name(&self) -> &Ident {
         &self.target.name
     }
@@ -147,8 +175,8 @@ fn has_loose_equality(column: &TargetColumn, mut kind: &Kind) -> bool {
 /// The index by which the target finds a row, unless the source has no key.
 pub fn key_index<'a>(shape: &TableShape<'_>, target: &'a Target) -> Result<Option<&'a UniqueIndex>, Failure> {
     let key = shape.key();
-    let is_on_key = |index: &&UniqueIndex| index.is_arbiter && index.columns.len() == key.len() && index.includes(&key);
-    let index = target.unique_indexes.iter().find(is_on_key);
+    let valid_to = shape.history.as_ref().map(|history| &history.valid_to);
+    let index = target.unique_indexes.iter().find(|index| index.is_on(&key, valid_to));
     if index.is_some() || key.is_empty() {
         return Ok(index);
     }

@@ -4,6 +4,7 @@ pub mod catalog;
 pub mod declared_type;
 pub mod evolve;
 pub mod mapping;
+pub mod own_columns;
 pub mod plan;
 pub mod target_types;
 pub mod types;

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use deltafan_core::{Change, Column, Failure, Op, Table, is_same_column};
 
-use super::catalog::{Target, TargetColumn};
+use super::catalog::{Target, TargetColumn, UniqueIndex};
 use super::declared_type::{ExtensionTypes, declared_type, widened};
+use super::own_columns::{OwnColumn, VersionColumns, own_columns};
 use super::types::Scalar;
 use crate::names::{Ident, TableName, join};
 use crate::{Config, code};
@@ -16,7 +17,10 @@ pub struct TableShape<'a> {
     pub target: TableName,
     /// One for each of the source's columns.
     pub names: Vec<Ident>,
-    pub deleted_at: Option<Ident>,
+    pub own_columns: Vec<OwnColumn>,
+    /// See [`Ident::end_column`].
+    pub ended_at: Option<Ident>,
+    pub history: Option<VersionColumns>,
     pub coverage: ColumnCoverage,
     /// The index of a router's key field that the target does without, as a table like the source's does.
     left_out: Option<usize>,
@@ -55,18 +59,23 @@ impl<'a> TableShape<'a> {
         let target = TableName::for_source(source, config)?;
         let names: Vec<_> =
             source.columns.iter().map(|column| Ident::for_column(&column.name, config)).collect::<Result<_, _>>()?;
-        let deleted_at = Ident::soft_delete_column(config)?;
-        let mut seen = HashSet::new();
-        if let Some(twice) = names.iter().chain(&deleted_at).find(|&name| !seen.insert(name)) {
+        let (own_columns, mut seen) = (own_columns(config)?, HashSet::new());
+        if let Some(twice) =
+            names.iter().chain(own_columns.iter().map(|own| &own.name)).find(|&name| !seen.insert(name))
+        {
             let message = format!("two columns of {} would be named {twice}", target.plain());
-            return Err(Failure::blocked(code::NAME, message)
-                .with_fix("turn off fold_case, choose another soft_delete_column, or leave one of them out"));
+            return Err(Failure::blocked(code::NAME, message).with_fix(
+                "turn off fold_case, choose another soft_delete_column or history_column_prefix, or leave one of them \
+                 out",
+            ));
         }
         Ok(Self {
             source,
             target,
             names,
-            deleted_at,
+            own_columns,
+            ended_at: Ident::end_column(config)?,
+            history: VersionColumns::of(config)?,
             coverage: ColumnCoverage::Whole,
             left_out: None,
             needs_router_field: config.merge_tables,
@@ -77,7 +86,7 @@ impl<'a> TableShape<'a> {
     /// It leaves out a router's key field if the target has no column for that.
     pub fn adapt_to(&mut self, target: &Target) {
         for index in 0..self.names.len() {
-            let is_free = |name: &Ident| !self.names.contains(name) && self.deleted_at.as_ref() != Some(name);
+            let is_free = |name: &Ident| !self.writes(name);
             let own = &self.names[index];
             let mut others = (target.columns.iter().map(|column| &column.name))
                 .filter(|name| is_same_column(name.as_str(), own.as_str()) && is_free(name));
@@ -112,14 +121,15 @@ impl<'a> TableShape<'a> {
         let columns = self.columns().map(|(_, name, column)| {
             format!("{name} {}{}", declared_type(column, extensions), if column.nullable { "" } else { " NOT NULL" })
         });
-        let deleted_at = self.deleted_at.iter().map(|name| format!("{name} timestamptz"));
-        let key =
-            Some(self.key()).filter(|key| !key.is_empty()).map(|key| format!("PRIMARY KEY ({})", join(key, ", ")));
+        let own = self.own_columns.iter().map(|own| format!("{} {}", own.name, own.definition));
+        let key = Some(self.key()).filter(|key| !key.is_empty() && self.history.is_none());
+        let key = key.map(|key| format!("PRIMARY KEY ({})", join(key, ", ")));
         let schema = if schema_exists { String::new() } else { format!("CREATE SCHEMA {}; ", self.target.schema) };
-        let parts = join(columns.chain(deleted_at).chain(key), ", ");
+        let table = format!("{schema}CREATE TABLE {} ({});", self.target, join(columns.chain(own).chain(key), ", "));
+        let indexes = self.history_indexes(&[]).into_iter().map(|index| index.statement);
         Alteration {
             problem: format!("{} does not exist", self.target.plain()),
-            statement: format!("{schema}CREATE TABLE {} ({parts});", self.target),
+            statement: join([table].into_iter().chain(indexes), " "),
             for_values_of: None,
             warning: None,
         }
@@ -154,9 +164,9 @@ impl<'a> TableShape<'a> {
                 alterations.push(for_values(self.relax(name, "which may be NULL at the source")));
             }
         }
-        if let Some(name) = self.deleted_at.as_ref().filter(|name| target.column(name).is_none()) {
-            alterations.push(self.add(name, &"timestamptz"));
-        }
+        let missing = self.own_columns.iter().filter(|own| target.column(&own.name).is_none());
+        alterations.extend(missing.map(|own| self.add(&own.name, &own.definition)));
+        alterations.extend(self.history_indexes(&target.unique_indexes));
         let unfillable = self.unsent(target).filter(|column| column.not_null && !column.has_default);
         alterations.extend(unfillable.map(|column| self.relax(&column.name, "which a change has no value for")));
         alterations
@@ -165,11 +175,52 @@ impl<'a> TableShape<'a> {
     /// The target's columns that get no value from this shape.
     fn unsent<'t>(&self, target: &'t Target) -> impl Iterator<Item = &'t TargetColumn> {
         target.columns.iter().filter(|column| {
-            self.coverage == ColumnCoverage::Whole
-                && !column.is_generated
-                && !self.names.contains(&column.name)
-                && self.deleted_at.as_ref() != Some(&column.name)
+            self.coverage == ColumnCoverage::Whole && !column.is_generated && !self.writes(&column.name)
         })
+    }
+
+    fn writes(&self, name: &Ident) -> bool {
+        self.names.contains(name) || self.own_columns.iter().any(|own| own.name == *name)
+    }
+
+    /// The indexes of a history that are not among these: one for a row's present version, and one for that of any time.
+    fn history_indexes(&self, existing: &[UniqueIndex]) -> Vec<Alteration> {
+        let key = self.key();
+        let Some(history) = self.history.as_ref().filter(|_| !key.is_empty()) else { return Vec::new() };
+        let by_time = [&key[..], &[&history.valid_from, &history.offset]].concat();
+        let indexes = [("present versions", key, Some(&history.valid_to)), ("as-of queries", by_time, None)];
+        let missing =
+            indexes.into_iter().filter(|(_, columns, null)| !existing.iter().any(|it| it.is_on(columns, *null)));
+        let creation = |(purpose, columns, null): (&str, Vec<&Ident>, Option<&Ident>)| Alteration {
+            problem: format!("{} has no index for {purpose}", self.target.plain()),
+            statement: format!(
+                "CREATE UNIQUE INDEX ON {} ({}){};",
+                self.target,
+                join(columns, ", "),
+                null.map(|name| format!(" WHERE {name} IS NULL")).unwrap_or_default()
+            ),
+            for_values_of: None,
+            warning: None,
+        };
+        missing.map(creation).collect()
+    }
+
+    /// Refuses a table whose rows are no versions, or that has room for only one of each row.
+    pub fn ensure_fit_for_history(&self, target: &Target) -> Result<(), Failure> {
+        let Some(history) = &self.history else { return Ok(()) };
+        let name = self.target.plain();
+        if target.column(&history.valid_from).is_none() {
+            let message = format!("{name} is no history table: it has no column {}", history.valid_from);
+            return Err(Failure::blocked(code::SCHEMA, message)
+                .with_fix("give the history other names with target_table, such as \"history.{table}\""));
+        }
+        let allows_versions = |index: &&UniqueIndex| {
+            index.only_where_null.as_ref() == Some(&history.valid_to)
+                || index.columns.iter().any(|(column, _)| !self.names.contains(column))
+        };
+        let Some(index) = target.unique_indexes.iter().find(|index| !allows_versions(index)) else { return Ok(()) };
+        let message = format!("{name} has the unique index {}, which a row's second version would violate", index.name);
+        Err(Failure::blocked(code::SCHEMA, message).with_fix("drop that index or constraint"))
     }
 
     fn add(&self, name: &Ident, ty: &dyn std::fmt::Display) -> Alteration {
@@ -192,7 +243,7 @@ impl<'a> TableShape<'a> {
     fn zone_assumed(&self, name: &Ident) -> String {
         format!(
             "{} had dates in the column {name}, which are now midnight in UTC: if the source converted them in \
-             another time zone, take a new snapshot",
+             another time zone, run `deltafan backfill` for the table",
             self.target.plain()
         )
     }
@@ -200,7 +251,8 @@ impl<'a> TableShape<'a> {
     fn unfilled(&self, name: &Ident) -> String {
         format!(
             "{} got the column {name}, which has a value in the source's older rows, but Debezium sends nothing for \
-             them: they stay NULL here until you fill them in or take a new snapshot",
+             them: they stay NULL here until you run `deltafan backfill` for the table; `deltafan replica prepare` adds \
+             its default and constraints",
             self.target.plain()
         )
     }

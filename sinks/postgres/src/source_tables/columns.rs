@@ -174,7 +174,7 @@ fn warn_of_unknown_columns(replica: &Replica, table_batch: &TableBatch<'_>, sent
     let Some(mapping) = table_batch.mappings().last().filter(|_| !sent.is_empty()) else { return };
     let sent: Vec<_> = sent.iter().filter_map(|column| Ident::for_source(&column.name, &replica.config).ok()).collect();
     let is_mapped = |name| mapping.columns.iter().any(|column| column.name() == name);
-    let is_known = |name| sent.contains(name) || is_mapped(name) || mapping.deleted_at.as_ref() == Some(name);
+    let is_known = |name| sent.contains(name) || is_mapped(name) || mapping.own_columns.contains(name);
     for column in mapping.target.columns.iter().filter(|it| !it.has_default && !it.is_generated && !is_known(&it.name))
     {
         replica.warnings.once(&format!(
@@ -190,8 +190,8 @@ fn no_longer_sent(table: &Table, mapping: &Mapping, column: &TargetColumn) -> St
     let (target, name) = (&mapping.target.name, &column.name);
     format!(
         "the changes of {} no longer have the column {name}, which was dropped, renamed or left out by a rule or the \
-         connector: it is cleared in each row that changes. Copy its values if it was renamed, and run: ALTER TABLE \
-         {target} DROP COLUMN {name};",
+         connector: it is cleared in each row that changes. If it was renamed, `deltafan backfill` fills the new one. \
+         To remove it, run: ALTER TABLE {target} DROP COLUMN {name};",
         table.id
     )
 }

@@ -11,7 +11,7 @@ mod stored_rows;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use deltafan_core::{Change, Class, Failure, Offset, Op, Origin, Partition, Position};
+use deltafan_core::{Change, Class, Failure, Op, Position};
 
 use self::checksum::Checksum;
 use self::stored_rows::RowProbe;
@@ -23,27 +23,16 @@ use crate::replica::Replica;
 use crate::write::table_batch::{BatchEntry, TableBatch};
 use crate::write::{self, WriteMode, WriteOutcome};
 
-/// For each partition that is read again, as after a rewind, the offset at which new records begin.
-#[derive(Clone, Debug, Default)]
-pub struct RereadOffsets(pub BTreeMap<Partition, Offset>);
-
-impl RereadOffsets {
-    fn contains(&self, origin: &Origin) -> bool {
-        self.0.get(&origin.partition).is_some_and(|until| origin.offset < *until)
-    }
-}
-
 /// The entries of one batch, without the snapshot rows that the replica gets under another table's name.
 pub struct IncomingBatch<'a> {
     all: Vec<BatchEntry<'a>>,
-    rereads: RereadOffsets,
     /// The tables whose snapshot rows are left out.
     redundant: HashSet<SourceId>,
 }
 
 impl<'a> IncomingBatch<'a> {
-    pub async fn new(replica: &Replica, all: Vec<BatchEntry<'a>>, rereads: RereadOffsets) -> Result<Self, Failure> {
-        let mut incoming = Self { all, rereads, redundant: HashSet::new() };
+    pub async fn new(replica: &Replica, all: Vec<BatchEntry<'a>>) -> Result<Self, Failure> {
+        let mut incoming = Self { all, redundant: HashSet::new() };
         // Known partitions are left out before they are mapped, which would create their tables again.
         if incoming.all.iter().any(is_snapshot) {
             let mut tx = replica.database.begin(None).await?;
@@ -51,7 +40,7 @@ impl<'a> IncomingBatch<'a> {
             let mut states = load(&mut tx, replica, &tables).await?;
             tx.rollback().await?;
             for (state, entries) in with_entries(&mut states, &tables) {
-                follow_snapshots(state, entries, &incoming.rereads);
+                follow_snapshots(state, entries);
                 incoming.redundant.extend(state.partition_of.is_some().then(|| state.source.clone()));
             }
         }
@@ -92,7 +81,7 @@ impl<'a> IncomingBatch<'a> {
             // A probe fails on a bad key or an altered table, as the write would, which can also tell why.
             let probe = match mode {
                 WriteMode::Bisected => Ok(RowProbe::default()),
-                _ => RowProbe::before_writing(tx, replica, table_batch, state, &self.rereads).await,
+                _ => RowProbe::before_writing(tx, replica, table_batch, state).await,
             };
             match probe {
                 Ok(probe) => probes.push((table_batch, state, probe)),
@@ -116,7 +105,7 @@ impl<'a> IncomingBatch<'a> {
 
         let mut states = stored.clone();
         for (state, entries) in with_entries(&mut states, &tables) {
-            follow_snapshots(state, entries, &self.rereads);
+            follow_snapshots(state, entries);
             columns::record(&mut state.columns, entries);
             partitions::ensure_no_own_changes(state, entries)?;
         }
@@ -134,9 +123,9 @@ impl<'a> IncomingBatch<'a> {
         tx.script(&source_states::lock(&replica.owner).statement()).await?;
         let mut states = load(tx, replica, tables).await?;
         for (state, entries) in with_entries(&mut states, tables) {
-            follow_snapshots(state, entries, &self.rereads);
+            follow_snapshots(state, entries);
             columns::record(&mut state.columns, entries);
-            add_snapshot_rows(state, entries, &self.rereads);
+            add_snapshot_rows(state, entries);
             source_states::save(tx, &replica.owner, state).await?;
         }
         let known = self.redundant.len();
@@ -218,11 +207,11 @@ fn snapshot_lsn(entry: &BatchEntry<'_>) -> i64 {
 }
 
 /// Notes which snapshot is the latest, and whether changes have followed it.
-fn follow_snapshots(state: &mut SourceState, entries: &[BatchEntry<'_>], rereads: &RereadOffsets) {
+fn follow_snapshots(state: &mut SourceState, entries: &[BatchEntry<'_>]) {
     if state.is_ordinary {
         state.partition_of = None;
     }
-    for entry in entries.iter().filter(|entry| !rereads.contains(&entry.change.origin)) {
+    for entry in entries.iter().filter(|entry| !entry.is_reread) {
         let lsn = snapshot_lsn(entry);
         if !is_snapshot(entry) {
             state.has_streamed = true;
@@ -233,11 +222,9 @@ fn follow_snapshots(state: &mut SourceState, entries: &[BatchEntry<'_>], rereads
     }
 }
 
-fn add_snapshot_rows(state: &mut SourceState, entries: &[BatchEntry<'_>], rereads: &RereadOffsets) {
+fn add_snapshot_rows(state: &mut SourceState, entries: &[BatchEntry<'_>]) {
     let Some(lsn) = state.snapshot_lsn else { return };
-    let counts = |entry: &&BatchEntry<'_>| {
-        is_snapshot(entry) && snapshot_lsn(entry) == lsn && !rereads.contains(&entry.change.origin)
-    };
+    let counts = |entry: &&BatchEntry<'_>| is_snapshot(entry) && snapshot_lsn(entry) == lsn && !entry.is_reread;
     for run in entries.chunk_by(|a, b| Arc::ptr_eq(&a.change.table, &b.change.table)) {
         let rows = run.iter().filter(counts).filter_map(|entry| entry.change.after.as_deref());
         state.snapshot.add(lsn.cast_unsigned(), &run[0].change.table, rows);

@@ -26,8 +26,7 @@ const WORDS_FOR_A_COPY: [&str; 10] =
 
 const PUBLISH_VIA_ROOT: &str = "set the connector's publish.via.partition.root=true, and at the source run: ALTER \
     PUBLICATION dbz_publication SET (publish_via_partition_root = true); (with your publication.name). Then name the \
-    partitions in exclude_tables, drop their tables here, and run `deltafan verify --repair` or take a new snapshot \
-    into the emptied table";
+    partitions in exclude_tables, drop their tables here, and run `deltafan backfill` for the table";
 
 /// A table whose snapshot is a part of another's.
 struct PartitionMatch<'a> {

@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use deltafan_core::{Change, Failure, Op, is_numbered_partition};
 
 use super::partitions::{is_named_as_partition, stale_root};
-use super::{BySource, RereadOffsets, is_snapshot};
+use super::{BySource, is_snapshot};
 use crate::connection::Transaction;
 use crate::metadata::letter_notes;
 use crate::metadata::source_states::{SourceState, declare_ordinary};
 use crate::metadata::table_sources::{self, SimilarTable};
-use crate::names::{Ident, TableName, join};
+use crate::names::{TableName, join};
 use crate::render::{Cell, Cells};
 use crate::replica::Replica;
-use crate::schema::mapping::Mapping;
+use crate::schema::mapping::{MappedColumn, Mapping};
 use crate::write::row_arrays::{RowArrays, names, other_row_with_same_key, same_key};
 use crate::write::table_batch::{BatchEntry, TableBatch};
 use crate::{Deletes, code};
@@ -41,10 +41,9 @@ impl<'a> RowProbe<'a> {
         replica: &Replica,
         table_batch: &'a TableBatch<'a>,
         state: &SourceState,
-        rereads: &RereadOffsets,
     ) -> Result<Self, Failure> {
         // In these tables a key may be stored, or missing, for other reasons.
-        let is_reread = table_batch.entries.iter().any(|entry| rereads.contains(&entry.change.origin));
+        let is_reread = table_batch.entries.iter().any(|entry| entry.is_reread);
         let is_keyless = table_batch.mappings().any(|mapping| mapping.key().is_empty());
         if is_reread || is_keyless || replica.config.merge_tables || table_batch.entries.iter().all(is_snapshot) {
             return Ok(Self::default());
@@ -170,7 +169,7 @@ async fn any_differs(
         (rows.iter().map(|it| it.iter().collect()).collect(), mapping.select(|_, _| true));
     let s = RowArrays::new(&columns, &rows);
     let (table, condition) = (mapping.target.own_rows(), other_row_with_same_key(&columns));
-    let sql = format!("SELECT FROM {table} AS t, {s} WHERE {condition}");
+    let sql = format!("SELECT FROM {table} AS t, {s} WHERE {condition} AND {}", mapping.is_live());
     Ok(tx.execute(s.query(sql)).await? > 0)
 }
 
@@ -249,8 +248,7 @@ impl<'a> Sample<'a> {
         replica: &Replica,
         table: &TableName,
     ) -> Result<Vec<BatchEntry<'a>>, Failure> {
-        let is_live = self.mapping.deleted_at.iter().map(|name: &Ident| format!("t.{name} IS NULL"));
-        let found = join([same_key(&self.mapping.key())].into_iter().chain(is_live), " AND ");
+        let found = format!("{} AND {}", same_key(&self.mapping.key()), self.mapping.is_live());
         self.matching(tx, replica, &format!("EXISTS (SELECT FROM {table} AS t WHERE {found})")).await
     }
 
@@ -291,8 +289,8 @@ fn renamed(state: &SourceState, mapping: &Mapping, former: &SimilarTable) -> Fai
          to have been renamed to it, or attached to it as a partition, and its other rows would be missing"
     );
     let (target, old) = (&mapping.target.name, &former.target);
-    let own_columns = mapping.select(|_, column| !column.target.is_generated);
-    let columns = join([names(&own_columns)].into_iter().chain(mapping.deleted_at.iter().map(Ident::to_string)), ", ");
+    let sent = mapping.columns.iter().filter(|column| !column.target.is_generated).map(MappedColumn::name);
+    let columns = join(sent.chain(&mapping.own_columns), ", ");
     Failure::blocked(code::RENAMED_TABLE, message).with_fix(format!(
         "if the two are unrelated, say so with: {} Otherwise run: INSERT INTO {target} \
          ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {old} ON CONFLICT DO NOTHING; DROP TABLE {old};",

@@ -5,7 +5,7 @@ use deltafan_core::{Failure, Op, TableId, TableRules};
 use super::{Comparison, not_comparable};
 
 /// What is known of the connector's settings.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct ConnectorScope {
     /// Its `publication.name`. Otherwise it may read any of the source's publications.
     pub publication: Option<String>,

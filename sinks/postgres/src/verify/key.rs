@@ -85,7 +85,7 @@ fn index<'c>(side: &mut TableSide<'_>, key: impl Iterator<Item = (&'c TargetColu
     let key: Vec<_> = key.collect();
     let names: Vec<_> = key.iter().map(|(column, _)| &column.name).collect();
     let on_key = side.table.unique_indexes.iter().filter(|index| index.columns.len() == names.len());
-    let Some(index) = on_key.filter(|index| index.includes(&names)).max_by_key(|index| index.is_arbiter) else {
+    let Some(index) = on_key.filter(|index| index.includes(&names)).max_by_key(|index| index.is_key(None)) else {
         let (table, names) = (&side.table.name, join(&names, ", "));
         return Err(not_comparable(format!("{} has no unique index on the key ({names})", side.server.name))
             .with_fix(format!("run there: CREATE UNIQUE INDEX ON {table} ({names});")));

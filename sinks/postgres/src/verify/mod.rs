@@ -31,7 +31,7 @@ pub use self::columns::OmittedColumn;
 pub use self::connector::ConnectorScope;
 pub use self::repair::RepairClaims;
 pub use self::scan::{Scan, ScanProgress};
-use self::server::Server;
+pub(crate) use self::server::Server;
 pub use self::source_catalog::{Lsn, Slot, SourceTable};
 pub use self::table_pair::{Difference, DifferenceKind, Key, RowComparison, RowVersion, TablePair};
 use crate::PostgresSink;
@@ -41,7 +41,7 @@ use crate::replica::Replica;
 /// A sink's replica, and the database that it should equal.
 pub struct Comparison<'a> {
     source: Database,
-    replica: &'a Replica,
+    pub(crate) replica: &'a Replica,
     connector: ConnectorScope,
 }
 
@@ -60,11 +60,11 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn source(&self) -> Server<'_> {
+    pub(crate) fn source(&self) -> Server<'_> {
         Server { name: "the source", database: &self.source }
     }
 
-    fn target(&self) -> Server<'_> {
+    pub(crate) fn target(&self) -> Server<'_> {
         Server { name: "the replica", database: &self.replica.database }
     }
 }

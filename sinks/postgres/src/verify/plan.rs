@@ -40,10 +40,11 @@ impl Comparison<'_> {
         let source = source.ok_or_else(|| not_comparable("the source has dropped it"))?;
         let Some(replica) = self.target().read(async |tx| Target::describe(tx, &target).await).await? else {
             let (state, fix) = match self.source().has_rows(&source).await? {
-                true => ("it has rows", "have Debezium snapshot it and run the sink, or name it in exclude_tables"),
-                false => {
-                    ("it is empty", "create it there, as no record makes the sink do so, or name it in exclude_tables")
-                }
+                true => ("it has rows", "run the sink and `deltafan backfill` it, or name it in exclude_tables"),
+                false => (
+                    "it is empty",
+                    "create it with `deltafan replica prepare`, as no record makes the sink do so, or name it in exclude_tables",
+                ),
             };
             return Err(
                 not_comparable(format!("{state}, and the replica has no table {}", target.plain())).with_fix(fix)
@@ -55,7 +56,7 @@ impl Comparison<'_> {
         let table_rules = self.restrict_to_published(&table.id, rules.for_table(&table)?).await?;
         let (estimate, bytes) = self.size(&source).await?;
         let chunk_rows = u32::try_from(estimate.saturating_mul(CHUNK_BYTES) / bytes.max(1)).unwrap_or(u32::MAX);
-        let is_live = Ident::soft_delete_column(config)?.filter(|name| replica.column(name).is_some());
+        let is_live = Ident::end_column(config)?.filter(|name| replica.column(name).is_some());
         let mut pair = TablePair {
             source: side(self.source(), source, None),
             replica: side(self.target(), replica, is_live),
@@ -157,7 +158,7 @@ impl Comparison<'_> {
     }
 }
 
-fn side(server: Server<'_>, table: Target, deleted_at: Option<Ident>) -> TableSide<'_> {
-    let is_live = deleted_at.map_or("true".into(), |name| format!("t.{name} IS NULL"));
+fn side(server: Server<'_>, table: Target, ended_at: Option<Ident>) -> TableSide<'_> {
+    let is_live = ended_at.map_or("true".into(), |name| format!("t.{name} IS NULL"));
     TableSide { server, table, is_live, key: Vec::new(), order: Vec::new(), prints: Vec::new(), fetched: Vec::new() }
 }

@@ -8,12 +8,13 @@ use sqlx::AssertSqlSafe;
 use super::rows::{Rows, as_stored, version};
 use super::table_pair::{ExtraRows, Key, RowComparison, TablePair};
 use super::{Comparison, NOT_COMPARABLE, not_comparable};
-use crate::code;
 use crate::connection::{Query, Transaction};
-use crate::metadata::checkpoint::{self, OnConflict};
+use crate::metadata::checkpoint;
 use crate::metadata::letter_notes::{self, NoteSequence, TableNotes};
 use crate::metadata::migrate;
 use crate::names::{Ident, SourceId, join};
+use crate::write::KEYLESS_REFILL;
+use crate::{Mode, code};
 
 /// The most rows in one transaction. Their values are in memory meanwhile.
 const BATCH: usize = 200;
@@ -36,9 +37,7 @@ impl Comparison<'_> {
         let (database, owner) = (&self.replica.database, &self.replica.owner);
         migrate::run(database).await?;
         let mut tx = database.begin(Some(owner.lock())).await?;
-        let claims = checkpoint::load(&mut tx, owner).await?;
-        let checkpoints = claims.into_iter().map(|(partition, claim)| (partition, claim.checkpoint)).collect();
-        let claims = checkpoint::store(&mut tx, owner, &checkpoints, OnConflict::Claim).await?;
+        let claims = checkpoint::claim_all(&mut tx, owner).await?;
         tx.commit().await.map(|()| RepairClaims(claims))
     }
 }
@@ -151,7 +150,11 @@ impl TablePair<'_> {
     fn ensure_repairable(&self, last: &RowComparison) -> Result<(), Failure> {
         let writes = last.source.content.is_some();
         if !self.has_key() {
-            return Err(not_comparable("the table has no key").with_fix("empty the target and take a new snapshot"));
+            return Err(not_comparable("the table has no key").with_fix(KEYLESS_REFILL));
+        }
+        if self.sink.config.mode == Mode::History || self.replica.table.unique_indexes.iter().any(|it| it.is_temporal) {
+            return Err(not_comparable("a repair writes neither versions nor keys WITHOUT OVERLAPS")
+                .with_fix("run the sink, and `deltafan backfill` the table"));
         }
         if !writes && self.extra_rows == ExtraRows::FromTruncates {
             return Err(Failure::rejected("kept", "the sink ignores truncates, so the row may be wanted")
@@ -174,8 +177,8 @@ impl TablePair<'_> {
         }
         let (table, given, found) =
             (self.replica.table.own_rows(), self.replica.given_keys(), self.replica.has_given_key());
-        let sql = match Ident::soft_delete_column(&self.sink.config)? {
-            Some(deleted_at) => format!("UPDATE {table} AS t SET {deleted_at} = now() FROM {given} WHERE {found}"),
+        let sql = match Ident::end_column(&self.sink.config)? {
+            Some(ended_at) => format!("UPDATE {table} AS t SET {ended_at} = now() FROM {given} WHERE {found}"),
             None => format!("DELETE FROM {table} AS t USING {given} WHERE {found}"),
         };
         tx.execute(self.replica.with_keys(sql, keys)).await.map(drop)
@@ -191,7 +194,7 @@ impl TablePair<'_> {
             (1..).zip(&columns).map(|(place, (_, column))| format!("unnest(${place})::{}", column.target.cast));
         let key = self.compared().filter(|column| self.table.key.contains(&column.index));
         let updated = columns.iter().map(|(_, column)| &column.target).filter(|column| !column.is_always_identity);
-        let undelete = Ident::soft_delete_column(&self.sink.config)?.map(|name| format!("{name} = NULL"));
+        let undelete = Ident::end_column(&self.sink.config)?.map(|name| format!("{name} = NULL"));
         let assignments = join(updated.map(|column| format!("{0} = excluded.{0}", column.name)).chain(undelete), ", ");
         let sql = format!(
             "INSERT INTO {} AS t ({names}) OVERRIDING SYSTEM VALUE SELECT {} ON CONFLICT ({}) DO {}",

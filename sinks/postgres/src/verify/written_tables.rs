@@ -3,28 +3,19 @@
 use deltafan_core::{Failure, Table, TableId};
 
 use super::Comparison;
-use crate::metadata::migrate;
-use crate::names::{SourceId, TableName};
+use crate::metadata::{migrate, table_sources};
+use crate::names::TableName;
 use crate::schema::catalog::Target;
 
 impl Comparison<'_> {
     /// The tables of this connector and database that have been written to where this sink would write them. The
     /// metadata remembers them when their topics are long gone.
     pub async fn written_tables(&self, source_name: &str, database: &str) -> Result<Vec<TableId>, Failure> {
-        let registered = self.target().read(async |tx| match migrate::has_metadata(tx).await? {
-            true => tx.fetch(sqlx::query("SELECT source_table, target_table FROM deltafan.table_sources")).await,
+        let written = self.target().read(async |tx| match migrate::has_metadata(tx).await? {
+            true => table_sources::written(tx, &self.replica.config, source_name).await,
             false => Ok(Vec::new()),
         });
-        let own = |(source, target): (String, String)| {
-            let mut parts = source.rsplit('/').map(|part| part.replace("%2F", "/").replace("%25", "%"));
-            let (name, schema) = (parts.next()?, parts.next()?);
-            let id = TableId { database: database.into(), schema, name };
-            let table = Table { source_name: source_name.into(), id, ..Table::default() };
-            let is_own = SourceId::of(&table).as_str() == source
-                && TableName::for_source(&table, &self.replica.config).is_ok_and(|name| name.to_string() == target);
-            is_own.then_some(table.id)
-        };
-        Ok(registered.await?.into_iter().filter_map(own).collect())
+        Ok(written.await?.into_iter().map(|(table, _)| table.id).filter(|id| id.database == database).collect())
     }
 
     /// Whether one source table's target is that of another, or has it as a partition.

@@ -29,7 +29,7 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, edits: &[Edit<'_
             rest.iter().take(if alone > 0 { 1 } else { size }).take_while(|edit| !of_refused_key(edit)).count();
         if let EditAction::Row(mapping, ..) = first.action
             && length == 0
-            && first.is_partial_update()
+            && first.needs_earlier_changes()
         {
             refusals.push((first.entry.step, behind_dead_letter(mapping, first.entry.change)));
             rest = after_first;

@@ -2,7 +2,7 @@
 
 use deltafan_core::{Class, Failure};
 
-use super::row_arrays::names;
+use super::row_arrays::{Columns, names};
 use crate::connection::Transaction;
 use crate::render::Cell;
 use crate::schema::mapping::Mapping;
@@ -13,12 +13,16 @@ pub const MIN_ROWS: usize = 500;
 const WRITES_WITHOUT_COPY_AFTER_A_FAILURE: u8 = 100;
 
 /// Says whether the rows were written. If not, as when one of them is stored already, nothing was done.
-pub async fn try_to_add(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]]) -> Result<bool, Failure> {
+pub async fn try_to_add(
+    tx: &mut Transaction<'_>,
+    mapping: &Mapping,
+    columns: &Columns<'_>,
+    rows: &[&[Cell<'_>]],
+) -> Result<bool, Failure> {
     // `COPY` takes no notice of rules.
     if mapping.target.has_rules || mapping.writes_without_copy.take() {
         return Ok(false);
     }
-    let columns = mapping.select(|_, column| !column.target.is_generated);
     let mut data = Vec::with_capacity(rows.len() * columns.len() * 20);
     for row in rows {
         for (place, &(index, _)) in columns.iter().enumerate() {
@@ -27,7 +31,7 @@ pub async fn try_to_add(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[C
         }
     }
     tx.script("SAVEPOINT copy").await?;
-    let sql = format!("COPY {} ({}) FROM STDIN (ENCODING 'UTF8')", mapping.target.name, names(&columns));
+    let sql = format!("COPY {} ({}) FROM STDIN (ENCODING 'UTF8')", mapping.target.name, names(columns));
     match tx.copy(&sql, &data).await {
         Ok(()) => tx.script("RELEASE copy").await.map(|()| true),
         Err(failure) if failure.class == Class::Outage => Err(failure),

@@ -3,15 +3,15 @@
 use deltafan_core::{Change, Class, Failure, Op};
 
 use super::table_batch::{BatchEntry, TableBatch};
-use super::{Refusals, padded_key};
+use super::{KEYLESS_REFILL, Refusals, padded_key};
 use crate::metadata::letter_notes::TableNotes;
 use crate::names::join;
 use crate::render::Cells;
 use crate::schema::mapping::Mapping;
-use crate::{Config, Deletes, Truncates, code};
+use crate::{Config, Deletes, Mode, Truncates, code};
 
-pub const MISSING_VALUE_FIX: &str = "update the row at the source so that its large values are written again, or take an \
-    incremental snapshot of it; REPLICA IDENTITY FULL on the source table prevents this";
+const MISSING_VALUE_FIX: &str = "fetch the row again with `deltafan backfill --where`; REPLICA IDENTITY FULL on the \
+    source table prevents this";
 
 pub struct Edit<'a> {
     pub entry: BatchEntry<'a>,
@@ -58,8 +58,14 @@ impl<'a> Edit<'a> {
         matches!(self.action, EditAction::Row(..))
     }
 
-    pub fn is_partial_update(&self) -> bool {
-        matches!(self.action, EditAction::Row(_, _, RowAction::PartialUpdate))
+    /// Whether it has to wait for a dead letter of its row, which it would otherwise make obsolete.
+    pub fn needs_earlier_changes(&self) -> bool {
+        match &self.action {
+            EditAction::Row(mapping, _, action) => {
+                mapping.history.is_some() || matches!(action, RowAction::PartialUpdate)
+            }
+            EditAction::Truncate => false,
+        }
     }
 }
 
@@ -80,7 +86,7 @@ pub fn edits<'a>(
         let action = match table_batch.mapping(&change.table).filter(|_| change.op != Op::Truncate) {
             Some(mapping) => (mapping.target.ensure_writable(has_replica_role))
                 .and_then(|()| row_action(mapping, change, notes, config)),
-            None => truncate(entry, config),
+            None => truncate(entry, notes, config),
         };
         let edit = action.and_then(|action| action.map(|action| Edit::new(entry, action, config)).transpose());
         match edit {
@@ -106,7 +112,11 @@ pub fn edits<'a>(
     if refusals.is_empty() { Ok(edits) } else { Err(refusals) }
 }
 
-fn truncate<'a>(entry: BatchEntry<'_>, config: &Config) -> Result<Option<EditAction<'a>>, Failure> {
+fn truncate<'a>(
+    entry: BatchEntry<'_>,
+    notes: &TableNotes<'_>,
+    config: &Config,
+) -> Result<Option<EditAction<'a>>, Failure> {
     if config.truncates == Truncates::Ignore {
         return Ok(None);
     }
@@ -116,9 +126,14 @@ fn truncate<'a>(entry: BatchEntry<'_>, config: &Config) -> Result<Option<EditAct
             "{table} was truncated, but its topic has several partitions, so which rows came before that is unknown"
         );
         return Err(Failure::blocked(code::TRUNCATE, message).with_fix(
-            "set truncates = \"ignore\", then empty the target and take a new snapshot of the table, or leave the old \
-             rows in place; on a topic with one partition truncates are exact",
+            "set truncates = \"ignore\", then remove the old rows with `deltafan backfill`, or leave them in \
+             place; on a topic with one partition truncates are exact",
         ));
+    }
+    if config.mode == Mode::History && notes.has_any() {
+        let message =
+            format!("{} was truncated, but its history lacks changes that are dead letters", entry.change.table.id);
+        return Err(Failure::blocked(code::TRUNCATE, message).with_fix("replay or discard the table's letters"));
     }
     Ok(Some(EditAction::Truncate))
 }
@@ -132,6 +147,9 @@ fn row_action<'a>(
     // A key change moves a row and deletes nothing, so its old half goes whatever `deletes` says.
     if change.op == Op::Delete && config.deletes == Deletes::Ignore && !change.rekeyed {
         return Ok(None);
+    }
+    if mapping.history.is_some() && notes.is_behind(change) {
+        return Err(behind_dead_letter(mapping, change));
     }
     let new = Cells::new(mapping, change, change.after.as_deref(), config)?;
     if change.table.key.is_empty() && matches!(change.op, Op::Update | Op::Delete) {
@@ -167,16 +185,24 @@ pub fn missing_row(mapping: &Mapping, change: &Change) -> Failure {
         .with_fix(MISSING_VALUE_FIX)
 }
 
+pub fn missing_delete(mapping: &Mapping, change: &Change) -> Failure {
+    let message = format!("{}, and the delete of its old key has not passed it on", leaves_out(mapping, change));
+    Failure::rejected(code::MISSING_DELETE, message)
+        .with_fix(format!("replay the letter once that delete is applied; failing that, {MISSING_VALUE_FIX}"))
+}
+
 pub fn behind_dead_letter(mapping: &Mapping, change: &Change) -> Failure {
-    let message = format!("{}, and an earlier change of this row is a dead letter", leaves_out(mapping, change));
+    let need = match mapping.history {
+        Some(_) => format!("{}: a history takes a row's versions in order", mapping.target.name.plain()),
+        None => leaves_out(mapping, change),
+    };
+    let message = format!("{need}, and an earlier change of this row is a dead letter");
     Failure::rejected(code::BEHIND_DEAD_LETTER, message).with_fix("replay the row's letters in order")
 }
 
 fn no_old_row(change: &Change) -> Failure {
     let table = &change.table.id;
     let message = format!("{table} has no key and the {} has no old row, so the row cannot be found", change.op);
-    Failure::rejected(code::NO_OLD_ROW, message).with_fix(format!(
-        "give {table} a primary key or REPLICA IDENTITY FULL at the source, then take a new snapshot into an empty \
-         table"
-    ))
+    Failure::rejected(code::NO_OLD_ROW, message)
+        .with_fix(format!("give {table} a primary key or REPLICA IDENTITY FULL at the source, and {KEYLESS_REFILL}"))
 }

@@ -51,7 +51,7 @@ async fn find_bad_value(
         if let Some(failure) = tx.rollback_to_savepoint(Err(failure)).await?.filter(may_be_a_bad_value) {
             let message = format!("the value for column {name} ({declared}) is not valid for that type");
             let refusal = Failure::rejected(code::INVALID_VALUE, message)
-                .with_fix("extend or change the column's type, and replay the letter");
+                .with_fix("extend or change the column's type, as `deltafan replica prepare` does or shows, and replay the letter");
             return Ok(Some(Failure { detail: failure.detail, ..refusal }));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use deltafan_core::{Failure, KEY_NOT_UNIQUE_FIX};
+use deltafan_core::{Change, Failure, KEY_NOT_UNIQUE_FIX, Op};
 
 use super::reduce::{NetChange, Reduction};
 use super::row_arrays::{Columns, RowArrays, identical_key, names, other_row_with_same_key, same_key};
@@ -30,6 +30,11 @@ pub async fn ensure_same_spelling(tx: &mut Transaction<'_>, reduction: &Reductio
     );
     Err(Failure::rejected(code::UNIQUE_CONFLICT, message)
         .with_fix("discard the letter if the stored row is the source's current one, and otherwise replay it"))
+}
+
+/// Whether it adds a row under a key that may not be unique.
+pub fn may_meet_another_row(change: &Change) -> bool {
+    change.table.key_may_repeat && matches!(change.op, Op::Insert | Op::Snapshot)
 }
 
 /// Under a key that may not be unique, a new row must not replace a different one. One that is equal is the same
@@ -66,7 +71,7 @@ pub async fn warn_of_taken_keys(
     if finds_live_row_by_key(tx, reduction, |net| net.moved_in, &identical_key(&reduction.mapping.key())).await? {
         replica.warnings.once(&format!(
             "{}: a key change moved a row onto a key that another row still has: if the source's primary key is \
-             DEFERRABLE, rows may be lost here; make it NOT DEFERRABLE and take a new snapshot",
+             DEFERRABLE, rows may be lost here; make it NOT DEFERRABLE and run `deltafan backfill` for the table",
             reduction.mapping.target.name.plain()
         ));
     }
@@ -94,6 +99,6 @@ async fn finds_live(
         return Ok(false);
     }
     let (table, s) = (mapping.target.own_rows(), RowArrays::new(columns, rows));
-    let is_live = mapping.deleted_at.as_ref().map(|name| format!(" AND t.{name} IS NULL")).unwrap_or_default();
-    Ok(tx.execute(s.query(format!("SELECT FROM {table} AS t, {s} WHERE {condition}{is_live}"))).await? > 0)
+    let is_live = mapping.is_live();
+    Ok(tx.execute(s.query(format!("SELECT FROM {table} AS t, {s} WHERE {condition} AND {is_live}"))).await? > 0)
 }

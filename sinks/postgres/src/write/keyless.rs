@@ -4,9 +4,11 @@ mod mysql_snapshot;
 
 use deltafan_core::{Change, Failure, Position};
 
+use super::KEYLESS_REFILL;
 use super::parameters::{Parameters, holds};
 use crate::code;
 use crate::connection::Transaction;
+use crate::names::join;
 use crate::render::{Cell, Cells};
 use crate::schema::mapping::Mapping;
 
@@ -32,8 +34,12 @@ pub async fn replace(
 pub async fn delete(tx: &mut Transaction<'_>, mapping: &Mapping, change: &Change, old: &Cells) -> Result<(), Failure> {
     let (table, committed_at) = (mapping.target.own_rows(), change.source.committed_at.utc().to_string());
     let mut parameters = Parameters::default();
-    let statement = match &mapping.deleted_at {
-        Some(name) => format!("UPDATE {table} SET {name} = {}", parameters.add(Some(&committed_at), "timestamptz")),
+    let statement = match &mapping.ended_at {
+        Some(name) => {
+            let valid_from = mapping.history.iter().map(|history| history.valid_from.name().to_string());
+            let at = join(valid_from.chain([parameters.add(Some(&committed_at), "timestamptz")]), ", ");
+            format!("UPDATE {table} SET {name} = greatest({at})")
+        }
         None => format!("DELETE FROM {table}"),
     };
     change_one(tx, mapping, change, &statement, parameters, old).await
@@ -69,12 +75,12 @@ async fn change_one<'a>(
     }
     let message = format!("{}: no row equals the old row of the change", mapping.target.name.plain());
     Err(Failure::rejected(code::NO_MATCHING_ROW, message)
-        .with_fix("replay the table's letters in order, or take a new snapshot into an empty table"))
+        .with_fix(format!("replay the table's letters in order, or {KEYLESS_REFILL}")))
 }
 
 /// Limits a statement to the first live row that meets the conditions.
 fn on_one_row(statement: &str, mapping: &Mapping, mut conditions: Vec<String>, order: &[String]) -> String {
-    conditions.extend(mapping.deleted_at.iter().map(|name| format!("{name} IS NULL")));
+    conditions.extend(mapping.ended_at.iter().map(|name| format!("{name} IS NULL")));
     let (table, conditions) = (mapping.target.own_rows(), conditions.join(" AND "));
     let order = if order.is_empty() { String::new() } else { format!("ORDER BY {}", order.join(", ")) };
     // Each partition of a table numbers its rows anew.

@@ -5,6 +5,7 @@ mod bisect;
 mod copy;
 mod edit;
 mod error_location;
+mod history;
 pub mod key_overlap;
 mod keyless;
 mod padded_key;
@@ -21,11 +22,16 @@ pub mod unsent_column;
 use deltafan_core::{Class, Failure};
 
 use self::edit::{Edit, EditAction, RowAction};
+use self::history::History;
 use self::reduce::Reduction;
 use self::table_batch::TableBatch;
 use crate::connection::Transaction;
 use crate::metadata::letter_notes::{self, NoteSequence, TableNotes};
 use crate::replica::Replica;
+
+/// How a table without a key gets its rows anew.
+pub const KEYLESS_REFILL: &str = "empty the target; then give the table a key on both sides and run `deltafan backfill`, \
+    or take a blocking snapshot as docs/guides/backfill.md shows";
 
 /// Steps that cannot be applied, by their index in the batch.
 pub type Refusals = Vec<(usize, Failure)>;
@@ -143,17 +149,18 @@ async fn write_edits(tx: &mut Transaction<'_>, replica: &Replica, mut edits: &[E
         }
         edits = match &first.action {
             EditAction::Truncate => {
-                truncate::empty(tx, replica, &change.table, Some(change.source.committed_at)).await.map(|()| rest)?
+                truncate::empty(tx, replica, &change.table, Some(first.entry)).await.map(|()| rest)?
             }
-            EditAction::Row(mapping, cells, action) => match action {
-                RowAction::KeyChangeInsert => {
+            EditAction::Row(mapping, cells, action) => match (&mapping.history, action) {
+                (Some(columns), _) => History { mapping, columns }.write_leading(tx, replica, edits).await?,
+                (None, RowAction::KeyChangeInsert) => {
                     set_based::insert_moved(tx, replica, mapping, change, cells).await.map(|()| rest)?
                 }
-                RowAction::ReplaceOne { old } => {
+                (None, RowAction::ReplaceOne { old }) => {
                     keyless::replace(tx, mapping, change, old, cells).await.map(|()| rest)?
                 }
-                RowAction::DeleteOne => keyless::delete(tx, mapping, change, cells).await.map(|()| rest)?,
-                _ => {
+                (None, RowAction::DeleteOne) => keyless::delete(tx, mapping, change, cells).await.map(|()| rest)?,
+                (None, _) => {
                     let (reduction, rest) = Reduction::leading(mapping, edits);
                     set_based::write(tx, replica, &reduction).await.map(|()| rest)?
                 }

@@ -37,8 +37,9 @@ pub async fn ensure_stored(
             }
             None => holds(&column.target, cell, &mut parameters),
         })
+        .chain(mapping.history.is_some().then(|| mapping.is_live()))
         .collect();
-    let sql = format!("SELECT FROM {} WHERE {} FOR UPDATE", mapping.target.own_rows(), conditions.join(" AND "));
+    let sql = format!("SELECT FROM {} AS t WHERE {} FOR UPDATE", mapping.target.own_rows(), conditions.join(" AND "));
     if tx.execute(parameters.query(sql)).await? == 0 { Err(refusal(mapping, change)) } else { Ok(()) }
 }
 

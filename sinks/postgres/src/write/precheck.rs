@@ -51,7 +51,7 @@ pub async fn violations(
         }
     }
     // Each partial row that falls behind one of those would otherwise cost a try of its own.
-    if !refusals.is_empty() && edits.iter().any(Edit::is_partial_update) {
+    if !refusals.is_empty() && edits.iter().any(Edit::needs_earlier_changes) {
         refusals = with_those_behind(refusals, edits);
     }
     Ok(refusals)
@@ -65,7 +65,9 @@ fn with_those_behind(mut refusals: Refusals, edits: &[Edit<'_>]) -> Refusals {
         match edit.action {
             EditAction::Truncate => refused_keys.clear(),
             _ if steps.contains(&edit.entry.step) => drop(refused_keys.insert(key)),
-            EditAction::Row(mapping, _, RowAction::PartialUpdate) if refused_keys.contains(&key) => {
+            EditAction::Row(mapping, ..)
+                if edit.needs_earlier_changes() && !key.is_empty() && refused_keys.contains(&key) =>
+            {
                 refusals.push((edit.entry.step, behind_dead_letter(mapping, edit.entry.change)));
             }
             EditAction::Row(..) => drop(refused_keys.remove(&key)),

@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use deltafan_core::{Change, Op};
 
 use super::edit::{Edit, EditAction, RowAction};
+use super::key_overlap::may_meet_another_row;
 use crate::render::{Cell, Cells};
 use crate::schema::mapping::Mapping;
 
@@ -116,8 +117,4 @@ impl<'a> Reduction<'a> {
         });
         &mut self.nets[index]
     }
-}
-
-fn may_meet_another_row(change: &Change) -> bool {
-    change.table.key_may_repeat && matches!(change.op, Op::Insert | Op::Snapshot)
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use deltafan_core::{Change, Failure};
 
-use super::edit::{MISSING_VALUE_FIX, leaves_out, missing_row};
+use super::edit::{missing_delete, missing_row};
 use super::reduce::{NetChange, Reduction};
 use super::row_arrays::{Columns, RowArrays, identical_key, names, same_key};
 use super::{copy, key_overlap};
 use crate::code;
 use crate::connection::Transaction;
-use crate::metadata::moved_rows;
-use crate::names::join;
+use crate::metadata::moved_rows::{self, KeptValues};
+use crate::names::{Ident, join};
 use crate::render::{Cell, Cells};
 use crate::replica::Replica;
 use crate::schema::mapping::Mapping;
@@ -61,7 +61,7 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, reduction: &Redu
         whole.append(&mut new);
     }
     upsert(tx, mapping, &whole).await?;
-    if !new.is_empty() && !copy::try_to_add(tx, mapping, &new).await? {
+    if !new.is_empty() && !copy::try_to_add(tx, mapping, &mapping.inserted(), &new).await? {
         upsert(tx, mapping, &new).await?;
     }
     soft_delete(tx, mapping, &soft_deleted).await
@@ -76,19 +76,24 @@ pub async fn insert_moved(
     cells: &Cells,
 ) -> Result<(), Failure> {
     let kept = moved_rows::load(tx, &replica.owner, change).await?;
-    let filled = cells.iter().zip(&mapping.columns).map(|(cell, column)| match cell {
-        Cell::Unknown => kept.get(column.name().as_str()).map(|text| text.as_deref().map_or(Cell::Null, Cell::Text)),
-        known => Some(known),
-    });
-    let Some(row) = filled.collect::<Option<Vec<_>>>() else {
-        let message = format!("{}, and the delete of its old key has not passed it on", leaves_out(mapping, change));
-        return Err(Failure::rejected(code::MISSING_DELETE, message)
-            .with_fix(format!("replay the letter once that delete is applied; failing that, {MISSING_VALUE_FIX}")));
-    };
+    let row = with_moved_values(mapping, cells, &kept);
+    if row.contains(&Cell::Unknown) {
+        return Err(missing_delete(mapping, change));
+    }
     if change.table.key_may_repeat {
         key_overlap::ensure_no_other_row(tx, mapping, &[&row]).await?;
     }
     upsert(tx, mapping, &[&row]).await
+}
+
+/// A row whose unknown cells are filled in from those that a key change kept, as far as they are there.
+pub fn with_moved_values<'a>(mapping: &Mapping, cells: &'a Cells, kept: &'a KeptValues) -> Vec<Cell<'a>> {
+    let filled =
+        cells.iter().zip(&mapping.columns).map(|(cell, column)| match (cell, kept.get(column.name().as_str())) {
+            (Cell::Unknown, Some(text)) => text.as_deref().map_or(Cell::Null, Cell::Text),
+            _ => cell,
+        });
+    filled.collect()
 }
 
 async fn upsert(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]]) -> Result<(), Failure> {
@@ -96,19 +101,29 @@ async fn upsert(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]
         return Ok(());
     }
     ensure_same_identity(tx, mapping, rows).await?;
-    let (key, columns) = (mapping.key(), mapping.select(|_, column| !column.target.is_generated));
-    let updated = columns.iter().filter(|(_, column)| column.is_updatable());
-    let assignments = updated.map(|(_, column)| format!("{0} = excluded.{0}", column.name()));
-    let assignments = join(assignments.chain(mapping.deleted_at.iter().map(|name| format!("{name} = NULL"))), ", ");
-    let on_conflict = match (key.is_empty(), assignments.is_empty()) {
-        (true, _) => String::new(),
-        (false, true) => format!("ON CONFLICT ({}) DO NOTHING", names(&key)),
-        (false, false) => format!("ON CONFLICT ({}) DO UPDATE SET {assignments}", names(&key)),
+    let (key, columns) = (mapping.key(), mapping.inserted());
+    let (table, own_rows, s) = (&mapping.target.name, mapping.target.own_rows(), RowArrays::new(&columns, rows));
+    let assignments = |value: &dyn Fn(usize, &Ident) -> String| {
+        let updated = columns.iter().filter(|(_, column)| column.is_updatable());
+        let sent = updated.map(|(index, column)| format!("{} = {}", column.name(), value(*index, column.name())));
+        Some(join(sent.chain(mapping.ended_at.iter().map(|name| format!("{name} = NULL"))), ", "))
+            .filter(|it| !it.is_empty())
     };
-    let (table, s) = (&mapping.target.name, RowArrays::new(&columns, rows));
+    let unless_stored = if key.is_empty() {
+        String::new()
+    } else if mapping.has_temporal_key {
+        let found = same_key(&key);
+        if let Some(assignments) = assignments(&|index, _| format!("s.c{index}")) {
+            tx.execute(s.query(format!("UPDATE {own_rows} AS t SET {assignments} FROM {s} WHERE {found}"))).await?;
+        }
+        format!("WHERE NOT EXISTS (SELECT FROM {own_rows} AS t WHERE {found})")
+    } else {
+        let update = assignments(&|_, name| format!("excluded.{name}")).map(|it| format!("UPDATE SET {it}"));
+        format!("ON CONFLICT ({}) DO {}", names(&key), update.as_deref().unwrap_or("NOTHING"))
+    };
     // Without an alias, a table named `excluded` could not be told from the new row.
     let sql = format!(
-        "INSERT INTO {table} AS t ({}) OVERRIDING SYSTEM VALUE SELECT * FROM {s} {on_conflict}",
+        "INSERT INTO {table} AS t ({}) OVERRIDING SYSTEM VALUE SELECT * FROM {s} {unless_stored}",
         names(&columns)
     );
     tx.execute(s.query(sql)).await.map(drop)
@@ -125,8 +140,7 @@ async fn update_partially(
     let columns = mapping.select(|index, _| known[index]);
     let updated = columns.iter().filter(|(_, column)| column.is_updatable());
     let assignments = join(updated.map(|(index, column)| format!("{} = s.c{index}", column.name())), ", ");
-    let is_live = mapping.deleted_at.as_ref().map(|name| format!("t.{name} IS NULL"));
-    let found = join([same_key(&columns)].into_iter().chain(is_live), " AND ");
+    let found = format!("{} AND {}", same_key(&columns), mapping.is_live());
     let (table, s) = (mapping.target.own_rows(), RowArrays::new(&columns, rows));
     let sql = if assignments.is_empty() {
         format!("SELECT FROM {table} AS t, {s} WHERE {found}")
@@ -156,17 +170,17 @@ async fn soft_delete(
     mapping: &Mapping,
     rows: &[(&[Cell<'_>], String)],
 ) -> Result<(), Failure> {
-    let Some(deleted_at) = mapping.deleted_at.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
-    let (table, s) = (mapping.target.own_rows(), keys_with(mapping, rows, "deleted_at", "timestamptz"));
+    let Some(ended_at) = mapping.ended_at.as_ref().filter(|_| !rows.is_empty()) else { return Ok(()) };
+    let (table, s) = (mapping.target.own_rows(), keys_with(mapping, rows, "ended_at", "timestamptz"));
     let sql = format!(
-        "UPDATE {table} AS t SET {deleted_at} = s.deleted_at FROM {s} WHERE {} AND t.{deleted_at} IS NULL",
+        "UPDATE {table} AS t SET {ended_at} = s.ended_at FROM {s} WHERE {} AND t.{ended_at} IS NULL",
         same_key(&mapping.key())
     );
     tx.execute(s.query(sql)).await.map(drop)
 }
 
 /// Each row comes with the id of its key change.
-async fn keep_moved(
+pub async fn keep_moved(
     tx: &mut Transaction<'_>,
     replica: &Replica,
     mapping: &Mapping,
@@ -183,9 +197,10 @@ async fn keep_moved(
     // When a delete is sent again, its key may belong to another row by then. The first values are the right ones.
     let sql = format!(
         "INSERT INTO deltafan.moved_rows (pipeline, sink, key_change, column_names, cells)
-         SELECT ${pipeline}, ${sink}, s.key_change, ${column_names}, ARRAY[{cells}] FROM {table} AS t, {s} WHERE {}
-         ON CONFLICT DO NOTHING",
-        identical_key(&mapping.key())
+         SELECT ${pipeline}, ${sink}, s.key_change, ${column_names}, ARRAY[{cells}] FROM {table} AS t, {s}
+         WHERE {} AND {} ON CONFLICT DO NOTHING",
+        identical_key(&mapping.key()),
+        mapping.is_live()
     );
     let large: Vec<_> = large.iter().map(|column| column.name().as_str()).collect();
     tx.execute(s.query(sql).bind(&replica.owner.pipeline).bind(&replica.owner.sink).bind(large)).await.map(drop)

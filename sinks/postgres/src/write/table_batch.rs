@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use deltafan_core::{Batch, Change, Class, Failure, Op, Origin, Step, Table};
+use deltafan_core::{Batch, Change, Class, Failure, Offset, Op, Origin, Partition, Step, Table};
 
 use crate::Config;
 use crate::names::{SourceId, routed_name};
 use crate::replica::Replica;
 use crate::schema::mapping::Mapping;
 use crate::schema::plan::ColumnCoverage;
+
+/// For each partition that is read again, as after a rewind, the offset at which new records begin.
+pub type RereadOffsets = BTreeMap<Partition, Offset>;
 
 /// One decoded record of a batch.
 #[derive(Clone, Copy, Debug)]
@@ -21,10 +24,12 @@ pub struct BatchEntry<'a> {
     pub letter: Option<&'a Origin>,
     /// Whether its topic has other partitions, with which it has no order.
     pub has_other_partitions: bool,
+    /// Whether later records of its partition may have been applied already, as after a rewind or in a replay.
+    pub is_reread: bool,
 }
 
 impl<'a> BatchEntry<'a> {
-    pub fn all(batch: &'a Batch) -> Vec<Self> {
+    pub fn all(batch: &'a Batch, rereads: &RereadOffsets) -> Vec<Self> {
         let divided = batch.advances.iter().filter(|advance| advance.topic_partitions > 1);
         let divided: HashSet<&str> = divided.map(|advance| &*advance.partition.topic).collect();
         let entries = batch.steps.iter().enumerate().filter_map(|(step, record)| {
@@ -32,7 +37,9 @@ impl<'a> BatchEntry<'a> {
                 Step::Apply(change) => (change, None),
                 Step::Dead { origin, change } => (change.as_ref()?, Some(origin)),
             };
-            Some(Self { step, change, letter, has_other_partitions: divided.contains(&*change.origin.partition.topic) })
+            let has_other_partitions = divided.contains(&*change.origin.partition.topic);
+            let is_reread = rereads.get(&change.origin.partition).is_some_and(|until| change.origin.offset < *until);
+            Some(Self { step, change, letter, has_other_partitions, is_reread })
         });
         entries.collect()
     }

@@ -21,7 +21,8 @@ pub async fn clear(
 ) -> Result<(), Failure> {
     let (table, name, key) = (mapping.target.own_rows(), &column.name, mapping.key());
     let update = format!("UPDATE {table} AS t SET {name} = {}", if column.not_null { "DEFAULT" } else { "NULL" });
-    let is_set = format!("num_nonnulls(t.{name}) = 1");
+    let is_present = mapping.history.is_some().then(|| mapping.is_live());
+    let is_set = join([format!("num_nonnulls(t.{name}) = 1")].into_iter().chain(is_present), " AND ");
     if !key.is_empty() {
         return by_key(tx, config, mapping, changes, &format!("{update} FROM"), &is_set).await.map(drop);
     }
@@ -46,7 +47,8 @@ pub async fn has_only_former(
     changes: &[&Change],
 ) -> Result<bool, Failure> {
     let select = format!("SELECT FROM {} AS t,", mapping.target.own_rows());
-    let condition = format!("num_nonnulls(t.{}) > num_nonnulls(t.{})", former.name, present.name);
+    let condition =
+        format!("num_nonnulls(t.{}) > num_nonnulls(t.{}) AND {}", former.name, present.name, mapping.is_live());
     Ok(by_key(tx, config, mapping, changes, &select, &condition).await? > 0)
 }
 

@@ -92,7 +92,7 @@ impl Filter {
                 );
                 return Err(Failure::blocked("converter", message).with_fix(
                     "write the filter so that it treats both alike, or set the connector's \
-                     value.converter.optional.for.nullables=true and take a new snapshot",
+                     value.converter.optional.for.nullables=true and run `deltafan backfill`",
                 ));
             }
         }

@@ -1,0 +1,233 @@
+//! What the replica lacks of the wanted definitions, and where its own differ.
+
+use std::collections::{BTreeSet, HashMap};
+
+use deltafan_core::Failure;
+use sqlx::AssertSqlSafe;
+
+use super::dump::Entry;
+use super::sql::{Sql, Token, qualified};
+use super::table::{ColumnDefinition, TableDefinition, constraint_name};
+use super::{Note, NoteKind, Plan, Step};
+use crate::names::{Ident, TableName, join};
+use crate::schema::catalog::schema_exists;
+use crate::verify::Server;
+
+/// These come last, in this order. A partition gets its indexes first, or attaching it would make them under other names.
+const LAST_KINDS: [&str; 5] = ["TABLE ATTACH", "INDEX ATTACH", "FK CONSTRAINT", "SEQUENCE OWNED BY", "COMMENT"];
+
+pub struct Difference<'a> {
+    replica: Server<'a>,
+    existing: HashMap<(String, Sql), &'a Entry>,
+    plan: &'a mut Plan,
+}
+
+impl<'a> Difference<'a> {
+    pub fn new(replica: Server<'a>, existing: &'a [Entry], plan: &'a mut Plan) -> Self {
+        Self { replica, existing: existing.iter().map(|entry| (entry.identity(), entry)).collect(), plan }
+    }
+
+    pub async fn add_to_plan(mut self, mut wanted: Vec<Entry>) -> Result<(), Failure> {
+        for schema in schemas(&wanted) {
+            if !self.replica.read(async |tx| schema_exists(tx, &schema).await).await? {
+                self.step(format!("schema {}", schema.as_str()), format!("CREATE SCHEMA {schema}"));
+            }
+        }
+        wanted.sort_by_key(|entry| LAST_KINDS.iter().position(|kind| *kind == entry.kind));
+        for entry in &wanted {
+            match (self.existing.get(&entry.identity()).copied(), entry.relation()) {
+                (None, _) => self.create(entry).await?,
+                (Some(own), Some(name)) if entry.kind == "TABLE" => self.compare_tables(&name, entry, own).await?,
+                (Some(own), _) if essence(own) == essence(entry) => {}
+                (Some(own), Some(name)) if entry.sql().find(&["AS", "ENUM"]).is_some() => {
+                    self.compare_enums(&name, entry, own)
+                }
+                (Some(_), _) => {
+                    self.differs(format!("{}; the source has: {};", entry.label(), join(&entry.statements, "; ")))
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn create(&mut self, entry: &Entry) -> Result<(), Failure> {
+        let is_named_freely = matches!(&*entry.kind, "INDEX" | "CONSTRAINT" | "FK CONSTRAINT");
+        let is_same = |own: &&Entry| own.kind == entry.kind && without_name(own) == without_name(entry);
+        if is_named_freely && self.existing.values().any(is_same) {
+            return Ok(());
+        }
+        let mut sql = join(&entry.statements, ";\n");
+        let is_foreign_key = entry.kind == "FK CONSTRAINT";
+        // The replica's tables are seldom at one moment of the source's. A partitioned one cannot take NOT VALID.
+        if let Some(table) = entry.relation().filter(|_| is_foreign_key && entry.sql().find(&["ONLY"]).is_some())
+            && entry.sql().find(&["NOT", "VALID"]).is_none()
+            && self.has_row(&table, "true").await?
+        {
+            sql += " NOT VALID";
+        }
+        self.plan.steps.push(Step { label: entry.label(), sql, is_foreign_key });
+        Ok(())
+    }
+
+    async fn compare_tables(&mut self, name: &TableName, wanted: &Entry, own: &Entry) -> Result<(), Failure> {
+        let is_partition = |entry: &&Entry| {
+            entry.kind == "TABLE ATTACH" && entry.sql().names().filter_map(qualified).nth(1).as_ref() == Some(name)
+        };
+        // A partition's columns are its table's business.
+        if self.existing.values().any(is_partition) {
+            return Ok(());
+        }
+        let [Some(table), Some(stored)] = [wanted, own].map(|entry| TableDefinition::parse(entry.sql())) else {
+            return Ok(());
+        };
+        for (line, column) in table.columns() {
+            match stored.columns().find(|(_, stored)| stored.name == column.name) {
+                Some((_, stored)) => self.compare_columns(name, (line, &column), &stored).await?,
+                None => self.add_column(name, line, &column).await?,
+            }
+        }
+        for (item, check) in table.items.iter().filter_map(|item| Some((item, constraint_name(item)?))) {
+            let label = format!("check {} of {}", check.as_str(), name.plain());
+            match stored.items.iter().find(|stored| constraint_name(stored) == Some(check)) {
+                None => self.step(label, format!("ALTER TABLE {name} ADD {item}")),
+                Some(stored) if stored == item => {}
+                Some(_) => self.differs(format!(
+                    "{label}; to follow the source, run: ALTER TABLE {name} DROP CONSTRAINT {check}, ADD {item};"
+                )),
+            }
+        }
+        for (_, column) in stored.columns().filter(|(_, stored)| table.columns().all(|(_, it)| it.name != stored.name))
+        {
+            let (label, column) = (column_label(name, &column.name), column.name);
+            self.differs(format!("{label} is not the source's; if it was dropped or renamed there, run: ALTER TABLE {name} DROP COLUMN {column};"));
+        }
+        if table.tail != stored.tail {
+            let tail = if table.tail.0.is_empty() { "no options".into() } else { table.tail.to_string() };
+            self.differs(format!("table {}; the source's has {tail}", name.plain()));
+        }
+        Ok(())
+    }
+
+    /// A default would give the stored rows a value that the source's may not have, so it is set only afterwards.
+    async fn add_column(&mut self, table: &TableName, line: &Sql, column: &ColumnDefinition) -> Result<(), Failure> {
+        let (label, name) = (column_label(table, &column.name), &column.name);
+        if column.generated.is_some() || !self.has_row(table, "true").await? {
+            self.step(label, format!("ALTER TABLE {table} ADD COLUMN {line}"));
+            return Ok(());
+        }
+        let add = format!("ALTER TABLE {table} ADD COLUMN {name} {}", column.full_type());
+        let default =
+            column.default.iter().map(|default| format!("ALTER TABLE {table} ALTER COLUMN {name} SET {default}"));
+        self.step(label.clone(), join([add].into_iter().chain(default), ";\n"));
+        if column.not_null || column.default.is_some() {
+            self.needs_backfill(&label);
+        }
+        Ok(())
+    }
+
+    async fn compare_columns(
+        &mut self,
+        table: &TableName,
+        (line, wanted): (&Sql, &ColumnDefinition),
+        stored: &ColumnDefinition,
+    ) -> Result<(), Failure> {
+        let (label, name) = (column_label(table, &wanted.name), &wanted.name);
+        let (alter, follow) = (format!("ALTER TABLE {table} ALTER COLUMN {name}"), "to follow the source, run:");
+        if wanted.generated != stored.generated {
+            let statement = match wanted.generated {
+                Some(_) => format!("ALTER TABLE {table} DROP COLUMN {name}, ADD COLUMN {line}"),
+                None => format!("{alter} DROP EXPRESSION"),
+            };
+            self.differs(format!("{label} is computed otherwise; {follow} {statement};"));
+            return Ok(());
+        }
+        if wanted.full_type() != stored.full_type() {
+            let (ty, cast) = (wanted.full_type(), &wanted.ty);
+            self.differs(format!(
+                "{label} is {}; if the source's USING did more than cast, `deltafan backfill` the table afterwards; \
+                 {follow} {alter} DROP DEFAULT, ALTER COLUMN {name} TYPE {ty} USING {name}::{cast};",
+                stored.full_type()
+            ));
+            return Ok(());
+        }
+        match (&wanted.default, &stored.default) {
+            (Some(default), None) => self.step(format!("default of {label}"), format!("{alter} SET {default}")),
+            (Some(default), Some(own)) if default != own => {
+                self.differs(format!("{label} has {own}; {follow} {alter} SET {default};"))
+            }
+            (None, Some(own)) => self.differs(format!("{label} has {own}; {follow} {alter} DROP DEFAULT;")),
+            _ => {}
+        }
+        match (wanted.not_null, stored.not_null) {
+            (true, false) if self.has_row(table, &format!("num_nulls({name}) = 1")).await? => {
+                self.needs_backfill(&label)
+            }
+            (true, false) => self.step(format!("NOT NULL of {label}"), format!("{alter} SET NOT NULL")),
+            (false, true) => self.differs(format!("{label} is NOT NULL; {follow} {alter} DROP NOT NULL;")),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn compare_enums(&mut self, name: &TableName, wanted: &Entry, own: &Entry) {
+        let [labels, stored] =
+            [wanted, own].map(|entry| entry.sql().list().map(|(_, labels, _)| labels).unwrap_or_default());
+        for (index, label) in labels.iter().enumerate().filter(|(_, label)| !stored.contains(label)) {
+            let next = labels[index..].iter().find(|next| stored.contains(next));
+            let place = next.map(|next| format!(" BEFORE {next}")).unwrap_or_default();
+            self.step(
+                format!("value {label} of type {}", name.plain()),
+                format!("ALTER TYPE {name} ADD VALUE {label}{place}"),
+            );
+        }
+        for label in stored.iter().filter(|label| !labels.contains(label)) {
+            self.differs(format!(
+                "type {} has the value {label}; if the source renamed it, `deltafan backfill` its tables",
+                name.plain()
+            ));
+        }
+    }
+
+    /// It is `false` for a table that has yet to be made.
+    async fn has_row(&self, table: &TableName, condition: &str) -> Result<bool, Failure> {
+        let identity = ("TABLE".to_owned(), Sql::parse(&table.to_string()));
+        let query = sqlx::query(AssertSqlSafe(format!("SELECT EXISTS (SELECT FROM {table} WHERE {condition})")));
+        Ok(self.existing.contains_key(&identity) && self.replica.fetch_one::<(bool,)>(query).await?.0)
+    }
+
+    fn step(&mut self, label: String, sql: String) {
+        self.plan.steps.push(Step { label, sql, is_foreign_key: false });
+    }
+
+    fn differs(&mut self, text: String) {
+        self.plan.notes.push(Note { kind: NoteKind::Differs, text });
+    }
+
+    fn needs_backfill(&mut self, label: &str) {
+        self.differs(format!("{label} is NULL in older rows; `deltafan backfill` the table, and prepare again"));
+    }
+}
+
+fn column_label(table: &TableName, column: &Ident) -> String {
+    format!("column {} of {}", column.as_str(), table.plain())
+}
+
+/// The schemas in which the entries make their objects.
+fn schemas(entries: &[Entry]) -> BTreeSet<Ident> {
+    let schema = |entry: &Entry| match &*entry.kind {
+        "EXTENSION" => entry.sql().names().last()?.first().cloned(),
+        _ => entry.relation().map(|name| name.schema),
+    };
+    entries.iter().filter_map(schema).collect()
+}
+
+/// Its first statement, whether or not the stored rows have been checked against it.
+fn essence(entry: &Entry) -> Sql {
+    entry.sql().cut_at(&["NOT", "VALID"]).0
+}
+
+fn without_name(entry: &Entry) -> Vec<Token> {
+    let mut tokens = essence(entry).0;
+    tokens.iter().position(|token| matches!(token.parts(), Some([_]))).map(|name| tokens.remove(name));
+    tokens
+}
