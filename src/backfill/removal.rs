@@ -17,7 +17,6 @@ use crate::connector::DatabaseKind;
 const MARKED_BYTES: usize = 4 << 20;
 /// The connector keeps a signal's condition in each of its offsets.
 const KEYS_IN_A_SIGNAL: usize = 2_000;
-const MAX_UNCONFIRMED: usize = 100_000;
 
 /// How many rows were removed, or why none are.
 type Removal = Result<u64, String>;
@@ -41,12 +40,11 @@ impl Backfiller<'_> {
             };
             self.observer.progress("looking for rows that the source no longer has");
             let ranges = self.ranges_since(&snapshot.backfill).await?;
-            if self.mark(&mut sweep, ranges.clone()).await? < snapshot.rows {
-                let message =
-                    format!("the topics hold fewer records of {} than the connector has read", self.request.table);
+            if self.mark(&mut sweep, ranges.clone()).await? == 0 && snapshot.rows > 0 {
+                let message = format!("the pipeline's topics hold none of the rows of {}", self.request.table);
                 return Err(refusal(message, "no row was removed; check source.topics, and backfill again"));
             }
-            let keys = if has_confirmed { None } else { Some(sweep.unconfirmed(MAX_UNCONFIRMED).await?) };
+            let keys = if has_confirmed { None } else { Some(sweep.unconfirmed(self.max_unconfirmed()).await?) };
             let Some(keys) = keys.filter(|keys| !keys.rows.is_empty()) else { break (sweep, ranges) };
             // Its transaction must not last as long as the connector may take.
             drop(sweep);
@@ -75,30 +73,32 @@ impl Backfiller<'_> {
         Sweep::begin(postgres, (self.source, &self.request.table.to_string()), self.request.condition.as_deref()).await
     }
 
-    /// Has the source's rows of these keys sent, if it has any.
+    /// Has the source's rows of these keys sent, if it has any. Of a whole table, a second snapshot will do too.
     async fn confirm(&self, keys: &Keys) -> Result<(), Failure> {
         let table = Table { id: self.request.table.clone(), ..Table::default() };
         let is_masked = keys.columns.iter().any(|column| self.sink.selection.view(&table, column) != ColumnView::Plain);
         let is_postgres = matches!(self.factory.config.connector.database_kind(), Some(DatabaseKind::Postgres) | None);
         let obstacles = [
-            (keys.rows.len() >= MAX_UNCONFIRMED, "there are too many"),
+            (keys.rows.len() >= self.max_unconfirmed(), "there are too many"),
             (is_masked, "their key is masked"),
             (!is_postgres, "the source is not PostgreSQL"),
         ];
-        match obstacles.into_iter().find(|(holds, _)| *holds) {
-            Some((_, why)) if self.request.condition.is_some() => {
-                let message =
-                    format!("rows that meet --where here have not come, and cannot be asked for by key: {why}");
-                return Err(refusal(message, "no row was removed; backfill without --where"));
+        let Some((_, why)) = obstacles.into_iter().find(|(holds, _)| *holds) else {
+            for condition in keys.conditions(KEYS_IN_A_SIGNAL) {
+                self.snapshot(Some(&condition)).await?;
             }
-            // They have all had an update, which is a dead letter if the replica lacks the row.
-            Some(_) => return Ok(()),
-            None => {}
+            return Ok(());
+        };
+        if self.request.condition.is_some() {
+            let message = format!("rows that meet --where here have not come, and cannot be asked for by key: {why}");
+            return Err(refusal(message, "no row was removed; backfill without --where"));
         }
-        for condition in keys.conditions(KEYS_IN_A_SIGNAL) {
-            self.snapshot(Some(&condition)).await?;
-        }
-        Ok(())
+        self.observer.advise("reading the table once more, to be sure of the rows that have not come");
+        self.snapshot(None).await.map(drop)
+    }
+
+    fn max_unconfirmed(&self) -> usize {
+        KEYS_IN_A_SIGNAL * if self.request.condition.is_some() { 50 } else { 5 }
     }
 
     /// Marks the rows of the records that have come after these, and returns all that are then marked.

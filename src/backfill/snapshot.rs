@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use deltafan_core::{Failure, Headers, Timestamp};
+use deltafan_core::{Class, Failure, Headers, Timestamp};
 use deltafan_debezium::incremental_snapshot::{Notification, NotificationReader, SnapshotEvent, execute_snapshot};
 use deltafan_engine::backfill::{Backfill, NotificationTopic, Phase, Timeline};
 use deltafan_engine::dead_letter::StateTopic;
-use deltafan_engine::ports::{Kafka, NewTopic};
+use deltafan_engine::ports::{Kafka, NewTopic, Ranges};
 use tokio::time::{Instant, sleep};
 
 use super::topics::records_in;
@@ -18,10 +18,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(300);
 const ADVISE_AFTER: Duration = Duration::from_secs(10);
 /// A snapshot that has told of nothing for so long may be that of a connector which no longer exists.
 const ABANDONED_AFTER_MS: i64 = 15 * 60_000;
+/// A connector that has restarted and says no more for so long has forgotten its snapshot.
+const FORGOTTEN_AFTER_MS: i64 = 8_000;
+const ROWS_ARRIVE_WITHIN: Duration = Duration::from_secs(5);
+const MAX_SIGNALS: usize = 5;
 /// How far back the notifications are read for a snapshot that is running.
 const RECENT_NOTIFICATIONS: i64 = 100;
 
-const IDLE_FIX: &str = "with read.only=true it moves only while the source commits changes that the connector reads, so \
+const IDLE_FIX: &str = "check that the connector's task runs; with read.only=true it moves only while the source commits changes that the connector reads, so \
     write to any of its tables, or give the connector heartbeat.interval.ms and a heartbeat.action.query that writes";
 
 pub struct Snapshot {
@@ -47,12 +51,30 @@ impl Wait {
 }
 
 impl Backfiller<'_> {
+    /// Signals again if the snapshot goes wrong in a way that may not repeat. Under `read.only`, the connector reads the
+    /// first chunk on one thread while another sends it, which can fail the query, lose rows or restart the task.
     pub(super) async fn snapshot(&self, condition: Option<&str>) -> Result<Snapshot, Failure> {
+        let mut signals = 1;
+        loop {
+            match self.try_snapshot(condition).await {
+                Err(failure) if failure.class == Class::Transient && signals < MAX_SIGNALS => {
+                    self.observer.advise(&format!("{}; trying again", failure.message));
+                    signals += 1;
+                }
+                taken => return taken,
+            }
+        }
+    }
+
+    async fn try_snapshot(&self, condition: Option<&str>) -> Result<Snapshot, Failure> {
         let (id, mut backfill) = self.resume_or_signal(condition).await?;
         let events = self.follow(&id, &mut backfill).await?;
         self.store(&id, &backfill).await?;
+        if backfill.timeline.phase != Phase::Ended {
+            return Err(mishap("the connector has restarted without the snapshot", "its log says why"));
+        }
         let snapshot = Snapshot { rows: self.rows_scanned(&events)?, backfill };
-        self.wait_for_sink(&snapshot).await.map(|()| snapshot)
+        self.wait_for_sink(&self.ranges_with_rows(&snapshot).await?).await.map(|()| snapshot)
     }
 
     /// A snapshot that runs is taken up if it is this very one, and otherwise waited for: a signal would join it.
@@ -83,12 +105,7 @@ impl Backfiller<'_> {
             let new = self.read_on(&mut notifications).await?.pop();
             wait = if new.is_some() { Wait::new() } else { wait };
             last = new.or(last);
-            let now = Timestamp::now().unix_micros() / 1_000;
-            let Some(running) =
-                last.as_ref().filter(|it| it.event != SnapshotEvent::Ended && now - it.at < ABANDONED_AFTER_MS)
-            else {
-                break;
-            };
+            let Some(running) = last.as_ref().filter(|last| may_be_running(last)) else { break };
             let mut stored = self.state_topic(&self.sink.letter_topic).read::<Backfill>(&self.prefix()).await?;
             if let Some(own) = stored.remove_entry(&running.signal_id).filter(|(_, it)| is_wanted(it)) {
                 self.observer.advise("taking up the backfill that is under way");
@@ -113,21 +130,25 @@ impl Backfiller<'_> {
         Ok((id, backfill))
     }
 
-    /// Waits for the snapshot's end, and returns its events but for mere progress.
+    /// Waits until the snapshot has ended or is forgotten, and returns its events but for mere progress.
     async fn follow(&self, id: &str, backfill: &mut Backfill) -> Result<Vec<SnapshotEvent>, Failure> {
-        let (mut events, mut wait) = (Vec::new(), Wait::new());
-        while backfill.timeline.phase != Phase::Ended {
+        let (mut events, mut wait, mut restart) = (Vec::new(), Wait::new(), None);
+        while backfill.timeline.phase != Phase::Ended && restart.as_ref().is_none_or(may_be_running) {
             sleep(POLL_INTERVAL).await;
             for notification in self.read_on(&mut backfill.notifications).await? {
                 let is_own = notification.signal_id == id || backfill.timeline.phase == Phase::Running;
                 backfill.timeline.note(id, &notification);
-                events.extend(Some(notification.event).filter(|event| is_own && *event != SnapshotEvent::Progressed));
-                wait = Wait::new();
+                (wait, restart) = (Wait::new(), None);
+                match notification.event {
+                    SnapshotEvent::Restarted => restart = Some(notification),
+                    SnapshotEvent::Progressed => {}
+                    event => events.extend(is_own.then_some(event)),
+                }
             }
             if backfill.timeline.phase == Phase::Signalled {
                 self.observer.progress("waiting for the connector to take the signal");
                 let fix = format!(
-                    "check that it runs with topic.prefix={}, signal.enabled.channels=kafka, signal.kafka.topic={} (of one \
+                    "check that its task runs, with topic.prefix={}, signal.enabled.channels=kafka, signal.kafka.topic={} (of one \
                      partition), signal.kafka.bootstrap.servers, and read.only=true or a signal table",
                     self.source, self.topics.signals
                 );
@@ -160,31 +181,31 @@ impl Backfiller<'_> {
                 format!("the connector does not know the table {table}"),
                 "write it as the source's schema.table, and check the connector's table.include.list",
             )),
-            _ => Err(refusal(
+            _ => Err(mishap(
                 format!("the connector could not read {table} ({status})"),
                 "check --where, and that the connector's user may read the table; the connector's log has the error",
             )),
         }
     }
 
-    async fn wait_for_sink(&self, Snapshot { backfill, rows }: &Snapshot) -> Result<(), Failure> {
-        let mut wait = Wait::new();
-        // The notification can overtake rows. One that changed while it was read comes as that change.
-        let ranges = loop {
+    /// The notification can overtake rows. One that changed while it was read comes as that change.
+    async fn ranges_with_rows(&self, Snapshot { backfill, rows }: &Snapshot) -> Result<Ranges, Failure> {
+        let deadline = Instant::now() + ROWS_ARRIVE_WITHIN;
+        loop {
             let ranges = self.ranges_since(backfill).await?;
             if records_in(&ranges) >= *rows {
-                break ranges;
+                return Ok(ranges);
+            } else if Instant::now() >= deadline {
+                return Err(mishap("the pipeline's topics have fewer rows than the connector has read", "check source.topics"));
             }
-            self.check_patience(
-                &mut wait,
-                "the snapshot's rows are not in the pipeline's topics",
-                "check source.topics",
-            )?;
             sleep(POLL_INTERVAL).await;
-        };
+        }
+    }
+
+    async fn wait_for_sink(&self, ranges: &Ranges) -> Result<(), Failure> {
         let (mut wait, mut least) = (Wait::new(), i64::MAX);
         loop {
-            let backlog = self.backlog(&ranges).await?;
+            let backlog = self.backlog(ranges).await?;
             if backlog == 0 {
                 return Ok(());
             } else if backlog < least {
@@ -229,5 +250,19 @@ impl Backfiller<'_> {
 
     fn prefix(&self) -> String {
         Backfill::prefix(&self.factory.config.name)
+    }
+}
+
+fn mishap(message: impl Into<String>, fix: &str) -> Failure {
+    Failure { class: Class::Transient, ..refusal(message, fix) }
+}
+
+/// Whether a snapshot may be running, if this is the connector's last notification.
+fn may_be_running(last: &Notification) -> bool {
+    let age = Timestamp::now().unix_micros() / 1_000 - last.at;
+    match last.event {
+        SnapshotEvent::Ended => false,
+        SnapshotEvent::Restarted => age < FORGOTTEN_AFTER_MS,
+        _ => age < ABANDONED_AFTER_MS,
     }
 }

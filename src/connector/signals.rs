@@ -38,7 +38,7 @@ impl Definition {
 }
 
 /// What a connector needs for backfills, with the names that `config/connector.json` uses. The first two are topics.
-pub fn signal_settings(prefix: &str) -> [(&'static str, String); 6] {
+pub fn signal_settings(prefix: &str) -> [(&'static str, String); 7] {
     [
         (SIGNAL_TOPIC, format!("{prefix}-signals")),
         (NOTIFICATION_TOPIC, format!("{prefix}-notifications")),
@@ -46,5 +46,7 @@ pub fn signal_settings(prefix: &str) -> [(&'static str, String); 6] {
         ("signal.kafka.bootstrap.servers", "<brokers>".into()),
         ("notification.enabled.channels", "sink".into()),
         ("read.only", "true".into()),
+        // A read-only snapshot can fail the task as it starts, and with this the task restarts by itself.
+        ("internal.custom.retriable.exception", ".*incremental_snapshot_correlation_id.*".into()),
     ]
 }

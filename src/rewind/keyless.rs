@@ -34,7 +34,7 @@ impl Rewinder<'_> {
             if topics.contains(&partition.topic) && step.extent.start.0 > 0 {
                 plan.warnings.push(format!(
                     "{partition} begins at offset {}: emptied rows that came before it will not come back unless \
-                     Debezium snapshots the table again",
+                     it is filled anew, which `deltafan backfill` does only by a key",
                     step.extent.start
                 ));
             }

@@ -87,7 +87,7 @@ impl<'a> Rewinder<'a> {
         self.warn_of_compaction(&mut plan).await;
         if !truncated.is_empty() || plan.moves.values().any(|step| step.remade || step.lost() > 0) {
             plan.warnings
-                .push("have Debezium snapshot the tables again to make up for the records that are gone".into());
+                .push("run `deltafan backfill` for each table, to make up for the records that are gone".into());
         }
         if self.replica.is_some() {
             let advice =

@@ -50,8 +50,8 @@ impl Verifier<'_> {
             let advice = match self.comparison.target_with_rows(&table).await? {
                 Some(target) => format!(
                     "the source has dropped or renamed it, and its old rows stay in the replica's {target}; drop that \
-                     table or delete those rows, or keep them by naming it in exclude_tables; after a rename, have \
-                     Debezium snapshot the table under its new name"
+                     table or delete those rows, or keep them by naming it in exclude_tables; after a rename, run \
+                     `deltafan backfill` for the table under its new name"
                 ),
                 None if is_taken => continue,
                 None => "it has a topic, but the source has dropped or renamed it; if that is meant, name it in \

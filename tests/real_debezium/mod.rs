@@ -7,6 +7,7 @@ mod payments;
 mod pgbench;
 mod privacy;
 mod receivers_guide;
+mod replica;
 mod setups;
 mod source_tables;
 mod types;

@@ -52,7 +52,7 @@ impl Drop for Database {
     }
 }
 
-async fn query(url: &str, sql: &str) -> Result<Rows, sqlx::Error> {
+pub async fn query(url: &str, sql: &str) -> Result<Rows, sqlx::Error> {
     let mut connection = PgConnection::connect(url).await?;
     sqlx::raw_sql(SESSION).execute(&mut connection).await?;
     let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await?;

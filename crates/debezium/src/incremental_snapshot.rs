@@ -39,6 +39,8 @@ pub enum SnapshotEvent {
     },
     /// It has completed, or was stopped.
     Ended,
+    /// The connector has started. It takes a snapshot up again only if its stored offset has one.
+    Restarted,
 }
 
 /// Notifications are written by the connector's converter, as its changes are.
@@ -52,7 +54,7 @@ impl NotificationReader {
         Self { parser: RecordParser::new(settings), connector: topic_prefix.into() }
     }
 
-    /// `None` unless it is about an incremental snapshot of this connector's.
+    /// `None` unless it bears on an incremental snapshot of this connector's.
     pub async fn read(&mut self, record: &Record) -> Result<Option<Notification>, Failure> {
         loop {
             let mut json = String::new();
@@ -71,12 +73,13 @@ impl NotificationReader {
     fn notification(&self, fields: &Fields<'_>, record: &Record) -> Option<Notification> {
         let data = fields.get("additional_data").entries().unwrap_or_default();
         let datum = |name| data.iter().find(|(key, _)| key.text().is_ok_and(|key| key == name))?.1.text().ok();
-        if fields.get("aggregate_type").text().ok()? != "Incremental Snapshot"
-            || datum("connector_name").is_some_and(|name| name != self.connector)
-        {
+        if datum("connector_name").is_some_and(|name| name != self.connector) {
             return None;
         }
+        let subject = fields.get("aggregate_type").text().ok()?;
         let event = match fields.get("type").text().ok()? {
+            "SKIPPED" if subject == "Initial Snapshot" => SnapshotEvent::Restarted,
+            _ if subject != "Incremental Snapshot" => return None,
             "STARTED" => SnapshotEvent::Started,
             "TABLE_SCAN_COMPLETED" => SnapshotEvent::Scanned {
                 status: datum("status").unwrap_or_default().into(),

@@ -6,7 +6,7 @@ POSTGRES_UNPACKED=$STACK/packages/postgresql
 
 postgres_url() { echo "postgres://postgres:$POSTGRES_PASSWORD@127.0.0.1:$POSTGRES_PORT/postgres"; }
 
-# Prints the folder of the server's programs: the machine's newest, else the unpacked ones.
+# Prints the folder of the server's programs: DELTAFAN_POSTGRES_BIN, the unpacked ones, or the machine's newest.
 postgres_programs() {
   local initdb
   while read -r initdb; do
@@ -15,6 +15,7 @@ postgres_programs() {
       return
     fi
   done < <(
+    [[ -z ${DELTAFAN_POSTGRES_BIN:-} ]] || echo "$DELTAFAN_POSTGRES_BIN/initdb"
     printf '%s\n' "$POSTGRES_UNPACKED"/usr/lib/postgresql/*/bin/initdb
     printf '%s\n' /usr/lib/postgresql/*/bin/initdb | sort -rV
     command -v initdb
@@ -61,7 +62,7 @@ postgres_start() {
   fi
   home=$(readlink -f "$DATA/postgres")
   programs=$(postgres_programs)
-  if [[ -d $home/package ]]; then
+  if [[ -d $home/package && -z ${DELTAFAN_POSTGRES_BIN:-} ]]; then
     package=$home/package
     programs=$package${programs#"$POSTGRES_UNPACKED"}
   fi

@@ -144,8 +144,9 @@ impl<'a> Sweep<'a> {
         Ok(Arc::clone(&self.key.insert((mapping, key)).0))
     }
 
-    /// Up to `limit` rows about which the source has to be asked again, by their keys:
-    /// - Under a condition, those without a mark. Their values here may be so outdated that only here they meet it.
+    /// Up to `limit` rows of each kind about which the source has to be asked again:
+    /// - Those without a mark. Their values may be so outdated that only here they meet the condition, and a snapshot can
+    ///   miss rows of its first chunk.
     /// - Those that only have updates without their large values. Debezium drops a row that changes while it is read.
     pub async fn unconfirmed(&mut self, limit: usize) -> Result<Keys, Failure> {
         let (table, is_asked_for) = (self.target.own_rows().to_string(), self.is_asked_for());
@@ -155,11 +156,8 @@ impl<'a> Sweep<'a> {
                 .unzip(),
             None => self.stored_key()?.into_iter().map(|name| (name.as_str().to_owned(), name)).unzip(),
         };
-        let mut selects = Vec::new();
-        if self.condition.is_some() {
-            let key = join(stored.iter().map(|name| format!("t.{name}::text")), ", ");
-            selects.push(format!("SELECT ARRAY[{key}] FROM {table} AS t WHERE {}", self.is_gone().await?));
-        }
+        let key = join(stored.iter().map(|name| format!("t.{name}::text")), ", ");
+        let mut selects = vec![format!("SELECT ARRAY[{key}] FROM {table} AS t WHERE {}", self.is_gone().await?)];
         if let Some((mapping, _)) = &self.key {
             let key = mapping.key();
             let marks = || key.iter().map(|(index, _)| format!("c{index}"));

@@ -25,6 +25,7 @@ impl Timeline {
     pub fn note(&mut self, own_id: &str, Notification { signal_id, event, at }: &Notification) {
         let after = at.saturating_add(1);
         let (phase, turn) = match (self.phase, event, signal_id == own_id) {
+            (_, SnapshotEvent::Restarted, _) => return,
             (Phase::Running, SnapshotEvent::Ended, _) | (_, SnapshotEvent::Ended, true) => {
                 (Phase::Ended, (after, false))
             }

@@ -10,7 +10,7 @@ use crate::ports::{Checkpoints, Extent, Positions, Topic, TopicIds};
 pub(super) fn gap(sink: &str, partition: &Partition, message: String) -> Failure {
     Failure::blocked("gap", message).with_fix(format!(
         "stop the sink and run `deltafan rewind --sink {sink} --topic '{partition}' --to earliest` to go on with what \
-         is there; have Debezium snapshot the table again to make up for what is gone"
+         is there; run `deltafan backfill` to make up for what is gone"
     ))
 }
 
@@ -72,8 +72,8 @@ pub fn compacted(sink: &str, partition: &Partition, what: &str) -> Failure {
         format!("log compaction has removed {what}, so the sink may keep a stale TOAST value or a deleted row");
     Failure::blocked("gap", message).with_fix(format!(
         "raise the topic's min.compaction.lag.ms above the longest lag, stop the sink and run `deltafan rewind --sink \
-         {sink} --topic '{partition}' --to earliest`; then mend a replica with `deltafan verify --repair`, or have \
-         Debezium snapshot the table again, which removes no deleted row"
+         {sink} --topic '{partition}' --to earliest`; then run `deltafan backfill` for the table, or \
+         `deltafan verify --repair`"
     ))
 }
 
@@ -90,7 +90,7 @@ pub fn check_beginning(
         return Ok((!is_whole).then(|| {
             Finding::warning(
                 format!("{partition} begins at offset {start}, and this sink has not read what came before"),
-                "if the changes that it lacks matter, have Debezium snapshot the table again",
+                "if the changes that it lacks matter, run `deltafan backfill` for the table",
             )
         }));
     };

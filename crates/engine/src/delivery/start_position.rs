@@ -181,7 +181,7 @@ fn warn_if_grown(partition: &Partition, then: &Topic, now: &Topic) {
     if partition.number == 0 && now.partitions > then.partitions {
         warn!(
             "{} has grown from {} to {} partitions, which moves keys: a row's changes from before and after may \
-                 arrive out of order unless the sink was caught up; if it was not, have Debezium snapshot the table again",
+                 arrive out of order unless the sink was caught up; if it was not, run `deltafan backfill` for the table",
             partition.topic, then.partitions, now.partitions
         );
     }

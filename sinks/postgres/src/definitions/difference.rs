@@ -33,6 +33,23 @@ impl<'a> Difference<'a> {
                 self.step(format!("schema {}", schema.as_str()), format!("CREATE SCHEMA {schema}"));
             }
         }
+        for (old, new) in self.renamed_tables(&wanted) {
+            let steps = match self.has_table(&new) {
+                true => format!("`deltafan backfill` it, and before preparing again run: DROP TABLE {old};"),
+                false => format!(
+                    "once the sink has caught up, and before preparing again, run: ALTER TABLE {old} RENAME TO {};",
+                    new.table
+                ),
+            };
+            self.differs(format!(
+                "table {} has the key of {}, and seems to be that renamed; {steps}",
+                new.plain(),
+                old.plain()
+            ));
+            let sequences = owned_sequences(&wanted, &new);
+            let is_of_table = |name: TableName| name == new || sequences.contains(&name);
+            wanted.retain(|entry| !entry.sql().names().filter_map(qualified).any(is_of_table));
+        }
         wanted.sort_by_key(|entry| LAST_KINDS.iter().position(|kind| *kind == entry.kind));
         for entry in &wanted {
             match (self.existing.get(&entry.identity()).copied(), entry.relation()) {
@@ -48,6 +65,23 @@ impl<'a> Difference<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A renamed table keeps the name of its primary key, which no other in its schema can have.
+    fn renamed_tables(&self, wanted: &[Entry]) -> Vec<(TableName, TableName)> {
+        let key_of = |entry: &Entry| {
+            let is_key = entry.kind == "CONSTRAINT" && entry.sql().find(&["PRIMARY"]).is_some();
+            is_key.then(|| entry.relation().zip(entry.own_name().cloned()))?
+        };
+        let mut stored = Vec::from_iter(self.existing.values().filter_map(|entry| key_of(entry)));
+        stored.retain(|(old, _)| wanted.iter().all(|entry| entry.relation().as_ref() != Some(old)));
+        let former = |(new, key): (TableName, Ident)| {
+            stored
+                .iter()
+                .find(|(old, name)| old.schema == new.schema && *name == key)
+                .map(|(old, _)| (old.clone(), new))
+        };
+        wanted.iter().filter_map(key_of).filter_map(former).collect()
     }
 
     async fn create(&mut self, entry: &Entry) -> Result<(), Failure> {
@@ -70,9 +104,8 @@ impl<'a> Difference<'a> {
     }
 
     async fn compare_tables(&mut self, name: &TableName, wanted: &Entry, own: &Entry) -> Result<(), Failure> {
-        let is_partition = |entry: &&Entry| {
-            entry.kind == "TABLE ATTACH" && entry.sql().names().filter_map(qualified).nth(1).as_ref() == Some(name)
-        };
+        let is_partition =
+            |entry: &&Entry| entry.kind == "TABLE ATTACH" && entry.second_relation().as_ref() == Some(name);
         // A partition's columns are its table's business.
         if self.existing.values().any(is_partition) {
             return Ok(());
@@ -143,9 +176,11 @@ impl<'a> Difference<'a> {
         }
         if wanted.full_type() != stored.full_type() {
             let (ty, cast) = (wanted.full_type(), &wanted.ty);
+            // It may have no cast to the new type. The next run sets the source's.
+            let default = stored.default.as_ref().map(|_| format!("{alter} DROP DEFAULT; ")).unwrap_or_default();
             self.differs(format!(
                 "{label} is {}; if the source's USING did more than cast, `deltafan backfill` the table afterwards; \
-                 {follow} {alter} DROP DEFAULT, ALTER COLUMN {name} TYPE {ty} USING {name}::{cast};",
+                 {follow} {default}{alter} TYPE {ty} USING {name}::{cast};",
                 stored.full_type()
             ));
             return Ok(());
@@ -188,11 +223,14 @@ impl<'a> Difference<'a> {
         }
     }
 
+    fn has_table(&self, table: &TableName) -> bool {
+        self.existing.contains_key(&("TABLE".to_owned(), Sql::parse(&table.to_string())))
+    }
+
     /// It is `false` for a table that has yet to be made.
     async fn has_row(&self, table: &TableName, condition: &str) -> Result<bool, Failure> {
-        let identity = ("TABLE".to_owned(), Sql::parse(&table.to_string()));
         let query = sqlx::query(AssertSqlSafe(format!("SELECT EXISTS (SELECT FROM {table} WHERE {condition})")));
-        Ok(self.existing.contains_key(&identity) && self.replica.fetch_one::<(bool,)>(query).await?.0)
+        Ok(self.has_table(table) && self.replica.fetch_one::<(bool,)>(query).await?.0)
     }
 
     fn step(&mut self, label: String, sql: String) {
@@ -212,6 +250,12 @@ fn column_label(table: &TableName, column: &Ident) -> String {
     format!("column {} of {}", column.as_str(), table.plain())
 }
 
+fn owned_sequences(entries: &[Entry], table: &TableName) -> Vec<TableName> {
+    let is_owned =
+        |entry: &&Entry| entry.kind == "SEQUENCE OWNED BY" && entry.second_relation().as_ref() == Some(table);
+    entries.iter().filter(is_owned).filter_map(Entry::relation).collect()
+}
+
 /// The schemas in which the entries make their objects.
 fn schemas(entries: &[Entry]) -> BTreeSet<Ident> {
     let schema = |entry: &Entry| match &*entry.kind {
@@ -223,7 +267,9 @@ fn schemas(entries: &[Entry]) -> BTreeSet<Ident> {
 
 /// Its first statement, whether or not the stored rows have been checked against it.
 fn essence(entry: &Entry) -> Sql {
-    entry.sql().cut_at(&["NOT", "VALID"]).0
+    let (mut sql, _) = entry.sql().cut_at(&["NOT", "VALID"]);
+    sql.0.retain(|token| !token.is_space());
+    sql
 }
 
 fn without_name(entry: &Entry) -> Vec<Token> {

@@ -54,6 +54,11 @@ impl Entry {
         self.sql().names().find_map(qualified)
     }
 
+    /// The next such name: the partition that is attached, or the table that owns a sequence.
+    pub fn second_relation(&self) -> Option<TableName> {
+        self.sql().names().filter_map(qualified).nth(1)
+    }
+
     /// The first name that has none, as of a constraint or an index.
     pub fn own_name(&self) -> Option<&Ident> {
         self.sql().names().find_map(|parts| if let [name] = parts { Some(name) } else { None })

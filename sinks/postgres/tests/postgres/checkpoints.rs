@@ -63,7 +63,7 @@ async fn migrations_run_once_and_leave_the_users_own_alone() {
     let (first, second) = (sink(&db.url, json!({})), sink(&db.url, json!({})));
     assert!(first.checkpoints().await.unwrap().is_empty());
     assert_eq!(tokio::join!(first.prepare(), second.prepare()), (Ok(()), Ok(())));
-    assert_eq!(db.rows("SELECT version FROM deltafan.migrations ORDER BY 1").await, ["1", "2"]);
+    assert_eq!(db.rows("SELECT version FROM deltafan.migrations ORDER BY 1").await, ["1", "2", "3"]);
     assert_eq!(db.table("_sqlx_migrations").await, ["7"]);
 }
 

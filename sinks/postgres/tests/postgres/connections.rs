@@ -120,3 +120,27 @@ async fn two_workers_share_one_pgbouncer_connection() {
     url.set_password(Some("wrong")).unwrap();
     assert_eq!(sink(&url, json!({})).prepare().await.unwrap_err().code, code::CREDENTIALS);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn of_several_hosts_the_first_that_takes_writes_is_used() {
+    let db = Database::new("").await;
+    // Bound but not listening, so that it refuses.
+    let down = tokio::net::TcpSocket::new_v4().unwrap();
+    down.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = db.url.as_str().replace('@', &format!("@{},", down.local_addr().unwrap()));
+    let with = |attributes| {
+        let config = json!({"url": format!("{url}?target_session_attrs={attributes}")});
+        deltafan_postgres::PostgresSink::new("pipeline", "replica", serde_json::from_value(config).unwrap()).unwrap()
+    };
+    for attributes in ["any", "read-write", "primary", "prefer-standby"] {
+        with(attributes).prepare().await.unwrap();
+    }
+    db.run("ALTER DATABASE <name> SET default_transaction_read_only = on").await;
+    let failure = with("read-write").prepare().await.unwrap_err();
+    assert_eq!(failure.class, deltafan_core::Class::Outage);
+    assert!(
+        failure.message.contains("host 1: cannot reach") && failure.message.contains("host 2: the server is not"),
+        "{failure}"
+    );
+}

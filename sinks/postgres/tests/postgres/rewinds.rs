@@ -1,8 +1,6 @@
 //! What notes and key changes come to after a rewind.
 
-use std::collections::BTreeMap;
-
-use deltafan_core::{Checkpoint, Note, Offset, Replayed, ReplicaSink, Rewind};
+use deltafan_core::{Note, Offset, Replayed, ReplicaSink};
 
 use crate::support::{Database, Pipeline, TestTable, UNCHANGED, codes, int, text};
 
@@ -12,13 +10,6 @@ async fn start() -> (Database, Pipeline, TestTable) {
     let db = Database::new("CREATE TABLE t (id int PRIMARY KEY, v text CONSTRAINT good CHECK (v <> 'bad'))").await;
     let pipeline = Pipeline::start(&db).await;
     (db, pipeline, TestTable::simple("t"))
-}
-
-async fn rewind(pipeline: &mut Pipeline, offset: i64) {
-    let to =
-        BTreeMap::from([(pipeline.partition.clone(), Checkpoint { offset: Offset(offset), state: String::new() })]);
-    pipeline.sink.rewind(&Rewind { to: to.clone(), ..Rewind::default() }).await.unwrap();
-    pipeline.claim = pipeline.sink.claim(&to).await.unwrap().remove(&pipeline.partition).unwrap();
 }
 
 async fn notes(pipeline: &Pipeline) -> Vec<Note> {
@@ -31,9 +22,9 @@ async fn a_skip_puts_a_note_in_doubt_until_all_that_was_skipped_has_been_seen() 
     let (db, mut pipeline, t) = start().await;
     let letter = pipeline.deliver([t.insert([int(1), text("bad")])]).await.remove(0).change;
     db.run(FIX).await;
-    rewind(&mut pipeline, 1).await;
+    pipeline.rewind(1).await;
     assert_eq!(notes(&pipeline).await, [Note::Sound]);
-    rewind(&mut pipeline, 5).await;
+    pipeline.rewind(5).await;
     for (seen_until, replayed) in [(4, Replayed::Doubtful), (5, Replayed::Applied)] {
         pipeline.sink.confirm_note(&letter.origin, Offset(seen_until)).await.unwrap();
         assert_eq!(pipeline.sink.replay(&letter).await, Ok(replayed));
@@ -48,7 +39,7 @@ async fn a_note_ahead_outlasts_earlier_records_and_goes_when_its_own_is_read() {
     let bad = [1, 2, 3].map(|id| t.update([int(id), text("bad")]));
     pipeline.apply(earlier.clone()).await;
     pipeline.deliver(bad.clone()).await;
-    rewind(&mut pipeline, 0).await;
+    pipeline.rewind(0).await;
     pipeline.apply(earlier).await;
     assert_eq!(notes(&pipeline).await, [Note::Ahead; 3]);
 
@@ -73,7 +64,7 @@ async fn a_key_change_read_again_never_takes_the_values_of_its_old_keys_next_row
         ("DELETE FROM deltafan.moved_rows", vec!["missing_delete"]),
     ] {
         db.run(forget).await;
-        rewind(&mut pipeline, 1).await;
+        pipeline.rewind(1).await;
         assert_eq!(codes(&pipeline.deliver(repeated.clone()).await), letters);
         assert_eq!(db.table("t").await, ["1|successor", "2|moved"]);
     }

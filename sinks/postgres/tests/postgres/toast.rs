@@ -40,7 +40,9 @@ async fn a_partial_update_of_a_missing_row_is_a_letter_that_says_how_to_recover(
     let changes = [t.insert([int(1), text("a")]), t.delete([int(1)]), t.update([int(1), UNCHANGED])];
     let letters = Pipeline::start(&db).await.deliver(changes).await;
     assert_eq!(codes(&letters), ["missing_row"]);
-    assert!(letters[0].failure.message.contains("\"v\"") && letters[0].failure.to_string().contains("snapshot"));
+    assert!(
+        letters[0].failure.message.contains("\"v\"") && letters[0].failure.to_string().contains("deltafan backfill")
+    );
     assert!(db.table("t").await.is_empty());
 }
 

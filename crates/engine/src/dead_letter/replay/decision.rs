@@ -15,7 +15,7 @@ use crate::dead_letter::resolution::Action;
 use crate::dead_letter::{ChangeReader, DeadLetterQueue, Letter, LetterEntry, LetterId};
 use crate::selection::Filter;
 
-const SNAPSHOT_INSTEAD: &str = "have Debezium snapshot the row again, then discard the letter";
+const SNAPSHOT_INSTEAD: &str = "fetch the row again with `deltafan backfill --where`, then discard the letter";
 const REPLAY_ANYWAY: &str = "replay it without --skip-superseded, or discard it";
 
 pub enum Decision {
@@ -110,7 +110,7 @@ impl<'a> Decider<'a> {
             (None, Some(LaterChange::Amended | LaterChange::Unknown)) if entry.is_truncate() => {
                 return refuse(
                     "the truncate may remove rows that the receiver has got since",
-                    "discard it, or replay it without --skip-superseded and have Debezium snapshot the table again",
+                    "discard it, or replay it without --skip-superseded and `deltafan backfill` the table",
                 );
             }
             (None, Some(LaterChange::Amended)) => {

@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use deltafan_core::{
-    Advance, ApplyError, Batch, Change, Checkpoint, Claim, Class, Failure, Offset, Partition, ReplicaSink, Sink, Step,
+    Advance, ApplyError, Batch, Change, Checkpoint, Claim, Class, Failure, Offset, Partition, ReplicaSink, Rewind,
+    Sink, Step,
 };
 use deltafan_postgres::PostgresSink;
 use serde_json::json;
@@ -48,6 +49,13 @@ impl Pipeline {
         let start = BTreeMap::from([(partition.clone(), Checkpoint { offset: Offset(0), state: String::new() })]);
         let claim = sink.claim(&start).await.unwrap().remove(&partition).unwrap();
         Self { sink, partition, claim, topic_partitions: 1 }
+    }
+
+    pub async fn rewind(&mut self, offset: i64) {
+        let to =
+            BTreeMap::from([(self.partition.clone(), Checkpoint { offset: Offset(offset), state: String::new() })]);
+        self.sink.rewind(&Rewind { to: to.clone(), ..Rewind::default() }).await.unwrap();
+        self.claim = self.sink.claim(&to).await.unwrap().remove(&self.partition).unwrap();
     }
 
     /// A batch of the next records.
