@@ -67,6 +67,8 @@ pub enum Contender {
     DeltafanZstd,
     /// deltafan with consistency = "transaction", on JSON with schemas and transaction metadata
     DeltafanTransactions,
+    /// deltafan with mode = "history", on JSON with schemas
+    DeltafanHistory,
     /// Debezium's JDBC sink
     Peer,
     /// From memory: COPY to a staging table, then an upsert
@@ -95,10 +97,20 @@ impl Scenario {
     pub fn contenders(self) -> &'static [Contender] {
         use Contender::*;
         match self {
-            Self::Snapshot => {
-                &[Deltafan, DeltafanAvro, DeltafanZstd, Peer, FloorCopy, FloorUnnest, PlainCopy, FloorConsumer]
+            Self::Snapshot => &[
+                Deltafan,
+                DeltafanAvro,
+                DeltafanZstd,
+                DeltafanHistory,
+                Peer,
+                FloorCopy,
+                FloorUnnest,
+                PlainCopy,
+                FloorConsumer,
+            ],
+            Self::Mixed => {
+                &[Deltafan, DeltafanAvro, DeltafanTransactions, DeltafanHistory, Peer, FloorCopy, FloorUnnest]
             }
-            Self::Mixed => &[Deltafan, DeltafanAvro, DeltafanTransactions, Peer, FloorCopy, FloorUnnest],
             Self::HotKeys | Self::Tables | Self::Wide => &[Deltafan, DeltafanAvro, Peer, FloorCopy, FloorUnnest],
             Self::Rabbitmq | Self::Webhook => &[Deltafan, FloorClient],
             Self::Latency => &[Deltafan, Peer],

@@ -196,7 +196,10 @@ impl Backfiller<'_> {
             if records_in(&ranges) >= *rows {
                 return Ok(ranges);
             } else if Instant::now() >= deadline {
-                return Err(mishap("the pipeline's topics have fewer rows than the connector has read", "check source.topics"));
+                return Err(mishap(
+                    "the pipeline's topics have fewer rows than the connector has read",
+                    "check source.topics",
+                ));
             }
             sleep(POLL_INTERVAL).await;
         }

@@ -47,6 +47,6 @@ pub fn signal_settings(prefix: &str) -> [(&'static str, String); 7] {
         ("notification.enabled.channels", "sink".into()),
         ("read.only", "true".into()),
         // A read-only snapshot can fail the task as it starts, and with this the task restarts by itself.
-        ("internal.custom.retriable.exception", ".*incremental_snapshot_correlation_id.*".into()),
+        ("internal.custom.retriable.exception", ".*incremental.*".into()),
     ]
 }

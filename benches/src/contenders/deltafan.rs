@@ -85,7 +85,9 @@ impl Sink<'_> {
     fn table(&self, stack: &Stack) -> String {
         let (name, kind, url, rest) = match self {
             Self::Replica(replica) => {
-                ("replica", "postgres", replica.url.as_str(), "target_table = '{source}_{schema}_{table}'".to_owned())
+                let mode = if replica.is_history { "history" } else { "mirror" };
+                let rest = format!("mode = '{mode}'\ntarget_table = '{{source}}_{{schema}}_{{table}}'");
+                ("replica", "postgres", replica.url.as_str(), rest)
             }
             Self::Queue => {
                 let rest = format!("exchange = '{}'\nbatch_size = {}", Queue::NAME, Queue::WINDOW);

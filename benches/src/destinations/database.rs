@@ -16,6 +16,7 @@ use crate::workload::{Checksum, Column, Expected, Kind};
 pub struct Database {
     pub url: Url,
     pub tables: Vec<String>,
+    pub is_history: bool,
     /// A row as the text that its checksum is taken of.
     row_text: String,
 }
@@ -25,6 +26,15 @@ impl Database {
     pub async fn replica(stack: &Stack, feed: &Feed) -> Result<Self> {
         let tables = feed.topics.iter().map(|topic| topic.name.replace('.', "_")).collect();
         Self::recreate(stack, "replica", tables, &feed.columns).await
+    }
+
+    /// deltafan adds the other columns of a history, and its indexes.
+    pub async fn history(stack: &Stack, feed: &Feed) -> Result<Self> {
+        let replica = Self::replica(stack, feed).await?;
+        let alter =
+            |table| format!("ALTER TABLE {table} DROP CONSTRAINT {table}_pkey, ADD valid_from timestamptz NOT NULL;");
+        execute(&mut replica.connect().await?, replica.tables.iter().map(alter).collect()).await?;
+        Ok(Self { is_history: true, ..replica })
     }
 
     pub async fn source(stack: &Stack, feed: &Feed) -> Result<Self> {
@@ -39,7 +49,7 @@ impl Database {
 
         let texts: Vec<_> = columns.iter().map(as_text).collect();
         let row_text = format!("concat_ws('|', {})", texts.join(", "));
-        let database = Self { url: stack.postgres.join(name)?, tables, row_text };
+        let database = Self { url: stack.postgres.join(name)?, tables, is_history: false, row_text };
         let definitions: Vec<_> = columns.iter().map(|it| format!("{} {}", it.name, it.kind.sql_type())).collect();
         let definitions = definitions.join(", ");
         let create = |table| format!("CREATE TABLE {table} ({definitions}, PRIMARY KEY (id), CHECK (amount > 0));");
@@ -90,8 +100,9 @@ impl Database {
     pub async fn check(&self, expected: &Expected) -> Result<()> {
         let mut connection = self.connect().await?;
         let digest = format!("('x' || left(md5({}), 8))::bit(32)::bigint", self.row_text);
+        let present = if self.is_history { "WHERE valid_to IS NULL" } else { "" };
         for (table, expected) in self.tables.iter().zip(&expected.tables) {
-            let query = format!("SELECT count(*), coalesce(sum({digest}), 0)::bigint FROM {table}");
+            let query = format!("SELECT count(*), coalesce(sum({digest}), 0)::bigint FROM {table} {present}");
             let (rows, digest) = sqlx::query_as(AssertSqlSafe(query)).fetch_one(&mut connection).await?;
             let found = Checksum { rows, digest };
             ensure!(found == *expected, "{table} is wrong: it has {found:?}, and should have {expected:?}");

@@ -96,6 +96,11 @@ pub fn all(report: &Report) -> Vec<Target> {
     let whole = median(Scenario::Mixed, Contender::DeltafanTransactions, Figure::Rate);
     let to_rows = whole.zip(own(Scenario::Mixed, Figure::Rate)).map(|(whole, rows)| whole / rows);
     add("mixed, whole transactions", AtLeast(50.0), "% of the speed by rows", percent(to_rows));
+    for scenario in [Scenario::Snapshot, Scenario::Mixed] {
+        let history = median(scenario, Contender::DeltafanHistory, Figure::Rate);
+        let to_mirror = history.zip(own(scenario, Figure::Rate)).map(|(history, mirror)| history / mirror);
+        add(&format!("{scenario}, history"), AtLeast(50.0), "% of a mirror's speed", percent(to_mirror));
+    }
     add("idle, three sinks", Under(1.0), "% of a core", own(Scenario::Idle, Figure::IdleCpu));
     targets
 }

@@ -17,7 +17,10 @@ use crate::topics;
 impl Scene<'_> {
     pub async fn replica(&self, contender: Contender) -> Result<Figures> {
         let Self { stack, feed, expected } = self;
-        let replica = Database::replica(stack, feed).await?;
+        let replica = match contender {
+            Contender::DeltafanHistory => Database::history(stack, feed).await?,
+            _ => Database::replica(stack, feed).await?,
+        };
         let gauge = replica.gauge(expected).await?;
         let figures = match contender {
             Contender::FloorCopy => {

@@ -36,7 +36,7 @@ async fn a_new_sink_a_gap_and_a_changed_filter_are_mended_and_only_the_named_sin
     fixture.pipeline = fixture.pipeline.with_sink("erp", "webhook", &erp.url).with_sink("crm", "webhook", &crm.url);
     let (source, replica, topic) =
         (&fixture.source, &fixture.replica, format!("{}.public.payments", fixture.pipeline.name));
-    let _connector = fixture.connector_with_signal_table().await;
+    let _connector = fixture.connector_with_signal_table(&[]).await;
     eventually("the snapshot is in Kafka", async || kafka::read_topic(&topic).len() == 20).await;
     kafka::delete_records(&topic, 20).await;
     let sink = fixture.spawn("run");
@@ -53,17 +53,14 @@ async fn a_new_sink_a_gap_and_a_changed_filter_are_mended_and_only_the_named_sin
     }
     let other_filter = [("DELTAFAN_SINKS__REPLICA__FILTER", "row.amount != 10")];
     let sink = fixture.pipeline.spawn_with(&["run"], &other_filter);
-        // Row 3 meets the condition only with its outdated state, so it is to be mended and not removed.
-        backfill_where(&fixture, "replica", "state = 'open' and id in (1, 3, 5) -- a comment")
-            .await
-            .expect_code(0)
-            .expect_texts(&["1 removed"]);
-        assert_eq!(
-            replica.text("select id, state from payments where id < 5 order by id").await,
-            "2|open\n3|paid\n4|open"
-        );
-        fixture.run(BACKFILL).await.expect_texts(&["1 removed"]);
-        backfill_where(&fixture, "erp", "id < 5").await.expect_code(0).expect_texts(&["2 rows read"]);
+    // Row 3 meets the condition only with its outdated state, so it is to be mended and not removed.
+    backfill_where(&fixture, "replica", "state = 'open' and id in (1, 3, 5) -- a comment")
+        .await
+        .expect_code(0)
+        .expect_texts(&["1 removed"]);
+    assert_eq!(replica.text("select id, state from payments where id < 5 order by id").await, "2|open\n3|paid\n4|open");
+    fixture.run(BACKFILL).await.expect_texts(&["1 removed"]);
+    backfill_where(&fixture, "erp", "id < 5").await.expect_code(0).expect_texts(&["2 rows read"]);
     assert_eq!(replica.text(ROWS).await, source.text("select * from payments where amount <> 10 order by id").await);
 
     let by_hand = json!({"id": "by hand", "type": "execute-snapshot", "data": {"data-collections": ["public.payments"],
@@ -77,7 +74,8 @@ async fn a_new_sink_a_gap_and_a_changed_filter_are_mended_and_only_the_named_sin
         headers: vec![],
     };
     kafka::produce(&[signal]).await;
-        eventually("it is for every sink", async || snapshot_rows(&erp).len() == 3 && !snapshot_rows(&crm).is_empty()).await;
+    eventually("it is for every sink", async || snapshot_rows(&erp).len() == 3 && !snapshot_rows(&crm).is_empty())
+        .await;
     sink.stop().await;
     fixture.run("rewind --sink crm --to earliest").await;
     fixture.run("run --until-caught-up --sink crm").await;
@@ -134,7 +132,7 @@ async fn a_large_backfill_ends_equal_under_writes_and_kills_with_no_row_at_the_w
         ("topic.creation.default.partitions", "3"),
         ("incremental.snapshot.chunk.size", &chunk),
     ];
-    let _connector = fixture.connector(&settings).await;
+    let _connector = fixture.connector_with_signal_table(&settings).await;
     let run = || fixture.pipeline.spawn_with(&["run"], &[("DELTAFAN_KAFKA__INSTANCE_ID", "only")]);
     let writes = [
         "update payments set amount = amount + 1 where id = <id>",

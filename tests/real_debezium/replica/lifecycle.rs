@@ -26,7 +26,13 @@ const APPLICATION: &str = r#"
 
 async fn schema_of(database: &Database) -> Vec<String> {
     let dump = Command::new("pg_dump")
-        .args(["--schema-only", "--exclude-schema=deltafan", "--no-publications", &database.url])
+        .args([
+            "--schema-only",
+            "--exclude-schema=deltafan",
+            "--exclude-schema=debezium",
+            "--no-publications",
+            &database.url,
+        ])
         .output();
     let dump = String::from_utf8(dump.await.unwrap().stdout).unwrap();
     dump.lines().filter(|line| !line.starts_with('\\')).map(String::from).collect()
@@ -47,7 +53,7 @@ async fn a_promoted_replica_has_the_sources_schema_and_takes_an_applications_ins
     fixture.run(prepare).await;
     assert_eq!(schema_of(&by_hand).await, schema_of(replica).await);
 
-    let _connector = fixture.connector(&[]).await;
+    let _connector = fixture.connector_with_signal_table(&[]).await;
     let sink = fixture.spawn("run");
     let migrate = async {
         replica.wait_for("select count(*) > 2 from visits", "t").await;

@@ -27,7 +27,7 @@ async fn after_each_migration_of_the_guide_its_steps_make_the_replica_equal() {
     let schema = blocks(sections.next().unwrap()).next().unwrap().1;
     let fixture = Fixture::new(&format!("{schema}{ROWS}"), "").await;
     fixture.run("replica prepare --sink replica").await;
-    let _connector = fixture.connector_with_signal_table().await;
+    let _connector = fixture.connector_with_signal_table(&[]).await;
     let sink = fixture.spawn("run");
     let follow = async {
         fixture.replica.wait_for("select count(*) > 0 from orders, notes where orders.total > orders.id", "t").await;

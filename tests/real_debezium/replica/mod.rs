@@ -42,12 +42,12 @@ impl Fixture {
         Connector::start(&self.pipeline, &self.source, &[&PROMPT, settings].concat()).await
     }
 
-    /// One that marks its chunks in a table of the source's, and so sends each row of a snapshot exactly once.
-    async fn connector_with_signal_table(&self) -> Connector<'_> {
+    /// One that marks its chunks in a table of the source's, since a read-only one's snapshot races with writes.
+    async fn connector_with_signal_table(&self, settings: &[(&str, &str)]) -> Connector<'_> {
         let guide = include_str!("../../../docs/guides/backfill.md");
         self.source.sql(blocks(guide).find(|(language, _)| *language == "sql").unwrap().1).await;
         let table = [("read.only", "false"), ("signal.data.collection", "debezium.signals")];
-        self.connector(&[&table[..], &[("signal.enabled.channels", "kafka,source")]].concat()).await
+        self.connector(&[&table[..], &[("signal.enabled.channels", "kafka,source")], settings].concat()).await
     }
 
     /// `line` is the command's words.
