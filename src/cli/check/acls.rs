@@ -35,5 +35,11 @@ pub fn acls(config: &Config, sinks: &[&SinkConfig]) -> Vec<Acl> {
     let log = config.log.topic.clone().map(|name| topic(name, "Describe, Write; Create unless it exists"));
     let groups =
         sinks.iter().map(|sink| Acl { resource: "group", name: sink.group.clone(), operations: "Describe, Read" });
-    sources.chain(own).chain(log).chain(groups).collect()
+    let signalling = config.connector.signal_topics("").into_iter().flat_map(|topics| {
+        [
+            topic(topics.notifications.into(), "Describe, Read"),
+            topic(topics.signals.into(), "for `deltafan backfill`: Describe, Write; Create unless it exists"),
+        ]
+    });
+    sources.chain(own).chain(log).chain(signalling).chain(groups).collect()
 }
