@@ -32,25 +32,23 @@ impl Backfiller<'_> {
         postgres: &PostgresSink,
         snapshot: &Snapshot,
     ) -> Result<Removal, Failure> {
-        let mut has_confirmed = false;
-        let (mut sweep, marked) = loop {
-            let mut sweep = match self.begin_sweep(postgres).await? {
-                Ok(sweep) => sweep,
-                Err(why) => return Ok(Err(why)),
-            };
-            self.observer.progress("looking for rows that the source no longer has");
-            let ranges = self.ranges_since(&snapshot.backfill).await?;
-            if self.mark(&mut sweep, ranges.clone()).await? == 0 && snapshot.rows > 0 {
-                let message = format!("the pipeline's topics hold none of the rows of {}", self.request.table);
-                return Err(refusal(message, "no row was removed; check source.topics, and backfill again"));
-            }
-            let keys = if has_confirmed { None } else { Some(sweep.unconfirmed(self.max_unconfirmed()).await?) };
-            let Some(keys) = keys.filter(|keys| !keys.rows.is_empty()) else { break (sweep, ranges) };
+        let (mut sweep, mut marked) = match self.marked_sweep(postgres, snapshot).await? {
+            Ok(marked) => marked,
+            Err(why) => return Ok(Err(why)),
+        };
+        let (keys, mut is_by_key) = (sweep.unconfirmed(self.max_unconfirmed()).await?, true);
+        if !keys.rows.is_empty() {
             // Its transaction must not last as long as the connector may take.
             drop(sweep);
-            self.confirm(&keys).await?;
-            has_confirmed = true;
-        };
+            is_by_key = self.confirm(&keys).await?;
+            (sweep, marked) = match self.marked_sweep(postgres, snapshot).await? {
+                Ok(marked) => marked,
+                Err(why) => return Ok(Err(why)),
+            };
+        }
+        if is_by_key {
+            sweep.limit_to(&keys);
+        }
         let gone = sweep.count().await?;
         if gone > 0 && !self.observer.allows_removal(gone) {
             return Err(refusal("not confirmed, so no row was removed", "the sink has the snapshot's rows"));
@@ -66,6 +64,25 @@ impl Backfiller<'_> {
         sweep.finish(marked.iter().map(|(partition, range)| (partition, &range.start))).await.map(|()| Ok(removed))
     }
 
+    /// A sweep with the marks of all records so far, and their ranges.
+    async fn marked_sweep<'s>(
+        &'s self,
+        postgres: &'s PostgresSink,
+        snapshot: &Snapshot,
+    ) -> Result<Result<(Sweep<'s>, Ranges), String>, Failure> {
+        let mut sweep = match self.begin_sweep(postgres).await? {
+            Ok(sweep) => sweep,
+            Err(why) => return Ok(Err(why)),
+        };
+        self.observer.progress("looking for rows that the source no longer has");
+        let ranges = self.ranges_since(&snapshot.backfill).await?;
+        if self.mark(&mut sweep, ranges.clone()).await? == 0 && snapshot.rows > 0 {
+            let message = format!("the pipeline's topics hold none of the rows of {}", self.request.table);
+            return Err(refusal(message, "no row was removed; check source.topics, and backfill again"));
+        }
+        Ok(Ok((sweep, ranges)))
+    }
+
     async fn begin_sweep<'s>(&'s self, postgres: &'s PostgresSink) -> Result<Result<Sweep<'s>, String>, Failure> {
         if !self.sink.selection.takes(Op::Delete) {
             return Ok(Err("the sink's operations leave out deletes".into()));
@@ -74,7 +91,8 @@ impl Backfiller<'_> {
     }
 
     /// Has the source's rows of these keys sent, if it has any. Of a whole table, a second snapshot will do too.
-    async fn confirm(&self, keys: &Keys) -> Result<(), Failure> {
+    /// Returns whether it has asked by key.
+    async fn confirm(&self, keys: &Keys) -> Result<bool, Failure> {
         let table = Table { id: self.request.table.clone(), ..Table::default() };
         let is_masked = keys.columns.iter().any(|column| self.sink.selection.view(&table, column) != ColumnView::Plain);
         let is_postgres = matches!(self.factory.config.connector.database_kind(), Some(DatabaseKind::Postgres) | None);
@@ -87,14 +105,14 @@ impl Backfiller<'_> {
             for condition in keys.conditions(KEYS_IN_A_SIGNAL) {
                 self.snapshot(Some(&condition)).await?;
             }
-            return Ok(());
+            return Ok(true);
         };
         if self.request.condition.is_some() {
             let message = format!("rows that meet --where here have not come, and cannot be asked for by key: {why}");
             return Err(refusal(message, "no row was removed; backfill without --where"));
         }
         self.observer.advise("reading the table once more, to be sure of the rows that have not come");
-        self.snapshot(None).await.map(drop)
+        self.snapshot(None).await.map(|_| false)
     }
 
     fn max_unconfirmed(&self) -> usize {

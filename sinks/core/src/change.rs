@@ -97,6 +97,11 @@ impl Change {
         self.unchanged().next().is_some()
     }
 
+    /// Whether it is a row that a snapshot has read beside the stream, and that has no place in it.
+    pub fn is_incremental_snapshot(&self) -> bool {
+        self.op == Op::Snapshot && self.source.position.is_none()
+    }
+
     /// Whether the table lists all of the source's columns. A tombstone describes only the key, and a truncate perhaps
     /// not even that.
     pub fn lists_all_columns(&self) -> bool {

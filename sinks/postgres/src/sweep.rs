@@ -31,6 +31,8 @@ pub struct Sweep<'a> {
     target: Target,
     /// The operator's condition on the rows.
     condition: Option<&'a str>,
+    /// A condition on the keys of the rows that may be removed.
+    limit: Option<String>,
     /// The table's key alone, and its names at the source, once a record has shown them.
     key: Option<(Arc<Mapping>, Arc<Table>)>,
 }
@@ -41,14 +43,17 @@ pub struct Keys {
     pub columns: Vec<String>,
     /// Each row's values as text.
     pub rows: Vec<Vec<String>>,
+    /// SQL for such a row of `t`.
+    stored: String,
 }
 
 impl Keys {
     /// Conditions for a PostgreSQL source that together choose these rows, each at most so many.
     pub fn conditions(&self, most: usize) -> impl Iterator<Item = String> {
         let columns = join(self.columns.iter().cloned().map(Ident::existing), ", ");
-        let row = |values: &Vec<String>| format!("({})", join(values.iter().map(|value| literal(value)), ", "));
-        self.rows.chunks(most).map(move |rows| format!("({columns}) IN ({})", join(rows.iter().map(row), ", ")))
+        self.rows
+            .chunks(most)
+            .map(move |rows| format!("({columns}) IN ({})", join(rows.iter().map(|row| tuple(row)), ", ")))
     }
 }
 
@@ -88,7 +93,7 @@ impl<'a> Sweep<'a> {
         let path = format!("pg_catalog, {}, public, pg_temp", name.schema);
         tx.script(&format!("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL search_path = {path}"))
             .await?;
-        let mut sweep = Self { replica, tx, source, target, condition, key: None };
+        let mut sweep = Self { replica, tx, source, target, condition, limit: None, key: None };
         sweep.try_condition().await.map(|()| Ok(sweep))
     }
 
@@ -174,7 +179,7 @@ impl<'a> Sweep<'a> {
             let found: Vec<(_,)> = self.tx.fetch(sqlx::query(AssertSqlSafe(format!("{select} LIMIT {limit}")))).await?;
             rows.extend(found.into_iter().map(|(key,)| key));
         }
-        Ok(Keys { columns, rows })
+        Ok(Keys { columns, rows, stored: key })
     }
 
     fn stored_key(&self) -> Result<Vec<Ident>, Failure> {
@@ -184,6 +189,13 @@ impl<'a> Sweep<'a> {
             keys.max_by_key(|index| (self.target.is_implied_by_key(index), std::cmp::Reverse(index.columns.len())));
         let no_key = || Failure::blocked(BACKFILL, format!("{} has no key", self.target.name.plain()));
         Ok(key.ok_or_else(no_key)?.columns.iter().map(|(name, _)| name.clone()).collect())
+    }
+
+    /// Spares every other row. A condition such as `at < now()` may have come to hold for more since they were listed.
+    pub fn limit_to(&mut self, keys: &Keys) {
+        let rows = join(keys.rows.iter().map(|row| tuple(row)), ", ");
+        self.limit =
+            Some(if rows.is_empty() { "false".into() } else { format!("({}) IN (VALUES {rows})", keys.stored) });
     }
 
     /// How many rows [`remove`](Self::remove) would remove now.
@@ -230,11 +242,15 @@ impl<'a> Sweep<'a> {
     /// The condition for the rows `t` that are to be removed.
     async fn is_gone(&mut self) -> Result<String, Failure> {
         let is_live = Ident::end_column(&self.replica.config)?.map(|name| format!("t.{name} IS NULL"));
-        let mut conditions = Vec::from_iter(is_live.into_iter().chain([self.is_asked_for()]));
+        let mut conditions = Vec::from_iter(is_live.into_iter().chain([self.is_asked_for()]).chain(self.limit.clone()));
         if let Some((mapping, _)) = &self.key {
             self.tx.script("ANALYZE pg_temp.marks").await?;
             conditions.push(format!("NOT EXISTS (SELECT FROM pg_temp.marks AS s WHERE {})", same_key(&mapping.key())));
         }
         Ok(conditions.join(" AND "))
     }
+}
+
+fn tuple(values: &[String]) -> String {
+    format!("({})", join(values.iter().map(|value| literal(value)), ", "))
 }

@@ -59,6 +59,7 @@ pub async fn run(Args { source: flags, wait, slot, yes }: Args, global: &Global)
     let tables = verifier.sink_tables().await?;
     let request = definitions::Request { tables: &tables, rules: &spec.selection, keeps_transactions: true };
     let promotion = comparison.plan_promotion(&request).await?;
+    promotion.warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
     if !yes && !confirm(&format!("All {} tables are equal. Stop sink \"{name}\" for good?", tables.len())) {
         return Err(Error::Failed("not confirmed, so nothing was promoted".into()));
     }
@@ -69,7 +70,7 @@ pub async fn run(Args { source: flags, wait, slot, yes }: Args, global: &Global)
         let sequences =
             serde_json::Map::from_iter(sequences.into_iter().map(|(name, next)| (name, next.to_string().into())));
         return say_json(&json!({"sink": name, "promoted": true, "tables": tables.len(), "foreign_keys": foreign_keys,
-            "sequences": sequences, "warnings": warnings}));
+            "sequences": sequences, "warnings": ([promotion.warnings, warnings].concat())}));
     }
     sequences.iter().try_for_each(|(sequence, next)| say(format_args!("{sequence} goes on at {next}")))?;
     warnings.iter().try_for_each(|warning| say(format_args!("warning: {warning}")))?;

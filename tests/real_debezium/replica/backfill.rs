@@ -99,6 +99,11 @@ async fn what_cannot_be_backfilled_is_refused_with_its_cause_and_nothing_is_remo
     refuses("backfill --sink replica --table public.paymnets", "does not know the table").await;
     refuses(&format!("{BACKFILL} --where nowhere=1"), "the replica cannot evaluate").await;
     refuses(&format!("{BACKFILL} --where only_here=1"), "could not read public.payments").await;
+    // This condition holds for more rows each time that it is evaluated.
+    fixture.source.sql("create table ticks (id int primary key, at timestamptz); insert into ticks select id, now() + id * interval '20 ms' from generate_series(1, 2000) id").await;
+    fixture.replica.wait_for("select count(*) from ticks", "2000").await;
+    fixture.run("backfill --sink replica --table public.ticks --where at<now()").await.expect_texts(&[" 0 removed"]);
+
     let off = [("DELTAFAN_SOURCE__CONNECTOR__SIGNAL_ENABLED_CHANNELS", "source")];
     let output = fixture.pipeline.spawn_with(&Vec::from_iter(BACKFILL.split(' ')), &off).wait().await;
     output.expect_code(1).expect_texts(&["signal.enabled.channels=kafka", "read.only=true"]);

@@ -18,8 +18,9 @@ const APPLICATION: &str = r#"
     insert into customers (email) values ('new@example.com');
     insert into addresses (customer) values (currval('customers_id_seq'));
     insert into products (sku) values ('NEW');
-    insert into orders (customer, state) values (1, 'returned');
+    insert into orders (customer, state, total) values (1, 'returned', 500);
     insert into events (year) values (2027);
+    insert into settings default values;
     insert into "Reviews" default values;
     insert into billing.refunds (payment) values (1);
     insert into billing.invoices ("order") values (currval('orders_id_seq')) returning number"#;
@@ -77,6 +78,7 @@ async fn a_promoted_replica_has_the_sources_schema_and_takes_an_applications_ins
         .await
         .expect_code(1)
         .expect_texts(&["public.countries: different"]);
+    source.sql("create unique index on warehouses (code); alter table orders add check (total > 100) not valid").await;
     replica.sql("insert into countries values ('DE', 'Germany')").await;
     fixture.run("replica promote --sink replica").await.expect_texts(&["20 tables are equal, 16 foreign keys hold"]);
 

@@ -33,7 +33,9 @@ create table order_lines (
 create table shipments (id serial primary key, "order" bigint references orders on delete set null, days int4range);
 create table "Reviews" ("Id" serial primary key, stars smallint check (stars between 1 and 5), body varchar(200));
 create table coupons (code text primary key default new_code(), percent numeric(4,1), valid_for interval);
-create table settings (name text primary key, value bytea);
+create sequence versions;
+create domain version as bigint default nextval('versions');
+create table settings (version version primary key, value bytea);
 create table visits (at timestamp(3) not null default localtimestamp, path text);
 alter table visits replica identity full;
 create table events (id bigserial, year int not null, kind text default 'seen', customer int references customers, primary key (id, year)) partition by range (year);
@@ -58,6 +60,7 @@ insert into order_lines select id, 1, 100 from orders;
 insert into shipments ("order", days) values (1, '[1,3)');
 insert into "Reviews" (stars) values (5);
 insert into coupons (percent, valid_for) values (12.5, '1 month 2 days');
+insert into settings default values;
 insert into visits (path) values ('/'), ('/');
 insert into events (year, customer) values (2025, 1), (2026, 2);
 insert into billing.invoices ("order") values (1), (2);

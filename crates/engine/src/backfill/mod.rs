@@ -11,7 +11,7 @@ mod timeline;
 
 use std::collections::BTreeMap;
 
-use deltafan_core::{Change, Offset, Op, Partition};
+use deltafan_core::{Change, Offset, Partition};
 use serde::{Deserialize, Serialize};
 
 pub use self::notifications::NotificationTopic;
@@ -60,8 +60,4 @@ impl Backfill {
             && self.timeline.is_own(row.source.committed_at.unix_micros().div_euclid(1_000))
             && self.is_about(row)
     }
-}
-
-fn is_incremental(change: &Change) -> bool {
-    change.op == Op::Snapshot && change.source.position.is_none()
 }

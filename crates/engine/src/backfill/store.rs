@@ -9,7 +9,7 @@ use deltafan_debezium::Settings;
 use deltafan_debezium::incremental_snapshot::NotificationReader;
 use futures_util::future::{BoxFuture, FutureExt};
 
-use super::{Backfill, is_incremental};
+use super::Backfill;
 use crate::dead_letter::StateTopic;
 use crate::ports::{Connect, Extents, Kafka};
 
@@ -59,7 +59,7 @@ impl BackfillStore {
 
     /// What has to be awaited before [`is_for_another_sink`](Self::is_for_another_sink) can tell.
     pub fn lookup(self: &Arc<Self>, change: &Change) -> Option<BoxFuture<'static, Result<(), Failure>>> {
-        if !is_incremental(change) {
+        if !change.is_incremental_snapshot() {
             return None;
         }
         let (origin, time) = (&change.origin, change.source.committed_at.unix_micros());
@@ -72,7 +72,7 @@ impl BackfillStore {
     }
 
     pub fn is_for_another_sink(&self, change: &Change) -> bool {
-        is_incremental(change) && {
+        change.is_incremental_snapshot() && {
             let known = self.known();
             let mut sinks = known.backfills.values().filter(|it| it.covers(change)).map(|it| &it.sink).peekable();
             sinks.peek().is_some() && sinks.all(|sink| *sink != self.sink)

@@ -6,7 +6,7 @@ use deltafan_core::Failure;
 use sqlx::AssertSqlSafe;
 
 use super::dump::Entry;
-use super::sql::{Sql, Token, qualified};
+use super::sql::{Sql, qualified};
 use super::table::{ColumnDefinition, TableDefinition, constraint_name};
 use super::{Note, NoteKind, Plan, Step};
 use crate::names::{Ident, TableName, join};
@@ -19,12 +19,15 @@ const LAST_KINDS: [&str; 5] = ["TABLE ATTACH", "INDEX ATTACH", "FK CONSTRAINT", 
 pub struct Difference<'a> {
     replica: Server<'a>,
     existing: HashMap<(String, Sql), &'a Entry>,
+    /// Those that are there or planned.
+    index_names: BTreeSet<TableName>,
     plan: &'a mut Plan,
 }
 
 impl<'a> Difference<'a> {
     pub fn new(replica: Server<'a>, existing: &'a [Entry], plan: &'a mut Plan) -> Self {
-        Self { replica, existing: existing.iter().map(|entry| (entry.identity(), entry)).collect(), plan }
+        let index_names = existing.iter().filter_map(index_name).collect();
+        Self { replica, index_names, existing: existing.iter().map(|entry| (entry.identity(), entry)).collect(), plan }
     }
 
     pub async fn add_to_plan(mut self, mut wanted: Vec<Entry>) -> Result<(), Failure> {
@@ -55,7 +58,7 @@ impl<'a> Difference<'a> {
             match (self.existing.get(&entry.identity()).copied(), entry.relation()) {
                 (None, _) => self.create(entry).await?,
                 (Some(own), Some(name)) if entry.kind == "TABLE" => self.compare_tables(&name, entry, own).await?,
-                (Some(own), _) if essence(own) == essence(entry) => {}
+                (Some(own), _) if own.essence() == entry.essence() => {}
                 (Some(own), Some(name)) if entry.sql().find(&["AS", "ENUM"]).is_some() => {
                     self.compare_enums(&name, entry, own)
                 }
@@ -85,12 +88,10 @@ impl<'a> Difference<'a> {
     }
 
     async fn create(&mut self, entry: &Entry) -> Result<(), Failure> {
-        let is_named_freely = matches!(&*entry.kind, "INDEX" | "CONSTRAINT" | "FK CONSTRAINT");
-        let is_same = |own: &&Entry| own.kind == entry.kind && without_name(own) == without_name(entry);
-        if is_named_freely && self.existing.values().any(is_same) {
+        if self.existing.values().any(|own| own.differs_only_in_name(entry)) {
             return Ok(());
         }
-        let mut sql = join(&entry.statements, ";\n");
+        let mut sql = join(self.with_free_name(entry), ";\n");
         let is_foreign_key = entry.kind == "FK CONSTRAINT";
         // The replica's tables are seldom at one moment of the source's. A partitioned one cannot take NOT VALID.
         if let Some(table) = entry.relation().filter(|_| is_foreign_key && entry.sql().find(&["ONLY"]).is_some())
@@ -99,8 +100,29 @@ impl<'a> Difference<'a> {
         {
             sql += " NOT VALID";
         }
-        self.plan.steps.push(Step { label: entry.label(), sql, is_foreign_key });
+        self.plan.steps.push(Step {
+            label: entry.label(),
+            sql,
+            is_for_promotion: is_foreign_key || entry.is_unvalidated_check(),
+        });
         Ok(())
+    }
+
+    /// Its statements. Where the sink merges schemas, an index whose name is taken gets its table's before that.
+    fn with_free_name(&mut self, entry: &Entry) -> Vec<Sql> {
+        let mut statements = entry.statements.clone();
+        if let Some((index, table)) =
+            index_name(entry).zip(entry.relation()).filter(|(index, _)| !self.index_names.insert(index.clone()))
+        {
+            let free = Ident::existing(format!("{}_{}", table.table.as_str(), index.table.as_str()));
+            for sql in &mut statements {
+                sql.rename(|parts| match parts {
+                    [name] if *name == index.table => *name = free.clone(),
+                    _ => {}
+                });
+            }
+        }
+        statements
     }
 
     async fn compare_tables(&mut self, name: &TableName, wanted: &Entry, own: &Entry) -> Result<(), Failure> {
@@ -128,6 +150,14 @@ impl<'a> Difference<'a> {
                     "{label}; to follow the source, run: ALTER TABLE {name} DROP CONSTRAINT {check}, ADD {item};"
                 )),
             }
+        }
+        let is_wanted = |check: &&Ident| table.items.iter().any(|item| constraint_name(item) == Some(check));
+        for check in stored.items.iter().filter_map(constraint_name).filter(|check| !is_wanted(check)) {
+            self.differs(format!(
+                "check {} of {} is not the source's; if it was dropped there, run: ALTER TABLE {name} DROP CONSTRAINT {check};",
+                check.as_str(),
+                name.plain()
+            ));
         }
         for (_, column) in stored.columns().filter(|(_, stored)| table.columns().all(|(_, it)| it.name != stored.name))
         {
@@ -234,7 +264,7 @@ impl<'a> Difference<'a> {
     }
 
     fn step(&mut self, label: String, sql: String) {
-        self.plan.steps.push(Step { label, sql, is_foreign_key: false });
+        self.plan.steps.push(Step { label, sql, is_for_promotion: false });
     }
 
     fn differs(&mut self, text: String) {
@@ -250,6 +280,12 @@ fn column_label(table: &TableName, column: &Ident) -> String {
     format!("column {} of {}", column.as_str(), table.plain())
 }
 
+fn index_name(entry: &Entry) -> Option<TableName> {
+    let has_index =
+        entry.kind == "INDEX" || (entry.kind == "CONSTRAINT" && entry.sql().find(&["NOT", "NULL"]).is_none());
+    has_index.then(|| Some(TableName { schema: entry.relation()?.schema, table: entry.own_name()?.clone() }))?
+}
+
 fn owned_sequences(entries: &[Entry], table: &TableName) -> Vec<TableName> {
     let is_owned =
         |entry: &&Entry| entry.kind == "SEQUENCE OWNED BY" && entry.second_relation().as_ref() == Some(table);
@@ -263,17 +299,4 @@ fn schemas(entries: &[Entry]) -> BTreeSet<Ident> {
         _ => entry.relation().map(|name| name.schema),
     };
     entries.iter().filter_map(schema).collect()
-}
-
-/// Its first statement, whether or not the stored rows have been checked against it.
-fn essence(entry: &Entry) -> Sql {
-    let (mut sql, _) = entry.sql().cut_at(&["NOT", "VALID"]);
-    sql.0.retain(|token| !token.is_space());
-    sql
-}
-
-fn without_name(entry: &Entry) -> Vec<Token> {
-    let mut tokens = essence(entry).0;
-    tokens.iter().position(|token| matches!(token.parts(), Some([_]))).map(|name| tokens.remove(name));
-    tokens
 }

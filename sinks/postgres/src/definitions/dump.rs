@@ -79,6 +79,40 @@ impl Entry {
         (self.kind.clone(), Sql(names.cloned().collect()))
     }
 
+    /// Its first statement without spaces, whether or not the stored rows have been checked against it.
+    pub fn essence(&self) -> Vec<Token> {
+        let mut tokens = Vec::new();
+        for token in self.sql().cut_at(&["NOT", "VALID"]).0.0.into_iter().filter(|token| !token.is_space()) {
+            match &tokens[..] {
+                // A server that is given `SELECT 'a'::text` writes it back as `SELECT 'a'::text AS text`.
+                [.., name, word] if Token::is(word, "AS") && *name == token => drop(tokens.pop()),
+                _ => tokens.push(token),
+            }
+        }
+        tokens
+    }
+
+    /// For indexes and constraints, whose names are free.
+    pub fn differs_only_in_name(&self, other: &Self) -> bool {
+        let without_name = |entry: &Self| {
+            let mut tokens = entry.essence();
+            tokens.iter().position(|token| matches!(token.parts(), Some([_]))).map(|name| tokens.remove(name));
+            tokens
+        };
+        let is_named_freely = self.kind == "INDEX" || self.kind.ends_with("CONSTRAINT");
+        is_named_freely
+            && self.kind == other.kind
+            && self.relation() == other.relation()
+            && without_name(self) == without_name(other)
+    }
+
+    /// Whether it is a check that the source's older rows need not pass.
+    pub fn is_unvalidated_check(&self) -> bool {
+        self.kind != "FK CONSTRAINT"
+            && self.kind.ends_with("CONSTRAINT")
+            && self.sql().find(&["NOT", "VALID"]).is_some()
+    }
+
     /// What people call it.
     pub fn label(&self) -> String {
         let kind = match self.kind.as_str() {
@@ -87,6 +121,9 @@ impl Entry {
         };
         let is_of_a_table = ["INDEX", "DEFAULT", "TRIGGER", "POLICY", "RULE"].contains(&&*self.kind)
             || self.kind.ends_with("CONSTRAINT");
+        if let ("TABLE ATTACH", Some(table), Some(partition)) = (&*self.kind, self.relation(), self.second_relation()) {
+            return format!("partition {} of {}", partition.plain(), table.plain());
+        }
         match (self.own_name(), self.relation()) {
             (Some(name), Some(table)) if is_of_a_table => format!("{kind} {} of {}", name.as_str(), table.plain()),
             (_, Some(relation)) => format!("{kind} {}", relation.plain()),

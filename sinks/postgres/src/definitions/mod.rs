@@ -2,10 +2,11 @@
 //!
 //! `pg_dump` reads both databases, and `dump` cuts its `sql` into entries. Of the source's, those that the sink's
 //! `source_tables` need become the `wanted` ones, under the sink's names and rules. Their `difference` from the
-//! replica's is a plan, which only ever adds.
+//! replica's is a plan, which only ever adds. `leftovers` lists what only the replica has.
 
 mod difference;
 mod dump;
+mod leftovers;
 mod source_tables;
 mod sql;
 mod table;
@@ -37,6 +38,13 @@ pub struct Request<'a> {
     pub keeps_transactions: bool,
 }
 
+/// What the replica is being made fit for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Replicating { has_replica_role: bool },
+    Promotion,
+}
+
 /// What the replica lacks, and what stays different.
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -53,8 +61,9 @@ pub struct Step {
     pub label: String,
     /// Without the last semicolon.
     pub sql: String,
+    /// Whether it adds a foreign key, or a check that older rows need not pass. The sink may be unable to write under it.
     #[serde(skip)]
-    pub(crate) is_foreign_key: bool,
+    pub(crate) is_for_promotion: bool,
 }
 
 /// Something that is not added.
@@ -89,29 +98,32 @@ impl Comparison<'_> {
             }
             Ok(tx.has_replica_role())
         });
-        self.plan(request, has_replica_role.await?).await
+        self.plan(request, Stage::Replicating { has_replica_role: has_replica_role.await? }).await
     }
 
-    /// Without `may_have_foreign_keys`, they are left for the promotion.
-    pub(crate) async fn plan(&self, request: &Request<'_>, may_have_foreign_keys: bool) -> Result<Plan, Failure> {
+    pub(crate) async fn plan(&self, request: &Request<'_>, stage: Stage) -> Result<Plan, Failure> {
         let (config, mut plan) = (&self.replica.config, Plan::default());
         let without_foreign_keys = if config.mode == Mode::History {
             Some("a history has several versions of each row")
-        } else if self.replica.is_selective || config.deletes == Deletes::Ignore {
-            Some("the sink does not get every change, so it would not hold")
+        } else if self.replica.is_selective || config.deletes != Deletes::Apply {
+            Some("the replica's rows are not just the source's, so it may not hold")
         } else {
-            (!may_have_foreign_keys).then_some("the role may not suspend it, so `deltafan replica promote` adds it")
+            (stage == Stage::Replicating { has_replica_role: false })
+                .then_some("the role may not suspend it, so `deltafan replica promote` adds it")
         };
         let tables = self.copied_tables(request, &mut plan.notes).await?;
-        let needed = self.needed_objects(&tables, without_foreign_keys.is_none()).await?;
         let (source, existing) = tokio::try_join!(dump::read(self.source()), dump::read(self.target()))?;
-        let translation = Translation { config, tables: &tables, needed: &needed, without_foreign_keys };
+        let needed = self.needed_objects((&tables, &source), without_foreign_keys.is_none()).await?;
+        let source_names =
+            source.iter().filter_map(|entry| Some(entry.own_name()?.as_str().to_ascii_lowercase())).collect();
+        let translation = Translation { config, tables: &tables, needed: &needed, without_foreign_keys, stage };
         let wanted = translation.wanted(source, &mut plan.notes)?;
         if config.mode == Mode::Mirror {
             let names = Vec::from_iter(wanted.iter().filter_map(|entry| entry.own_name()));
             let whole = tables.values().filter(|table| !table.is_partition);
             plan.notes.extend(whole.flat_map(|table| cautions(table, &names, request.keeps_transactions)));
         }
+        plan.notes.extend(leftovers::notes(config, (&wanted, &existing), &source_names));
         Difference::new(self.target(), &existing, &mut plan).add_to_plan(wanted).await?;
         Ok(plan)
     }

@@ -1,4 +1,5 @@
--- What the tables $1 consist of and depend on, as catalog and id. The hidden columns are those named $3 of the tables $2.
+-- What the tables $1 and the objects ($5, $6) consist of and depend on, as catalog and id.
+-- The hidden columns are those named $3 of the tables $2.
 -- Left out are other tables, foreign keys to any but $4, and all that reads a hidden column but for its primary key.
 WITH RECURSIVE hidden AS (
     SELECT attrelid, attnum FROM unnest($2::bigint[], $3::text[]) AS named (relation, name)
@@ -23,6 +24,8 @@ WITH RECURSIVE hidden AS (
     WHERE NOT EXISTS (SELECT FROM left_out WHERE (left_out.catalog, left_out.id) = (either_way.catalog, either_way.id))
 ), needed (catalog, id) AS (
     SELECT 'pg_class'::regclass::oid, unnest($1)::oid
+    UNION
+    SELECT unnest($5)::oid, unnest($6)::oid
     UNION
     SELECT edge.catalog, edge.id FROM needed JOIN edge ON (from_catalog, from_id) = (needed.catalog, needed.id)
 )

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use deltafan_core::{Column, ColumnView, Failure, Table, TableId};
 
-use super::dump::ObjectId;
+use super::dump::{Entry, ObjectId};
 use super::{Note, NoteKind, Request};
-use crate::names::{Ident, TableName};
+use crate::names::{Ident, TableName, join};
 use crate::schema::catalog::Target;
 use crate::schema::target_types::target_type;
 use crate::verify::Comparison;
@@ -90,14 +90,36 @@ impl Comparison<'_> {
     /// The objects that the tables need. Foreign keys may refer to them only `with_foreign_keys`.
     pub(super) async fn needed_objects(
         &self,
-        tables: &BTreeMap<TableName, CopiedTable>,
+        (tables, dump): (&BTreeMap<TableName, CopiedTable>, &[Entry]),
         with_foreign_keys: bool,
     ) -> Result<BTreeSet<ObjectId>, Failure> {
         let oids = Vec::from_iter(tables.values().map(|table| table.oid));
         let hidden = tables.values().flat_map(|table| table.hidden.keys().map(|name| (table.oid, name.as_str())));
         let (relations, names): (Vec<_>, Vec<_>) = hidden.unzip();
-        let referable = if with_foreign_keys { &oids[..] } else { &[] };
-        let query = sqlx::query(include_str!("needed.sql")).bind(&oids).bind(relations).bind(names).bind(referable);
-        Ok(self.source().fetch(query).await?.into_iter().collect())
+        let (referable, mut named) = (if with_foreign_keys { &oids[..] } else { &[] }, BTreeSet::new());
+        loop {
+            let (catalogs, ids): (Vec<i64>, Vec<i64>) = named.iter().copied().unzip();
+            let query =
+                sqlx::query(include_str!("needed.sql")).bind(&oids).bind(&relations).bind(&names).bind(referable);
+            let needed = BTreeSet::from_iter(self.source().fetch(query.bind(catalogs).bind(ids)).await?);
+            let known = named.len();
+            named.extend(named_in_functions(dump, &needed));
+            if named.len() == known {
+                return Ok(needed);
+            }
+        }
     }
+}
+
+/// The server records nothing of what a function's body uses, so whatever has one of its words as a name may be needed.
+fn named_in_functions(dump: &[Entry], needed: &BTreeSet<ObjectId>) -> Vec<ObjectId> {
+    let functions = dump.iter().filter(|it| it.kind == "FUNCTION" && it.object.is_some_and(|id| needed.contains(&id)));
+    let bodies = join(functions.filter_map(|function| function.sql().cut_at(&["AS"]).1), " ").to_lowercase();
+    let words = BTreeSet::from_iter(bodies.split(|it: char| !it.is_alphanumeric() && it != '_'));
+    let is_named = |entry: &&Entry| {
+        matches!(&*entry.kind, "FUNCTION" | "SEQUENCE" | "TYPE" | "DOMAIN")
+            && entry.sql().find(&["CREATE"]) == Some(0)
+            && entry.relation().is_some_and(|name| words.contains(&*name.table.as_str().to_lowercase()))
+    };
+    dump.iter().filter(is_named).filter_map(|entry| entry.object).collect()
 }

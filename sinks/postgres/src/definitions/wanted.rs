@@ -8,7 +8,7 @@ use super::dump::{Entry, ObjectId};
 use super::source_tables::CopiedTable;
 use super::sql::{Sql, qualified};
 use super::table::{ColumnDefinition, TableDefinition, constraint_name};
-use super::{Note, NoteKind};
+use super::{Note, NoteKind, Stage};
 use crate::names::{Ident, TableName};
 use crate::schema::own_columns::own_columns;
 use crate::{Config, Deletes, Mode};
@@ -22,6 +22,7 @@ pub struct Translation<'a> {
     pub needed: &'a BTreeSet<ObjectId>,
     /// Why no foreign key is needed, if none is.
     pub without_foreign_keys: Option<&'static str>,
+    pub stage: Stage,
 }
 
 impl Translation<'_> {
@@ -35,8 +36,11 @@ impl Translation<'_> {
         let (mut wanted, remarks): (Vec<_>, Vec<_>) = dump.into_iter().partition(|entry| entry.object.is_some());
         wanted.retain(|entry| {
             let (table, is_needed) = (self.table_of(entry), entry.object.is_some_and(|id| self.needed.contains(&id)));
+            let is_too_strict = is_needed && self.stage != Stage::Promotion && entry.is_unvalidated_check();
             let reason = table.and_then(|table| self.reason_to_leave_out(entry, table, is_needed));
-            let note = reason.filter(|_| table.is_some_and(|table| !table.is_partition));
+            let reason =
+                reason.or(is_too_strict.then_some("older rows may violate it, so `deltafan replica promote` adds it"));
+            let note = reason.filter(|_| table.is_none_or(|table| !table.is_partition));
             notes.extend(note.map(|why| Note { kind: NoteKind::LeftOut, text: format!("{}: {why}", entry.label()) }));
             is_needed && reason.is_none()
         });
@@ -49,7 +53,15 @@ impl Translation<'_> {
             if let Some(table) = self.table_of(entry).filter(|_| entry.kind == "TABLE") {
                 self.apply_rules(entry, table, notes)?;
             }
-            entry.statements.iter_mut().for_each(|sql| sql.rename(|parts| self.rename(parts, &names)));
+            // A function's body, which is only text here, names its parameters.
+            let keeps_plain_names = entry.kind == "FUNCTION" && entry.sql().find(&["AS"]).is_some();
+            for sql in &mut entry.statements {
+                sql.rename(|parts| {
+                    if parts.len() > 1 || !keeps_plain_names {
+                        self.rename(parts, &names)
+                    }
+                });
+            }
         }
         Ok(wanted)
     }

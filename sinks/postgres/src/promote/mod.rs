@@ -6,7 +6,7 @@ use deltafan_core::{Class, Failure};
 
 use self::sequences::NextValues;
 use crate::connection::Transaction;
-use crate::definitions::{Request, Step, headline};
+use crate::definitions::{NoteKind, Plan, Request, Stage, Step, headline};
 use crate::metadata::{checkpoint, migrate, promotions};
 use crate::names::{Ident, TableName};
 use crate::verify::Comparison;
@@ -19,8 +19,10 @@ pub const NOT_PROMOTED: &str = "not_promoted";
 pub struct Promotion {
     /// Each at the source and in the replica.
     tables: Vec<(TableName, TableName)>,
-    /// Those that the replica could not have while the sink wrote.
-    foreign_keys: Vec<Step>,
+    /// The definitions that the replica still lacks.
+    steps: Vec<Step>,
+    /// What an application may miss, or find otherwise than at the source.
+    pub warnings: Vec<String>,
 }
 
 /// What a promotion has done.
@@ -30,7 +32,7 @@ pub struct Promoted {
     pub sequences: Vec<(String, i128)>,
     /// How many foreign keys every row was checked against.
     pub foreign_keys: usize,
-    /// What an application may miss.
+    /// The sequences that it could not set.
     pub warnings: Vec<String>,
 }
 
@@ -48,25 +50,37 @@ impl Comparison<'_> {
 
     /// It only reads.
     pub async fn plan_promotion(&self, request: &Request<'_>) -> Result<Promotion, Failure> {
-        let mut promotion = Promotion { tables: Vec::new(), foreign_keys: Vec::new() };
+        let Plan { steps, notes } = self.plan(request, Stage::Promotion).await?;
+        if let Some(note) = notes.iter().find(|note| note.kind == NoteKind::Failed) {
+            return Err(Failure::blocked(NOT_PROMOTED, &note.text).with_fix("see `deltafan replica prepare`"));
+        }
+        let warnings = notes.into_iter().filter(|note| note.kind != NoteKind::Caution).map(|note| match note.kind {
+            NoteKind::LeftOut => format!("the replica lacks the {}", note.text),
+            _ => note.text,
+        });
+        let mut promotion = Promotion { tables: Vec::new(), steps, warnings: warnings.collect() };
         for table in request.tables {
             let source = TableName::existing(table.id.schema.clone(), table.id.name.clone());
             promotion.tables.push((source, TableName::for_source(table, &self.replica.config)?));
         }
-        if !self.target().read(async |tx| Ok(tx.has_replica_role())).await? {
-            promotion.foreign_keys = self.plan(request, true).await?.steps;
-            promotion.foreign_keys.retain(|step| step.is_foreign_key);
-        }
         Ok(promotion)
     }
 
-    /// Checks the foreign keys, sets the sequences and fences the sink. If `is_still_current` fails, which it is asked
-    /// last, or anything before it, only sequences may have moved.
+    /// Completes the definitions, checks the foreign keys, sets the sequences and fences the sink. `is_still_current` is
+    /// asked last. After a failure the sink can go on, as nothing has been added that is in its way.
     pub async fn promote(
         &self,
         promotion: &Promotion,
         is_still_current: impl AsyncFnOnce() -> Result<(), Failure>,
     ) -> Result<Promoted, Failure> {
+        let (with_fence, before): (Vec<_>, Vec<_>) = promotion.steps.iter().partition(|step| step.is_for_promotion);
+        let (comments, before): (Vec<_>, Vec<_>) = before.into_iter().partition(|step| step.sql.starts_with("COMMENT"));
+        for step in before {
+            if let Some(note) = self.apply_step(step).await? {
+                return Err(Failure::blocked(NOT_PROMOTED, format!("cannot add the {}", note.text))
+                    .with_fix("see `deltafan replica prepare`"));
+            }
+        }
         let (mut promoted, mut next_values) = (Promoted::default(), NextValues::new());
         for (source, target) in &promotion.tables {
             let without = self.plan_sequences((source, target), &mut next_values).await?;
@@ -77,12 +91,17 @@ impl Comparison<'_> {
                 )
             }));
         }
+        let unset = self.plan_unowned_sequences(&mut next_values).await?;
+        promoted.warnings.extend(
+            unset.iter().map(|name| format!("the replica lacks the sequence {name}, which none of its tables uses")),
+        );
         let owner = &self.replica.owner;
         let mut tx = self.replica.database.begin(Some(owner.lock())).await?;
         self.allow_long_statements(&mut tx).await?;
         tx.script("SET LOCAL idle_in_transaction_session_timeout = 0").await?;
         checkpoint::claim_all(&mut tx, owner).await?;
-        for step in &promotion.foreign_keys {
+        // A comment may be on a foreign key.
+        for step in with_fence.into_iter().chain(comments) {
             tx.script(&step.sql)
                 .await
                 .map_err(|failure| refusal(&format!("the {} cannot be added", step.label), failure))?;

@@ -31,12 +31,6 @@ impl NextValue {
     }
 }
 
-struct ColumnSequence {
-    column: String,
-    name: String,
-    next: NextValue,
-}
-
 impl Comparison<'_> {
     /// Adds the sequences of a table's columns. Returns the columns that have one only at the source.
     pub(super) async fn plan_sequences(
@@ -44,36 +38,58 @@ impl Comparison<'_> {
         (source, target): (&TableName, &TableName),
         next_values: &mut NextValues,
     ) -> Result<Vec<String>, Failure> {
-        let (own, mut without) = (of_table(self.target(), target).await?, Vec::new());
-        for theirs in of_table(self.source(), source).await? {
-            let column = Ident::for_source(&theirs.column, &self.replica.config)?;
-            let mut matches = own.iter().filter(|own| own.column == column.as_str()).peekable();
-            without.extend(matches.peek().is_none().then(|| theirs.column.clone()));
-            for own in matches {
-                let next = next_values.entry(own.name.clone()).or_insert(own.next);
-                *next = next.further(NextValue { increment: next.increment, ..theirs.next });
+        let of_table = |table: &TableName| sqlx::query(include_str!("sequences.sql")).bind(table.to_string());
+        let theirs: Vec<(String, String)> = self.source().fetch(of_table(source)).await?;
+        let (own, mut without): (Vec<(String, String)>, _) = (self.target().fetch(of_table(target)).await?, Vec::new());
+        for (column, theirs) in theirs {
+            let name = Ident::for_source(&column, &self.replica.config)?;
+            let matches = Vec::from_iter(own.iter().filter(|(own, _)| own == name.as_str()));
+            without.extend(matches.is_empty().then_some(column));
+            for (_, own) in matches {
+                self.follow((&theirs, own), next_values).await?;
             }
         }
         Ok(without)
     }
+
+    /// Adds those that belong to no column, as a domain's or a function's. Returns those that the replica lacks.
+    pub(super) async fn plan_unowned_sequences(&self, next_values: &mut NextValues) -> Result<Vec<String>, Failure> {
+        let unowned = "SELECT format('%I.%I', nspname, relname), nspname::text, relname::text
+            FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+            WHERE relkind = 'S' AND relpersistence <> 't' AND NOT EXISTS (
+                SELECT FROM pg_depend WHERE (classid, objid) = (pg_class.tableoid, pg_class.oid) AND deptype <> 'n')";
+        let own: Vec<(String, String, String)> = self.target().fetch(sqlx::query(unowned)).await?;
+        let mut lacking = Vec::new();
+        for (theirs, schema, name) in self.source().fetch::<(String, String, String)>(sqlx::query(unowned)).await? {
+            let [schema, name] = [schema, name].map(|name| Ident::for_source(&name, &self.replica.config));
+            let (schema, name) = (schema?, name?);
+            match own.iter().find(|(_, own_schema, own)| (&**own_schema, &**own) == (schema.as_str(), name.as_str())) {
+                Some((own, ..)) => self.follow((&theirs, own), next_values).await?,
+                None => lacking.push(theirs),
+            }
+        }
+        Ok(lacking)
+    }
+
+    /// Has one of the replica's sequences go on after one of the source's.
+    async fn follow(&self, (theirs, own): (&str, &str), next_values: &mut NextValues) -> Result<(), Failure> {
+        let (theirs, stored) = (read(self.source(), theirs).await?, read(self.target(), own).await?);
+        let next = next_values.entry(own.into()).or_insert(stored);
+        *next = next.further(NextValue { increment: next.increment, ..theirs });
+        Ok(())
+    }
 }
 
-async fn of_table(server: Server<'_>, table: &TableName) -> Result<Vec<ColumnSequence>, Failure> {
-    let listed = sqlx::query(include_str!("sequences.sql")).bind(table.to_string());
-    let mut sequences = Vec::new();
-    for (column, name, increment, is_readable) in server.fetch::<(String, String, i64, bool)>(listed).await? {
-        if !is_readable {
-            return Err(Failure::blocked(
-                code::PRIVILEGE,
-                format!("{}: the role may not read the sequence {name}", server.name),
-            )
-            .with_fix(format!("run there: GRANT SELECT ON SEQUENCE {name} TO <role>;")));
-        }
-        let state = sqlx::query(AssertSqlSafe(format!("SELECT last_value, is_called FROM {name}")));
-        let (last, is_called) = server.fetch_one(state).await?;
-        sequences.push(ColumnSequence { column, name, next: NextValue { last, is_called, increment } });
-    }
-    Ok(sequences)
+/// `name` is SQL.
+async fn read(server: Server<'_>, name: &str) -> Result<NextValue, Failure> {
+    let sql =
+        format!("SELECT last_value, is_called, seqincrement FROM {name}, pg_sequence WHERE seqrelid = $1::regclass");
+    let state = server.fetch_one(sqlx::query(AssertSqlSafe(sql)).bind(name)).await;
+    let (last, is_called, increment) = state.map_err(|failure| match failure.code {
+        code::PRIVILEGE => failure.with_fix(format!("run there: GRANT SELECT ON SEQUENCE {name} TO <role>;")),
+        _ => failure,
+    })?;
+    Ok(NextValue { last, is_called, increment })
 }
 
 pub async fn set(tx: &mut Transaction<'_>, next_values: &NextValues) -> Result<(), Failure> {

@@ -1,6 +1,5 @@
--- The sequences that fill the columns of the table $1, each with its increment and whether the role may read it.
-SELECT DISTINCT attname::text, format('%I.%I', nspname, relname), seqincrement,
-       has_sequence_privilege(seqrelid, 'SELECT')
+-- The sequences that fill the columns of the table $1.
+SELECT DISTINCT attname::text, format('%I.%I', nspname, relname)
 FROM pg_attribute
 LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
 CROSS JOIN LATERAL (

@@ -21,6 +21,8 @@ pub struct VersionColumns<T = Ident> {
     pub offset: T,
     /// The LSN of the row's latest streamed change, by which one that Debezium sends again is known.
     pub lsn: T,
+    /// Whether it is a row of an incremental snapshot, which may have been read ahead of the stream.
+    pub backfilled: T,
 }
 
 impl VersionColumns {
@@ -31,6 +33,7 @@ impl VersionColumns {
             valid_to: "valid_to",
             offset: "source_offset",
             lsn: "source_lsn",
+            backfilled: "from_backfill",
         };
         let with_prefix = |name: &&str| Ident::for_column(&format!("{}{name}", config.history_column_prefix), config);
         (config.mode == Mode::History).then(|| names.try_map(with_prefix)).transpose()
@@ -38,18 +41,24 @@ impl VersionColumns {
 }
 
 impl<T> VersionColumns<T> {
-    pub fn in_order(&self) -> [&T; 4] {
-        [&self.valid_from, &self.valid_to, &self.offset, &self.lsn]
+    pub fn in_order(&self) -> [&T; 5] {
+        [&self.valid_from, &self.valid_to, &self.offset, &self.lsn, &self.backfilled]
     }
 
     pub fn map<'a, U>(&'a self, map: impl Fn(&'a T) -> U) -> VersionColumns<U> {
-        let [valid_from, valid_to, offset, lsn] = self.in_order().map(map);
-        VersionColumns { valid_from, valid_to, offset, lsn }
+        let [valid_from, valid_to, offset, lsn, backfilled] = self.in_order().map(map);
+        VersionColumns { valid_from, valid_to, offset, lsn, backfilled }
     }
 
     pub fn try_map<U>(&self, map: impl Fn(&T) -> Result<U, Failure>) -> Result<VersionColumns<U>, Failure> {
-        let [valid_from, valid_to, offset, lsn] = self.in_order().map(map);
-        Ok(VersionColumns { valid_from: valid_from?, valid_to: valid_to?, offset: offset?, lsn: lsn? })
+        let [valid_from, valid_to, offset, lsn, backfilled] = self.in_order().map(map);
+        Ok(VersionColumns {
+            valid_from: valid_from?,
+            valid_to: valid_to?,
+            offset: offset?,
+            lsn: lsn?,
+            backfilled: backfilled?,
+        })
     }
 }
 
@@ -60,8 +69,14 @@ pub fn own_columns(config: &Config) -> Result<Vec<OwnColumn>, Failure> {
             Ident::end_column(config)?.map(|name| OwnColumn { name, definition: "timestamptz" }),
         ));
     };
-    // The default is for versions that were there before the sink.
-    let definitions = ["timestamptz NOT NULL", "timestamptz", "bigint NOT NULL DEFAULT -1", "bigint"];
+    // The defaults are for versions that were there before the sink.
+    let definitions = [
+        "timestamptz NOT NULL",
+        "timestamptz",
+        "bigint NOT NULL DEFAULT -1",
+        "bigint",
+        "boolean NOT NULL DEFAULT false",
+    ];
     let column = |(name, definition): (&Ident, _)| OwnColumn { name: name.clone(), definition };
     Ok(history.in_order().into_iter().zip(definitions).map(column).collect())
 }

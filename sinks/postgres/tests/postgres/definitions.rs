@@ -167,3 +167,31 @@ async fn a_history_and_soft_deletes_get_no_constraint_that_their_old_rows_would_
         "Users_pkey orders_2026_pkey orders_2026_state_idx orders_pkey orders_state users_secret"
     );
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn what_functions_use_is_copied_and_what_would_refuse_the_sources_rows_is_not() {
+    let source = Database::new(
+        r#"CREATE SCHEMA one; CREATE SCHEMA two; CREATE SEQUENCE numbers;
+        CREATE FUNCTION inner_one() RETURNS bigint LANGUAGE sql AS $$ SELECT nextval('public.numbers') $$;
+        CREATE FUNCTION outer_one("Base" int) RETURNS bigint LANGUAGE sql AS $$ SELECT "Base" + public.inner_one() $$;
+        CREATE TABLE one.a (id bigint PRIMARY KEY DEFAULT outer_one(10), v int UNIQUE CONSTRAINT small CHECK (v < 9));
+        CREATE TABLE two.b (id int, v int, PRIMARY KEY (id)) PARTITION BY LIST (id);
+        CREATE TABLE two.b1 PARTITION OF two.b FOR VALUES IN (1);
+        CREATE TABLE two.c (v int);
+        ALTER TABLE one.a ADD CONSTRAINT positive CHECK (v > 0) NOT VALID;
+        CREATE INDEX by_v ON one.a (v); CREATE INDEX by_v ON two.c (v);"#,
+    )
+    .await;
+    let (replica, settings) = (Database::new("").await, || json!({"target_table": "x.{table}", "fold_case": true}));
+    assert_has(&prepare(&source, &replica, settings(), Rules(false)).await.1, &["LeftOut check constraint positive"]);
+    assert_eq!(replica.rows("INSERT INTO x.a (v) VALUES (-1) RETURNING id").await, ["11"]);
+    assert!(indexes(&replica, "x").await.ends_with("by_v c_by_v"));
+
+    source.run("ALTER TABLE one.a DROP CONSTRAINT a_v_key, DROP CONSTRAINT small; DROP TABLE two.b1").await;
+    let (added, notes) = prepare(&source, &replica, settings(), Rules(false)).await;
+    let fixes = Vec::from_iter(notes.lines().filter_map(|note| Some(note.split_once("run: ")?.1)));
+    assert_eq!((added.len(), fixes.len()), (0, 3), "{notes}");
+    replica.run(&fixes.concat()).await;
+    assert!(!prepare(&source, &replica, settings(), Rules(false)).await.1.contains("Differs"));
+}

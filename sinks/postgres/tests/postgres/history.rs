@@ -143,10 +143,32 @@ async fn records_that_were_skipped_go_between_the_versions_once_they_are_read() 
 #[ignore = "needs PostgreSQL"]
 async fn a_clock_that_is_behind_loses_no_change_and_a_backfill_adds_only_what_differs() {
     let ((db, mut pipeline), t) = (start("").await, table());
-    pipeline.apply([backfilled(10, 1, 0, "a"), at(9, t.update([int(1), int(1), UNCHANGED]))]).await;
+    pipeline.apply([at(10, t.read([int(1), int(0), text("a")])), at(9, t.update([int(1), int(1), UNCHANGED]))]).await;
     pipeline.apply([backfilled(11, 1, 1, "a")]).await;
     pipeline.apply([backfilled(12, 1, 1, "b"), backfilled(13, 1, 1, "b")]).await;
     assert_eq!(db.rows(VERSIONS).await, ["1|0|a|10|10", "1|1|a|10|12", "1|1|b|12|-"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_backfilled_row_that_was_ahead_of_the_stream_gives_way_to_its_changes() {
+    let ((db, mut pipeline), t) = (start("").await, table());
+    let records = [
+        at(1, t.insert([int(1), int(0), text("a")])),
+        backfilled(8, 1, 2, "a"),
+        backfilled(9, 1, 3, "a"),
+        backfilled(9, 2, 0, "b"),
+        at(2, t.update([int(1), int(1), UNCHANGED])),
+        at(3, t.update([int(1), int(2), UNCHANGED])),
+        backfilled(9, 1, 3, "c"),
+        at(4, t.delete([int(1)])),
+        at(5, t.insert([int(2), int(0), text("b")])),
+    ];
+    for _ in 0..2 {
+        pipeline.apply(records.clone()).await;
+        assert_eq!(db.rows(VERSIONS).await, ["1|0|a|1|2", "1|1|a|2|3", "1|2|a|3|4", "2|0|b|5|-"]);
+        pipeline.rewind(0).await;
+    }
 }
 
 #[tokio::test]

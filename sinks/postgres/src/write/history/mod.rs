@@ -75,7 +75,10 @@ impl History<'_> {
             writes.versions.iter().filter(|it| it.follows_stored && key_overlap::may_meet_another_row(it.change));
         key_overlap::ensure_no_other_row(tx, mapping, &Vec::from_iter(added.map(|it| &it.cells[..]))).await?;
         self.close(tx, &writes.closed).await?;
+        self.cut_off(tx, &writes.withdrawn).await?;
         self.insert(tx, &writes.versions).await?;
+        // Only now, as a new version may have taken its large values from one of them.
+        self.withdraw(tx, &writes.withdrawn).await?;
         self.write_late(tx, writes.late).await
     }
 }

@@ -37,6 +37,9 @@ pub struct Step<'a> {
 pub struct LatestVersion {
     pub place: Place,
     pub valid_to: Option<i64>,
+    /// No later version begins before this. It is before its own time if it is backfilled: that row may have been read
+    /// ahead of the stream, and gives way to a change from before it.
+    pub earliest_successor: i64,
     /// Whether it has the values of the snapshot row with which the row's steps begin.
     pub equals_snapshot: bool,
     /// Its index among the run's own.
@@ -55,10 +58,15 @@ pub struct Version<'a> {
     pub follows_stored: bool,
 }
 
+/// A row, and a time.
+pub type KeyAt<'a> = (Vec<Cell<'a>>, i64);
+
 #[derive(Default)]
 pub struct Writes<'a> {
-    /// The keys whose stored versions end, each with the time.
-    pub closed: Vec<(Vec<Cell<'a>>, i64)>,
+    /// The rows whose stored versions end.
+    pub closed: Vec<KeyAt<'a>>,
+    /// Those whose backfilled versions turn out to be later than a change.
+    pub withdrawn: Vec<KeyAt<'a>>,
     pub versions: Vec<Version<'a>>,
     pub late: Vec<Step<'a>>,
 }
@@ -82,7 +90,9 @@ impl<'a> Run<'a> {
             let (row, largest) =
                 if change.key.is_empty() { unseen } else { rows.entry(change.key_identity()).or_insert(*unseen) };
             let is_new_row = *row == run.firsts.len();
+            let follows_backfill = !is_new_row && run.steps[run.firsts[*row]].entry.change.is_incremental_snapshot();
             let fits = match action {
+                _ if follows_backfill => false,
                 RowAction::KeyChangeInsert | RowAction::ReplaceOne { .. } | RowAction::DeleteOne => false,
                 RowAction::KeyChangeDelete => is_new_row,
                 RowAction::PartialUpdate => repeated <= MAX_REPEATED_BYTES,
@@ -153,7 +163,8 @@ impl<'a> Writes<'a> {
     ) -> Result<Option<LatestVersion>, Failure> {
         let (change, mut place) = (step.entry.change, Place::of(step.entry));
         if let Some(latest) = latest {
-            place.time = place.time.max(latest.valid_to.unwrap_or(latest.place.time));
+            let own_time = if change.op == Op::Snapshot { latest.place.time } else { i64::MIN };
+            place.time = place.time.max(latest.earliest_successor).max(own_time);
             place.lsn = place.lsn.or(latest.place.lsn);
         }
         let present = latest.filter(|latest| latest.valid_to.is_none());
@@ -168,13 +179,20 @@ impl<'a> Writes<'a> {
                 }
             }
             Some((None, stored)) => {
-                self.closed.push((step.cells.clone(), place.time));
+                let ended = if place.time < stored.time { &mut self.withdrawn } else { &mut self.closed };
+                ended.push((step.cells.clone(), place.time));
                 base = Some(stored);
             }
             None => {}
         }
         if change.op == Op::Delete {
-            return Ok(latest.map(|latest| LatestVersion { valid_to: latest.valid_to.or(Some(place.time)), ..latest }));
+            let ended = |present: LatestVersion| LatestVersion {
+                place: Place { time: place.time.min(present.place.time), ..present.place },
+                valid_to: Some(place.time),
+                earliest_successor: place.time,
+                ..present
+            };
+            return Ok(present.map(ended).or(latest));
         }
         let is_partial = step.cells.contains(&Cell::Unknown);
         if is_partial && (base.is_none() || change.op != Op::Update) {
@@ -185,6 +203,7 @@ impl<'a> Writes<'a> {
             follows_stored: present.is_some_and(|present| present.added.is_none()),
             ..Version::new(change, step.cells, place)
         });
-        Ok(Some(LatestVersion { place, valid_to: None, equals_snapshot: false, added: Some(self.versions.len() - 1) }))
+        let (earliest_successor, added) = (place.time, Some(self.versions.len() - 1));
+        Ok(Some(LatestVersion { place, valid_to: None, earliest_successor, equals_snapshot: false, added }))
     }
 }

@@ -6,7 +6,7 @@ use deltafan_core::{Failure, Offset};
 
 use super::History;
 use super::place::{Place, time_text};
-use super::run::{LatestVersion, Version};
+use super::run::{KeyAt, LatestVersion, Version};
 use crate::code;
 use crate::connection::Transaction;
 use crate::names::{Ident, join};
@@ -17,12 +17,13 @@ use crate::schema::own_columns::VersionColumns;
 use crate::write::copy;
 use crate::write::row_arrays::{Columns, RowArrays, names, other_row_with_same_key, same_key};
 
-/// A version's `valid_from`, `valid_to`, offset and LSN.
-pub(super) type StoredVersion = (Option<i64>, Option<i64>, Option<i64>, Option<i64>);
+/// A version's `valid_from`, `valid_to`, offset and LSN, and its [`earliest_successor`](LatestVersion::earliest_successor).
+pub(super) type StoredVersion = (Option<i64>, Option<i64>, Option<i64>, Option<i64>, Option<i64>);
 
-pub(super) fn stored_version((time, valid_to, offset, lsn): StoredVersion) -> Option<LatestVersion> {
+pub(super) fn stored_version((time, valid_to, offset, lsn, earliest): StoredVersion) -> Option<LatestVersion> {
     let place = Place { time: time?, offset: Offset(offset?), lsn };
-    Some(LatestVersion { place, valid_to, equals_snapshot: false, added: None })
+    let earliest_successor = earliest.unwrap_or(i64::MIN);
+    Some(LatestVersion { place, valid_to, earliest_successor, equals_snapshot: false, added: None })
 }
 
 /// SQL for a time in microseconds. A version from before the sink may begin at `-infinity`.
@@ -37,13 +38,16 @@ impl<'a> History<'a> {
 
     /// A subquery for the last version of the key in `s` that meets a condition, as a [`StoredVersion`].
     pub(super) fn last_version(self, condition: &str) -> String {
-        let VersionColumns { valid_from, valid_to, offset, lsn } = self.names();
+        let VersionColumns { valid_from, valid_to, offset, lsn, backfilled } = self.names();
         let [from, to] = [valid_from, valid_to].map(|name| micros(&format!("t.{name}")));
+        let of_key = format!("FROM {} AS t WHERE {}", self.mapping.target.own_rows(), same_key(&self.mapping.key()));
+        let earliest = format!(
+            "CASE WHEN t.{valid_to} IS NOT NULL THEN {to} WHEN NOT t.{backfilled} THEN {from}
+                  ELSE (SELECT {from} {of_key} AND NOT t.{backfilled} ORDER BY t.{valid_from} DESC LIMIT 1) END"
+        );
         format!(
-            "(SELECT {from}, {to}, t.{offset}, t.{lsn} FROM {} AS t WHERE {} AND {condition}
-              ORDER BY t.{valid_from} DESC, t.{offset} DESC LIMIT 1)",
-            self.mapping.target.own_rows(),
-            same_key(&self.mapping.key())
+            "(SELECT {from}, {to}, t.{offset}, t.{lsn}, {earliest} {of_key} AND {condition}
+              ORDER BY t.{valid_from} DESC, t.{offset} DESC LIMIT 1)"
         )
     }
 
@@ -83,21 +87,41 @@ impl<'a> History<'a> {
     }
 
     /// Ends the present versions of these keys, each at its time.
-    pub(super) async fn close(self, tx: &mut Transaction<'_>, closed: &[(Vec<Cell<'_>>, i64)]) -> Result<(), Failure> {
-        if closed.is_empty() {
+    pub(super) async fn close(self, tx: &mut Transaction<'_>, closed: &[KeyAt<'_>]) -> Result<(), Failure> {
+        let valid_to = self.names().valid_to;
+        let statement = format!("UPDATE {} AS t SET {valid_to} = s.at FROM", self.mapping.target.own_rows());
+        self.change_by_key(tx, closed, &statement, &self.mapping.is_live()).await
+    }
+
+    /// Ends every version of these keys by its time, or else as it begins.
+    pub(super) async fn cut_off(self, tx: &mut Transaction<'_>, keys: &[KeyAt<'_>]) -> Result<(), Failure> {
+        let (table, VersionColumns { valid_from, valid_to, .. }) = (self.mapping.target.own_rows(), self.names());
+        let statement = format!("UPDATE {table} AS t SET {valid_to} = greatest(t.{valid_from}, s.at) FROM");
+        self.change_by_key(tx, keys, &statement, &format!("(t.{valid_to} <= s.at) IS NOT TRUE")).await
+    }
+
+    /// Removes the backfilled versions that begin after each key's time.
+    pub(super) async fn withdraw(self, tx: &mut Transaction<'_>, keys: &[KeyAt<'_>]) -> Result<(), Failure> {
+        let VersionColumns { valid_from, backfilled, .. } = self.names();
+        let statement = format!("DELETE FROM {} AS t USING", self.mapping.target.own_rows());
+        self.change_by_key(tx, keys, &statement, &format!("t.{backfilled} AND t.{valid_from} > s.at")).await
+    }
+
+    async fn change_by_key(
+        self,
+        tx: &mut Transaction<'_>,
+        keys: &[KeyAt<'_>],
+        statement: &str,
+        condition: &str,
+    ) -> Result<(), Failure> {
+        if keys.is_empty() {
             return Ok(());
         }
-        let (rows, times): (Vec<_>, Vec<_>) = closed.iter().map(|(cells, time)| (&cells[..], time_text(*time))).unzip();
-        let (mapping, key) = (self.mapping, self.mapping.key());
+        let (rows, times): (Vec<_>, Vec<_>) = keys.iter().map(|(cells, time)| (&cells[..], time_text(*time))).unzip();
+        let key = self.mapping.key();
         let mut s = RowArrays::new(&key, &rows);
         s.add("at", "timestamptz", times.iter().map(|time| Some(time.as_str())).collect());
-        let (table, valid_to) = (mapping.target.own_rows(), self.names().valid_to);
-        let sql = format!(
-            "UPDATE {table} AS t SET {valid_to} = s.at FROM {s} WHERE {} AND {}",
-            same_key(&key),
-            mapping.is_live()
-        );
-        tx.execute(s.query(sql)).await.map(drop)
+        tx.execute(s.query(format!("{statement} {s} WHERE {} AND {condition}", same_key(&key)))).await.map(drop)
     }
 
     pub(super) async fn insert(self, tx: &mut Transaction<'_>, versions: &[Version<'_>]) -> Result<(), Failure> {
@@ -180,7 +204,7 @@ impl<'a> History<'a> {
 }
 
 /// In the order of [`VersionColumns::in_order`].
-fn own_texts(Version { place, valid_to, .. }: &Version<'_>) -> [Option<String>; 4] {
-    let lsn = place.lsn.map(|lsn| lsn.to_string());
-    [Some(time_text(place.time)), valid_to.map(time_text), Some(place.offset.to_string()), lsn]
+fn own_texts(Version { change, place, valid_to, .. }: &Version<'_>) -> [Option<String>; 5] {
+    let (lsn, backfilled) = (place.lsn.map(|lsn| lsn.to_string()), change.is_incremental_snapshot().to_string());
+    [Some(time_text(place.time)), valid_to.map(time_text), Some(place.offset.to_string()), lsn, Some(backfilled)]
 }
