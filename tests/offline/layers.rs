@@ -185,7 +185,7 @@ fn only_the_registry_and_a_sinks_own_commands_name_it() {
     for file in product_files("src") {
         let allowed: &[&str] = match Vec::from_iter(module_path(&file).iter().map(String::as_str))[..] {
             ["registry", ..] => continue,
-            ["verify", ..] | ["cli", "verify", ..] => &["deltafan_postgres"],
+            ["verify" | "backfill", ..] | ["cli", "verify" | "replica" | "source", ..] => &["deltafan_postgres"],
             ["handler", ..] => &["HandlerSink", "\"handler\""],
             _ => &[],
         };

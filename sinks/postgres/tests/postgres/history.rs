@@ -33,12 +33,14 @@ fn backfilled(seconds: i64, id: i64, v: i64, large: &str) -> Change {
     row
 }
 
+type Version = (i64, String, i64, Option<i64>);
+
 /// A source that makes random changes, and the versions that they should leave.
 #[derive(Default)]
 struct Source {
     records: Vec<Change>,
     /// By row: `v`, `large`, `valid_from` and `valid_to`.
-    versions: BTreeMap<i64, Vec<(i64, String, i64, Option<i64>)>>,
+    versions: BTreeMap<i64, Vec<Version>>,
 }
 
 impl Source {
