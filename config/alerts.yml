@@ -21,6 +21,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach Kafka"
           description: Its log and `deltafan check` say why.
 
+      - alert: DeltafanReloadFailed
+        expr: deltafan_config_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} runs an earlier configuration, and could not start with the present one"
+          description: Its log and `deltafan status` say what is wrong.
+
       - alert: DeltafanSinkBlocked
         expr: max by (job, sink) (deltafan_sink_state{state="blocked"}) == 1
         for: 1m

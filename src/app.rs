@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::pin::pin;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +10,7 @@ use crate::admin::Listener;
 use crate::config::ConfigError;
 use crate::factory::Loader;
 use crate::handler::{Handler, Handlers};
-use crate::supervisor::{Goal, Supervisor};
+use crate::supervisor::{Goal, Options, Supervisor};
 
 /// deltafan with your handlers in it.
 ///
@@ -78,14 +77,13 @@ impl App {
         let unusable = |error: ConfigError| Error(error.to_string());
         let loader = Loader::open(path, self.handlers.clone()).map_err(unusable)?;
         let factory = loader.load().map_err(unusable)?;
-        let supervisor = Arc::new(Supervisor::new(loader, &factory.config.select(&[]).map_err(unusable)?, goal));
-        let startup = supervisor.prepare(factory).map_err(unusable)?;
-        let config = &startup.factory.config;
+        let options = Options { goal, ..Options::default() };
+        let (supervisor, startup) = Supervisor::new((loader, factory), options).map_err(unusable)?;
 
         let stop = CancellationToken::new();
         // The workers are tasks of their own, and would outlive a future that is dropped.
         let _stop_on_drop = stop.drop_guard_ref();
-        let listener = Listener::start(config, config.admin.token().map_err(unusable)?, &supervisor, &stop).await;
+        let listener = Listener::start(&supervisor, &stop).await;
         let _listener = listener.map_err(|failure| Error(failure.to_string()))?;
         let mut delivery = pin!(supervisor.run(startup, &stop));
         let ending = tokio::select! {

@@ -11,7 +11,7 @@ use deltafan_engine::selection::{Selection, SourceTopics};
 use deltafan_engine::{PipelineSpec, SinkSpec};
 use deltafan_kafka::Cluster;
 
-use crate::config::{Config, ConfigError, Document, SinkConfig};
+use crate::config::{Config, ConfigError, Document, FileDigests, SinkConfig};
 use crate::handler::Handlers;
 use crate::registry::{self, Context};
 use crate::schema_registry::RegistryClient;
@@ -29,6 +29,15 @@ impl Loader {
 
     pub fn new(document: Document, handlers: Handlers) -> Self {
         Self { document: document.with_handler_names(handlers.names()), handlers }
+    }
+
+    /// For the same file, as it is now.
+    pub fn reopen(&self) -> Result<Self, ConfigError> {
+        Self::open(self.document.path(), self.handlers.clone())
+    }
+
+    pub fn file(&self) -> &FileDigests {
+        &self.document.file
     }
 
     /// Each call reads the secrets' files again.

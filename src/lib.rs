@@ -24,6 +24,7 @@ mod rewind;
 mod schema_registry;
 mod sink_group;
 mod supervisor;
+mod trace;
 mod verify;
 
 pub use crate::app::{App, Error};

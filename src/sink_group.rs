@@ -26,7 +26,17 @@ pub struct SinkGroup {
     copy: Option<StateTopic>,
     /// Begins the state topic's keys for this group.
     prefix: String,
+    group: String,
 }
+
+/// Where a group began under `start = "latest"`, by partition. It read the partitions that are missing whole.
+#[derive(Serialize, Deserialize)]
+pub struct Beginning {
+    pub offsets: BTreeMap<String, i64>,
+}
+
+/// Begins the state topic's key of a [`Beginning`], which ends in the group's name.
+const BEGAN: &str = "began ";
 
 /// The state topic's entries about a group.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -61,6 +71,7 @@ impl SinkGroup {
             state_topic: state_topic(&sink.letter_topic),
             copy: Self::other_letter_topic(config, sink).as_deref().map(state_topic),
             prefix: format!("group {} ", sink.group),
+            group: sink.group.clone(),
         })
     }
 
@@ -81,6 +92,19 @@ impl SinkGroup {
     /// Like [`Group::history`], but it only reads.
     pub async fn read_history(&self) -> Result<GroupHistory, Failure> {
         Ok(past_of(latest(&self.read_state_topics().await?)))
+    }
+
+    pub async fn read_beginning(&self) -> Result<Option<Beginning>, Failure> {
+        Ok(self.state_topic.read(BEGAN).await?.remove(&self.group))
+    }
+
+    async fn record_beginning(&self, partitions: &[Partition]) -> Result<(), Failure> {
+        if self.read_beginning().await?.is_some() {
+            return Ok(());
+        }
+        let committed = if partitions.is_empty() { Checkpoints::new() } else { self.committed(partitions).await? };
+        let offsets = committed.iter().map(|(partition, at)| (partition.to_string(), at.offset.0)).collect();
+        self.state_topic.write(BEGAN, &[(self.group.clone(), Beginning { offsets })].into()).await
     }
 
     /// The entries in each state topic that we may read.
@@ -181,5 +205,11 @@ impl Group for SinkGroup {
 
     async fn remember(&self, partitions: TopicIds) {
         self.record_partitions(partitions).await.unwrap_or_else(|failure| warn_history_unwritten(&failure));
+    }
+
+    async fn remember_beginning(&self, partitions: &[Partition]) {
+        self.record_beginning(partitions)
+            .await
+            .unwrap_or_else(|failure| debug!("the beginning is not noted: {failure}"));
     }
 }

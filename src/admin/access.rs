@@ -23,14 +23,14 @@ impl FromRequestParts<Arc<Admin>> for Operator {
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, admin: &Arc<Admin>) -> Result<Self, ApiError> {
-        authorize(&request.headers, admin.token.as_ref())
+        authorize(&request.headers, admin.supervisor.loaded().token.as_ref())
     }
 }
 
 fn authorize(headers: &HeaderMap, token: Option<&Secret>) -> Result<Operator, ApiError> {
     let Some(token) = token else {
         let failure = Failure::blocked("no_token", "actions and row data are off, as this process has no token");
-        return Err(ApiError::new(StatusCode::FORBIDDEN, failure.with_fix("set admin.token, and restart it")));
+        return Err(ApiError::new(StatusCode::FORBIDDEN, failure.with_fix("set admin.token, and reload")));
     };
     if is_from_another_site(headers) {
         let failure = Failure::blocked("other_site", "the request comes from another site's page");

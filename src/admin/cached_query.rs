@@ -21,12 +21,16 @@ const STALE: Duration = Duration::from_secs(90);
 
 pub const STILL_COUNTING: &str = "still_counting";
 
-/// It is opened anew after a failure, and so picks up a rotated secret.
+/// It is opened anew after a failure, and once it is outdated.
 pub trait Query: Sized + Send + 'static {
     type Context: Send + Sync + 'static;
     type Answer: Clone + Send + Sync + 'static;
 
     fn open(context: &Self::Context) -> Result<Self, Failure>;
+
+    fn is_outdated(&self, _context: &Self::Context) -> bool {
+        false
+    }
 
     fn run(&mut self, context: &Self::Context) -> impl Future<Output = Result<Self::Answer, Failure>> + Send;
 }
@@ -83,12 +87,12 @@ async fn serve_requests<S: Query>(
     wanted: Arc<Notify>,
     answers: watch::Sender<Option<CachedAnswer<S::Answer>>>,
 ) {
-    let mut kept = None;
+    let mut kept: Option<S> = None;
     loop {
         wanted.notified().await;
         let started_at = Instant::now();
         let run = async {
-            let mut query = kept.take().map_or_else(|| S::open(&context), Ok)?;
+            let mut query = kept.take().filter(|it| !it.is_outdated(&context)).map_or_else(|| S::open(&context), Ok)?;
             let answer = query.run(&context).await?;
             kept = Some(query);
             Ok(answer)

@@ -101,9 +101,10 @@ pub async fn list(
     }
     let filter = LetterFilter { sinks: Vec::from_iter(sink), codes: Vec::from_iter(code), ..LetterFilter::default() };
     let letters = admin.letters.get().await?;
-    let is_unknown = |name: &&String| !admin.configured_sinks.contains(name) && letters.count_of(name) == 0;
+    let config = &admin.supervisor.loaded().factory.config;
+    let is_unknown = |name: &&String| config.sink(name).is_err() && letters.count_of(name) == 0;
     if let Some(name) = filter.sinks.iter().find(is_unknown) {
-        return Err(ApiError::no_such_sink(name, admin.configured_sinks.iter()));
+        return Err(ApiError::no_such_sink(name, config.sinks.iter().map(|sink| &sink.name)));
     }
     let matching = letters.iter().rev().filter(|entry| filter.matches(entry));
     let line = |entry: &LetterEntry| Line {
@@ -123,7 +124,7 @@ pub async fn show(
     State(admin): State<Arc<Admin>>,
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<LetterDetails>, ApiError> {
-    let (Path(id), factory) = (id?, admin.supervisor.loader.load()?);
+    let (Path(id), factory) = (id?, &admin.supervisor.loaded().factory);
     let cluster = Arc::new(Cluster::new(&factory.config.kafka)?);
     // An open letter's place is known, which spares reading all the others.
     let open = admin.letters.get().await.unwrap_or_default();

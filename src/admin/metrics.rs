@@ -10,7 +10,7 @@ use axum::extract::State as Shared;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use deltafan_engine::dead_letter::OpenLetters;
-use deltafan_engine::delivery::State;
+use deltafan_engine::delivery::{Monitor, State};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::TypedMetric;
@@ -20,7 +20,7 @@ use prometheus_client::registry::Registry;
 
 use super::Admin;
 use super::queries::Lags;
-use super::sinks::LocalSink;
+use crate::config::SinkConfig;
 
 pub async fn scrape(Shared(admin): Shared<Arc<Admin>>) -> Result<impl IntoResponse, StatusCode> {
     let (lags, letters) = tokio::join!(admin.lags.get(), admin.letters.get());
@@ -28,6 +28,11 @@ pub async fn scrape(Shared(admin): Shared<Arc<Admin>>) -> Result<impl IntoRespon
     registry.register_collector(Box::new(Scrape { admin, lags: lags.ok(), letters: letters.ok() }));
     prometheus_text::encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
+}
+
+struct LocalSink<'a> {
+    config: &'a SinkConfig,
+    monitor: &'a Monitor,
 }
 
 struct Scrape {
@@ -39,15 +44,19 @@ struct Scrape {
 impl Collector for Scrape {
     /// A counter's name gets `_total` appended.
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let Admin { name, supervisor, sinks, .. } = &*self.admin;
-        let mut out = Families { encoder, sinks };
+        let Admin { name, supervisor, .. } = &*self.admin;
+        let loaded = supervisor.loaded();
+        let sinks = Vec::from_iter(loaded.sinks().map(|(config, monitor)| LocalSink { config, monitor }));
+        let mut out = Families { encoder, sinks: &sinks };
         let info = vec![("pipeline", name.clone()), ("version", env!("CARGO_PKG_VERSION").into())];
         out.family("info", "Always 1, with the pipeline's name and the version.", [(info, ConstGauge::new(1))])?;
         let is_up = u64::from(supervisor.kafka.status().state() == State::Flowing);
         out.family("kafka_up", "1 while Kafka can be reached.", [(Vec::new(), ConstGauge::new(is_up))])?;
+        let has_failed = [(Vec::new(), ConstGauge::new(u64::from(supervisor.reloads.refusal().is_some())))];
+        out.family("config_reload_failed", "1 while the last reload has been refused.", has_failed)?;
 
         out.by_label("sink_state", "1 for the state that the sink is in.", "state", |sink| {
-            let now = supervisor.status_of(&sink.monitor).state();
+            let now = supervisor.status_of(sink.monitor).state();
             State::ALL.map(|state| (state, ConstGauge::new(u64::from(state == now))))
         })?;
         out.by_label("changes", "Records settled, by how.", "outcome", |sink| {
@@ -63,14 +72,14 @@ impl Collector for Scrape {
             Some(ConstGauge::new(sink.monitor.metrics.buffered() as u64))
         })?;
         out.by_sink("buffer_limit_bytes", "The sink's buffer setting.", |sink| {
-            Some(ConstGauge::new(sink.buffer_limit as u64))
+            Some(ConstGauge::new(sink.config.policy.buffer_bytes as u64))
         })?;
         out.by_sink("delivery_seconds", "From a change's commit at the source to its delivery.", |sink| {
             Some(sink.monitor.metrics.delays.histogram())
         })?;
 
         // These are of the whole sink, so all processes that run it report the same.
-        let lag = |sink: &LocalSink| Some(self.lags.as_ref()?.snapshot.lags.get(&sink.name)?.total);
+        let lag = |sink: &LocalSink<'_>| Some(self.lags.as_ref()?.snapshot.lags.get(&sink.config.name)?.total);
         out.by_sink("lag_records", "Records that the sink has yet to settle.", |sink| {
             Some(ConstGauge::new(lag(sink)?.records))
         })?;
@@ -78,10 +87,10 @@ impl Collector for Scrape {
             Some(ConstGauge::new(lag(sink)?.seconds))
         })?;
         out.by_sink("retention_used_ratio", "Lag as a share of its topic's retention, at worst.", |sink| {
-            Some(ConstGauge::new(*self.lags.as_ref()?.retention_used.get(&sink.name)?))
+            Some(ConstGauge::new(*self.lags.as_ref()?.retention_used.get(&sink.config.name)?))
         })?;
         out.by_sink("dead_letters_open", "Dead letters that are neither replayed nor discarded.", |sink| {
-            Some(ConstGauge::new(self.letters.as_ref()?.count_of(&sink.name) as u64))
+            Some(ConstGauge::new(self.letters.as_ref()?.count_of(&sink.config.name) as u64))
         })
     }
 }
@@ -94,7 +103,7 @@ impl fmt::Debug for Scrape {
 
 struct Families<'a, 'e> {
     encoder: DescriptorEncoder<'e>,
-    sinks: &'a [LocalSink],
+    sinks: &'a [LocalSink<'a>],
 }
 
 impl<'a> Families<'a, '_> {
@@ -102,9 +111,9 @@ impl<'a> Families<'a, '_> {
         &mut self,
         name: &str,
         help: &str,
-        metric: impl Fn(&LocalSink) -> Option<M>,
+        metric: impl Fn(&LocalSink<'_>) -> Option<M>,
     ) -> fmt::Result {
-        let series = |sink: &LocalSink| Some((vec![("sink", sink.name.clone())], metric(sink)?));
+        let series = |sink: &LocalSink<'_>| Some((vec![("sink", sink.config.name.clone())], metric(sink)?));
         self.family(name, help, self.sinks.iter().filter_map(series))
     }
 
@@ -113,10 +122,10 @@ impl<'a> Families<'a, '_> {
         name: &str,
         help: &str,
         label: &'static str,
-        metrics: impl Fn(&'a LocalSink) -> I,
+        metrics: impl Fn(&'a LocalSink<'a>) -> I,
     ) -> fmt::Result {
-        let series = |sink: &'a LocalSink| {
-            let labels = move |value: L| vec![("sink", sink.name.clone()), (label, value.to_string())];
+        let series = |sink: &'a LocalSink<'a>| {
+            let labels = move |value: L| vec![("sink", sink.config.name.clone()), (label, value.to_string())];
             metrics(sink).into_iter().map(move |(value, metric)| (labels(value), metric))
         };
         self.family(name, help, self.sinks.iter().flat_map(series))

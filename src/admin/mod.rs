@@ -23,7 +23,7 @@ use axum::extract::State as Shared;
 use axum::http::StatusCode;
 use axum::middleware::map_response;
 use axum::routing::{get, post};
-use deltafan_core::{Failure, Secret};
+use deltafan_core::Failure;
 use deltafan_engine::dead_letter::OpenLetters;
 use deltafan_engine::delivery::State;
 use tokio::net::TcpListener;
@@ -34,7 +34,6 @@ use tracing::info;
 use self::api_error::ApiError;
 use self::cached_query::CachedQuery;
 use self::queries::{LagQuery, Lags, LetterQuery};
-use crate::config::Config;
 use crate::supervisor::Supervisor;
 
 /// Who is recorded for a request that names nobody.
@@ -44,10 +43,6 @@ const ANONYMOUS: &str = "the admin listener";
 struct Admin {
     name: String,
     supervisor: Arc<Supervisor>,
-    /// Those that this process runs.
-    sinks: Vec<sinks::LocalSink>,
-    configured_sinks: Vec<String>,
-    token: Option<Secret>,
     stop: CancellationToken,
     lags: CachedQuery<Arc<Lags>>,
     letters: CachedQuery<OpenLetters>,
@@ -62,12 +57,8 @@ pub struct Listener {
 
 impl Listener {
     /// Listens if the configuration says so. `stop` is the pipeline's, and only ends its readiness.
-    pub async fn start(
-        config: &Config,
-        token: Option<Secret>,
-        supervisor: &Arc<Supervisor>,
-        stop: &CancellationToken,
-    ) -> Result<Option<Self>, Failure> {
+    pub async fn start(supervisor: &Arc<Supervisor>, stop: &CancellationToken) -> Result<Option<Self>, Failure> {
+        let config = &supervisor.loaded().factory.config;
         let Some(address) = &config.admin.listen else { return Ok(None) };
         let unusable = |error| {
             Failure::blocked("admin_listen", format!("cannot listen on {address}: {error}")).with_fix(
@@ -79,13 +70,9 @@ impl Listener {
         info!("admin listener: http://{}/", socket.local_addr().map_err(unusable)?);
 
         let closed = CancellationToken::new();
-        let sinks = config.sinks.iter().filter_map(|sink| sinks::LocalSink::of(sink, supervisor)).collect();
         let admin = Admin {
             name: config.name.clone(),
             supervisor: supervisor.clone(),
-            sinks,
-            configured_sinks: config.sinks.iter().map(|sink| sink.name.clone()).collect(),
-            token,
             stop: stop.clone(),
             lags: CachedQuery::start::<LagQuery>(supervisor.clone(), &closed),
             letters: CachedQuery::start::<LetterQuery>(supervisor.clone(), &closed),
@@ -104,6 +91,7 @@ fn routes() -> Router<Arc<Admin>> {
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics::scrape))
         .route("/api/status", get(sinks::status))
+        .route("/api/reload", post(sinks::reload))
         .route("/api/sinks/{name}/pause", post(sinks::pause))
         .route("/api/sinks/{name}/resume", post(sinks::resume))
         .route("/api/sinks/{name}/skip", post(skip::skip))

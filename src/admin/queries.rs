@@ -10,9 +10,10 @@ use deltafan_kafka::Cluster;
 
 use super::cached_query::Query;
 use crate::lag::{KnownPosition, LagReader, LagSnapshot, Retentions};
-use crate::supervisor::Supervisor;
+use crate::supervisor::{Loaded, Supervisor};
 
 pub struct LagQuery {
+    loaded: Arc<Loaded>,
     lag_reader: LagReader,
     retentions: Retentions,
 }
@@ -27,35 +28,50 @@ impl Query for LagQuery {
     type Answer = Arc<Lags>;
 
     fn open(supervisor: &Arc<Supervisor>) -> Result<Self, Failure> {
-        let config = supervisor.loader.load()?.config;
-        let sinks: Vec<_> = config.sinks.iter().filter(|sink| supervisor.monitors.contains_key(&sink.name)).collect();
+        let loaded = supervisor.loaded();
+        let (config, sinks) = (&loaded.factory.config, Vec::from_iter(loaded.sinks().map(|(sink, _)| sink)));
         let cluster = Arc::new(Cluster::new(&config.kafka)?);
-        Ok(Self { lag_reader: LagReader::new(&config, &sinks, cluster.clone())?, retentions: Retentions::new(cluster) })
+        Ok(Self {
+            lag_reader: LagReader::new(config, &sinks, cluster.clone())?,
+            retentions: Retentions::new(cluster),
+            loaded,
+        })
     }
 
-    async fn run(&mut self, supervisor: &Arc<Supervisor>) -> Result<Arc<Lags>, Failure> {
+    fn is_outdated(&self, supervisor: &Arc<Supervisor>) -> bool {
+        !Arc::ptr_eq(&self.loaded, &supervisor.loaded())
+    }
+
+    async fn run(&mut self, _: &Arc<Supervisor>) -> Result<Arc<Lags>, Failure> {
         let settled = |(name, monitor): (&String, &Arc<Monitor>)| {
             Some((name.clone(), KnownPosition::Settled(monitor.status().settled?)))
         };
-        let known = supervisor.monitors.iter().filter_map(settled).collect();
+        let known = self.loaded.monitors.iter().filter_map(settled).collect();
         let snapshot = self.lag_reader.read(&known).await?;
         Ok(Arc::new(Lags { retention_used: self.retentions.used(&snapshot).await, snapshot }))
     }
 }
 
-pub struct LetterQuery(OpenLetterIndex);
+pub struct LetterQuery {
+    loaded: Arc<Loaded>,
+    index: OpenLetterIndex,
+}
 
 impl Query for LetterQuery {
     type Context = Arc<Supervisor>;
     type Answer = OpenLetters;
 
     fn open(supervisor: &Arc<Supervisor>) -> Result<Self, Failure> {
-        let factory = supervisor.loader.load()?;
-        let (pipeline, cluster) = (factory.pipeline_spec(), Cluster::new(&factory.config.kafka)?);
-        Ok(Self(OpenLetterIndex::new(&pipeline.name, &pipeline.sinks, Arc::new(cluster))))
+        let loaded = supervisor.loaded();
+        let (pipeline, cluster) = (loaded.factory.pipeline_spec(), Cluster::new(&loaded.factory.config.kafka)?);
+        Ok(Self { index: OpenLetterIndex::new(&pipeline.name, &pipeline.sinks, Arc::new(cluster)), loaded })
+    }
+
+    fn is_outdated(&self, supervisor: &Arc<Supervisor>) -> bool {
+        !Arc::ptr_eq(&self.loaded, &supervisor.loaded())
     }
 
     async fn run(&mut self, _: &Arc<Supervisor>) -> Result<OpenLetters, Failure> {
-        self.0.refresh().await
+        self.index.refresh().await
     }
 }

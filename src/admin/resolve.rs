@@ -19,7 +19,7 @@ use tracing::info;
 use super::access::Operator;
 use super::{ANONYMOUS, Admin, ApiError};
 use crate::config::Config;
-use crate::factory::Factory;
+use crate::supervisor::Loaded;
 
 /// How many of a replay's errors are told.
 const MOST_ERRORS: usize = 20;
@@ -70,9 +70,9 @@ pub async fn replay(
 ) -> Result<Json<Replayed>, ApiError> {
     let Json(selector) = selector?;
     let (skip_superseded, (filter, attribution)) = (selector.skip_superseded, selector.into_parts()?);
-    let replay = |factory: Factory| async move {
-        let spec = factory.pipeline_spec();
-        let dlq = open(&factory.config, &spec, &filter).await?;
+    let replay = |loaded: Arc<Loaded>| async move {
+        let spec = loaded.factory.pipeline_spec();
+        let dlq = open(&loaded.factory.config, &spec, &filter).await?;
         let entries = dlq.select(&filter)?;
         let options = ReplayOptions { attribution, dry_run: false, skip_superseded, even_if_parked: Vec::new() };
         let mut failed = Vec::new();
@@ -100,9 +100,9 @@ pub async fn discard(
         return Err(ApiError::request(StatusCode::BAD_REQUEST, "skip_superseded is for a replay"));
     }
     let (filter, attribution) = selector.into_parts()?;
-    let discard = |factory: Factory| async move {
-        let spec = factory.pipeline_spec();
-        let dlq = open(&factory.config, &spec, &filter).await?;
+    let discard = |loaded: Arc<Loaded>| async move {
+        let spec = loaded.factory.pipeline_spec();
+        let dlq = open(&loaded.factory.config, &spec, &filter).await?;
         let entries = dlq.select(&filter)?;
         dlq.discard(&entries, &attribution).await?;
         let discarded = entries.iter().filter(|entry| entry.is_open()).count();
@@ -134,9 +134,9 @@ impl LetterSelector {
 }
 
 impl Admin {
-    /// Runs the work to its end even if the client goes away. It gets a configuration of its own, and so shares no
-    /// connection with a worker.
-    async fn resolve<T, F>(self: Arc<Self>, work: impl FnOnce(Factory) -> F) -> Result<T, ApiError>
+    /// Runs the work to its end even if the client goes away. It makes its own sinks, and so shares no connection with
+    /// a worker.
+    async fn resolve<T, F>(self: Arc<Self>, work: impl FnOnce(Arc<Loaded>) -> F) -> Result<T, ApiError>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, ApiError>> + Send + 'static,
@@ -145,7 +145,7 @@ impl Admin {
             let failure = Failure::outage("busy", "another replay or discard is under way");
             ApiError::new(StatusCode::CONFLICT, failure.with_fix("try again when it has ended"))
         })?;
-        let work = work(self.supervisor.loader.load()?);
+        let work = work(self.supervisor.loaded());
         let task = tokio::spawn(async move {
             let result = self.stop.run_until_cancelled(work).await;
             self.letters.invalidate();

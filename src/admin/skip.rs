@@ -8,10 +8,10 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use deltafan_core::Origin;
 use deltafan_engine::dead_letter::{Attribution, SkipStore, Skipped};
-use deltafan_kafka::Cluster;
 use serde::Deserialize;
 
 use super::access::Operator;
+use super::sinks::local_sink;
 use super::{ANONYMOUS, Admin, ApiError};
 
 #[derive(Deserialize)]
@@ -28,12 +28,11 @@ pub async fn skip(
     name: Result<Path<String>, PathRejection>,
     request: Result<Json<Request>, JsonRejection>,
 ) -> Result<Json<Skipped>, ApiError> {
-    let (sink, Json(Request { origin, reason, by })) = (admin.sink(&name?)?, request?);
+    let loaded = admin.supervisor.loaded();
+    let ((sink, _), Json(Request { origin, reason, by })) = (local_sink(&loaded, &name?)?, request?);
     let origin: Origin =
         origin.parse().map_err(|hint| ApiError::request(StatusCode::BAD_REQUEST, format!("origin: {hint}")))?;
-    let factory = admin.supervisor.loader.load()?;
-    let spec = factory.sink_spec(factory.config.sink(&sink.name)?);
-    let store = SkipStore::new(&admin.name, &spec, Arc::new(Cluster::new(&factory.config.kafka)?));
+    let store = SkipStore::new(&admin.name, &loaded.factory.sink_spec(sink), loaded.clients.cluster.clone());
     let attribution = Attribution { by: by.unwrap_or_else(|| ANONYMOUS.into()), reason: Some(reason) };
     let skipped = store.request(&origin, attribution).await?;
     admin.letters.invalidate();

@@ -18,6 +18,8 @@ pub struct PipelineStatus {
     pub actions: bool,
     /// Why Kafka cannot be reached or asked.
     pub kafka: Option<ErrorStatus>,
+    /// Why the last reload changed nothing.
+    pub reload: Option<ErrorStatus>,
     pub topics: Vec<TopicStatus>,
     pub sinks: Vec<SinkStatus>,
 }

@@ -8,6 +8,7 @@ use deltafan_core::TableId;
 use serde_json::json;
 
 use super::progress::Bar;
+use super::search::table;
 use super::{Error, Global, confirm, remark, say, say_json};
 use crate::backfill::{Backfiller, Observer, Report, Request};
 use crate::config::ConfigError;
@@ -33,15 +34,6 @@ pub struct Args {
     /// Do not ask on a terminal before removing rows from a replica
     #[arg(long, short)]
     yes: bool,
-}
-
-fn table(text: &str) -> Result<TableId, &'static str> {
-    match text.trim().split_once('.') {
-        Some((schema, name)) if !schema.is_empty() && !name.is_empty() => {
-            Ok(TableId { schema: schema.into(), name: name.into(), ..TableId::default() })
-        }
-        _ => Err("write it as schema.table, such as public.orders"),
-    }
 }
 
 struct Terminal {

@@ -9,13 +9,16 @@ mod init;
 mod instant;
 mod progress;
 mod replica;
+mod resend;
 mod rewind;
 mod run;
 mod sample;
+mod search;
 mod skip;
 mod source;
 mod status;
 mod tail;
+mod trace;
 mod verify;
 
 use std::cell::OnceCell;
@@ -72,6 +75,10 @@ enum Command {
     Check(check::Args),
     /// Show each sink's state, lag and dead letters, and what is in its way
     Status(status::Args),
+    /// Show a row's changes, and what became of each in every sink
+    Trace(trace::Args),
+    /// Send a row or a range of time to one webhook, queue or handler again
+    Resend(resend::Args),
     /// Look at, replay or discard the changes that could not be delivered
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
@@ -119,6 +126,8 @@ pub fn main(handlers: Handlers) -> ExitCode {
                 Command::Tail(args) => tail::run(args, &global).await,
                 Command::Check(args) => check::run(args, &global).await,
                 Command::Status(args) => status::run(args, &global).await,
+                Command::Trace(args) => trace::run(args, &global).await,
+                Command::Resend(args) => resend::run(args, &global).await,
                 Command::DeadLetters(command) => dead_letters::run(command, &global).await,
                 Command::Skip(args) => skip::run(args, &global).await,
                 Command::Rewind(args) => rewind::run(args, &global).await,

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use deltafan_engine::delivery::{Outcome, State};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::progress::Bar;
 use super::{Error, Global, remark, say, say_json};
 use crate::admin::Listener;
-use crate::supervisor::{Ending, Goal, Supervisor};
+use crate::supervisor::{Ending, Goal, Options, Supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +25,9 @@ pub struct Args {
     /// Fail if catching up takes longer than this, such as 90s or 5m
     #[arg(long, value_name = "DURATION", requires = "until_caught_up", value_parser = duration)]
     timeout: Option<Duration>,
+    /// Reload whenever the configuration file changes, and not only on SIGHUP
+    #[arg(long)]
+    watch: bool,
 }
 
 /// A bare number is seconds, as for `timeout(1)`.
@@ -35,20 +37,19 @@ fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (loader, factory) = global.load()?;
-    let sinks = factory.config.select(&args.sinks)?;
-    let supervisor = Arc::new(Supervisor::new(loader, &sinks, args.until_caught_up.then(Goal::default)));
-    let startup = supervisor.prepare(factory)?;
-    let config = &startup.factory.config;
+    let hangup = signal(SignalKind::hangup())?;
+    let options = Options { sinks: args.sinks, goal: args.until_caught_up.then(Goal::default), watch: args.watch };
+    let (supervisor, startup) = Supervisor::new(global.load()?, options)?;
     let (began, stop) = (Instant::now(), CancellationToken::new());
-    info!(pipeline = config.name, version = env!("CARGO_PKG_VERSION"), "starting");
-    let _listener = Listener::start(config, config.admin.token()?, &supervisor, &stop).await?;
+    info!(pipeline = supervisor.loaded().factory.config.name, version = env!("CARGO_PKG_VERSION"), "starting");
+    let _listener = Listener::start(&supervisor, &stop).await?;
 
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let mut why_stopped = "stopped";
     let ending = tokio::select! {
         ending = supervisor.run(startup, &stop) => ending,
         never = show_progress(&supervisor) => match never {},
+        never = reload_on(hangup, &supervisor) => match never {},
         () = async {
             if tokio::time::timeout(args.timeout.unwrap_or(Duration::MAX), signalled()).await.is_err() {
                 why_stopped = "timed out";
@@ -66,11 +67,20 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     supervisor.result(ending, why_stopped).map_err(Error::Failed).and(summary)
 }
 
+async fn reload_on(mut signal: Signal, supervisor: &Supervisor) -> Infallible {
+    while signal.recv().await.is_some() {
+        // The log tells what came of it.
+        supervisor.reloads.request().await.ok();
+    }
+    std::future::pending().await
+}
+
 /// A bar for each sink, on the way to a goal.
 async fn show_progress(supervisor: &Supervisor) -> Infallible {
-    let Some(goal) = &supervisor.goal else { return std::future::pending().await };
-    let width = supervisor.monitors.keys().map(String::len).max().unwrap_or(0);
-    let bars: Vec<_> = supervisor.monitors.iter().map(|(name, it)| (Bar::new(&format!("{name:width$}")), it)).collect();
+    let Some(goal) = &supervisor.options.goal else { return std::future::pending().await };
+    let monitors = supervisor.loaded().monitors.clone();
+    let width = monitors.keys().map(String::len).max().unwrap_or(0);
+    let bars: Vec<_> = monitors.iter().map(|(name, it)| (Bar::new(&format!("{name:width$}")), it)).collect();
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
         for (bar, monitor) in &bars {
@@ -88,7 +98,8 @@ async fn show_progress(supervisor: &Supervisor) -> Infallible {
 
 /// Prints how many records each sink settled, under their reasons.
 fn summarize(supervisor: &Supervisor, json: bool) -> Result<(), Error> {
-    let metrics = supervisor.monitors.iter().map(|(name, monitor)| (name, &monitor.metrics));
+    let loaded = supervisor.loaded();
+    let metrics = loaded.monitors.iter().map(|(name, monitor)| (name, &monitor.metrics));
     if json {
         let counts = metrics.map(|(name, metrics)| (name, metrics.outcomes().collect::<BTreeMap<_, _>>()));
         return say_json(&BTreeMap::from([("sinks", counts.collect::<BTreeMap<_, _>>())]));

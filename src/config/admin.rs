@@ -5,9 +5,9 @@ use figment::value::{Dict, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Document;
 use super::error::{ConfigError, Key, Problem, extract};
 use super::expand::Expander;
+use super::{Document, FileDigests};
 
 /// The listener for health checks, metrics, the API and the console.
 pub struct AdminConfig {
@@ -15,6 +15,7 @@ pub struct AdminConfig {
     pub listen: Option<String>,
     /// A variable or a file that is missing matters only to a command that listens.
     token: Result<Option<Secret>, ConfigError>,
+    pub files: FileDigests,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -28,7 +29,6 @@ pub(super) struct AdminKeys {
 
 impl AdminConfig {
     pub(super) fn read(section: Value, document: &Document) -> Result<Self, Problem> {
-        // Its files are not watched, as the listener takes its token only at start-up.
         let mut expander = Expander::new(&document.environment);
         let key = Key::default().child("admin");
         let table = section.into_dict().ok_or_else(|| key.problem("expected a table"))?;
@@ -43,7 +43,7 @@ impl AdminConfig {
             Ok(token) => Ok(check_token(extract::<AdminKeys>(token, &key)?.token, &key.child("token"))?),
             Err(missing) => Err(document.error(&missing)),
         };
-        Ok(Self { listen, token })
+        Ok(Self { listen, token, files: expander.into_files() })
     }
 
     /// What a request has to show to change anything or to see a row. Without one, nothing can.

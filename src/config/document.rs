@@ -6,12 +6,14 @@ use figment::providers::{Format, Toml};
 use figment::value::Dict;
 
 use super::error::{ConfigError, ConfigLocation, Key, Problem};
-use super::{Config, Environment};
+use super::{Config, Environment, FileDigests};
 
 /// It is read once. The files that its strings refer to are read at each [`load`](Self::load).
 pub struct Document {
     path: PathBuf,
     text: String,
+    /// What the file held when it was opened.
+    pub file: FileDigests,
     pub(super) table: Dict,
     pub(super) environment: Environment,
     /// The sinks for which the program has a handler.
@@ -21,11 +23,17 @@ pub struct Document {
 impl Document {
     pub fn open(path: &Path) -> Result<Self, ConfigError> {
         let refuse = |why: String| ConfigError::new(format!("cannot read {}: {why}", path.display()));
+        let mut file = FileDigests::default();
+        file.add(path);
         let bytes = std::fs::read(path).map_err(|error| refuse(format!("{error}; name the file with --config")))?;
         // UTF-16 without a byte-order mark is valid UTF-8 too, but full of NULs.
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| refuse("it is not UTF-8; save it with that encoding".into()))?;
-        Self::parse(path, &text, Environment::of_process())
+        Ok(Self { file, ..Self::parse(path, &text, Environment::of_process())? })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn parse(path: &Path, text: &str, environment: Environment) -> Result<Self, ConfigError> {
@@ -45,7 +53,8 @@ impl Document {
             ConfigError::new(format!("{}:{line}: not valid TOML: {why}", path.display()))
         })?;
         environment.overlay(&mut table);
-        Ok(Self { path: path.into(), text: text.into(), table, environment, handler_names: Vec::new() })
+        let (file, handler_names) = Default::default();
+        Ok(Self { path: path.into(), text: text.into(), file, table, environment, handler_names })
     }
 
     /// Makes it a mistake if one of these sinks is missing, or of a type that would not call its handler.

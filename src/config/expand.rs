@@ -6,7 +6,7 @@ use deltafan_core::Secret;
 use figment::value::Value;
 
 use super::error::{Key, Problem};
-use super::{Environment, SecretFiles};
+use super::{Environment, FileDigests};
 use crate::field_names::field_names;
 
 /// Anything shorter is no secret, and would be found in many a value.
@@ -14,18 +14,18 @@ pub const SHORTEST_SECRET: usize = 6;
 
 pub struct Expander<'a> {
     environment: &'a Environment,
-    files: SecretFiles,
+    files: FileDigests,
     /// What variables and files have brought in.
     pub expansions: Vec<Secret>,
 }
 
 impl<'a> Expander<'a> {
     pub fn new(environment: &'a Environment) -> Self {
-        Self { environment, files: SecretFiles::default(), expansions: Vec::new() }
+        Self { environment, files: FileDigests::default(), expansions: Vec::new() }
     }
 
     /// The files that values were read from, and those that name a certificate or a key.
-    pub fn into_files(self) -> SecretFiles {
+    pub fn into_files(self) -> FileDigests {
         self.files
     }
 

@@ -3,6 +3,7 @@
 //! A [`Config`] holds only values. The `factory` makes sinks and clients from it.
 
 mod admin;
+mod difference;
 mod document;
 mod environment;
 mod error;
@@ -36,7 +37,7 @@ pub use self::error::ConfigError;
 use self::error::{ConfigLocation, Key, Problem, extract};
 use self::expand::Expander;
 pub use self::expand::SHORTEST_SECRET;
-pub use self::files::SecretFiles;
+pub use self::files::FileDigests;
 use self::properties::dotted;
 pub use self::schema::schema;
 pub use self::sink::{SinkConfig, check_sink_name};
@@ -59,7 +60,9 @@ pub struct Config {
     /// The dead-letter topic of a sink that names none of its own.
     pub letter_topic: String,
     /// Those that matter to the whole pipeline, such as Kafka's and the schema registry's.
-    pub files: SecretFiles,
+    pub files: FileDigests,
+    /// All but `[sinks]` and `[admin]`, before `${…}` is expanded.
+    written: Dict,
 }
 
 /// A pipeline from Debezium's topics to its sinks.
@@ -144,7 +147,7 @@ impl Config {
         let mut table = document.table.clone();
         let mut expander = Expander::new(&document.environment);
         let [sinks, admin] = ["sinks", "admin"].map(|name| table.remove(name).unwrap_or_else(|| Dict::new().into()));
-        let root: Root = extract(expander.expand(table.into(), &top)?, &top)?;
+        let root: Root = extract(expander.expand(table.clone().into(), &top)?, &top)?;
         check_name(&root.name, &top.child("name"))?;
         if root.shutdown_timeout > Duration::from_secs(240) {
             return Err(top.child("shutdown_timeout").problem("give at most \"4m\": the group does not wait longer"));
@@ -197,6 +200,7 @@ impl Config {
             admin: AdminConfig::read(admin, document)?,
             sinks,
             files: expander.into_files(),
+            written: table,
         })
     }
 

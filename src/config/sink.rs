@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{ConfigError, ConfigLocation, Key, Problem, explain, extract, one_of};
 use super::expand::Expander;
 use super::rules::RuleKeys;
-use super::{DeadLetterKeys, Document, Root, SecretFiles, check_name};
+use super::{DeadLetterKeys, Document, FileDigests, Root, check_name};
 use crate::field_names::field_names;
 use crate::registry::{self, SINK_TYPES, SinkType};
 
@@ -37,10 +37,12 @@ pub struct SinkConfig {
     /// sink.
     pub keys: Result<Value, ConfigError>,
     /// Those that its own keys and its rules name.
-    pub files: SecretFiles,
+    pub files: FileDigests,
     /// What `${…}` has brought into those, which may be secrets.
     pub expansions: Vec<Secret>,
     pub place: ConfigLocation,
+    /// Before `${…}` is expanded.
+    pub(super) written: Dict,
 }
 
 /// The keys that every sink has, besides its rules.
@@ -101,7 +103,7 @@ impl SinkConfig {
     ) -> Result<Self, Problem> {
         let key = Key::default().child("sinks").child(&name);
         check_sink_name(&name).map_err(|why| key.problem(why))?;
-        let (common, rest) = split::<CommonKeys>(table);
+        let (common, rest) = split::<CommonKeys>(table.clone());
         let (rules, own) = split::<RuleKeys>(rest);
         // These keys also decide which topics the other sinks read.
         let common: CommonKeys = extract(shared_expander.expand(common.into(), &key)?, &key)?;
@@ -129,6 +131,7 @@ impl SinkConfig {
             expansions: std::mem::take(&mut expander.expansions),
             files: expander.into_files(),
             place: document.place(&key),
+            written: table,
             r#type: sink_type.name.into(),
             name,
         })

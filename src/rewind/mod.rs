@@ -127,16 +127,14 @@ impl<'a> Rewinder<'a> {
             replica.prepare().await?;
         }
         self.detach_former_topics(plan).await?;
-        if self.replica.is_none() {
-            // A record that was skipped supersedes no dead letter. A replica's notes tell that by themselves.
-            let state_topic = StateTopic::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
-            let seeks = plan.moves.iter().map(|(partition, step)| Seek {
-                partition,
-                from: step.from().filter(|_| !step.remade),
-                to: step.to,
-            });
-            note_seeks(&state_topic, (&self.factory.config.name, &self.sink.name), &Vec::from_iter(seeks)).await?;
-        }
+        // A record that was skipped supersedes no dead letter, and a trace must not call it delivered.
+        let state_topic = StateTopic::new(self.cluster.clone(), &self.sink.letter_topic, &self.sink.group);
+        let seeks = plan.moves.iter().map(|(partition, step)| Seek {
+            partition,
+            from: step.from().filter(|_| !step.remade),
+            to: step.to,
+        });
+        note_seeks(&state_topic, (&self.factory.config.name, &self.sink.name), &Vec::from_iter(seeks)).await?;
 
         // Kafka takes this commit only while the group is empty, so it comes before the replica's own position.
         let to = plan.checkpoints();

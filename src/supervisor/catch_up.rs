@@ -1,5 +1,6 @@
 //! `--until-caught-up`: ending once all is settled that the topics held at the start.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -33,25 +34,32 @@ impl Goal {
 }
 
 impl Supervisor {
-    /// Never ends without a goal. A blocked sink ends it only when no other is still making its way.
+    /// Never ends without a goal. A blocked or paused sink ends it only when no other is still making its way.
     pub(super) async fn catch_up(&self, workers: &Workers) -> Ending {
-        let Some(ends) = self.goal.as_ref().and_then(|goal| goal.0.get()) else { return std::future::pending().await };
-        let mut behind: Vec<_> = self.monitors.iter().collect();
-        while !behind.is_empty() {
+        let Some(ends) = self.options.goal.as_ref().and_then(|goal| goal.0.get()) else {
+            return std::future::pending().await;
+        };
+        let mut arrived = BTreeSet::new();
+        loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            for (name, monitor) in std::mem::take(&mut behind) {
+            let mut behind = Vec::new();
+            for (name, monitor) in &self.loaded().monitors {
                 match workers.get(name) {
-                    Some(running) if has_reached(&running.worker, ends).await => {}
-                    _ => behind.push((name, monitor)),
+                    _ if arrived.contains(name) => {}
+                    Some(running) if has_reached(&running.worker, ends).await => drop(arrived.insert(name.clone())),
+                    _ => behind.push(monitor.status().state()),
                 }
             }
-            let states: Vec<_> = behind.iter().map(|(_, monitor)| monitor.status().state()).collect();
-            if states.contains(&State::Blocked) && states.iter().all(|state| state.is_halted()) {
+            let needs_operator = |state: &State| matches!(state, State::Blocked | State::Paused);
+            if behind.is_empty() {
+                break;
+            } else if behind.iter().any(needs_operator) && behind.iter().all(|it| it.is_halted() || needs_operator(it))
+            {
                 return Ending::Blocked;
             }
         }
         workers.caught_up.cancel();
-        for name in self.monitors.keys() {
+        for name in &arrived {
             // A worker that is replaced meanwhile leaves the audit to its successor.
             while let Some(running) = workers.get(name)
                 && tokio::time::timeout(POLL_INTERVAL, running.audited.cancelled()).await.is_err()

@@ -5,28 +5,30 @@ use std::sync::Arc;
 use deltafan_engine::dead_letter::{HeldRows, LetterProducer, SkipStore};
 use deltafan_engine::delivery::{Intake, Monitor, OnBadRecord, Worker};
 use deltafan_engine::ports::Topics;
-use deltafan_engine::{PipelineSpec, decoder_for};
-use deltafan_kafka::{Cluster, SourceLog};
-use tokio::sync::watch;
+use deltafan_engine::{PauseStore, PipelineSpec, SinkSpec, decoder_for};
+use deltafan_kafka::{Catalog, Cluster, SourceLog};
+use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span, warn};
 
 use super::replay_audit::ReplayAudit;
-use crate::config::{Config, ConfigError, SecretFiles};
+use crate::config::{Config, ConfigError};
 use crate::sink_group::SinkGroup;
 
 /// What all workers use. It changes only when all of them restart.
 pub struct SharedClients {
     pub cluster: Arc<Cluster>,
+    pub catalog: Mutex<Catalog>,
     pub topics: watch::Receiver<Topics>,
+    pub pauses: PauseStore,
 }
 
 /// It has not connected to its sink or joined its group.
 pub struct SinkWorker {
     pub worker: Arc<Worker>,
-    /// Those that only this sink was made from.
-    pub files: SecretFiles,
+    spec: SinkSpec,
+    clients: Arc<SharedClients>,
     intake: Intake,
     group: Arc<SinkGroup>,
     letter_producer: Arc<LetterProducer>,
@@ -52,8 +54,9 @@ impl SinkWorker {
         pipeline: &Arc<PipelineSpec>,
         name: &str,
         monitor: &Arc<Monitor>,
-        SharedClients { cluster, topics }: &SharedClients,
+        clients: &Arc<SharedClients>,
     ) -> Result<Self, ConfigError> {
+        let SharedClients { cluster, topics, .. } = &**clients;
         let sink = config.sink(name)?;
         let spec = pipeline.sink(name).ok_or_else(|| config.no_such_sink(name))?;
         let destination = spec.destination.clone().map_err(|failure| ConfigError::new(failure.message))?;
@@ -82,18 +85,34 @@ impl SinkWorker {
             kafka: cluster.clone(),
             monitor: monitor.clone(),
         };
-        Ok(Self { worker, files: sink.files.clone(), intake, group, letter_producer, held_rows, audit })
+        Ok(Self {
+            worker,
+            spec: spec.clone(),
+            clients: clients.clone(),
+            intake,
+            group,
+            letter_producer,
+            held_rows,
+            audit,
+        })
     }
 
     /// Returns once it has stopped and left its group.
     pub async fn run(self, Signals { stop, caught_up, audited, panicked }: Signals) {
-        let Self { worker, intake, group, letter_producer, held_rows, audit, .. } = self;
+        let Self { worker, spec, clients, intake, group, letter_producer, held_rows, audit } = self;
         let span = error_span!("worker", sink = worker.name);
         let (stop_delivery, releaser) = (stop.clone(), worker.clone());
         let release = stop.clone().run_until_cancelled_owned(async move {
             Some(held_rows?.release(releaser.letter_writer.as_ref(), &releaser.monitor).await)
         });
-        let delivery = async move { worker.run(intake, &stop_delivery).await };
+        let delivery = async move {
+            let pauses = stop_delivery.run_until_cancelled(clients.pauses.follow(&spec, &worker.monitor));
+            let Some(pauses) = pauses.await else { return };
+            tokio::select! {
+                () = worker.run(intake, &stop_delivery) => {}
+                never = pauses => match never {},
+            }
+        };
         let create_topic = stop.clone().run_until_cancelled_owned(async move {
             if let Err(failure) = letter_producer.ensure_topic().await {
                 warn!(fix = failure.fix, "the dead-letter topic is not ready: {}", failure.message);

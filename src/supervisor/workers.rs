@@ -1,4 +1,4 @@
-//! The workers that are running. Each is started, stopped and replaced without a pause or a rebalance for the others.
+//! The workers that are running. Each is started and stopped without a pause or a rebalance for the others.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,7 +7,6 @@ use deltafan_engine::delivery::Worker;
 use tokio_util::sync::CancellationToken;
 
 use super::sink_worker::{Signals, SinkWorker};
-use crate::config::SecretFiles;
 
 pub struct Workers {
     running: Mutex<BTreeMap<String, Arc<RunningWorker>>>,
@@ -21,7 +20,6 @@ pub struct Workers {
 
 pub struct RunningWorker {
     pub worker: Arc<Worker>,
-    pub files: SecretFiles,
     pub audited: CancellationToken,
     stop: CancellationToken,
     stopped: CancellationToken,
@@ -41,7 +39,6 @@ impl Workers {
     pub fn start(&self, worker: SinkWorker) {
         let running = RunningWorker {
             worker: worker.worker.clone(),
-            files: worker.files.clone(),
             audited: CancellationToken::new(),
             stop: self.shutdown.child_token(),
             stopped: CancellationToken::new(),
@@ -69,10 +66,9 @@ impl Workers {
         self.running().remove(sink);
     }
 
-    /// The old worker has committed its offsets before the new one starts, so the two never write side by side.
-    pub async fn replace(&self, worker: SinkWorker) {
-        self.stop(&worker.worker.name).await;
-        self.start(worker);
+    pub async fn stop_all(&self) {
+        let sinks = Vec::from_iter(self.running().keys().cloned());
+        futures_util::future::join_all(sinks.iter().map(|sink| self.stop(sink))).await;
     }
 
     fn running(&self) -> MutexGuard<'_, BTreeMap<String, Arc<RunningWorker>>> {

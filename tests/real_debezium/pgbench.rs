@@ -1,12 +1,14 @@
-//! pgbench moves money on the source while the sinks are watched, and the processes that write to them are killed.
+//! pgbench moves money on the source while the sinks are watched, and the processes that write to them are killed or
+//! reloaded.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sqlx::{Connection, PgConnection};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
+use crate::support::admin::AdminProcess;
 use crate::support::connector::Connector;
 use crate::support::database::Database;
 use crate::support::pipeline::Pipeline;
@@ -23,6 +25,31 @@ const KILLS: usize = 3;
 /// Between two kills.
 const READS: usize = 1_000;
 const TRANSACTIONS: i64 = 200;
+
+async fn bank() -> Database {
+    let source = Database::new().await;
+    let initialize = Command::new("pgbench").args(["--initialize", "--init-steps=tp", &source.url]).output().await;
+    assert!(initialize.unwrap().status.success());
+    source.sql(include_str!("../../scripts/stack.d/chaos/source.sql")).await;
+    source
+}
+
+fn start_transfers(source: &Database) -> Child {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/stack.d/chaos/transfer.sql");
+    let mut load = Command::new("pgbench");
+    load.args(["--no-vacuum", "--client=4", "--rate=100", "--time=300", "--file", script, &source.url]);
+    load.kill_on_drop(true).spawn().unwrap()
+}
+
+async fn stop_transfers(mut load: Child, source: &Database) {
+    load.kill().await.unwrap();
+    source
+        .wait_for(
+            "select count(*) from pg_stat_activity where application_name = 'pgbench' and datname = current_database()",
+            "0",
+        )
+        .await;
+}
 
 async fn read(connection: &mut PgConnection) -> ([i64; 4], i64) {
     let [sums @ .., transactions]: [i64; 5] = sqlx::query_scalar(SUMS).fetch_one(connection).await.unwrap();
@@ -62,10 +89,7 @@ fn assert_balanced_and_in_order(transactions: &[Value]) {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka, Debezium, PostgreSQL and RabbitMQ"]
 async fn every_kind_of_sink_gets_whole_transactions_through_kills_and_a_replica_by_rows_does_not() {
-    let (source, whole, by_rows) = (Database::new().await, Database::new().await, Database::new().await);
-    let initialize = Command::new("pgbench").args(["--initialize", "--init-steps=tp", &source.url]).output().await;
-    assert!(initialize.unwrap().status.success());
-    source.sql(include_str!("../../scripts/stack.d/chaos/source.sql")).await;
+    let (source, whole, by_rows) = (bank().await, Database::new().await, Database::new().await);
     let (receiver, mut queue) = (Receiver::up(), Queue::new());
     let pipeline = Pipeline::new()
         .with("[kafka.properties]\n'session.timeout.ms' = 3000")
@@ -88,10 +112,7 @@ async fn every_kind_of_sink_gets_whole_transactions_through_kills_and_a_replica_
         replica.wait_for(SUMS, "{0,0,0,0,1}").await;
     }
 
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/stack.d/chaos/transfer.sql");
-    let mut load = Command::new("pgbench");
-    load.args(["--no-vacuum", "--client=4", "--rate=100", "--time=300", "--file", script, &source.url]);
-    let mut load = load.kill_on_drop(true).spawn().unwrap();
+    let load = start_transfers(&source);
     let mut whole_reader = PgConnection::connect(&whole.url).await.unwrap();
     let mut row_reader = PgConnection::connect(&by_rows.url).await.unwrap();
     let (mut torn_by_rows, mut goal) = (0, TRANSACTIONS);
@@ -114,13 +135,7 @@ async fn every_kind_of_sink_gets_whole_transactions_through_kills_and_a_replica_
         }
     }
 
-    load.kill().await.unwrap();
-    source
-        .wait_for(
-            "select count(*) from pg_stat_activity where application_name = 'pgbench' and datname = current_database()",
-            "0",
-        )
-        .await;
+    stop_transfers(load, &source).await;
     whole.wait_for(SUMS, &source.text(SUMS).await).await;
     let count: usize = source.text("select count(*) - 1 from pgbench_history").await.parse().unwrap();
     // On a busy machine pgbench has run for longer, so the time allowed is for each step forward.
@@ -138,4 +153,49 @@ async fn every_kind_of_sink_gets_whole_transactions_through_kills_and_a_replica_
         assert_balanced_and_in_order(&transactions_among(messages));
     }
     assert_eq!(pipeline.dead_letters(), []);
+}
+
+/// `RELOADS` sets how many there are.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka, Debezium and PostgreSQL"]
+async fn reloads_leave_the_untouched_sinks_without_a_repeat_or_a_gap() {
+    let reloads: usize = std::env::var("RELOADS").map_or(8, |count| count.parse().unwrap());
+    let (source, replica, untouched, others) = (bank().await, Database::new().await, Receiver::up(), Receiver::up());
+    let pipeline = Pipeline::new().with_sink("replica", "postgres", &replica.url);
+    let pipeline = pipeline.with_sink("untouched", "webhook", &untouched.url).with("operations = ['update']");
+    let _connector = Connector::start(&pipeline, &source, &[]).await;
+    let admin = AdminProcess::start(&pipeline).await;
+    replica.wait_for(SUMS, "{0,0,0,0,1}").await;
+    let has_all = async || admin.process.log().matches("assigned partitions=6").count() >= 2;
+    eventually("both sinks read every table", has_all).await;
+
+    let (load, mut figures) = (start_transfers(&source), Vec::new());
+    let assignments = ["replica", "untouched"].map(|sink| admin.process.assignments(sink));
+    for round in 0..reloads {
+        let sink = |name: &str, timeout: usize| {
+            let url = &others.url;
+            format!(
+                "[sinks.{name}]\ntype = 'webhook'\nurl = '{url}'\ntables = '*.pgbench_branches'\ntimeout = '{timeout}s'\n"
+            )
+        };
+        let added = ["even", "odd"][round % 2];
+        std::fs::write(&admin.process.config, pipeline.config.clone() + &sink(added, 9) + &sink("changed", 9 + round))
+            .unwrap();
+        assert_eq!(admin.post("api/reload", json!({})).await.0, 200);
+        let has_joined =
+            async || admin.process.assignments(added) > round / 2 && admin.process.assignments("changed") > round;
+        eventually("the new sinks have joined", has_joined).await;
+        figures.push(["Threads", "VmRSS"].map(|name| admin.process.figure(name).unwrap()));
+    }
+    stop_transfers(load, &source).await;
+    println!("threads and KiB after each reload: {figures:?}");
+
+    replica.wait_for(SUMS, &source.text(SUMS).await).await;
+    let updates = 3 * (source.text("select count(*) from pgbench_history").await.parse::<usize>().unwrap() - 1);
+    let ids: HashSet<_> = untouched.wait_for(updates).await.iter().map(|message| message["id"].to_string()).collect();
+    assert_eq!((ids.len(), untouched.requests().len()), (updates, updates));
+    assert_eq!(["replica", "untouched"].map(|sink| admin.process.assignments(sink)), assignments);
+    // A worker that was left behind would keep a dozen.
+    let fewest = |figures: &[[u64; 2]]| figures.iter().map(|[threads, _]| *threads).min().unwrap();
+    assert!(fewest(&figures[reloads - 2..]) < fewest(&figures[1..3]) + 24, "{figures:?}");
 }

@@ -29,6 +29,8 @@ pub struct Process {
     child: Child,
     stdout: PathBuf,
     stderr: PathBuf,
+    /// The file that a [`Pipeline`] has started it with.
+    pub config: PathBuf,
     _folder: Arc<TempDir>,
 }
 
@@ -63,7 +65,13 @@ impl Pipeline {
 
     pub fn spawn_with(&self, args: &[&str], variables: &[(&str, &str)]) -> Process {
         let config = self.write_config();
-        Process::start(deltafan().args(args).arg("--config").arg(config).envs(variables.to_vec()), self.folder.clone())
+        let mut command = deltafan();
+        let mut process = Process::start(
+            command.args(args).arg("--config").arg(&config).envs(variables.to_vec()),
+            self.folder.clone(),
+        );
+        process.config = config;
+        process
     }
 
     /// Writes the configuration as it stands to a new file.
@@ -108,7 +116,13 @@ impl Process {
     pub fn start(command: &mut Command, folder: Arc<TempDir>) -> Self {
         let [stdout, stderr] = ["out", "err"].map(|kind| folder.path().join(format!("{}.{kind}", unique_name())));
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        Self { child: command.kill_on_drop(true).spawn().unwrap(), stdout, stderr, _folder: folder }
+        Self {
+            child: command.kill_on_drop(true).spawn().unwrap(),
+            stdout,
+            stderr,
+            config: PathBuf::new(),
+            _folder: folder,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -117,6 +131,20 @@ impl Process {
 
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.stderr).unwrap()).into()
+    }
+
+    /// How often the sink's group has given this process its partitions, which each rebalance does.
+    pub fn assignments(&self, sink: &str) -> usize {
+        let sink = format!("sink=\"{sink}\"");
+        self.log().lines().filter(|line| line.contains(&sink) && line.contains("assigned")).count()
+    }
+
+    /// A figure from `/proc/PID/status`, such as `Threads` or `VmRSS`, while the process runs.
+    pub fn figure(&self, name: &str) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok())
     }
 
     pub async fn wait_for_log(&self, text: &str) {

@@ -12,7 +12,10 @@ pub mod dead_letter;
 pub mod delivery;
 mod nearest;
 pub mod pattern;
+mod pause_store;
 pub mod ports;
+mod redelivery;
+pub mod search;
 pub mod selection;
 #[cfg(test)]
 mod simulation;
@@ -20,5 +23,7 @@ mod spec;
 mod subscription;
 
 pub use self::nearest::nearest;
+pub use self::pause_store::PauseStore;
+pub use self::redelivery::{Redelivered, redeliver};
 pub use self::spec::{PipelineSpec, SinkSpec, decoder_for};
 pub use self::subscription::Subscription;

@@ -128,6 +128,10 @@ pub trait Group: Send + Sync {
     /// Notes that the group has run, and has offsets in these partitions. Delivery does not depend on the note, so a
     /// failure is only logged.
     async fn remember(&self, partitions: TopicIds);
+
+    /// Notes the group's offsets as those before which it may have read nothing, unless that has been done. Only a
+    /// trace depends on the note.
+    async fn remember_beginning(&self, _partitions: &[Partition]) {}
 }
 
 /// For each partition, the id of its topic.

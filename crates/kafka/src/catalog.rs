@@ -28,6 +28,13 @@ impl Catalog {
         self.topics.subscribe()
     }
 
+    /// Takes on the topics that new sinks imply or write. Those of sinks that are gone stay, so that the others need no
+    /// rebalance.
+    pub fn extend(&mut self, other: &Subscription) {
+        self.subscription.implied.extend(other.implied.iter().cloned());
+        self.subscription.own.extend(other.own.iter().cloned());
+    }
+
     /// Looks at the cluster again, and logs what is news.
     pub async fn refresh(&mut self) -> Result<(), Failure> {
         let topics = self.subscription.resolve(&*self.cluster).await?;

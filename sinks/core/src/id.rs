@@ -4,7 +4,7 @@ use std::fmt;
 
 use sha2::{Digest, Sha256};
 
-use crate::{Change, Op, Position, Table};
+use crate::{Change, Op, Position, Table, outbox};
 
 /// Names one change, however often it is delivered. It prints as 32 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +49,11 @@ impl Change {
         let mut id = [0; 16];
         id.copy_from_slice(&hash.finalize()[..16]);
         ChangeId(id)
+    }
+
+    /// The id of the message that carries it alone. An outbox event has the application's own.
+    pub fn message_id(&self) -> String {
+        outbox::text(self, outbox::ID).map_or_else(|| self.id().to_string(), String::from)
     }
 }
 

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Destination, Failure};
-use deltafan_engine::SinkSpec;
 use deltafan_engine::dead_letter::OpenLetterIndex;
 use deltafan_engine::delivery::{HotRow, State};
+use deltafan_engine::{PauseStore, SinkSpec};
 use deltafan_kafka::Cluster;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 
 use self::processes::{Address, Process};
@@ -89,14 +89,17 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
     let specs: Vec<_> = sinks.iter().map(|sink| factory.sink_spec(sink)).collect();
     let mut index = OpenLetterIndex::new(&config.name, &specs, cluster.clone());
-    let (snapshot, letters, members, processes) = tokio::join!(
+    let pauses = PauseStore::new(&config.name, cluster.clone());
+    let (snapshot, letters, members, paused, processes) = tokio::join!(
         read_lags(config, &sinks, &specs, cluster.clone()),
         // On a task of its own, as a long count would make the others miss their deadlines.
         tokio::spawn(async move { index.refresh().await }),
         join_all(sinks.iter().map(|sink| cluster.members(&sink.group))),
+        try_join_all(specs.iter().map(|sink| pauses.is_paused(sink))),
         processes::ask(config, args.addresses),
     );
     let letters = letters.map_err(|_| Failure::blocked("internal", "counting the letters panicked")).flatten();
+    let paused = Vec::from_iter(specs.iter().zip(paused.unwrap_or_default()).filter(|it| it.1).map(|it| &it.0.name));
 
     let describe = |(sink, members): (&&SinkConfig, Result<Vec<String>, Failure>)| {
         let told = processes.iter().filter_map(|process| Some((process, process.sink(&sink.name)?)));
@@ -108,6 +111,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             r#type: sink.r#type.clone(),
             state: match (worst, &members) {
                 (Some((_, report)), _) => SinkState::Reported(report.state),
+                (None, _) if sink.enabled && paused.contains(&&sink.name) => SinkState::Reported(State::Paused),
                 (None, Ok(members)) if !members.is_empty() => SinkState::Running,
                 (None, _) if !sink.enabled => SinkState::Parked,
                 (None, Ok(_)) => SinkState::Stopped,

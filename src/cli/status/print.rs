@@ -42,7 +42,8 @@ fn paragraph(sink: &SinkOverview, overview: &Overview, now: SystemTime) -> Vec<S
     let is_one_of_several = overview.processes.len() > 1;
     let place = sink.process.as_ref().filter(|_| is_one_of_several).map(|url| format!(" at {url}")).unwrap_or_default();
     let (mut lines, letters) = (Vec::new(), sink.dead_letters.unwrap_or(0));
-    if let (SinkState::Reported(state @ (State::Pausing | State::Paused)), Some(url)) = (sink.state, &sink.process) {
+    if let SinkState::Reported(state @ (State::Pausing | State::Paused)) = sink.state {
+        let url = sink.process.as_deref().unwrap_or("$ADMIN_URL/");
         let route = format!("{url}api/sinks/{}/resume", sink.name);
         lines.push(format!("is {state}; resume it in the console, or with"));
         lines.push(format!("curl -X POST -H \"Authorization: Bearer $ADMIN_TOKEN\" {route}"));
@@ -117,7 +118,19 @@ fn notes(overview: &Overview) -> Vec<String> {
             .then_some("without admin.listen, a process that has never reached its sink counts as stopped too"),
         (false, false) => None,
     };
-    overview.processes.iter().filter_map(silent).chain(advice.map(String::from)).collect()
+    let outdated = |process: &Process| {
+        Some(format!(
+            "{} runs an earlier configuration, as a reload failed: {}",
+            process.url,
+            process.reload.as_ref()?.message
+        ))
+    };
+    overview
+        .processes
+        .iter()
+        .filter_map(|process| silent(process).or_else(|| outdated(process)))
+        .chain(advice.map(String::from))
+        .collect()
 }
 
 fn ago(Time(at): Time, now: SystemTime) -> u64 {

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use reqwest::{Client, Url};
 use serde::Serialize;
 
-use crate::admin::status::{PipelineStatus, SinkStatus};
+use crate::admin::status::{ErrorStatus, PipelineStatus, SinkStatus};
 use crate::config::Config;
 
 /// A listener answers within about two seconds, even without Kafka.
@@ -48,6 +48,8 @@ pub struct Process {
     pub url: String,
     /// Why it gave no report.
     pub error: Option<String>,
+    /// Why its last reload changed nothing.
+    pub reload: Option<ErrorStatus>,
     #[serde(skip)]
     sinks: Vec<SinkStatus>,
 }
@@ -66,8 +68,8 @@ pub async fn ask(config: &Config, mut addresses: Vec<Address>) -> Vec<Process> {
     let process = async |Address(base): Address| {
         let url = format!("{}{}", base.origin().ascii_serialization(), base.path());
         match fetch(&base, &config.name).await {
-            Ok(PipelineStatus { sinks, .. }) => Process { url, error: None, sinks },
-            Err(why) => Process { url, error: Some(why), sinks: Vec::new() },
+            Ok(PipelineStatus { sinks, reload, .. }) => Process { url, error: None, reload, sinks },
+            Err(why) => Process { url, error: Some(why), reload: None, sinks: Vec::new() },
         }
     };
     join_all(addresses.into_iter().map(process)).await

@@ -161,7 +161,8 @@ fn a_sinks_own_file_changes_only_that_sink() {
     let text =
         format!("{BASE}{ERP}headers.x-key = '${{file:{}}}'\n{}", file.path().display(), ERP.replace("erp", "tax"));
     let config = load(&text, &[]).unwrap();
-    let changed = || [&config.files, &config.sinks[0].files, &config.sinks[1].files].map(SecretFiles::have_changed);
+    let changed =
+        || [&config.files, &config.sinks[0].files, &config.sinks[1].files].map(|files| files.reread() != *files);
     assert_eq!(changed(), [false, false, false]);
     std::fs::write(&file, "rotated").unwrap();
     assert_eq!(changed(), [false, true, false]);

@@ -113,11 +113,7 @@ async fn what_cannot_be_backfilled_is_refused_with_its_cause_and_nothing_is_remo
 }
 
 fn peak_mib(process: &Process) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
-    Some(
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?.trim().parse::<u64>().ok()?
-            / 1024,
-    )
+    Some(process.figure("VmHWM")? / 1024)
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -17,8 +17,13 @@ async fn acting_and_seeing_rows_take_the_token_and_are_off_without_one() {
     let (_, page) = answer(open.request(Method::GET, "api/dead-letters")).await;
     let letter = format!("api/dead-letters/{}", page["letters"][0]["id"].as_str().unwrap());
 
-    let actions =
-        ["api/sinks/erp/pause", "api/sinks/erp/resume", "api/dead-letters/replay", "api/dead-letters/discard"];
+    let actions = [
+        "api/reload",
+        "api/sinks/erp/pause",
+        "api/sinks/erp/resume",
+        "api/dead-letters/replay",
+        "api/dead-letters/discard",
+    ];
     for (method, path) in actions.map(|path| (Method::POST, path)).into_iter().chain([(Method::GET, &*letter)]) {
         let to = |admin: &AdminProcess| admin.request(method.clone(), path).json(&json!({"all": true}));
         for (request, status, code) in [

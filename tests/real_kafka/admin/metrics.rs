@@ -58,6 +58,7 @@ async fn the_metrics_are_right_and_are_the_ones_that_the_rules_the_dashboard_and
     let seconds = value(&metrics, r#"lag_seconds{sink="erp"}"#).unwrap();
     for (series, expected) in [
         ("kafka_up", 1.0),
+        ("config_reload_failed", 0.0),
         (r#"sink_state{sink="erp",state="flowing"}"#, 0.0),
         (r#"changes_total{sink="erp",outcome="delivered"}"#, 2.0),
         (r#"changes_total{sink="erp",outcome="dead_lettered"}"#, 1.0),

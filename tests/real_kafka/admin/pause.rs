@@ -57,21 +57,26 @@ async fn a_paused_sink_writes_nothing_holds_up_no_other_and_repeats_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
-async fn a_paused_process_lets_the_group_rebalance_and_stops() {
+async fn a_pause_holds_in_every_process_and_across_restarts_until_a_resume() {
     let receiver = Receiver::up();
     let (pipeline, _) = webhook(&receiver, "", 1).await;
     let mut orders = Table::new(&pipeline, "orders", 3).await;
-    let admin = AdminProcess::start(&pipeline).await;
+    let (first, second) = tokio::join!(AdminProcess::start(&pipeline), AdminProcess::start(&pipeline));
     receiver.wait_for(1).await;
-    admin.post("api/sinks/erp/pause", json!({})).await;
+    first.post("api/sinks/erp/pause", json!({})).await;
+    second.wait_for_state("erp", "paused").await;
 
     kafka::produce(&orders.history(0..3, 0)).await;
-    let other = pipeline.spawn(&["run"]);
-    receiver.wait_for(2).await;
-    admin.wait_for_state("erp", "paused").await;
-    admin.process.stop().await;
+    tokio::join!(first.process.stop(), second.process.stop());
+    pipeline.command(&["status"]).await.expect_texts(&["is paused; resume it"]);
+    pipeline.command(&["run", "--until-caught-up"]).await.expect_code(1).expect_texts(&["\"erp\" is paused"]);
+    let (first, second) = tokio::join!(AdminProcess::start(&pipeline), AdminProcess::start(&pipeline));
+    tokio::join!(first.wait_for_state("erp", "paused"), second.wait_for_state("erp", "paused"));
+    assert_eq!(receiver.requests().len(), 1);
+
+    second.post("api/sinks/erp/resume", json!({})).await;
+    first.wait_for_state("erp", "flowing").await;
     receiver.wait_for(4).await;
-    other.stop().await;
     assert_eq!(receiver.requests().len(), 4);
 }
 

@@ -82,40 +82,22 @@ async fn accept_key(receiver: &Receiver, key: &str) {
     receiver.answer(|_| 200);
 }
 
-/// How often the sink's group has given this process its partitions, which each rebalance does.
-fn assignments(process: &Process, sink: &str) -> usize {
-    let sink = format!("sink=\"{sink}\"");
-    process.log().lines().filter(|line| line.contains(&sink) && line.contains("assigned")).count()
-}
-
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
-async fn one_sink_is_replaced_while_another_flows_on_without_a_rebalance() {
+async fn a_new_secret_is_used_before_a_login_fails_while_another_sink_flows_on_without_a_rebalance() {
     let (file, reference) = secret_file("old");
-    let keys = format!("headers.x-key = '{reference}'");
-    let ([erp, crm], mut payments, process, _pipeline) = two_flowing_sinks(&keys, &keys).await;
+    let ([erp, crm], mut payments, process, _pipeline) =
+        two_flowing_sinks(&format!("headers.x-key = '{reference}'"), "").await;
 
-    erp.answer(|_| 401);
-    kafka::produce(&[payments.insert(2, 0)]).await;
-    process.wait_for_log("code=\"credentials\"").await;
+    // An edit that nobody has asked to be loaded is not taken along.
+    fs::write(&process.config, "half an edit").unwrap();
     fs::write(&file, "new").unwrap();
-    process.wait_for_log("so the sink connects anew").await;
-    kafka::produce(&[payments.insert(3, 0)]).await;
-    crm.wait_for(3).await;
-    accept_key(&erp, "new").await;
-    erp.wait_for(3).await;
-    kafka::produce(&[payments.insert(4, 0)]).await;
-    tokio::join!(erp.wait_for(4), crm.wait_for(4));
-    assert_eq!(["erp", "crm"].map(|sink| assignments(&process, sink)), [2, 1]);
-    assert_eq!(Vec::from_iter(crm.requests().iter().map(|request| request.headers["x-key"].clone())), ["old"; 4]);
-
-    // The file does not change again, and is still news to the sink that fails later.
-    crm.answer(|_| 401);
-    kafka::produce(&[payments.insert(5, 0)]).await;
-    accept_key(&crm, "new").await;
-    tokio::join!(erp.wait_for(5), crm.wait_for(5));
-    assert_eq!(["erp", "crm"].map(|sink| assignments(&process, sink)), [2, 2]);
-    process.stop().await.expect_texts(&["erp: 5 delivered\n", "crm: 5 delivered\n"]);
+    process.wait_for_log("took up the changed files of secrets").await;
+    kafka::produce(&[payments.insert(2, 0)]).await;
+    tokio::join!(erp.wait_for(2), crm.wait_for(2));
+    assert_eq!(Vec::from_iter(erp.requests().iter().map(|request| request.headers["x-key"].clone())), ["old", "new"]);
+    assert_eq!(["erp", "crm"].map(|sink| process.assignments(sink)), [2, 1]);
+    process.stop().await.expect_texts(&["erp: 2 delivered\n", "crm: 2 delivered\n"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -133,6 +115,6 @@ async fn a_new_secret_is_used_once_another_sinks_half_written_file_is_whole() {
     fs::write(&timeout_file, "5s").unwrap();
     accept_key(&erp, "new").await;
     erp.wait_for(2).await;
-    assert_eq!(assignments(&process, "crm"), 1);
+    assert_eq!(process.assignments("crm"), 1);
     process.stop().await;
 }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use deltafan_core::{Change, Op, Origin, Partition, Position, Record, Timestamp, code};
 use sha2::{Digest, Sha256};
 
-use super::resolution::Resolution;
+use super::resolution::{Action, Resolution};
 use super::{Letter, LetterId};
 use crate::delivery::LetterTransaction;
 use crate::delivery::resend::BinlogIdentity;
@@ -129,6 +129,10 @@ impl LetterEntry {
 
     pub fn is_open(&self) -> bool {
         self.resolution.is_none()
+    }
+
+    pub fn is_discarded(&self) -> bool {
+        self.resolution.as_ref().is_some_and(|resolution| resolution.action == Action::Discarded)
     }
 
     /// Whether it has no cause but an earlier letter of its row.

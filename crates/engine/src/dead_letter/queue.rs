@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use deltafan_core::{Failure, Offset, Partition};
+use deltafan_core::{Failure, Offset, Origin, Partition};
 
 use super::topic::{LetterTopic, latest_copies};
 use super::{ChangeReader, Letter, LetterEntry, resolution};
@@ -40,6 +40,12 @@ impl<'a> DeadLetterQueue<'a> {
     /// A queue that holds only these known letters.
     pub fn of(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>, entries: Vec<LetterEntry>) -> Self {
         Self { pipeline, topics: LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka).into(), kafka, entries }
+    }
+
+    /// A sink's letters, resolved or not, by the records that they stand for.
+    pub fn by_origin(&self, sink: &str) -> HashMap<&Origin, &LetterEntry> {
+        let own = self.entries.iter().filter(|entry| *entry.sink == *sink && !entry.of_former_topic);
+        own.map(|entry| (&entry.origin, entry)).collect()
     }
 
     /// Reads these entries' letters again, in the given order.

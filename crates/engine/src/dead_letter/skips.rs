@@ -40,6 +40,11 @@ impl Skips {
         let has = |it: &Skipped| *offset < it.resumed_at && it.unread.iter().any(|range| range.contains(offset));
         self.0.get(&partition.to_string()).is_some_and(has)
     }
+
+    /// Whether the sink stood beyond a record before a rewind.
+    pub fn was_once_passed(&self, Origin { partition, offset }: &Origin) -> bool {
+        self.0.get(&partition.to_string()).is_some_and(|it| offset.0 < it.furthest)
+    }
 }
 
 impl Skipped {

@@ -1,4 +1,4 @@
-//! Where a session's records come from: the source topics, or the dead letters of a replay.
+//! Where a session's records come from: the source topics, the dead letters of a replay, or a search.
 
 use deltafan_core::{Change, Failure, Origin, Record};
 use futures_util::future::{self, BoxFuture, FutureExt};

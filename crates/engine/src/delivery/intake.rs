@@ -89,6 +89,20 @@ impl Intake {
         }
     }
 
+    /// Admits a record outside a session, where nothing else has to go on while it waits for look-ups.
+    pub(crate) async fn admit_alone(
+        &mut self,
+        record: &mut Record,
+        read: &Progress,
+    ) -> Result<(Admission, ProgressUpdate), Failure> {
+        loop {
+            match self.admit(record, read) {
+                (Admission::Wait(lookup), _) => lookup.await?.into_iter().for_each(|it| self.decoder.learn(it)),
+                admitted => return Ok(admitted),
+            }
+        }
+    }
+
     pub(super) fn admit(&mut self, record: &mut Record, read: &Progress) -> (Admission, ProgressUpdate) {
         let mut flattened = read.flattened;
         if read.has_table_field {

@@ -159,10 +159,14 @@ impl Monitor {
         self.status.borrow().clone()
     }
 
-    /// Lets no new write begin, and waits until those in flight have finished. The sink keeps its partitions.
-    pub async fn pause(&self) {
+    /// Lets no new write begin. The sink keeps its partitions.
+    pub fn pause(&self) {
         self.order(true);
-        self.status.subscribe().wait_for(|status| !status.is_writing || !status.is_paused).await.ok();
+    }
+
+    /// Waits until the writes in flight have finished, or the pause is taken back.
+    pub async fn wait_while_pausing(&self) {
+        self.status.subscribe().wait_for(|status| status.state() != State::Pausing).await.ok();
     }
 
     /// Ends a pause, tries at once whatever waits for a retry, and allows a new run of dead letters.
@@ -194,7 +198,7 @@ impl Monitor {
         self.status.borrow().cause.is_some()
     }
 
-    pub(super) fn is_paused(&self) -> bool {
+    pub(crate) fn is_paused(&self) -> bool {
         self.status.borrow().is_paused
     }
 

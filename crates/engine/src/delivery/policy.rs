@@ -72,6 +72,19 @@ pub struct Retry {
     pub on_outage: OnOutage,
 }
 
+impl Policy {
+    /// For a command that sends beside the running sink. It tells of what fails, so no single change has to stop it.
+    pub(crate) fn for_command(&self) -> Self {
+        Self {
+            retry: Retry { on_outage: OnOutage::Wait, ..self.retry },
+            on_bad_record: OnBadRecord::DeadLetter,
+            // One that ends early still awaits its writes, each of which ends by itself.
+            drain_timeout: Duration::from_secs(24 * 3600),
+            ..self.clone()
+        }
+    }
+}
+
 impl Default for Retry {
     fn default() -> Self {
         Self {

@@ -25,18 +25,21 @@ impl Worker {
     /// Under `start = "latest"`, makes the topics' present ends the group's position, unless it has run before. It
     /// comes before all else, so that a sink that is down at first still gets what happens from now on.
     pub(super) async fn pin_start(&self, topics: &Topics) -> Result<(), Failure> {
-        // Offsets alone would not tell: they expire, and a first run may find no topic to have any in.
-        if self.policy.start == Start::Earliest || self.group.history().await?.has_run {
+        if self.policy.start == Start::Earliest {
             return Ok(());
         }
-        let partitions = topics.partitions();
-        if !partitions.is_empty() && self.group.committed(&partitions).await?.is_empty() {
+        // Offsets alone would not tell: they expire, and a first run may find no topic to have any in.
+        let (partitions, has_run) = (topics.partitions(), self.group.history().await?.has_run);
+        if !has_run && !partitions.is_empty() && self.group.committed(&partitions).await?.is_empty() {
             let end = |(partition, extent): (Partition, Extent)| {
                 (partition, Progress::starting_at(extent.end, &extent).checkpoint())
             };
             self.group.commit(self.log.extents(&partitions).await?.into_iter().map(end).collect()).await?;
         }
-        self.group.remember(TopicIds::new()).await;
+        if !has_run {
+            self.group.remember(TopicIds::new()).await;
+        }
+        self.group.remember_beginning(&partitions).await;
         Ok(())
     }
 

@@ -154,6 +154,19 @@ impl Selection {
         tables.as_ref().is_none_or(lists) && !lists(exclude_tables)
     }
 
+    /// The key of the rule that leaves a change out, given that one does.
+    pub(crate) fn rule_against(&mut self, change: &Change) -> &'static str {
+        let is_excluded = change.table.names().any(|id| self.rules.exclude_tables.matches(&id.to_string()));
+        let op = if self.rules.is_replica && change.rekeyed { Op::Update } else { change.op };
+        let rules = [
+            ("exclude_tables", is_excluded),
+            ("tables", !self.wants(change)),
+            ("operations", !self.takes(op)),
+            ("changed", self.is_idle_update(change)),
+        ];
+        rules.into_iter().find_map(|(rule, applies)| applies.then_some(rule)).unwrap_or("filter")
+    }
+
     /// Whether `operations` takes some of inserts, updates and snapshot rows, but not all.
     pub(crate) fn tells_new_rows_apart(&self) -> bool {
         let taken = |operations: &Vec<Op>| {

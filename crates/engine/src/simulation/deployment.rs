@@ -157,7 +157,8 @@ impl Deployment {
     async fn pause_a_process(&self) {
         let monitor = &self.processes[fastrand::usize(..self.processes.len())].monitor;
         let deliveries = || monitor.metrics.delays.histogram().count();
-        let has_paused = timeout(Duration::from_secs(30), monitor.pause()).await.is_ok();
+        monitor.pause();
+        let has_paused = timeout(Duration::from_secs(30), monitor.wait_while_pausing()).await.is_ok();
         let before = deliveries();
         sleep(millis(0..500)).await;
         if !has_paused || deliveries() != before {

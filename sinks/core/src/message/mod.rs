@@ -110,7 +110,7 @@ pub struct Encoder {
 impl Encoder {
     /// The message for a change or an outbox event.
     pub fn encode(self, change: Arc<Change>, replay: bool) -> Result<Message, Failure> {
-        let id = outbox::text(&change, outbox::ID).map_or_else(|| change.id().to_string(), String::from);
+        let id = change.message_id();
         let mut message = Message { id, body: Bytes::new(), change, is_transaction: false, encoder: self, replay };
         let change = &message.change;
         message.body = match &change.envelope {

@@ -13,7 +13,7 @@ use crate::{Change, Failure, Op, Table, Value};
 const LOG_WHOLE_ROWS: &str = "set REPLICA IDENTITY FULL on the source table";
 
 /// A column, or with further dots a member of a JSON column.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ColumnPath {
     is_of_key: bool,
     name: String,
@@ -23,9 +23,20 @@ pub struct ColumnPath {
 type Lack = (&'static str, &'static str);
 
 impl ColumnPath {
+    /// Reads `key.COLUMN` or `row.COLUMN`.
     pub fn parse(placeholder: &str) -> Option<Self> {
         let (variable, name) = placeholder.split_once('.').filter(|(_, name)| !name.is_empty())?;
         ["key", "row"].contains(&variable).then(|| Self { is_of_key: variable == "key", name: name.into() })
+    }
+
+    /// The same as `row.COLUMN`.
+    pub fn of_row(name: &str) -> Self {
+        Self { is_of_key: false, name: name.into() }
+    }
+
+    /// Like [`text`](Self::text), where it does not matter why there is none.
+    pub fn get<'a>(&self, change: &'a Change) -> Option<Cow<'a, str>> {
+        self.find(change).ok()
     }
 
     /// The value as a message writes it, without the quotes of a string.

@@ -10,7 +10,7 @@ use std::fmt::Display;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
-pub use self::column::column_of;
+pub use self::column::{ColumnPath, column_of};
 pub use self::content::{Content, ContentShape, HeaderTemplate};
 pub use self::template::{Piece, Template};
 use crate::{Change, Failure};

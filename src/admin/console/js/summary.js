@@ -70,6 +70,7 @@ export function showSummary(status) {
   write(byId("attention"), attention(status));
   report(byId("stale"), null);
   report(byId("kafka"), status.kafka, "Kafka cannot be asked, so the figures from it are unknown.");
+  report(byId("reload"), status.reload, "A reload failed, so the sinks run an earlier configuration.");
 }
 
 /**
@@ -94,6 +95,6 @@ export function showRestart(at) {
   const slot = byId("restarted");
   if (slot.dataset.at === String(at)) return;
   slot.dataset.at = String(at);
-  const detail = html("p", {}, "Its counters began again at zero, and a sink that was paused no longer is.");
+  const detail = html("p", {}, "Its counters began again at zero.");
   slot.replaceChildren(at === null ? "" : notice("idle", `deltafan restarted before ${clock(at)} UTC.`, detail));
 }

@@ -43,6 +43,8 @@ export interface Status {
   /** Whether a token is configured. */
   actions: boolean;
   kafka: Problem | null;
+  /** Why the last reload changed nothing. */
+  reload: Problem | null;
   topics: Topic[];
   sinks: Sink[];
 }

@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::future::pending;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
 
-use deltafan_core::{Failure, Offset};
+use deltafan_core::Failure;
 use tokio::sync::mpsc;
 
 use super::decision::Decider;
@@ -17,14 +16,7 @@ use super::writer::ReplayWriter;
 use super::{Observer, ReplayOptions, ReplayOutcome, order};
 use crate::SinkSpec;
 use crate::dead_letter::{DeadLetterQueue, LetterEntry, topic};
-use crate::delivery::{
-    Arrival, Carryover, End, Monitor, OnBadRecord, OnOutage, Order, OrderedMessages, Policy, Progress, Retry,
-    RowSchedule, Schedule, Session, Window,
-};
-use crate::ports::Topic;
-
-/// A replay that ends early still awaits its writes, each of which ends by itself.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+use crate::delivery::{Carryover, Monitor, Order, OrderedMessages, Policy, RowSchedule, Schedule, Session, Window};
 
 /// Replays those of `chosen` that are for the named sink. A failure is the reason for ending early.
 ///
@@ -65,8 +57,10 @@ pub async fn replay(
             }
             false => Box::new(RowSchedule::new(writer, Order::ByArrival)),
         };
-        let (policy, monitor) = (policy_of(sink), Arc::<Monitor>::default());
-        let parts = (input, window_over(&letters, monitor.clone()), schedule);
+        let (policy, monitor) =
+            (Policy { max_in_a_row: NonZeroUsize::MAX, ..sink.policy.for_command() }, Arc::<Monitor>::default());
+        let partitions = letters.iter().map(|entry| entry.origin.partition.clone());
+        let parts = (input, Window::without_positions(partitions, monitor.clone()), schedule);
         Session::new(parts, &policy, &monitor, &mut Carryover::new(&monitor)).run(pending(), pending()).await.0
     };
     let observe = async {
@@ -77,31 +71,7 @@ pub async fn replay(
             observer(letters[index], &outcome);
         }
     };
-    match tokio::join!(session, observe) {
-        (End::Finished, ()) => Ok(()),
-        (End::Failed(failure), ()) => Err(failure),
-        (End::Interrupted | End::Outdated | End::Paused | End::NeedsWholeTopic(_), ()) => {
-            Err(Failure::blocked("internal", "a replay was cut short"))
-        }
-    }
-}
-
-/// The sink's own retries. A letter that fails again merely stays open, so nothing has to stop for it.
-fn policy_of(sink: &SinkSpec) -> Policy {
-    Policy {
-        retry: Retry { on_outage: OnOutage::Wait, ..sink.policy.retry },
-        on_bad_record: OnBadRecord::DeadLetter,
-        max_in_a_row: NonZeroUsize::MAX,
-        drain_timeout: DRAIN_TIMEOUT,
-        ..sink.policy.clone()
-    }
-}
-
-/// A window for the partitions that the letters were read from. Its positions are stored nowhere.
-fn window_over(letters: &[&LetterEntry], monitor: Arc<Monitor>) -> Window {
-    let nowhere = || Progress::at(Offset(0), Topic { id: None, partitions: 0 });
-    let partitions = letters.iter().map(|entry| (entry.origin.partition.clone(), nowhere()));
-    Window::new(partitions.collect(), Arrival::default(), monitor)
+    tokio::join!(session, observe).0.into_result()
 }
 
 fn sink_named<'a>(dlq: &DeadLetterQueue<'a>, name: &str, options: &ReplayOptions) -> Result<&'a SinkSpec, Failure> {

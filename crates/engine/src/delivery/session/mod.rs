@@ -45,6 +45,19 @@ pub enum End {
     Failed(Failure),
 }
 
+impl End {
+    /// For a session that runs once, to the end of its input.
+    pub fn into_result(self) -> Result<(), Failure> {
+        match self {
+            Self::Finished => Ok(()),
+            Self::Failed(failure) => Err(failure),
+            Self::Interrupted | Self::Outdated | Self::Paused | Self::NeedsWholeTopic(_) => {
+                Err(Failure::blocked("internal", "a session was cut short"))
+            }
+        }
+    }
+}
+
 enum Done {
     Write(WriteNumber, Vec<Slot>, WriteResult),
     Letter(Slot, Result<(), Failure>),

@@ -175,6 +175,12 @@ impl Window {
         }
     }
 
+    /// An empty window whose positions are stored nowhere.
+    pub fn without_positions(partitions: impl Iterator<Item = Partition>, monitor: Arc<Monitor>) -> Self {
+        let nowhere = |partition| (partition, Progress::at(Offset(0), crate::ports::Topic { id: None, partitions: 0 }));
+        Self::new(partitions.map(nowhere).collect(), Arrival::default(), monitor)
+    }
+
     pub fn queues(&self) -> &[PartitionQueue] {
         &self.queues
     }

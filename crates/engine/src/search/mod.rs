@@ -1,0 +1,135 @@
+//! Looks through the source topics for changes, as a sink would read them, without joining a group.
+//!
+//! What is `wanted` may be one row, whose key tells which `partitions` can hold it. A `sink_view` says what a sink's
+//! rules make of a change that is found.
+
+mod partitions;
+mod sink_view;
+mod wanted;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use deltafan_core::{Change, Class, Failure, MessageFormat, Partition, Record};
+use deltafan_debezium::{Decoded, Decoder, Settings};
+
+pub use self::partitions::leave_out_other_partitions;
+pub use self::sink_view::{SinkView, Verdict};
+pub use self::wanted::{Condition, Wanted};
+use crate::delivery::{Admission, Intake, Outcome, Progress};
+use crate::ports::{Kafka, Ranges, Records, Topic};
+use crate::selection::Selection;
+
+pub struct Search {
+    wanted: Wanted,
+    records: Box<dyn Records>,
+    /// It has no rules, so that a row is found by the source's own values.
+    intake: Intake,
+    /// The sinks whose rules can give a change another id.
+    views: Vec<SinkView>,
+    progress: BTreeMap<Partition, Progress>,
+    pub counts: Arc<Counts>,
+}
+
+/// They can be watched while the search runs.
+#[derive(Default)]
+pub struct Counts {
+    pub read: AtomicU64,
+    /// Of those, the ones of which not even the key could be decoded.
+    pub unreadable: AtomicU64,
+}
+
+pub struct Found {
+    pub record: Record,
+    /// If the record cannot be decoded, it holds only the table and the key.
+    pub change: Change,
+    pub is_decoded: bool,
+    /// What was known of the partition before the record.
+    before: Progress,
+}
+
+impl Search {
+    /// `group` is named to the brokers, but not joined.
+    pub fn new(
+        (kafka, group): (&dyn Kafka, &str),
+        decoding: &Settings,
+        ranges: Ranges,
+        wanted: Wanted,
+    ) -> Result<Self, Failure> {
+        let start = |offset| Progress::at(offset, Topic { id: None, partitions: 1 });
+        Ok(Self {
+            wanted,
+            progress: ranges.iter().map(|(partition, range)| (partition.clone(), start(range.start))).collect(),
+            records: kafka.records(group, ranges)?,
+            intake: Intake::new(Decoder::new(decoding), Selection::default(), MessageFormat::default()),
+            views: Vec::new(),
+            counts: Arc::default(),
+        })
+    }
+
+    /// Has it find a message by the id that it has for one of these sinks, too.
+    pub fn with_ids_of(self, views: Vec<SinkView>) -> Self {
+        Self { views, ..self }
+    }
+
+    /// Takes on what a sink has learnt of a partition's format, which a tombstone does not tell.
+    pub fn learn_format(&mut self, partition: &Partition, known: &Progress) {
+        if let Some(own) = self.progress.get_mut(partition) {
+            (own.flattened, own.has_table_field) = (known.flattened, known.has_table_field);
+        }
+    }
+
+    /// The next one, in each partition's order.
+    pub async fn next(&mut self) -> Result<Option<Found>, Failure> {
+        while let Some(mut record) = self.records.next().await? {
+            self.counts.read.fetch_add(1, Ordering::Relaxed);
+            let Some(progress) = self.progress.get_mut(&record.origin.partition) else { continue };
+            let (admission, update) = self.intake.admit_alone(&mut record, progress).await?;
+            let before = progress.clone();
+            progress.pass(record.origin.offset, update);
+            let (change, is_decoded) = match admission {
+                Admission::Deliver(change) => (Some(change), true),
+                Admission::Skip(Outcome::Resent) => {
+                    let forgetful = Progress { marks: Vec::new(), ..before.clone() };
+                    match self.intake.admit_alone(&mut record.clone(), &forgetful).await?.0 {
+                        Admission::Deliver(change) => (Some(change), true),
+                        _ => (None, true),
+                    }
+                }
+                Admission::Refuse(failure) if failure.class == Class::Outage => return Err(failure),
+                Admission::Refuse(_) => (key_of(&mut self.intake.decoder, &record).await, false),
+                Admission::Skip(_) | Admission::Wait(_) => continue,
+            };
+            let Some(change) = change else {
+                self.counts.unreadable.fetch_add(1, Ordering::Relaxed);
+                continue;
+            };
+            let found = Found { record, change, is_decoded, before };
+            if self.is_wanted(&found).await? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn is_wanted(&mut self, found: &Found) -> Result<bool, Failure> {
+        if self.wanted.matches(&found.change) {
+            return Ok(true);
+        }
+        for view in &mut self.views {
+            if matches!(view.verdict(found).await?, Verdict::Takes(seen) if self.wanted.matches(&seen)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// A record's table and key, as a delete.
+async fn key_of(decoder: &mut Decoder, record: &Record) -> Option<Change> {
+    match decoder.decode(&Record { value: None, ..record.clone() }, &mut true).await {
+        Ok(Decoded::Change(change)) => Some(change),
+        Ok(Decoded::Skip(_)) | Err(_) => None,
+    }
+}

@@ -1,0 +1,62 @@
+//! Which changes a search is for.
+
+use std::str::FromStr;
+
+use deltafan_core::shaping::ColumnPath;
+use deltafan_core::{Change, TableId};
+
+#[derive(Clone, Debug)]
+pub enum Wanted {
+    Everything,
+    /// Those of a table that meet every condition. The table's database does not count.
+    Rows(TableId, Vec<Condition>),
+    /// The one with this id.
+    Message(String),
+}
+
+/// `COLUMN=VALUE`, with the value as a message writes it. It is about the new row, or a delete's old one.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub column: String,
+    pub value: String,
+    path: ColumnPath,
+}
+
+impl FromStr for Condition {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('=').filter(|(column, _)| !column.is_empty());
+        let (column, value) = parts.ok_or("write it as COLUMN=VALUE, such as id=85")?;
+        Ok(Self { column: column.into(), value: value.into(), path: ColumnPath::of_row(column) })
+    }
+}
+
+impl Condition {
+    pub(super) fn text_in(&self, change: &Change) -> Option<String> {
+        self.path.get(change).map(String::from)
+    }
+}
+
+impl Wanted {
+    pub fn table(&self) -> Option<&TableId> {
+        if let Self::Rows(table, _) = self { Some(table) } else { None }
+    }
+
+    pub(super) fn is_table_of(&self, change: &Change) -> bool {
+        let is_it =
+            |wanted: &TableId| change.table.names().any(|id| (&id.schema, &id.name) == (&wanted.schema, &wanted.name));
+        self.table().is_none_or(is_it)
+    }
+
+    pub(super) fn matches(&self, change: &Change) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Rows(_, conditions) => {
+                self.is_table_of(change)
+                    && conditions.iter().all(|it| it.path.get(change).is_some_and(|text| text == it.value))
+            }
+            Self::Message(id) => change.message_id().eq_ignore_ascii_case(id),
+        }
+    }
+}

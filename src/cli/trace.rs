@@ -1,0 +1,64 @@
+//! `deltafan trace`.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use deltafan_engine::search::{Condition, Wanted};
+use deltafan_kafka::Cluster;
+
+use super::search::{Scope, table};
+use super::{Error, Global, instant, remark, say, say_json};
+use crate::config::ConfigError;
+use crate::trace::{Fate, Traced, trace, views_with_own_ids};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The row's table as the source names it, or else a message's id
+    #[arg(value_name = "SCHEMA.TABLE|ID")]
+    subject: String,
+    /// The row's key, or any other columns of it
+    #[arg(value_name = "COLUMN=VALUE")]
+    conditions: Vec<Condition>,
+    /// Read only what came to Kafka from this time on, such as 2026-03-01T12:00:00Z or 2d
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    since: Option<SystemTime>,
+}
+
+pub async fn run(Args { subject, conditions, since }: Args, global: &Global) -> Result<(), Error> {
+    let wanted = match (table(&subject), conditions.is_empty()) {
+        (Ok(table), false) => Wanted::Rows(table, conditions),
+        (Ok(_), true) => return Err(ConfigError::new(format!("name the row, as in: trace {subject} id=85")).into()),
+        (Err(hint), false) => return Err(ConfigError::new(format!("{subject:?} is no table; {hint}")).into()),
+        (Err(_), true) => Wanted::Message(subject.trim().into()),
+    };
+    let (_, factory) = global.load()?;
+    let (config, pipeline) = (&factory.config, factory.pipeline_spec());
+    let group = &config.sinks.first().ok_or_else(|| ConfigError::new("the pipeline has no sink"))?.group;
+    let views = if wanted.table().is_none() { views_with_own_ids(&pipeline) } else { Vec::new() };
+    let cluster = Arc::new(Cluster::new(&config.kafka)?);
+    let scope = Scope::find((&factory, &cluster, group), wanted, [since, None]).await?;
+    let search = scope.search()?.with_ids_of(views);
+    let changes =
+        scope.watch(search.counts.clone(), trace((config, &pipeline), &cluster, (search, &scope.extents))).await?;
+    if changes.is_empty() {
+        let advice = "check the names, and write each value as a message does; `deltafan tail` shows some";
+        return Err(Error::Failed(format!("Kafka has no such change; {advice}")));
+    }
+    changes.iter().try_for_each(|change| if global.json { say_json(change) } else { print(change) })?;
+    let is_under_way = |fate: &Fate| matches!(fate, Fate::Waiting { state: "running", .. });
+    if changes.iter().flat_map(|change| change.sinks.values()).any(is_under_way) {
+        remark(
+            "a running sink may have sent a change before its position shows that; `deltafan status` says what holds it up",
+        );
+    }
+    Ok(())
+}
+
+fn print(Traced { origin, table, op, committed_at, sinks, .. }: &Traced) -> Result<(), Error> {
+    match op.zip(committed_at.as_ref()) {
+        Some((op, time)) => say(format_args!("{time}  {op} in {table}, at {origin}"))?,
+        None => say(format_args!("a record of {table} that cannot be decoded, at {origin}"))?,
+    }
+    let width = sinks.keys().map(String::len).max().unwrap_or(0);
+    sinks.iter().try_for_each(|(sink, fate)| say(format_args!("  {sink:width$}  {fate}")))
+}
