@@ -22,6 +22,7 @@ mod logging;
 mod registry;
 mod rewind;
 mod schema_registry;
+mod search_scope;
 mod sink_group;
 mod supervisor;
 mod trace;

@@ -9,14 +9,14 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use deltafan_engine::dead_letter::{
-    ChangeReader, DeadLetterQueue, LetterDetails, LetterEntry, LetterFilter, LetterId, LetterOffsets, Masks,
+    ChangeReader, DeadLetterQueue, LetterDetails, LetterEntry, LetterFilter, LetterId, LetterOffsets, Masks, Resolution,
 };
 use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
 
 use super::access::Operator;
 use super::status::Time;
-use super::{Admin, ApiError};
+use super::{Admin, ApiError, resolve};
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 500;
@@ -88,6 +88,8 @@ struct Line {
     origin: String,
     failed_at: Time,
     summary: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resolution: Option<Box<Resolution>>,
 }
 
 /// The open letters, newest first.
@@ -95,28 +97,57 @@ pub async fn list(
     State(admin): State<Arc<Admin>>,
     request: Result<Query<PageRequest>, QueryRejection>,
 ) -> Result<Json<Page>, ApiError> {
-    let Query(PageRequest { sink, code, skip, limit }) = request?;
-    if limit > Some(LARGEST_PAGE) {
-        return Err(ApiError::request(StatusCode::BAD_REQUEST, format!("limit is at most {LARGEST_PAGE}; use skip")));
-    }
-    let filter = LetterFilter { sinks: Vec::from_iter(sink), codes: Vec::from_iter(code), ..LetterFilter::default() };
+    let Query(request) = request?;
+    let filter = request.filter()?;
     let letters = admin.letters.get().await?;
     let config = &admin.supervisor.loaded().factory.config;
     let is_unknown = |name: &&String| config.sink(name).is_err() && letters.count_of(name) == 0;
     if let Some(name) = filter.sinks.iter().find(is_unknown) {
         return Err(ApiError::no_such_sink(name, config.sinks.iter().map(|sink| &sink.name)));
     }
-    let matching = letters.iter().rev().filter(|entry| filter.matches(entry));
-    let line = |entry: &LetterEntry| Line {
-        id: entry.id,
-        sink: entry.sink.to_string(),
-        code: entry.code.to_string(),
-        origin: entry.origin.to_string(),
-        failed_at: Time(entry.failed_at),
-        summary: entry.summary.to_string(),
-    };
-    let page = matching.clone().skip(skip).take(limit.unwrap_or(DEFAULT_PAGE));
-    Ok(Json(Page { letters: page.map(line).collect(), total: matching.count() }))
+    Ok(Json(request.page(letters.iter().rev().filter(|entry| filter.matches(entry)))))
+}
+
+/// The resolved letters, the latest resolution first. A reason is free text, and so needs the token.
+pub async fn resolved(
+    _: Operator,
+    State(admin): State<Arc<Admin>>,
+    request: Result<Query<PageRequest>, QueryRejection>,
+) -> Result<Json<Page>, ApiError> {
+    let (Query(request), factory) = (request?, &admin.supervisor.loaded().factory);
+    let (filter, spec) = (LetterFilter { resolved: true, ..request.filter()? }, factory.pipeline_spec());
+    let dlq = resolve::open(&factory.config, &spec, &filter).await?;
+    let mut entries = dlq.select(&filter)?;
+    entries.retain(|entry| !entry.is_open());
+    entries.sort_by_key(|entry| entry.resolution.as_ref().map(|resolution| resolution.at));
+    Ok(Json(request.page(entries.into_iter().rev())))
+}
+
+impl PageRequest {
+    fn filter(&self) -> Result<LetterFilter, ApiError> {
+        if self.limit > Some(LARGEST_PAGE) {
+            return Err(ApiError::request(
+                StatusCode::BAD_REQUEST,
+                format!("limit is at most {LARGEST_PAGE}; use skip"),
+            ));
+        }
+        let [sinks, codes] = [&self.sink, &self.code].map(|given| Vec::from_iter(given.clone()));
+        Ok(LetterFilter { sinks, codes, ..LetterFilter::default() })
+    }
+
+    fn page<'e>(&self, matching: impl Iterator<Item = &'e LetterEntry> + Clone) -> Page {
+        let line = |entry: &LetterEntry| Line {
+            id: entry.id,
+            sink: entry.sink.to_string(),
+            code: entry.code.to_string(),
+            origin: entry.origin.to_string(),
+            failed_at: Time(entry.failed_at),
+            summary: entry.summary.to_string(),
+            resolution: entry.resolution.clone(),
+        };
+        let page = matching.clone().skip(self.skip).take(self.limit.unwrap_or(DEFAULT_PAGE));
+        Page { letters: page.map(line).collect(), total: matching.count() }
+    }
 }
 
 pub async fn show(

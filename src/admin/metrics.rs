@@ -68,6 +68,9 @@ impl Collector for Scrape {
         out.by_sink("retries", "Further tries of a change, a batch or a connection.", |sink| {
             Some(ConstCounter::new(sink.monitor.metrics.retries()))
         })?;
+        out.by_sink("replayed", "Dead letters delivered by replays in this process.", |sink| {
+            Some(ConstCounter::new(sink.monitor.metrics.replayed()))
+        })?;
         out.by_sink("buffer_bytes", "Memory held by records that are read but not settled.", |sink| {
             Some(ConstGauge::new(sink.monitor.metrics.buffered() as u64))
         })?;

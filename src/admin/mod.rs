@@ -10,11 +10,13 @@ mod console;
 mod letters;
 mod metrics;
 mod queries;
+mod replay_report;
 mod resolve;
 mod server;
 mod sinks;
 mod skip;
 pub mod status;
+mod trace;
 
 use std::sync::Arc;
 
@@ -27,13 +29,14 @@ use deltafan_core::Failure;
 use deltafan_engine::dead_letter::OpenLetters;
 use deltafan_engine::delivery::State;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::info;
 
 use self::api_error::ApiError;
 use self::cached_query::CachedQuery;
 use self::queries::{LagQuery, Lags, LetterQuery};
+use self::replay_report::ReplayReport;
 use crate::supervisor::Supervisor;
 
 /// Who is recorded for a request that names nobody.
@@ -48,6 +51,9 @@ struct Admin {
     letters: CachedQuery<OpenLetters>,
     /// Two replays at once would send the same letters twice.
     resolving: Arc<Semaphore>,
+    replay: watch::Sender<Option<ReplayReport>>,
+    /// A search may read whole topics, on the threads that the sinks need too.
+    searching: Semaphore,
 }
 
 /// It serves until it is dropped.
@@ -77,6 +83,8 @@ impl Listener {
             lags: CachedQuery::start::<LagQuery>(supervisor.clone(), &closed),
             letters: CachedQuery::start::<LetterQuery>(supervisor.clone(), &closed),
             resolving: Arc::new(Semaphore::new(1)),
+            replay: watch::Sender::default(),
+            searching: Semaphore::new(1),
         };
         let server = server::serve(socket, routes().with_state(Arc::new(admin)));
         tokio::spawn(closed.clone().run_until_cancelled_owned(server));
@@ -94,12 +102,16 @@ fn routes() -> Router<Arc<Admin>> {
         .route("/api/reload", post(sinks::reload))
         .route("/api/sinks/{name}/pause", post(sinks::pause))
         .route("/api/sinks/{name}/resume", post(sinks::resume))
+        .route("/api/sinks/{name}/retry", post(sinks::retry))
         .route("/api/sinks/{name}/skip", post(skip::skip))
         .route("/api/dead-letters", get(letters::list))
         .route("/api/dead-letters/causes", get(letters::causes))
+        .route("/api/dead-letters/resolved", get(letters::resolved))
         .route("/api/dead-letters/{id}", get(letters::show))
         .route("/api/dead-letters/replay", post(resolve::replay))
+        .route("/api/dead-letters/replay/stop", post(resolve::stop_replay))
         .route("/api/dead-letters/discard", post(resolve::discard))
+        .route("/api/trace", post(trace::trace))
         .merge(console::routes())
         .fallback(async || ApiError::request(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {

@@ -9,20 +9,19 @@ use axum::http::StatusCode;
 use deltafan_core::Failure;
 use deltafan_engine::PipelineSpec;
 use deltafan_engine::dead_letter::{
-    Attribution, DeadLetterQueue, LetterEntry, LetterFilter, LetterId, LetterOffsets, ReplayCounts, ReplayOptions,
+    Action, Attribution, DeadLetterQueue, LetterEntry, LetterFilter, LetterOffsets, ReplayCounts, ReplayOptions,
     ReplayOutcome,
 };
 use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tracing::info;
 
 use super::access::Operator;
+use super::replay_report::{AlreadyResolved, ReplayError, ReplayReport};
 use super::{ANONYMOUS, Admin, ApiError};
 use crate::config::Config;
 use crate::supervisor::Loaded;
-
-/// How many of a replay's errors are told.
-const MOST_ERRORS: usize = 20;
 
 /// The letters to resolve. An unknown field is refused, as leaving out a misspelt condition would widen the choice.
 #[derive(Deserialize)]
@@ -46,21 +45,15 @@ pub struct Replayed {
     #[serde(flatten)]
     counts: ReplayCounts,
     errors: Vec<ReplayError>,
-}
-
-#[derive(Serialize)]
-struct ReplayError {
-    /// `None` if the sink's whole replay ended early.
-    id: Option<LetterId>,
-    sink: String,
-    code: &'static str,
-    message: String,
-    fix: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    already_resolved: Vec<AlreadyResolved>,
 }
 
 #[derive(Serialize)]
 pub struct Discarded {
     discarded: usize,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    already_resolved: Vec<AlreadyResolved>,
 }
 
 pub async fn replay(
@@ -70,24 +63,38 @@ pub async fn replay(
 ) -> Result<Json<Replayed>, ApiError> {
     let Json(selector) = selector?;
     let (skip_superseded, (filter, attribution)) = (selector.skip_superseded, selector.into_parts()?);
+    let shown = admin.replay.clone();
     let replay = |loaded: Arc<Loaded>| async move {
         let spec = loaded.factory.pipeline_spec();
         let dlq = open(&loaded.factory.config, &spec, &filter).await?;
         let entries = dlq.select(&filter)?;
         let options = ReplayOptions { attribution, dry_run: false, skip_superseded, even_if_parked: Vec::new() };
-        let mut failed = Vec::new();
-        let mut note = |entry: &LetterEntry, outcome: &ReplayOutcome| match outcome {
-            ReplayOutcome::Failed(why) if failed.len() < MOST_ERRORS => {
-                failed.push(error(Some(entry.id), &entry.sink, why))
+        let mut report = ReplayReport::begin(&entries);
+        let stop = report.stop.clone();
+        shown.send_replace(Some(report.clone()));
+        let mut note = |entry: &LetterEntry, outcome: &ReplayOutcome| {
+            if let (ReplayOutcome::Resolved(Action::Delivered), Some(monitor)) =
+                (outcome, loaded.monitors.get(&*entry.sink))
+            {
+                monitor.metrics.count_replayed();
             }
-            _ => {}
+            report.note(entry, outcome);
+            shown.send_replace(Some(report.clone()));
         };
-        let counts = dlq.replay(&entries, &options, &mut note).await;
+        let counts = stop.run_until_cancelled(dlq.replay(&entries, &options, &mut note)).await;
+        report.end(counts);
+        shown.send_replace(Some(report.clone()));
+        let ReplayReport { counts, errors, .. } = report;
         info!(delivered = counts.delivered, still_open = counts.failed + counts.unfinished, "replayed on request");
-        let stopped = counts.stopped.iter().map(|(sink, why)| error(None, sink, why));
-        Ok(Replayed { errors: stopped.chain(failed).collect(), counts })
+        Ok(Replayed { counts, errors, already_resolved: AlreadyResolved::among(&entries) })
     };
     admin.resolve(replay).await.map(Json)
+}
+
+/// The letters that were in flight stay open, though they may have arrived.
+pub async fn stop_replay(_: Operator, State(admin): State<Arc<Admin>>) -> Json<Value> {
+    admin.replay.borrow().iter().for_each(|report| report.stop.cancel());
+    Json(json!({}))
 }
 
 pub async fn discard(
@@ -107,7 +114,7 @@ pub async fn discard(
         dlq.discard(&entries, &attribution).await?;
         let discarded = entries.iter().filter(|entry| entry.is_open()).count();
         info!(discarded, "discarded on request");
-        Ok(Discarded { discarded })
+        Ok(Discarded { discarded, already_resolved: AlreadyResolved::among(&entries) })
     };
     admin.resolve(discard).await.map(Json)
 }
@@ -157,7 +164,7 @@ impl Admin {
     }
 }
 
-async fn open<'a>(
+pub async fn open<'a>(
     config: &Config,
     spec: &'a PipelineSpec,
     filter: &LetterFilter,
@@ -167,8 +174,4 @@ async fn open<'a>(
         return Err(ApiError::no_such_sink(name, config.sinks.iter().map(|sink| &sink.name)));
     }
     Ok(dlq)
-}
-
-fn error(id: Option<LetterId>, sink: &str, why: &Failure) -> ReplayError {
-    ReplayError { id, sink: sink.into(), code: why.code, message: why.message.clone(), fix: why.fix.clone() }
 }

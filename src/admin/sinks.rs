@@ -1,4 +1,4 @@
-//! The routes for the sinks' status, pause and resume, and for a reload.
+//! The routes for the sinks' status, pause, resume and retry, and for a reload.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -44,6 +44,7 @@ pub async fn status(State(admin): State<Arc<Admin>>) -> Json<PipelineStatus> {
             dead_letters: letters.as_ref().ok().map(|letters| letters.count_of(&sink.name)),
             changes: metrics.outcomes().map(|(outcome, count)| (outcome.into(), count)).collect(),
             retries: metrics.retries(),
+            replayed: metrics.replayed(),
             buffer: Buffer { used: metrics.buffered(), limit: sink.policy.buffer_bytes },
             hot_row: status.hot_row,
         }
@@ -55,6 +56,7 @@ pub async fn status(State(admin): State<Arc<Admin>>) -> Json<PipelineStatus> {
         actions: loaded.token.is_some(),
         kafka,
         reload: admin.supervisor.reloads.refusal().as_ref().map(ErrorStatus::from),
+        replay: admin.replay.borrow().clone(),
         topics: topics.map(|(name, it)| TopicStatus { name: name.to_string(), partitions: it.partitions }).collect(),
         sinks: loaded.sinks().map(report).collect(),
     })
@@ -74,6 +76,17 @@ pub async fn resume(
     name: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Value>, ApiError> {
     set_paused(admin.supervisor.loaded(), &name?, false).await
+}
+
+pub async fn retry(
+    _: Operator,
+    State(admin): State<Arc<Admin>>,
+    name: Result<Path<String>, PathRejection>,
+) -> Result<Json<Value>, ApiError> {
+    let loaded = admin.supervisor.loaded();
+    let (sink, monitor) = local_sink(&loaded, &name?)?;
+    monitor.retry();
+    Ok(Json(json!({"name": sink.name, "state": monitor.status().state()})))
 }
 
 async fn set_paused(loaded: Arc<Loaded>, name: &str, paused: bool) -> Result<Json<Value>, ApiError> {

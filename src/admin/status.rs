@@ -7,6 +7,7 @@ use deltafan_core::Failure;
 use deltafan_engine::delivery::{HotRow, Incident, State};
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::replay_report::ReplayReport;
 use crate::lag::Lag;
 
 #[derive(Serialize, Deserialize)]
@@ -20,6 +21,9 @@ pub struct PipelineStatus {
     pub kafka: Option<ErrorStatus>,
     /// Why the last reload changed nothing.
     pub reload: Option<ErrorStatus>,
+    /// The latest that was asked of this process.
+    #[serde(skip_deserializing)]
+    pub(super) replay: Option<ReplayReport>,
     pub topics: Vec<TopicStatus>,
     pub sinks: Vec<SinkStatus>,
 }
@@ -42,6 +46,8 @@ pub struct SinkStatus {
     pub dead_letters: Option<usize>,
     pub changes: BTreeMap<String, u64>,
     pub retries: u64,
+    #[serde(default)]
+    pub replayed: u64,
     pub buffer: Buffer,
     pub hot_row: Option<HotRow>,
 }

@@ -5,10 +5,10 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use deltafan_core::TableId;
+use deltafan_engine::search::parse_table;
 use serde_json::json;
 
 use super::progress::Bar;
-use super::search::table;
 use super::{Error, Global, confirm, remark, say, say_json};
 use crate::backfill::{Backfiller, Observer, Report, Request};
 use crate::config::ConfigError;
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     sink: String,
     /// The table, as the source names it
-    #[arg(long, value_name = "SCHEMA.TABLE", value_parser = table)]
+    #[arg(long, value_name = "SCHEMA.TABLE", value_parser = parse_table)]
     table: TableId,
     /// Only the rows that meet this condition, such as "created_at >= '2026-03-01'"
     #[arg(long = "where", value_name = "SQL")]

@@ -7,14 +7,15 @@ use deltafan_core::{Failure, Origin, TableId};
 use deltafan_engine::dead_letter::DeadLetterQueue;
 use deltafan_engine::delivery::Progress;
 use deltafan_engine::ports::Kafka;
-use deltafan_engine::search::{Condition, SinkView, Wanted};
+use deltafan_engine::search::{Condition, SinkView, Wanted, parse_table};
 use deltafan_engine::{Redelivered, redeliver};
 use deltafan_kafka::Cluster;
 use serde_json::json;
 
-use super::search::{Scope, table};
+use super::search::watch;
 use super::{Error, Global, instant, remark, say, say_json};
 use crate::config::{ConfigError, SinkConfig};
+use crate::search_scope::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     sink: String,
     /// One row's table, as the source names it
-    #[arg(value_name = "SCHEMA.TABLE", value_parser = table, requires = "conditions", required_unless_present = "since")]
+    #[arg(value_name = "SCHEMA.TABLE", value_parser = parse_table, requires = "conditions", required_unless_present = "since")]
     row: Option<TableId>,
     /// The row's key, or any other columns of it
     #[arg(value_name = "COLUMN=VALUE")]
@@ -34,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = instant)]
     until: Option<SystemTime>,
     /// Only this table's changes
-    #[arg(long, value_name = "SCHEMA.TABLE", value_parser = table, conflicts_with = "row")]
+    #[arg(long, value_name = "SCHEMA.TABLE", value_parser = parse_table, conflicts_with = "row")]
     table: Option<TableId>,
     /// Count what would be sent, and send nothing
     #[arg(long)]
@@ -72,7 +73,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let dlq = DeadLetterQueue::open(&pipeline, cluster.clone()).await?;
     let (letters, counts) = (dlq.by_origin(&sink.name), search.counts.clone());
     let tell = |at: &Origin, failure: &Failure| remark(format_args!("{at} was not delivered: {}", failure.message));
-    let sent = scope.watch(counts, redeliver((spec, view), (search, partitions), &letters, dry_run, &tell)).await;
+    let sent = watch(&scope, counts, redeliver((spec, view), (search, partitions), &letters, dry_run, &tell)).await;
     if unread > 0 {
         remark(format_args!("the sink has yet to settle {unread} later records, which are left to it"));
     }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use deltafan_engine::dead_letter::Masks;
 use deltafan_engine::search::{Condition, Wanted};
 use deltafan_kafka::Cluster;
 
-use super::search::{Scope, table};
+use super::search::watch;
 use super::{Error, Global, instant, remark, say, say_json};
 use crate::config::ConfigError;
-use crate::trace::{Fate, Traced, trace, views_with_own_ids};
+use crate::trace::{Fate, Traced, Tracer};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,21 +26,12 @@ pub struct Args {
 }
 
 pub async fn run(Args { subject, conditions, since }: Args, global: &Global) -> Result<(), Error> {
-    let wanted = match (table(&subject), conditions.is_empty()) {
-        (Ok(table), false) => Wanted::Rows(table, conditions),
-        (Ok(_), true) => return Err(ConfigError::new(format!("name the row, as in: trace {subject} id=85")).into()),
-        (Err(hint), false) => return Err(ConfigError::new(format!("{subject:?} is no table; {hint}")).into()),
-        (Err(_), true) => Wanted::Message(subject.trim().into()),
-    };
+    let wanted = Wanted::of(subject.trim(), conditions).map_err(ConfigError::new)?;
     let (_, factory) = global.load()?;
-    let (config, pipeline) = (&factory.config, factory.pipeline_spec());
-    let group = &config.sinks.first().ok_or_else(|| ConfigError::new("the pipeline has no sink"))?.group;
-    let views = if wanted.table().is_none() { views_with_own_ids(&pipeline) } else { Vec::new() };
-    let cluster = Arc::new(Cluster::new(&config.kafka)?);
-    let scope = Scope::find((&factory, &cluster, group), wanted, [since, None]).await?;
-    let search = scope.search()?.with_ids_of(views);
-    let changes =
-        scope.watch(search.counts.clone(), trace((config, &pipeline), &cluster, (search, &scope.extents))).await?;
+    let cluster = Arc::new(Cluster::new(&factory.config.kafka)?);
+    let tracer = Tracer::new(&factory, &cluster, wanted, since).await?;
+    let search = tracer.search()?;
+    let changes = watch(&tracer.scope, search.counts.clone(), tracer.trace(search, Masks::Off)).await?;
     if changes.is_empty() {
         let advice = "check the names, and write each value as a message does; `deltafan tail` shows some";
         return Err(Error::Failed(format!("Kafka has no such change; {advice}")));

@@ -7,20 +7,22 @@ mod standing;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use deltafan_core::{Change, Destination, Failure, Partition};
+use deltafan_core::{Change, Failure, Partition};
 use deltafan_debezium::Redaction;
-use deltafan_engine::PipelineSpec;
-use deltafan_engine::dead_letter::DeadLetterQueue;
-use deltafan_engine::ports::Extents;
-use deltafan_engine::search::{Found, Search, SinkView, Verdict};
+use deltafan_engine::dead_letter::{DeadLetterQueue, Masks};
+use deltafan_engine::search::{Found, Search, SinkView, Verdict, Wanted};
+use deltafan_engine::{PipelineSpec, SinkSpec};
 use deltafan_kafka::Cluster;
 use futures_util::future::join_all;
 use serde::Serialize;
 
 pub use self::fate::Fate;
 use self::standing::Standing;
-use crate::config::Config;
+use crate::config::{Config, ConfigError, SinkConfig};
+use crate::factory::Factory;
+use crate::search_scope::Scope;
 
 /// A trace is for people to read, and is held in memory.
 const MOST_CHANGES: usize = 10_000;
@@ -30,56 +32,84 @@ const MOST_CHANGES: usize = 10_000;
 pub struct Traced {
     pub origin: String,
     pub table: String,
-    /// These three are `None` if the record cannot be decoded.
+    /// These are `None` if the record cannot be decoded.
     pub op: Option<&'static str>,
     pub committed_at: Option<String>,
+    /// The id for a sink without masks. It is made from the clear key, so masks withhold it too.
     pub id: Option<String>,
     pub sinks: BTreeMap<String, Fate>,
 }
 
-/// The views of the sinks whose rules can give a change another id.
-pub fn views_with_own_ids(pipeline: &PipelineSpec) -> Vec<SinkView> {
-    let is_stream = |destination: &Destination| destination.replica().is_none();
-    let sinks =
-        pipeline.sinks.iter().filter(|it| it.selection.hides_values() && it.destination.as_ref().is_ok_and(is_stream));
-    sinks.filter_map(|sink| SinkView::new(pipeline, sink).ok()).collect()
+pub struct Tracer<'a> {
+    config: &'a Config,
+    pipeline: PipelineSpec,
+    cluster: &'a Arc<Cluster>,
+    pub scope: Scope<'a>,
 }
 
-/// All that a search of these `extents` finds, oldest first.
-pub async fn trace(
-    (config, pipeline): (&Config, &PipelineSpec),
-    cluster: &Arc<Cluster>,
-    (search, extents): (Search, &Extents),
-) -> Result<Vec<Traced>, Failure> {
-    let found = oldest_first(search).await?;
-    let mut traced = Vec::from_iter(found.iter().map(Traced::of));
-    if found.is_empty() {
-        return Ok(traced);
+impl<'a> Tracer<'a> {
+    pub async fn new(
+        factory: &'a Factory,
+        cluster: &'a Arc<Cluster>,
+        wanted: Wanted,
+        since: Option<SystemTime>,
+    ) -> Result<Self, Failure> {
+        let config = &factory.config;
+        let sink = config.sinks.first().ok_or_else(|| ConfigError::new("the pipeline has no sink"))?;
+        let scope = Scope::find((factory, cluster, &sink.group), wanted, [since, None]).await?;
+        Ok(Self { config, pipeline: factory.pipeline_spec(), cluster, scope })
     }
-    let sinks = Vec::from_iter(config.sinks.iter().zip(&pipeline.sinks));
-    let judge = async |&(sink, spec)| {
-        let (mut view, mut verdicts) = (SinkView::new(pipeline, spec)?, Vec::<Verdict>::new());
-        for found in &found {
+
+    pub fn search(&self) -> Result<Search, Failure> {
+        let is_by_id = self.scope.wanted.table().is_none();
+        let with_own_ids = self.pipeline.sinks.iter().filter(|sink| is_by_id && sink.selection.hides_values());
+        let views = with_own_ids.filter_map(|sink| SinkView::new(&self.pipeline, sink).ok());
+        Ok(self.scope.search()?.with_ids_of(views.collect()))
+    }
+
+    /// All that the search finds, oldest first. With `masks`, a sink takes no part if it hides a column that was asked
+    /// for, since a guess could otherwise be confirmed.
+    pub async fn trace(&self, search: Search, masks: Masks) -> Result<Vec<Traced>, Failure> {
+        let found = oldest_first(search).await?;
+        if found.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sinks = self.config.sinks.iter().zip(&self.pipeline.sinks);
+        let judged = join_all(Vec::from_iter(sinks.map(|(sink, spec)| self.judge(sink, spec, &found)))).await;
+        // After the positions, since a letter is stored before a position passes its record.
+        let dlq = DeadLetterQueue::open(&self.pipeline, self.cluster.clone()).await?;
+        let mut traced = Vec::from_iter(found.iter().map(|found| Traced::of(found, masks)));
+        for (sink, judged) in self.pipeline.sinks.iter().zip(judged) {
+            let letters = dlq.by_origin(&sink.name);
+            for (index, (found, traced)) in found.iter().zip(&mut traced).enumerate() {
+                if masks == Masks::On && self.scope.wanted.names_hidden_column(&found.change.table, &sink.selection) {
+                    continue;
+                }
+                let origin = &found.record.origin;
+                let fate = match (letters.get(origin), &judged) {
+                    (Some(letter), _) => Fate::of_letter(letter),
+                    (None, Ok((verdicts, standing))) => Fate::of(origin, &verdicts[index], standing),
+                    (None, Err(failure)) => Fate::unknown(format!("the sink cannot be asked: {}", failure.message)),
+                };
+                traced.sinks.insert(sink.name.clone(), fate);
+            }
+        }
+        traced.retain(|change| !change.sinks.is_empty());
+        Ok(traced)
+    }
+
+    async fn judge(
+        &self,
+        sink: &SinkConfig,
+        spec: &SinkSpec,
+        found: &[Found],
+    ) -> Result<(Vec<Verdict>, Standing<'_>), Failure> {
+        let (mut view, mut verdicts) = (SinkView::new(&self.pipeline, spec)?, Vec::new());
+        for found in found {
             verdicts.push(view.verdict(found).await?);
         }
-        Ok::<_, Failure>((verdicts, Standing::read(cluster, (config, sink, spec), extents).await?))
-    };
-    let judged = join_all(sinks.iter().map(judge)).await;
-    // After the positions, since a letter is stored before a position passes its record.
-    let dlq = DeadLetterQueue::open(pipeline, cluster.clone()).await?;
-    for ((sink, _), judged) in sinks.iter().zip(judged) {
-        let letters = dlq.by_origin(&sink.name);
-        for (index, (found, traced)) in found.iter().zip(&mut traced).enumerate() {
-            let origin = &found.record.origin;
-            let fate = match (letters.get(origin), &judged) {
-                (Some(letter), _) => Fate::of_letter(letter),
-                (None, Ok((verdicts, standing))) => Fate::of(origin, &verdicts[index], standing),
-                (None, Err(failure)) => Fate::unknown(format!("the sink cannot be asked: {}", failure.message)),
-            };
-            traced.sinks.insert(sink.name.clone(), fate);
-        }
+        Ok((verdicts, Standing::read(self.cluster, (self.config, sink, spec), &self.scope.extents).await?))
     }
-    Ok(traced)
 }
 
 /// By Kafka's timestamps, but never against a partition's own order.
@@ -99,14 +129,14 @@ async fn oldest_first(mut search: Search) -> Result<Vec<Found>, Failure> {
 }
 
 impl Traced {
-    fn of(found: &Found) -> Self {
+    fn of(found: &Found, masks: Masks) -> Self {
         let decoded = Some(&found.change).filter(|_| found.is_decoded);
         Self {
             origin: found.record.origin.to_string(),
             table: found.change.table.id.to_string(),
             op: decoded.map(|change| change.op.as_str()),
             committed_at: decoded.map(|change| change.source.committed_at.utc().to_string()),
-            id: decoded.map(Change::message_id),
+            id: decoded.filter(|_| masks == Masks::Off).map(Change::message_id),
             sinks: BTreeMap::new(),
         }
     }

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use reqwest::Client;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -89,6 +91,29 @@ impl Browser {
         let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
         let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
         self.command("actions", json!({"actions": [keyboard]})).await;
+    }
+
+    /// Clicks the middle of an element twice, as slowly as still counts as a double click.
+    pub async fn double_click(&self, selector: &str) {
+        let origin = self.command("element", json!({"using": "css selector", "value": selector})).await;
+        let [down, up] = ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
+        let (go, wait) = (
+            json!({"type": "pointerMove", "origin": origin, "x": 0, "y": 0}),
+            json!({"type": "pause", "duration": 300}),
+        );
+        let mouse = json!({"type": "pointer", "id": "mouse", "actions": [go, down, up, wait, down, up]});
+        self.command("actions", json!({"actions": [mouse]})).await;
+    }
+
+    /// Saves the window in both colour schemes, if `SCREENSHOTS` names a folder.
+    pub async fn screenshot(&self, name: &str) {
+        let Some(folder) = env::var_os("SCREENSHOTS").map(PathBuf::from) else { return };
+        for scheme in ["dark", "light"] {
+            self.prefer(scheme).await;
+            let image = self.command("goog/cdp/execute", json!({"cmd": "Page.captureScreenshot", "params": {}})).await;
+            let bytes = STANDARD.decode(image["data"].as_str().unwrap()).unwrap();
+            std::fs::write(folder.join(format!("{name}-{scheme}.png")), bytes).unwrap();
+        }
     }
 
     /// The label of the button that has the focus.

@@ -48,12 +48,15 @@ const ASSETS: &[Asset] = &[
     asset!("js/letters/json.js", JAVASCRIPT),
     asset!("js/letters/letter.js", JAVASCRIPT),
     asset!("js/letters/panel.js", JAVASCRIPT),
+    asset!("js/letters/replay.js", JAVASCRIPT),
     asset!("js/letters/resolve.js", JAVASCRIPT),
+    asset!("js/letters/resolved.js", JAVASCRIPT),
     asset!("js/main.js", JAVASCRIPT),
     asset!("js/problem.js", JAVASCRIPT),
     asset!("js/summary.js", JAVASCRIPT),
     asset!("js/text.js", JAVASCRIPT),
     asset!("js/token.js", JAVASCRIPT),
+    asset!("js/trace.js", JAVASCRIPT),
 ];
 
 /// Serves the page at `/`, and its assets under `/console/`.

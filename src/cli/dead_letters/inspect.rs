@@ -60,6 +60,7 @@ fn describe(details: LetterDetails) -> Result<(), Error> {
     field("attempts", details.attempts)?;
     field("code", details.code)?;
     field("cause", details.cause)?;
+    details.first_cause.iter().try_for_each(|cause| field("at first", cause))?;
     if let Some(message) = &details.message {
         let message = members(message)?;
         let data = message.get("data").copied().map(members).transpose()?.unwrap_or_default();

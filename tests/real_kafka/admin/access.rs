@@ -19,6 +19,9 @@ async fn acting_and_seeing_rows_take_the_token_and_are_off_without_one() {
 
     let actions = [
         "api/reload",
+        "api/trace",
+        "api/sinks/erp/retry",
+        "api/dead-letters/replay/stop",
         "api/sinks/erp/pause",
         "api/sinks/erp/resume",
         "api/dead-letters/replay",

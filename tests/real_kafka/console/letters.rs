@@ -83,7 +83,7 @@ async fn letters_are_grouped_shown_as_text_discarded_and_replayed() {
     assert_eq!(browser.texts("dialog .null").await, ["NULL"]);
     assert_eq!(browser.texts("dialog .after .quoted").await, ["null"]);
     browser.activate("Replay").await;
-    browser.wait_for("#outcome", "0 delivered, 1 failed again").await;
+    browser.wait_for("#replay", "0 delivered, 1 failed again").await;
 
     browser.activate("1 letter of erp with undecodable").await;
     open_letter(&browser, &letters[2]).await;
@@ -100,7 +100,7 @@ async fn letters_are_grouped_shown_as_text_discarded_and_replayed() {
     browser.evaluate("document.getElementById('skip-superseded').focus()").await;
     browser.press(" ").await;
     browser.activate("Replay 2 letters of erp with http_422").await;
-    browser.wait_for("#outcome", "1 delivered, 1 superseded").await;
+    browser.wait_for("#replay", "1 delivered, 1 superseded").await;
     browser.wait_for("#no-letters", "No open dead letters").await;
 
     let resolved = list(&pipeline, "--resolved").await;

@@ -1,6 +1,7 @@
 //! The console in a real browser, used by keyboard alone.
 
 mod letters;
+mod on_call;
 mod sinks;
 
 use crate::support::admin::{AdminProcess, TOKEN};

@@ -31,6 +31,8 @@ pub struct LetterDetails {
     pub origin: String,
     /// With the fix and the destination's own words.
     pub cause: String,
+    /// Set if a replay has failed for another reason. That is then the `cause`, without the destination's words.
+    pub first_cause: Option<String>,
     /// The sink's column rules were applied, and what they cannot be applied to is left out: the raw record and the
     /// destination's own words.
     pub masked: bool,
@@ -97,15 +99,23 @@ impl LetterDetails {
         let message = change.and_then(|change| encoder.encode(Arc::new(change), false).ok());
         let message = message.and_then(|message| serde_json::from_slice::<Box<RawValue>>(&message.body).ok());
         let raw = || RawRecord { key: letter.record.key.map(Bytes::from), value: letter.record.value.map(Bytes::from) };
+        let (cause, first_cause) = match &entry.latest_cause {
+            Some(latest) => {
+                let fix = latest.fix.as_ref().map(|fix| format!("; {fix}")).unwrap_or_default();
+                (format!("{}{fix}", entry.summary), Some(letter.message))
+            }
+            None => (letter.message, None),
+        };
         Ok(Self {
             id: entry.id,
             failed_at: humantime::format_rfc3339_millis(entry.failed_at).to_string(),
             sink: letter.sink,
             table,
-            code: letter.code,
+            code: entry.code.to_string(),
             attempts: letter.attempts,
             origin: entry.origin.to_string(),
-            cause: letter.message,
+            cause,
+            first_cause,
             masked,
             resolution: entry.resolution.clone(),
             record: (message.is_none() && !masked).then(raw),

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use deltafan_core::{Change, Op, Origin, Partition, Position, Record, Timestamp, code};
 use sha2::{Digest, Sha256};
 
+use super::latest_cause::LatestCause;
 use super::resolution::{Action, Resolution};
 use super::{Letter, LetterId};
 use crate::delivery::LetterTransaction;
@@ -26,6 +27,10 @@ pub struct LetterEntry {
     pub origin: Origin,
     /// Set unless the letter is open.
     pub resolution: Option<Box<Resolution>>,
+    /// Set if `code` and `summary` are those of a replay that has failed.
+    pub(super) latest_cause: Option<Box<LatestCause>>,
+    /// The code that the letter was written with, which is what a replay goes by.
+    pub(super) first_code: Arc<str>,
     /// Unless the record cannot be decoded, or nobody has tried.
     pub(super) change_summary: Option<ChangeSummary>,
     pub(super) row: RowId,
@@ -113,6 +118,8 @@ impl LetterEntry {
             failed_at: letter.failed_at,
             origin: Partition::new(names.share(&partition.topic), partition.number).at(*offset),
             resolution: None,
+            latest_cause: None,
+            first_code: names.share(&letter.code),
             change_summary: change.map(|change| ChangeSummary::of(change, names)),
             row: RowId::of(&letter.record),
             rules: letter.rules,
@@ -135,9 +142,9 @@ impl LetterEntry {
         self.resolution.as_ref().is_some_and(|resolution| resolution.action == Action::Discarded)
     }
 
-    /// Whether it has no cause but an earlier letter of its row.
+    /// Whether it had no cause but an earlier letter of its row.
     pub(super) fn is_held(&self) -> bool {
-        *self.code == *code::BEHIND_DEAD_LETTER
+        *self.first_code == *code::BEHIND_DEAD_LETTER
     }
 
     pub(super) fn transaction_id(&self) -> Option<&str> {

@@ -2,8 +2,8 @@
 //!
 //! A worker's `producer` writes each `letter`. An operator opens the `queue`, which keeps a small `entry` for each
 //! letter, picks some with a `filter`, and looks at their `details`, or has them go through `replay` or `discard`.
-//! Those two end in a `resolution`, which is kept in the `state_topic`. The `open_index` only follows the open ones,
-//! which may `hold` their rows. A `skip_request` makes a letter of a record that blocks its sink.
+//! Those two end in a `resolution` or a `latest_cause`, which are kept in the `state_topic`. The `open_index` only
+//! follows the open ones, which may `hold` their rows. A `skip_request` makes a letter of a record that blocks its sink.
 
 mod change_reader;
 mod details;
@@ -11,6 +11,7 @@ mod discard;
 mod entry;
 mod filter;
 mod hold;
+mod latest_cause;
 mod letter;
 mod open_index;
 mod producer;
@@ -32,7 +33,7 @@ pub use self::open_index::{OpenLetterIndex, OpenLetters};
 pub use self::producer::{LetterProducer, letter_topic};
 pub use self::queue::DeadLetterQueue;
 pub use self::replay::{LostReplays, ReplayCounts, ReplayOptions, ReplayOutcome};
-pub use self::resolution::{Attribution, Resolution, note_remade};
+pub use self::resolution::{Action, Attribution, Resolution, note_remade};
 pub use self::skip_request::{SkipStore, Skipped};
 pub use self::skips::{Seek, Skips, note_seeks};
 pub use self::state_topic::StateTopic;

@@ -7,9 +7,9 @@ use std::time::SystemTime;
 use deltafan_core::{Failure, Partition};
 use deltafan_debezium::Settings;
 
-use super::resolution::{self, Resolution};
+use super::resolution::{LetterFacts, Resolution};
 use super::topic::{LetterTopic, latest_copies};
-use super::{ChangeReader, LetterEntry, LetterId, StateTopic};
+use super::{ChangeReader, LetterEntry, LetterId, StateTopic, latest_cause};
 use crate::ports::{Extent, Extents, Kafka, Records};
 use crate::{PipelineSpec, SinkSpec};
 
@@ -101,11 +101,13 @@ impl OpenLetterIndex {
             read = &nothing;
         }
         let earlier = |id: &LetterId| self.resolved.get(&topic.name)?.get(id).copied();
-        let mut resolved = by_id(resolution::among(self.unread(topic, &state_topic, read, now)?).await?);
+        let mut facts = LetterFacts::among(self.unread(topic, &state_topic, read, now)?, &topic.pipeline).await?;
+        let mut resolved = by_id(&facts.resolutions);
         // A resolution that covers less than its predecessor may open a letter which is no longer kept here.
         if !read.is_empty() && resolved.iter().any(|(id, until)| earlier(id) > Some(*until)) {
             read = &nothing;
-            resolved = by_id(resolution::among(self.unread(topic, &state_topic, read, now)?).await?);
+            facts = LetterFacts::among(self.unread(topic, &state_topic, read, now)?, &topic.pipeline).await?;
+            resolved = by_id(&facts.resolutions);
         }
         let is_whole = read.is_empty();
 
@@ -115,6 +117,7 @@ impl OpenLetterIndex {
             latest_copies(self.open.iter().filter(|old| !is_whole && topic.holds(old)).cloned().chain(new));
         let until = |id: &LetterId| resolved.get(id).copied().or_else(|| earlier(id).filter(|_| !is_whole));
         entries.retain(|entry| until(&entry.id) < Some(entry.failed_at));
+        latest_cause::apply(&facts.causes, &mut entries);
         Ok((entries, Update { is_whole, resolved }))
     }
 
@@ -133,6 +136,6 @@ impl OpenLetterIndex {
     }
 }
 
-fn by_id(resolutions: BTreeMap<String, Resolution>) -> Resolved {
-    resolutions.into_iter().filter_map(|(id, resolution)| Some((LetterId::parse(&id)?, resolution.failed_at))).collect()
+fn by_id(resolutions: &BTreeMap<String, Resolution>) -> Resolved {
+    resolutions.iter().filter_map(|(id, resolution)| Some((LetterId::parse(id)?, resolution.failed_at))).collect()
 }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use deltafan_core::Failure;
 use serde::{Deserialize, Serialize};
 
+use super::latest_cause::{self, LatestCause};
 use super::{LetterEntry, StateTopic};
 use crate::ports::Records;
 
@@ -53,9 +54,25 @@ impl Resolution {
     }
 }
 
-/// The resolutions among some of a state topic's records, by their letters' ids.
-pub async fn among(records: Box<dyn Records>) -> Result<BTreeMap<String, Resolution>, Failure> {
-    StateTopic::facts_among(records, RESOLVED).await
+/// What some of a state topic's records say of letters.
+#[derive(Default)]
+pub struct LetterFacts {
+    /// These two are by their letters' ids.
+    pub resolutions: BTreeMap<String, Resolution>,
+    pub causes: BTreeMap<String, LatestCause>,
+    remade: BTreeMap<String, TopicRecreated>,
+}
+
+impl LetterFacts {
+    pub async fn among(mut records: Box<dyn Records>, pipeline: &str) -> Result<Self, Failure> {
+        let (mut facts, remade) = (Self::default(), remade_prefix(pipeline));
+        while let Some(record) = records.next().await? {
+            StateTopic::collect(&record, RESOLVED, &mut facts.resolutions)?;
+            StateTopic::collect(&record, latest_cause::PREFIX, &mut facts.causes)?;
+            StateTopic::collect(&record, &remade, &mut facts.remade)?;
+        }
+        Ok(facts)
+    }
 }
 
 /// A rewind has found that one of a sink's topics was deleted and made again.
@@ -85,9 +102,9 @@ pub async fn annotate(state_topic: &StateTopic, pipeline: &str, entries: &mut [L
     if entries.is_empty() {
         return Ok(());
     }
-    let prefix = remade_prefix(pipeline);
-    let (mut resolutions, remade) =
-        tokio::try_join!(state_topic.read::<Resolution>(RESOLVED), state_topic.read::<TopicRecreated>(&prefix))?;
+    let LetterFacts { mut resolutions, causes, remade } =
+        LetterFacts::among(state_topic.records().await?, pipeline).await?;
+    latest_cause::apply(&causes, entries);
     for entry in entries {
         let resolution = resolutions.remove(&entry.id.to_string());
         entry.resolution = resolution.filter(|resolution| resolution.covers(entry)).map(Box::new);

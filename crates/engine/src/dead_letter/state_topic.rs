@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use deltafan_core::{Failure, Headers};
+use deltafan_core::{Failure, Headers, Record};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,7 @@ impl StateTopic {
 
     /// The latest fact under each key that begins with `prefix`, by the rest of its key.
     pub async fn read<T: DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>, Failure> {
-        Self::facts_among(self.kafka.records_of(&self.group, &self.topic).await?, prefix).await
+        Self::facts_among(self.records().await?, prefix).await
     }
 
     /// The same, for some of a state topic's records.
@@ -52,20 +52,32 @@ impl StateTopic {
     ) -> Result<BTreeMap<String, T>, Failure> {
         let mut facts = BTreeMap::new();
         while let Some(record) = records.next().await? {
-            let key = record.key.as_deref().and_then(|key| std::str::from_utf8(key).ok());
-            let Some(name) = key.and_then(|key| key.strip_prefix(prefix)) else { continue };
-            match record.value.as_deref().map(serde_json::from_slice) {
-                Some(Ok(Versioned { version: FORMAT, fact })) => drop(facts.insert(name.to_owned(), fact)),
-                Some(_) => {
-                    let message = format!("the record at {} is not in format {FORMAT}", record.origin);
-                    return Err(
-                        Failure::blocked("stored_format", message).with_fix("run the newer deltafan that wrote it")
-                    );
-                }
-                None => drop(facts.remove(name)),
-            }
+            Self::collect(&record, prefix, &mut facts)?;
         }
         Ok(facts)
+    }
+
+    /// Takes one of a state topic's records into `facts`, if its key begins with `prefix`.
+    pub(super) fn collect<T: DeserializeOwned>(
+        record: &Record,
+        prefix: &str,
+        facts: &mut BTreeMap<String, T>,
+    ) -> Result<(), Failure> {
+        let key = record.key.as_deref().and_then(|key| std::str::from_utf8(key).ok());
+        let Some(name) = key.and_then(|key| key.strip_prefix(prefix)) else { return Ok(()) };
+        match record.value.as_deref().map(serde_json::from_slice) {
+            Some(Ok(Versioned { version: FORMAT, fact })) => drop(facts.insert(name.to_owned(), fact)),
+            Some(_) => {
+                let message = format!("the record at {} is not in format {FORMAT}", record.origin);
+                return Err(Failure::blocked("stored_format", message).with_fix("run the newer deltafan that wrote it"));
+            }
+            None => drop(facts.remove(name)),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn records(&self) -> Result<Box<dyn Records>, Failure> {
+        self.kafka.records_of(&self.group, &self.topic).await
     }
 
     pub async fn create_if_missing(&self) -> Result<(), Failure> {

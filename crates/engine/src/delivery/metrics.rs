@@ -49,6 +49,7 @@ pub type Counts = [u64; Outcome::NAMES.len()];
 pub struct Metrics {
     outcomes: [AtomicU64; Outcome::NAMES.len()],
     retries: AtomicU64,
+    replayed: AtomicU64,
     letters: Mutex<BTreeMap<&'static str, u64>>,
     buffered: AtomicUsize,
     /// From a change's commit at the source to its delivery.
@@ -68,6 +69,15 @@ impl Metrics {
     /// How often a change, a batch or a connection was tried again.
     pub fn retries(&self) -> u64 {
         self.retries.load(Relaxed)
+    }
+
+    /// How many letters the replays in this process have delivered.
+    pub fn replayed(&self) -> u64 {
+        self.replayed.load(Relaxed)
+    }
+
+    pub fn count_replayed(&self) {
+        self.replayed.fetch_add(1, Relaxed);
     }
 
     /// The dead letters written, by code.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use deltafan_core::{Class, Failure, Origin, Partition};
@@ -148,8 +149,10 @@ impl Incident {
 #[derive(Default)]
 pub struct Monitor {
     status: watch::Sender<Status>,
-    /// Rung at each pause and resume.
+    /// Rung at each pause, resume and retry.
     commands: watch::Sender<()>,
+    /// Set by a resume, until a session has seen it.
+    allows_more_letters: AtomicBool,
     pub metrics: Metrics,
 }
 
@@ -171,7 +174,13 @@ impl Monitor {
 
     /// Ends a pause, tries at once whatever waits for a retry, and allows a new run of dead letters.
     pub fn resume(&self) {
+        self.allows_more_letters.store(true, Ordering::Relaxed);
         self.order(false);
+    }
+
+    /// Only tries at once whatever waits for a retry.
+    pub fn retry(&self) {
+        self.commands.send_replace(());
     }
 
     fn order(&self, pause: bool) {
@@ -191,6 +200,11 @@ impl Monitor {
 impl Monitor {
     pub(super) fn commands(&self) -> watch::Receiver<()> {
         self.commands.subscribe()
+    }
+
+    /// Whether there has been a resume since the last call.
+    pub(super) fn take_resume(&self) -> bool {
+        self.allows_more_letters.swap(false, Ordering::Relaxed)
     }
 
     /// Whether a failure is in the way of some change or of all, paused or not.

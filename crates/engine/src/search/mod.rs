@@ -16,7 +16,7 @@ use deltafan_debezium::{Decoded, Decoder, Settings};
 
 pub use self::partitions::leave_out_other_partitions;
 pub use self::sink_view::{SinkView, Verdict};
-pub use self::wanted::{Condition, Wanted};
+pub use self::wanted::{Condition, Wanted, parse_table};
 use crate::delivery::{Admission, Intake, Outcome, Progress};
 use crate::ports::{Kafka, Ranges, Records, Topic};
 use crate::selection::Selection;

@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
-use deltafan_core::shaping::ColumnPath;
-use deltafan_core::{Change, TableId};
+use deltafan_core::shaping::{ColumnPath, column_of};
+use deltafan_core::{Change, ColumnView, Table, TableId};
+use deltafan_debezium::Redaction;
 
 #[derive(Clone, Debug)]
 pub enum Wanted {
@@ -38,7 +39,34 @@ impl Condition {
     }
 }
 
+/// Reads `schema.table`.
+pub fn parse_table(text: &str) -> Result<TableId, &'static str> {
+    match text.trim().split_once('.') {
+        Some((schema, name)) if !schema.is_empty() && !name.is_empty() => {
+            Ok(TableId { schema: schema.into(), name: name.into(), ..TableId::default() })
+        }
+        _ => Err("write it as schema.table, such as public.orders"),
+    }
+}
+
 impl Wanted {
+    /// A table with conditions, or a message's id without any.
+    pub fn of(subject: &str, conditions: Vec<Condition>) -> Result<Self, String> {
+        match (parse_table(subject), conditions.is_empty()) {
+            (Ok(table), false) => Ok(Self::Rows(table, conditions)),
+            (Ok(_), true) => Err(format!("name the row too, as in: {subject} id=85")),
+            (Err(_), true) if !subject.is_empty() && !subject.contains('=') => Ok(Self::Message(subject.into())),
+            (Err(_), _) => Err("name a table and a row, as in: public.orders id=85; or give a message's id".into()),
+        }
+    }
+
+    /// Whether it asks for a value of a column that a sink's rules hide.
+    pub fn names_hidden_column(&self, table: &Table, rules: &dyn Redaction) -> bool {
+        let Self::Rows(_, conditions) = self else { return false };
+        let mut columns = conditions.iter().filter_map(|it| table.columns.get(column_of(table, &it.column)?.0));
+        columns.any(|column| !matches!(rules.view(table, &column.name), ColumnView::Plain))
+    }
+
     pub fn table(&self) -> Option<&TableId> {
         if let Self::Rows(table, _) = self { Some(table) } else { None }
     }

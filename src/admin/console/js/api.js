@@ -1,6 +1,6 @@
 // The listener's API. Its URLs are relative, so that the console works under a proxy's path prefix.
 
-/** @import { Cause, Choice, Page, Problem, Replayed, Status } from "./types.d.ts" */
+/** @import { Cause, Choice, Discarded, Page, Problem, Replayed, Status, Trace } from "./types.d.ts" */
 
 /** The status takes 2 s at most, so this long a silence means that the process is gone or frozen. */
 const STATUS_TIMEOUT_MS = 8000;
@@ -77,7 +77,7 @@ const post = (path, token, body) =>
 /** @type {() => Promise<Status>} */
 export const status = async () => JSON.parse(await get("status", STATUS_TIMEOUT_MS));
 
-/** @type {(sink: string, verb: "pause" | "resume", token: string) => Promise<string>} */
+/** @type {(sink: string, verb: "pause" | "resume" | "retry", token: string) => Promise<string>} */
 export const control = (sink, verb, token) =>
   request(`sinks/${encodeURIComponent(sink)}/${verb}`, { method: "POST", headers: bearer(token) });
 
@@ -102,6 +102,16 @@ export const letter = (id, token) => get(`dead-letters/${encodeURIComponent(id)}
 export const replay = async (choice, skipSuperseded, token) =>
   JSON.parse(await post("dead-letters/replay", token, { ...choice, skip_superseded: skipSuperseded }));
 
-/** @type {(choice: Choice, reason: string, token: string) => Promise<number>} */
+/** @type {(token: string) => Promise<string>} */
+export const stopReplay = (token) => post("dead-letters/replay/stop", token, {});
+
+/** @type {(choice: Choice, reason: string, token: string) => Promise<Discarded>} */
 export const discard = async (choice, reason, token) =>
-  JSON.parse(await post("dead-letters/discard", token, { ...choice, reason })).discarded;
+  JSON.parse(await post("dead-letters/discard", token, { ...choice, reason }));
+
+/** @type {(skip: number, limit: number, token: string) => Promise<Page>} */
+export const resolved = async (skip, limit, token) =>
+  JSON.parse(await get(`dead-letters/resolved?skip=${skip}&limit=${limit}`, READ_TIMEOUT_MS, bearer(token)));
+
+/** @type {(query: string[], token: string) => Promise<Trace>} */
+export const trace = async (query, token) => JSON.parse(await post("trace", token, { query }));

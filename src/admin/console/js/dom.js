@@ -51,14 +51,14 @@ export function byId(id) {
 
 /**
  * @param {Child} label
- * @param {() => unknown} action
+ * @param {(click: MouseEvent) => unknown} action
  * @param {Attributes} attributes
  * @returns {HTMLButtonElement}
  */
 export function button(label, action, attributes = {}) {
   const element = html("button", { type: "button", ...attributes }, label);
-  element.addEventListener("click", () => {
-    if (element.getAttribute("aria-disabled") !== "true") action();
+  element.addEventListener("click", (click) => {
+    if (element.getAttribute("aria-disabled") !== "true") action(click);
   });
   return element;
 }
@@ -140,4 +140,19 @@ export function keyedList(parent, keyOf, create) {
       row.update(item);
     }
   };
+}
+
+/**
+ * Puts the children in this order, unless the pointer is among them. The focus stays where it is.
+ * @param {HTMLElement} parent
+ * @param {HTMLElement[]} children
+ */
+export function arrange(parent, children) {
+  if (parent.matches(":hover")) return;
+  const focused = document.activeElement;
+  for (const [index, child] of children.entries()) {
+    const occupant = parent.children.item(index);
+    if (occupant !== child) parent.insertBefore(child, occupant);
+  }
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }

@@ -28,18 +28,23 @@ function notable({ sinks }) {
 /**
  * It holds no figure that changes with each poll, since a screen reader speaks every change.
  * @param {Status} status
- * @returns {string}
+ * @returns {(string | HTMLElement)[]}
  */
 function headlineOf(status) {
-  if (status.topics.length === 0) return status.kafka ? "Kafka cannot be asked" : "No topic matches source.topics";
+  if (status.topics.length === 0) return [status.kafka ? "Kafka cannot be asked" : "No topic matches source.topics"];
   const sinks = notable(status);
   if (sinks.length === 0) {
-    return `Every sink is flowing${status.sinks.some((sink) => sink.dead_letters) ? ", but dead letters are open" : ""}`;
+    const open = [", but ", html("a", { href: "#letters" }, "dead letters are open")];
+    return ["Every sink is flowing", ...(status.sinks.some((sink) => sink.dead_letters) ? open : [])];
   }
   const named = sinks.slice(0, NAMED_SINKS);
-  const phrases = named.map(({ name, state }) => `${name} is ${state === "flowing" ? "behind" : STATES[state].phrase}`);
-  if (sinks.length > named.length) phrases.push(`and ${sinks.length - named.length} more below`);
-  return phrases.join(", ");
+  const phrases = named.flatMap(({ name, state }) => [
+    ", ",
+    html("a", { href: `#sink-${name}` }, name),
+    ` is ${state === "flowing" ? "behind" : STATES[state].phrase}`,
+  ]);
+  if (sinks.length > named.length) phrases.push(`, and ${sinks.length - named.length} more below`);
+  return phrases.slice(1);
 }
 
 /**
@@ -60,13 +65,14 @@ function attention(status) {
 
 /** @param {Status} status */
 export function showSummary(status) {
-  const headline = headlineOf(status);
+  const parts = html("span", {}, ...headlineOf(status));
+  const headline = parts.textContent;
   document.title = `${headline} · ${status.pipeline} · deltafan`;
   document.body.classList.remove("stale");
   write(byId("pipeline"), status.pipeline);
   write(byId("version"), status.version);
   write(byId("freshness"), `Live · ${clock(status.at)} UTC`);
-  write(byId("headline"), headline);
+  if (byId("headline").textContent !== headline) byId("headline").replaceChildren(parts);
   write(byId("attention"), attention(status));
   report(byId("stale"), null);
   report(byId("kafka"), status.kafka, "Kafka cannot be asked, so the figures from it are unknown.");

@@ -27,6 +27,7 @@ export interface Sink {
   /** By outcome, since the process started. */
   changes: Record<string, number> & { delivered: number };
   retries: number;
+  replayed: number;
   buffer: { used: number; limit: number };
   hot_row: { table: string; partition: string; changes: number } | null;
 }
@@ -45,6 +46,7 @@ export interface Status {
   kafka: Problem | null;
   /** Why the last reload changed nothing. */
   reload: Problem | null;
+  replay: Replay | null;
   topics: Topic[];
   sinks: Sink[];
 }
@@ -61,8 +63,17 @@ export interface Cause {
   through: object;
 }
 
+export interface Resolution {
+  action: string;
+  by: string;
+  reason: string | null;
+  at: string;
+}
+
 export interface ListedLetter {
   id: string;
+  sink: string;
+  resolution?: Resolution;
   origin: string;
   failed_at: string;
   summary: string;
@@ -84,20 +95,57 @@ export interface Letter {
   attempts: number;
   origin: string;
   cause: string;
+  first_cause: string | null;
   masked: boolean;
-  resolution: { action: string; by: string; reason: string | null; at: string } | null;
+  resolution: Resolution | null;
   /** Its rows are left out here, since JSON.parse rounds their numbers. */
-  message: { data: { op: string; unchanged: string[] } } | null;
+  message: { id: string; data: { op: string; unchanged: string[] } } | null;
   record: { key: Bytes; value: Bytes } | null;
 }
 
 export type Choice = { ids: string[] } | { sink: string; code: string; through: object };
 
-export interface Replayed {
+export interface ReplayCounts {
   delivered: number;
   superseded: number;
   filtered: number;
   failed: number;
   unfinished: number;
   errors: (Problem & { id: string | null; sink: string })[];
+}
+
+export type AlreadyResolved = (Resolution & { id: string })[];
+
+export interface Replay extends ReplayCounts {
+  started_at: string;
+  state: "running" | "finished" | "stopped";
+  sinks: string[];
+}
+
+export type Replayed = ReplayCounts & { already_resolved?: AlreadyResolved };
+
+export interface Discarded {
+  discarded: number;
+  already_resolved?: AlreadyResolved;
+}
+
+export type Fate =
+  | { fate: "delivered"; id: string }
+  | { fate: "filtered"; rule: string }
+  | { fate: "resent" }
+  | { fate: "dead_letter"; letter: string; summary: string; resolution: Resolution | null }
+  | { fate: "waiting"; behind: string; distance: number; state: string }
+  | { fate: "unknown"; reason: string };
+
+export interface Traced {
+  origin: string;
+  table: string;
+  op: string | null;
+  committed_at: string | null;
+  sinks: Record<string, Fate>;
+}
+
+export interface Trace {
+  changes: Traced[];
+  cut_off: string | null;
 }

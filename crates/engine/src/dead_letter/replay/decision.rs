@@ -162,5 +162,5 @@ impl<'a> Decider<'a> {
 /// Whether the row has a key that the replica never learnt.
 fn note_lacks_key(entry: &LetterEntry) -> bool {
     matches!(entry.row, RowId::Keyed(_))
-        && [UNDECODABLE, Filter::FAILED, code::SKIPPED_UNDECODED].contains(&&*entry.code)
+        && [UNDECODABLE, Filter::FAILED, code::SKIPPED_UNDECODED].contains(&&*entry.first_code)
 }

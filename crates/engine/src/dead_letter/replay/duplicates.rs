@@ -21,7 +21,7 @@ pub async fn find(
 ) -> Result<HashSet<LetterId>, Failure> {
     let is_unjudged = |entry: &&LetterEntry| {
         matches!(entry.row, RowId::Keyless(_))
-            && [UNDECODABLE, code::SKIPPED_UNDECODED].contains(&&*entry.code)
+            && [UNDECODABLE, code::SKIPPED_UNDECODED].contains(&&*entry.first_code)
             && !entry.of_former_topic
     };
     let mut duplicates = HashSet::new();

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use deltafan_core::{Change, Class, Destination, Failure, Record};
-use futures_util::future::{self, BoxFuture, FutureExt};
+use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio_util::sync::CancellationToken;
 
@@ -127,8 +127,7 @@ impl Input for ReplayInput<'_> {
 
     /// It is one already, and has only to stay open.
     fn dead_letter(&mut self, entry: &PendingLetter, _window: &Window) -> BoxFuture<'static, Result<(), Failure>> {
-        self.outcomes.fail(index_of(entry.slot), entry.failure.clone());
-        future::ok(()).boxed()
+        self.outcomes.refused(index_of(entry.slot), entry.failure.clone()).map(Ok).boxed()
     }
 
     /// Awaits the resolutions that are under way, or their letters would be closed without a word.

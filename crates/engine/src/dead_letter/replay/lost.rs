@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use deltafan_core::{Class, Failure, Note, Offset, Origin, ReplicaSink, code};
+use deltafan_core::{Class, Failure, Note, Offset, Origin, ReplicaSink};
 use tracing::{info, warn};
 
 use super::{ReplayOptions, ReplayOutcome, run};
@@ -90,7 +90,7 @@ impl<'a> LostReplays<'a> {
 
     /// Whether it is a letter only because its row's note had come back.
     fn was_refused_for_note(&self, entry: &LetterEntry) -> bool {
-        *entry.code == *code::BEHIND_DEAD_LETTER && self.affected.get(&entry.row) > Some(&entry.origin.offset)
+        entry.is_held() && self.affected.get(&entry.row) > Some(&entry.origin.offset)
     }
 
     /// The notes that have outlasted a look at the open letters, and belong to none that is rightly open.

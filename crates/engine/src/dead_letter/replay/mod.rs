@@ -52,7 +52,7 @@ pub enum ReplayOutcome {
     Failed(Failure),
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct ReplayCounts {
     pub delivered: usize,
     pub superseded: usize,
@@ -66,8 +66,9 @@ pub struct ReplayCounts {
 }
 
 impl ReplayCounts {
-    fn count(&mut self, outcome: &ReplayOutcome) {
-        self.unfinished -= 1;
+    pub fn count(&mut self, outcome: &ReplayOutcome) {
+        // A transaction's letters are replayed together, also those that were not chosen.
+        self.unfinished = self.unfinished.saturating_sub(1);
         *match outcome {
             ReplayOutcome::Resolved(Action::Delivered) => &mut self.delivered,
             ReplayOutcome::Resolved(Action::Superseded) => &mut self.superseded,

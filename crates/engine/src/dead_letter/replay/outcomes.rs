@@ -4,13 +4,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deltafan_core::Failure;
 use tokio::sync::mpsc::UnboundedSender;
+use tracing::warn;
 
-use super::order::Holds;
+use super::order::{HELD_BACK, Holds};
 use super::transactions::Beginnings;
 use super::{ReplayOptions, ReplayOutcome};
 use crate::dead_letter::resolution::Action;
 use crate::dead_letter::topic::{self, LetterTopic};
-use crate::dead_letter::{Attribution, DeadLetterQueue, LetterEntry};
+use crate::dead_letter::{Attribution, DeadLetterQueue, LetterEntry, latest_cause};
 use crate::delivery::Slot;
 
 /// A letter is named by its index in the replay's order.
@@ -63,6 +64,21 @@ impl Outcomes {
     pub fn fail(&self, index: usize, failure: Failure) {
         self.leave_open(index);
         self.observer.send((index, ReplayOutcome::Failed(failure))).ok();
+    }
+
+    /// As [`fail`](Self::fail), where the sink has refused it. The future keeps the cause for those who look later.
+    pub fn refused(self: &Arc<Self>, index: usize, failure: Failure) -> impl Future<Output = ()> + use<> {
+        self.fail(index, failure.clone());
+        let outcomes = self.clone();
+        async move {
+            let entry = &outcomes.letters[index];
+            let is_its_own = entry.is_open() && failure.code != HELD_BACK;
+            for topic in outcomes.topics.iter().filter(|topic| is_its_own && topic.holds(entry)) {
+                if let Err(why) = latest_cause::note(&topic.state_topic, entry, &failure).await {
+                    warn!("letter {} keeps its earlier cause: {}", entry.id, why.message);
+                }
+            }
+        }
     }
 
     pub fn leave_open(&self, index: usize) {

@@ -274,10 +274,13 @@ impl<'a> FailurePolicy<'a> {
         None
     }
 
-    /// An operator says that things have changed: every wait ends now, and a run of dead letters counts anew.
-    pub fn retry_now(&mut self) {
+    /// An operator says that things have changed: every wait ends now, and after a resume a run of dead letters
+    /// counts anew.
+    pub fn retry_now(&mut self, is_resumed: bool) {
         let now = Instant::now();
-        self.consecutive_letters.reset();
+        if is_resumed {
+            self.consecutive_letters.reset();
+        }
         self.retries = self.retries.iter().map(|(_, slot)| (now, *slot)).collect();
         self.probe_now();
     }

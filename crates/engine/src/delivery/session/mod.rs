@@ -82,6 +82,7 @@ pub struct Carryover {
 
 impl Carryover {
     pub fn new(monitor: &Monitor) -> Self {
+        monitor.take_resume();
         Self { consecutive_letters: ConsecutiveLetters::default(), commands: monitor.commands() }
     }
 }
@@ -163,7 +164,7 @@ impl<'a, I: Input> Session<'a, I> {
                 }
                 Ok(()) = self.commands.changed() => {
                     if !self.monitor.is_paused() {
-                        self.failure_policy.retry_now();
+                        self.failure_policy.retry_now(self.monitor.take_resume());
                         self.input.retry_now();
                     }
                 }

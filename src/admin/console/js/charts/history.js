@@ -15,6 +15,9 @@ const RATE_MS = 6000;
 /** @type {(sink: Sink) => number} */
 const counted = (sink) => Object.values(sink.changes).reduce((sum, total) => sum + total, sink.retries);
 
+/** @type {(sink: Sink) => number} */
+const delivered = ({ changes, replayed }) => changes.delivered + replayed;
+
 /** @type {(status: Status | undefined, name: string) => Sink | undefined} */
 const sinkIn = (status, name) => status?.sinks.find((sink) => sink.name === name);
 
@@ -50,9 +53,10 @@ export class History {
     const [base] = this.#run;
     const elapsed = base ? (at - Date.parse(base.at)) / 1000 : 0;
     /** @type {(sink: Sink) => [string, Reading]} */
-    const read = ({ name, changes, lag }) => {
+    const read = (sink) => {
+      const { name, lag } = sink;
       const before = sinkIn(base, name);
-      const rate = before && elapsed > 0 ? (changes.delivered - before.changes.delivered) / elapsed : null;
+      const rate = before && elapsed > 0 ? (delivered(sink) - delivered(before)) / elapsed : null;
       return [name, { rate, records: lag?.records ?? null, seconds: lag?.seconds ?? null }];
     };
     this.samples = this.samples.filter((sample) => sample.at <= at && at - sample.at <= KEPT_MS);

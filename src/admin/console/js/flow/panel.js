@@ -4,13 +4,19 @@
 /** @import { Row } from "../dom.js" */
 /** @import { Sink, Status, Topic } from "../types.d.ts" */
 
-import { byId, html, keyedList, show } from "../dom.js";
+import { arrange, byId, html, keyedList, show } from "../dom.js";
 import { count, number } from "../format.js";
 import { visible, write } from "../text.js";
 import { sinkCard } from "./sink.js";
 import { drawWires } from "./wires.js";
 
 const COUNTDOWN_MS = 500;
+
+/**
+ * Retries come and go, and would keep the list moving.
+ * @type {(sink: Sink) => number}
+ */
+const trouble = ({ state }) => ["waiting", "blocked"].indexOf(state);
 
 /** @typedef {Topic & {sinks: Sink[]}} ReadTopic */
 
@@ -64,6 +70,11 @@ export function flowPanel(history, refresh) {
     if (known) topics = status.topics;
     showTopics(topics.map((topic) => ({ ...topic, sinks })));
     showSinks(sinks);
+    const troubleFirst = sinks.toSorted((a, b) => trouble(b) - trouble(a));
+    arrange(
+      list,
+      troubleFirst.map(({ name }) => byId(`sink-${name}`)),
+    );
     show(byId("no-topics"), topics.length === 0);
     write(byId("no-topics"), known ? "None matches source.topics." : "Unknown until Kafka answers.");
     // Not every browser lets the keyboard scroll a pane by itself.

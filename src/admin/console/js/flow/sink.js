@@ -80,7 +80,7 @@ function details() {
       const outcomes = Object.entries(sink.changes).filter(([outcome, total]) => total > 0 || outcome === "delivered");
       const totals = outcomes.map(([outcome, total]) => `${number(total)} ${outcome.replaceAll("_", " ")}`);
       write(topics, laggingTopics(sink));
-      write(changes, [...totals, `${number(sink.retries)} retried`].join(" · "));
+      write(changes, [...totals, `${number(sink.retries)} retried`, `${number(sink.replayed)} replayed`].join(" · "));
       write(buffer, `${size(sink.buffer.used)} of ${size(sink.buffer.limit)}`);
       const row = sink.hot_row;
       show(hotRow, row !== null);
@@ -129,13 +129,16 @@ function errorPanel(history, retry, skip) {
  */
 export function sinkCard(sink, history, refresh) {
   let shown = sink;
-  /** @type {"pause" | "resume" | "skip" | null} */
+  /** @type {"pause" | "resume" | "retry" | "skip" | null} */
   let pending = null;
   /** Whether the failure on show is only that the process did not answer. */
   let wasSilent = false;
 
-  const toggle = button("", () => act(isPaused(shown) ? "resume" : "pause"), { class: "toggle" });
-  const retry = button("Retry now", () => act("resume"), { class: "primary", "aria-label": `Retry now: ${sink.name}` });
+  // The second click of a double click would take the first back.
+  const toggle = button("", ({ detail }) => detail > 1 || act(isPaused(shown) ? "resume" : "pause"), {
+    class: "toggle",
+  });
+  const retry = button("Retry now", () => act("retry"), { class: "primary", "aria-label": `Retry now: ${sink.name}` });
   const skip = button("Skip", skipRecord, { "aria-label": `Skip the record that stops ${sink.name}` });
   const [more, current] = [details(), errorPanel(history, retry, skip)];
   const [icon, state, failure] = [svg("path"), html("span"), html("div", { role: "alert" })];
@@ -158,13 +161,13 @@ export function sinkCard(sink, history, refresh) {
       await perform("skip", (token) => api.skip(sink.name, origin, reason, token));
   }
 
-  /** @param {"pause" | "resume"} verb */
+  /** @param {"pause" | "resume" | "retry"} verb */
   function act(verb) {
     return perform(verb, (token) => api.control(sink.name, verb, token));
   }
 
   /**
-   * @param {"pause" | "resume" | "skip"} verb
+   * @param {"pause" | "resume" | "retry" | "skip"} verb
    * @param {(token: string) => Promise<string>} call
    */
   async function perform(verb, call) {

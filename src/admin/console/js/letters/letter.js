@@ -75,6 +75,7 @@ export async function openLetter(id, resolver) {
     facts,
     html("h3", {}, "Cause"),
     ...causeOf(letter.cause),
+    ...(letter.first_cause ? [html("h3", {}, "Cause before a replay"), ...causeOf(letter.first_cause)] : []),
     html("h3", {}, visible(subject)),
     ...change(letter, json),
     letter.resolution ? resolved(letter.resolution) : actions,

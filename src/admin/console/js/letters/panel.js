@@ -7,8 +7,12 @@ import { byId, keyedList, show } from "../dom.js";
 import { number } from "../format.js";
 import { report } from "../problem.js";
 import { write } from "../text.js";
+import { searchForm } from "../trace.js";
 import { causeCard } from "./cause.js";
+import { openLetter } from "./letter.js";
+import { replayPanel } from "./replay.js";
 import { resolver } from "./resolve.js";
+import { resolvedPanel } from "./resolved.js";
 
 /** The causes are read when a sink's count changes, and this often besides: one may open as another is resolved. */
 const REREAD_MS = 15_000;
@@ -23,6 +27,9 @@ export function lettersPanel(refresh) {
   const actions = resolver(async () => {
     await Promise.all([read(), refresh()]);
   });
+  const showReplay = replayPanel(refresh);
+  resolvedPanel((id) => openLetter(id, actions));
+  searchForm((id) => openLetter(id, actions));
   const showCauses = keyedList(
     byId("causes"),
     (/** @type {Cause} */ { sink, code }) => `${sink} ${code}`,
@@ -54,8 +61,9 @@ export function lettersPanel(refresh) {
     return turn;
   }
 
-  return ({ sinks }) => {
-    const latest = JSON.stringify(sinks.map((sink) => sink.dead_letters));
+  return ({ sinks, replay }) => {
+    showReplay(replay);
+    const latest = JSON.stringify([replay?.failed, sinks.map((sink) => sink.dead_letters)]);
     if (reading > 0 || (latest === counts && performance.now() - readAt < REREAD_MS)) return;
     counts = latest;
     read();

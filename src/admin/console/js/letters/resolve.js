@@ -1,13 +1,16 @@
-// Replay and discard, and the report of how they went.
+// Asks for a replay or a discard, and says if that was refused or had nothing to do.
 
-/** @import { Choice, Replayed } from "../types.d.ts" */
+/** @import { AlreadyResolved, Choice } from "../types.d.ts" */
 
 import * as api from "../api.js";
 import { ask } from "../dialog.js";
 import { byId, html } from "../dom.js";
-import { clock, count, number } from "../format.js";
+import { clock, count } from "../format.js";
 import { explain, notice } from "../problem.js";
+import { visible } from "../text.js";
 import { requireActions, withToken } from "../token.js";
+import { total } from "./replay.js";
+import { resolutionText } from "./resolved.js";
 
 /**
  * @typedef {{choice: Choice, description: string}} Target
@@ -17,31 +20,13 @@ import { requireActions, withToken } from "../token.js";
 const now = () => `${clock(Date.now())} UTC`;
 
 /**
- * Letters that failed alike are reported once.
- * @param {Replayed["errors"]} errors
- * @returns {HTMLElement[]}
- */
-function distinct(errors) {
-  const byText = new Map(errors.map((error) => [JSON.stringify([error.sink, error.code, error.message]), error]));
-  return [...byText.values()].map((error) => explain({ ...error, message: `${error.sink}: ${error.message}` }));
-}
-
-/**
- * @param {string} description
- * @param {Replayed} replayed
+ * @param {string} verb
+ * @param {AlreadyResolved} [letters]
  * @returns {HTMLElement}
  */
-function replayReport(description, { delivered, superseded, filtered, failed, unfinished, errors }) {
-  const outcomes = [
-    `${number(delivered)} delivered`,
-    superseded > 0 && `${number(superseded)} superseded by a newer change`,
-    filtered > 0 && `${number(filtered)} now left out by the sink's rules`,
-    failed > 0 && `${number(failed)} failed again`,
-    unfinished > 0 && `${number(unfinished)} unfinished`,
-  ];
-  const title = `Replay of ${description}, at ${now()}: ${outcomes.filter(Boolean).join(", ")}.`;
-  if (failed + unfinished === 0 && errors.length === 0) return notice("good", title);
-  return notice("warn", title, html("p", {}, "Those that were not resolved stay open."), ...distinct(errors));
+function nothingLeft(verb, letters = []) {
+  const lines = letters.map((letter) => html("p", {}, visible(`${letter.id} was ${resolutionText(letter)}`)));
+  return notice("warn", `Nothing was ${verb} at ${now()}, as that was already resolved.`, ...lines);
 }
 
 /**
@@ -78,7 +63,7 @@ export function resolver(resolved) {
 
   /**
    * @param {string} progress
-   * @param {(token: string) => Promise<HTMLElement>} work Gives its report.
+   * @param {(token: string) => Promise<HTMLElement | null>} work Gives its report, if it has one.
    */
   async function run(progress, work) {
     try {
@@ -87,8 +72,8 @@ export function resolver(resolved) {
         tell(running);
         return work(token);
       });
-      if (report === null) return outcome.replaceChildren();
-      tell(report);
+      if (report === null) outcome.replaceChildren();
+      else tell(report);
     } catch (error) {
       const advice = html("p", {}, "Any letter that is still open is listed below.");
       tell(notice("bad", "That did not finish.", explain(api.problemOf(error)), advice));
@@ -108,16 +93,19 @@ export function resolver(resolved) {
     async replay({ choice, description }) {
       if (!isFree()) return;
       const skips = byId("skip-superseded").matches(":checked");
-      await run(`Replaying ${description}…`, async (token) =>
-        replayReport(description, await api.replay(choice, skips, token)),
-      );
+      await run(`Asked to replay ${description}.`, async (token) => {
+        const replayed = await api.replay(choice, skips, token);
+        return total(replayed) === 0 ? nothingLeft("replayed", replayed.already_resolved) : null;
+      });
     },
     async discard({ choice, description }) {
       const reason = isFree() ? await confirmDiscard(description) : null;
       if (reason === null) return;
-      await run(`Discarding ${description}…`, async (token) =>
-        notice("good", `Discarded ${count(await api.discard(choice, reason, token), "letter")} at ${now()}.`),
-      );
+      await run(`Discarding ${description}…`, async (token) => {
+        const { discarded, already_resolved } = await api.discard(choice, reason, token);
+        if (discarded === 0) return nothingLeft("discarded", already_resolved);
+        return notice("good", `Discarded ${count(discarded, "letter")} at ${now()}.`);
+      });
     },
   };
 }
