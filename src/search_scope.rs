@@ -29,12 +29,6 @@ impl<'a> Scope<'a> {
         let subscription = &factory.config.subscription;
         let mut partitions = subscription.resolve(cluster).await?.partitions();
         partitions.retain(|partition| !subscription.implied.contains(&*partition.topic));
-        // Without a topic of its own, a router may have sent the table to any.
-        let own =
-            factory.config.topic_prefix().zip(wanted.table()).map(|(it, table)| factory.decoding.topic_of(it, table));
-        if let Some(own) = own.filter(|own| partitions.iter().any(|partition| *partition.topic == **own)) {
-            partitions.retain(|partition| *partition.topic == own);
-        }
         let at = async |time| match time {
             Some(time) => cluster.offsets_at(&partitions, time).await.map(Some),
             None => Ok(None),
@@ -59,6 +53,11 @@ impl<'a> Scope<'a> {
     }
 
     pub fn search(&self) -> Result<Search, Failure> {
-        Search::new((self.cluster, self.group), &self.factory.decoding, self.ranges.clone(), self.wanted.clone())
+        Search::new(
+            (self.cluster, self.group),
+            &self.factory.decoding,
+            (self.ranges.clone(), &self.extents),
+            self.wanted.clone(),
+        )
     }
 }

@@ -8,13 +8,14 @@ use axum::extract::rejection::JsonRejection;
 use axum::http::StatusCode;
 use deltafan_core::Failure;
 use deltafan_engine::dead_letter::Masks;
+use deltafan_engine::delivery::State as SinkState;
 use deltafan_engine::search::Wanted;
 use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
 
 use super::access::Operator;
 use super::{Admin, ApiError};
-use crate::trace::{Traced, Tracer};
+use crate::trace::{Fate, Traced, Tracer};
 
 /// It is a body, since a row's values must stay out of the URLs that proxies log.
 #[derive(Deserialize)]
@@ -45,9 +46,17 @@ pub async fn trace(
         let failure = Failure::outage("busy", "another search is under way");
         ApiError::new(StatusCode::CONFLICT, failure.with_fix("try again when it has ended"))
     })?;
-    let factory = &admin.supervisor.loaded().factory;
+    let loaded = admin.supervisor.loaded();
+    let factory = &loaded.factory;
     let cluster = Arc::new(Cluster::new(&factory.config.kafka)?);
     let tracer = Tracer::new(factory, &cluster, wanted, None).await?;
-    let changes = tracer.trace(tracer.search()?, Masks::On).await?;
+    let mut changes = tracer.trace(tracer.search()?, Masks::On).await?;
+    for (sink, fate) in changes.iter_mut().flat_map(|change| &mut change.sinks) {
+        match (fate, loaded.monitors.get(sink).map(|monitor| monitor.status().state())) {
+            (Fate::Waiting { state, .. }, Some(SinkState::Blocked)) => *state = "blocked",
+            (Fate::Waiting { state, .. }, Some(SinkState::Waiting)) => *state = "waiting",
+            _ => {}
+        }
+    }
     Ok(Json(Trace { changes, cut_off: tracer.scope.cut_off().map(|origin| origin.to_string()) }))
 }

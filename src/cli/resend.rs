@@ -5,17 +5,15 @@ use std::time::SystemTime;
 
 use deltafan_core::{Failure, Origin, TableId};
 use deltafan_engine::dead_letter::DeadLetterQueue;
-use deltafan_engine::delivery::Progress;
-use deltafan_engine::ports::Kafka;
 use deltafan_engine::search::{Condition, SinkView, Wanted, parse_table};
 use deltafan_engine::{Redelivered, redeliver};
 use deltafan_kafka::Cluster;
-use serde_json::json;
 
 use super::search::watch;
 use super::{Error, Global, instant, remark, say, say_json};
 use crate::config::{ConfigError, SinkConfig};
 use crate::search_scope::Scope;
+use crate::trace::{Place, Standing};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,23 +55,25 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
 
     let mut scope = Scope::find((&factory, &cluster, &sink.group), wanted, [since, until]).await?;
     let partitions = Vec::from_iter(scope.ranges.keys().cloned());
-    let checkpoints = cluster.offsets_of(&sink.group)?.committed(&partitions).await?;
+    let extents = scope.extents.clone();
+    let standing = Standing::read(&cluster, (&factory.config, sink, spec), &extents).await?;
     // The rest is the running sink's, which must not be overtaken.
     let mut unread = 0;
     for (partition, range) in &mut scope.ranges {
-        let reached = checkpoints.get(partition).map_or(range.start, |it| it.offset.min(range.end).max(range.start));
+        let reached =
+            standing.checkpoints.get(partition).map_or(range.start, |it| it.offset.min(range.end).max(range.start));
         unread += std::mem::replace(&mut range.end, reached).0 - reached.0;
     }
-    let mut search = scope.search()?;
-    for (partition, (checkpoint, extent)) in
-        checkpoints.iter().filter_map(|(at, checkpoint)| Some((at, (checkpoint, scope.extents.get(at)?))))
-    {
-        search.learn_format(partition, &Progress::open(partition, checkpoint, &extent.topic)?);
-    }
-    let dlq = DeadLetterQueue::open(&pipeline, cluster.clone()).await?;
-    let (letters, counts) = (dlq.by_origin(&sink.name), search.counts.clone());
+    let dlq = DeadLetterQueue::open(&pipeline, cluster.clone()).await?.with_former_letters().await?;
+    let letters = dlq.by_origin(&sink.name);
+    let withheld = |origin: &Origin| match letters.get(origin) {
+        Some(letter) if letter.is_open() || letter.is_discarded() => Some("dead_letter"),
+        _ => (!matches!(standing.place_of(origin), Place::Passed)).then_some("never_sent"),
+    };
+    let search = scope.search()?;
+    let counts = search.counts.clone();
     let tell = |at: &Origin, failure: &Failure| remark(format_args!("{at} was not delivered: {}", failure.message));
-    let sent = watch(&scope, counts, redeliver((spec, view), (search, partitions), &letters, dry_run, &tell)).await;
+    let sent = watch(&scope, counts, redeliver((spec, view), (search, partitions), &withheld, dry_run, &tell)).await;
     if unread > 0 {
         remark(format_args!("the sink has yet to settle {unread} later records, which are left to it"));
     }
@@ -92,23 +92,21 @@ fn ensure_suited(sink: &SinkConfig) -> Result<(), ConfigError> {
 }
 
 fn report(sent: Redelivered, dry_run: bool, json: bool) -> Result<(), Error> {
-    let Redelivered { delivered, filtered, dead_letters, failed, stopped } = sent;
+    let Redelivered { delivered, failed, left_out, stopped } = &sent;
     if json {
-        say_json(&json!({
-            "dry_run": dry_run, "delivered": delivered, "filtered": filtered, "dead_letters": dead_letters, "failed": failed,
-        }))?;
+        say_json(&sent)?;
     } else {
         let verb = if dry_run { "would be sent" } else { "sent again" };
-        say(format_args!(
-            "{delivered} {verb}, {filtered} filtered, {dead_letters} left out as dead letters, {failed} failed"
-        ))?;
+        let others =
+            left_out.iter().map(|(reason, count)| format!(", {count} left out ({})", reason.replace('_', " ")));
+        say(format_args!("{delivered} {verb}, {failed} failed{}", String::from_iter(others)))?;
     }
     match stopped {
         Some(failure) => Err(Error::Failed(format!("ended early, and is safe to repeat: {failure}"))),
-        None if failed > 0 => {
+        None if *failed > 0 => {
             Err(Error::Failed(format!("{failed} could not be delivered; mend that, and repeat the command")))
         }
-        None if delivered + filtered + dead_letters == 0 => {
+        None if *delivered == 0 && left_out.is_empty() => {
             Err(Error::Failed("the sink has passed no such change; `deltafan trace` finds a row's".into()))
         }
         None => Ok(()),

@@ -1,5 +1,6 @@
 //! Loads the configuration again, on request or when one of its files changes, and replaces the sinks that differ.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -88,7 +89,7 @@ impl Reloads {
             let failure = error.map(|error| Failure::from(error.clone()));
             let is_news = known.as_ref().map(|it| &it.failure) != failure.as_ref();
             if let Some(error) = error.filter(|_| is_news || is_requested) {
-                error!("{what} cannot be used, so the sinks go on as they were: {error}");
+                error!("{what} cannot be used, so what was loaded before still holds: {error}");
             }
             if is_news {
                 *known = failure.map(|failure| Incident::new(&failure, None));
@@ -127,7 +128,7 @@ impl Supervisor {
         }
     }
 
-    /// All that can fail comes before the first change.
+    /// A reload of the file fails before its first change, or not at all.
     async fn reload(
         &self,
         scope: Scope,
@@ -145,9 +146,13 @@ impl Supervisor {
         }
         let new = Arc::new(Loaded::new((loader, factory), &self.options.sinks, Some(&old))?);
         let is_restart = !started || !Arc::ptr_eq(&old.clients, &new.clients);
+        // One sink's missing file must not keep the others from their new secrets.
+        let checked = new.sinks().filter(|_| matches!(scope, Scope::Secrets) && !is_restart);
+        let mut unusable: BTreeMap<_, _> =
+            checked.filter_map(|(sink, _)| Some((sink.name.as_str(), new.factory.destination(sink).err()?))).collect();
         let is_kept = |name: &str| {
             let same = running(&old, name).zip(running(&new, name));
-            !is_restart && same.is_some_and(|(old, new)| old.has_same_settings(new))
+            unusable.contains_key(name) || (!is_restart && same.is_some_and(|(old, new)| old.has_same_settings(new)))
         };
         let made = new.workers(|sink| !is_kept(&sink.name))?;
 
@@ -159,7 +164,9 @@ impl Supervisor {
         self.loaded.send_replace(new.clone());
         new.warn_of(&made);
         let reloaded = Reloaded { added, removed, replaced };
-        reloaded.log(scope);
+        if unusable.is_empty() || !made.is_empty() {
+            reloaded.log(scope);
+        }
         if is_restart {
             return Ok((reloaded, Some(Startup(made))));
         }
@@ -167,7 +174,7 @@ impl Supervisor {
             self.kafka.report(&self.list_topics(&new.clients).await);
         }
         made.into_iter().for_each(|worker| workers.start(worker));
-        Ok((reloaded, None))
+        unusable.pop_first().map_or(Ok((reloaded, None)), |(_, error)| Err(error))
     }
 }
 

@@ -19,7 +19,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 pub use self::fate::Fate;
-use self::standing::Standing;
+pub use self::standing::{Place, Standing};
 use crate::config::{Config, ConfigError, SinkConfig};
 use crate::factory::Factory;
 use crate::search_scope::Scope;
@@ -68,7 +68,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// All that the search finds, oldest first. With `masks`, a sink takes no part if it hides a column that was asked
-    /// for, since a guess could otherwise be confirmed.
+    /// for, and a change is shown only if a sink may see those values. A guess could otherwise be confirmed.
     pub async fn trace(&self, search: Search, masks: Masks) -> Result<Vec<Traced>, Failure> {
         let found = oldest_first(search).await?;
         if found.is_empty() {
@@ -77,8 +77,9 @@ impl<'a> Tracer<'a> {
         let sinks = self.config.sinks.iter().zip(&self.pipeline.sinks);
         let judged = join_all(Vec::from_iter(sinks.map(|(sink, spec)| self.judge(sink, spec, &found)))).await;
         // After the positions, since a letter is stored before a position passes its record.
-        let dlq = DeadLetterQueue::open(&self.pipeline, self.cluster.clone()).await?;
+        let dlq = DeadLetterQueue::open(&self.pipeline, self.cluster.clone()).await?.with_former_letters().await?;
         let mut traced = Vec::from_iter(found.iter().map(|found| Traced::of(found, masks)));
+        let mut is_shown = vec![masks == Masks::Off; found.len()];
         for (sink, judged) in self.pipeline.sinks.iter().zip(judged) {
             let letters = dlq.by_origin(&sink.name);
             for (index, (found, traced)) in found.iter().zip(&mut traced).enumerate() {
@@ -86,6 +87,10 @@ impl<'a> Tracer<'a> {
                     continue;
                 }
                 let origin = &found.record.origin;
+                let takes = judged.as_ref().is_ok_and(|(verdicts, _)| matches!(verdicts[index], Verdict::Takes(_)));
+                let is_by_key =
+                    self.scope.wanted.names_only_key_of(&found.change.table) && sink.selection.wants(&found.change);
+                is_shown[index] |= takes || is_by_key || letters.contains_key(origin);
                 let fate = match (letters.get(origin), &judged) {
                     (Some(letter), _) => Fate::of_letter(letter),
                     (None, Ok((verdicts, standing))) => Fate::of(origin, &verdicts[index], standing),
@@ -94,8 +99,7 @@ impl<'a> Tracer<'a> {
                 traced.sinks.insert(sink.name.clone(), fate);
             }
         }
-        traced.retain(|change| !change.sinks.is_empty());
-        Ok(traced)
+        Ok(traced.into_iter().zip(is_shown).filter_map(|(change, is_shown)| is_shown.then_some(change)).collect())
     }
 
     async fn judge(

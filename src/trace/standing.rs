@@ -17,7 +17,7 @@ const REPLICA_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Standing<'a> {
     extents: &'a Extents,
-    checkpoints: Checkpoints,
+    pub checkpoints: Checkpoints,
     history: GroupHistory,
     start: Start,
     beginning: Option<Beginning>,

@@ -63,6 +63,8 @@ async fn a_row_whose_changes_met_each_fate_is_found_in_its_partition_alone() {
     pipeline.command(&discard).await.expect_code(0);
     let texts =
         ["discarded by ops", "a test payment", "filtered by `operations`, by today's rules", "the sink is stopped"];
+    let moved = format!("[dead_letter]\ntopic = 'moved-{}'", pipeline.name);
+    let pipeline = pipeline.with(moved);
     pipeline.command(&["trace", "public.payments", "id=85"]).await.expect_texts(&texts);
 }
 

@@ -1,16 +1,15 @@
 //! Sends a stream sink the changes that a search finds, as a session of the delivery loop beside the running sink.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::future::pending;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use deltafan_core::{Change, Destination, Failure, Origin, Partition, Record};
+use deltafan_core::{Change, Destination, Failure, Op, Origin, Partition, Record};
 use futures_util::future::{self, BoxFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use serde::Serialize;
 
 use crate::SinkSpec;
-use crate::dead_letter::LetterEntry;
 use crate::delivery::{
     Added, Carryover, Input, MessageWriter, Monitor, Order, OutageLimit, Outcome, PendingLetter, ProgressUpdate,
     RowSchedule, Session, Window,
@@ -20,47 +19,45 @@ use crate::search::{Search, SinkView, Verdict};
 /// How many changes are taken from the search at a time.
 const READ_AHEAD: usize = 64;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize)]
 pub struct Redelivered {
     pub delivered: u64,
-    /// Left out by the sink's rules.
-    pub filtered: u64,
-    /// Left out as letters that are open or were discarded.
-    pub dead_letters: u64,
     pub failed: u64,
+    /// By reason.
+    pub left_out: BTreeMap<&'static str, u64>,
     /// Why it ended early.
+    #[serde(skip)]
     pub stopped: Option<Failure>,
 }
 
 /// Hears of each change that cannot be delivered.
 type Observer<'a> = &'a (dyn Fn(&Origin, &Failure) + Sync);
 
-/// `letters` are the sink's, by their records. With `dry_run`, all that would be sent counts as delivered.
+/// `withheld` gives the reason why a record is not to be sent. With `dry_run`, all else counts as delivered.
 pub async fn redeliver(
     (sink, view): (&SinkSpec, SinkView),
     (search, partitions): (Search, Vec<Partition>),
-    letters: &HashMap<&Origin, &LetterEntry>,
+    withheld: &(dyn Fn(&Origin) -> Option<&'static str> + Sync),
     dry_run: bool,
     observer: Observer<'_>,
 ) -> Redelivered {
-    let [filtered, dead_letters, failed] = <[AtomicU64; 3]>::default();
-    let count = |counter: &AtomicU64| _ = counter.fetch_add(1, Ordering::Relaxed);
+    let counts = Mutex::new(Redelivered::default());
+    let counts = || counts.lock().unwrap_or_else(PoisonError::into_inner);
+    let leave_out = |reason| *counts().left_out.entry(reason).or_default() += 1;
     let fail = |at: &Origin, failure: &Failure| {
-        count(&failed);
-        // A destination's own words may quote what the sink's rules hide.
-        observer(at, &Failure { detail: None, ..failure.clone() });
+        counts().failed += 1;
+        observer(at, failure);
     };
     let next = async |(mut search, mut view): (Search, SinkView)| {
         while let Some(found) = search.next().await? {
-            if letters.get(&found.record.origin).is_some_and(|letter| letter.is_open() || letter.is_discarded()) {
-                count(&dead_letters);
-                continue;
-            }
-            match view.verdict(&found).await? {
-                Verdict::Takes(change) => return Ok(Some(((found.record, change), (search, view)))),
-                Verdict::Filtered(_) => count(&filtered),
-                Verdict::Refuses(failure) => fail(&found.record.origin, &failure),
-                Verdict::Resent => {}
+            match (view.verdict(&found).await?, withheld(&found.record.origin)) {
+                (Verdict::Resent, _) => {}
+                (Verdict::Filtered(_), _) => leave_out("filtered"),
+                (_, Some(reason)) => leave_out(reason),
+                // It would take the table's newer rows from the receiver.
+                (Verdict::Takes(change), None) if change.op == Op::Truncate => leave_out("truncate"),
+                (Verdict::Takes(change), None) => return Ok(Some(((found.record, change), (search, view)))),
+                (Verdict::Refuses(failure), None) => fail(&found.record.origin, &failure),
             }
         }
         Ok(None)
@@ -77,8 +74,7 @@ pub async fn redeliver(
             (monitor.metrics.of(Outcome::Delivered), stopped)
         }
     };
-    let [filtered, dead_letters, failed] = [&filtered, &dead_letters, &failed].map(|it| it.load(Ordering::Relaxed));
-    Redelivered { delivered, filtered, dead_letters, failed, stopped }
+    Redelivered { delivered, stopped, ..std::mem::take(&mut counts()) }
 }
 
 type Item = Result<(Record, Box<Change>), Failure>;

@@ -48,7 +48,8 @@ async fn letters_are_grouped_paged_shown_replayed_and_discarded() {
 
     let discard = json!({"ids": [newest], "reason": "test data"});
     assert_eq!(admin.post("api/dead-letters/discard", discard.clone()).await, (200, json!({"discarded": 1})));
-    assert_eq!(admin.post("api/dead-letters/discard", discard).await, (200, json!({"discarded": 0})));
+    let (_, again) = admin.post("api/dead-letters/discard", discard).await;
+    assert_eq!((&again["discarded"], &again["already_resolved"][0]["reason"]), (&json!(0), &json!("test data")));
     admin.wait_for("erp", |sink| sink["dead_letters"] == 1).await;
     assert_eq!(admin.get(&format!("api/dead-letters/{newest}")).await.1["resolution"]["reason"], "test data");
 

@@ -59,6 +59,7 @@ async fn among_12_sinks_40_topics_and_2000_letters_trouble_comes_first_and_a_pay
     search(&browser, "public.payments id=85").await;
     give_token(&browser).await;
     browser.wait_for(".fates tr", "warehouse Waiting 85 behind").await;
+    browser.wait_for(".fates tr", "the sink is blocked").await;
     browser.wait_for(".fates tr", "team_0 Filtered by tables").await;
     browser.screenshot("trace").await;
     browser.activate("Open letter").await;
@@ -72,6 +73,12 @@ async fn among_12_sinks_40_topics_and_2000_letters_trouble_comes_first_and_a_pay
     let (_, by_hidden) = admin.post("api/trace", json!({"query": ["public.payments", "id=85", "amount=0"]})).await;
     let sinks = by_hidden["changes"][0]["sinks"].as_object().unwrap();
     assert!(sinks.contains_key("erp") && !sinks.contains_key("warehouse"), "{by_hidden}");
+    // The teams hide nothing, but do not get the table either.
+    let text = pipeline.config.replace("= 5000", "= 5000\ncolumns.'public.payments'.exclude = ['amount']");
+    std::fs::write(&admin.process.config, text).unwrap();
+    admin.post("api/reload", json!({})).await;
+    let (_, hidden_by_all) = admin.post("api/trace", json!({"query": ["public.payments", "id=85", "amount=0"]})).await;
+    assert_eq!(hidden_by_all["changes"], json!([]));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -86,8 +86,11 @@ async fn accept_key(receiver: &Receiver, key: &str) {
 #[ignore = "needs Kafka"]
 async fn a_new_secret_is_used_before_a_login_fails_while_another_sink_flows_on_without_a_rebalance() {
     let (file, reference) = secret_file("old");
-    let ([erp, crm], mut payments, process, _pipeline) =
-        two_flowing_sinks(&format!("headers.x-key = '{reference}'"), "").await;
+    let (others_file, others) = secret_file("old");
+    let [erp_keys, crm_keys] = [reference, others].map(|reference| format!("headers.x-key = '{reference}'"));
+    let ([erp, crm], mut payments, process, _pipeline) = two_flowing_sinks(&erp_keys, &crm_keys).await;
+    fs::remove_file(&others_file).unwrap();
+    process.wait_for_log("cannot read the file").await;
 
     // An edit that nobody has asked to be loaded is not taken along.
     fs::write(&process.config, "half an edit").unwrap();

@@ -37,6 +37,20 @@ impl<'a> DeadLetterQueue<'a> {
         Ok(Self { pipeline, kafka, topics: topics.into(), entries })
     }
 
+    /// For looking only: it adds the letters that the default topic has from before `dead_letter.topic` was set.
+    pub async fn with_former_letters(mut self) -> Result<Self, Failure> {
+        let (pipeline, letter_topic) = (self.pipeline, format!("{}.dead-letter", self.pipeline.name));
+        let has_moved = |_: &&SinkSpec| self.topics.iter().all(|topic| topic.name != letter_topic);
+        let Some(sink) = pipeline.sinks.first().filter(has_moved) else { return Ok(self) };
+        let sinks = vec![SinkSpec { letter_topic, ..sink.clone() }];
+        let former = PipelineSpec { name: pipeline.name.clone(), decoding: pipeline.decoding.clone(), sinks };
+        match DeadLetterQueue::open(&former, self.kafka.clone()).await {
+            Err(failure) if failure.code == "kafka_forbidden" => {}
+            former => drop(self.entries.splice(..0, former?.entries)),
+        }
+        Ok(self)
+    }
+
     /// A queue that holds only these known letters.
     pub fn of(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>, entries: Vec<LetterEntry>) -> Self {
         Self { pipeline, topics: LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka).into(), kafka, entries }

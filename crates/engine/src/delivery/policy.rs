@@ -78,6 +78,7 @@ impl Policy {
         Self {
             retry: Retry { on_outage: OnOutage::Wait, ..self.retry },
             on_bad_record: OnBadRecord::DeadLetter,
+            max_in_a_row: NonZeroUsize::MAX,
             // One that ends early still awaits its writes, each of which ends by itself.
             drain_timeout: Duration::from_secs(24 * 3600),
             ..self.clone()

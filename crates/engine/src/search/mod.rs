@@ -7,22 +7,28 @@ mod partitions;
 mod sink_view;
 mod wanted;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use deltafan_core::{Change, Class, Failure, MessageFormat, Partition, Record};
+use deltafan_core::{Change, Class, Failure, MessageFormat, Offset, Partition, Record, TableId};
 use deltafan_debezium::{Decoded, Decoder, Settings};
 
 pub use self::partitions::leave_out_other_partitions;
 pub use self::sink_view::{SinkView, Verdict};
 pub use self::wanted::{Condition, Wanted, parse_table};
 use crate::delivery::{Admission, Intake, Outcome, Progress};
-use crate::ports::{Kafka, Ranges, Records, Topic};
+use crate::ports::{Extents, Kafka, Ranges, Records, Topic};
 use crate::selection::Selection;
+
+/// How many offsets are read before a range, to tell whether it begins with changes that Debezium has sent again.
+const LEAD_IN: i64 = 10_000;
 
 pub struct Search {
     wanted: Wanted,
+    /// The rows that have met the conditions. A later change may not show the column, as a delete mostly does not.
+    followed: HashSet<(TableId, Vec<u8>)>,
+    ranges: Ranges,
     records: Box<dyn Records>,
     /// It has no rules, so that a row is found by the source's own values.
     intake: Intake,
@@ -54,14 +60,21 @@ impl Search {
     pub fn new(
         (kafka, group): (&dyn Kafka, &str),
         decoding: &Settings,
-        ranges: Ranges,
+        (ranges, extents): (Ranges, &Extents),
         wanted: Wanted,
     ) -> Result<Self, Failure> {
+        let mut read = ranges.clone();
+        for (partition, range) in read.iter_mut().filter(|(_, range)| range.start < range.end) {
+            range.start =
+                extents.get(partition).map_or(range.start, |all| all.start.max(Offset(range.start.0 - LEAD_IN)));
+        }
         let start = |offset| Progress::at(offset, Topic { id: None, partitions: 1 });
         Ok(Self {
             wanted,
-            progress: ranges.iter().map(|(partition, range)| (partition.clone(), start(range.start))).collect(),
-            records: kafka.records(group, ranges)?,
+            followed: HashSet::new(),
+            ranges,
+            progress: read.iter().map(|(partition, range)| (partition.clone(), start(range.start))).collect(),
+            records: kafka.records(group, read)?,
             intake: Intake::new(Decoder::new(decoding), Selection::default(), MessageFormat::default()),
             views: Vec::new(),
             counts: Arc::default(),
@@ -73,21 +86,17 @@ impl Search {
         Self { views, ..self }
     }
 
-    /// Takes on what a sink has learnt of a partition's format, which a tombstone does not tell.
-    pub fn learn_format(&mut self, partition: &Partition, known: &Progress) {
-        if let Some(own) = self.progress.get_mut(partition) {
-            (own.flattened, own.has_table_field) = (known.flattened, known.has_table_field);
-        }
-    }
-
     /// The next one, in each partition's order.
     pub async fn next(&mut self) -> Result<Option<Found>, Failure> {
         while let Some(mut record) = self.records.next().await? {
-            self.counts.read.fetch_add(1, Ordering::Relaxed);
             let Some(progress) = self.progress.get_mut(&record.origin.partition) else { continue };
             let (admission, update) = self.intake.admit_alone(&mut record, progress).await?;
             let before = progress.clone();
             progress.pass(record.origin.offset, update);
+            if self.ranges.get(&record.origin.partition).is_some_and(|range| record.origin.offset < range.start) {
+                continue;
+            }
+            self.counts.read.fetch_add(1, Ordering::Relaxed);
             let (change, is_decoded) = match admission {
                 Admission::Deliver(change) => (Some(change), true),
                 Admission::Skip(Outcome::Resent) => {
@@ -114,7 +123,11 @@ impl Search {
     }
 
     async fn is_wanted(&mut self, found: &Found) -> Result<bool, Failure> {
-        if self.wanted.matches(&found.change) {
+        let (change, row) = (&found.change, || (found.change.table.id.clone(), found.change.key_identity()));
+        if self.wanted.matches(change) {
+            self.followed.extend((!change.key.is_empty() && !self.wanted.names_only_key_of(&change.table)).then(row));
+            return Ok(true);
+        } else if !self.followed.is_empty() && self.followed.contains(&row()) {
             return Ok(true);
         }
         for view in &mut self.views {

@@ -1,10 +1,10 @@
-//! Finds the partition that holds a row, from the records at the ends of each.
+//! Finds the topics that hold a table and the partition that holds a row, from the records at the ends of each.
 //!
 //! The row's key is made by editing another row's, and is believed only if it decodes to the wanted values. Its hash
 //! is believed only if every record of the sample lies where Kafka's default partitioner puts it, which fails for a
 //! topic that has grown or has another partitioner. In doubt, every partition is read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use deltafan_core::shaping::column_of;
@@ -28,20 +28,31 @@ pub async fn leave_out_other_partitions(
     wanted: &Wanted,
 ) -> Result<(), Failure> {
     let Wanted::Rows(table, conditions) = wanted else { return Ok(()) };
-    let (mut decoder, mut sample) = (Decoder::new(decoding), Vec::new());
+    let (mut decoder, mut sample, mut foreign) = (Decoder::new(decoding), Vec::new(), BTreeMap::new());
     let first = ranges.iter().map(|(at, all)| (at.clone(), all.start..all.end.min(Offset(all.start.0 + SAMPLE))));
     let last = ranges.iter().map(|(at, all)| (at.clone(), all.start.max(Offset(all.end.0 - SAMPLE))..all.end));
     for part in [first.collect(), last.collect()] {
         let mut records = kafka.records(group, part)?;
         while let Some(record) = records.next().await? {
-            if let Ok(Decoded::Change(change)) = decoder.decode(&record, &mut false).await
-                && wanted.is_table_of(&change)
-                && change.op != Op::Truncate
-            {
-                sample.push((Record { value: None, ..record }, change));
+            let is_foreign = foreign.entry(record.origin.partition.topic.clone()).or_insert(true);
+            match decoder.decode(&record, &mut false).await {
+                Ok(Decoded::Change(change)) if wanted.is_table_of(&change) => {
+                    *is_foreign = false;
+                    sample.extend((change.op != Op::Truncate).then_some((Record { value: None, ..record }, change)));
+                }
+                // A router may send any table to a topic that is not named after the one at hand.
+                Ok(Decoded::Change(change)) => {
+                    *is_foreign &= record.origin.partition.topic.ends_with(&decoding.topic_of("", &change.table.id));
+                }
+                Ok(Decoded::Skip(_)) if record.value.is_some() => {}
+                _ => {
+                    *is_foreign &=
+                        record.value.is_none() && decoder.table_of(&record).is_some_and(|it| it.name != table.name)
+                }
             }
         }
     }
+    ranges.retain(|partition, _| foreign.get(&partition.topic) != Some(&true));
     let is_unknown = |it: &&Condition| sample.iter().all(|(_, change)| column_of(&change.table, &it.column).is_none());
     if let Some((condition, (_, change))) = conditions.iter().find(is_unknown).zip(sample.last()) {
         let columns = Vec::from_iter(change.table.columns.iter().map(|column| column.name.as_str()));

@@ -62,9 +62,17 @@ impl Wanted {
 
     /// Whether it asks for a value of a column that a sink's rules hide.
     pub fn names_hidden_column(&self, table: &Table, rules: &dyn Redaction) -> bool {
-        let Self::Rows(_, conditions) = self else { return false };
-        let mut columns = conditions.iter().filter_map(|it| table.columns.get(column_of(table, &it.column)?.0));
+        let mut columns = self.columns_in(table).filter_map(|index| table.columns.get(index));
         columns.any(|column| !matches!(rules.view(table, &column.name), ColumnView::Plain))
+    }
+
+    pub fn names_only_key_of(&self, table: &Table) -> bool {
+        self.columns_in(table).all(|index| table.key.contains(&index))
+    }
+
+    fn columns_in(&self, table: &Table) -> impl Iterator<Item = usize> {
+        let conditions = if let Self::Rows(_, conditions) = self { &conditions[..] } else { &[] };
+        conditions.iter().filter_map(|condition| Some(column_of(table, &condition.column)?.0))
     }
 
     pub fn table(&self) -> Option<&TableId> {

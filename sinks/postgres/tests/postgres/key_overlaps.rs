@@ -14,19 +14,22 @@ fn by_text() -> TestTable {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_respelled_key_keeps_its_row_whichever_half_comes_first() {
-    let db = Database::new(
-        "CREATE EXTENSION citext;
-         CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)",
-    )
-    .await;
+    let keys = [("citext", "Ann", "ann"), ("numeric", "1.0", "1.00"), ("bpchar", "a", "a "), ("float8", "0", "-0")];
+    respell(CITEXT, &keys).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL with ICU"]
+async fn with_icu_a_key_that_its_collation_takes_for_the_same_keeps_its_row() {
+    let collation = "CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)";
+    respell(collation, &[("text COLLATE nocase", "Ann", "ann")]).await;
+}
+
+/// Each key is a type, with an old and a new spelling.
+async fn respell(setup: &str, keys: &[(&str, &str, &str)]) {
+    let db = Database::new(setup).await;
     let mut pipeline = Pipeline { topic_partitions: 2, ..Pipeline::start(&db).await };
-    for (ty, old, new) in [
-        ("citext", "Ann", "ann"),
-        ("text COLLATE nocase", "Ann", "ann"),
-        ("numeric", "1.0", "1.00"),
-        ("bpchar", "a", "a "),
-        ("float8", "0", "-0"),
-    ] {
+    for &(ty, old, new) in keys {
         db.run(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id {ty} PRIMARY KEY, v text)")).await;
         let t = by_text().with(|table| table.columns[0].kind = if ty == "float8" { Kind::Float64 } else { Kind::Text });
         let key = |id: &str| if ty == "float8" { Value::Float64(id.parse().unwrap()) } else { text(id) };

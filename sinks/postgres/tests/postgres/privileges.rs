@@ -37,7 +37,7 @@ async fn an_ordinary_role_works_in_schemas_made_for_it() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn foreign_keys_block_until_the_role_may_suspend_them() {
+async fn postgres_15_foreign_keys_block_until_the_role_may_suspend_them() {
     let db = Database::new(&format!("{FOR_THE_ROLE} {FAMILY}")).await;
     let (parent, child) = (TestTable::simple("parent"), child());
     let mut pipeline = Pipeline::with(&db.role_url(), json!({})).await;

@@ -41,8 +41,10 @@ async fn table(db: &Database, name: &str, key_length: usize, cases: &[(&str, &Va
     TestTable::new(name, key_length, &columns).with(|table| table.binary_mode = BinaryMode::Base64)
 }
 
-fn exact_values() -> Vec<(&'static str, Value, &'static str)> {
+async fn exact_values(db: &Database) -> Vec<(&'static str, Value, &'static str)> {
     let uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
+    // PostgreSQL 14 reads no more hours than fit 32 bits.
+    let hours = if db.is_before_15().await { "-2147483647" } else { "-2562047788" };
     vec![
         ("boolean", int(1), "t"),
         ("bigint", int(i64::MIN), "-9223372036854775808"),
@@ -79,7 +81,7 @@ fn exact_values() -> Vec<(&'static str, Value, &'static str)> {
         ("timestamp(3)", Value::Timestamp(at(-1_000)), "1969-12-31 23:59:59.999"),
         ("timestamptz", Value::TimestampTz(at(-62_167_219_199_999_999)), "0001-01-01 00:00:00.000001+00 BC"),
         ("interval", text("P1Y2M-3DT4H5M-6.789S"), "1 year 2 mons -3 days +04:04:53.211"),
-        ("interval", text("P0Y0M0DT-2562047788H0M-0.000001S"), "-2562047788:00:00.000001"),
+        ("interval", text(&format!("P0Y0M0DT{hours}H0M-0.000001S")), format!("{hours}:00:00.000001").leak()),
         ("interval", Value::Time(Time(-3_020_399_000_000_000)), "-838:59:59"),
         ("bit(10)", text("101"), "0000000101"),
         ("bit(1)", Value::Bool(true), "1"),
@@ -95,7 +97,8 @@ fn exact_values() -> Vec<(&'static str, Value, &'static str)> {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn values_are_the_same_at_every_batch_size_and_under_any_settings() {
-    let (db, cases) = (Database::new(SETUP).await, exact_values());
+    let db = Database::new(SETUP).await;
+    let cases = exact_values(&db).await;
     let t = table(&db, "t", 1, &cases.iter().map(|(ty, value, _)| (*ty, value)).collect::<Vec<_>>()).await;
     let row = |id| t.insert([int(id)].into_iter().chain(cases.iter().map(|case| case.1.clone())).collect::<Vec<_>>());
     let mut pipeline = Pipeline::with(&db.role_url(), json!({})).await;
@@ -115,7 +118,8 @@ async fn values_are_the_same_at_every_batch_size_and_under_any_settings() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_row_without_a_key_is_found_by_values_of_every_type() {
-    let (db, cases) = (Database::new(SETUP).await, exact_values());
+    let db = Database::new(SETUP).await;
+    let cases = exact_values(&db).await;
     let t = table(&db, "t", 0, &cases.iter().map(|(ty, value, _)| (*ty, value)).collect::<Vec<_>>()).await;
     let row: Vec<_> = [int(1)].into_iter().chain(cases.into_iter().map(|case| case.1)).collect();
     let mut pipeline = Pipeline::with(&db.role_url(), json!({})).await;
@@ -126,12 +130,14 @@ async fn a_row_without_a_key_is_found_by_values_of_every_type() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn what_would_be_rounded_cut_or_misread_is_a_letter_naming_the_column() {
+    let db = Database::new(SETUP).await;
     let cases = [
         ("smallint", int(40_000)),
         ("integer", decimal("1.5")),
         ("boolean", int(2)),
         ("numeric(5,2)", decimal("1.005")),
-        ("numeric(5,-1)", int(15)),
+        // PostgreSQL 14 has no negative scale.
+        if db.is_before_15().await { ("numeric(5,0)", decimal("1.5")) } else { ("numeric(5,-1)", int(15)) },
         ("numeric(5,2)[]", array([decimal("1.005")])),
         ("price", decimal("1.005")),
         ("price", decimal("-1")),
@@ -163,7 +169,6 @@ async fn what_would_be_rounded_cut_or_misread_is_a_letter_naming_the_column() {
         ("hstore", text("a=>")),
         ("tsvector", text("'open")),
     ];
-    let db = Database::new(SETUP).await;
     let t = table(&db, "t", 1, &cases.iter().map(|(ty, value)| (*ty, value)).collect::<Vec<_>>()).await;
     let row = |index: usize| {
         let mut row = vec![NULL; cases.len() + 1];

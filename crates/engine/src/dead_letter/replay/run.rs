@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::future::pending;
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use deltafan_core::Failure;
@@ -16,7 +15,7 @@ use super::writer::ReplayWriter;
 use super::{Observer, ReplayOptions, ReplayOutcome, order};
 use crate::SinkSpec;
 use crate::dead_letter::{DeadLetterQueue, LetterEntry, topic};
-use crate::delivery::{Carryover, Monitor, Order, OrderedMessages, Policy, RowSchedule, Schedule, Session, Window};
+use crate::delivery::{Carryover, Monitor, Order, OrderedMessages, RowSchedule, Schedule, Session, Window};
 
 /// Replays those of `chosen` that are for the named sink. A failure is the reason for ending early.
 ///
@@ -57,8 +56,7 @@ pub async fn replay(
             }
             false => Box::new(RowSchedule::new(writer, Order::ByArrival)),
         };
-        let (policy, monitor) =
-            (Policy { max_in_a_row: NonZeroUsize::MAX, ..sink.policy.for_command() }, Arc::<Monitor>::default());
+        let (policy, monitor) = (sink.policy.for_command(), Arc::<Monitor>::default());
         let partitions = letters.iter().map(|entry| entry.origin.partition.clone());
         let parts = (input, Window::without_positions(partitions, monitor.clone()), schedule);
         Session::new(parts, &policy, &monitor, &mut Carryover::new(&monitor)).run(pending(), pending()).await.0

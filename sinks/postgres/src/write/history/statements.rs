@@ -89,24 +89,28 @@ impl<'a> History<'a> {
     /// Ends the present versions of these keys, each at its time.
     pub(super) async fn close(self, tx: &mut Transaction<'_>, closed: &[KeyAt<'_>]) -> Result<(), Failure> {
         let valid_to = self.names().valid_to;
-        let statement = format!("UPDATE {} AS t SET {valid_to} = s.at FROM", self.mapping.target.own_rows());
+        let statement = format!("UPDATE {} AS v SET {valid_to} = s.at FROM", self.mapping.target.own_rows());
         self.change_by_key(tx, closed, &statement, &self.mapping.is_live()).await
     }
 
     /// Ends every version of these keys by its time, or else as it begins.
     pub(super) async fn cut_off(self, tx: &mut Transaction<'_>, keys: &[KeyAt<'_>]) -> Result<(), Failure> {
         let (table, VersionColumns { valid_from, valid_to, .. }) = (self.mapping.target.own_rows(), self.names());
-        let statement = format!("UPDATE {table} AS t SET {valid_to} = greatest(t.{valid_from}, s.at) FROM");
+        let statement = format!("UPDATE {table} AS v SET {valid_to} = greatest(v.{valid_from}, s.at) FROM");
         self.change_by_key(tx, keys, &statement, &format!("(t.{valid_to} <= s.at) IS NOT TRUE")).await
     }
 
     /// Removes the backfilled versions that begin after each key's time.
     pub(super) async fn withdraw(self, tx: &mut Transaction<'_>, keys: &[KeyAt<'_>]) -> Result<(), Failure> {
         let VersionColumns { valid_from, backfilled, .. } = self.names();
-        let statement = format!("DELETE FROM {} AS t USING", self.mapping.target.own_rows());
+        let statement = format!("DELETE FROM {} AS v USING", self.mapping.target.own_rows());
         self.change_by_key(tx, keys, &statement, &format!("t.{backfilled} AND t.{valid_from} > s.at")).await
     }
 
+    /// Runs a statement on each version `v` that meets the condition as `t`.
+    ///
+    /// `OFFSET` has them looked up key by key. Until a table is analysed, the planner takes present versions for rare,
+    /// and would read them all for each batch.
     async fn change_by_key(
         self,
         tx: &mut Transaction<'_>,
@@ -121,7 +125,13 @@ impl<'a> History<'a> {
         let key = self.mapping.key();
         let mut s = RowArrays::new(&key, &rows);
         s.add("at", "timestamptz", times.iter().map(|time| Some(time.as_str())).collect());
-        tx.execute(s.query(format!("{statement} {s} WHERE {} AND {condition}", same_key(&key)))).await.map(drop)
+        let sql = format!(
+            "{statement} {s}, LATERAL (SELECT t.tableoid, t.ctid FROM {} AS t WHERE {} AND {condition} OFFSET 0) AS found
+             WHERE v.ctid = found.ctid AND v.tableoid = found.tableoid",
+            self.mapping.target.own_rows(),
+            same_key(&key)
+        );
+        tx.execute(s.query(sql)).await.map(drop)
     }
 
     pub(super) async fn insert(self, tx: &mut Transaction<'_>, versions: &[Version<'_>]) -> Result<(), Failure> {

@@ -67,6 +67,10 @@ impl Database {
         rows.iter().map(line).collect()
     }
 
+    pub async fn is_before_15(&self) -> bool {
+        self.rows("SELECT current_setting('server_version_num')::int < 150000").await == ["t"]
+    }
+
     /// Every row of a table, ordered by its first column.
     pub async fn table(&self, name: &str) -> Vec<String> {
         self.rows(&format!("SELECT * FROM {name} ORDER BY 1")).await
