@@ -51,8 +51,8 @@ impl Wait {
 }
 
 impl Backfiller<'_> {
-    /// Signals again if the snapshot goes wrong in a way that may not repeat. Under `read.only`, the connector reads the
-    /// first chunk on one thread while another sends it, which can fail the query, lose rows or restart the task.
+    /// Signals again if the snapshot goes wrong in a way that may not repeat. Under `read.only`, the connector reads
+    /// the first chunk on one thread while another sends it, which can fail the query, lose rows or restart the task.
     pub(super) async fn snapshot(&self, condition: Option<&str>) -> Result<Snapshot, Failure> {
         let mut signals = 1;
         loop {

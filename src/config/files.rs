@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-/// Files, such as those of secrets and certificates, each with a digest of what it held when the configuration was loaded.
+/// Files, such as those of secrets and certificates, each with a digest of what it held when the configuration was
+/// loaded.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct FileDigests(pub(super) BTreeMap<PathBuf, Option<[u8; 32]>>);
 

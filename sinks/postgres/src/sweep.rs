@@ -1,7 +1,8 @@
 //! Removes the rows that a backfill did not find at the source.
 //!
-//! The caller marks the key of every record since the backfill began, whatever the sink made of it. A row without a mark
-//! was neither read by the snapshot nor changed meanwhile. The marks are in a temporary table, so memory stays flat.
+//! The caller marks the key of every record since the backfill began, whatever the sink made of it. A row without a
+//! mark was neither read by the snapshot nor changed meanwhile. The marks are in a temporary table, so memory stays
+//! flat.
 
 use std::sync::Arc;
 

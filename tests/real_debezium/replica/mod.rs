@@ -59,8 +59,8 @@ impl Fixture {
         self.spawn(line).wait().await.expect_code(0)
     }
 
-    /// Does the work while random ones of the statements run at the source, in which `<id>` is a number up to `ids`. One
-    /// that a migration has made invalid just fails.
+    /// Does the work while random ones of the statements run at the source, in which `<id>` is a number up to `ids`.
+    /// One that a migration has made invalid just fails.
     async fn under_writes<T>(&self, statements: &[&str], ids: u32, work: impl Future<Output = T>) -> T {
         let write = async {
             let mut random = fastrand::Rng::with_seed(1);

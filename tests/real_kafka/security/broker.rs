@@ -1,4 +1,5 @@
-//! A broker with TLS, SASL, an authorizer and a topic policy. Tests that overlap share one, and the last of them stops it.
+//! A broker with TLS, SASL, an authorizer and a topic policy. Tests that overlap share one, and the last of them stops
+//! it.
 
 use std::fs::{self, File};
 use std::net::TcpListener;

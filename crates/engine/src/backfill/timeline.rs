@@ -15,8 +15,8 @@ pub enum Phase {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timeline {
     pub phase: Phase,
-    /// The times in milliseconds from which rows are the signal's, or are not. Before the first they are taken to be, as
-    /// a row can be read sooner than the notification that announces it.
+    /// The times in milliseconds from which rows are the signal's, or are not. Before the first they are taken to be,
+    /// as a row can be read sooner than the notification that announces it.
     turns: Vec<(i64, bool)>,
 }
 
@@ -56,7 +56,8 @@ impl Timeline {
 mod tests {
     use super::*;
 
-    /// Each word is a signal's id and an event, and comes 10 ms after the one before. The answer is for the times between.
+    /// Each word is a signal's id and an event, and comes 10 ms after the one before. The answer is for the times
+    /// between.
     fn own_times(events: &str) -> String {
         let mut timeline = Timeline::default();
         for (at, word) in (1..).map(|step| step * 10).zip(events.split(' ')) {

@@ -3,7 +3,8 @@
 //! A worker's `producer` writes each `letter`. An operator opens the `queue`, which keeps a small `entry` for each
 //! letter, picks some with a `filter`, and looks at their `details`, or has them go through `replay` or `discard`.
 //! Those two end in a `resolution` or a `latest_cause`, which are kept in the `state_topic`. The `open_index` only
-//! follows the open ones, which may `hold` their rows. A `skip_request` makes a letter of a record that blocks its sink.
+//! follows the open ones, which may `hold` their rows. A `skip_request` makes a letter of a record that blocks its
+//! sink.
 
 mod change_reader;
 mod details;

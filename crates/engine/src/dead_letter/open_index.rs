@@ -21,7 +21,8 @@ pub struct OpenLetterIndex {
     /// Of the dead-letter topics and their state topics, as far as they have been read.
     read: Extents,
     open: OpenLetters,
-    /// By dead-letter topic. A process that has lost its partitions may still write a copy of a letter that is resolved.
+    /// By dead-letter topic. A process that has lost its partitions may still write a copy of a letter that is
+    /// resolved.
     resolved: HashMap<String, Resolved>,
 }
 

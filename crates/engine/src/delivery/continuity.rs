@@ -77,8 +77,8 @@ pub fn compacted(sink: &str, partition: &Partition, what: &str) -> Failure {
     ))
 }
 
-/// What there is to say of a partition in which a sink has no position, and which it will read from its start. `history`
-/// has the partitions in which it has had one.
+/// What there is to say of a partition in which a sink has no position, and which it will read from its start.
+/// `history` has the partitions in which it has had one.
 pub fn check_beginning(
     sink: &str,
     partition: &Partition,

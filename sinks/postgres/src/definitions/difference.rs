@@ -13,7 +13,8 @@ use crate::names::{Ident, TableName, join};
 use crate::schema::catalog::schema_exists;
 use crate::verify::Server;
 
-/// These come last, in this order. A partition gets its indexes first, or attaching it would make them under other names.
+/// These come last, in this order. A partition gets its indexes first, or attaching it would make them under other
+/// names.
 const LAST_KINDS: [&str; 5] = ["TABLE ATTACH", "INDEX ATTACH", "FK CONSTRAINT", "SEQUENCE OWNED BY", "COMMENT"];
 
 pub struct Difference<'a> {

@@ -61,7 +61,8 @@ pub struct Step {
     pub label: String,
     /// Without the last semicolon.
     pub sql: String,
-    /// Whether it adds a foreign key, or a check that older rows need not pass. The sink may be unable to write under it.
+    /// Whether it adds a foreign key, or a check that older rows need not pass. The sink may be unable to write under
+    /// it.
     #[serde(skip)]
     pub(crate) is_for_promotion: bool,
 }

@@ -66,8 +66,8 @@ impl Comparison<'_> {
         Ok(promotion)
     }
 
-    /// Completes the definitions, checks the foreign keys, sets the sequences and fences the sink. `is_still_current` is
-    /// asked last. After a failure the sink can go on, as nothing has been added that is in its way.
+    /// Completes the definitions, checks the foreign keys, sets the sequences and fences the sink. `is_still_current`
+    /// is asked last. After a failure the sink can go on, as nothing has been added that is in its way.
     pub async fn promote(
         &self,
         promotion: &Promotion,

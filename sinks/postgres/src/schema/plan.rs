@@ -183,7 +183,8 @@ impl<'a> TableShape<'a> {
         self.names.contains(name) || self.own_columns.iter().any(|own| own.name == *name)
     }
 
-    /// The indexes of a history that are not among these: one for a row's present version, and one for that of any time.
+    /// The indexes of a history that are not among these: one for a row's present version, and one for that of any
+    /// time.
     fn history_indexes(&self, existing: &[UniqueIndex]) -> Vec<Alteration> {
         let key = self.key();
         let Some(history) = self.history.as_ref().filter(|_| !key.is_empty()) else { return Vec::new() };

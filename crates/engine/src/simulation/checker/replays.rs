@@ -24,7 +24,8 @@ pub struct Replays {
 struct Current {
     /// The letters that were durable when it began.
     letters: BTreeSet<Origin>,
-    /// Each row's newest change that a worker had delivered and committed by then, if superseded letters are to be skipped.
+    /// Each row's newest change that a worker had delivered and committed by then, if superseded letters are to be
+    /// skipped.
     superseding: BTreeMap<i32, Serial>,
     /// Each row's latest letter that has arrived.
     latest: BTreeMap<i32, Origin>,

@@ -17,7 +17,8 @@ use crate::schema::own_columns::VersionColumns;
 use crate::write::copy;
 use crate::write::row_arrays::{Columns, RowArrays, names, other_row_with_same_key, same_key};
 
-/// A version's `valid_from`, `valid_to`, offset and LSN, and its [`earliest_successor`](LatestVersion::earliest_successor).
+/// A version's `valid_from`, `valid_to`, offset and LSN, and its
+/// [`earliest_successor`](LatestVersion::earliest_successor).
 pub(super) type StoredVersion = (Option<i64>, Option<i64>, Option<i64>, Option<i64>, Option<i64>);
 
 pub(super) fn stored_version((time, valid_to, offset, lsn, earliest): StoredVersion) -> Option<LatestVersion> {
