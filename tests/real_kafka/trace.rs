@@ -41,6 +41,10 @@ async fn a_row_whose_changes_met_each_fate_is_found_in_its_partition_alone() {
     for first in (100..100 + records).step_by(5_000) {
         let row = |id| payments.change("r", id, json!({"id": id, "amount": 0, "note": null}));
         produce_by_key((first..first + 5_000).map(row).collect()).await;
+        // No command may take longer than `MAX_WAIT`.
+        if first % 100_000 > 95_000 {
+            pipeline.command(&["run", "--until-caught-up", "--sink", "erp"]).await.expect_code(0);
+        }
     }
     let insert = payments.insert(85, 1);
     let again = Record { headers: vec![("__debezium.context.runId".into(), b"second-run".into())], ..insert.clone() };
