@@ -100,6 +100,6 @@ async fn a_new_replica_warns_that_the_beginning_is_gone() {
     let mut fixture = Fixture::new().await;
     fixture.insert(0..4).await;
     kafka::delete_records(&fixture.payments.topic, 2).await;
-    fixture.pipeline.catch_up().await.expect_texts(&["[0] begins at offset 2", "snapshot"]);
+    fixture.pipeline.catch_up().await.expect_texts(&["[0] begins at offset 2", "deltafan backfill"]);
     fixture.expect_ids(&[2, 3]).await;
 }
