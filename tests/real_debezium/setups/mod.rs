@@ -88,6 +88,8 @@ async fn init_finds_the_column_of_a_key_that_is_one_value_and_check_says_when_th
         ("transforms.flat.replace.null.with.default", "false"),
         ("transforms.key.type", "org.apache.kafka.connect.transforms.ExtractField$Key"),
         ("transforms.key.field", "the id"),
+        // A notification has no such field, and would end the task.
+        ("notification.enabled.channels", "log"),
     ];
     let _connector = Connector::start(&pipeline, &source, &settings).await;
     let fix = r#""transforms.NAME.field" = "the id""#;
