@@ -94,6 +94,11 @@ impl Producer for SimulatedKafka {
         value: Option<&[u8]>,
         headers: &Headers,
     ) -> Result<(), Failure> {
+        // A letter's latest cause resolves nothing, so the checker has no part in it.
+        if key.unwrap().starts_with(b"refused ") {
+            self.written.lock().unwrap().append(topic, (key, value), headers.clone());
+            return Ok(());
+        }
         let resolution: serde_json::Value = serde_json::from_slice(value.unwrap()).unwrap();
         let write = || {
             let mut written = self.written.lock().unwrap();
