@@ -25,6 +25,8 @@ async fn a_repair_restores_large_values_and_agrees_with_the_letters_and_the_back
     // Row 1 is lost, so that its next change is a letter. Row 2 gets a letter, and then a change behind that.
     replica.sql("delete from docs where id = 1").await;
     source.sql("update docs set status = 'sent' where id = 1; update docs set status = 'odd' where id = 2").await;
+    // In one batch, the later change would replace the refused one.
+    replica.wait_for("select count(*) from deltafan.letter_notes", "2").await;
     source.sql("update docs set status = 'even' where id = 2").await;
     replica.wait_for("select count(*) from deltafan.letter_notes", "3").await;
     fixture.command(&["--repair"]).await.expect_code(1).expect_texts(&["stop sink \"replica\""]);
