@@ -29,18 +29,12 @@ pub async fn run(Args { source: flags, dry_run }: Args, global: &Global) -> Resu
     let tables = tables_of_sink(&factory, &rules, comparison.source_tables().await?)?;
     let request = Request { tables: &tables, rules: &rules, keeps_transactions: sink.policy.transactions.is_some() };
     let mut plan = comparison.plan_definitions(&request).await?;
-
-    let mut added = Vec::new();
-    for step in plan.steps.iter().filter(|_| !dry_run) {
-        match comparison.apply_step(step).await? {
-            Some(refusal) => plan.notes.push(refusal),
-            None => added.push(step),
-        }
+    if !dry_run {
+        plan = comparison.apply_plan(&request, plan).await?;
     }
     plan.notes.sort_by_key(|note| note.kind);
     if global.json {
-        let steps = if dry_run { Vec::from_iter(&plan.steps) } else { added };
-        say_json(&json!({"sink": flags.sink, "dry_run": dry_run, "steps": steps, "notes": plan.notes}))?;
+        say_json(&json!({"sink": flags.sink, "dry_run": dry_run, "steps": plan.steps, "notes": plan.notes}))?;
     } else if dry_run {
         let statements = plan.steps.iter().map(|step| step.sql.as_str());
         for statement in plan.steps.first().map(|_| SESSION).into_iter().chain(statements) {
@@ -49,6 +43,7 @@ pub async fn run(Args { source: flags, dry_run }: Args, global: &Global) -> Resu
         plan.notes.iter().map(line).for_each(remark);
         remark(format_args!("dry run: {} things would be added, and nothing was", plan.steps.len()));
     } else {
+        let added = &plan.steps;
         added.iter().try_for_each(|step| say(format_args!("added {}", step.label)))?;
         plan.notes.iter().map(line).try_for_each(say)?;
         say(format_args!("prepared sink \"{}\": {} tables, {} things added", flags.sink, tables.len(), added.len()))?;

@@ -28,6 +28,9 @@ use crate::{Deletes, Mode};
 /// What the statements of a [`Plan`] expect of their session.
 pub const SESSION: &str = "SET check_function_bodies = false";
 
+/// How often a replica may change under a plan.
+const MAX_PLANS: usize = 4;
+
 /// What is to be copied.
 pub struct Request<'a> {
     /// The sink's tables, of which only the names matter.
@@ -129,9 +132,38 @@ impl Comparison<'_> {
         Ok(plan)
     }
 
+    /// Runs a plan's steps, and returns those that took effect, with the notes as they then stand.
+    ///
+    /// A running sink adds columns and tables too, and may just have done so. So a refusal is final only once a new
+    /// plan has no other steps than the refused ones.
+    pub async fn apply_plan(&self, request: &Request<'_>, mut plan: Plan) -> Result<Plan, Failure> {
+        let (mut added, mut plans) = (Vec::new(), 1);
+        loop {
+            let (mut refused, mut refusals) = (Vec::new(), Vec::new());
+            for step in plan.steps {
+                match self.apply_step(&step).await? {
+                    Some(note) => {
+                        refused.push(step.sql);
+                        refusals.push(note);
+                    }
+                    None => added.push(step),
+                }
+            }
+            if !refused.is_empty() && plans < MAX_PLANS {
+                let next = self.plan_definitions(request).await?;
+                if next.steps.iter().map(|step| &step.sql).ne(&refused) {
+                    (plan, plans) = (next, plans + 1);
+                    continue;
+                }
+            }
+            plan.notes.append(&mut refusals);
+            return Ok(Plan { steps: added, notes: plan.notes });
+        }
+    }
+
     /// Runs a step in a transaction of its own, since a later one may need it committed, as an enum's value must be.
     /// Returns a note if the server refuses it.
-    pub async fn apply_step(&self, step: &Step) -> Result<Option<Note>, Failure> {
+    pub(crate) async fn apply_step(&self, step: &Step) -> Result<Option<Note>, Failure> {
         let mut tx = self.replica.database.begin(None).await?;
         self.allow_long_statements(&mut tx).await?;
         match tx.script(&format!("{};\n{}", SESSION.replace("SET", "SET LOCAL"), step.sql)).await {

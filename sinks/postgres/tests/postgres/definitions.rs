@@ -52,6 +52,17 @@ impl StoredRowRules for Rules {
 
 /// Returns what was added, and the notes. Nothing may fail.
 async fn prepare(source: &Database, replica: &Database, settings: Value, rules: Rules) -> (Vec<String>, String) {
+    prepare_beside(source, replica, settings, rules, async {}).await
+}
+
+/// `meanwhile` comes between the plan and its steps.
+async fn prepare_beside(
+    source: &Database,
+    replica: &Database,
+    settings: Value,
+    rules: Rules,
+    meanwhile: impl Future<Output = ()>,
+) -> (Vec<String>, String) {
     let sink = sink(&replica.url, settings);
     let comparison = Comparison::new(&sink, &source.url.as_str().into(), ConnectorScope::default()).unwrap();
     let read = comparison
@@ -61,14 +72,10 @@ async fn prepare(source: &Database, replica: &Database, settings: Value, rules: 
         .into_iter()
         .filter(|it| it.id.name != "unread" && it.ancestors.is_empty());
     let tables = Vec::from_iter(read.map(|it| Table { id: it.id, ..Table::default() }));
-    let plan = comparison
-        .plan_definitions(&Request { tables: &tables, rules: &rules, keeps_transactions: false })
-        .await
-        .unwrap();
-    for step in &plan.steps {
-        let refusal = comparison.apply_step(step).await.unwrap();
-        assert!(refusal.is_none(), "{refusal:?} in: {}", step.sql);
-    }
+    let request = Request { tables: &tables, rules: &rules, keeps_transactions: false };
+    let plan = comparison.plan_definitions(&request).await.unwrap();
+    meanwhile.await;
+    let plan = comparison.apply_plan(&request, plan).await.unwrap();
     assert!(plan.notes.iter().all(|note| note.kind != NoteKind::Failed), "{:?}", plan.notes);
     let notes = Vec::from_iter(plan.notes.iter().map(|note| format!("{:?} {}", note.kind, note.text)));
     (plan.steps.into_iter().map(|step| step.label).collect(), notes.join("\n"))
@@ -194,4 +201,20 @@ async fn what_functions_use_is_copied_and_what_would_refuse_the_sources_rows_is_
     assert_eq!((added.len(), fixes.len()), (0, 3), "{notes}");
     replica.run(&fixes.concat()).await;
     assert!(!prepare(&source, &replica, settings(), Rules(false)).await.1.contains("Differs"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn what_a_running_sink_adds_after_the_plan_is_no_failure() {
+    let (source, replica) = tokio::join!(
+        Database::new(
+            "CREATE TABLE t (id int PRIMARY KEY, v text NOT NULL DEFAULT 'x');
+             CREATE TABLE u (id int PRIMARY KEY, n int DEFAULT 1); CREATE INDEX u_n ON u (n)"
+        ),
+        Database::new("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    );
+    let evolve = async { replica.run("ALTER TABLE t ADD v text; CREATE TABLE u (id int PRIMARY KEY, n int)").await };
+    let (added, notes) = prepare_beside(&source, &replica, json!({}), Rules(false), evolve).await;
+    assert_eq!(added, ["index u_n of public.u", "default of column v of public.t", "default of column n of public.u"]);
+    assert_has(&notes, &["column v of public.t is NULL in older rows"]);
 }
