@@ -7,6 +7,7 @@ mod removal;
 mod snapshot;
 mod topics;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use deltafan_engine::dead_letter::OpenLetterIndex;
 use deltafan_kafka::Cluster;
 use deltafan_postgres::PostgresSink;
 use deltafan_postgres::sweep::BACKFILL;
+use tokio::sync::OnceCell;
 
 use crate::connector::SignalTopics;
 use crate::factory::Factory;
@@ -60,6 +62,8 @@ pub struct Backfiller<'a> {
     /// The connector's `topic.prefix`.
     source: &'a str,
     topics: SignalTopics<'a>,
+    /// Those of the pipeline's topics that cannot hold the table.
+    foreign_topics: OnceCell<BTreeSet<Arc<str>>>,
     request: Request,
     observer: &'a dyn Observer,
 }
@@ -102,6 +106,7 @@ impl<'a> Backfiller<'a> {
             postgres,
             source,
             topics,
+            foreign_topics: OnceCell::new(),
             request,
             observer,
         })

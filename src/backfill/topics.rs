@@ -1,22 +1,38 @@
 //! The topics that carry the table, and how far the sink has come in them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, Partition};
 use deltafan_engine::backfill::Backfill;
-use deltafan_engine::ports::{Checkpoints, Extent, Extents, Kafka, Ranges};
+use deltafan_engine::ports::{Checkpoints, Extent, Extents, Kafka, Ranges, whole};
+use deltafan_engine::search::{Wanted, leave_out_other_partitions};
 
 use super::{Backfiller, refusal};
 
 impl Backfiller<'_> {
-    /// Those of the table's own topic. Without one, a router may send it to any that the pipeline reads.
+    /// A router may send the table to any topic that the pipeline reads, also beside one that is named after it.
     pub(super) async fn extents(&self) -> Result<Extents, Failure> {
         let subscription = &self.factory.config.subscription;
         let mut partitions = subscription.resolve(&*self.cluster).await?.partitions();
-        let own = self.factory.decoding.topic_of(self.source, &self.request.table);
-        let has_own = partitions.iter().any(|partition| *partition.topic == own);
-        partitions.retain(|it| if has_own { *it.topic == own } else { !subscription.implied.contains(&*it.topic) });
+        partitions.retain(|partition| !subscription.implied.contains(&*partition.topic));
+        let foreign = self.foreign_topics.get_or_try_init(|| self.foreign_among(&partitions)).await?;
+        partitions.retain(|partition| !foreign.contains(&partition.topic));
         self.cluster.extents(&partitions).await
+    }
+
+    /// The topics that are known to be other tables' own. Without a topic of the table's, none is.
+    async fn foreign_among(&self, partitions: &[Partition]) -> Result<BTreeSet<Arc<str>>, Failure> {
+        let (decoding, table) = (&self.factory.decoding, &self.request.table);
+        let own = decoding.topic_of(self.source, table);
+        let (of_own, others): (Vec<_>, Vec<_>) = partitions.iter().cloned().partition(|it| *it.topic == own);
+        if of_own.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let (mut ranges, rows) =
+            (whole(&self.cluster.extents(&others).await?), Wanted::Rows(table.clone(), Vec::new()));
+        leave_out_other_partitions((&*self.cluster, &self.sink.group), decoding, &mut ranges, &rows).await?;
+        Ok(others.into_iter().filter(|partition| !ranges.contains_key(partition)).map(|it| it.topic).collect())
     }
 
     /// Their ends, as a [`Backfill`] stores them.

@@ -112,6 +112,31 @@ async fn what_cannot_be_backfilled_is_refused_with_its_cause_and_nothing_is_remo
     assert_eq!(fixture.replica.text("select count(*) from payments").await, "3");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Debezium, Kafka and PostgreSQL"]
+async fn a_table_that_is_routed_past_its_former_topic_is_backfilled_for_one_sink() {
+    let erp = Receiver::up();
+    let mut fixture = Fixture::new(&payments(3), "").await;
+    fixture.pipeline = fixture.pipeline.with_sink("erp", "webhook", &erp.url);
+    kafka::create_topic(&format!("{}.public.payments", fixture.pipeline.name), 1, &[]).await;
+    let router = [
+        ("transforms", "route"),
+        ("transforms.route.type", "org.apache.kafka.connect.transforms.RegexRouter"),
+        ("transforms.route.regex", r"(.*)\.public\.payments"),
+        ("transforms.route.replacement", "$1.billing.all"),
+    ];
+    let _connector = fixture.connector_with_signal_table(&router).await;
+    let sink = fixture.spawn("run");
+    fixture.replica.wait_for("select count(*) from payments", "3").await;
+    fixture.replica.sql("delete from payments where id = 1").await;
+
+    fixture.run(BACKFILL).await.expect_texts(&["3 rows read"]);
+    assert_eq!(fixture.replica.text(ROWS).await, fixture.source.text(ROWS).await);
+    sink.stop().await;
+    fixture.pipeline.catch_up().await;
+    assert_eq!(snapshot_rows(&erp).len(), 3);
+}
+
 fn peak_mib(process: &Process) -> Option<u64> {
     Some(process.figure("VmHWM")? / 1024)
 }
