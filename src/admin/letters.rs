@@ -9,7 +9,7 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use deltafan_engine::dead_letter::{
-    ChangeReader, DeadLetterQueue, LetterDetails, LetterEntry, LetterFilter, LetterId, LetterOffsets, Masks, Resolution,
+    ChangeReader, LetterDetails, LetterEntry, LetterFilter, LetterId, LetterIndex, LetterOffsets, Masks, Resolution,
 };
 use deltafan_kafka::Cluster;
 use serde::{Deserialize, Serialize};
@@ -157,13 +157,8 @@ pub async fn show(
 ) -> Result<Json<LetterDetails>, ApiError> {
     let (Path(id), factory) = (id?, &admin.supervisor.loaded().factory);
     let cluster = Arc::new(Cluster::new(&factory.config.kafka)?);
-    // An open letter's place is known, which spares reading all the others.
-    let open = admin.letters.get().await.unwrap_or_default();
     let spec = factory.pipeline_spec();
-    let dlq = match open.iter().find(|entry| entry.id.is_written(&id)) {
-        Some(entry) => DeadLetterQueue::of(&spec, cluster, vec![entry.clone()]),
-        None => DeadLetterQueue::open(&spec, cluster).await?,
-    };
+    let dlq = LetterIndex::new(&spec.name, &spec.sinks, cluster).updated().await?.find(&spec, &id).await?;
     let entries = dlq.select(&LetterFilter { ids: vec![id], ..LetterFilter::default() })?;
     let letter = dlq.letters(&entries).next().await?;
     let letter = letter.ok_or_else(|| ApiError::request(StatusCode::NOT_FOUND, "there is no such letter"))?;

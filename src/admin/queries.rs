@@ -54,7 +54,7 @@ impl Query for LagQuery {
 
 pub struct LetterQuery {
     loaded: Arc<Loaded>,
-    index: OpenLetterIndex,
+    letters: OpenLetterIndex,
 }
 
 impl Query for LetterQuery {
@@ -64,7 +64,7 @@ impl Query for LetterQuery {
     fn open(supervisor: &Arc<Supervisor>) -> Result<Self, Failure> {
         let loaded = supervisor.loaded();
         let (pipeline, cluster) = (loaded.factory.pipeline_spec(), Cluster::new(&loaded.factory.config.kafka)?);
-        Ok(Self { index: OpenLetterIndex::new(&pipeline.name, &pipeline.sinks, Arc::new(cluster)), loaded })
+        Ok(Self { letters: OpenLetterIndex::new(&pipeline.name, &pipeline.sinks, Arc::new(cluster)), loaded })
     }
 
     fn is_outdated(&self, supervisor: &Arc<Supervisor>) -> bool {
@@ -72,6 +72,8 @@ impl Query for LetterQuery {
     }
 
     async fn run(&mut self, _: &Arc<Supervisor>) -> Result<OpenLetters, Failure> {
-        self.index.refresh().await
+        let open = self.letters.refresh().await?;
+        self.letters.index.save().await;
+        Ok(open)
     }
 }

@@ -79,7 +79,7 @@ enum Command {
     Trace(trace::Args),
     /// Send a row or a range of time to one webhook, queue or handler again
     Resend(resend::Args),
-    /// Look at, replay or discard the changes that could not be delivered
+    /// Look at, replay, discard or purge the changes that could not be delivered
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
     /// Move a sink past the record that blocks it, by making that a dead letter

@@ -24,6 +24,7 @@ use deltafan_core::{List, Secret};
 use deltafan_debezium as debezium;
 use deltafan_debezium::Format;
 use deltafan_engine::Subscription;
+use deltafan_engine::dead_letter::{StateTopic, index_topic_beside};
 use deltafan_engine::pattern::Patterns;
 use deltafan_kafka::{self as kafka};
 use figment::value::{Dict, Value};
@@ -181,7 +182,7 @@ impl Config {
         let mut subscription = subscription(root.source.topics, &sinks, &top.child("source").child("topics"))?;
         // Whatever `dead_letter.topic` says now, these may hold earlier letters and what the groups have read.
         let letters = format!("{}.dead-letter", root.name);
-        subscription.own.extend([deltafan_engine::dead_letter::StateTopic::name_beside(&letters), letters]);
+        subscription.own.extend([StateTopic::name_beside(&letters), index_topic_beside(&letters), letters]);
         subscription.own.extend(definition.control_topics().map(String::from));
         if let Some(topic) = &log.topic {
             reserve(topic, &mut subscription, &top.child("log").child("topic"))?;

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use bytesize::ByteSize;
 use deltafan_core::{Bigints, Encoder, MessageFormat, Secret};
 use deltafan_debezium as debezium;
-use deltafan_engine::dead_letter::StateTopic;
+use deltafan_engine::dead_letter::{StateTopic, index_topic_beside};
 use deltafan_engine::delivery::{OnBadRecord, OnOutage, Policy, Retry, Start, TransactionTopics};
 use deltafan_engine::selection::Rules;
 use figment::value::{Dict, Value};
@@ -137,9 +137,10 @@ impl SinkConfig {
         })
     }
 
-    /// The topics that the sink writes: its dead letters, and the state topic beside them.
-    pub fn own_topics(&self) -> [String; 2] {
-        [self.letter_topic.clone(), StateTopic::name_beside(&self.letter_topic)]
+    /// The topics that the sink writes: its dead letters, and the state topic and the index beside them.
+    pub fn own_topics(&self) -> [String; 3] {
+        let letters = &self.letter_topic;
+        [letters.clone(), StateTopic::name_beside(letters), index_topic_beside(letters)]
     }
 }
 

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use deltafan_core::{Failure, Partition};
+use deltafan_core::Failure;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -13,8 +13,10 @@ use tokio::time::{Instant, sleep};
 use crate::SinkSpec;
 use crate::dead_letter::StateTopic;
 use crate::delivery::Monitor;
-use crate::ports::{Extent, Extents, Kafka};
+use crate::ports::{Extents, Kafka, appended, whole};
 
+/// Begins an order's key, which goes on with the names of the pipeline and the sink.
+pub(crate) const PREFIX: &str = "paused ";
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// One serves all of a process's sinks, which so share its requests.
@@ -27,8 +29,8 @@ pub struct PauseStore {
 
 /// A sink's latest pause or resume.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Order {
-    paused: bool,
+pub(crate) struct Order {
+    pub paused: bool,
     #[serde(with = "humantime_serde")]
     at: SystemTime,
 }
@@ -43,7 +45,7 @@ struct Known {
 
 impl PauseStore {
     pub fn new(pipeline: &str, kafka: Arc<dyn Kafka>) -> Self {
-        Self { kafka, prefix: format!("paused {pipeline} "), known: Mutex::default() }
+        Self { kafka, prefix: format!("{PREFIX}{pipeline} "), known: Mutex::default() }
     }
 
     pub async fn is_paused(&self, sink: &SinkSpec) -> Result<bool, Failure> {
@@ -115,13 +117,9 @@ impl PauseStore {
     }
 
     async fn read_on(&self, sink: &SinkSpec, known: &mut Known) -> Result<(), Failure> {
-        let topics = self.kafka.describe(vec![StateTopic::name_beside(&sink.letter_topic)]).await?;
-        let extents = self.kafka.extents(&topics.partitions()).await?;
-        let unread = |(partition, now): (&Partition, &Extent)| {
-            let then = known.read.get(partition).filter(|then| then.topic.id == now.topic.id && then.end <= now.end);
-            (partition.clone(), then.map_or(now.start, |then| then.end.max(now.start))..now.end)
-        };
-        let records = self.kafka.records(&sink.group, extents.iter().map(unread).collect())?;
+        let extents = self.kafka.extents_of(vec![StateTopic::name_beside(&sink.letter_topic)]).await?;
+        let unread = appended(&known.read, &extents).unwrap_or_else(|| whole(&extents));
+        let records = self.kafka.records(&sink.group, unread)?;
         known.orders.append(&mut StateTopic::facts_among(records, &self.prefix).await?);
         known.read = extents;
         Ok(())

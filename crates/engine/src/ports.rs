@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use deltafan_core::{Change, Checkpoint, Failure, Headers, Offset, Origin, Partition, Record};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -77,7 +78,7 @@ impl Topics {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     /// Differs when a topic of the same name is made again. Brokers before Kafka 2.8 have none.
     pub id: Option<String>,
@@ -93,6 +94,33 @@ pub struct Extent {
     /// Grows with each new leader of the partition. Brokers before Kafka 2.1 have none.
     pub leader_epoch: Option<i32>,
     pub topic: Topic,
+}
+
+/// All that the partitions hold.
+pub fn whole(extents: &Extents) -> Ranges {
+    extents.iter().map(|(partition, all)| (partition.clone(), all.start..all.end)).collect()
+}
+
+/// What the partitions have gained since an earlier look. It is `None` without one, and if anything but appending may
+/// have happened: a new leader may have another log.
+pub fn appended(then: &Extents, now: &Extents) -> Option<Ranges> {
+    let has_only_grown = |(partition, then): (&Partition, &Extent)| {
+        now.get(partition).is_some_and(|now| then.end <= now.end && *now == Extent { end: now.end, ..then.clone() })
+    };
+    let unread = |(partition, now): (&Partition, &Extent)| {
+        (partition.clone(), then.get(partition).map_or(now.start, |then| then.end)..now.end)
+    };
+    (!then.is_empty() && then.iter().all(has_only_grown)).then(|| now.iter().map(unread).collect())
+}
+
+/// The least ranges that hold these records.
+pub fn spanning<'a>(places: impl IntoIterator<Item = &'a Origin>) -> Ranges {
+    let mut ranges = Ranges::new();
+    for at in places {
+        let range = ranges.entry(at.partition.clone()).or_insert(at.offset..at.offset);
+        *range = range.start.min(at.offset)..range.end.max(at.offset.next());
+    }
+    ranges
 }
 
 /// A record, and the leader epoch in which it was written.
@@ -208,13 +236,17 @@ pub trait Kafka: Send + Sync {
 
     async fn extents(&self, partitions: &[Partition]) -> Result<Extents, Failure>;
 
+    /// Those of all partitions of the named topics that exist.
+    async fn extents_of(&self, topics: Vec<String>) -> Result<Extents, Failure> {
+        self.extents(&self.describe(topics).await?.partitions()).await
+    }
+
     /// Starts to read each partition's range.
     fn records(&self, group: &str, ranges: Ranges) -> Result<Box<dyn Records>, Failure>;
 
     /// Starts to read all that a topic holds now, which is nothing if it does not exist.
     async fn records_of(&self, group: &str, topic: &str) -> Result<Box<dyn Records>, Failure> {
-        let extents = self.extents(&self.describe(vec![topic.to_owned()]).await?.partitions()).await?;
-        self.records(group, extents.into_iter().map(|(partition, all)| (partition, all.start..all.end)).collect())
+        self.records(group, whole(&self.extents_of(vec![topic.to_owned()]).await?))
     }
 
     async fn has_members(&self, group: &str) -> Result<bool, Failure>;
@@ -222,6 +254,9 @@ pub trait Kafka: Send + Sync {
     fn offsets_of(&self, group: &str) -> Result<Box<dyn CommittedOffsets>, Failure>;
 
     async fn create_if_missing(&self, topic: &NewTopic<'_>) -> Result<(), Failure>;
+
+    /// Deletes each partition's records before its offset.
+    async fn delete_before(&self, offsets: &Offsets) -> Result<(), Failure>;
 
     fn producer(&self) -> Box<dyn Producer>;
 }

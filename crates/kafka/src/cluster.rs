@@ -1,4 +1,4 @@
-//! Questions to the cluster.
+//! Requests to the cluster.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use deltafan_core::{Failure, Partition};
 use deltafan_engine::ports::{Extent, FetchPosition, Offsets, Positions, Prefetch, Reader, Topic, Topics};
-use rdkafka::admin::AdminClient;
+use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::groups::GroupInfo;
@@ -132,6 +132,16 @@ impl Cluster {
             warn!("Kafka does not say whether the group {group} has members; make sure that its consumers are stopped");
         }
         Ok(hosts)
+    }
+
+    /// Deletes each partition's records before its offset.
+    pub async fn delete_before(&self, offsets: &Offsets) -> Result<(), Failure> {
+        let failure = |error| self.settings.failure(&error, "delete records");
+        let offsets = offsets.iter().map(|(partition, offset)| (partition, rdkafka::Offset::Offset(offset.0)));
+        let (list, options) =
+            (list_of(offsets).map_err(failure)?, AdminOptions::new().operation_timeout(Some(TIMEOUT)));
+        let answers = self.admin("delete records")?.delete_records(&list, &options).await.map_err(failure)?;
+        answers.elements().iter().try_for_each(|answer| answer.error()).map_err(failure)
     }
 
     pub(super) fn admin(&self, doing: &str) -> Result<Handle<AdminClient<ErrorContext>>, Failure> {

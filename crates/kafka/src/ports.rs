@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltafan_core::{Failure, Offset, Partition};
 use deltafan_engine::ports::{
-    Audit, Checkpoints, CommittedOffsets, Extent, Kafka, Log, NewTopic, Positions, Prefetch, Producer, Ranges, Reader,
-    Records, Topics, Truncations,
+    Audit, Checkpoints, CommittedOffsets, Extent, Kafka, Log, NewTopic, Offsets, Positions, Prefetch, Producer, Ranges,
+    Reader, Records, Topics, Truncations,
 };
 use tokio::sync::watch;
 
@@ -84,6 +84,10 @@ impl Kafka for Cluster {
 
     async fn create_if_missing(&self, topic: &NewTopic<'_>) -> Result<(), Failure> {
         self.ensure(topic).await
+    }
+
+    async fn delete_before(&self, offsets: &Offsets) -> Result<(), Failure> {
+        self.delete_before(offsets).await
     }
 
     fn producer(&self) -> Box<dyn Producer> {

@@ -31,7 +31,10 @@ pub fn acls(config: &Config, sinks: &[&SinkConfig]) -> Vec<Acl> {
         .iter()
         .flat_map(|sink| sink.own_topics().into_iter().chain(SinkGroup::copy_topic(config, sink)))
         .collect();
-    let own = own.into_iter().map(|name| topic(name, "Describe, Read, Write; Create unless it exists"));
+    let own = own.into_iter().map(|name| match sinks.iter().any(|sink| sink.letter_topic == name) {
+        true => topic(name, "Describe, Read, Write; Create unless it exists; Delete for `deltafan dead-letters purge`"),
+        false => topic(name, "Describe, Read, Write; Create unless it exists"),
+    });
     let log = config.log.topic.clone().map(|name| topic(name, "Describe, Write; Create unless it exists"));
     let groups =
         sinks.iter().map(|sink| Acl { resource: "group", name: sink.group.clone(), operations: "Describe, Read" });

@@ -1,6 +1,7 @@
 //! `deltafan dead-letters`.
 
 mod inspect;
+mod purge;
 mod resolve;
 
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::time::SystemTime;
 
 use clap::ArgGroup;
 use deltafan_core::List;
-use deltafan_engine::dead_letter::{Attribution, DeadLetterQueue, LetterFilter, Masks, ReplayOptions};
+use deltafan_engine::dead_letter::{Attribution, DeadLetterQueue, LetterFilter, LetterIndex, Masks, ReplayOptions};
 use deltafan_kafka::Cluster;
 
 use super::{Error, Global, instant};
@@ -44,6 +45,8 @@ pub enum Command {
         #[command(flatten)]
         selector: LetterSelector,
     },
+    /// Remove resolved letters from Kafka for good, with the rows that they hold
+    Purge(purge::Args),
     /// After a replica was restored from a backup, open the letters whose replay that has undone
     Reopen {
         /// The replica
@@ -104,10 +107,16 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
     let config = &factory.config;
     let filter = command.filter();
     let spec = factory.pipeline_spec();
-    let dlq = DeadLetterQueue::open(&spec, Arc::new(Cluster::new(&config.kafka)?)).await?;
+    let cluster = Arc::new(Cluster::new(&config.kafka)?);
+    let index = || LetterIndex::new(&spec.name, &spec.sinks, cluster.clone()).updated();
+    let dlq = match &command {
+        Command::Show { id, .. } => index().await?.find(&spec, id).await?,
+        _ => DeadLetterQueue::open(&spec, cluster.clone()).await?,
+    };
     dlq.first_unknown(&filter.sinks).map(|name| config.sink(name)).transpose()?;
     let entries = dlq.select(&filter)?;
-    match command {
+    let writes = command.writes();
+    let done = match command {
         Command::List { .. } if !global.json => inspect::list(&entries),
         Command::Show { unmasked: true, .. } => {
             inspect::show(&dlq, &spec.decoding, &entries, Masks::Off, global.json).await
@@ -125,14 +134,29 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
             resolve::reopen(&dlq, sink, dry_run, global.json).await
         }
         Command::Discard { selector } => resolve::discard(&dlq, &entries, &selector, global.json).await,
+        Command::Purge(args) => purge::run(&dlq, &entries, &args, global.json).await,
+    };
+    if writes && done.is_ok() {
+        // Whoever is next would otherwise have to read all that this command has written.
+        index().await.ok();
     }
+    done
 }
 
 impl Command {
+    fn writes(&self) -> bool {
+        match self {
+            Self::List { .. } | Self::Show { .. } => false,
+            Self::Replay { selector, .. } | Self::Discard { selector } => !selector.dry_run,
+            Self::Reopen { dry_run, .. } | Self::Purge(purge::Args { dry_run, .. }) => !dry_run,
+        }
+    }
+
     fn filter(&self) -> LetterFilter {
         match self {
             Self::List { conditions, resolved } => LetterFilter { resolved: *resolved, ..conditions.filter() },
             Self::Reopen { .. } => LetterFilter::default(),
+            Self::Purge(args) => args.filter(),
             Self::Show { id, .. } => LetterFilter { ids: vec![id.clone()], ..LetterFilter::default() },
             Self::Replay { selector, .. } | Self::Discard { selector } => {
                 LetterFilter { ids: selector.ids.clone(), ..selector.conditions.filter() }

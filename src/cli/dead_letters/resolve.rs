@@ -63,7 +63,7 @@ pub async fn reopen(dlq: &DeadLetterQueue<'_>, sink: &SinkSpec, dry_run: bool, j
 }
 
 /// Prints letters that all had one outcome, and their count.
-fn report(entries: &[&LetterEntry], outcome: &str, dry_run: bool, json: bool) -> Result<(), Error> {
+pub fn report(entries: &[&LetterEntry], outcome: &str, dry_run: bool, json: bool) -> Result<(), Error> {
     let words = if dry_run { format!("would be {outcome}") } else { outcome.to_owned() };
     for LetterEntry { id, sink, origin, .. } in entries {
         if json {

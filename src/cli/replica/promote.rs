@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::Failure;
-use deltafan_engine::dead_letter::OpenLetterIndex;
+use deltafan_engine::dead_letter::LetterIndex;
 use deltafan_kafka::Cluster;
 use deltafan_postgres::definitions;
 use deltafan_postgres::promote::{NOT_PROMOTED, Promoted};
@@ -43,7 +43,7 @@ pub async fn run(Args { source: flags, wait, slot, yes }: Args, global: &Global)
 
     remark("waiting until the sink has every change");
     let reached = verifier.wait_until_caught_up().await?;
-    let letters = OpenLetterIndex::new(&factory.config.name, [&spec], cluster.clone()).refresh().await?.count_of(name);
+    let letters = LetterIndex::new(&factory.config.name, [&spec], cluster.clone()).updated().await?.count_open(name);
     if letters > 0 {
         let failure = Failure::blocked(NOT_PROMOTED, format!("sink \"{name}\" has open dead letters: {letters}"));
         return Err(failure.with_fix("replay or discard them with `deltafan dead-letters`").into());

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Destination, Failure};
-use deltafan_engine::dead_letter::OpenLetterIndex;
+use deltafan_engine::SinkSpec;
+use deltafan_engine::dead_letter::LetterIndex;
 use deltafan_engine::delivery::{HotRow, State};
-use deltafan_engine::{PauseStore, SinkSpec};
 use deltafan_kafka::Cluster;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::processes::{Address, Process};
@@ -88,18 +88,17 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         config.sinks.iter().filter(|it| args.sinks.is_empty() || args.sinks.contains(&it.name)).collect();
     let cluster = Arc::new(Cluster::new(&config.kafka)?);
     let specs: Vec<_> = sinks.iter().map(|sink| factory.sink_spec(sink)).collect();
-    let mut index = OpenLetterIndex::new(&config.name, &specs, cluster.clone());
-    let pauses = PauseStore::new(&config.name, cluster.clone());
-    let (snapshot, letters, members, paused, processes) = tokio::join!(
+    let index = LetterIndex::new(&config.name, &specs, cluster.clone());
+    let (snapshot, letters, members, processes) = tokio::join!(
         read_lags(config, &sinks, &specs, cluster.clone()),
         // On a task of its own, as a long count would make the others miss their deadlines.
-        tokio::spawn(async move { index.refresh().await }),
+        tokio::spawn(index.updated()),
         join_all(sinks.iter().map(|sink| cluster.members(&sink.group))),
-        try_join_all(specs.iter().map(|sink| pauses.is_paused(sink))),
         processes::ask(config, args.addresses),
     );
     let letters = letters.map_err(|_| Failure::blocked("internal", "counting the letters panicked")).flatten();
-    let paused = Vec::from_iter(specs.iter().zip(paused.unwrap_or_default()).filter(|it| it.1).map(|it| &it.0.name));
+    let paused = specs.iter().filter(|sink| letters.as_ref().is_ok_and(|index| index.is_paused(sink)));
+    let paused = Vec::from_iter(paused.map(|sink| &sink.name));
 
     let describe = |(sink, members): (&&SinkConfig, Result<Vec<String>, Failure>)| {
         let told = processes.iter().filter_map(|process| Some((process, process.sink(&sink.name)?)));
@@ -124,7 +123,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             error: gap.map(ErrorStatus::from).or_else(|| worst?.1.error.clone()),
             next_retry: worst.and_then(|(_, report)| report.next_retry),
             lag: lag.cloned(),
-            dead_letters: letters.as_ref().ok().map(|letters| letters.count_of(&sink.name)),
+            dead_letters: letters.as_ref().ok().map(|letters| letters.count_open(&sink.name)),
         }
     };
     let sinks = sinks.iter().zip(members).map(describe).collect();

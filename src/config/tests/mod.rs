@@ -34,7 +34,8 @@ fn error_for(more: &str) -> String {
 fn names_are_derived_from_the_pipelines() {
     let config = load(&format!("{BASE}{ERP}"), &[]).unwrap();
     assert_eq!((&*config.sinks[0].group, &*config.sinks[0].letter_topic), ("payments.erp", "payments.dead-letter"));
-    assert!(config.subscription.own.iter().eq(["payments.dead-letter", "payments.dead-letter.resolved"]));
+    let own = ["", ".index", ".resolved"].map(|suffix| format!("payments.dead-letter{suffix}"));
+    assert!(config.subscription.own.iter().eq(&own));
 }
 
 #[test]

@@ -76,3 +76,23 @@ async fn a_running_sink_repeats_lost_replays_and_reopens_those_that_fail() {
     assert_eq!(open[0]["origin"], format!("{}[0]@1", payments.topic));
     process.stop().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn a_lost_replay_is_not_purged_and_one_that_is_lost_afterwards_names_backfill() {
+    let (replica, pipeline, mut payments) = strict_replica().await;
+    kafka::produce(&[payments.insert(1, -1)]).await;
+    pipeline.catch_up().await;
+    replica.sql(MEND).await;
+    let (first, second) = (Standby::of(&replica).await, Standby::of(&replica).await);
+    letters(&pipeline, "replay --all", 0).await;
+
+    first.replace(&replica).await;
+    letters(&pipeline, "purge --all", 1).await.expect_texts(&["the replica may lack its replay"]);
+    pipeline.catch_up().await;
+    assert_eq!(replica.text(ROWS).await, "1|-1");
+
+    letters(&pipeline, "purge --all", 0).await.expect_texts(&["1 purged"]);
+    second.replace(&replica).await;
+    pipeline.catch_up().await.expect_texts(&["have since been purged", "deltafan backfill --sink replica"]);
+}

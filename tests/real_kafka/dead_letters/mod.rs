@@ -1,7 +1,9 @@
-//! Writing, inspecting, replaying and discarding dead letters.
+//! Writing, inspecting, replaying, discarding and purging dead letters.
 
 mod failover;
+mod index;
 mod inspection;
+mod purge;
 mod replica;
 mod rewound;
 mod stream;

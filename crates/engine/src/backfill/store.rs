@@ -11,7 +11,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 
 use super::Backfill;
 use crate::dead_letter::StateTopic;
-use crate::ports::{Connect, Extents, Kafka};
+use crate::ports::{Connect, Extents, Kafka, whole};
 
 /// For how long after its end a restarted connector may take a snapshot up again.
 const MAY_RESUME_MS: i64 = 86_400_000;
@@ -94,8 +94,7 @@ impl BackfillStore {
         let (now, read, mut known) =
             (Timestamp::now().unix_micros(), kafka.extents(&state).await?, self.known().clone());
         if read != known.read {
-            let all = read.iter().map(|(partition, all)| (partition.clone(), all.start..all.end)).collect();
-            let (records, prefix) = (kafka.records(&self.group, all)?, Backfill::prefix(&self.pipeline));
+            let (records, prefix) = (kafka.records(&self.group, whole(&read))?, Backfill::prefix(&self.pipeline));
             (known.backfills, known.read) = (StateTopic::facts_among(records, &prefix).await?, read);
         }
         for (id, backfill) in &mut known.backfills {

@@ -9,6 +9,7 @@ use deltafan_core::{Change, Op, Origin, Partition, Position, Record, Timestamp, 
 use sha2::{Digest, Sha256};
 
 use super::latest_cause::LatestCause;
+use super::letter::UNDECODABLE;
 use super::resolution::{Action, Resolution};
 use super::{Letter, LetterId};
 use crate::delivery::LetterTransaction;
@@ -145,6 +146,13 @@ impl LetterEntry {
     /// Whether it had no cause but an earlier letter of its row.
     pub(super) fn is_held(&self) -> bool {
         *self.first_code == *code::BEHIND_DEAD_LETTER
+    }
+
+    /// Whether it has no key, and its record was never decoded, so that nothing has told it from a re-send.
+    pub(super) fn may_be_a_resend(&self) -> bool {
+        matches!(self.row, RowId::Keyless(_))
+            && [UNDECODABLE, code::SKIPPED_UNDECODED].contains(&&*self.first_code)
+            && !self.of_former_topic
     }
 
     pub(super) fn transaction_id(&self) -> Option<&str> {

@@ -1,6 +1,7 @@
 //! Which letters an operator means.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use deltafan_core::{Failure, Origin};
@@ -73,23 +74,8 @@ impl LetterFilter {
         if self.ids.is_empty() {
             return Ok(HashSet::new());
         }
-        let mut all: Vec<_> = entries.iter().map(|entry| entry.id).collect();
-        all.sort_unstable();
-        let complete = |given: &String| {
-            let prefix = given.to_ascii_lowercase();
-            let from = all.iter().skip(all.partition_point(|id| id.to_string() < prefix));
-            let mut found = from.take_while(|id| !prefix.is_empty() && id.to_string().starts_with(&prefix));
-            match (found.next(), found.next()) {
-                (Some(id), None) => Ok(*id),
-                (Some(one), Some(other)) => {
-                    Err(Failure::rejected("ambiguous_id", format!("both {one} and {other} begin with {given:?}"))
-                        .with_fix("give more of the id"))
-                }
-                (None, _) => Err(Failure::rejected("no_such_letter", format!("no dead letter has the id {given:?}"))
-                    .with_fix("`deltafan dead-letters list` shows the ids")),
-            }
-        };
-        self.ids.iter().map(complete).collect()
+        let all: BTreeSet<_> = entries.iter().map(|entry| entry.id).collect();
+        self.ids.iter().map(|given| complete(given, |ids| all.range(ids).copied())).collect()
     }
 
     /// Whether it meets the conditions, whatever its id and its resolution.
@@ -102,6 +88,23 @@ impl LetterFilter {
             && self.since.is_none_or(|since| entry.failed_at >= since)
             && self.until.is_none_or(|until| entry.failed_at < until)
             && self.through.as_ref().is_none_or(|offsets| offsets.is_past(entry))
+    }
+}
+
+/// The one id that begins with the given digits. `within` lists the ids in a range.
+pub(super) fn complete<Ids: Iterator<Item = LetterId>>(
+    given: &str,
+    within: impl FnOnce(RangeInclusive<LetterId>) -> Ids,
+) -> Result<LetterId, Failure> {
+    let mut found = LetterId::beginning_with(given).map(within).into_iter().flatten();
+    match (found.next(), found.next()) {
+        (Some(id), None) => Ok(id),
+        (Some(one), Some(other)) => {
+            Err(Failure::rejected("ambiguous_id", format!("both {one} and {other} begin with {given:?}"))
+                .with_fix("give more of the id"))
+        }
+        (None, _) => Err(Failure::rejected("no_such_letter", format!("no dead letter has the id {given:?}"))
+            .with_fix("`deltafan dead-letters list` shows the ids; a purged letter is gone")),
     }
 }
 
@@ -122,7 +125,7 @@ mod tests {
             assert_eq!(find(&id[..8].to_uppercase()), Ok(vec![entry.id]));
             assert_eq!(find(&id[..1]), Err("ambiguous_id"));
         }
-        for id in ["", "x", "00000000000000000"] {
+        for id in ["", "x", "+", "é", "00000000000000000"] {
             assert_eq!(find(id), Err("no_such_letter"));
         }
     }

@@ -1,6 +1,7 @@
 //! The stored form of a dead letter: the original record, with headers added after its own.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::SystemTime;
 
@@ -42,7 +43,7 @@ pub const UNDECODABLE: &str = "undecodable";
 ///
 /// Resolutions are stored under it, so what goes into one must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LetterId([u8; 8]);
+pub struct LetterId(pub(super) u64);
 
 impl LetterId {
     pub fn of(Record { origin, key, value, .. }: &Record, (pipeline, sink): (&str, &str)) -> Self {
@@ -50,23 +51,24 @@ impl LetterId {
         // A topic that is made again uses its offsets again.
         key.iter().chain(value).for_each(|bytes| hash.update(bytes));
         let digest = hash.finalize();
-        Self(std::array::from_fn(|index| digest[index]))
+        Self(u64::from_be_bytes(std::array::from_fn(|index| digest[index])))
     }
 
     /// Reads an id that is written in full.
     pub fn parse(text: &str) -> Option<Self> {
-        u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).map(|id| Self(id.to_be_bytes()))
+        u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).map(Self)
     }
 
-    /// Whether the text is this id, in full.
-    pub fn is_written(self, text: &str) -> bool {
-        Self::parse(text) == Some(self)
+    /// The ids that begin with these digits.
+    pub(super) fn beginning_with(digits: &str) -> Option<RangeInclusive<Self>> {
+        let (first, last) = (Self::parse(&format!("{digits:0<16}"))?, Self::parse(&format!("{digits:f<16}"))?);
+        digits.starts_with(|first: char| first.is_ascii_hexdigit()).then_some(first..=last)
     }
 }
 
 impl fmt::Display for LetterId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", u64::from_be_bytes(self.0))
+        write!(f, "{:016x}", self.0)
     }
 }
 

@@ -1,14 +1,14 @@
 //! All of one pipeline's letters, as they stood when it was opened.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ops::Range;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use deltafan_core::{Failure, Offset, Origin, Partition};
 
+use super::resolution::{self, LetterFacts};
 use super::topic::{LetterTopic, latest_copies};
-use super::{ChangeReader, Letter, LetterEntry, resolution};
-use crate::ports::{Extent, Kafka};
+use super::{ChangeReader, Letter, LetterEntry};
+use crate::ports::{Extent, Kafka, spanning, whole};
 use crate::{PipelineSpec, SinkSpec};
 
 /// How many bytes of letters are in memory at a time, unless one alone is larger.
@@ -21,20 +21,28 @@ pub struct DeadLetterQueue<'a> {
     pub(super) topics: Arc<[LetterTopic]>,
     /// Oldest first.
     pub(super) entries: Vec<LetterEntry>,
+    /// The letters of which only the fate is left.
+    pub(super) purged: Vec<LetterEntry>,
 }
 
 impl<'a> DeadLetterQueue<'a> {
     /// Reads the pipeline's dead-letter topics and their state topics. It writes nothing.
     pub async fn open(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>) -> Result<Self, Failure> {
-        let (topics, mut entries) = (LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka), Vec::new());
-        for topic in &topics {
-            let records = kafka.records_of(&topic.group, &topic.name).await?;
-            let mut found = topic.index(records, None, Some(ChangeReader::new(&pipeline.decoding))).await?;
-            resolution::annotate(&topic.state_topic, &pipeline.name, &mut found).await?;
-            entries.append(&mut found);
+        let mut dlq = Self::of(pipeline, kafka, Vec::new());
+        for topic in dlq.topics.iter() {
+            let extents = dlq.kafka.extents_of(vec![topic.name.clone()]).await?;
+            if extents.values().all(|extent| extent.end == Offset(0)) {
+                continue;
+            }
+            let records = dlq.kafka.records(&topic.group, whole(&extents))?;
+            let mut found = topic.entries(records, |_| true, Some(ChangeReader::new(&pipeline.decoding))).await?;
+            let facts = LetterFacts::among(topic.state_topic.records().await?, &pipeline.name).await?;
+            facts.annotate(&mut found);
+            dlq.purged.append(&mut facts.purged_besides(&found));
+            dlq.entries.append(&mut found);
         }
-        entries.sort_unstable_by(LetterEntry::by_age);
-        Ok(Self { pipeline, kafka, topics: topics.into(), entries })
+        dlq.entries.sort_unstable_by(LetterEntry::by_age);
+        Ok(dlq)
     }
 
     /// For looking only: it adds the letters that the default topic has from before `dead_letter.topic` was set.
@@ -46,19 +54,25 @@ impl<'a> DeadLetterQueue<'a> {
         let former = PipelineSpec { name: pipeline.name.clone(), decoding: pipeline.decoding.clone(), sinks };
         match DeadLetterQueue::open(&former, self.kafka.clone()).await {
             Err(failure) if failure.code == "kafka_forbidden" => {}
-            former => drop(self.entries.splice(..0, former?.entries)),
+            Err(failure) => return Err(failure),
+            Ok(former) => {
+                self.entries.splice(..0, former.entries);
+                self.purged.extend(former.purged);
+            }
         }
         Ok(self)
     }
 
     /// A queue that holds only these known letters.
     pub fn of(pipeline: &'a PipelineSpec, kafka: Arc<dyn Kafka>, entries: Vec<LetterEntry>) -> Self {
-        Self { pipeline, topics: LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka).into(), kafka, entries }
+        let topics = LetterTopic::all(&pipeline.name, &pipeline.sinks, &kafka).into();
+        Self { pipeline, topics, kafka, entries, purged: Vec::new() }
     }
 
-    /// A sink's letters, resolved or not, by the records that they stand for.
+    /// A sink's letters, also the resolved and the purged, by the records that they stand for.
     pub fn by_origin(&self, sink: &str) -> HashMap<&Origin, &LetterEntry> {
-        let own = self.entries.iter().filter(|entry| *entry.sink == *sink && !entry.of_former_topic);
+        let own =
+            self.purged.iter().chain(&self.entries).filter(|entry| *entry.sink == *sink && !entry.of_former_topic);
         own.map(|entry| (&entry.origin, entry)).collect()
     }
 
@@ -73,11 +87,19 @@ impl<'a> DeadLetterQueue<'a> {
         let mut entries = latest_copies(self.entries.iter().cloned().chain(new));
         for topic in self.topics.iter() {
             let mut own: Vec<_> = entries.extract_if(.., |entry| topic.holds(entry)).collect();
-            resolution::annotate(&topic.state_topic, &self.pipeline.name, &mut own).await?;
+            if !own.is_empty() {
+                LetterFacts::among(topic.state_topic.records().await?, &self.pipeline.name).await?.annotate(&mut own);
+            }
             entries.append(&mut own);
         }
         entries.sort_unstable_by(LetterEntry::by_age);
-        Ok(Self { pipeline: self.pipeline, kafka: self.kafka.clone(), topics: self.topics.clone(), entries })
+        Ok(Self {
+            entries,
+            purged: self.purged.clone(),
+            kafka: self.kafka.clone(),
+            topics: self.topics.clone(),
+            ..*self
+        })
     }
 
     /// The letters that a sink's dead-letter topic has gained since the queue was opened.
@@ -89,14 +111,13 @@ impl<'a> DeadLetterQueue<'a> {
         let Some(topic) = self.topics.iter().find(|topic| topic.name == sink.letter_topic) else {
             return Ok(Vec::new());
         };
-        let partitions = self.kafka.describe(vec![topic.name.clone()]).await?.partitions();
         let unread = |(partition, extent): (Partition, Extent)| {
             let known = self.entries.iter().map(|entry| &entry.stored).filter(|at| at.partition == partition);
             let start = known.map(|at| at.offset.next()).fold(extent.start, Offset::max);
             (partition, start..extent.end)
         };
-        let ranges = self.kafka.extents(&partitions).await?.into_iter().map(unread).collect();
-        topic.index(self.kafka.records(&topic.group, ranges)?, None, changes).await
+        let ranges = self.kafka.extents_of(vec![topic.name.clone()]).await?.into_iter().map(unread).collect();
+        topic.entries(self.kafka.records(&topic.group, ranges)?, |_| true, changes).await
     }
 
     /// Takes back the letters' resolutions.
@@ -110,11 +131,7 @@ impl<'a> DeadLetterQueue<'a> {
     async fn load<'e>(&self, entries: &[&'e LetterEntry]) -> Result<VecDeque<(&'e LetterEntry, Letter)>, Failure> {
         let mut letters: HashMap<_, _> = entries.iter().map(|entry| (entry.stored.clone(), None)).collect();
         for topic in self.topics.iter() {
-            let mut ranges = BTreeMap::<Partition, Range<Offset>>::new();
-            for at in entries.iter().filter(|entry| topic.holds(entry)).map(|entry| &entry.stored) {
-                let range = ranges.entry(at.partition.clone()).or_insert(at.offset..at.offset);
-                *range = range.start.min(at.offset)..range.end.max(at.offset.next());
-            }
+            let ranges = spanning(entries.iter().filter(|entry| topic.holds(entry)).map(|entry| &entry.stored));
             let mut records = self.kafka.records(&topic.group, ranges)?;
             while let Some(record) = records.next().await? {
                 if let Some(letter) = letters.get_mut(&record.origin) {
@@ -125,7 +142,9 @@ impl<'a> DeadLetterQueue<'a> {
         let pair = |entry: &&'e LetterEntry| match letters.remove(&entry.stored).flatten() {
             Some(letter) if letter.id() == entry.id => Ok((*entry, letter)),
             _ => Err(Failure::blocked("letter_gone", format!("letter {} is no longer at {}", entry.id, entry.stored))
-                .with_fix("give the topic cleanup.policy=delete and retention.ms=-1, and try again")),
+                .with_fix(
+                    "try again; unless a purge has moved it, give the topic cleanup.policy=delete and retention.ms=-1",
+                )),
         };
         entries.iter().map(pair).collect()
     }

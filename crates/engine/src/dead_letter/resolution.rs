@@ -1,17 +1,19 @@
 //! The state topic's facts about letters: how each was resolved, and which belong to a topic that is gone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::time::SystemTime;
 
 use deltafan_core::Failure;
 use serde::{Deserialize, Serialize};
 
+use super::entry::Interner;
 use super::latest_cause::{self, LatestCause};
-use super::{LetterEntry, StateTopic};
+use super::purge::PurgedLetter;
+use super::{LetterEntry, LetterId, StateTopic};
 use crate::ports::Records;
 
-const RESOLVED: &str = "letter ";
+pub const RESOLVED: &str = "letter ";
 
 /// Who resolves letters, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,21 +59,44 @@ impl Resolution {
 /// What some of a state topic's records say of letters.
 #[derive(Default)]
 pub struct LetterFacts {
-    /// These two are by their letters' ids.
-    pub resolutions: BTreeMap<String, Resolution>,
-    pub causes: BTreeMap<String, LatestCause>,
+    /// These three are by their letters' ids.
+    resolutions: BTreeMap<String, Resolution>,
+    causes: BTreeMap<String, LatestCause>,
+    purged: BTreeMap<String, PurgedLetter>,
     remade: BTreeMap<String, TopicRecreated>,
 }
 
 impl LetterFacts {
     pub async fn among(mut records: Box<dyn Records>, pipeline: &str) -> Result<Self, Failure> {
-        let (mut facts, remade) = (Self::default(), remade_prefix(pipeline));
+        let (mut facts, remade, purged) = (Self::default(), remade_prefix(pipeline), PurgedLetter::prefix(pipeline));
         while let Some(record) = records.next().await? {
             StateTopic::collect(&record, RESOLVED, &mut facts.resolutions)?;
             StateTopic::collect(&record, latest_cause::PREFIX, &mut facts.causes)?;
             StateTopic::collect(&record, &remade, &mut facts.remade)?;
+            StateTopic::collect(&record, &purged, &mut facts.purged)?;
         }
         Ok(facts)
+    }
+
+    /// Adds to entries what is known of them.
+    pub fn annotate(&self, entries: &mut [LetterEntry]) {
+        latest_cause::apply(&self.causes, entries);
+        for entry in entries {
+            let resolution = self.resolutions.get(&entry.id.to_string());
+            entry.resolution = resolution.filter(|resolution| resolution.covers(entry)).cloned().map(Box::new);
+            let remade = self.remade.get(&format!("{} {}", entry.sink, entry.origin.partition.topic));
+            entry.of_former_topic = remade.is_some_and(|remade| remade.noticed_at > entry.failed_at);
+        }
+    }
+
+    /// The letters that were purged, and are not among these.
+    pub fn purged_besides(&self, present: &[LetterEntry]) -> Vec<LetterEntry> {
+        let (present, mut names) = (HashSet::<_>::from_iter(present.iter().map(|entry| entry.id)), Interner::default());
+        let ids = self.purged.iter().filter_map(|(id, letter)| Some((LetterId::parse(id)?, letter)));
+        let gone = ids.filter(|(id, _)| !present.contains(id));
+        let mut entries = Vec::from_iter(gone.map(|(id, letter)| letter.entry(id, &mut names)));
+        self.annotate(&mut entries);
+        entries
     }
 }
 
@@ -95,23 +120,6 @@ pub async fn note_remade(
     let facts =
         topics.into_iter().map(|topic| (format!("{sink} {topic}"), TopicRecreated { noticed_at: SystemTime::now() }));
     state_topic.write(&remade_prefix(pipeline), &facts.collect()).await
-}
-
-/// Adds to entries what their state topic knows of them.
-pub async fn annotate(state_topic: &StateTopic, pipeline: &str, entries: &mut [LetterEntry]) -> Result<(), Failure> {
-    if entries.is_empty() {
-        return Ok(());
-    }
-    let LetterFacts { mut resolutions, causes, remade } =
-        LetterFacts::among(state_topic.records().await?, pipeline).await?;
-    latest_cause::apply(&causes, entries);
-    for entry in entries {
-        let resolution = resolutions.remove(&entry.id.to_string());
-        entry.resolution = resolution.filter(|resolution| resolution.covers(entry)).map(Box::new);
-        let remade = remade.get(&format!("{} {}", entry.sink, entry.origin.partition.topic));
-        entry.of_former_topic = remade.is_some_and(|remade| remade.noticed_at > entry.failed_at);
-    }
-    Ok(())
 }
 
 /// Returns once the resolutions are durable. The state topic must exist.

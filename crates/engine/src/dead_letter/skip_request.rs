@@ -158,6 +158,6 @@ impl SkipRequests for SkipStore {
         let Request { letter, attribution: Attribution { by, reason }, .. } = requests.get(&at.to_string())?;
         // A letter's cause is one line.
         let text = format!("skipped by {by}: {}", reason.as_deref()?).replace(char::is_control, " ");
-        LetterId::of(&record()?, (&self.pipeline, &self.sink.name)).is_written(letter).then_some(text)
+        (LetterId::of(&record()?, (&self.pipeline, &self.sink.name)) == LetterId::parse(letter)?).then_some(text)
     }
 }

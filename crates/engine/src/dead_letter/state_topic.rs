@@ -63,17 +63,29 @@ impl StateTopic {
         prefix: &str,
         facts: &mut BTreeMap<String, T>,
     ) -> Result<(), Failure> {
-        let key = record.key.as_deref().and_then(|key| std::str::from_utf8(key).ok());
-        let Some(name) = key.and_then(|key| key.strip_prefix(prefix)) else { return Ok(()) };
-        match record.value.as_deref().map(serde_json::from_slice) {
-            Some(Ok(Versioned { version: FORMAT, fact })) => drop(facts.insert(name.to_owned(), fact)),
-            Some(_) => {
-                let message = format!("the record at {} is not in format {FORMAT}", record.origin);
-                return Err(Failure::blocked("stored_format", message).with_fix("run the newer deltafan that wrote it"));
-            }
-            None => drop(facts.remove(name)),
+        match Self::fact(record, prefix)? {
+            Some((name, Some(fact))) => drop(facts.insert(name.to_owned(), fact)),
+            Some((name, None)) => drop(facts.remove(name)),
+            None => {}
         }
         Ok(())
+    }
+
+    /// If a record's key begins with `prefix`: the rest of the key, and its fact unless it removes one.
+    pub(super) fn fact<'r, T: DeserializeOwned>(
+        record: &'r Record,
+        prefix: &str,
+    ) -> Result<Option<(&'r str, Option<T>)>, Failure> {
+        let key = record.key.as_deref().and_then(|key| std::str::from_utf8(key).ok());
+        let Some(name) = key.and_then(|key| key.strip_prefix(prefix)) else { return Ok(None) };
+        match record.value.as_deref().map(serde_json::from_slice) {
+            Some(Ok(Versioned { version: FORMAT, fact })) => Ok(Some((name, Some(fact)))),
+            Some(_) => {
+                let message = format!("the record at {} is not in format {FORMAT}", record.origin);
+                Err(Failure::blocked("stored_format", message).with_fix("run the newer deltafan that wrote it"))
+            }
+            None => Ok(Some((name, None))),
+        }
     }
 
     pub(super) async fn records(&self) -> Result<Box<dyn Records>, Failure> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use deltafan_core::Failure;
+use deltafan_core::{Failure, Origin};
 use tracing::warn;
 
 use super::entry::Interner;
@@ -36,37 +36,58 @@ impl LetterTopic {
         *entry.stored.partition.topic == *self.name
     }
 
-    /// One entry for each of the pipeline's letters among the records, or for each of one `sink`'s. Only with
-    /// `changes` is each change summarised.
-    pub async fn index(
+    /// One entry for each of the pipeline's letters among the wanted records. Only with `changes` is each change
+    /// summarised.
+    pub async fn entries(
         &self,
-        mut records: Box<dyn Records>,
-        sink: Option<&str>,
+        records: Box<dyn Records>,
+        is_wanted: impl Fn(&Origin) -> bool,
         mut changes: Option<ChangeReader>,
     ) -> Result<Vec<LetterEntry>, Failure> {
         let (mut latest, mut names) = (HashMap::<LetterId, LetterEntry>::new(), Interner::default());
-        let (mut unreadable, mut first_unreadable) = (0u64, None);
-        while let Some(record) = records.next().await? {
-            let stored = record.origin.clone();
-            let letter = match Letter::open(record) {
-                Ok(letter) if letter.pipeline == self.pipeline && sink.is_none_or(|sink| letter.sink == sink) => letter,
-                Ok(_) => continue,
-                Err(why) => {
-                    unreadable += 1;
-                    first_unreadable.get_or_insert((stored, why));
-                    continue;
-                }
-            };
-            let change = match &mut changes {
-                Some(changes) => changes.if_decodable(&letter).await?,
-                None => None,
-            };
-            keep_later(&mut latest, LetterEntry::new(&letter, stored, change.as_ref(), &mut names));
-        }
-        if let Some((at, why)) = first_unreadable {
-            warn!(count = unreadable, "passing over records that cannot be read as letters, such as {at}: {why}");
+        let mut letters = LetterRecords::new(records);
+        while let Some((stored, letter)) = letters.next(&is_wanted).await? {
+            if letter.pipeline == self.pipeline {
+                let change = match &mut changes {
+                    Some(changes) => changes.if_decodable(&letter).await?,
+                    None => None,
+                };
+                keep_later(&mut latest, LetterEntry::new(&letter, stored, change.as_ref(), &mut names));
+            }
         }
         Ok(latest.into_values().collect())
+    }
+}
+
+/// The letters among a dead-letter topic's records. At their end, it warns of the other records.
+pub struct LetterRecords {
+    records: Box<dyn Records>,
+    unreadable: u64,
+    first_unreadable: Option<(Origin, String)>,
+}
+
+impl LetterRecords {
+    pub fn new(records: Box<dyn Records>) -> Self {
+        Self { records, unreadable: 0, first_unreadable: None }
+    }
+
+    /// The next letter in a wanted place, with that place.
+    pub async fn next(&mut self, is_wanted: impl Fn(&Origin) -> bool) -> Result<Option<(Origin, Letter)>, Failure> {
+        while let Some(record) = self.records.next().await? {
+            let stored = record.origin.clone();
+            match is_wanted(&stored).then(|| Letter::open(record)) {
+                Some(Ok(letter)) => return Ok(Some((stored, letter))),
+                Some(Err(why)) => {
+                    self.unreadable += 1;
+                    self.first_unreadable.get_or_insert((stored, why));
+                }
+                None => {}
+            }
+        }
+        if let Some((at, why)) = self.first_unreadable.take() {
+            warn!(count = self.unreadable, "passing over records that cannot be read as letters, such as {at}: {why}");
+        }
+        Ok(None)
     }
 }
 

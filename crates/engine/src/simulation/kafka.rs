@@ -15,7 +15,8 @@ use super::group::Coordinator;
 use super::log::SimulatedLog;
 use crate::dead_letter::Letter;
 use crate::ports::{
-    Checkpoints, CommittedOffsets, DeadLetterWriter, Extent, Kafka, NewTopic, Producer, Ranges, Records, Topic, Topics,
+    Checkpoints, CommittedOffsets, DeadLetterWriter, Extent, Kafka, NewTopic, Offsets, Producer, Ranges, Records,
+    Topic, Topics,
 };
 
 pub const LETTER_TOPIC: &str = "letters";
@@ -154,6 +155,10 @@ impl Kafka for SimulatedKafka {
 
     async fn create_if_missing(&self, topic: &NewTopic<'_>) -> Result<(), Failure> {
         self.faults.steady_call(|| _ = self.written.lock().unwrap().topics.entry(topic.name.into()).or_default()).await
+    }
+
+    async fn delete_before(&self, _offsets: &Offsets) -> Result<(), Failure> {
+        Err(Failure::blocked("internal", "the simulated topics keep every record"))
     }
 
     fn producer(&self) -> Box<dyn Producer> {

@@ -5,11 +5,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use deltafan_core::{Class, Failure, code};
+use deltafan_core::{Class, Failure};
 use deltafan_debezium::RUN_ID_HEADER;
 
-use crate::dead_letter::entry::RowId;
-use crate::dead_letter::letter::UNDECODABLE;
 use crate::dead_letter::{ChangeReader, DeadLetterQueue, LetterEntry, LetterId};
 use crate::delivery::resend::{self, ResendMark};
 
@@ -19,11 +17,7 @@ pub async fn find(
     sink: &str,
     chosen: &[&LetterEntry],
 ) -> Result<HashSet<LetterId>, Failure> {
-    let is_unjudged = |entry: &&LetterEntry| {
-        matches!(entry.row, RowId::Keyless(_))
-            && [UNDECODABLE, code::SKIPPED_UNDECODED].contains(&&*entry.first_code)
-            && !entry.of_former_topic
-    };
+    let is_unjudged = |entry: &&LetterEntry| entry.may_be_a_resend();
     let mut duplicates = HashSet::new();
     if !chosen.iter().any(is_unjudged) {
         return Ok(duplicates);

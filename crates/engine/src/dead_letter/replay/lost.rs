@@ -56,6 +56,9 @@ impl<'a> LostReplays<'a> {
         let notes = self.notes().await?;
         let own: Vec<_> = dlq.entries.iter().filter(|it| *it.sink == *self.sink.name && !it.of_former_topic).collect();
         let lettered: HashSet<_> = own.iter().map(|entry| &entry.origin).collect();
+        for entry in dlq.report_purged(&self.sink.name, |at| unexplained.contains(at) && notes.contains(at)) {
+            self.replica.discard(&entry.origin).await?;
+        }
         self.without_letter.extend(unexplained.iter().filter(|origin| !lettered.contains(origin)).cloned());
 
         let (mut lost, mut early) = (Vec::new(), Vec::new());

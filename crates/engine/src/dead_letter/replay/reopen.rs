@@ -1,6 +1,9 @@
 //! Makes letters replayable again whose replay was undone by restoring their replica from a backup.
 
-use deltafan_core::{Destination, Failure, Note};
+use std::collections::BTreeSet;
+
+use deltafan_core::{Destination, Failure, Note, Origin};
+use tracing::error;
 
 use crate::SinkSpec;
 use crate::dead_letter::resolution::Action;
@@ -23,6 +26,8 @@ impl DeadLetterQueue<'_> {
                 (Some(_), _) => lost.push(entry),
             }
         }
+        let is_noted = |origin: &Origin| notes.get(origin).is_some_and(|note| *note != Note::Ahead);
+        discarded.extend(self.report_purged(&sink.name, is_noted));
         if !dry_run {
             for entry in discarded {
                 replica.discard(&entry.origin).await?;
@@ -30,5 +35,17 @@ impl DeadLetterQueue<'_> {
             self.revoke(&lost).await?;
         }
         Ok(lost)
+    }
+
+    /// Logs the purged letters whose notes have come back, since nothing is left to replay. It returns those of them
+    /// that were discarded, and so only have to lose their notes.
+    pub(super) fn report_purged(&self, sink: &str, is_noted: impl Fn(&Origin) -> bool) -> Vec<&LetterEntry> {
+        let noted = self.purged.iter().filter(|it| *it.sink == *sink && !it.of_former_topic && is_noted(&it.origin));
+        let (discarded, lost): (Vec<_>, Vec<_>) = noted.partition(|entry| entry.is_discarded());
+        for topic in BTreeSet::from_iter(lost.iter().map(|entry| &entry.origin.partition.topic)) {
+            let fix = format!("run `deltafan backfill --sink {sink}` for the table of {topic}");
+            error!(code = "letter_gone", fix, "the replica has lost replayed dead letters that have since been purged");
+        }
+        discarded
     }
 }

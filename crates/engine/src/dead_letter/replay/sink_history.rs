@@ -68,7 +68,12 @@ impl SinkHistory {
                 reached.get(&origin.partition) > Some(&origin.offset) && !notes.contains_key(origin)
             }
         };
-        let own = dlq.entries.iter().chain(&newer).filter(|it| *it.sink == *sink.name && !it.of_former_topic);
+        let own = dlq
+            .purged
+            .iter()
+            .chain(&dlq.entries)
+            .chain(&newer)
+            .filter(|it| *it.sink == *sink.name && !it.of_former_topic);
         let letters = own.map(|entry| (entry.origin.clone(), was_delivered(entry))).collect();
         Ok(Self { reached, letters, delivery_log, rules: sink.selection.digest() })
     }
