@@ -8,6 +8,7 @@ mod options;
 mod report;
 mod scenario;
 mod server;
+mod slow_link;
 mod stack;
 mod statistics;
 mod stopwatch;
@@ -83,7 +84,7 @@ async fn measure(options: &Options) -> Result<Report> {
     let stack = Stack::from_environment()?;
     let mut report = Report { setting: Setting::observe(&stack, options.size()).await?, trials: Vec::new() };
     let saved = stack.log("results.json");
-    let mut bench = Bench::new(stack, options.size());
+    let mut bench = Bench::new(stack, options.size(), &options.small_heap);
 
     for (scenario, mut contenders) in options.plan() {
         for run in 1..=options.runs() {

@@ -25,6 +25,9 @@ pub struct Options {
     /// How often to run each trial [default: 3]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     runs: Option<u8>,
+    /// The peer's heap in small-heap, as Java takes it
+    #[arg(long, value_name = "SIZE", default_value = "384M")]
+    pub small_heap: String,
     /// Leave the stack and its filled topics for the next run
     #[arg(long)]
     keep: bool,

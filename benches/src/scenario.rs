@@ -1,6 +1,7 @@
 //! What is measured, at what size, and who takes part.
 
 use std::fmt;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,10 @@ use crate::workload::{Layout, Pattern, Workload};
 pub const APPEND_RATE: u32 = 1_000;
 /// Transactions a second that the source commits in [`Scenario::EndToEnd`].
 pub const COMMIT_RATE: u32 = 500;
+/// The round trip to the replica of [`Contender::DeltafanDistant`].
+pub const DISTANCE: Duration = Duration::from_millis(20);
+/// In [`Scenario::IdleSinks`].
+pub const IDLE_SINKS: usize = 50;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -26,6 +31,8 @@ pub enum Scenario {
     Tables,
     /// Mixed changes of rows with 64 columns
     Wide,
+    /// The mixed changes, to the peer with a small heap
+    SmallHeap,
     /// A tenth of the snapshot
     SmallSnapshot,
     /// The small snapshot, of which the replica refuses one row in 1,000
@@ -54,6 +61,12 @@ pub enum Scenario {
     EndToEnd,
     /// Three sinks with nothing to do
     Idle,
+    /// Fifty webhooks with nothing to do
+    IdleSinks,
+    /// A replica whose rules name one table of ten
+    OneTable,
+    /// One webhook of 500 topics in which nothing happens
+    IdleTopics,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
@@ -69,6 +82,8 @@ pub enum Contender {
     DeltafanTransactions,
     /// deltafan with mode = "history", on JSON with schemas
     DeltafanHistory,
+    /// deltafan, on JSON with schemas, with a replica that is 20 ms away
+    DeltafanDistant,
     /// Debezium's JDBC sink
     Peer,
     /// From memory: COPY to a staging table, then an upsert
@@ -102,18 +117,27 @@ impl Scenario {
                 DeltafanAvro,
                 DeltafanZstd,
                 DeltafanHistory,
+                DeltafanDistant,
                 Peer,
                 FloorCopy,
                 FloorUnnest,
                 PlainCopy,
                 FloorConsumer,
             ],
-            Self::Mixed => {
-                &[Deltafan, DeltafanAvro, DeltafanTransactions, DeltafanHistory, Peer, FloorCopy, FloorUnnest]
-            }
+            Self::Mixed => &[
+                Deltafan,
+                DeltafanAvro,
+                DeltafanTransactions,
+                DeltafanHistory,
+                DeltafanDistant,
+                Peer,
+                FloorCopy,
+                FloorUnnest,
+            ],
             Self::HotKeys | Self::Tables | Self::Wide => &[Deltafan, DeltafanAvro, Peer, FloorCopy, FloorUnnest],
             Self::Rabbitmq | Self::Webhook => &[Deltafan, FloorClient],
             Self::Latency => &[Deltafan, Peer],
+            Self::SmallHeap => &[Peer],
             Self::SmallSnapshot
             | Self::BadRows
             | Self::ManyBadRows
@@ -124,7 +148,10 @@ impl Scenario {
             | Self::FewTables
             | Self::ManyPartitions
             | Self::EndToEnd
-            | Self::Idle => &[Deltafan],
+            | Self::Idle
+            | Self::IdleSinks
+            | Self::IdleTopics
+            | Self::OneTable => &[Deltafan],
         }
     }
 
@@ -158,7 +185,10 @@ impl Scenario {
             Self::WebhookBadRows => Workload { bad_row_every: Some(100), ..backlog(Pattern::Snapshot, 60_000) },
             Self::Latency => live(APPEND_RATE),
             Self::EndToEnd => live(COMMIT_RATE),
-            Self::Idle => of(Pattern::Inserts, 100),
+            Self::SmallHeap => Self::Mixed.workload(size),
+            Self::Idle | Self::IdleSinks => of(Pattern::Inserts, 100),
+            Self::IdleTopics => Workload { tables: 500, partitions: 1, ..of(Pattern::Inserts, 1_000) },
+            Self::OneTable => Workload { tables: 10, partitions: 1, ..of(Pattern::Snapshot, 50_000) },
         }
     }
 }

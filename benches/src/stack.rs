@@ -59,6 +59,12 @@ impl Stack {
         output(Command::new(self.root.join("scripts/stack")).args(["start", service])).await.map(drop)
     }
 
+    pub async fn restart_peer(&self, heap: &str) -> Result<()> {
+        self.stop("peer").await?;
+        let mut stack = Command::new(self.root.join("scripts/stack"));
+        output(stack.args(["start", "peer"]).env("DELTAFAN_PEER_HEAP", heap)).await.map(drop)
+    }
+
     pub async fn stop(&self, service: &str) -> Result<()> {
         output(Command::new(self.root.join("scripts/stack")).args(["stop", service])).await.map(drop)
     }

@@ -30,9 +30,22 @@ impl Process {
         Ok(kibibytes(&self.read("status")?, "VmHWM").context("/proc gives no peak memory")? / 1024.0)
     }
 
+    pub fn threads(self) -> Result<f64> {
+        self.number("status", "Threads")
+    }
+
+    /// To files and sockets alike.
+    pub fn bytes_written(self) -> Result<f64> {
+        self.number("io", "wchar")
+    }
+
     /// Lets the peak start again from what is resident now.
     pub fn forget_peak(self) -> Result<()> {
         fs::write(format!("/proc/{}/clear_refs", self.0), "5").context("cannot reset the peak memory")
+    }
+
+    fn number(self, file: &str, key: &str) -> Result<f64> {
+        Ok(entry(&self.read(file)?, key).with_context(|| format!("/proc gives no {key}"))?.parse()?)
     }
 
     fn stat(self) -> Result<Stat> {

@@ -20,6 +20,8 @@ const WEBHOOK_SECRET: &str = "whsec_ZGVsdGFmYW4tYmVuY2htYXJrLXNpZ25pbmcta2V5LTE=
 
 pub enum Sink<'a> {
     Replica(&'a Database),
+    /// Of the one table that is named.
+    ReplicaOf(&'a Database, &'a str),
     Queue,
     Webhook(&'a Receiver),
 }
@@ -35,10 +37,14 @@ impl Deltafan {
     pub fn start(stack: &Stack, feed: &Feed, sinks: &[Sink<'_>]) -> Result<Self> {
         let name = fresh_name("bench");
         let registry = (feed.encoding == Encoding::Avro).then(|| registry::serve(feed)).transpose()?;
-        let mut config =
-            format!("name = {name:?}\nkafka.brokers = {:?}\nsource.topics = {:?}\n", stack.brokers, feed.topic_names());
+        let mut config = format!(
+            "name = {name:?}\nkafka.brokers = {:?}\nsource.topics = ['{prefix}.*.*']\n\
+             source.connector = {{ 'connector.class' = 'PostgresConnector', 'topic.prefix' = '{prefix}', transforms = '' }}\n",
+            stack.brokers,
+            prefix = feed.source
+        );
         config.extend(registry.iter().map(|registry| format!("schema_registry.url = {:?}\n", registry.url)));
-        config.extend(sinks.iter().map(|sink| sink.table(stack)));
+        config.extend(sinks.iter().enumerate().map(|(number, sink)| sink.table(stack, number)));
         config.extend(feed.transaction_topic().map(|_| "consistency = 'transaction'\n"));
         fs::write(stack.log(CONFIG), config)?;
 
@@ -82,12 +88,15 @@ impl Running for Deltafan {
 }
 
 impl Sink<'_> {
-    fn table(&self, stack: &Stack) -> String {
+    fn table(&self, stack: &Stack, number: usize) -> String {
         let (name, kind, url, rest) = match self {
             Self::Replica(replica) => {
                 let mode = if replica.is_history { "history" } else { "mirror" };
                 let rest = format!("mode = '{mode}'\ntarget_table = '{{source}}_{{schema}}_{{table}}'");
                 ("replica", "postgres", replica.url.as_str(), rest)
+            }
+            Self::ReplicaOf(replica, table) => {
+                return format!("{}tables = ['public.{table}']\n", Self::Replica(replica).table(stack, number));
             }
             Self::Queue => {
                 let rest = format!("exchange = '{}'\nbatch_size = {}", Queue::NAME, Queue::WINDOW);
@@ -102,7 +111,7 @@ impl Sink<'_> {
                 ("webhook", "webhook", receiver.url(), rest)
             }
         };
-        format!("\n[sinks.{name}]\ntype = {kind:?}\nurl = {url:?}\n{rest}\n")
+        format!("\n[sinks.{name}_{number}]\ntype = {kind:?}\nurl = {url:?}\n{rest}\n")
     }
 }
 

@@ -13,6 +13,7 @@ use crate::stack::{PATIENCE, Stack};
 use crate::stopwatch::Gauge;
 use crate::workload::{Checksum, Column, Expected, Kind};
 
+#[derive(Clone)]
 pub struct Database {
     pub url: Url,
     pub tables: Vec<String>,
@@ -57,6 +58,11 @@ impl Database {
         // No trial pays for the writes of the one before.
         execute(&mut server, "CHECKPOINT".to_owned()).await?;
         Ok(database)
+    }
+
+    /// The same database, reached by another way.
+    pub fn at(&self, url: Url) -> Self {
+        Self { url, ..self.clone() }
     }
 
     pub async fn connect(&self) -> Result<PgConnection> {

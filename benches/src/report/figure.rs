@@ -14,6 +14,10 @@ pub enum Figure {
     OwnCpu,
     #[serde(rename = "idle_cpu_percent")]
     IdleCpu,
+    #[serde(rename = "threads")]
+    Threads,
+    #[serde(rename = "fetched_percent")]
+    Fetched,
     #[serde(rename = "peak_resident_mib")]
     PeakMemory,
     #[serde(rename = "postgres_cpu_us_per_change")]
@@ -42,6 +46,8 @@ impl Figure {
             Self::Rate => "changes/s",
             Self::OwnCpu => "µs own CPU",
             Self::IdleCpu => "% of a core",
+            Self::Threads => "threads",
+            Self::Fetched => "% of the bytes fetched",
             Self::PeakMemory => "MiB peak",
             Self::PostgresCpu => "µs PostgreSQL",
             Self::RabbitmqCpu => "µs RabbitMQ",

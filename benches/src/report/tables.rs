@@ -8,10 +8,12 @@ use crate::statistics::Spread;
 const REPLICA: &[Figure] = &[Figure::Rate, Figure::OwnCpu, Figure::PeakMemory, Figure::PostgresCpu, Figure::KafkaCpu];
 const STREAM: &[Figure] =
     &[Figure::Rate, Figure::OwnCpu, Figure::PeakMemory, Figure::RabbitmqCpu, Figure::KafkaCpu, Figure::MessageSize];
+const IDLE: &[Figure] = &[Figure::IdleCpu, Figure::Threads, Figure::PeakMemory];
 const LATENCY: &[Figure] = &[Figure::P50, Figure::P99, Figure::ReplicaP99, Figure::QueueP99, Figure::WebhookP99];
 
-const SECTIONS: [(&str, &[Scenario], &[Figure]); 5] = [
+const SECTIONS: [(&str, &[Scenario], &[Figure]); 7] = [
     ("Replica", &Scenario::COMPARED, REPLICA),
+    ("The peer with a small heap", &[Scenario::SmallHeap], REPLICA),
     (
         "Scale and bad rows",
         &[
@@ -36,7 +38,8 @@ const SECTIONS: [(&str, &[Scenario], &[Figure]); 5] = [
         STREAM,
     ),
     ("Latency", &[Scenario::Latency, Scenario::EndToEnd], LATENCY),
-    ("Idle", &[Scenario::Idle], &[Figure::IdleCpu, Figure::PeakMemory]),
+    ("Idle", &[Scenario::Idle, Scenario::IdleSinks, Scenario::IdleTopics], IDLE),
+    ("One table of ten", &[Scenario::OneTable], &[Figure::Fetched]),
 ];
 
 pub fn render(report: &Report) -> String {

@@ -1,5 +1,7 @@
 //! What deltafan aims for, judged by the medians. A target whose figures were not measured is left out.
 
+use clap::ValueEnum;
+
 use super::figure::round;
 use super::{Figure, Report};
 use crate::scenario::{Contender, Scenario};
@@ -56,19 +58,25 @@ pub fn all(report: &Report) -> Vec<Target> {
     };
     for scenario in [Scenario::Snapshot, Scenario::Mixed] {
         let [rate, cpu, memory] = ["changes/s", "own CPU", "peak memory"].map(|figure| format!("{scenario}, {figure}"));
-        add(&rate, AtLeast(3.0), " × the peer's", to_peer(scenario, Figure::Rate));
-        add(&rate, AtLeast(70.0), "% of the floor", percent(to_floor(scenario)));
-        add(&cpu, AtMost(10.0), "% of the peer's", percent(to_peer(scenario, Figure::OwnCpu)));
+        add(&rate, AtLeast(7.0), " × the peer's", to_peer(scenario, Figure::Rate));
+        add(&rate, AtLeast(65.0), "% of the floor", percent(to_floor(scenario)));
+        add(&cpu, AtMost(6.0), "% of the peer's", percent(to_peer(scenario, Figure::OwnCpu)));
         add(&memory, AtMost(10.0), "% of the peer's", percent(to_peer(scenario, Figure::PeakMemory)));
-        add(&memory, Under(128.0), " MiB", own(scenario, Figure::PeakMemory));
+        let distant = median(scenario, Contender::DeltafanDistant, Figure::Rate);
+        let to_near = distant.zip(own(scenario, Figure::Rate)).map(|(distant, near)| distant / near);
+        add(&format!("{scenario}, a replica 20 ms away"), AtLeast(70.0), "% of one on loopback", percent(to_near));
     }
-    let peaks = Scenario::COMPARED.into_iter().flat_map(|scenario| {
+    let copied = median(Scenario::Snapshot, Contender::PlainCopy, Figure::PostgresCpu);
+    let to_copy = own(Scenario::Snapshot, Figure::PostgresCpu).zip(copied).map(|(own, copied)| own / copied);
+    add("snapshot, PostgreSQL's CPU", AtMost(1.4), " × plain COPY's", to_copy);
+    add("50 tables, changes/s", AtLeast(5.0), " × the peer's", to_peer(Scenario::Tables, Figure::Rate));
+    let peaks = Scenario::value_variants().iter().flat_map(|&scenario| {
         let contenders = scenario.contenders().iter().filter(|contender| **contender != Contender::Peer);
         contenders.filter_map(move |contender| median(scenario, *contender, Figure::PeakMemory))
     });
-    add("any workload and format, peak memory", Under(128.0), " MiB", peaks.max_by(f64::total_cmp));
-    for scenario in [Scenario::Rabbitmq, Scenario::Webhook] {
-        add(&format!("{scenario}, changes/s"), AtLeast(70.0), "% of the floor", percent(to_floor(scenario)));
+    add("any workload and format, peak memory", AtMost(96.0), " MiB", peaks.max_by(f64::total_cmp));
+    for (scenario, share) in [(Scenario::Rabbitmq, 70.0), (Scenario::Webhook, 85.0)] {
+        add(&format!("{scenario}, changes/s"), AtLeast(share), "% of the floor", percent(to_floor(scenario)));
     }
     let batched = between(Scenario::SlowWebhookBatches, Scenario::SlowWebhook, Figure::Rate);
     add("webhook of 20 ms, batches of 100", AtLeast(30.0), " × single requests", batched);
@@ -82,9 +90,7 @@ pub fn all(report: &Report) -> Vec<Target> {
         ("partitions", Scenario::Mixed, Scenario::ManyPartitions),
     ] {
         let slowdown = between(small, large, Figure::Rate);
-        add(&format!("ten times the {what}, time for a change"), AtMost(1.3), " ×", slowdown);
-        let memory = slowdown.and(own(large, Figure::PeakMemory));
-        add(&format!("ten times the {what}, peak memory"), Under(128.0), " MiB", memory);
+        add(&format!("ten times the {what}, time for a change"), AtMost(1.2), " ×", slowdown);
     }
     for (figure, scenario, clean) in [
         ("one bad row in 1,000", Scenario::BadRows, Scenario::SmallSnapshot),
@@ -102,5 +108,9 @@ pub fn all(report: &Report) -> Vec<Target> {
         add(&format!("{scenario}, history"), AtLeast(50.0), "% of a mirror's speed", percent(to_mirror));
     }
     add("idle, three sinks", Under(1.0), "% of a core", own(Scenario::Idle, Figure::IdleCpu));
+    add("idle, 50 sinks", AtMost(3.0), "% of a core", own(Scenario::IdleSinks, Figure::IdleCpu));
+    add("idle, 50 sinks", AtMost(340.0), " threads", own(Scenario::IdleSinks, Figure::Threads));
+    add("idle, 500 topics", AtMost(2.0), "% of a core", own(Scenario::IdleTopics, Figure::IdleCpu));
+    add("one table of ten, fetched", AtMost(11.0), "% of the bytes", own(Scenario::OneTable, Figure::Fetched));
     targets
 }

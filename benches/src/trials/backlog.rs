@@ -10,7 +10,8 @@ use crate::floors::clients;
 use crate::floors::consumer::Discarder;
 use crate::floors::upsert::{Method, Writer};
 use crate::report::{Figure, Figures};
-use crate::scenario::Contender;
+use crate::scenario::{Contender, DISTANCE};
+use crate::slow_link::SlowLink;
 use crate::stopwatch::{self, Gauge};
 use crate::topics;
 
@@ -35,6 +36,10 @@ impl Scene<'_> {
             Contender::Peer => {
                 self.fill().await?;
                 self.time(Connector::peer(stack, feed, &replica).await?, gauge).await?
+            }
+            Contender::DeltafanDistant => {
+                let link = SlowLink::to(&replica.url, DISTANCE).await?;
+                self.deltafan(Sink::Replica(&replica.at(link.url.clone())), gauge).await?
             }
             _ => self.deltafan(Sink::Replica(&replica), gauge).await?,
         };

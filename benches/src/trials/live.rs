@@ -1,11 +1,11 @@
-//! Changes that come at a steady rate, or not at all.
+//! Changes that come at a steady rate.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use sqlx::{AssertSqlSafe, SqlSafeStr};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep_until;
 use tokio::try_join;
 
 use super::Scene;
@@ -23,8 +23,6 @@ const PRIMERS: usize = 20;
 const WARM_UP: f64 = 0.2;
 /// With one, the source's rate would be limited by its wait for each commit.
 const SOURCE_CONNECTIONS: usize = 4;
-/// For the last commits of offsets to pass, before idleness is measured.
-const SETTLING: Duration = Duration::from_secs(2);
 
 impl Scene<'_> {
     pub async fn latency(&self, contender: Contender) -> Result<Figures> {
@@ -78,33 +76,13 @@ impl Scene<'_> {
         Ok(figures)
     }
 
-    pub async fn idle(&self, seconds: u32) -> Result<Figures> {
-        self.fill().await?;
-        let (replica, queue, receiver) = self.destinations().await?;
-        let deltafan = self.fan_out(&replica, &receiver)?;
-        let figures = deltafan.during(async |process| {
-            let (_, queued, posted) =
-                try_join!(replica.watch(self.expected.changes), queue.collect(), receiver.collect())?;
-            queued.check(&self.feed.workload)?;
-            posted.check(&self.feed.workload)?;
-            replica.check(self.expected).await?;
-            sleep(SETTLING).await;
-
-            let (began, before) = (Instant::now(), process.cpu()?);
-            sleep(Duration::from_secs(seconds.into())).await;
-            let share = (process.cpu()? - before).div_duration_f64(began.elapsed());
-            Ok(Figures::from([(Figure::IdleCpu, share * 100.0), (Figure::PeakMemory, process.peak_resident_mib()?)]))
-        });
-        figures.await
-    }
-
-    async fn destinations(&self) -> Result<(Database, Queue, Receiver)> {
+    pub(super) async fn destinations(&self) -> Result<(Database, Queue, Receiver)> {
         let Self { stack, feed, expected } = self;
         let replica = Database::replica(stack, feed).await?;
         Ok((replica, Queue::recreate(stack, expected.changes).await?, Receiver::start(expected.changes, Api::PLAIN)?))
     }
 
-    fn fan_out(&self, replica: &Database, receiver: &Receiver) -> Result<Deltafan> {
+    pub(super) fn fan_out(&self, replica: &Database, receiver: &Receiver) -> Result<Deltafan> {
         Deltafan::start(self.stack, self.feed, &[Sink::Replica(replica), Sink::Queue, Sink::Webhook(receiver)])
     }
 

@@ -1,6 +1,7 @@
 //! One contender's turn at one scenario. A trial gives figures only if its result is right.
 
 mod backlog;
+mod idle;
 mod live;
 
 use std::collections::{HashMap, HashSet};
@@ -10,13 +11,16 @@ use anyhow::{Context, Result};
 use crate::debezium::Feed;
 use crate::destinations::Api;
 use crate::report::Figures;
-use crate::scenario::{Contender, Scenario, Size};
+use crate::scenario::{Contender, IDLE_SINKS, Scenario, Size};
 use crate::stack::Stack;
 use crate::workload::Expected;
+
+const SMALL_PEER: &str = "small peer";
 
 pub struct Bench {
     stack: Stack,
     size: Size,
+    small_heap: String,
     expectations: HashMap<(Scenario, Size), Expected>,
     /// Those that have had their unmeasured pass.
     warm_workers: HashSet<&'static str>,
@@ -30,14 +34,19 @@ struct Scene<'a> {
 }
 
 impl Bench {
-    pub fn new(stack: Stack, size: Size) -> Self {
-        Self { stack, size, expectations: HashMap::new(), warm_workers: HashSet::new() }
+    pub fn new(stack: Stack, size: Size, small_heap: &str) -> Self {
+        Self { stack, size, small_heap: small_heap.into(), expectations: HashMap::new(), warm_workers: HashSet::new() }
     }
 
     pub async fn trial(&mut self, scenario: Scenario, contender: Contender) -> Result<Figures> {
+        if scenario == Scenario::SmallHeap && !self.warm_workers.contains(SMALL_PEER) {
+            self.warm_workers.remove("peer");
+            self.stack.restart_peer(&self.small_heap).await?;
+        }
         let jvm = match (scenario, contender) {
             // Mixed changes take the peer through every path that the other workloads do, and its compiler
             // needs this many to settle.
+            (Scenario::SmallHeap, _) => Some((SMALL_PEER, Scenario::Mixed, Size::Full)),
             (_, Contender::Peer) => Some(("peer", Scenario::Mixed, Size::Full)),
             (Scenario::EndToEnd, _) => Some(("connect", scenario, self.size)),
             _ => None,
@@ -54,6 +63,7 @@ impl Bench {
     pub async fn finish(&self, scenario: Scenario) -> Result<()> {
         match scenario {
             Scenario::EndToEnd => self.stack.stop("connect").await,
+            Scenario::SmallHeap => self.stack.stop("peer").await,
             _ => Ok(()),
         }
     }
@@ -71,6 +81,9 @@ impl Bench {
             Scenario::Latency => scene.latency(contender).await,
             Scenario::EndToEnd => scene.end_to_end().await,
             Scenario::Idle => scene.idle(size.seconds()).await,
+            Scenario::IdleSinks => scene.idle_webhooks(IDLE_SINKS, size.seconds()).await,
+            Scenario::IdleTopics => scene.idle_webhooks(1, size.seconds()).await,
+            Scenario::OneTable => scene.one_table().await,
             _ if contender == Contender::FloorConsumer => scene.discard().await,
             _ => scene.replica(contender).await,
         }

@@ -5,7 +5,7 @@
 PEER_PLUGINS=$STACK/peer
 
 # Those of connect-distributed.sh and kafka-run-class.sh.
-PEER_JAVA_OPTS=(-Xms256M -Xmx2G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20
+PEER_JAVA_OPTS=("-Xms${DELTAFAN_PEER_HEAP:-256M}" "-Xmx${DELTAFAN_PEER_HEAP:-2G}" -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20
   -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15
   -Djava.awt.headless=true)
 
