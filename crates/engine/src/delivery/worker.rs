@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltafan_core::{Destination, Encoder, Failure};
+use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -44,7 +45,13 @@ struct WorkerState {
 
 impl Worker {
     /// Delivers until `stop`, then finishes what is in flight. No failure ends it: each is reported and waited out.
-    pub async fn run(&self, intake: Intake, stop: &CancellationToken) {
+    ///
+    /// It is boxed so that it is compiled here, and not with the caller's code, which is optimised for size.
+    pub fn run<'a>(&'a self, intake: Intake, stop: &'a CancellationToken) -> BoxFuture<'a, ()> {
+        Box::pin(self.deliver(intake, stop))
+    }
+
+    async fn deliver(&self, intake: Intake, stop: &CancellationToken) {
         let mut state = WorkerState { intake, newest: Arrival::default(), carryover: Carryover::new(&self.monitor) };
         if stop.run_until_cancelled(self.get_ready()).await.is_none() {
             return;
