@@ -1,6 +1,7 @@
 //! One change to one row.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -116,9 +117,12 @@ impl Change {
 
     /// Bytes that are equal for two changes of one table exactly when their keys are. Empty without a key.
     pub fn key_identity(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(32);
-        self.key.iter().for_each(|value| value.write_identity(&mut bytes));
-        bytes
+        identity(&self.key)
+    }
+
+    /// Stands for [`key_identity`](Self::key_identity) in a hash table, without copying the key.
+    pub fn row_key(&self) -> RowKey<'_> {
+        RowKey(&self.key)
     }
 
     /// The bytes that this change takes in memory, without the table that it shares.
@@ -126,4 +130,28 @@ impl Change {
         let values = self.key.iter().chain(self.before.iter().flatten()).chain(self.after.iter().flatten());
         size_of::<Self>() + values.map(Value::size).sum::<usize>() + self.envelope.as_ref().map_or(0, Bytes::len)
     }
+}
+
+/// A change's key, which equals another exactly when their identities do.
+#[derive(Clone, Copy, Debug)]
+pub struct RowKey<'a>(&'a [Value]);
+
+impl Hash for RowKey<'_> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.iter().for_each(|value| value.visit_identity(&mut |_, bytes| hasher.write(bytes)));
+    }
+}
+
+impl PartialEq for RowKey<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        identity(self.0) == identity(other.0)
+    }
+}
+
+impl Eq for RowKey<'_> {}
+
+fn identity(key: &[Value]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(32);
+    key.iter().for_each(|value| value.write_identity(&mut bytes));
+    bytes
 }

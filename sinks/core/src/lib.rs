@@ -31,7 +31,7 @@ mod trace;
 mod value;
 
 pub use binary::BinaryMode;
-pub use change::{Change, Op, Row, Source};
+pub use change::{Change, Op, Row, RowKey, Source};
 pub use decimal::Decimal;
 pub use failure::{Class, Failure, KEY_NOT_UNIQUE_FIX, code};
 pub use field_name::{is_field_of, is_same_column, unescape_field};

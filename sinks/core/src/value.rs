@@ -60,11 +60,15 @@ impl Value {
     /// Appends bytes that are the same for equal values and differ for different ones, also when several values
     /// are appended in a row. Change ids and stored keys are made of them, so the encoding must never change.
     pub fn write_identity(&self, out: &mut Vec<u8>) {
-        let mut tagged = |tag: u8, bytes: &[u8]| {
+        self.visit_identity(&mut |tag, bytes| {
             out.push(tag);
             out.extend_from_slice(&(bytes.len() as u64).to_be_bytes());
             out.extend_from_slice(bytes);
-        };
+        });
+    }
+
+    /// Calls `tagged` with each part of the identity, and a tag for its type.
+    pub(crate) fn visit_identity(&self, tagged: &mut impl FnMut(u8, &[u8])) {
         match self {
             Self::Null => tagged(b'0', &[]),
             Self::Unchanged => tagged(b'?', &[]),
@@ -82,7 +86,7 @@ impl Value {
             Self::TimestampTz(at) => tagged(b'z', &at.unix_nanos().to_be_bytes()),
             Self::Array(items) => {
                 tagged(b'a', &(items.len() as u64).to_be_bytes());
-                items.iter().for_each(|item| item.write_identity(out));
+                items.iter().for_each(|item| item.visit_identity(tagged));
             }
         }
     }

@@ -54,9 +54,8 @@ pub struct Config {
     /// What happens to a time that is finer than its column.
     #[serde(default)]
     pub time_rounding: TimeRounding,
-    /// The most records in one transaction.
-    #[serde(default = "default_batch_size")]
-    pub batch_size: NonZeroUsize,
+    /// The most records in one transaction. By default 5,000, and more for a server that is far away.
+    pub batch_size: Option<NonZeroUsize>,
     /// How long connecting may take.
     #[serde(default = "seconds::<10>", with = "humantime_serde")]
     #[schemars(with = "String")]
@@ -81,10 +80,6 @@ pub struct Config {
 
 fn default_soft_delete_column() -> String {
     "deleted_at".to_owned()
-}
-
-fn default_batch_size() -> NonZeroUsize {
-    const { NonZeroUsize::new(5_000).unwrap() }
 }
 
 fn seconds<const N: u64>() -> Duration {

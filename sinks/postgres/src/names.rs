@@ -3,6 +3,8 @@
 use std::fmt;
 
 use deltafan_core::{Failure, Table, TableId};
+use sqlx::postgres::PgRow;
+use sqlx::{FromRow, Row};
 
 use crate::{Config, Deletes, Mode, code};
 
@@ -112,6 +114,12 @@ pub fn routed_name<'a>(table: &'a Table, config: &Config) -> &'a TableId {
 /// Tells a source table from every other, in whatever shape. It is stored, so its form must never change.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceId(String);
+
+impl FromRow<'_, PgRow> for SourceId {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        row.try_get(0).map(Self)
+    }
+}
 
 impl SourceId {
     pub fn of(table: &Table) -> Self {

@@ -76,7 +76,7 @@ impl Sink for PostgresSink {
 #[async_trait]
 impl ReplicaSink for PostgresSink {
     fn batch_size(&self) -> NonZeroUsize {
-        self.0.config.batch_size
+        self.0.batch_size()
     }
 
     async fn column_types(&self, table: &Table) -> Result<Vec<Option<TargetType>>, Failure> {

@@ -90,8 +90,8 @@ impl Metrics {
         self.buffered.load(Relaxed)
     }
 
-    pub(super) fn count(&self, outcome: Outcome) {
-        self.outcomes[outcome as usize].fetch_add(1, Relaxed);
+    pub(super) fn count(&self, outcome: Outcome, records: u64) {
+        self.outcomes[outcome as usize].fetch_add(records, Relaxed);
     }
 
     pub(super) fn count_all(&self, counts: &Counts) {

@@ -84,7 +84,7 @@ impl Worker {
                 let builder = BatchBuilder::new(sink.clone(), claims.into_values().collect(), leads);
                 self.start_with((partitions, &topics), &stored, |assembly| match assembly {
                     Some(it) => Box::new(ReplicaTransactions::new(it, builder, self.policy.on_bad_record)),
-                    None => Box::new(BatchSchedule::new(builder)),
+                    None => Box::new(BatchSchedule::new(builder, self.policy.buffer_bytes)),
                 })
                 .await
             }

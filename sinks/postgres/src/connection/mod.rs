@@ -2,17 +2,19 @@
 
 mod endpoint;
 mod hosts;
+mod statement;
 mod tls_config;
 mod tls_tunnel;
 mod transaction;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use deltafan_core::{Failure, Secret, Tls};
 use sqlx::PgConnection;
 
 use self::hosts::Hosts;
+pub use self::statement::{Constant, Statement, Statements};
 pub use self::transaction::{Lock, Query, SuspendedTransaction, Transaction};
 use crate::warnings::Warnings;
 use crate::{Config, code};
@@ -53,6 +55,8 @@ pub struct Database {
     begin: String,
     /// A connection gets here only by ending its transaction cleanly. Any other is closed.
     idle: Mutex<Option<PgConnection>>,
+    /// The least that beginning a transaction has taken on the latest connection.
+    round_trip: Mutex<Duration>,
 }
 
 impl Database {
@@ -81,21 +85,33 @@ impl Database {
                  SET LOCAL lock_timeout = {lock};{SETTINGS}{access}"
             ),
             idle: Mutex::default(),
+            round_trip: Mutex::default(),
         }
     }
 
     /// Begins a transaction that holds `lock`, in one round trip.
     pub async fn begin(&self, lock: Option<Lock>) -> Result<Transaction<'_>, Failure> {
-        let idle = self.idle().take();
+        let (idle, began) = (self.idle().take(), Instant::now());
         if let Some(connection) = idle {
             match Transaction::begin(self, connection, lock).await {
                 // Firewalls and poolers close idle connections. That is no outage if a new one works.
                 Err(failure) if failure.code == code::CONNECTION => {}
-                begun => return begun,
+                begun => return begun.inspect(|_| self.time_round_trip(|least| least.min(began.elapsed()))),
             }
         }
         let connection = self.hosts.connect(self.connect_timeout, &self.warnings).await?;
-        Transaction::begin(self, connection, lock).await
+        let began = Instant::now();
+        Transaction::begin(self, connection, lock).await.inspect(|_| self.time_round_trip(|_| began.elapsed()))
+    }
+
+    /// How far away the server is. It is zero until that is known.
+    pub fn round_trip(&self) -> Duration {
+        *self.round_trip.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn time_round_trip(&self, update: impl FnOnce(Duration) -> Duration) {
+        let mut round_trip = self.round_trip.lock().unwrap_or_else(PoisonError::into_inner);
+        *round_trip = update(*round_trip);
     }
 
     fn idle(&self) -> MutexGuard<'_, Option<PgConnection>> {

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use deltafan_core::{Class, Failure};
+use futures_util::TryStreamExt;
 use sha2::{Digest, Sha256};
 use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, Postgres, Row};
+use sqlx::{AssertSqlSafe, Either, Executor, FromRow, PgConnection, Postgres, Row};
 
-use super::{Database, milliseconds, no_answer};
+use super::{Database, Statements, milliseconds, no_answer};
 use crate::classify::classify;
 
 /// How much longer than the server the client waits, so that the server's own timeout is the one reported.
@@ -94,6 +95,20 @@ impl<'a> Transaction<'a> {
     /// Runs statements that have no parameters, in one round trip.
     pub async fn script(&mut self, sql: &str) -> Result<(), Failure> {
         within(self.timeout, self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql)))).await.map(drop)
+    }
+
+    /// Runs the statements in one round trip, and returns the rows of each.
+    pub async fn send<S: Statements>(&mut self, statements: S) -> Result<S::Rows, Failure> {
+        let (mut script, mut results, mut rows) = (String::new(), Vec::new(), Vec::new());
+        statements.write(&mut script);
+        let answers = self.connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script)));
+        for answer in within(self.timeout, answers.try_collect::<Vec<_>>()).await? {
+            match answer {
+                Either::Right(row) => rows.push(row),
+                Either::Left(_) => results.push(std::mem::take(&mut rows)),
+            }
+        }
+        statements.read(&mut results.into_iter()).map_err(classify)
     }
 
     /// Runs a statement, and returns how many rows it changed or selected.

@@ -6,7 +6,7 @@ use deltafan_core::{Advance, Checkpoint, Claim, Failure, Offset, Partition};
 use sqlx::AssertSqlSafe;
 
 use super::{MetadataOwner, promotions};
-use crate::connection::{Query, Transaction};
+use crate::connection::{Query, Statement, Transaction};
 
 type CheckpointRow = (String, i32, i64, i64, String);
 
@@ -21,11 +21,9 @@ pub enum OnConflict {
 }
 
 pub async fn load(tx: &mut Transaction<'_>, owner: &MetadataOwner) -> Result<BTreeMap<Partition, Claim>, Failure> {
-    let query = owner.query(
-        "SELECT topic, partition, epoch, next_offset, state FROM deltafan.checkpoints
-         WHERE (pipeline, sink) = ($1, $2)",
-    );
-    tx.fetch(query).await.map(claims)
+    let sql = "SELECT topic, partition, epoch, next_offset, state FROM deltafan.checkpoints
+               WHERE (pipeline, sink) = ($1, $2)";
+    tx.send(owner.statement(sql, &[])).await.map(claims)
 }
 
 /// For each partition that has been read beyond its checkpoint, how far.
@@ -72,20 +70,26 @@ pub async fn claim_all(tx: &mut Transaction<'_>, owner: &MetadataOwner) -> Resul
     store(tx, owner, &checkpoints.collect(), OnConflict::Claim).await
 }
 
-/// Moves checkpoints by compare-and-set, and says whether all were where they were expected.
-pub async fn advance(tx: &mut Transaction<'_>, owner: &MetadataOwner, advances: &[Advance]) -> Result<bool, Failure> {
-    let query = owner.query(
+/// Moves checkpoints by compare-and-set. It has a row for each that was where it was expected.
+pub fn advance(owner: &MetadataOwner, advances: &[Advance]) -> Statement<()> {
+    let (topics, numbers, offsets) = destinations(advances);
+    let (states, epochs, from): (Vec<_>, Vec<_>, Vec<_>) =
+        advances.iter().map(|it| (it.to.state.as_str(), it.from.epoch, it.from.checkpoint.offset.0)).collect();
+    owner.statement(
         "UPDATE deltafan.checkpoints AS stored
          SET next_offset = move.to_offset, state = move.state, updated_at = now(),
              read_until = greatest(read_until, move.to_offset)
          FROM unnest($3, $4, $5, $6, $7, $8) AS move (topic, partition, to_offset, state, epoch, from_offset)
          WHERE (pipeline, sink, stored.topic, stored.partition) = ($1, $2, move.topic, move.partition)
-           AND (stored.epoch, stored.next_offset) = (move.epoch, move.from_offset)",
-    );
-    let (epochs, offsets): (Vec<_>, Vec<_>) =
-        advances.iter().map(|advance| (advance.from.epoch, advance.from.checkpoint.offset.0)).unzip();
-    let query = bind(query, advances.iter().map(|advance| (&advance.partition, &advance.to)));
-    Ok(tx.execute(query.bind(epochs).bind(offsets)).await? == advances.len())
+           AND (stored.epoch, stored.next_offset) = (move.epoch, move.from_offset)
+         RETURNING true",
+        &[&topics, &numbers, &offsets, &states, &epochs, &from],
+    )
+}
+
+/// The topics, the partitions, and the offsets that they move to.
+pub(super) fn destinations(advances: &[Advance]) -> (Vec<&str>, Vec<i64>, Vec<i64>) {
+    advances.iter().map(|it| (&*it.partition.topic, i64::from(it.partition.number), it.to.offset.0)).collect()
 }
 
 /// Binds `$3` to `$6`: the topics, partitions, offsets and states.

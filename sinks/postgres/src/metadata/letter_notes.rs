@@ -7,7 +7,7 @@ use deltafan_core::{Change, Failure, Note, Offset, Op, Origin, Partition};
 use sha2::{Digest, Sha256};
 
 use super::MetadataOwner;
-use crate::connection::{Query, Transaction};
+use crate::connection::{Query, Statement, Transaction};
 use crate::names::SourceId;
 use crate::{Config, Deletes, Mode, Truncates};
 
@@ -151,16 +151,12 @@ impl<'a> TableNotes<'a> {
 }
 
 /// Those of the source tables that have any note. Usually there is none, and then no key has to be looked up.
-pub async fn noted_tables(
-    tx: &mut Transaction<'_>,
-    owner: &MetadataOwner,
-    sources: &[&str],
-) -> Result<Vec<String>, Failure> {
-    let query = owner.query(
+pub fn noted_tables<'a>(owner: &MetadataOwner, sources: impl IntoIterator<Item = &'a SourceId>) -> Statement<SourceId> {
+    owner.statement(
         "SELECT source FROM unnest($3) AS source, LATERAL (
             SELECT FROM deltafan.letter_notes WHERE (pipeline, sink, source_table) = ($1, $2, source) LIMIT 1) AS note",
-    );
-    Ok(tx.fetch(query.bind(sources)).await?.into_iter().map(|(source,)| source).collect())
+        &[&Vec::from_iter(sources.into_iter().map(SourceId::as_str))],
+    )
 }
 
 /// Notes records that could not be decoded, whose table and key are unknown.

@@ -11,7 +11,7 @@ pub mod table_sources;
 
 use sqlx::SqlSafeStr;
 
-use crate::connection::{Lock, Query};
+use crate::connection::{Constant, Lock, Query, Statement};
 
 /// The sink that a row of the metadata tables belongs to.
 #[derive(Debug)]
@@ -24,6 +24,12 @@ impl MetadataOwner {
     /// A statement whose `$1` and `$2` are the pipeline and the sink.
     fn query(&self, sql: impl SqlSafeStr) -> Query<'static> {
         sqlx::query(sql).bind(&self.pipeline).bind(&self.sink)
+    }
+
+    /// The same, with the `others` from `$3` on.
+    fn statement<T>(&self, template: &str, others: &[&dyn Constant]) -> Statement<T> {
+        let (pipeline, sink) = (self.pipeline.as_str(), self.sink.as_str());
+        Statement::new(template, &[&[&pipeline as &dyn Constant, &sink], others].concat())
     }
 
     /// Batches share this lock. A replay, a discard or a rewind holds it alone, so that no batch acts on notes that

@@ -10,8 +10,11 @@ use deltafan_core::{Batch, Checkpoint, Failure, Offset, Origin, Partition, Step}
 
 use super::letter_notes::{self, bind_origin};
 use super::{MetadataOwner, checkpoint};
-use crate::connection::Transaction;
+use crate::connection::{Statement, Transaction};
 use crate::names::SourceId;
+
+/// A topic, a partition and an offset.
+type PassedNote = (String, i32, i64);
 
 /// Marks the notes of partitions that are about to move to these checkpoints.
 pub async fn mark(
@@ -58,21 +61,26 @@ pub async fn forget(
     tx.execute(checkpoint::bind_offsets(query, partitions.iter())).await.map(drop)
 }
 
-/// Removes the notes of the records that a batch reads again. One whose record it passes unread stays, doubtful.
-pub async fn remove_reread_notes(
-    tx: &mut Transaction<'_>,
-    owner: &MetadataOwner,
-    batch: &Batch,
-) -> Result<(), Failure> {
-    let query = owner.query(
+/// Takes the mark off the notes that a batch's checkpoints pass, and returns where their records are.
+pub fn pass(owner: &MetadataOwner, batch: &Batch) -> Statement<PassedNote> {
+    let (topics, numbers, offsets) = checkpoint::destinations(&batch.advances);
+    owner.statement(
         "UPDATE deltafan.letter_notes AS note SET is_ahead = false
          FROM unnest($3, $4, $5) AS move (topic, partition, to_offset)
          WHERE (pipeline, sink, note.topic, note.partition) = ($1, $2, move.topic, move.partition)
            AND is_ahead AND record_offset < move.to_offset
          RETURNING note.topic, note.partition, record_offset",
-    );
-    let moves = batch.advances.iter().map(|advance| (&advance.partition, &advance.to));
-    let passed: Vec<(String, i32, i64)> = tx.fetch(checkpoint::bind_offsets(query, moves)).await?;
+        &[&topics, &numbers, &offsets],
+    )
+}
+
+/// Removes the notes of the records that a batch reads again. One whose record it passes unread stays, doubtful.
+pub async fn remove_reread_notes(
+    tx: &mut Transaction<'_>,
+    owner: &MetadataOwner,
+    batch: &Batch,
+    passed: Vec<PassedNote>,
+) -> Result<(), Failure> {
     if passed.is_empty() {
         return Ok(());
     }

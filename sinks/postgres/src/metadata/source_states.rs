@@ -5,7 +5,7 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
 
 use super::MetadataOwner;
-use crate::connection::{Lock, Transaction};
+use crate::connection::{Lock, Statement, Transaction};
 use crate::names::{SourceId, TableName, literal};
 use crate::source_tables::checksum::Checksum;
 
@@ -122,41 +122,42 @@ pub async fn other_alias(
     tx.fetch_one(query).await.map(|(other,)| other)
 }
 
-pub async fn load(
-    tx: &mut Transaction<'_>,
-    owner: &MetadataOwner,
-    sources: &[&str],
-) -> Result<Vec<SourceState>, Failure> {
-    tx.fetch(owner.query(AssertSqlSafe(format!("{SELECT} AND source_table = ANY ($3)"))).bind(sources)).await
+pub fn load<'a>(owner: &MetadataOwner, sources: impl IntoIterator<Item = &'a SourceId>) -> Statement<SourceState> {
+    let sources = Vec::from_iter(sources.into_iter().map(SourceId::as_str));
+    owner.statement(&format!("{SELECT} AND source_table = ANY ($3)"), &[&sources])
 }
 
 /// Up to `limit` tables of the same database that have all of a table's columns or no others, itself among them.
-pub async fn load_similar(
-    tx: &mut Transaction<'_>,
-    owner: &MetadataOwner,
-    state: &SourceState,
-    limit: usize,
-) -> Result<Vec<SourceState>, Failure> {
-    let query = owner.query(AssertSqlSafe(format!(
-        "{SELECT} AND starts_with(source_table, $3) AND (column_names @> $4 OR column_names <@ $4) LIMIT {limit}"
-    )));
-    tx.fetch(query.bind(state.source.database_prefix()).bind(state.column_names())).await
+pub fn load_similar(owner: &MetadataOwner, state: &SourceState, limit: usize) -> Statement<SourceState> {
+    owner.statement(
+        &format!(
+            "{SELECT} AND starts_with(source_table, $3) AND (column_names @> $4 OR column_names <@ $4) LIMIT {limit}"
+        ),
+        &[&state.source.database_prefix(), &state.column_names()],
+    )
 }
 
 /// Stores what changes with the records.
-pub async fn save(tx: &mut Transaction<'_>, owner: &MetadataOwner, state: &SourceState) -> Result<(), Failure> {
-    let query = owner.query(
+pub fn save(owner: &MetadataOwner, state: &SourceState) -> Statement<()> {
+    let (since, streamed): (Vec<_>, Vec<_>) =
+        state.columns.iter().map(|column| (column.since.as_str(), column.was_streamed)).unzip();
+    owner.statement(
         "UPDATE deltafan.source_states
          SET (has_streamed, column_names, column_since, column_streamed, snapshot_lsn, snapshot_rows, snapshot_sum,
               partition_of) = ($4, $5, $6, $7, $8, $9, $10, $11)
          WHERE (pipeline, sink, source_table) = ($1, $2, $3)",
-    );
-    let (since, streamed): (Vec<_>, Vec<_>) =
-        state.columns.iter().map(|column| (column.since.as_str(), column.was_streamed)).unzip();
-    let query = query.bind(state.source.as_str()).bind(state.has_streamed);
-    let query = query.bind(state.column_names()).bind(since).bind(streamed);
-    let query = query.bind(state.snapshot_lsn).bind(state.snapshot.rows).bind(state.snapshot.stored());
-    tx.execute(query.bind(state.partition_of.as_ref().map(SourceId::as_str))).await.map(drop)
+        &[
+            &state.source.as_str(),
+            &state.has_streamed,
+            &state.column_names(),
+            &since,
+            &streamed,
+            &state.snapshot_lsn,
+            &state.snapshot.rows,
+            &state.snapshot.stored(),
+            &state.partition_of.as_ref().map(SourceId::as_str),
+        ],
+    )
 }
 
 impl FromRow<'_, PgRow> for SourceState {

@@ -95,7 +95,7 @@ pub fn bits(value: &Value, width: u32, limit: u32, out: &mut String) -> Result<(
 pub fn jsonb(value: &Value, options: RenderOptions<'_>, out: &mut String) -> Result<(), ValueError> {
     const NUL: &str = "\\u0000";
     let mut rest = match value {
-        Value::Text(text) | Value::Json(text) if text.contains(NUL) => text.as_str(),
+        Value::Text(text) | Value::Json(text) if text.contains('\\') => text.as_str(),
         _ => return characters(value, None, options, out),
     };
     while let Some((before, after)) = rest.split_once(NUL) {

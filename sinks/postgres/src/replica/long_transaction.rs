@@ -26,7 +26,7 @@ impl MultiBatchTransaction {
 impl LongTransaction for MultiBatchTransaction {
     async fn apply(&mut self, batch: &Batch, is_last: bool) -> Result<(), ApplyError> {
         let (replica, mut mode) = (&self.sink.0, WriteMode::Bulk);
-        let mut incoming = replica.incoming(batch).await?;
+        let mut incoming = replica.incoming(batch);
         for _ in 0..MAX_ATTEMPTS {
             let table_batches = match incoming.table_batches(replica).await {
                 // A table that has to be altered may be waiting for this very transaction. Once that has let go, the

@@ -2,6 +2,7 @@
 
 mod long_transaction;
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
@@ -22,6 +23,10 @@ use crate::{Config, Deletes, Mode, code};
 
 /// A transaction starts over when a table was altered under it, and once more to trace a failure.
 const MAX_ATTEMPTS: usize = 5;
+
+/// Unless `batch_size` is set, a batch takes so many changes, and more for each millisecond of a round trip.
+const NEAR_BATCH_SIZE: NonZeroUsize = NonZeroUsize::new(5_000).unwrap();
+const CHANGES_PER_MILLISECOND: usize = 1_000;
 
 /// Bad rows tend to keep coming, and prechecking a batch costs less than writing it in vain.
 const PRECHECKED_AFTER_A_REFUSAL: u8 = 8;
@@ -68,13 +73,18 @@ impl Replica {
         self.rereads.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn incoming<'a>(&self, batch: &'a Batch) -> Result<IncomingBatch<'a>, Failure> {
-        let entries = BatchEntry::all(batch, &self.rereads());
-        IncomingBatch::new(self, entries).await
+    fn incoming<'a>(&self, batch: &'a Batch) -> IncomingBatch<'a> {
+        IncomingBatch::new(self, BatchEntry::all(batch, &self.rereads()))
+    }
+
+    /// A batch takes about ten round trips, whatever its size.
+    pub fn batch_size(&self) -> NonZeroUsize {
+        let far = usize::try_from(self.database.round_trip().as_millis()).unwrap_or(usize::MAX);
+        self.config.batch_size.unwrap_or(NEAR_BATCH_SIZE.saturating_add(far.saturating_mul(CHANGES_PER_MILLISECOND)))
     }
 
     pub async fn apply(&self, batch: &Batch) -> Result<(), ApplyError> {
-        let (mut incoming, mut mode) = (self.incoming(batch).await?, self.first_mode(batch));
+        let (mut incoming, mut mode) = (self.incoming(batch), self.first_mode(batch));
         for _ in 0..MAX_ATTEMPTS {
             let table_batches = incoming.table_batches(self).await?;
             let mut tx = self.begin_writing().await?;
@@ -111,16 +121,18 @@ impl Replica {
         mode: WriteMode,
     ) -> Result<Option<WriteOutcome>, Failure> {
         moved_rows::exclude_reread_deletes(tx, &self.owner, incoming.changes()).await?;
-        if !checkpoint::advance(tx, &self.owner, &batch.advances).await? {
+        let moves = (checkpoint::advance(&self.owner, &batch.advances), rewind_marks::pass(&self.owner, batch));
+        let ((advanced, passed), stored) = tx.send((moves, incoming.lookups(self))).await?;
+        if advanced.len() < batch.advances.len() {
             return Ok(None);
         }
-        rewind_marks::remove_reread_notes(tx, &self.owner, batch).await?;
+        rewind_marks::remove_reread_notes(tx, &self.owner, batch, passed).await?;
         let undecoded = batch.steps.iter().filter_map(|step| match step {
             Step::Dead { origin, change: None } => Some(origin),
             _ => None,
         });
         letter_notes::add_undecoded(tx, &self.owner, &undecoded.collect::<Vec<_>>()).await?;
-        incoming.write(tx, self, table_batches, NoteSequence::END, mode).await.map(Some)
+        incoming.write(tx, self, table_batches, (stored, NoteSequence::END), mode).await.map(Some)
     }
 
     /// A batch with dead letters in it is a second try, and has been looked through.
@@ -144,7 +156,7 @@ impl Replica {
         }
 
         let entry = BatchEntry { step: 0, change, letter: None, has_other_partitions: false, is_reread: true };
-        let mut incoming = IncomingBatch::new(self, vec![entry]).await?;
+        let mut incoming = IncomingBatch::new(self, vec![entry]);
         for _ in 0..MAX_ATTEMPTS {
             let table_batches = incoming.table_batches(self).await?;
             let mut tx = self.database.begin(Some(self.owner.lock())).await?;
@@ -152,7 +164,8 @@ impl Replica {
                 Ok(sequence) => sequence,
                 Err(replayed) => return tx.rollback().await.map(|()| replayed),
             };
-            let refusal = match incoming.write(&mut tx, self, &table_batches, sequence, WriteMode::Bisected).await? {
+            let stored = (tx.send(incoming.lookups(self)).await?, sequence);
+            let refusal = match incoming.write(&mut tx, self, &table_batches, stored, WriteMode::Bisected).await? {
                 WriteOutcome::Written => return tx.commit().await.map(|()| Replayed::Applied),
                 WriteOutcome::Refused(mut refusals) => refusals.pop(),
                 WriteOutcome::FailedAtUnknownChange | WriteOutcome::Altered => None,

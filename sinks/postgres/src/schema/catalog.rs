@@ -9,7 +9,7 @@ use sqlx::{FromRow, Row};
 use super::declared_type::ExtensionTypes;
 use super::types::{Scalar, Type};
 use crate::code;
-use crate::connection::Transaction;
+use crate::connection::{Statement, Transaction};
 use crate::names::{Ident, TableName};
 
 pub const REPLICA_ROLE_FIX: &str = "on a hosted server or PostgreSQL 14, drop the foreign keys here, which \
@@ -173,7 +173,9 @@ impl UniqueIndex {
 /// One fingerprint for each name, or `None` where there is no such table.
 pub async fn fingerprints(tx: &mut Transaction<'_>, names: &[&TableName]) -> Result<Vec<Option<Fingerprint>>, Failure> {
     let names: Vec<_> = names.iter().map(ToString::to_string).collect();
-    let rows: Vec<(Option<String>,)> = tx.fetch(sqlx::query(include_str!("fingerprints.sql")).bind(names)).await?;
+    let statement =
+        Statement::new(include_str!("fingerprints.sql"), &[&Vec::from_iter(names.iter().map(String::as_str))]);
+    let rows: Vec<(Option<String>,)> = tx.send(statement).await?;
     Ok(rows.into_iter().map(|(text,)| text.map(Fingerprint)).collect())
 }
 

@@ -1,4 +1,4 @@
--- For each table in $1, text that changes with its columns, indexes, rules and foreign keys; null if there is none.
+-- For each named table, text that changes with its columns, indexes, rules and foreign keys; null if there is none.
 -- Any change to a column gives its catalog row a new xmin. Foreign keys are found by their triggers, which,
 -- unlike the constraints, are indexed by the table at either end.
 SELECT relation::oid || ' ' || concat_ws(' ',

@@ -54,6 +54,10 @@ impl MappingCache {
         Ok(mapping)
     }
 
+    pub fn has(&self, table: &Arc<Table>, coverage: ColumnCoverage) -> bool {
+        self.cache().contains_key(&(Arc::clone(table), coverage))
+    }
+
     /// Whether the tables are still as these mappings found them. Those that are not are forgotten.
     ///
     /// It is asked after the writes, whose locks keep the answer true until the commit.

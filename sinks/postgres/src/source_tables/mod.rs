@@ -15,43 +15,65 @@ use deltafan_core::{Change, Class, Failure, Op, Position};
 
 use self::checksum::Checksum;
 use self::stored_rows::RowProbe;
-use crate::connection::Transaction;
-use crate::metadata::letter_notes::NoteSequence;
+use crate::connection::{Statement, Transaction};
+use crate::metadata::letter_notes::{self, NoteSequence};
 use crate::metadata::source_states::{self, SourceState};
 use crate::names::SourceId;
 use crate::replica::Replica;
+use crate::schema::plan::ColumnCoverage;
 use crate::write::table_batch::{BatchEntry, TableBatch};
 use crate::write::{self, WriteMode, WriteOutcome};
 
 /// The entries of one batch, without the snapshot rows that the replica gets under another table's name.
 pub struct IncomingBatch<'a> {
     all: Vec<BatchEntry<'a>>,
+    tables: BySource<'a>,
     /// The tables whose snapshot rows are left out.
     redundant: HashSet<SourceId>,
 }
 
+/// What is stored of a batch's tables: their states, and which of them have notes of dead letters.
+pub type Stored = (Vec<SourceState>, Vec<SourceId>);
+
 impl<'a> IncomingBatch<'a> {
-    pub async fn new(replica: &Replica, all: Vec<BatchEntry<'a>>) -> Result<Self, Failure> {
-        let mut incoming = Self { all, redundant: HashSet::new() };
-        // Known partitions are left out before they are mapped, which would create their tables again.
-        if incoming.all.iter().any(is_snapshot) {
-            let mut tx = replica.database.begin(None).await?;
-            let tables = by_source(replica, &incoming.all);
-            let mut states = load(&mut tx, replica, &tables).await?;
-            tx.rollback().await?;
-            for (state, entries) in with_entries(&mut states, &tables) {
-                follow_snapshots(state, entries);
-                incoming.redundant.extend(state.partition_of.is_some().then(|| state.source.clone()));
-            }
-        }
-        Ok(incoming)
+    pub fn new(replica: &Replica, all: Vec<BatchEntry<'a>>) -> Self {
+        Self { tables: by_source(replica, &all), all, redundant: HashSet::new() }
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.all.iter().map(|entry| entry.change)
     }
 
-    pub async fn table_batches(&self, replica: &Replica) -> Result<Vec<TableBatch<'a>>, Failure> {
+    /// Reads what is [`Stored`].
+    pub fn lookups(&self, replica: &Replica) -> (Statement<SourceState>, Statement<SourceId>) {
+        let (owner, sources) = (&replica.owner, || self.tables.keys());
+        (source_states::load(owner, sources()), letter_notes::noted_tables(owner, sources()))
+    }
+
+    /// Leaves out the snapshots of the tables that are known to be partitions, and says whether there are new ones.
+    fn leave_out_partitions(&mut self, mut states: Vec<SourceState>) -> bool {
+        let known = self.redundant.len();
+        for (state, entries) in with_entries(&mut states, &self.tables) {
+            if state.partition_of.is_some() && entries.iter().any(is_snapshot) {
+                follow_snapshots(state, entries);
+                self.redundant.extend(state.partition_of.is_some().then(|| state.source.clone()));
+            }
+        }
+        self.redundant.len() > known
+    }
+
+    pub async fn table_batches(&mut self, replica: &Replica) -> Result<Vec<TableBatch<'a>>, Failure> {
+        // Known partitions are left out before they are mapped, which would create their tables again.
+        let is_unmapped = |run: &[BatchEntry<'_>]| {
+            let first = run.iter().find(|entry| is_snapshot(entry)).map(|entry| entry.change);
+            first.is_some_and(|change| !replica.mappings.has(&change.table, ColumnCoverage::of(change)))
+        };
+        if self.tables.values().flat_map(|entries| entries.chunk_by(has_same_shape)).any(is_unmapped) {
+            let mut tx = replica.database.begin(None).await?;
+            let states = tx.send(source_states::load(&replica.owner, self.tables.keys())).await?;
+            tx.rollback().await?;
+            self.leave_out_partitions(states);
+        }
         if self.redundant.is_empty() {
             return TableBatch::all(replica, &self.all).await;
         }
@@ -68,11 +90,13 @@ impl<'a> IncomingBatch<'a> {
         tx: &mut Transaction<'_>,
         replica: &Replica,
         table_batches: &[TableBatch<'_>],
-        notes_before: NoteSequence,
+        ((stored, noted), notes_before): (Stored, NoteSequence),
         mode: WriteMode,
     ) -> Result<WriteOutcome, Failure> {
-        let tables = by_source(replica, &self.all);
-        let stored = load(tx, replica, &tables).await?;
+        if self.leave_out_partitions(stored.clone()) {
+            return Ok(WriteOutcome::Altered);
+        }
+        let tables = &self.tables;
         let state_of = |table_batch: &TableBatch<'_>| stored.iter().find(|state| state.source == table_batch.source);
         let mut probes = Vec::new();
         for (table_batch, state) in
@@ -89,12 +113,12 @@ impl<'a> IncomingBatch<'a> {
                 Err(_) => return Ok(WriteOutcome::FailedAtUnknownChange),
             }
         }
-        match write::write(tx, replica, table_batches, notes_before, mode).await? {
+        match write::write(tx, replica, table_batches, (&noted, notes_before), mode).await? {
             WriteOutcome::Written => {}
             unwritten => return Ok(unwritten),
         }
         for (table_batch, state, probe) in probes {
-            let refusal = match probe.after_writing(tx, replica, state, &tables).await? {
+            let refusal = match probe.after_writing(tx, replica, state, tables).await? {
                 None => columns::clear_unsent(tx, replica, table_batch, state).await?,
                 refusal => refusal,
             };
@@ -104,30 +128,26 @@ impl<'a> IncomingBatch<'a> {
         }
 
         let mut states = stored.clone();
-        for (state, entries) in with_entries(&mut states, &tables) {
+        for (state, entries) in with_entries(&mut states, tables) {
             follow_snapshots(state, entries);
             columns::record(&mut state.columns, entries);
             partitions::ensure_no_own_changes(state, entries)?;
         }
         let has_changed = states != stored || self.all.iter().any(is_snapshot);
-        if has_changed { self.record(tx, replica, &tables).await } else { Ok(WriteOutcome::Written) }
+        if has_changed { self.record(tx, replica).await } else { Ok(WriteOutcome::Written) }
     }
 
     /// Adds the batch to the states as they are by now, and acts on the partitions that this reveals.
-    async fn record(
-        &mut self,
-        tx: &mut Transaction<'_>,
-        replica: &Replica,
-        tables: &BySource<'_>,
-    ) -> Result<WriteOutcome, Failure> {
-        tx.script(&source_states::lock(&replica.owner).statement()).await?;
-        let mut states = load(tx, replica, tables).await?;
+    async fn record(&mut self, tx: &mut Transaction<'_>, replica: &Replica) -> Result<WriteOutcome, Failure> {
+        let (owner, tables) = (&replica.owner, &self.tables);
+        let lock = Statement::<()>::new(&source_states::lock(owner).statement(), &[]);
+        let (_, mut states) = tx.send((lock, source_states::load(owner, tables.keys()))).await?;
         for (state, entries) in with_entries(&mut states, tables) {
             follow_snapshots(state, entries);
             columns::record(&mut state.columns, entries);
             add_snapshot_rows(state, entries);
-            source_states::save(tx, &replica.owner, state).await?;
         }
+        tx.send(Vec::from_iter(states.iter().map(|state| source_states::save(owner, state)))).await?;
         let known = self.redundant.len();
         let mut groups: Vec<(Vec<SourceState>, usize)> = Vec::new();
         for (state, entries) in with_entries(&mut states, tables) {
@@ -136,8 +156,7 @@ impl<'a> IncomingBatch<'a> {
             let place = match groups.iter().position(is_member) {
                 Some(place) => place,
                 None => {
-                    let similar =
-                        source_states::load_similar(tx, &replica.owner, state, checksum::MAX_COMPARED).await?;
+                    let similar = tx.send(source_states::load_similar(owner, state, checksum::MAX_COMPARED)).await?;
                     groups.push((similar, key_length));
                     groups.len() - 1
                 }
@@ -159,26 +178,23 @@ impl<'a> IncomingBatch<'a> {
 type BySource<'a> = BTreeMap<SourceId, Vec<BatchEntry<'a>>>;
 
 fn by_source<'a>(replica: &Replica, entries: &[BatchEntry<'a>]) -> BySource<'a> {
-    let (mut tables, mut sources) = (BySource::new(), Vec::<(_, SourceId)>::new());
-    for run in entries.chunk_by(|a, b| Arc::ptr_eq(&a.change.table, &b.change.table)) {
+    let (mut tables, mut by_shape) = (Vec::<(SourceId, Vec<_>)>::new(), foldhash::HashMap::default());
+    for run in entries.chunk_by(has_same_shape) {
         let table = &run[0].change.table;
-        match sources.iter().find(|(known, _)| Arc::ptr_eq(known, table)) {
-            Some((_, source)) => tables.get_mut(source).into_iter().for_each(|entries| entries.extend(run)),
-            None => {
-                let source = SourceId::routed(table, &replica.config);
-                tables.entry(source.clone()).or_default().extend(run);
-                sources.push((Arc::clone(table), source));
-            }
-        }
+        let place = *by_shape.entry(Arc::as_ptr(table)).or_insert_with(|| {
+            let source = SourceId::routed(table, &replica.config);
+            tables.iter().position(|(known, _)| *known == source).unwrap_or_else(|| {
+                tables.push((source, Vec::new()));
+                tables.len() - 1
+            })
+        });
+        tables[place].1.extend(run);
     }
-    tables
+    tables.into_iter().collect()
 }
 
-async fn load(tx: &mut Transaction<'_>, replica: &Replica, tables: &BySource<'_>) -> Result<Vec<SourceState>, Failure> {
-    if tables.is_empty() {
-        return Ok(Vec::new());
-    }
-    source_states::load(tx, &replica.owner, &Vec::from_iter(tables.keys().map(SourceId::as_str))).await
+fn has_same_shape(one: &BatchEntry<'_>, other: &BatchEntry<'_>) -> bool {
+    Arc::ptr_eq(&one.change.table, &other.change.table)
 }
 
 fn with_entries<'s, 'a>(
@@ -225,7 +241,7 @@ fn follow_snapshots(state: &mut SourceState, entries: &[BatchEntry<'_>]) {
 fn add_snapshot_rows(state: &mut SourceState, entries: &[BatchEntry<'_>]) {
     let Some(lsn) = state.snapshot_lsn else { return };
     let counts = |entry: &&BatchEntry<'_>| is_snapshot(entry) && snapshot_lsn(entry) == lsn && !entry.is_reread;
-    for run in entries.chunk_by(|a, b| Arc::ptr_eq(&a.change.table, &b.change.table)) {
+    for run in entries.chunk_by(has_same_shape) {
         let rows = run.iter().filter(counts).filter_map(|entry| entry.change.after.as_deref());
         state.snapshot.add(lsn.cast_unsigned(), &run[0].change.table, rows);
     }

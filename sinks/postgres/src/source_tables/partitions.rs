@@ -172,7 +172,7 @@ async fn remove(
         tx.script(&format!("DELETE FROM {}", target.own_rows())).await?;
     }
     let state = SourceState { partition_of: Some(root.source.clone()), ..partition.clone() };
-    source_states::save(tx, &replica.owner, &state).await?;
+    tx.send(source_states::save(&replica.owner, &state)).await?;
     tracing::warn!(
         sink = replica.owner.sink,
         fix = format!("if it is not, run `deltafan verify --repair` after: {}", declare_ordinary(&partition.source)),

@@ -1,8 +1,7 @@
 //! Changes that do not fit the rows which the replica holds, and what they tell of the source's tables.
 
-use std::collections::HashMap;
-
 use deltafan_core::{Change, Failure, Op, is_numbered_partition};
+use foldhash::{HashMap, HashMapExt};
 
 use super::partitions::{is_named_as_partition, stale_root};
 use super::{BySource, is_snapshot};
@@ -141,7 +140,7 @@ fn first_changes<'a>(table_batch: &TableBatch<'a>) -> (Vec<BatchEntry<'a>>, bool
     let mut latest = HashMap::with_capacity(table_batch.entries.len());
     for entry in table_batch.entries.iter().take_while(|entry| entry.change.op != Op::Truncate) {
         let change = entry.change;
-        match latest.insert(change.key_identity(), change) {
+        match latest.insert(change.row_key(), change) {
             None => firsts.extend(entry.letter.is_none().then_some(entry)),
             Some(earlier) => {
                 let order = |change: &Change| change.source.position.as_ref().map(|it| it.stream_order());
@@ -180,7 +179,7 @@ async fn has_letters(
     table_batch: &TableBatch<'_>,
 ) -> Result<bool, Failure> {
     Ok(table_batch.entries.iter().any(|entry| entry.letter.is_some())
-        || !letter_notes::noted_tables(tx, &replica.owner, &[table_batch.source.as_str()]).await?.is_empty())
+        || !tx.send(letter_notes::noted_tables(&replica.owner, [&table_batch.source])).await?.is_empty())
 }
 
 /// Whether two tables had keys in common before this transaction, as shards that each count from 1 have.

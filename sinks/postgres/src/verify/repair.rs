@@ -212,7 +212,7 @@ impl TablePair<'_> {
     /// Removes the notes of the rows' dead letters, which are all older than what was just written.
     async fn supersede_letters(&self, tx: &mut Transaction<'_>, changes: Option<Vec<Change>>) -> Result<(), Failure> {
         let (owner, table) = (&self.sink.owner, SourceId::of(&self.table));
-        if letter_notes::noted_tables(tx, owner, &[table.as_str()]).await?.is_empty() {
+        if tx.send(letter_notes::noted_tables(owner, [&table])).await?.is_empty() {
             return Ok(());
         }
         let Some(changes) = changes else {

@@ -1,6 +1,7 @@
 //! Writes changes, with the same result as if they were taken one by one.
 
 mod binary_array;
+mod binary_value;
 mod bisect;
 mod copy;
 mod edit;
@@ -26,7 +27,8 @@ use self::history::History;
 use self::reduce::Reduction;
 use self::table_batch::TableBatch;
 use crate::connection::Transaction;
-use crate::metadata::letter_notes::{self, NoteSequence, TableNotes};
+use crate::metadata::letter_notes::{NoteSequence, TableNotes};
+use crate::names::SourceId;
 use crate::replica::Replica;
 
 /// How a table without a key gets its rows anew.
@@ -65,18 +67,22 @@ struct TableEdits<'a> {
     notes: TableNotes<'a>,
 }
 
-/// Writes the table batches and their notes. Only the notes before `notes_before` are older than these changes.
+/// Writes the table batches and their notes. Only the `noted` tables have any so far, and only those before
+/// `notes_before` are older than these changes.
 pub async fn write(
     tx: &mut Transaction<'_>,
     replica: &Replica,
     table_batches: &[TableBatch<'_>],
-    notes_before: NoteSequence,
+    (noted, notes_before): (&[SourceId], NoteSequence),
     mode: WriteMode,
 ) -> Result<WriteOutcome, Failure> {
     let (mut work, mut refusals) = (Vec::new(), Refusals::new());
-    for (table_batch, mut notes) in
-        table_batches.iter().zip(load_notes(tx, replica, table_batches, notes_before).await?)
-    {
+    for table_batch in table_batches {
+        let mut notes = TableNotes::default();
+        if noted.contains(&table_batch.source) {
+            let changes: Vec<_> = table_batch.entries.iter().map(|entry| entry.change).collect();
+            notes = TableNotes::load(tx, &replica.owner, &table_batch.source, &changes, notes_before).await?;
+        }
         match edit::edits(table_batch, &mut notes, &replica.config, tx.has_replica_role()) {
             Ok(edits) => work.push(TableEdits { table_batch, edits, notes }),
             Err(refused) => refusals.extend(refused),
@@ -118,26 +124,6 @@ pub async fn write(
         notes.save(tx, &replica.owner, &table_batch.source, notes_before).await?;
     }
     Ok(WriteOutcome::Written)
-}
-
-async fn load_notes<'a>(
-    tx: &mut Transaction<'_>,
-    replica: &Replica,
-    table_batches: &[TableBatch<'_>],
-    notes_before: NoteSequence,
-) -> Result<Vec<TableNotes<'a>>, Failure> {
-    let sources: Vec<_> = table_batches.iter().map(|table_batch| table_batch.source.as_str()).collect();
-    let noted = letter_notes::noted_tables(tx, &replica.owner, &sources).await?;
-    let mut all = Vec::with_capacity(table_batches.len());
-    for table_batch in table_batches {
-        all.push(if noted.iter().any(|source| source == table_batch.source.as_str()) {
-            let changes: Vec<_> = table_batch.entries.iter().map(|entry| entry.change).collect();
-            TableNotes::load(tx, &replica.owner, &table_batch.source, &changes, notes_before).await?
-        } else {
-            TableNotes::default()
-        });
-    }
-    Ok(all)
 }
 
 /// Writes the edits of one table batch: runs of them reduced, and the rest one at a time.

@@ -1,9 +1,9 @@
 //! Reduces a run of edits into at most one delete and one write for each key.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use deltafan_core::{Change, Op};
+use deltafan_core::{Change, Op, RowKey};
+use foldhash::HashMap;
 
 use super::edit::{Edit, EditAction, RowAction};
 use super::key_overlap::may_meet_another_row;
@@ -44,13 +44,13 @@ impl NetChange<'_> {
 pub struct Reduction<'a> {
     pub mapping: &'a Mapping,
     pub nets: Vec<NetChange<'a>>,
-    by_key: HashMap<Vec<u8>, usize>,
+    by_key: HashMap<RowKey<'a>, usize>,
 }
 
 impl<'a> Reduction<'a> {
     /// Reduces as many of the first edits as can be, and returns the rest.
     pub fn leading(mapping: &'a Mapping, edits: &'a [Edit<'a>]) -> (Self, &'a [Edit<'a>]) {
-        let mut reduction = Self { mapping, nets: Vec::new(), by_key: HashMap::new() };
+        let mut reduction = Self { mapping, nets: Vec::new(), by_key: HashMap::default() };
         let absorbed = edits.iter().enumerate().take_while(|(index, edit)| match &edit.action {
             // Its old row is compared with the table, which must hold the edits so far.
             _ if *index > 0 && edit.expected.is_some() => false,
@@ -99,10 +99,10 @@ impl<'a> Reduction<'a> {
     }
 
     /// The net of a change's key. Without a key, each row has its own.
-    fn net(&mut self, edit: &Edit<'_>, cells: &'a Cells) -> &mut NetChange<'a> {
+    fn net(&mut self, edit: &Edit<'a>, cells: &'a Cells) -> &mut NetChange<'a> {
         let change = edit.entry.change;
         if !change.key.is_empty() {
-            match self.by_key.entry(change.key_identity()) {
+            match self.by_key.entry(change.row_key()) {
                 Entry::Occupied(known) => return &mut self.nets[*known.get()],
                 Entry::Vacant(unknown) => unknown.insert(self.nets.len()),
             };

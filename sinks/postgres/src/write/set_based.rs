@@ -57,7 +57,7 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, reduction: &Redu
         }
     }
     // Updates come first, as only they can free a unique value.
-    if new.len() < copy::MIN_ROWS {
+    if !copy::pays(new.len(), !whole.is_empty(), replica.database.round_trip()) {
         whole.append(&mut new);
     }
     upsert(tx, mapping, &whole).await?;

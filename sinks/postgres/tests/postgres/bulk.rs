@@ -10,8 +10,9 @@ const MANY: i64 = 600;
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn values_are_the_same_by_copy_in_binary_and_as_text() {
-    let columns = "(id int PRIMARY KEY, s int2, n numeric, d date, at timestamp, tz timestamptz, u uuid, v text)";
-    let names = ["copied", "packed", "spelled"];
+    let columns = "(id int PRIMARY KEY, s int2, n numeric, d date, at timestamp, tz timestamptz, u uuid, v text,
+                    b bool, j jsonb, c char(6), m numeric(12, 3))";
+    let names = ["copied", "copied_in_binary", "packed", "spelled"];
     let db = Database::new(&names.map(|name| format!("CREATE TABLE {name} {columns};")).concat()).await;
     let kinds = [
         ("id", Kind::Int32),
@@ -22,6 +23,10 @@ async fn values_are_the_same_by_copy_in_binary_and_as_text() {
         ("tz", Kind::TimestampTz),
         ("u", Kind::Uuid),
         ("v", Kind::Text),
+        ("b", Kind::Bool),
+        ("j", Kind::Json),
+        ("c", Kind::Text),
+        ("m", Kind::Decimal { precision: None, scale: None }),
     ];
     let mut rng = Rng::with_seed(1);
     let mut row = |id| {
@@ -35,7 +40,8 @@ async fn values_are_the_same_by_copy_in_binary_and_as_text() {
         let (small, number) = (int(rng.i16(..).into()), decimal(&number));
         let mut row =
             vec![int(id), small, number, Value::Date(at.date()), Value::Timestamp(at), Value::TimestampTz(at)];
-        row.extend([text(&uuid), text(awkward)]);
+        let json = Value::Json(serde_json::json!({ "a": [awkward, id] }).to_string().into());
+        row.extend([text(&uuid), text(awkward), Value::Bool(id % 3 == 0), json, text(awkward), decimal("-0.5")]);
         row[rng.usize(1..kinds.len())] = NULL;
         row
     };
@@ -52,17 +58,27 @@ async fn values_are_the_same_by_copy_in_binary_and_as_text() {
         Value::TimestampTz(ancient),
         text(&"a".repeat(32)),
         NULL,
+        NULL,
+        NULL,
+        NULL,
+        NULL,
     ];
 
-    let [copied, packed, spelled] = names.map(|name| TestTable::new(name, 1, &kinds));
+    let [copied, in_binary, packed, spelled] = names.map(|name| TestTable::new(name, 1, &kinds));
     let mut pipeline = Pipeline::start(&db).await;
     pipeline.apply(rows.iter().chain([&odd]).map(|row| copied.insert(row.clone()))).await;
+    pipeline.apply(rows.iter().map(|row| in_binary.insert(row.clone()))).await;
+    // All were written by the COPY, under its savepoint, and not by the upsert that follows a failed one.
+    let under_savepoint = "SELECT DISTINCT t.xmin <> c.xmin FROM copied_in_binary t, deltafan.checkpoints c";
+    assert_eq!(db.rows(under_savepoint).await, ["t"]);
+    pipeline.apply([in_binary.insert(odd.clone())]).await;
     pipeline.apply(rows.iter().map(|row| packed.update(row.clone()))).await;
     pipeline.apply([packed.update(odd.clone())]).await;
     pipeline.apply(rows.iter().chain([&odd]).map(|row| spelled.update(row.clone()))).await;
     let expected = db.table("spelled").await;
     assert_eq!(expected.len(), rows.len() + 1);
     assert_eq!(db.table("copied").await, expected);
+    assert_eq!(db.table("copied_in_binary").await, expected);
     assert_eq!(db.table("packed").await, expected);
 }
 

@@ -8,16 +8,21 @@ use deltafan_core::Op;
 use super::{BatchBuilder, Next, PendingBatch, Permit, Schedule, TakenByQueue};
 use crate::delivery::window::{Entry, Stage, Window};
 
+/// So many changes go together whatever their size, since one that fails is judged by those beside it.
+const FEWEST_STEPS: usize = 100;
+
 pub struct BatchSchedule {
     builder: BatchBuilder,
+    /// Half of the buffer, so that the next batch can be read while one is written.
+    most_bytes: usize,
     /// What the last transaction took, if it was rolled back. The next takes no more, or a stream with a bad row now
     /// and then would have each try refused for a new one.
     rolled_back: Option<TakenByQueue>,
 }
 
 impl BatchSchedule {
-    pub fn new(builder: BatchBuilder) -> Self {
-        Self { builder, rolled_back: None }
+    pub fn new(builder: BatchBuilder, buffer: usize) -> Self {
+        Self { builder, most_bytes: buffer / 2, rolled_back: None }
     }
 
     /// Merges the partitions in the source's order. Kafka promises none across partitions, but what it takes from
@@ -32,7 +37,9 @@ impl BatchSchedule {
         let mut heads: BinaryHeap<_> = (0..window.queues().len()).filter_map(|queue| candidate(queue, 0)).collect();
         let (mut pending, mut waiting, most) =
             (PendingBatch::default(), Vec::new(), self.builder.sink.batch_size().get());
+        let mut bytes = 0;
         while pending.steps() < most
+            && (bytes <= self.most_bytes || pending.steps() < FEWEST_STEPS)
             && let Some(Reverse((_, slot))) = heads.pop()
         {
             let entry = &window[slot];
@@ -43,6 +50,7 @@ impl BatchSchedule {
                 waiting.extend(table);
                 continue;
             }
+            bytes += entry.bytes();
             heads.extend(candidate(slot.queue, pending.take(slot, window)));
         }
         pending

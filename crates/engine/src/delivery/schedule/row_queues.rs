@@ -1,10 +1,11 @@
 //! The unsettled entries of each row, and how much of the buffer a row may take.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use deltafan_core::{Change, Table};
+use foldhash::{HashMap, HashSet};
 
 use crate::delivery::monitor::HotRow;
 use crate::delivery::window::{Slot, Window};
@@ -31,7 +32,7 @@ impl RowQueues {
     /// Rows without a key cannot be told apart, so those of one partition count as one.
     fn name_of(&self, slot: Slot, change: &Change) -> u64 {
         let queue = change.key.is_empty().then_some(slot.queue);
-        self.rows.hasher().hash_one((&change.table.id, change.key_identity(), queue))
+        self.rows.hasher().hash_one((&change.table.id, change.row_key(), queue))
     }
 
     /// The entries of an entry's row, oldest first.

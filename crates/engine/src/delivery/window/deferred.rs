@@ -151,7 +151,7 @@ impl Window {
         if let Some(DeferredEntry::Whole(entry)) = self.queues[slot.queue].deferred.remove(slot.number) {
             self.account(slot, entry.bytes, 0);
             if let Stage::Settled(outcome) = entry.stage {
-                self.monitor.metrics.count(outcome);
+                self.monitor.metrics.count(outcome, 1);
             }
         }
     }

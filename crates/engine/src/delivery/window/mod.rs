@@ -42,6 +42,8 @@ pub enum Stage {
     Settled(Outcome),
     /// Offsets that hold no record.
     Hole,
+    /// Offsets that were not read, as their topic holds nothing for the sink. Each counts as filtered.
+    Unread,
 }
 
 pub struct Entry {
@@ -65,6 +67,11 @@ impl Entry {
         Self { arrival, offset, update, leader_epoch, stage, was_written, record, change, transaction_info, bytes }
     }
 
+    /// What it takes of the buffer.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// The record's key as it was read.
     pub fn key(&self) -> Option<&[u8]> {
         self.record.as_ref()?.key()
@@ -79,14 +86,14 @@ impl Entry {
     }
 
     pub fn is_settled(&self) -> bool {
-        matches!(self.stage, Stage::Settled(_) | Stage::Hole)
+        matches!(self.stage, Stage::Settled(_) | Stage::Hole | Stage::Unread)
     }
 
     /// Moves a position past this entry.
     pub fn advance(&self, progress: &mut Progress) {
         progress.leader_epoch = self.leader_epoch;
         match self.stage {
-            Stage::Hole => progress.pass_marker(self.offset),
+            Stage::Hole | Stage::Unread => progress.pass_marker(self.offset),
             _ => progress.pass(self.offset, self.update),
         }
     }
@@ -352,14 +359,19 @@ impl Window {
         for _ in 0..most {
             let Some(entry) = queue.entries.pop_front_if(|entry| entry.is_settled()) else { break };
             queue.departed += 1;
+            let offsets = entry.offset.next().0.abs_diff(queue.passed.offset.0);
             entry.advance(&mut queue.passed);
             self.bytes -= entry.bytes;
             queue.bytes -= entry.bytes;
             self.occupied -= usize::from(queue.entries.is_empty());
-            match (entry.stage, &mut self.uncounted) {
-                (Stage::Settled(outcome), Some(counts)) => counts[outcome as usize] += 1,
-                (Stage::Settled(outcome), None) => self.monitor.metrics.count(outcome),
-                _ => {}
+            let (outcome, records) = match entry.stage {
+                Stage::Settled(outcome) => (outcome, 1),
+                Stage::Unread => (Outcome::Filtered, offsets),
+                _ => continue,
+            };
+            match &mut self.uncounted {
+                Some(counts) => counts[outcome as usize] += records,
+                None => self.monitor.metrics.count(outcome, records),
             }
         }
     }
