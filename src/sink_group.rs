@@ -21,9 +21,10 @@ use crate::config::{Config, SinkConfig};
 pub struct SinkGroup {
     pub member: GroupMember,
     topics: watch::Receiver<Topics>,
-    state_topic: StateTopic,
-    /// The state topic of `<name>.dead-letter`, unless that is the sink's own.
-    copy: Option<StateTopic>,
+    cluster: Arc<Cluster>,
+    letter_topic: String,
+    /// `<name>.dead-letter`, unless that is the sink's own.
+    other_letter_topic: Option<String>,
     /// Begins the state topic's keys for this group.
     prefix: String,
     group: String,
@@ -64,12 +65,12 @@ impl SinkGroup {
         (config, sink): (&Config, &SinkConfig),
         topics: watch::Receiver<Topics>,
     ) -> Result<Self, Failure> {
-        let state_topic = |letter_topic: &str| StateTopic::new(cluster.clone(), letter_topic, &sink.group);
         Ok(Self {
             member: GroupMember::new(&cluster, &sink.group)?,
             topics,
-            state_topic: state_topic(&sink.letter_topic),
-            copy: Self::other_letter_topic(config, sink).as_deref().map(state_topic),
+            cluster,
+            letter_topic: sink.letter_topic.clone(),
+            other_letter_topic: Self::other_letter_topic(config, sink),
             prefix: format!("group {} ", sink.group),
             group: sink.group.clone(),
         })
@@ -89,13 +90,22 @@ impl SinkGroup {
         Some(format!("{}.dead-letter", config.name)).filter(|default| *default != sink.letter_topic)
     }
 
+    /// It is made for each use, since one that has written keeps a producer and its threads.
+    fn state_topic(&self) -> StateTopic {
+        StateTopic::new(self.cluster.clone(), &self.letter_topic, &self.group)
+    }
+
+    fn copy(&self) -> Option<StateTopic> {
+        self.other_letter_topic.as_ref().map(|topic| StateTopic::new(self.cluster.clone(), topic, &self.group))
+    }
+
     /// Like [`Group::history`], but it only reads.
     pub async fn read_history(&self) -> Result<GroupHistory, Failure> {
         Ok(past_of(latest(&self.read_state_topics().await?)))
     }
 
     pub async fn read_beginning(&self) -> Result<Option<Beginning>, Failure> {
-        Ok(self.state_topic.read(BEGAN).await?.remove(&self.group))
+        Ok(self.state_topic().read(BEGAN).await?.remove(&self.group))
     }
 
     async fn record_beginning(&self, partitions: &[Partition]) -> Result<(), Failure> {
@@ -104,13 +114,13 @@ impl SinkGroup {
         }
         let committed = if partitions.is_empty() { Checkpoints::new() } else { self.committed(partitions).await? };
         let offsets = committed.iter().map(|(partition, at)| (partition.to_string(), at.offset.0)).collect();
-        self.state_topic.write(BEGAN, &[(self.group.clone(), Beginning { offsets })].into()).await
+        self.state_topic().write(BEGAN, &[(self.group.clone(), Beginning { offsets })].into()).await
     }
 
     /// The entries in each state topic that we may read.
-    async fn read_state_topics(&self) -> Result<Vec<(&StateTopic, StateEntries)>, Failure> {
+    async fn read_state_topics(&self) -> Result<Vec<(StateTopic, StateEntries)>, Failure> {
         let mut found = Vec::new();
-        for state_topic in std::iter::once(&self.state_topic).chain(&self.copy) {
+        for state_topic in std::iter::once(self.state_topic()).chain(self.copy()) {
             match state_topic.read(&self.prefix).await {
                 // `remember` and `check` warn of it.
                 Err(failure) if failure.code == "kafka_forbidden" => {}
@@ -139,8 +149,8 @@ impl SinkGroup {
         let noted_at = Some(SystemTime::now());
         let entries = reads.chain([("has run".to_owned(), StateEntry::HasRun)]);
         let entries: StateEntries = entries.map(|(name, entry)| (name, TimedEntry { entry, noted_at })).collect();
-        let noted = self.state_topic.write(&self.prefix, &entries).await;
-        if let Some(copy) = &self.copy {
+        let noted = self.state_topic().write(&self.prefix, &entries).await;
+        if let Some(copy) = &self.copy() {
             self.copy_to(copy, &entries).await;
         }
         noted
@@ -155,7 +165,7 @@ impl SinkGroup {
 }
 
 /// Of entries that are equally old, the first state topic's hold.
-fn latest(state_topics: &[(&StateTopic, StateEntries)]) -> StateEntries {
+fn latest(state_topics: &[(StateTopic, StateEntries)]) -> StateEntries {
     let mut latest = StateEntries::new();
     for (name, entry) in state_topics.iter().flat_map(|(_, entries)| entries) {
         if latest.get(name).is_none_or(|known| known.noted_at < entry.noted_at) {

@@ -26,6 +26,7 @@ use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use deltafan_core::{Failure, Finding, Severity};
@@ -118,7 +119,10 @@ enum Error {
 pub fn main(handlers: Handlers) -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let global = Global { handlers, ships_log: matches!(command, Command::Run(_)), ..global };
-    let result = tokio::runtime::Runtime::new().map_err(Error::from).and_then(|runtime| {
+    // Calls to Kafka block in bursts. Their threads are woken in turn, so at the default of 10 s none would ever end.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(Duration::from_secs(1)).build();
+    let result = runtime.map_err(Error::from).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
                 Command::Init(args) => init::run(args, &global).await,

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use deltafan_core::Failure;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use crate::SinkSpec;
 use crate::dead_letter::StateTopic;
@@ -23,6 +23,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 pub struct PauseStore {
     kafka: Arc<dyn Kafka>,
     prefix: String,
+    made_at: Instant,
     /// By dead-letter topic. It is held while a monitor is told, so that no older order overtakes a newer one.
     known: Mutex<BTreeMap<String, Known>>,
 }
@@ -45,7 +46,7 @@ struct Known {
 
 impl PauseStore {
     pub fn new(pipeline: &str, kafka: Arc<dyn Kafka>) -> Self {
-        Self { kafka, prefix: format!("{PREFIX}{pipeline} "), known: Mutex::default() }
+        Self { kafka, prefix: format!("{PREFIX}{pipeline} "), made_at: Instant::now(), known: Mutex::default() }
     }
 
     pub async fn is_paused(&self, sink: &SinkSpec) -> Result<bool, Failure> {
@@ -79,9 +80,12 @@ impl PauseStore {
             monitor.report(&Err(failure));
             sleep(POLL_INTERVAL).await;
         }
+        // All sinks keep the same beat, so that they wake the process once.
+        let mut ticks = interval_at(self.made_at, POLL_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         async move {
             loop {
-                sleep(POLL_INTERVAL).await;
+                ticks.tick().await;
                 // An outage of Kafka is reported by others, and the sink stays as it is meanwhile.
                 self.pass_on(sink, monitor, &mut told).await.ok();
             }
@@ -105,7 +109,7 @@ impl PauseStore {
 
     async fn latest(&self, sink: &SinkSpec, known: &mut BTreeMap<String, Known>) -> Result<Option<Order>, Failure> {
         let known = known.entry(sink.letter_topic.clone()).or_default();
-        if known.read_at.is_none_or(|at| at.elapsed() >= POLL_INTERVAL) {
+        if known.read_at.is_none_or(|at| at.elapsed() >= POLL_INTERVAL / 2) {
             match self.read_on(sink, known).await {
                 // Such a login cannot have stored a pause either, and `check` tells of the missing right.
                 Err(failure) if failure.code == "kafka_forbidden" => {}

@@ -2,7 +2,7 @@
 //! calls off the async threads.
 
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use deltafan_core::{Class, Failure, Partition};
@@ -66,8 +66,8 @@ impl ConsumerContext for ErrorContext {}
 /// A shared client that is dropped on a thread of its own, since closing one waits for the brokers.
 pub struct Handle<T: Send + Sync + 'static> {
     client: Arc<T>,
-    /// Its drop lets the closing thread go on.
-    _alive: std::sync::mpsc::Sender<()>,
+    /// It is dropped after `client`, which lets the closing thread go on.
+    closing: Option<mpsc::Sender<()>>,
 }
 
 impl<T: Send + Sync + 'static> Handle<T> {
@@ -76,15 +76,17 @@ impl<T: Send + Sync + 'static> Handle<T> {
     where
         T: FromClientConfigAndContext<C> + TakesTokens,
     {
-        let client: Arc<T> = Arc::new(config.create_with_context(context)?);
+        config.create_with_context(context).map(|client| Self::of(settings, client))
+    }
+
+    /// The same for a client that has just been made.
+    pub fn of(settings: &Settings, client: T) -> Self
+    where
+        T: TakesTokens,
+    {
+        let client = Arc::new(client);
         settings.login.iter().for_each(|login| login.add(&client));
-        let (alive, dropped) = std::sync::mpsc::channel::<()>();
-        let kept = client.clone();
-        std::thread::spawn(move || {
-            dropped.iter().for_each(drop);
-            drop(kept);
-        });
-        Ok(Self { client, _alive: alive })
+        Self { client, closing: None }
     }
 
     pub fn share(&self) -> Arc<T> {
@@ -99,6 +101,18 @@ impl<T: Send + Sync + 'static> Handle<T> {
         let client = self.share();
         let result = tokio::task::spawn_blocking(move || call(&client)).await;
         result.unwrap_or_else(|_| Err(Failure::blocked("internal", "a call to Kafka panicked")))
+    }
+}
+
+impl<T: Send + Sync + 'static> Drop for Handle<T> {
+    fn drop(&mut self) {
+        let ((closing, dropped), last) = (mpsc::channel(), self.client.clone());
+        self.closing = Some(closing);
+        // Without a thread, the client is closed here.
+        _ = std::thread::Builder::new().spawn(move || {
+            dropped.iter().for_each(drop);
+            drop(last);
+        });
     }
 }
 

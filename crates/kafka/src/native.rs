@@ -81,6 +81,12 @@ pub fn headers(message: &BorrowedMessage<'_>) -> Headers {
     headers
 }
 
+/// Whether a poll would find something.
+pub fn has_events<C: ClientContext>(client: &Client<C>) -> bool {
+    // SAFETY: the borrow keeps the client alive. For a consumer, this is the length of the queue that it polls.
+    unsafe { c::rd_kafka_outq_len(client.native_ptr()) > 0 }
+}
+
 /// The leader epoch in which a message was written.
 pub fn leader_epoch(message: &BorrowedMessage<'_>) -> Option<i32> {
     // SAFETY: the borrow keeps the message alive.

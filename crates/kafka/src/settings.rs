@@ -119,10 +119,14 @@ impl Settings {
         without_group(self.with(&[], &[("allow.auto.create.topics", "false"), SMALL_MESSAGES]))
     }
 
+    pub(super) fn max_poll_interval(&self) -> Duration {
+        let millis = self.properties.get("max.poll.interval.ms").and_then(|value| value.expose().parse().ok());
+        Duration::from_millis(millis.unwrap_or(10_000))
+    }
+
     pub(super) fn member(&self, group: &str) -> ClientConfig {
         // It bounds how long a killed process keeps its partitions. librdkafka wants it within the poll interval.
-        let poll_interval = self.properties.get("max.poll.interval.ms").and_then(|value| value.expose().parse().ok());
-        let session_timeout = poll_interval.unwrap_or(u32::MAX).min(10_000).to_string();
+        let session_timeout = self.max_poll_interval().as_millis().min(10_000).to_string();
         let defaults = [
             ("session.timeout.ms", session_timeout.as_str()),
             ("heartbeat.interval.ms", "1000"),
@@ -143,7 +147,7 @@ impl Settings {
         let queue_kib = (16_384 / own_queues.max(1)).clamp(256, 4_096).to_string();
         let partition_bytes = (1_048_576 / own_queues.max(1)).max(16_384).to_string();
         // A fetch that waits on idle partitions holds up those whose full queues have been drained meanwhile.
-        let wait = if own_queues > 0 { "50" } else { "250" };
+        let wait = if own_queues > 0 { "50" } else { "500" };
         let defaults = [
             ("session.timeout.ms", "1000"),
             ("queued.max.messages.kbytes", &queue_kib),

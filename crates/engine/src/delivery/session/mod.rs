@@ -26,6 +26,9 @@ use super::window::{Arrival, Slot, Stage, Window};
 
 /// How often positions are published and committed.
 const TICK: Duration = Duration::from_millis(250);
+/// After so many ticks with an empty window and no arrival, they come this seldom.
+const QUIET_TICKS: u32 = 8;
+const IDLE_TICK: Duration = Duration::from_secs(1);
 
 /// A reader that has given nothing for this long has no backlog.
 const FIRST_READ: Duration = Duration::from_secs(2);
@@ -144,7 +147,7 @@ impl<'a, I: Input> Session<'a, I> {
     ) -> (End, Arrival) {
         let (mut interruption, mut loss, mut interrupted) = (pin!(interruption), pin!(loss), false);
         self.schedule.begin(&mut self.window);
-        let mut tick = interval(TICK);
+        let (mut tick, mut quiet_ticks) = (interval(TICK), 0u32);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             if self.input.is_exhausted() && self.window.bytes() == 0 {
@@ -174,8 +177,17 @@ impl<'a, I: Input> Session<'a, I> {
                 },
                 Some(reread) = self.rereads.join_next() => self.restore(reread.unwrap_or_else(|_| Err(panicked()))),
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
-                _ = tick.tick() => self.tick(),
+                _ = tick.tick() => {
+                    self.tick();
+                    quiet_ticks = if self.window.bytes() == 0 { quiet_ticks.saturating_add(1) } else { 0 };
+                    if quiet_ticks > QUIET_TICKS {
+                        tick.reset_after(IDLE_TICK);
+                    }
+                }
                 ready = self.input.ready(), if reading => {
+                    if std::mem::take(&mut quiet_ticks) > QUIET_TICKS {
+                        tick.reset();
+                    }
                     match ready {
                         Ok(()) => self.admit(),
                         // What is read may be gone from the topic by now, so all of it is still delivered.
