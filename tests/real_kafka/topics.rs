@@ -8,7 +8,7 @@ use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{Receiver, id_of};
 use crate::support::recordings::Recording;
 use crate::support::records::Table;
-use crate::support::{MAX_WAIT, kafka};
+use crate::support::{MAX_WAIT, eventually, kafka};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
@@ -134,4 +134,37 @@ async fn a_restored_replica_catches_up_from_its_own_checkpoint() {
     pipeline.config = pipeline.config.replace(&replica.url, &backup.url);
     pipeline.catch_up().await.expect_texts(&["replica: 8 delivered"]);
     assert_eq!(backup.text("select count(*), min(amount) from payments").await, "4|3");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka and PostgreSQL"]
+async fn a_topic_is_left_unread_only_if_it_is_certain_to_hold_nothing_for_the_sink() {
+    let (receiver, replica) = (Receiver::up(), Database::new().await);
+    let pipeline = Pipeline::new();
+    let connector = format!("[source.connector]\n'topic.prefix' = '{}'\ntransforms = ''", pipeline.name);
+    let pipeline = pipeline.with(connector).with_sink("erp", "webhook", &receiver.url).with("tables = ['*.payments']");
+    let pipeline = pipeline.with_sink("replica", "postgres", &replica.url).with("tables = ['public.payments']");
+    let mut payments = Table::new(&pipeline, "payments", 1).await;
+    let mut refunds = Table::new(&pipeline, "refunds", 2).await;
+    // A router that is gone has put two tables here.
+    let merged = Table::new(&pipeline, "merged", 1).await.topic;
+    let (mut other, mut routed) = (Table::on(merged.clone(), "other", 1), Table::on(merged, "payments", 1));
+    kafka::produce(&[payments.insert(1, 0), refunds.insert(1, 0), other.insert(1, 0)]).await;
+    let process = pipeline.spawn(&["run"]);
+    let has_passed_refunds =
+        || ["erp", "replica"].iter().all(|sink| kafka::lag(&format!("{}.{sink}", pipeline.name), &refunds.topic) == 0);
+    receiver.wait_for(1).await;
+    eventually("both sinks have passed the refund", async || has_passed_refunds()).await;
+
+    // A sink that read these would make letters of them.
+    kafka::produce(&[refunds.raw(1, Some(b"?")), refunds.raw(2, Some(b"?")), refunds.raw(3, Some(b"?"))]).await;
+    routed.lsn += 1_000;
+    kafka::produce(&[routed.insert(2, 0)]).await;
+    receiver.wait_for(2).await;
+    eventually("their positions have followed", async || has_passed_refunds()).await;
+    replica.wait_for("select count(*) from payments", "2").await;
+    process.stop().await.expect_texts(&["erp: 2 delivered, 5 filtered", "replica: 2 delivered, 5 filtered"]);
+
+    kafka::produce(&refunds.history(0..20, 0)).await;
+    pipeline.catch_up().await.expect_texts(&["20 filtered"]);
 }

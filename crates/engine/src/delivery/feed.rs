@@ -13,6 +13,7 @@ use super::intake::{Admission, Intake};
 use super::paused_partitions::PausedPartitions;
 use super::progress::ProgressUpdate;
 use super::transactions::TransactionIntake;
+use super::unread_partitions::UnreadPartitions;
 use super::window::{Stage, Window};
 use super::worker::Worker;
 use crate::ports::{FetchPosition, Fetched, Reader};
@@ -33,19 +34,20 @@ pub struct Feed<'a> {
     delay: Option<BoxFuture<'static, Result<Outcome, Failure>>>,
     halt: Option<Halt>,
     paused: PausedPartitions,
+    unread: UnreadPartitions,
 }
 
 enum Item {
     Record(Fetched),
-    /// A transaction marker with no record after it, and its leader epoch.
-    Marker(Origin, Option<i32>),
+    /// The last of some offsets that are passed without a record, its leader epoch, and why.
+    End(Origin, Option<i32>, Stage),
 }
 
 impl Item {
     fn origin(&self) -> &Origin {
         match self {
             Self::Record(fetched) => &fetched.record.origin,
-            Self::Marker(origin, _) => origin,
+            Self::End(origin, ..) => origin,
         }
     }
 }
@@ -73,7 +75,8 @@ impl<'a> Feed<'a> {
     ) -> Self {
         intake.decoder.read_transaction_metadata(transaction_intake.is_some());
         let (fetched, paused) = Default::default();
-        Self { reader, guard, intake, transaction_intake, worker, fetched, delay: None, halt: None, paused }
+        let unread = UnreadPartitions::new(worker.log.clone());
+        Self { reader, guard, intake, transaction_intake, worker, fetched, delay: None, halt: None, paused, unread }
     }
 
     /// With whole transactions, each partition is limited by itself instead.
@@ -115,7 +118,7 @@ impl<'a> Feed<'a> {
             if let Some(review) = self.guard.review(queue, &window.queues()[queue], origin.offset) {
                 let is_ignored = match &item {
                     Item::Record(fetched) => self.intake.ignores_topic_of(&fetched.record),
-                    Item::Marker(..) => Ok(false),
+                    Item::End(.., stage) => Ok(*stage == Stage::Unread),
                 };
                 self.delay = match is_ignored {
                     Ok(true) => None,
@@ -129,14 +132,14 @@ impl<'a> Feed<'a> {
             }
             let Fetched { mut record, leader_epoch } = match item {
                 Item::Record(fetched) => fetched,
-                Item::Marker(origin, leader_epoch) => {
+                Item::End(origin, leader_epoch, stage) => {
                     window.enter_epoch(queue, leader_epoch);
                     self.halt = None;
                     return Some(Added::Skipped(window.push_settled(
                         queue,
                         origin.offset,
                         ProgressUpdate::default(),
-                        Stage::Hole,
+                        stage,
                     )));
                 }
             };
@@ -237,23 +240,33 @@ impl<'a> Feed<'a> {
         self.delay = Some(sleep_until(at).map(|()| Ok(Outcome::Elapsed)).boxed());
     }
 
-    /// Queues the transaction markers in which partitions end. Such a partition would otherwise never count as caught
-    /// up.
-    pub fn queue_markers(&mut self, window: &Window) {
+    /// Queues the ends of the partitions that are not read, and the transaction markers in which others end. Such a
+    /// partition would otherwise never count as caught up.
+    pub fn queue_ends(&mut self, window: &Window) {
+        for (partition, extent) in self.unread.extents() {
+            let last = Offset(extent.end.0 - 1);
+            let is_same_topic = |queue: usize| window.queues()[queue].read.topic == extent.topic;
+            if window.queue_awaiting(&partition, last).is_some_and(is_same_topic) {
+                self.fetched.push_back(Item::End(partition.at(last), extent.leader_epoch, Stage::Unread));
+            }
+        }
         let waiting: BTreeSet<_> = self.fetched.iter().map(|item| item.origin().partition.clone()).collect();
         for (partition, FetchPosition { offset, leader_epoch }) in self.reader.positions() {
             let last = Offset(offset.0 - 1);
             if !waiting.contains(&partition) && window.queue_awaiting(&partition, last).is_some() {
-                self.fetched.push_back(Item::Marker(partition.at(last), leader_epoch));
+                self.fetched.push_back(Item::End(partition.at(last), leader_epoch, Stage::Hole));
             }
         }
     }
 
-    pub fn pause_full_partitions(&mut self, window: &Window, pressure: Pressure) -> Result<(), Failure> {
+    pub fn pause_partitions(&mut self, window: &Window, pressure: Pressure) -> Result<(), Failure> {
         let (reader, buffer) = (self.reader.as_mut(), self.worker.policy.buffer_bytes);
         match self.transaction_intake {
             Some(_) => self.paused.limit_each(reader, window, buffer),
-            None => self.paused.limit_crowding(reader, (window, buffer), pressure),
+            None => {
+                self.unread.leave(&self.intake.unwanted_topics, reader, window)?;
+                self.paused.limit_crowding(reader, (window, buffer), pressure)
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Decides what a freshly read record is to this sink.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use deltafan_core::{Change, Failure, Finding, MessageFormat, Op, Position, Record, TraceContext};
@@ -21,6 +21,8 @@ const REPEAT_HEADER: &str = "deltafan.repeat";
 pub struct Intake {
     pub decoder: Decoder,
     pub selection: Selection,
+    /// Those that have proved to hold nothing for the sink.
+    pub(super) unwanted_topics: BTreeSet<Arc<str>>,
     format: MessageFormat,
     scattered: HashSet<Arc<str>>,
 }
@@ -35,7 +37,7 @@ pub enum Admission {
 
 impl Intake {
     pub fn new(decoder: Decoder, selection: Selection, format: MessageFormat) -> Self {
-        Self { decoder, selection, format, scattered: HashSet::new() }
+        Self { decoder, selection, unwanted_topics: BTreeSet::new(), format, scattered: HashSet::new() }
     }
 
     /// A record's change as the sink is to see it, if at all.
@@ -132,6 +134,9 @@ impl Intake {
         change: Change,
         read: &Progress,
     ) -> (Admission, Option<ResendCheck>) {
+        if self.selection.rules_out_topic_of(&change) {
+            self.unwanted_topics.insert(change.origin.partition.topic.clone());
+        }
         let check = resend::check(&read.marks, &change, record.headers.get(RUN_ID_HEADER));
         if let Some(ResendCheck { mark, .. }) = &check
             && matches!(change.source.position, Some(Position::Binlog { .. }))

@@ -90,7 +90,7 @@ impl Input for LiveInput<'_> {
     }
 
     fn share_room(&mut self, window: &Window, pressure: Pressure) -> Result<(), Failure> {
-        self.feed.pause_full_partitions(window, pressure)
+        self.feed.pause_partitions(window, pressure)
     }
 
     fn reread(&self, slots: &[Slot], window: &Window) -> BoxFuture<'static, Result<Reread, Failure>> {
@@ -111,7 +111,7 @@ impl Input for LiveInput<'_> {
 
     fn tick(&mut self, window: &Window, is_reading: bool) {
         if is_reading {
-            self.feed.queue_markers(window);
+            self.feed.queue_ends(window);
             self.feed.look_for_skip();
         }
         self.worker.monitor.settled(Some(window.offsets()));

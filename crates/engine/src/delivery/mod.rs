@@ -30,6 +30,7 @@ mod session;
 mod start_position;
 mod topic_lead;
 mod transactions;
+mod unread_partitions;
 mod window;
 mod worker;
 

@@ -20,7 +20,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltafan_core::{Change, ColumnView, Failure, Op, Table, TableId, Value};
-use deltafan_debezium::Redaction;
+use deltafan_debezium::{Redaction, topic_name};
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use sha2::{Digest, Sha256};
 use tracing::warn;
@@ -64,6 +64,8 @@ pub struct Selection {
     shapes: Shapes,
     discovery: Arc<TableDiscovery>,
     backfills: Option<Arc<BackfillStore>>,
+    /// That of a connector which is known to give each table a topic of its own.
+    topic_prefix: Option<String>,
     /// The tables of which it has been said that `changed` cannot judge them.
     warned: HashSet<TableId>,
 }
@@ -81,6 +83,22 @@ impl Selection {
     /// Has it leave out the rows of other sinks' backfills.
     pub fn set_backfills(&mut self, backfills: BackfillStore) {
         self.backfills = Some(Arc::new(backfills));
+    }
+
+    /// Says that each topic with this prefix holds only the table that it is named after.
+    pub fn set_unrouted_topics(&mut self, prefix: &str) {
+        self.topic_prefix = Some(prefix.into());
+    }
+
+    /// Whether `tables` can match nothing in this change's topic.
+    ///
+    /// The change has to bear out the topic's name, since a router that is gone may have filled it. Names that differ
+    /// only in characters which Kafka does not allow share a topic, so those prove nothing.
+    pub(crate) fn rules_out_topic_of(&self, Change { table, origin, .. }: &Change) -> bool {
+        let (Some(prefix), Some(wanted)) = (&self.topic_prefix, &self.rules.tables) else { return false };
+        let name = origin.partition.topic.strip_prefix(prefix.as_str()).and_then(|rest| rest.strip_prefix('.'));
+        name.is_some_and(|name| !wanted.matches(name) && table.names().all(|id| id.to_string() == name))
+            && wanted.iter().flat_map(|pattern| pattern.as_str().split('*')).all(|piece| topic_name(piece) == piece)
     }
 
     /// Whether it is a row of a backfill that is not for this sink.

@@ -1,0 +1,62 @@
+//! The partitions that can hold nothing for a sink. They are not fetched, and their positions follow their ends.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafan_core::{Failure, Partition};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::window::Window;
+use crate::ports::{Extents, Log, Reader};
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct UnreadPartitions {
+    log: Arc<dyn Log>,
+    partitions: Vec<Partition>,
+    /// How many topics those were chosen by.
+    topics: usize,
+    look: JoinSet<Result<Extents, Failure>>,
+    next_look: Instant,
+}
+
+impl UnreadPartitions {
+    pub fn new(log: Arc<dyn Log>) -> Self {
+        Self { log, partitions: Vec::new(), topics: 0, look: JoinSet::new(), next_look: Instant::now() }
+    }
+
+    /// Stops fetching the window's partitions of these topics. The set may only grow.
+    pub fn leave(
+        &mut self,
+        topics: &BTreeSet<Arc<str>>,
+        reader: &mut dyn Reader,
+        window: &Window,
+    ) -> Result<(), Failure> {
+        if std::mem::replace(&mut self.topics, topics.len()) == topics.len() {
+            return Ok(());
+        }
+        for partition in window.queues().iter().map(|queue| &queue.partition) {
+            if topics.contains(&partition.topic) && !self.partitions.contains(partition) {
+                reader.set_paused(partition, true)?;
+                self.partitions.push(partition.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// What the partitions hold, if a look at that has just ended. It starts the next when that is due.
+    pub fn extents(&mut self) -> Extents {
+        let extents = self.look.try_join_next().and_then(Result::ok).unwrap_or(Ok(Extents::new()));
+        if self.look.is_empty() && !self.partitions.is_empty() && Instant::now() >= self.next_look {
+            let (log, partitions) = (self.log.clone(), self.partitions.clone());
+            self.look.spawn(async move { log.extents(&partitions).await });
+            self.next_look = Instant::now() + LOOK_INTERVAL;
+        }
+        extents
+            .inspect_err(|failure| debug!("will look for the unread partitions' ends again: {failure}"))
+            .unwrap_or_default()
+    }
+}
