@@ -69,13 +69,6 @@ pub fn disagreements(stated: &Definition, live: &Definition) -> Vec<Finding> {
             "copy its transforms.*.add.fields and add.fields.prefix to [source.connector]",
         ));
     }
-    if stated.unrouted_prefix().is_some() && live.unrouted_prefix().is_none() {
-        findings.push(Finding::warning(
-            "the connector may route tables to other topics, though [source.connector] says that it does not, so a sink \
-             with `tables` may leave a topic unread that has rows for it",
-            "copy the connector's transforms and their types to [source.connector]",
-        ));
-    }
     findings
 }
 
@@ -116,11 +109,6 @@ mod tests {
             ("decimal.handling.mode=string", "", Some("is \"precise\", but [source.connector] says \"string\"")),
             ("topic.prefix=DB", "topic.prefix=db", Some("topic.prefix is \"db\"")),
             ("provide.transaction.metadata=true", "", Some("is \"false\"")),
-            (
-                "topic.prefix=db database.hostname=pg",
-                "topic.prefix=db transforms=r transforms.r.type=RegexRouter",
-                Some("may route tables"),
-            ),
             ("transforms.a.add.fields=op", "transforms.b.add.fields=op,lsn", Some("adds other fields")),
         ] {
             let found = disagreements(&Definition::of(stated), &Definition::of(live));

@@ -82,19 +82,6 @@ impl Connector {
     }
 }
 
-impl Definition {
-    /// Its `topic.prefix`, if each table is certain to have the topic `prefix.schema.table` to itself.
-    ///
-    /// An excerpt may have left a router out, so it has to list the transformations, even if there are none.
-    pub fn unrouted_prefix(&self) -> Option<&str> {
-        let is_complete = ["transforms", "database.hostname"].iter().any(|key| self.settings().contains_key(*key));
-        let is_plain = why_topics_are_unknown(self).is_none()
-            && self.get("topic.delimiter").is_none_or(|delimiter| delimiter == ".")
-            && self.transforms().all(|transform| transform.flattens() || transform.reduces_key());
-        self.get("topic.prefix").filter(|_| is_complete && is_plain)
-    }
-}
-
 /// The setting that keeps the topics' names from being worked out.
 fn why_topics_are_unknown(definition: &Definition) -> Option<String> {
     const STRATEGY: &str = "topic.naming.strategy";
@@ -142,28 +129,6 @@ mod tests {
         assert_eq!(derive(router, &written), ("a b".into(), Coverage::SoFar("transforms.r".into())));
         assert_eq!(derive(router, &[]), ("db.*.*".into(), Coverage::Guess("transforms.r".into())));
         assert_eq!(derive("topic.prefix=${env:P}", &["p.s.t"]).1, Coverage::SoFar("topic.prefix".into()));
-    }
-
-    #[test]
-    fn topics_are_unrouted_only_if_no_setting_could_route_them() {
-        let flattens = "transforms=f transforms.f.type=io.debezium.transforms.ExtractNewRecordState";
-        for (settings, is_unrouted) in [
-            ("", false),
-            ("database.hostname=pg", true),
-            (flattens, true),
-            (&format!("{flattens} transforms.f.route.by.field=kind"), false),
-            (&format!("{flattens} transforms=f,unknown"), false),
-            ("transforms=own transforms.own.type=com.example.Mover", false),
-            ("transforms=${env:SMT}", false),
-            ("database.hostname=pg topic.naming.strategy=com.example.Names", false),
-            ("database.hostname=pg topic.delimiter=_", false),
-        ] {
-            assert_eq!(
-                connector(settings, &[]).definition.unrouted_prefix(),
-                is_unrouted.then_some("db"),
-                "{settings}"
-            );
-        }
     }
 
     #[test]

@@ -12,3 +12,7 @@ mod setups;
 mod source_tables;
 mod types;
 mod verify;
+
+/// Held by a test whose source writes at a fixed rate. Two at once outrun a debug build on two cores, and each then
+/// falls further behind for as long as it runs.
+static STEADY_LOAD: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());

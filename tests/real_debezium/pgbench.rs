@@ -37,7 +37,7 @@ async fn bank() -> Database {
 fn start_transfers(source: &Database) -> Child {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/stack.d/chaos/transfer.sql");
     let mut load = Command::new("pgbench");
-    load.args(["--no-vacuum", "--client=4", "--rate=100", "--time=300", "--file", script, &source.url]);
+    load.args(["--no-vacuum", "--client=4", "--rate=50", "--time=300", "--file", script, &source.url]);
     load.kill_on_drop(true).spawn().unwrap()
 }
 
@@ -89,6 +89,7 @@ fn assert_balanced_and_in_order(transactions: &[Value]) {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka, Debezium, PostgreSQL and RabbitMQ"]
 async fn every_kind_of_sink_gets_whole_transactions_through_kills_and_a_replica_by_rows_does_not() {
+    let _alone = super::STEADY_LOAD.lock().await;
     let (source, whole, by_rows) = (bank().await, Database::new().await, Database::new().await);
     let (receiver, mut queue) = (Receiver::up(), Queue::new());
     let pipeline = Pipeline::new()
@@ -159,6 +160,7 @@ async fn every_kind_of_sink_gets_whole_transactions_through_kills_and_a_replica_
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka, Debezium and PostgreSQL"]
 async fn reloads_leave_the_untouched_sinks_without_a_repeat_or_a_gap() {
+    let _alone = super::STEADY_LOAD.lock().await;
     let reloads: usize = std::env::var("RELOADS").map_or(8, |count| count.parse().unwrap());
     let (source, replica, untouched, others) = (bank().await, Database::new().await, Receiver::up(), Receiver::up());
     let pipeline = Pipeline::new().with_sink("replica", "postgres", &replica.url);

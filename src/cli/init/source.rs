@@ -108,9 +108,6 @@ fn format(writer: &mut ConfigWriter, definition: &Definition) {
 }
 
 fn settings(writer: &mut ConfigWriter, definition: &Definition) {
-    if definition.unrouted_prefix().is_some() && definition.transforms().next().is_none() {
-        writer.set("transforms", "");
-    }
     for (key, value) in definition.relevant().filter(|(_, value)| !value.trim().is_empty()) {
         let alone = Definition::new([(key.to_owned(), value.to_owned())].into());
         let why = match decoding_settings(&alone) {

@@ -144,6 +144,7 @@ fn peak_mib(process: &Process) -> Option<u64> {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Debezium, Kafka and PostgreSQL"]
 async fn a_large_backfill_ends_equal_under_writes_and_kills_with_no_row_at_the_webhook() {
+    let _alone = crate::real_debezium::STEADY_LOAD.lock().await;
     let (rows, erp) = (std::env::var("BACKFILL_ROWS").map_or(10_000, |rows| rows.parse().unwrap()), Receiver::up());
     let mut fixture = Fixture::new(&payments(rows), "").await;
     fixture.pipeline = fixture.pipeline.with_sink("erp", "webhook", &erp.url);
