@@ -59,7 +59,9 @@ pub async fn discard(
 }
 
 pub async fn reopen(dlq: &DeadLetterQueue<'_>, sink: &SinkSpec, dry_run: bool, json: bool) -> Result<(), Error> {
-    report(&dlq.reopen(sink, dry_run).await?, "reopened", dry_run, json)
+    let (reopened, gone) = dlq.reopen(sink, dry_run).await?;
+    let printed = report(&reopened, "reopened", dry_run, json);
+    gone.map_or(printed, |failure| Err(failure.into()))
 }
 
 /// Prints letters that all had one outcome, and their count.

@@ -95,4 +95,5 @@ async fn a_lost_replay_is_not_purged_and_one_that_is_lost_afterwards_names_backf
     letters(&pipeline, "purge --all", 0).await.expect_texts(&["1 purged"]);
     second.replace(&replica).await;
     pipeline.catch_up().await.expect_texts(&["have since been purged", "deltafan backfill --sink replica"]);
+    letters(&pipeline, "reopen --sink replica", 1).await.expect_texts(&["have since been purged"]);
 }

@@ -78,3 +78,19 @@ async fn a_running_sink_holds_a_row_through_a_purge_that_moves_its_letters() {
     assert_eq!(amounts_by_id(&receiver.wait_for(4).await)[&1], [0, 1, 2]);
     sink.stop().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_purge_removes_an_older_copy_that_lies_behind_the_latest() {
+    let (receiver, pipeline, _) = refused("", |payments| vec![payments.insert(1, 0)]).await;
+    let older = pipeline.dead_letters();
+    receiver.answer(|_| 422);
+    pipeline.command(&["rewind", "--sink", "erp", "--to", "earliest"]).await.expect_code(0);
+    pipeline.catch_up().await;
+    kafka::produce(&older).await;
+    assert_eq!(stored(&pipeline).len(), 3);
+
+    letters(&pipeline, "discard --all", 0).await;
+    letters(&pipeline, "purge --all", 0).await.expect_texts(&["1 purged"]);
+    assert_eq!(stored(&pipeline), []);
+}

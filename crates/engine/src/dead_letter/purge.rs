@@ -3,7 +3,7 @@
 //! Kafka deletes only a partition's beginning. So whatever must stay is first copied from there to the end, byte for
 //! byte, which makes it one more copy of the same letter. What became of each removed letter stays in the state topic.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::SystemTime;
 
 use deltafan_core::{Failure, Headers, Offset, Origin, Partition, Record};
@@ -11,9 +11,10 @@ use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Interner;
+use super::resolution::LetterFacts;
 use super::topic::LetterTopic;
 use super::{DeadLetterQueue, Letter, LetterEntry, LetterId};
-use crate::ports::{Offsets, Ranges, spanning};
+use crate::ports::{Offsets, Ranges, whole};
 
 /// How many records are written together, and of how many bytes.
 const CHUNK: usize = 1_000;
@@ -36,6 +37,16 @@ pub struct PurgePlan<'e> {
     pub removable: Vec<&'e LetterEntry>,
     /// Each with the reason.
     pub kept: Vec<(&'e LetterEntry, &'static str)>,
+}
+
+/// The letters to remove, each with when it last failed.
+struct Purged(HashMap<LetterId, SystemTime>);
+
+impl Purged {
+    /// A record that has failed again since is an open letter.
+    fn includes(&self, record: &Record) -> bool {
+        Letter::open(record.clone()).is_ok_and(|letter| self.0.get(&letter.id()) >= Some(&letter.failed_at))
+    }
 }
 
 impl PurgedLetter {
@@ -109,9 +120,10 @@ impl DeadLetterQueue<'_> {
             if own.is_empty() {
                 continue;
             }
-            let mut removed = spanning(own.iter().map(|entry| &entry.stored));
-            for (partition, extent) in self.kafka.extents(&Vec::from_iter(removed.keys().cloned())).await? {
-                removed.entry(partition).and_modify(|range| range.start = extent.start);
+            let purged = Purged(own.iter().map(|entry| (entry.id, entry.failed_at)).collect());
+            let removed = self.up_to_last_copies(topic, &purged).await?;
+            if removed.is_empty() {
+                continue;
             }
             let (starts, ends): (Offsets, Offsets) =
                 removed.iter().map(|(at, range)| ((at.clone(), range.start), (at.clone(), range.end))).unzip();
@@ -121,14 +133,28 @@ impl DeadLetterQueue<'_> {
                 let facts = BTreeMap::from_iter(chunk.iter().map(|it| (it.id.to_string(), PurgedLetter::of(it))));
                 topic.state_topic.append(&PurgedLetter::prefix(&topic.pipeline), &facts).await?;
             }
-            self.copy_all_but(topic, removed, &own.iter().map(|entry| entry.id).collect()).await?;
+            self.copy_all_but(topic, removed, &purged).await?;
+            ensure_still_resolved(topic, &own).await?;
             self.kafka.delete_before(&ends).await?;
         }
         Ok(())
     }
 
+    /// The beginnings of the partitions that hold all copies of the letters. An earlier purge may have put an older
+    /// copy behind the latest, or have moved them since the queue was opened.
+    async fn up_to_last_copies(&self, topic: &LetterTopic, purged: &Purged) -> Result<Ranges, Failure> {
+        let all = whole(&self.kafka.extents_of(vec![topic.name.clone()]).await?);
+        let (mut records, mut ends) = (self.kafka.records(&topic.group, all.clone())?, Offsets::new());
+        while let Some(record) = records.next().await? {
+            if purged.includes(&record) {
+                ends.insert(record.origin.partition, record.origin.offset.next());
+            }
+        }
+        Ok(all.into_iter().filter_map(|(at, all)| ends.get(&at).map(|end| (at, all.start..*end))).collect())
+    }
+
     /// Other pipelines' letters are copied too, and so are records that are no letters.
-    async fn copy_all_but(&self, topic: &LetterTopic, ranges: Ranges, ids: &HashSet<LetterId>) -> Result<(), Failure> {
+    async fn copy_all_but(&self, topic: &LetterTopic, ranges: Ranges, purged: &Purged) -> Result<(), Failure> {
         let (mut records, producer) = (self.kafka.records(&topic.group, ranges)?, self.kafka.producer());
         loop {
             let (mut chunk, mut bytes) = (Vec::new(), 0);
@@ -136,7 +162,7 @@ impl DeadLetterQueue<'_> {
                 && bytes < CHUNK_BYTES
                 && let Some(record) = records.next().await?
             {
-                if !Letter::open(record.clone()).is_ok_and(|letter| ids.contains(&letter.id())) {
+                if !purged.includes(&record) {
                     bytes += record.size();
                     chunk.push(record);
                 }
@@ -148,5 +174,16 @@ impl DeadLetterQueue<'_> {
                 chunk.iter().map(|it| producer.send(&topic.name, it.key.as_deref(), it.value.as_deref(), &it.headers));
             try_join_all(copies).await?;
         }
+    }
+}
+
+/// A replica's failover reopens letters, and may come while an operator is asked or records are copied.
+async fn ensure_still_resolved(topic: &LetterTopic, letters: &[&LetterEntry]) -> Result<(), Failure> {
+    let mut letters = Vec::from_iter(letters.iter().map(|&entry| LetterEntry { resolution: None, ..entry.clone() }));
+    LetterFacts::among(topic.state_topic.records().await?, &topic.pipeline).await?.annotate(&mut letters);
+    match letters.iter().find(|entry| entry.is_open()) {
+        Some(open) => Err(Failure::blocked("letter_reopened", format!("letter {} was reopened meanwhile", open.id))
+            .with_fix("purge again, which keeps that letter")),
+        None => Ok(()),
     }
 }

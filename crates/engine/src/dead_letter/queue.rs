@@ -133,7 +133,10 @@ impl<'a> DeadLetterQueue<'a> {
         for topic in self.topics.iter() {
             let ranges = spanning(entries.iter().filter(|entry| topic.holds(entry)).map(|entry| &entry.stored));
             let mut records = self.kafka.records(&topic.group, ranges)?;
-            while let Some(record) = records.next().await? {
+            // A purge has deleted the offsets, and each letter that is then missing is named below.
+            let unless_gone =
+                |failure: Failure| if failure.code == "kafka_offset_gone" { Ok(None) } else { Err(failure) };
+            while let Some(record) = records.next().await.or_else(unless_gone)? {
                 if let Some(letter) = letters.get_mut(&record.origin) {
                     *letter = Letter::open(record).ok();
                 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use deltafan_core::{Class, Failure, Note, Offset, Origin, ReplicaSink};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::{ReplayOptions, ReplayOutcome, run};
 use crate::dead_letter::entry::RowId;
@@ -56,7 +56,10 @@ impl<'a> LostReplays<'a> {
         let notes = self.notes().await?;
         let own: Vec<_> = dlq.entries.iter().filter(|it| *it.sink == *self.sink.name && !it.of_former_topic).collect();
         let lettered: HashSet<_> = own.iter().map(|entry| &entry.origin).collect();
-        for entry in dlq.report_purged(&self.sink.name, |at| unexplained.contains(at) && notes.contains(at)) {
+        let (discarded, gone) =
+            dlq.purged_but_noted(&self.sink.name, |at| unexplained.contains(at) && notes.contains(at));
+        gone.inspect(|gone| error!(code = gone.code, fix = gone.fix, "{}", gone.message));
+        for entry in discarded {
             self.replica.discard(&entry.origin).await?;
         }
         self.without_letter.extend(unexplained.iter().filter(|origin| !lettered.contains(origin)).cloned());

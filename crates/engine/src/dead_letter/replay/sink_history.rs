@@ -58,7 +58,10 @@ impl SinkHistory {
             None => of_stream(dlq, sink, ends).await?,
         };
         // After the position, since a letter is stored before the position passes its record.
-        let newer = dlq.written_since(sink, None).await?;
+        let mut newer = dlq.written_since(sink, None).await?;
+        // A purge's copies are no news, and would hide what became of their letters.
+        let known: HashMap<_, _> = dlq.purged.iter().chain(&dlq.entries).map(|it| (it.id, it.failed_at)).collect();
+        newer.retain(|entry| known.get(&entry.id) < Some(&entry.failed_at));
         let was_delivered = |entry: &LetterEntry| match (&delivery_log, entry.resolution.as_ref().map(|it| it.action)) {
             (_, Some(Action::Discarded | Action::Filtered)) => false,
             (DeliveryLog::Stream { .. }, action) => action == Some(Action::Delivered),
