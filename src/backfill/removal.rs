@@ -139,12 +139,15 @@ impl Backfiller<'_> {
         let (mut records, mut selection) =
             (self.cluster.records(&self.sink.group, ranges)?, self.sink.selection.clone());
         let is_table = |id: &TableId| (&id.schema, &id.name) == (&self.request.table.schema, &self.request.table.name);
+        let is_foreign = |table: &Table| !table.source_name.is_empty() && table.source_name != self.source;
         let (mut flattened, mut changes, mut bytes, mut count) = (HashMap::new(), Vec::new(), 0, 0);
         while let Some(record) = records.next().await? {
             let change = match decoder
                 .decode(&record, flattened.entry(record.origin.partition.clone()).or_default())
                 .await
             {
+                // A flattened row has its source's name only from its topic, which a router may have renamed.
+                Ok(Decoded::Change(change)) if !decoder.was_flattened() && is_foreign(&change.table) => continue,
                 Ok(Decoded::Change(change)) if !change.key.is_empty() && change.table.names().any(is_table) => change,
                 Ok(_) => continue,
                 Err(failure) if failure.class != Class::Rejected => return Err(failure),
