@@ -1,4 +1,4 @@
-//! Polls a member's consumer. Rebalances happen inside the polls and block, so it borrows a thread when there is work.
+//! Polls a member's consumer. Rebalances happen inside the polls and block, so it starts a thread when there is work.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,7 @@ use deltafan_core::Class;
 use deltafan_engine::ports::Topics;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use tokio::sync::{Notify, watch};
-use tokio::task::spawn_blocking;
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{Span, debug};
@@ -39,8 +38,9 @@ impl Poller {
     /// Returns once the group is left, or the member is fenced.
     pub async fn run(mut self, events: &Notify, leave: CancellationToken) {
         loop {
-            let (span, leaves) = (Span::current(), leave.clone());
-            let served = spawn_blocking(move || span.in_scope(|| self.serve(&leaves).then_some(self)));
+            // Not one of Tokio's threads, all of which a program's handlers may hold for longer than the group waits.
+            let ((done, served), span, leaves) = (oneshot::channel(), Span::current(), leave.clone());
+            std::thread::spawn(move || _ = done.send(span.in_scope(|| self.serve(&leaves).then_some(self))));
             let Ok(Some(poller)) = served.await else { return };
             self = poller;
             tokio::select! {

@@ -18,7 +18,11 @@ impl Encoder {
     pub fn of(ty: &Type) -> Option<Self> {
         Some(Self(match &ty.scalar {
             _ if ty.array => return None,
-            Scalar::Bool => |text, out| put(out, [u8::from(text == "t")]),
+            Scalar::Bool => |text, out| match text {
+                "t" => put(out, [1]),
+                "f" => put(out, [0]),
+                _ => None,
+            },
             Scalar::Int { bits: 16 } => |text, out| put(out, text.parse::<i16>().ok()?.to_be_bytes()),
             Scalar::Int { bits: 32 } => |text, out| put(out, text.parse::<i32>().ok()?.to_be_bytes()),
             Scalar::Int { .. } => |text, out| put(out, text.parse::<i64>().ok()?.to_be_bytes()),
