@@ -95,9 +95,7 @@ impl Factory {
             decoding: self.decoding.clone(),
             group: sink.group.clone(),
         });
-        if let Some(prefix) = self.config.connector.unrouted_prefix() {
-            selection.set_unrouted_topics(prefix);
-        }
+        selection.set_table_per_topic(self.config.table_per_topic);
         // Another replica's backfill only brings this one closer to the source.
         if !sink.rules.is_replica {
             let (names, topic) = ((&*self.config.name, &*sink.name), (&*sink.letter_topic, &*sink.group));

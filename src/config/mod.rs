@@ -53,6 +53,8 @@ pub struct Config {
     /// What decoding takes from `[source]`. It has no client of the schema registry.
     pub connector_settings: debezium::Settings,
     pub schema_registry: Option<(RegistrySettings, ConfigLocation)>,
+    /// Whether a topic that is named after a table holds no other.
+    pub table_per_topic: bool,
     /// `[source.connector]` as it was given.
     pub connector: Definition,
     pub log: logging::Settings,
@@ -123,6 +125,9 @@ struct SourceKeys {
     /// Fixes the records' format.
     #[serde(default)]
     format: Format,
+    /// Says that no router has ever sent a table to another's topic. A sink with `tables` then fetches only theirs.
+    #[serde(default)]
+    table_per_topic: bool,
     /// The Debezium connector's settings, under their own names. Those that are not needed are ignored.
     #[serde(default)]
     #[schemars(with = "debezium::Settings")]
@@ -196,6 +201,7 @@ impl Config {
             schema_registry: root.schema_registry.map(|settings| (settings, registry_place())),
             letter_topic: root.dead_letter.topic.unwrap_or_else(|| format!("{}.dead-letter", root.name)),
             name: root.name,
+            table_per_topic: root.source.table_per_topic,
             connector: definition,
             log,
             admin: AdminConfig::read(admin, document)?,

@@ -138,15 +138,16 @@ async fn a_restored_replica_catches_up_from_its_own_checkpoint() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka and PostgreSQL"]
-async fn a_topic_is_left_unread_only_if_it_is_certain_to_hold_nothing_for_the_sink() {
+async fn another_tables_own_topic_is_left_unread_under_table_per_topic() {
     let (receiver, replica) = (Receiver::up(), Database::new().await);
-    let pipeline = Pipeline::new();
-    let connector = format!("[source.connector]\n'topic.prefix' = '{}'\ntransforms = ''", pipeline.name);
-    let pipeline = pipeline.with(connector).with_sink("erp", "webhook", &receiver.url).with("tables = ['*.payments']");
+    let pipeline = Pipeline::new()
+        .with("table_per_topic = true")
+        .with_sink("erp", "webhook", &receiver.url)
+        .with("tables = ['*.payments']");
     let pipeline = pipeline.with_sink("replica", "postgres", &replica.url).with("tables = ['public.payments']");
     let mut payments = Table::new(&pipeline, "payments", 1).await;
     let mut refunds = Table::new(&pipeline, "refunds", 2).await;
-    // A router that is gone has put two tables here.
+    // This one is named after neither of its tables.
     let merged = Table::new(&pipeline, "merged", 1).await.topic;
     let (mut other, mut routed) = (Table::on(merged.clone(), "other", 1), Table::on(merged, "payments", 1));
     kafka::produce(&[payments.insert(1, 0), refunds.insert(1, 0), other.insert(1, 0)]).await;

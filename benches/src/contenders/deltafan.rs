@@ -39,7 +39,8 @@ impl Deltafan {
         let registry = (feed.encoding == Encoding::Avro).then(|| registry::serve(feed)).transpose()?;
         let mut config = format!(
             "name = {name:?}\nkafka.brokers = {:?}\nsource.topics = ['{prefix}.*.*']\n\
-             source.connector = {{ 'connector.class' = 'PostgresConnector', 'topic.prefix' = '{prefix}', transforms = '' }}\n",
+             source.connector = {{ 'connector.class' = 'PostgresConnector', 'topic.prefix' = '{prefix}' }}\n\
+             source.table_per_topic = true\n",
             stack.brokers,
             prefix = feed.source
         );

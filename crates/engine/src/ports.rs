@@ -139,6 +139,11 @@ pub trait Reader: Send {
     fn positions(&self) -> Positions;
 
     fn set_paused(&mut self, partition: &Partition, paused: bool) -> Result<(), Failure>;
+
+    /// Pauses a partition for good, under [`Prefetch::Shared`].
+    fn leave(&mut self, partition: &Partition) -> Result<(), Failure> {
+        self.set_paused(partition, true)
+    }
 }
 
 /// One sink's consumer group.

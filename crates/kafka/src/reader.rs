@@ -123,7 +123,9 @@ impl PartitionReader {
                 self.fetch_size = FetchSizing::Done;
                 if let (Ok(Some(bytes)), Ok(reached)) = (answer, self.fetcher.consumer.position()) {
                     debug!(bytes, "changing to larger fetches");
-                    self.spec.from.extend(positions_of(&reached));
+                    for (partition, position) in positions_of(&reached) {
+                        self.spec.from.entry(partition).and_modify(|from| *from = position);
+                    }
                     self.fetcher = self.spec.start(bytes)?;
                 }
             }
@@ -207,6 +209,14 @@ impl Reader for PartitionReader {
             _ => positions.clear(),
         }
         positions
+    }
+
+    fn leave(&mut self, partition: &Partition) -> Result<(), Failure> {
+        self.set_paused(partition, true)?;
+        // A later fetcher is not given it at all.
+        self.paused.remove(partition);
+        self.spec.from.remove(partition);
+        Ok(())
     }
 
     fn set_paused(&mut self, partition: &Partition, paused: bool) -> Result<(), Failure> {

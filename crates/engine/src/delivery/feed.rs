@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use deltafan_core::{Change, Class, Failure, Offset, Origin, Record};
+use deltafan_core::{Change, Class, Failure, Offset, Origin, Partition, Record};
 use deltafan_debezium::{LookupResult, Undecoded};
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep_until};
@@ -16,7 +16,7 @@ use super::transactions::TransactionIntake;
 use super::unread_partitions::UnreadPartitions;
 use super::window::{Stage, Window};
 use super::worker::Worker;
-use crate::ports::{FetchPosition, Fetched, Reader};
+use crate::ports::{Extent, Fetched, Reader};
 
 /// Small enough that decoding it does not keep finished writes waiting, and that it stays in the processor's cache.
 const READ_BYTES: usize = 256 << 10;
@@ -243,18 +243,17 @@ impl<'a> Feed<'a> {
     /// Queues the ends of the partitions that are not read, and the transaction markers in which others end. Such a
     /// partition would otherwise never count as caught up.
     pub fn queue_ends(&mut self, window: &Window) {
-        for (partition, extent) in self.unread.extents() {
-            let last = Offset(extent.end.0 - 1);
-            let is_same_topic = |queue: usize| window.queues()[queue].read.topic == extent.topic;
-            if window.queue_awaiting(&partition, last).is_some_and(is_same_topic) {
-                self.fetched.push_back(Item::End(partition.at(last), extent.leader_epoch, Stage::Unread));
-            }
-        }
-        let waiting: BTreeSet<_> = self.fetched.iter().map(|item| item.origin().partition.clone()).collect();
-        for (partition, FetchPosition { offset, leader_epoch }) in self.reader.positions() {
-            let last = Offset(offset.0 - 1);
-            if !waiting.contains(&partition) && window.queue_awaiting(&partition, last).is_some() {
-                self.fetched.push_back(Item::End(partition.at(last), leader_epoch, Stage::Hole));
+        let is_same_topic = |partition: &Partition, extent: &Extent| {
+            window.queue_of(partition).is_some_and(|queue| window.queues()[queue].read.topic == extent.topic)
+        };
+        let unread = self.unread.extents().into_iter().filter(|(partition, extent)| is_same_topic(partition, extent));
+        let unread = unread.map(|(partition, extent)| (partition, extent.end, extent.leader_epoch, Stage::Unread));
+        let markers = self.reader.positions().into_iter().map(|(it, at)| (it, at.offset, at.leader_epoch, Stage::Hole));
+        let mut waiting: BTreeSet<_> = self.fetched.iter().map(|item| item.origin().partition.clone()).collect();
+        for (partition, end, leader_epoch, stage) in unread.chain(markers) {
+            let last = Offset(end.0 - 1);
+            if window.queue_awaiting(&partition, last).is_some() && waiting.insert(partition.clone()) {
+                self.fetched.push_back(Item::End(partition.at(last), leader_epoch, stage));
             }
         }
     }
@@ -265,7 +264,7 @@ impl<'a> Feed<'a> {
             Some(_) => self.paused.limit_each(reader, window, buffer),
             None => {
                 self.unread.leave(&self.intake.unwanted_topics, reader, window)?;
-                self.paused.limit_crowding(reader, (window, buffer), pressure)
+                self.paused.limit_crowding(reader, (window, buffer), pressure, &self.unread)
             }
         }
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use deltafan_core::Failure;
 
 use super::input::Pressure;
+use super::unread_partitions::UnreadPartitions;
 use super::window::Window;
 use crate::ports::Reader;
 
@@ -29,6 +30,7 @@ impl PausedPartitions {
         reader: &mut dyn Reader,
         (window, buffer): (&Window, usize),
         Pressure { is_slow, is_retrying, is_idle, is_down }: Pressure,
+        unread: &UnreadPartitions,
     ) -> Result<(), Failure> {
         let is_crowded = window.queues().len() > 1 && window.bytes() >= buffer && (is_slow || (is_retrying && is_idle));
         if !is_crowded && self.is_empty() {
@@ -37,6 +39,7 @@ impl PausedPartitions {
         let (paused, stays) = (self.0.clone(), (is_slow || is_retrying) && window.is_nearly_full(buffer));
         // In an outage, a few changes of each partition are enough to find out whether those would be taken.
         let is_large = window.holds_more_than_its_share(buffer / if is_down { 32 } else { 2 });
+        let is_large = |queue: usize| is_large(queue) && !unread.contains(&window.queues()[queue].partition);
         self.set(reader, window, |queue| is_large(queue) && (is_crowded || (stays && paused.contains(&queue))))
     }
 

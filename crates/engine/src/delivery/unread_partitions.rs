@@ -16,7 +16,7 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct UnreadPartitions {
     log: Arc<dyn Log>,
-    partitions: Vec<Partition>,
+    partitions: BTreeSet<Partition>,
     /// How many topics those were chosen by.
     topics: usize,
     look: JoinSet<Result<Extents, Failure>>,
@@ -25,7 +25,11 @@ pub struct UnreadPartitions {
 
 impl UnreadPartitions {
     pub fn new(log: Arc<dyn Log>) -> Self {
-        Self { log, partitions: Vec::new(), topics: 0, look: JoinSet::new(), next_look: Instant::now() }
+        Self { log, partitions: BTreeSet::new(), topics: 0, look: JoinSet::new(), next_look: Instant::now() }
+    }
+
+    pub fn contains(&self, partition: &Partition) -> bool {
+        self.partitions.contains(partition)
     }
 
     /// Stops fetching the window's partitions of these topics. The set may only grow.
@@ -39,9 +43,8 @@ impl UnreadPartitions {
             return Ok(());
         }
         for partition in window.queues().iter().map(|queue| &queue.partition) {
-            if topics.contains(&partition.topic) && !self.partitions.contains(partition) {
-                reader.set_paused(partition, true)?;
-                self.partitions.push(partition.clone());
+            if topics.contains(&partition.topic) && self.partitions.insert(partition.clone()) {
+                reader.leave(partition)?;
             }
         }
         Ok(())
@@ -51,7 +54,7 @@ impl UnreadPartitions {
     pub fn extents(&mut self) -> Extents {
         let extents = self.look.try_join_next().and_then(Result::ok).unwrap_or(Ok(Extents::new()));
         if self.look.is_empty() && !self.partitions.is_empty() && Instant::now() >= self.next_look {
-            let (log, partitions) = (self.log.clone(), self.partitions.clone());
+            let (log, partitions) = (self.log.clone(), Vec::from_iter(self.partitions.iter().cloned()));
             self.look.spawn(async move { log.extents(&partitions).await });
             self.next_look = Instant::now() + LOOK_INTERVAL;
         }

@@ -64,8 +64,8 @@ pub struct Selection {
     shapes: Shapes,
     discovery: Arc<TableDiscovery>,
     backfills: Option<Arc<BackfillStore>>,
-    /// That of a connector which is known to give each table a topic of its own.
-    topic_prefix: Option<String>,
+    /// Whether a topic that is named after a table holds no other.
+    has_table_per_topic: bool,
     /// The tables of which it has been said that `changed` cannot judge them.
     warned: HashSet<TableId>,
 }
@@ -85,19 +85,18 @@ impl Selection {
         self.backfills = Some(Arc::new(backfills));
     }
 
-    /// Says that each topic with this prefix holds only the table that it is named after.
-    pub fn set_unrouted_topics(&mut self, prefix: &str) {
-        self.topic_prefix = Some(prefix.into());
+    pub fn set_table_per_topic(&mut self, is_so: bool) {
+        self.has_table_per_topic = is_so;
     }
 
-    /// Whether `tables` can match nothing in this change's topic.
+    /// Whether `tables` can match nothing in this change's topic, which has to be named after the change's table.
     ///
-    /// The change has to bear out the topic's name, since a router that is gone may have filled it. Names that differ
-    /// only in characters which Kafka does not allow share a topic, so those prove nothing.
+    /// Names that differ only in characters which Kafka does not allow share a topic, so those prove nothing.
     pub(crate) fn rules_out_topic_of(&self, Change { table, origin, .. }: &Change) -> bool {
-        let (Some(prefix), Some(wanted)) = (&self.topic_prefix, &self.rules.tables) else { return false };
-        let name = origin.partition.topic.strip_prefix(prefix.as_str()).and_then(|rest| rest.strip_prefix('.'));
-        name.is_some_and(|name| !wanted.matches(name) && table.names().all(|id| id.to_string() == name))
+        let Some(wanted) = self.rules.tables.as_ref().filter(|_| self.has_table_per_topic) else { return false };
+        let is_unwanted_and_own =
+            |name: String| !wanted.matches(&name) && origin.partition.topic.ends_with(&format!(".{name}"));
+        table.names().all(|id| is_unwanted_and_own(id.to_string()))
             && wanted.iter().flat_map(|pattern| pattern.as_str().split('*')).all(|piece| topic_name(piece) == piece)
     }
 
