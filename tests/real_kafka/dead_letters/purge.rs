@@ -7,8 +7,8 @@ use crate::support::kafka::{self, Record};
 use crate::support::pipeline::Pipeline;
 use crate::support::receiver::{amounts_by_id, id_of};
 
-fn stored(pipeline: &Pipeline) -> Vec<(Option<Vec<u8>>, Option<Vec<u8>>)> {
-    pipeline.dead_letters().into_iter().map(|record| (record.key, record.value)).collect()
+fn stored(pipeline: &Pipeline) -> Vec<[Option<Vec<u8>>; 2]> {
+    pipeline.dead_letters().into_iter().map(|record| [record.key, record.value]).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -92,5 +92,5 @@ async fn a_purge_removes_an_older_copy_that_lies_behind_the_latest() {
 
     letters(&pipeline, "discard --all", 0).await;
     letters(&pipeline, "purge --all", 0).await.expect_texts(&["1 purged"]);
-    assert_eq!(stored(&pipeline), []);
+    assert_eq!(pipeline.dead_letters(), []);
 }
