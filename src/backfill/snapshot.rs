@@ -21,7 +21,7 @@ const ABANDONED_AFTER_MS: i64 = 15 * 60_000;
 /// A connector that has restarted and says no more for so long has forgotten its snapshot.
 const FORGOTTEN_AFTER_MS: i64 = 8_000;
 const ROWS_ARRIVE_WITHIN: Duration = Duration::from_secs(5);
-const MAX_SIGNALS: usize = 5;
+const MAX_SIGNALS: usize = 10;
 /// How far back the notifications are read for a snapshot that is running.
 const RECENT_NOTIFICATIONS: i64 = 100;
 

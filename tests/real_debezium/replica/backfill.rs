@@ -90,7 +90,7 @@ async fn what_cannot_be_backfilled_is_refused_with_its_cause_and_nothing_is_remo
     let refuses =
         async |line: &str, text: &str| drop(fixture.spawn(line).wait().await.expect_code(1).expect_texts(&[text]));
     refuses(BACKFILL, "notification.sink.topic.name=").await;
-    let connector = fixture.connector(&[]).await;
+    let connector = fixture.connector_with_signal_table(&[]).await;
     let _sink = fixture.spawn("run");
     fixture.replica.wait_for("select count(*) from payments", "3").await;
     fixture.replica.sql("alter table payments add only_here int").await;
