@@ -77,11 +77,15 @@ pub struct Conditions {
     until: Option<SystemTime>,
 }
 
-/// The letters to resolve. Naming none is an error, so that a slip does not mean all.
+/// Naming no letters is an error, so that a slip does not mean all.
+fn some_letters() -> ArgGroup {
+    let choices = ["ids", "all", "sinks", "tables", "codes", "since", "until"];
+    ArgGroup::new("letters").required(true).multiple(true).args(choices)
+}
+
+/// The letters to resolve.
 #[derive(clap::Args)]
-#[command(group(
-    ArgGroup::new("letters").required(true).multiple(true).args(["ids", "all", "sinks", "tables", "codes", "since", "until"])
-))]
+#[command(group(some_letters()))]
 pub struct LetterSelector {
     /// Letters' ids, or their first digits
     #[arg(value_name = "ID")]

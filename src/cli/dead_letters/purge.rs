@@ -1,15 +1,12 @@
 //! `purge`.
 
-use clap::ArgGroup;
 use deltafan_engine::dead_letter::{DeadLetterQueue, LetterEntry, LetterFilter};
 
-use super::{Conditions, resolve};
+use super::{Conditions, resolve, some_letters};
 use crate::cli::{Error, confirm, remark};
 
 #[derive(clap::Args)]
-#[command(group(
-    ArgGroup::new("letters").required(true).multiple(true).args(["ids", "all", "sinks", "tables", "codes", "since", "until"])
-))]
+#[command(group(some_letters()))]
 pub struct Args {
     /// Letters' ids, or their first digits
     #[arg(value_name = "ID")]
