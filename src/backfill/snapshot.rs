@@ -80,7 +80,7 @@ impl Backfiller<'_> {
     /// A snapshot that runs is taken up if it is this very one, and otherwise waited for: a signal would join it.
     async fn resume_or_signal(&self, condition: Option<&str>) -> Result<(String, Backfill), Failure> {
         let topic = self.topics.notifications;
-        let extents = self.cluster.extents(&self.cluster.describe(vec![topic.into()]).await?.partitions()).await?;
+        let extents = self.cluster.extents_of(vec![topic.into()]).await?;
         if extents.is_empty() {
             let message = format!("the connector has written no notification, as the topic {topic} does not exist");
             let fix = format!(

@@ -1,11 +1,10 @@
 //! Columns that a source table has sent, and sends no longer.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
 use deltafan_core::{Change, Class, Failure, Op, Position, Table, Value};
 
-use super::is_snapshot;
+use super::{has_same_shape, is_snapshot};
 use crate::code;
 use crate::connection::Transaction;
 use crate::metadata::source_states::{SentColumn, SourceState};
@@ -25,8 +24,7 @@ pub fn record(sent: &mut Vec<SentColumn>, entries: &[BatchEntry<'_>]) {
 
 /// The runs of entries that have one shape and are all of a snapshot or all not, each after its first row's change.
 fn runs<'e, 'a>(entries: &'e [BatchEntry<'a>]) -> impl Iterator<Item = (&'a Change, &'e [BatchEntry<'a>])> {
-    let runs =
-        entries.chunk_by(|a, b| Arc::ptr_eq(&a.change.table, &b.change.table) && is_snapshot(a) == is_snapshot(b));
+    let runs = entries.chunk_by(|a, b| has_same_shape(a, b) && is_snapshot(a) == is_snapshot(b));
     runs.filter_map(|run| Some((run.iter().find(|entry| entry.change.after.is_some())?.change, run)))
 }
 
