@@ -35,7 +35,7 @@ pub struct Progress {
 }
 
 /// What one record changes in its partition's progress, besides the offset.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ProgressUpdate {
     pub mark: Option<ResendMark>,
     pub flattened: Option<bool>,
@@ -172,16 +172,16 @@ impl Progress {
     }
 
     /// Moves past a record.
-    pub fn pass(&mut self, offset: Offset, update: ProgressUpdate) {
+    pub fn pass(&mut self, offset: Offset, update: &ProgressUpdate) {
         self.flattened = update.flattened.unwrap_or(self.flattened);
         self.has_table_field |= update.has_table_field;
         self.advance(offset, offset.next());
-        if let Some(mark) = update.mark {
+        if let Some(mark) = &update.mark {
             self.marks.retain(|other| other.source != mark.source);
             if self.marks.len() >= MAX_MARKS {
                 self.marks.remove(0);
             }
-            self.marks.push(mark);
+            self.marks.push(mark.clone());
         }
     }
 }
@@ -235,10 +235,10 @@ mod tests {
             .replace(":[100,120]", &format!(":[{0},{0}]", u64::MAX))
             .replace("[0,120,0]", &format!("[{0},{0},{0}]", u64::MAX));
         let mut progress = open(&widest).unwrap();
-        let mut mark = progress.marks[0];
+        let mut mark = progress.marks[0].clone();
         for source in 0..100 {
             mark.source = u64::MAX - source;
-            progress.pass(Offset(50), ProgressUpdate { mark: Some(mark), ..ProgressUpdate::default() });
+            progress.pass(Offset(50), &ProgressUpdate { mark: Some(mark.clone()), ..ProgressUpdate::default() });
         }
         let large = Offset(1 << 48);
         progress.leader_epoch = Some(i32::MAX);

@@ -1,6 +1,7 @@
 //! Keeps records in little memory, in case they become dead letters.
 //!
-//! Four fifths of a JSON record are its schema, which a topic's records repeat byte for byte and can therefore share.
+//! A topic's records repeat their schemas and Debezium's headers byte for byte. That is over four fifths of a JSON
+//! record, and they share it.
 
 use std::sync::Arc;
 
@@ -10,52 +11,90 @@ use foldhash::HashMap;
 const SCHEMA: &[u8] = br#"{"schema":{"#;
 const PAYLOAD: &[u8] = br#","payload":"#;
 
-/// The latest schema of each topic.
+/// The latest of each topic.
 #[derive(Default)]
-pub struct Retainer(HashMap<Arc<str>, Arc<[u8]>>);
+pub struct Retainer(HashMap<Arc<str>, Arc<Common>>);
+
+/// What records begin with.
+struct Common {
+    key_schema: Box<[u8]>,
+    value_schema: Box<[u8]>,
+    headers: Box<[u8]>,
+}
 
 pub struct RetainedRecord {
-    /// What the record's value began with.
-    schema: Option<Arc<[u8]>>,
-    /// The key, the rest of the value and the headers. Memory that is kept has left the processor's cache by the time
-    /// that it is freed and used again, so one allocation costs much less than three.
+    common: Arc<Common>,
+    /// The rest of the key, of the value and of the headers. Memory that is kept has left the processor's cache by the
+    /// time that it is freed and used again, so one allocation costs much less than three.
     bytes: Box<[u8]>,
     /// Of the first two of those, unless they are null.
     lengths: [Option<usize>; 2],
+    has_common_headers: bool,
     timestamp: Option<i64>,
 }
 
 impl Retainer {
-    /// Also returns the bytes that the record now takes. A schema counts for the first record that has it.
+    /// Also returns the bytes that the record now takes. What is common counts for the first record that has it.
     pub fn retain(&mut self, record: &Record) -> (RetainedRecord, usize) {
-        let (topic, mut new_bytes) = (&record.origin.partition.topic, 0);
-        let schema = record.value.as_ref().filter(|value| value.starts_with(SCHEMA)).and_then(|value| {
-            if let Some(latest) = self.0.get(topic).filter(|latest| value.starts_with(latest)) {
-                return Some(latest.clone());
+        let topic = &record.origin.partition.topic;
+        let latest = self.0.get(topic).and_then(|latest| Some((latest.clone(), latest.rest_of(record)?)));
+        let (common, [key, value], new_bytes) = match latest {
+            Some((common, rest)) => (common, rest, 0),
+            None => {
+                let common = Arc::new(Common::of(record));
+                self.0.insert(topic.clone(), common.clone());
+                let Common { key_schema, value_schema, headers } = &*common;
+                let key = record.key.as_ref().map(|key| &key[key_schema.len()..]);
+                let value = record.value.as_ref().map(|value| &value[value_schema.len()..]);
+                let bytes = size_of::<Common>() + key_schema.len() + value_schema.len() + headers.len();
+                (common, [key, value], bytes)
             }
-            new_bytes = value.windows(PAYLOAD.len()).position(|part| part == PAYLOAD)?;
-            Some(self.0.entry(topic.clone()).insert_entry(value[..new_bytes].into()).get().clone())
-        });
-        let shared = schema.as_ref().map_or(0, |schema| schema.len());
-        let [key, rest] = [record.key.as_deref(), record.value.as_ref().map(|value| &value[shared..])];
-        let bytes: Box<[u8]> = [key.unwrap_or_default(), rest.unwrap_or_default(), &record.headers.0].concat().into();
-        new_bytes += bytes.len();
-        let lengths = [key, rest].map(|part| part.map(<[u8]>::len));
-        (RetainedRecord { schema, bytes, lengths, timestamp: record.timestamp }, new_bytes)
+        };
+        // Headers may differ in every record, as a trace's do, so they never make another `Common`.
+        let other_headers = record.headers.0.strip_prefix(&*common.headers);
+        let parts = [key.unwrap_or_default(), value.unwrap_or_default(), other_headers.unwrap_or(&record.headers.0)];
+        let (bytes, lengths): (Box<[u8]>, _) = (parts.concat().into(), [key, value].map(|it| it.map(<[u8]>::len)));
+        let (has_common_headers, size) = (other_headers.is_some(), new_bytes + bytes.len());
+        (RetainedRecord { common, bytes, lengths, has_common_headers, timestamp: record.timestamp }, size)
     }
 }
 
+impl Common {
+    fn of(record: &Record) -> Self {
+        let [key_schema, value_schema] =
+            [&record.key, &record.value].map(|part| part.as_deref().and_then(schema_of).unwrap_or_default().into());
+        Self { key_schema, value_schema, headers: record.headers.0.as_slice().into() }
+    }
+
+    /// What follows the schemas in a record's key and value, if it has just these.
+    fn rest_of<'a>(&self, record: &'a Record) -> Option<[Option<&'a [u8]>; 2]> {
+        let rest = |part: &'a Option<Vec<u8>>, schema: &[u8]| match part {
+            None => Some(None),
+            Some(bytes) if schema.is_empty() && schema_of(bytes).is_some() => None,
+            Some(bytes) => bytes.strip_prefix(schema).map(Some),
+        };
+        Some([rest(&record.key, &self.key_schema)?, rest(&record.value, &self.value_schema)?])
+    }
+}
+
+/// All that comes before the payload, if there is a schema.
+fn schema_of(json: &[u8]) -> Option<&[u8]> {
+    let length = json.starts_with(SCHEMA).then(|| json.windows(PAYLOAD.len()).position(|part| part == PAYLOAD))??;
+    Some(&json[..length])
+}
+
 impl RetainedRecord {
-    pub fn key(&self) -> Option<&[u8]> {
-        self.bytes.get(..self.lengths[0]?)
+    pub fn key(&self) -> Option<Vec<u8>> {
+        Some([&self.common.key_schema, self.bytes.get(..self.lengths[0]?)?].concat())
     }
 
     /// The record, byte for byte as it was read.
     pub fn record(&self, origin: Origin) -> Record {
-        let mut headers = &*self.bytes;
-        let [key, rest] = self.lengths.map(|length| headers.split_off(..length?));
-        let value = rest.map(|rest| [self.schema.as_deref().unwrap_or_default(), rest].concat());
-        Record { origin, timestamp: self.timestamp, key: key.map(Vec::from), value, headers: Headers(headers.into()) }
+        let mut rest = &*self.bytes;
+        let [_, value] = self.lengths.map(|length| rest.split_off(..length?));
+        let value = value.map(|value| [&self.common.value_schema, value].concat());
+        let headers = [if self.has_common_headers { &*self.common.headers } else { &[] }, rest].concat();
+        Record { origin, timestamp: self.timestamp, key: self.key(), value, headers: Headers(headers) }
     }
 }
 
@@ -65,31 +104,38 @@ mod tests {
 
     use super::*;
 
+    fn record([key, value]: [Option<&str>; 2], headers: &str) -> Record {
+        let (origin, headers) = (Partition::new("t", 0).at(Offset(7)), Headers(headers.into()));
+        Record { origin, timestamp: Some(1), key: key.map(Vec::from), value: value.map(Vec::from), headers }
+    }
+
     #[test]
-    fn records_come_back_whole_and_share_their_schema() {
-        let values = [
+    fn a_record_comes_back_whole_after_any_other() {
+        let parts = [
             Some(r#"{"schema":{"a":1},"payload":1}"#),
             Some(r#"{"schema":{"a":1},"payload":2}"#),
             Some(r#"{"schema":{"b":{"c":0,"payload":0}},"payload":3}"#),
             Some(r#"{"schema":{"a":1}"#),
-            Some("\0"),
+            Some(""),
             None,
         ];
-        let record = |value: Option<&str>| Record {
-            origin: Partition::new("t", 0).at(Offset(7)),
-            timestamp: Some(1),
-            key: value.map(|_| b"key".into()),
-            value: value.map(Vec::from),
-            headers: Headers(b"opaque".into()),
-        };
-        let mut retainer = Retainer::default();
-        let retained = values.map(|value| retainer.retain(&record(value)));
-        assert!(
-            retained
-                .iter()
-                .zip(values)
-                .all(|((retained, _), value)| retained.record(record(value).origin) == record(value))
-        );
-        assert_eq!(retained[0].1 - retained[1].1, r#"{"schema":{"a":1}"#.len());
+        let pairs = parts.into_iter().flat_map(|key| parts.map(|value| [key, value]));
+        let records: Vec<_> =
+            pairs.flat_map(|pair| ["", "h", "hi", "i"].map(|headers| record(pair, headers))).collect();
+        for (earlier, later) in records.iter().flat_map(|earlier| records.iter().map(move |later| (earlier, later))) {
+            let mut retainer = Retainer::default();
+            let retained = [earlier, later].map(|record| retainer.retain(record).0);
+            assert!(retained.map(|it| it.record(later.origin.clone())) == [earlier.clone(), later.clone()]);
+        }
+    }
+
+    #[test]
+    fn only_the_first_record_takes_room_for_the_schemas_and_headers() {
+        let (part, mut retainer) = (Some(r#"{"schema":{"a":1},"payload":1}"#), Retainer::default());
+        let mut bytes = |parts, headers| retainer.retain(&record(parts, headers)).1;
+        let payload = r#","payload":1}"#.len();
+        assert!(bytes([part, part], "headers") > 2 * part.unwrap().len());
+        assert_eq!([bytes([part, None], "headers"), bytes([part, part], "headers")], [payload, 2 * payload]);
+        assert_eq!(bytes([part, part], "other"), 2 * payload + "other".len());
     }
 }

@@ -92,7 +92,7 @@ impl Search {
             let Some(progress) = self.progress.get_mut(&record.origin.partition) else { continue };
             let (admission, update) = self.intake.admit_alone(&mut record, progress).await?;
             let before = progress.clone();
-            progress.pass(record.origin.offset, update);
+            progress.pass(record.origin.offset, &update);
             if self.ranges.get(&record.origin.partition).is_some_and(|range| record.origin.offset < range.start) {
                 continue;
             }

@@ -6,6 +6,8 @@
 mod binlog;
 mod wal;
 
+use std::sync::Arc;
+
 use deltafan_core::{Change, Op, Position};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -13,7 +15,7 @@ use sha2::{Digest, Sha256};
 pub use self::binlog::{BinlogIdentity, MAX_RESTART_REWIND};
 
 /// What one partition last accepted from one source. It is stored with the partition's offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub struct ResendMark {
     /// A digest of the source's name.
@@ -23,10 +25,11 @@ pub struct ResendMark {
     state: State,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum State {
     Wal(wal::State),
-    Binlog(binlog::State),
+    /// It is three times as large, and every record in the buffer has room for a mark.
+    Binlog(Arc<binlog::State>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,7 +44,7 @@ impl From<Stored> for ResendMark {
         match stored {
             Stored::Wal(state) => state.into(),
             Stored::Binlog { source, latest_commit, binlog } => {
-                Self { source, latest_commit, state: State::Binlog(binlog) }
+                Self { source, latest_commit, state: State::Binlog(binlog.into()) }
             }
         }
     }
@@ -51,7 +54,7 @@ impl From<ResendMark> for Stored {
     fn from(ResendMark { source, latest_commit, state }: ResendMark) -> Self {
         match state {
             State::Wal(state) => Self::Wal(state),
-            State::Binlog(binlog) => Self::Binlog { source, latest_commit, binlog },
+            State::Binlog(binlog) => Self::Binlog { source, latest_commit, binlog: *binlog },
         }
     }
 }

@@ -2,14 +2,24 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::time::Duration;
 
 use deltafan_core::Op;
+use tokio::time::Instant;
 
 use super::{BatchBuilder, Next, PendingBatch, Permit, Schedule, TakenByQueue};
 use crate::delivery::window::{Entry, Stage, Window};
 
 /// So many changes go together whatever their size, since one that fails is judged by those beside it.
 const FEWEST_STEPS: usize = 100;
+
+/// However small the batches, so many entries are read ahead, among which the partitions are put in order.
+const FEWEST_READ_AHEAD: usize = 5_000;
+
+/// A transaction costs a replica as much as hundreds of rows, so a batch that is filling fast is left to fill: for so
+/// long for each entry, counted from the start of the batch before. Entries that come more slowly than that never wait.
+const LINGER_PER_ENTRY: Duration = Duration::from_micros(100);
+const MAX_LINGER: Duration = Duration::from_millis(100);
 
 pub struct BatchSchedule {
     builder: BatchBuilder,
@@ -18,11 +28,21 @@ pub struct BatchSchedule {
     /// What the last transaction took, if it was rolled back. The next takes no more, or a stream with a bad row now
     /// and then would have each try refused for a new one.
     rolled_back: Option<TakenByQueue>,
+    last_began: Option<Instant>,
 }
 
 impl BatchSchedule {
     pub fn new(builder: BatchBuilder, buffer: usize) -> Self {
-        Self { builder, most_bytes: buffer / 2, rolled_back: None }
+        Self { builder, most_bytes: buffer / 2, rolled_back: None, last_began: None }
+    }
+
+    /// Until when the next batch waits for more entries, if it does.
+    fn lingers_until(&self, window: &Window, permit: Permit) -> Option<Instant> {
+        let entries = window.queued();
+        let is_full = entries >= self.builder.sink.batch_size().get() || window.bytes() >= self.most_bytes;
+        let may_grow = permit.is_reading && !is_full && !permit.probe && self.rolled_back.is_none();
+        let linger = LINGER_PER_ENTRY.saturating_mul(entries.try_into().ok()?).min(MAX_LINGER);
+        Some(self.last_began? + linger).filter(|until| may_grow && Instant::now() < *until)
     }
 
     /// Merges the partitions in the source's order. Kafka promises none across partitions, but what it takes from
@@ -66,10 +86,18 @@ pub fn source_order(entry: &Entry) -> Option<([u64; 3], i64, bool)> {
 
 /// Only a committed checkpoint passes an entry, even one that is skipped.
 impl Schedule for BatchSchedule {
+    /// More than the batch that is being written and the next would only take memory.
+    fn wants_more(&self, window: &Window) -> bool {
+        !self.builder.is_busy() || window.queued() / 2 < self.builder.sink.batch_size().get().max(FEWEST_READ_AHEAD)
+    }
+
     fn next(&mut self, window: &mut Window, permit: Permit) -> Next {
         // A letter takes milliseconds, and waiting for it keeps the batch in one piece.
         if self.builder.is_busy() || permit.writing_letters {
             return Next::Nothing;
+        }
+        if let Some(until) = self.lingers_until(window, permit) {
+            return Next::NotBefore(until);
         }
         // A change that times out alone needs later ones beside it, to show whose fault that is.
         self.rolled_back.take_if(|_| permit.probe);
@@ -78,7 +106,9 @@ impl Schedule for BatchSchedule {
             pending = self.take(window, permit);
         }
         let apply = self.builder.alone();
-        self.builder.write(pending, (window, permit.probe), apply).map_or(Next::Nothing, Next::Write)
+        let Some(write) = self.builder.write(pending, (window, permit.probe), apply) else { return Next::Nothing };
+        self.last_began = Some(Instant::now());
+        Next::Write(write)
     }
 
     fn finish(&mut self, took_effect: bool, window: &mut Window) {

@@ -33,6 +33,11 @@ pub trait Schedule: Send {
     /// Called first, with the empty window.
     fn begin(&mut self, _window: &mut Window) {}
 
+    /// Whether it has a use for more entries now, as far as the buffer has room for them.
+    fn wants_more(&self, _window: &Window) -> bool {
+        true
+    }
+
     /// An entry with a change was added.
     fn admit(&mut self, _slot: Slot, _window: &Window) {}
 
@@ -93,6 +98,8 @@ pub struct Permit {
     pub probe: bool,
     /// Dead letters are on their way.
     pub writing_letters: bool,
+    /// More entries may be added.
+    pub is_reading: bool,
 }
 
 pub enum Next {

@@ -69,7 +69,7 @@ impl Writer for MessageWriter {
     }
 
     fn hold(&self, slot: Slot, window: &Window) -> Option<Hold> {
-        self.holds.as_ref()?.of(window[slot].change.as_ref()?, window[slot].key())
+        self.holds.as_ref()?.of(window[slot].change.as_ref()?, window[slot].key().as_deref())
     }
 
     async fn write(&self, changes: Vec<(Slot, Arc<Change>)>) -> WriteResult {

@@ -87,7 +87,8 @@ impl<I: Input> Session<'_, I> {
             };
             let up_to = self.failure_policy.write_limit().min(newest);
             let is_ending = self.drain.as_ref().is_some_and(|drain| !drain.takes_all);
-            let permit = Permit { up_to, is_ending, probe, writing_letters: self.letters > 0 };
+            let (writing_letters, is_reading) = (self.letters > 0, self.may_read());
+            let permit = Permit { up_to, is_ending, probe, writing_letters, is_reading };
             let write = match self.schedule.next(&mut self.window, permit) {
                 Next::Write(write) => write,
                 Next::Held(held) => {

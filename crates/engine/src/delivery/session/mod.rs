@@ -157,7 +157,7 @@ impl<'a, I: Input> Session<'a, I> {
             if self.drain.is_some() && wake.is_none() {
                 break;
             }
-            let reading = self.drain.is_none() && !self.is_paused && self.input.has_room(&self.window);
+            let reading = self.may_read() && self.schedule.wants_more(&self.window);
             tokio::select! {
                 biased;
                 () = &mut loss => return (End::Interrupted, self.window.newest()),
@@ -201,6 +201,10 @@ impl<'a, I: Input> Session<'a, I> {
         self.tasks.abort_all();
         self.input.finish(&self.window).await;
         (self.drain.map_or(End::Outdated, |drain| drain.end), self.window.newest())
+    }
+
+    fn may_read(&self) -> bool {
+        self.drain.is_none() && !self.is_paused && self.input.has_room(&self.window)
     }
 
     fn admit(&mut self) {

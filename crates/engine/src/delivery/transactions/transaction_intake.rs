@@ -101,15 +101,14 @@ impl TransactionIntake {
                 let index = update.mark.as_ref().map(ResendMark::index);
                 let identity = (change.order.position, index, change.order.is_no_delete, &record.key, keyless);
                 let identity = state.at_mark.hasher().hash_one(identity);
-                if update.mark.is_some_and(|mark| read.marks.iter().all(|earlier| !earlier.is_at_same_position(&mark)))
-                {
+                if update.mark.as_ref().is_some_and(|mark| read.marks.iter().all(|it| !it.is_at_same_position(mark))) {
                     state.at_mark.clear();
                     state.is_mark_closed = false;
                 }
                 let is_repeat = update.mark.is_some() && (state.is_mark_closed || state.at_mark.contains(&identity));
                 // A record that blocks is looked at again, and must not then be taken for its own copy.
                 if !matches!(admission, Admission::Refuse(_)) {
-                    state.at_mark.extend(update.mark.map(|_| identity));
+                    state.at_mark.extend(update.mark.is_some().then_some(identity));
                 }
                 is_behind_mark |= is_repeat;
                 if is_repeat && !is_scattered { Admission::Skip(Outcome::Resent) } else { admission }

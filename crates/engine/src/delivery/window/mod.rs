@@ -21,6 +21,9 @@ use super::retained_record::{RetainedRecord, Retainer};
 use super::transactions::{Alignment, TransactionInfo};
 use crate::ports::{Offsets, Positions};
 
+/// A queue that has emptied keeps room for a few times so many entries.
+const KEPT_CAPACITY: usize = 32;
+
 /// Counts the entries in the order in which a worker read them, across partitions and sessions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Arrival(pub u64);
@@ -73,7 +76,7 @@ impl Entry {
     }
 
     /// The record's key as it was read.
-    pub fn key(&self) -> Option<&[u8]> {
+    pub fn key(&self) -> Option<Vec<u8>> {
         self.record.as_ref()?.key()
     }
 
@@ -94,7 +97,7 @@ impl Entry {
         progress.leader_epoch = self.leader_epoch;
         match self.stage {
             Stage::Hole | Stage::Unread => progress.pass_marker(self.offset),
-            _ => progress.pass(self.offset, self.update),
+            _ => progress.pass(self.offset, &self.update),
         }
     }
 }
@@ -203,6 +206,11 @@ impl Window {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// How many entries the queues have.
+    pub fn queued(&self) -> usize {
+        self.queues.iter().map(|queue| queue.entries.len()).sum()
     }
 
     /// Whether a queue has used up its share of a buffer, apart from what is deferred. An empty one never has.
@@ -373,6 +381,10 @@ impl Window {
                 Some(counts) => counts[outcome as usize] += records,
                 None => self.monitor.metrics.count(outcome, records),
             }
+        }
+        // Partitions take turns, so each would otherwise keep room for much of the buffer.
+        if queue.entries.capacity() > 4 * queue.entries.len().max(KEPT_CAPACITY) {
+            queue.entries.shrink_to(2 * queue.entries.len().max(KEPT_CAPACITY));
         }
     }
 

@@ -90,8 +90,8 @@ struct Located<'a> {
 }
 
 pub fn check(mark: Option<&ResendMark>, source: u64, change: &Change, run: Option<u64>) -> Option<ResendCheck> {
-    let mut state = match mark.map(|mark| mark.state) {
-        Some(super::State::Binlog(state)) => state,
+    let mut state = match mark.map(|mark| &mark.state) {
+        Some(super::State::Binlog(state)) => **state,
         _ => State::default(),
     };
     let located = state.locate(change, run)?;
@@ -117,7 +117,7 @@ pub fn check(mark: Option<&ResendMark>, source: u64, change: &Change, run: Optio
         state.streams[0].floor = 0;
         state.used = [located.event.sequence(); 2];
     }
-    let mark = ResendMark { source, latest_commit: time.max(latest), state: super::State::Binlog(state) };
+    let mark = ResendMark { source, latest_commit: time.max(latest), state: super::State::Binlog(state.into()) };
     Some(ResendCheck { resent, is_ambiguous, mark })
 }
 

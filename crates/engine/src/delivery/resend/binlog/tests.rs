@@ -134,7 +134,7 @@ fn only_a_change_whose_id_is_taken_gets_a_repeat_and_keeps_it_when_sent_again() 
 #[test]
 fn an_insert_and_an_update_at_one_position_differ_in_their_index_alone() {
     let inserted = check(&[], &Change { op: Op::Insert, before: None, ..update(1, 0, 1, 0) }, None).unwrap().mark;
-    let updated = check(&[inserted], &update(1, 1, 2, 0), None).unwrap().mark;
+    let updated = check(slice::from_ref(&inserted), &update(1, 1, 2, 0), None).unwrap().mark;
     assert_eq!([inserted, updated].map(|mark| (mark.index(), mark.repeat())), [(0, 0), (1, 0)]);
 }
 
@@ -175,6 +175,7 @@ fn a_mark_of_the_first_release_keeps_its_meaning() {
 #[test]
 fn eight_marks_leave_room_in_a_commit() {
     let state = State { group: Group { count: u32::MAX, ..Group::default() }, ..State::default() };
-    let mark = ResendMark { source: u64::MAX, latest_commit: i64::MIN, state: super::super::State::Binlog(state) };
-    assert!(serde_json::to_string(&[mark; 8]).unwrap().len() < 4096 - 400);
+    let mark =
+        ResendMark { source: u64::MAX, latest_commit: i64::MIN, state: super::super::State::Binlog(state.into()) };
+    assert!(serde_json::to_string(&vec![mark; 8]).unwrap().len() < 4096 - 400);
 }
