@@ -12,7 +12,8 @@ pub enum Database {
 impl Database {
     /// From `source.connector`, or from the connector's class, which Connect also takes without its package.
     pub fn named(name: &str) -> Self {
-        match name.rsplit('.').next().unwrap_or(name).trim_end_matches("Connector") {
+        let class = name.strip_suffix("Connector").and_then(|class| class.rsplit('.').next());
+        match class.unwrap_or(name) {
             "postgresql" | "Postgres" => Self::Postgres,
             "mysql" | "mariadb" | "MySql" | "MariaDb" => Self::Mysql,
             "sqlserver" | "SqlServer" => Self::SqlServer,

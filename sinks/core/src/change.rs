@@ -144,7 +144,11 @@ impl Hash for RowKey<'_> {
 
 impl PartialEq for RowKey<'_> {
     fn eq(&self, other: &Self) -> bool {
-        identity(self.0) == identity(other.0)
+        match (self.0, other.0) {
+            ([Value::Int(own)], [Value::Int(other)]) => own == other,
+            ([Value::Text(own)], [Value::Text(other)]) => own == other,
+            (own, other) => identity(own) == identity(other),
+        }
     }
 }
 

@@ -51,7 +51,9 @@ impl Date {
 impl fmt::Display for Date {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.civil() {
-            Some((year @ 0..=9999, month, day)) => write!(f, "{year:04}-{month:02}-{day:02}"),
+            Some((year @ 0..=9999, month, day)) => {
+                write_digits(f, *b"####-##-##", i64::from(year) * 10_000 + i64::from(month) * 100 + i64::from(day))
+            }
             Some((year, month, day)) => write!(f, "{year:+07}-{month:02}-{day:02}"),
             None => f.write_str(if self.0 > 0 { "infinity" } else { "-infinity" }),
         }
@@ -65,16 +67,29 @@ pub struct Time(pub i64);
 /// Prints a fraction of 3, 6 or 9 digits, or none: the shortest that is exact.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = if self.0 < 0 { "-" } else { "" };
         let (seconds, nanos) = ((self.0 / NANOS_PER_SECOND).abs(), (self.0 % NANOS_PER_SECOND).abs());
-        write!(f, "{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
+        let (hours, rest) = (seconds / 3600, seconds / 60 % 60 * 100 + seconds % 60);
+        if self.0 >= 0 && hours < 100 {
+            write_digits(f, *b"##:##:##", hours * 10_000 + rest)?;
+        } else {
+            write!(f, "{}{hours:02}", if self.0 < 0 { "-" } else { "" })?;
+            write_digits(f, *b":##:##", rest)?;
+        }
         match nanos {
             0 => Ok(()),
-            _ if nanos % 1_000_000 == 0 => write!(f, ".{:03}", nanos / 1_000_000),
-            _ if nanos % 1_000 == 0 => write!(f, ".{:06}", nanos / 1_000),
-            _ => write!(f, ".{nanos:09}"),
+            _ if nanos % 1_000_000 == 0 => write_digits(f, *b".###", nanos / 1_000_000),
+            _ if nanos % 1_000 == 0 => write_digits(f, *b".######", nanos / 1_000),
+            _ => write_digits(f, *b".#########", nanos),
         }
     }
+}
+
+/// Writes a pattern with the digits of a number in place of its `#`s. Padding each field with `write!` is much slower.
+fn write_digits<const N: usize>(f: &mut fmt::Formatter<'_>, mut pattern: [u8; N], mut number: i64) -> fmt::Result {
+    for byte in pattern.iter_mut().rev().filter(|byte| **byte == b'#') {
+        (*byte, number) = (b'0' + (number % 10) as u8, number / 10);
+    }
+    f.write_str(str::from_utf8(&pattern).map_err(|_| fmt::Error)?)
 }
 
 /// A day and a time within it.

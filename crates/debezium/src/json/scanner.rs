@@ -266,9 +266,22 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// The string has been checked.
 #[inline(never)]
 fn unescape(quoted: &str) -> Result<String, ScanError> {
-    serde_json::from_str(quoted).map_err(|_| ScanError::LoneSurrogate)
+    let (mut text, mut rest) = (String::with_capacity(quoted.len()), &quoted[1..]);
+    loop {
+        let (plain, after) = rest.split_at(plain_length(rest.as_bytes()));
+        text.push_str(plain);
+        text.push(match after.as_bytes() {
+            [b'"'] => return Ok(text),
+            [_, byte @ (b'"' | b'\\' | b'/'), ..] => char::from(*byte),
+            [_, b'n', ..] => '\n',
+            // The rest is rare.
+            _ => return serde_json::from_str(quoted).map_err(|_| ScanError::LoneSurrogate),
+        });
+        rest = &after[2..];
+    }
 }
 
 /// How many bytes come before the first quote, backslash or control character. It looks at eight at a time.

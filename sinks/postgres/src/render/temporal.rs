@@ -118,7 +118,10 @@ fn fit(nanos: i128, precision: u32, rounding: TimeRounding) -> Result<i128, Valu
 /// PostgreSQL has no year 0 and no sign before a year: it counts backwards from 1 BC.
 fn push_date_and_time(out: &mut String, date: Date, time: Option<Time>) {
     let Some((year, month, day)) = date.civil() else { return push(out, date) };
-    push(out, format_args!("{:04}-{month:02}-{day:02}", if year > 0 { year } else { 1 - year }));
+    match year {
+        1..=9999 => push(out, date),
+        _ => push(out, format_args!("{:04}-{month:02}-{day:02}", if year > 0 { year } else { 1 - year })),
+    }
     if let Some(time) = time {
         push(out, format_args!(" {time}"));
     }

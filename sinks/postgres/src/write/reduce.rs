@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use deltafan_core::{Change, Op, RowKey};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::edit::{Edit, EditAction, RowAction};
 use super::key_overlap::may_meet_another_row;
@@ -50,7 +50,8 @@ pub struct Reduction<'a> {
 impl<'a> Reduction<'a> {
     /// Reduces as many of the first edits as can be, and returns the rest.
     pub fn leading(mapping: &'a Mapping, edits: &'a [Edit<'a>]) -> (Self, &'a [Edit<'a>]) {
-        let mut reduction = Self { mapping, nets: Vec::new(), by_key: HashMap::default() };
+        let mut reduction =
+            Self { mapping, nets: Vec::with_capacity(edits.len()), by_key: HashMap::with_capacity(edits.len()) };
         let absorbed = edits.iter().enumerate().take_while(|(index, edit)| match &edit.action {
             // Its old row is compared with the table, which must hold the edits so far.
             _ if *index > 0 && edit.expected.is_some() => false,

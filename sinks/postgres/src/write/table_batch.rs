@@ -1,9 +1,10 @@
 //! A batch, sorted by source table. Foreign keys do not fire, so each table can be written by itself.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use deltafan_core::{Batch, Change, Class, Failure, Offset, Op, Origin, Partition, Step, Table};
+use foldhash::HashSet;
 
 use crate::Config;
 use crate::names::{SourceId, routed_name};
