@@ -19,17 +19,23 @@ pub const SMALL_FETCH: usize = 128 << 10;
 /// What a fetch should come to once it is unpacked. More gains nothing, and costs more if compression is turned on.
 const UNPACKED_FETCH: usize = 512 << 10;
 /// Enough records to outweigh all else that a consumer receives.
-pub const SAMPLE_BYTES: usize = 2 << 20;
+pub const SAMPLE_BYTES: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The size of fetch for the records from these offsets on, if it is worth changing to. It blocks.
 pub fn larger_fetch(settings: &Settings, mut config: ClientConfig, from: &TopicPartitionList) -> Option<usize> {
-    let config = config.set("statistics.interval.ms", "20");
+    let config = config.set("statistics.interval.ms", "20").set("queued.max.messages.kbytes", "256");
     let consumer: Handle<BaseConsumer<_>> = Handle::new(settings, config, Sample::default()).ok()?;
     consumer.assign(from).ok()?;
-    let started = Instant::now();
+    let (started, mut read) = (Instant::now(), 0);
     while consumer.context().0.get().is_none() && started.elapsed() < TIMEOUT {
-        consumer.poll(Duration::from_millis(10));
+        if let Some(Ok(message)) = consumer.poll(Duration::from_millis(10)) {
+            read += message.key_len() + message.payload_len();
+            // Many more could be fetched before the next statistics come.
+            if read >= SAMPLE_BYTES {
+                consumer.pause(from).ok()?;
+            }
+        }
     }
     consumer.context().0.get().and_then(|&(received, unpacked)| fetch_for(received, unpacked))
 }
