@@ -1,5 +1,6 @@
 //! Connections to the replica. All work happens inside a [`Transaction`], and none leaves state in the session.
 
+mod deferred;
 mod endpoint;
 mod hosts;
 mod statement;
@@ -8,14 +9,16 @@ mod tls_tunnel;
 mod transaction;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use deltafan_core::{Failure, Secret, Tls};
 use sqlx::PgConnection;
 
+pub use self::deferred::Order;
 use self::hosts::Hosts;
-pub use self::statement::{Constant, Statement, Statements};
+pub use self::statement::{Constant, Results, Statement, Statements};
 pub use self::transaction::{Lock, Query, SuspendedTransaction, Transaction};
+use crate::classify::classify;
 use crate::warnings::Warnings;
 use crate::{Config, code};
 
@@ -55,8 +58,8 @@ pub struct Database {
     begin: String,
     /// A connection gets here only by ending its transaction cleanly. Any other is closed.
     idle: Mutex<Option<PgConnection>>,
-    /// The least that beginning a transaction has taken on the latest connection.
-    round_trip: Mutex<Duration>,
+    /// The least that a script has taken on the latest connection.
+    round_trip: Mutex<Option<Duration>>,
 }
 
 impl Database {
@@ -91,27 +94,45 @@ impl Database {
 
     /// Begins a transaction that holds `lock`, in one round trip.
     pub async fn begin(&self, lock: Option<Lock>) -> Result<Transaction<'_>, Failure> {
-        let (idle, began) = (self.idle().take(), Instant::now());
+        self.open(lock, "").await.map(|(tx, _)| tx)
+    }
+
+    /// The same, with its first statements in that round trip.
+    pub async fn begin_with<S: Statements>(
+        &self,
+        lock: Option<Lock>,
+        statements: S,
+    ) -> Result<(Transaction<'_>, S::Rows), Failure> {
+        let (tx, mut results) = self.open(lock, &statements.script()).await?;
+        Ok((tx, statements.read(&mut results).map_err(classify)?))
+    }
+
+    async fn open(&self, lock: Option<Lock>, script: &str) -> Result<(Transaction<'_>, Results), Failure> {
+        let idle = self.idle().take();
         if let Some(connection) = idle {
-            match Transaction::begin(self, connection, lock).await {
+            match Transaction::begin(self, connection, lock, script).await {
                 // Firewalls and poolers close idle connections. That is no outage if a new one works.
                 Err(failure) if failure.code == code::CONNECTION => {}
-                begun => return begun.inspect(|_| self.time_round_trip(|least| least.min(began.elapsed()))),
+                begun => return begun,
             }
         }
         let connection = self.hosts.connect(self.connect_timeout, &self.warnings).await?;
-        let began = Instant::now();
-        Transaction::begin(self, connection, lock).await.inspect(|_| self.time_round_trip(|_| began.elapsed()))
+        *self.least_round_trip() = None;
+        Transaction::begin(self, connection, lock, script).await
     }
 
     /// How far away the server is. It is zero until that is known.
     pub fn round_trip(&self) -> Duration {
-        *self.round_trip.lock().unwrap_or_else(PoisonError::into_inner)
+        self.least_round_trip().unwrap_or_default()
     }
 
-    fn time_round_trip(&self, update: impl FnOnce(Duration) -> Duration) {
-        let mut round_trip = self.round_trip.lock().unwrap_or_else(PoisonError::into_inner);
-        *round_trip = update(*round_trip);
+    fn note_round_trip(&self, taken: Duration) {
+        let mut least = self.least_round_trip();
+        *least = Some(least.map_or(taken, |least| least.min(taken)));
+    }
+
+    fn least_round_trip(&self) -> MutexGuard<'_, Option<Duration>> {
+        self.round_trip.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn idle(&self) -> MutexGuard<'_, Option<PgConnection>> {

@@ -11,6 +11,9 @@ use sqlx::postgres::PgRow;
 
 use crate::names::join;
 
+/// The rows of each statement of a script.
+pub type Results = std::vec::IntoIter<Vec<PgRow>>;
+
 /// A statement whose rows are `T`.
 pub struct Statement<T> {
     sql: String,
@@ -39,8 +42,14 @@ pub trait Statements {
 
     fn write(&self, script: &mut String);
 
+    fn script(&self) -> String {
+        let mut script = String::new();
+        self.write(&mut script);
+        script
+    }
+
     /// Takes the rows of each of its statements.
-    fn read(&self, results: &mut impl Iterator<Item = Vec<PgRow>>) -> sqlx::Result<Self::Rows>;
+    fn read(&self, results: &mut Results) -> sqlx::Result<Self::Rows>;
 }
 
 impl<T: for<'r> FromRow<'r, PgRow>> Statements for Statement<T> {
@@ -50,7 +59,7 @@ impl<T: for<'r> FromRow<'r, PgRow>> Statements for Statement<T> {
         script.extend([&self.sql, "\n;"]);
     }
 
-    fn read(&self, results: &mut impl Iterator<Item = Vec<PgRow>>) -> sqlx::Result<Vec<T>> {
+    fn read(&self, results: &mut Results) -> sqlx::Result<Vec<T>> {
         results.next().ok_or(sqlx::Error::RowNotFound)?.iter().map(T::from_row).collect()
     }
 }
@@ -63,7 +72,7 @@ impl<A: Statements, B: Statements> Statements for (A, B) {
         self.1.write(script);
     }
 
-    fn read(&self, results: &mut impl Iterator<Item = Vec<PgRow>>) -> sqlx::Result<Self::Rows> {
+    fn read(&self, results: &mut Results) -> sqlx::Result<Self::Rows> {
         Ok((self.0.read(results)?, self.1.read(results)?))
     }
 }
@@ -75,7 +84,7 @@ impl<S: Statements> Statements for Vec<S> {
         self.iter().for_each(|statements| statements.write(script));
     }
 
-    fn read(&self, results: &mut impl Iterator<Item = Vec<PgRow>>) -> sqlx::Result<Self::Rows> {
+    fn read(&self, results: &mut Results) -> sqlx::Result<Self::Rows> {
         self.iter().map(|statements| statements.read(results)).collect()
     }
 }

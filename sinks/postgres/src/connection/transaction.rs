@@ -1,6 +1,6 @@
 //! One transaction, which owns its connection.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use deltafan_core::{Class, Failure};
 use futures_util::TryStreamExt;
@@ -8,8 +8,10 @@ use sha2::{Digest, Sha256};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{AssertSqlSafe, Either, Executor, FromRow, PgConnection, Postgres, Row};
 
-use super::{Database, Statements, milliseconds, no_answer};
+use super::deferred::{DeferredWrites, Order};
+use super::{Database, Results, Statements, milliseconds, no_answer};
 use crate::classify::classify;
+use crate::names::TableName;
 
 /// How much longer than the server the client waits, so that the server's own timeout is the one reported.
 const GRACE: Duration = Duration::from_secs(1);
@@ -49,6 +51,7 @@ pub struct Transaction<'a> {
     connection: PgConnection,
     timeout: Duration,
     replica_role: bool,
+    deferred: DeferredWrites,
 }
 
 /// A transaction that stays open between two borrows of its database.
@@ -56,26 +59,31 @@ pub struct SuspendedTransaction {
     connection: PgConnection,
     timeout: Duration,
     replica_role: bool,
+    deferred: DeferredWrites,
 }
 
 impl SuspendedTransaction {
     pub fn resume(self, database: &Database) -> Transaction<'_> {
-        let Self { connection, timeout, replica_role } = self;
-        Transaction { database, connection, timeout, replica_role }
+        let Self { connection, timeout, replica_role, deferred } = self;
+        Transaction { database, connection, timeout, replica_role, deferred }
     }
 }
 
 impl<'a> Transaction<'a> {
+    /// Also returns the results of the `script` that it goes on with.
     pub(super) async fn begin(
         database: &'a Database,
-        mut connection: PgConnection,
+        connection: PgConnection,
         lock: Option<Lock>,
-    ) -> Result<Self, Failure> {
+        script: &str,
+    ) -> Result<(Self, Results), Failure> {
         let (timeout, lock) = (database.statement_timeout, lock.map(Lock::statement).unwrap_or_default());
-        let script = format!("{}{lock} SELECT current_setting('session_replication_role') = 'replica'", database.begin);
-        let rows = within(timeout, connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(script)))).await?;
-        let replica_role = rows.last().map_or(Ok(false), |row| row.try_get(0)).map_err(classify)?;
-        Ok(Self { database, connection, timeout, replica_role })
+        let mut tx = Self { database, connection, timeout, replica_role: false, deferred: DeferredWrites::default() };
+        let role = "SELECT current_setting('session_replication_role') = 'replica' AS replica_role;";
+        let mut results = tx.run(&[&database.begin, &lock, role, script].concat()).await?;
+        let role = results.find_map(|rows| rows.first()?.try_get("replica_role").ok());
+        tx.replica_role = role.ok_or_else(|| classify(sqlx::Error::RowNotFound))?;
+        Ok((tx, results))
     }
 
     /// Whether foreign keys and triggers are kept from firing.
@@ -94,13 +102,18 @@ impl<'a> Transaction<'a> {
 
     /// Runs statements that have no parameters, in one round trip.
     pub async fn script(&mut self, sql: &str) -> Result<(), Failure> {
-        within(self.timeout, self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql)))).await.map(drop)
+        self.run(sql).await.map(drop)
     }
 
     /// Runs the statements in one round trip, and returns the rows of each.
     pub async fn send<S: Statements>(&mut self, statements: S) -> Result<S::Rows, Failure> {
-        let (mut script, mut results, mut rows) = (String::new(), Vec::new(), Vec::new());
-        statements.write(&mut script);
+        let mut results = self.run(&statements.script()).await?;
+        statements.read(&mut results).map_err(classify)
+    }
+
+    async fn run(&mut self, script: &str) -> Result<Results, Failure> {
+        self.flush().await?;
+        let (mut results, mut rows, began) = (Vec::new(), Vec::new(), Instant::now());
         let answers = self.connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script)));
         for answer in within(self.timeout, answers.try_collect::<Vec<_>>()).await? {
             match answer {
@@ -108,17 +121,39 @@ impl<'a> Transaction<'a> {
                 Either::Left(_) => results.push(std::mem::take(&mut rows)),
             }
         }
-        statements.read(&mut results.into_iter()).map_err(classify)
+        self.database.note_round_trip(began.elapsed());
+        Ok(results.into_iter())
+    }
+
+    /// Has a write to a table sent with others, at the latest before the next statement. The writes to different
+    /// tables are then in no order. `write` adds its arguments to the others', and returns its SQL.
+    pub fn defer(
+        &mut self,
+        table: &TableName,
+        order: Order,
+        write: impl FnOnce(&mut PgArguments) -> Result<String, Failure>,
+    ) -> Result<(), Failure> {
+        self.deferred.add(table, order, write)
+    }
+
+    /// Sends the writes that were deferred.
+    pub async fn flush(&mut self) -> Result<(), Failure> {
+        for query in std::mem::take(&mut self.deferred).into_queries() {
+            within(self.timeout, self.connection.execute(query)).await?;
+        }
+        Ok(())
     }
 
     /// Runs a statement, and returns how many rows it changed or selected.
     pub async fn execute(&mut self, query: Query<'_>) -> Result<usize, Failure> {
+        self.flush().await?;
         let done = within(self.timeout, self.connection.execute(query)).await?;
         Ok(usize::try_from(done.rows_affected()).unwrap_or(usize::MAX))
     }
 
     /// Runs a `COPY … FROM STDIN`.
     pub async fn copy(&mut self, sql: &str, data: &[u8]) -> Result<(), Failure> {
+        self.flush().await?;
         let copy = async {
             let mut input = self.connection.copy_in_raw(sql).await?;
             input.send(data).await?;
@@ -128,6 +163,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub async fn fetch<T: for<'r> FromRow<'r, PgRow>>(&mut self, query: Query<'_>) -> Result<Vec<T>, Failure> {
+        self.flush().await?;
         let rows = within(self.timeout, self.connection.fetch_all(query)).await?;
         rows.iter().map(T::from_row).collect::<Result<_, _>>().map_err(classify)
     }
@@ -160,7 +196,8 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn suspend(self) -> SuspendedTransaction {
-        SuspendedTransaction { connection: self.connection, timeout: self.timeout, replica_role: self.replica_role }
+        let Self { connection, timeout, replica_role, deferred, .. } = self;
+        SuspendedTransaction { connection, timeout, replica_role, deferred }
     }
 
     pub async fn commit(self) -> Result<(), Failure> {

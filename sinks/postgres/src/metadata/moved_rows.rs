@@ -8,7 +8,7 @@ use std::time::Duration;
 use deltafan_core::{Change, Failure, Op};
 
 use super::MetadataOwner;
-use crate::connection::Transaction;
+use crate::connection::{Statement, Transaction};
 use crate::names::SourceId;
 
 /// Longer than anyone keeps a topic, and short enough to subtract from a timestamp.
@@ -37,29 +37,28 @@ pub async fn load(tx: &mut Transaction<'_>, owner: &MetadataOwner, change: &Chan
 /// that were kept the first time stay; otherwise none are, and an insert that needs them is refused.
 ///
 /// It must come before the checkpoints advance.
-pub async fn exclude_reread_deletes(
-    tx: &mut Transaction<'_>,
+pub fn exclude_reread_deletes<'a>(
     owner: &MetadataOwner,
-    changes: impl Iterator<Item = &Change>,
-) -> Result<(), Failure> {
+    changes: impl Iterator<Item = &'a Change>,
+) -> Option<Statement<()>> {
     let deletes = changes.filter(|change| change.rekeyed && change.op == Op::Delete);
     let (topics, numbers, offsets, ids): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = deletes
         .filter_map(|change| Some((&change.origin, key_change_id(change)?)))
-        .map(|(at, id)| (&*at.partition.topic, at.partition.number, at.offset.0, id))
+        .map(|(at, id)| (&*at.partition.topic, i64::from(at.partition.number), at.offset.0, id))
         .collect();
     if ids.is_empty() {
-        return Ok(());
+        return None;
     }
     // The new time keeps the entry from expiring before the delete is written.
-    let query = owner.query(
+    Some(owner.statement(
         "INSERT INTO deltafan.moved_rows (pipeline, sink, key_change, column_names, cells)
          SELECT DISTINCT pipeline, sink, key_change, '{}'::text[], '{}'::text[]
          FROM unnest($3, $4, $5, $6) AS record (topic, partition, record_offset, key_change)
          JOIN deltafan.checkpoints USING (topic, partition)
          WHERE (pipeline, sink) = ($1, $2) AND record_offset < read_until
          ON CONFLICT (pipeline, sink, key_change) DO UPDATE SET kept_at = now()",
-    );
-    tx.execute(query.bind(topics).bind(numbers).bind(offsets).bind(ids)).await.map(drop)
+        &[&topics, &numbers, &offsets, &Vec::from_iter(ids.iter().map(String::as_str))],
+    ))
 }
 
 pub async fn expire(tx: &mut Transaction<'_>, owner: &MetadataOwner, retention: Duration) -> Result<(), Failure> {

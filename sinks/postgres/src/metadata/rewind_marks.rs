@@ -14,7 +14,7 @@ use crate::connection::{Statement, Transaction};
 use crate::names::SourceId;
 
 /// A topic, a partition and an offset.
-type PassedNote = (String, i32, i64);
+pub type PassedNote = (String, i32, i64);
 
 /// Marks the notes of partitions that are about to move to these checkpoints.
 pub async fn mark(

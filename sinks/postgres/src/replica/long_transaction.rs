@@ -5,8 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltafan_core::{ApplyError, Batch, Class, LongTransaction};
 
+use super::opening::Opening;
 use super::{MAX_ATTEMPTS, altered_too_often};
-use crate::connection::SuspendedTransaction;
+use crate::connection::{Statement, SuspendedTransaction};
 use crate::sink::PostgresSink;
 use crate::write::{WriteMode, WriteOutcome};
 
@@ -39,12 +40,12 @@ impl LongTransaction for MultiBatchTransaction {
             };
             let mut tx = match self.open.take() {
                 Some(open) => open.resume(&replica.database),
-                None => replica.begin_writing().await?,
+                None => replica.database.begin(Some(replica.batch_lock())).await?,
             };
-            tx.script("SAVEPOINT batch").await?;
-            let Some(outcome) = replica.write_batch(&mut tx, batch, &mut incoming, &table_batches, mode).await? else {
-                return Err(ApplyError::Stale);
-            };
+            let savepoint = Statement::<()>::new("SAVEPOINT batch", &[]);
+            let (_, opened) = tx.send((savepoint, Opening::new(replica, batch, &incoming))).await?;
+            let written = replica.write_batch(&mut tx, (batch, opened), &mut incoming, &table_batches, mode).await?;
+            let outcome = written.ok_or(ApplyError::Stale)?;
             match outcome {
                 WriteOutcome::Written if is_last => return Ok(tx.commit().await?),
                 WriteOutcome::Written => tx.script("RELEASE batch").await?,

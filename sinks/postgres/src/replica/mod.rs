@@ -1,6 +1,7 @@
 //! The transactions that change the replica's rows.
 
 mod long_transaction;
+mod opening;
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,10 +9,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
 
 pub use self::long_transaction::MultiBatchTransaction;
-use crate::connection::{Database, Transaction};
+use self::opening::{Opened, Opening};
+use crate::connection::{Database, Lock, Transaction};
 use crate::metadata::checkpoint::{self, OnConflict};
 use crate::metadata::letter_notes::{self, NoteSequence};
-use crate::metadata::{MetadataOwner, moved_rows, promotions, rewind_marks};
+use crate::metadata::{MetadataOwner, promotions, rewind_marks};
 use crate::names::SourceId;
 use crate::remaining_uses::RemainingUses;
 use crate::schema::MappingCache;
@@ -77,7 +79,7 @@ impl Replica {
         IncomingBatch::new(self, BatchEntry::all(batch, &self.rereads()))
     }
 
-    /// A batch takes about ten round trips, whatever its size.
+    /// A batch takes about seven round trips, whatever its size.
     pub fn batch_size(&self) -> NonZeroUsize {
         let far = usize::try_from(self.database.round_trip().as_millis()).unwrap_or(usize::MAX);
         self.config.batch_size.unwrap_or(NEAR_BATCH_SIZE.saturating_add(far.saturating_mul(CHANGES_PER_MILLISECOND)))
@@ -87,8 +89,10 @@ impl Replica {
         let (mut incoming, mut mode) = (self.incoming(batch), self.first_mode(batch));
         for _ in 0..MAX_ATTEMPTS {
             let table_batches = incoming.table_batches(self).await?;
-            let mut tx = self.begin_writing().await?;
-            let Some(outcome) = self.write_batch(&mut tx, batch, &mut incoming, &table_batches, mode).await? else {
+            let opening = Opening::new(self, batch, &incoming);
+            let (mut tx, opened) = self.database.begin_with(Some(self.batch_lock()), opening).await?;
+            let written = self.write_batch(&mut tx, (batch, opened), &mut incoming, &table_batches, mode).await?;
+            let Some(outcome) = written else {
                 return tx.rollback().await.map(|()| Err(ApplyError::Stale))?;
             };
             match outcome {
@@ -107,26 +111,23 @@ impl Replica {
         Err(altered_too_often().into())
     }
 
-    async fn begin_writing(&self) -> Result<Transaction<'_>, Failure> {
-        self.database.begin(Some(self.owner.lock().shared())).await
+    fn batch_lock(&self) -> Lock {
+        self.owner.lock().shared()
     }
 
-    /// Moves the checkpoints and writes the rows, unless a checkpoint is not where the batch expects it.
+    /// Writes the rows, unless a checkpoint was not where the batch expected it.
     async fn write_batch(
         &self,
         tx: &mut Transaction<'_>,
-        batch: &Batch,
+        (batch, Opened { advanced, passed_notes, stored }): (&Batch, Opened),
         incoming: &mut IncomingBatch<'_>,
         table_batches: &[TableBatch<'_>],
         mode: WriteMode,
     ) -> Result<Option<WriteOutcome>, Failure> {
-        moved_rows::exclude_reread_deletes(tx, &self.owner, incoming.changes()).await?;
-        let moves = (checkpoint::advance(&self.owner, &batch.advances), rewind_marks::pass(&self.owner, batch));
-        let ((advanced, passed), stored) = tx.send((moves, incoming.lookups(self))).await?;
-        if advanced.len() < batch.advances.len() {
+        if advanced < batch.advances.len() {
             return Ok(None);
         }
-        rewind_marks::remove_reread_notes(tx, &self.owner, batch, passed).await?;
+        rewind_marks::remove_reread_notes(tx, &self.owner, batch, passed_notes).await?;
         let undecoded = batch.steps.iter().filter_map(|step| match step {
             Step::Dead { origin, change: None } => Some(origin),
             _ => None,

@@ -27,6 +27,8 @@ pub struct Target {
     pub has_foreign_keys: bool,
     pub is_partitioned: bool,
     pub has_rules: bool,
+    /// Other than those of its foreign keys and deferrable constraints.
+    has_triggers: bool,
 }
 
 /// Changes whenever anything changes that a [`Target`] was read from.
@@ -80,8 +82,9 @@ impl Target {
         let traits = "SELECT
             EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND to_regclass($1) IN (conrelid, confrelid)),
             EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relkind = 'p'),
-            EXISTS (SELECT FROM pg_rewrite WHERE ev_class = to_regclass($1))";
-        let (has_foreign_keys, is_partitioned, has_rules) = tx.fetch_one(about(traits)).await?;
+            EXISTS (SELECT FROM pg_rewrite WHERE ev_class = to_regclass($1)),
+            EXISTS (SELECT FROM pg_trigger WHERE tgrelid = to_regclass($1) AND NOT tgisinternal)";
+        let (has_foreign_keys, is_partitioned, has_rules, has_triggers) = tx.fetch_one(about(traits)).await?;
         Ok(Some(Self {
             name: name.clone(),
             fingerprint,
@@ -90,6 +93,7 @@ impl Target {
             has_foreign_keys,
             is_partitioned,
             has_rules,
+            has_triggers,
         }))
     }
 
@@ -97,6 +101,11 @@ impl Target {
     /// targets, whereas a partitioned table has no rows but its partitions'.
     pub fn own_rows(&self) -> impl fmt::Display {
         fmt::from_fn(|f| write!(f, "{}{}", if self.is_partitioned { "" } else { "ONLY " }, self.name))
+    }
+
+    /// Whether a write to it neither reads nor changes another table.
+    pub fn is_self_contained(&self) -> bool {
+        !(self.is_partitioned || self.has_rules || self.has_triggers)
     }
 
     pub fn column(&self, name: &Ident) -> Option<&TargetColumn> {

@@ -1,6 +1,6 @@
--- For each named table, text that changes with its columns, indexes, rules and foreign keys; null if there is none.
--- Any change to a column gives its catalog row a new xmin. Foreign keys are found by their triggers, which,
--- unlike the constraints, are indexed by the table at either end.
+-- For each named table, text that changes with its columns, indexes, rules, triggers and foreign keys; null if
+-- there is none. Any change to a column gives its catalog row a new xmin. Foreign keys are found by their triggers,
+-- which, unlike the constraints, are indexed by the table at either end.
 SELECT relation::oid || ' ' || concat_ws(' ',
     ARRAY(SELECT xmin || format_type(atttypid, NULL) FROM pg_attribute
           WHERE attrelid = relation AND attnum > 0 ORDER BY attnum),

@@ -6,6 +6,7 @@
 pub mod checksum;
 mod columns;
 mod partitions;
+mod sample;
 mod stored_rows;
 
 use std::collections::{BTreeMap, HashSet};
@@ -35,6 +36,9 @@ pub struct IncomingBatch<'a> {
 /// What is stored of a batch's tables: their states, and which of them have notes of dead letters.
 pub type Stored = (Vec<SourceState>, Vec<SourceId>);
 
+/// The statements that read what is [`Stored`].
+pub type Lookups = (Statement<SourceState>, Statement<SourceId>);
+
 impl<'a> IncomingBatch<'a> {
     pub fn new(replica: &Replica, all: Vec<BatchEntry<'a>>) -> Self {
         Self { tables: by_source(replica, &all), all, redundant: HashSet::new() }
@@ -44,17 +48,17 @@ impl<'a> IncomingBatch<'a> {
         self.all.iter().map(|entry| entry.change)
     }
 
-    /// Reads what is [`Stored`].
-    pub fn lookups(&self, replica: &Replica) -> (Statement<SourceState>, Statement<SourceId>) {
+    pub fn lookups(&self, replica: &Replica) -> Lookups {
         let (owner, sources) = (&replica.owner, || self.tables.keys());
         (source_states::load(owner, sources()), letter_notes::noted_tables(owner, sources()))
     }
 
     /// Leaves out the snapshots of the tables that are known to be partitions, and says whether there are new ones.
-    fn leave_out_partitions(&mut self, mut states: Vec<SourceState>) -> bool {
+    fn leave_out_partitions(&mut self, states: &[SourceState]) -> bool {
         let known = self.redundant.len();
-        for (state, entries) in with_entries(&mut states, &self.tables) {
-            if state.partition_of.is_some() && entries.iter().any(is_snapshot) {
+        let mut partitions = Vec::from_iter(states.iter().filter(|state| state.partition_of.is_some()).cloned());
+        for (state, entries) in with_entries(&mut partitions, &self.tables) {
+            if entries.iter().any(is_snapshot) {
                 follow_snapshots(state, entries);
                 self.redundant.extend(state.partition_of.is_some().then(|| state.source.clone()));
             }
@@ -72,7 +76,7 @@ impl<'a> IncomingBatch<'a> {
             let mut tx = replica.database.begin(None).await?;
             let states = tx.send(source_states::load(&replica.owner, self.tables.keys())).await?;
             tx.rollback().await?;
-            self.leave_out_partitions(states);
+            self.leave_out_partitions(&states);
         }
         if self.redundant.is_empty() {
             return TableBatch::all(replica, &self.all).await;
@@ -93,31 +97,27 @@ impl<'a> IncomingBatch<'a> {
         ((stored, noted), notes_before): (Stored, NoteSequence),
         mode: WriteMode,
     ) -> Result<WriteOutcome, Failure> {
-        if self.leave_out_partitions(stored.clone()) {
+        if self.leave_out_partitions(&stored) {
             return Ok(WriteOutcome::Altered);
         }
         let tables = &self.tables;
         let state_of = |table_batch: &TableBatch<'_>| stored.iter().find(|state| state.source == table_batch.source);
-        let mut probes = Vec::new();
-        for (table_batch, state) in
-            table_batches.iter().filter_map(|table_batch| Some((table_batch, state_of(table_batch)?)))
-        {
-            // A probe fails on a bad key or an altered table, as the write would, which can also tell why.
-            let probe = match mode {
-                WriteMode::Bisected => Ok(RowProbe::default()),
-                _ => RowProbe::before_writing(tx, replica, table_batch, state).await,
-            };
-            match probe {
-                Ok(probe) => probes.push((table_batch, state, probe)),
-                Err(failure) if failure.class == Class::Outage => return Err(failure),
-                Err(_) => return Ok(WriteOutcome::FailedAtUnknownChange),
-            }
-        }
+        let known = Vec::from_iter(table_batches.iter().filter_map(|it| Some((it, state_of(it)?))));
+        // A probe fails on a bad key or an altered table, as the write would, which can also tell why.
+        let probes = match mode {
+            WriteMode::Bisected => Ok(known.iter().map(|_| RowProbe::default()).collect()),
+            _ => RowProbe::before_writing(tx, replica, &known).await,
+        };
+        let probes: Vec<_> = match probes {
+            Ok(probes) => probes,
+            Err(failure) if failure.class == Class::Outage => return Err(failure),
+            Err(_) => return Ok(WriteOutcome::FailedAtUnknownChange),
+        };
         match write::write(tx, replica, table_batches, (&noted, notes_before), mode).await? {
             WriteOutcome::Written => {}
             unwritten => return Ok(unwritten),
         }
-        for (table_batch, state, probe) in probes {
+        for ((table_batch, state), probe) in known.into_iter().zip(probes) {
             let refusal = match probe.after_writing(tx, replica, state, tables).await? {
                 None => columns::clear_unsent(tx, replica, table_batch, state).await?,
                 refusal => refusal,

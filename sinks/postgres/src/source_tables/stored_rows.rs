@@ -4,38 +4,52 @@ use deltafan_core::{Change, Failure, Op, is_numbered_partition};
 use foldhash::{HashMap, HashMapExt};
 
 use super::partitions::{is_named_as_partition, stale_root};
+use super::sample::{self, SAMPLE_SIZE, Sample};
 use super::{BySource, is_snapshot};
 use crate::connection::Transaction;
 use crate::metadata::letter_notes;
 use crate::metadata::source_states::{SourceState, declare_ordinary};
 use crate::metadata::table_sources::{self, SimilarTable};
 use crate::names::{TableName, join};
-use crate::render::{Cell, Cells};
+use crate::render::Cells;
 use crate::replica::Replica;
 use crate::schema::mapping::{MappedColumn, Mapping};
 use crate::write::row_arrays::{RowArrays, names, other_row_with_same_key, same_key};
 use crate::write::table_batch::{BatchEntry, TableBatch};
 use crate::{Deletes, code};
 
-/// The most keys of one batch that are looked up. What has happened to a table shows in most of its rows.
-const SAMPLE: usize = 64;
-
 /// What the target held before a table batch was written.
 #[derive(Default)]
 pub struct RowProbe<'a> {
-    /// Updates and deletes of rows that it lacked.
+    /// Updates and deletes of rows that it lacked. Until they are looked up, any that should or should not have a row.
     unmatched: Option<Sample<'a>>,
+    /// Whether an insert has met another row under its key.
+    is_recreated: bool,
     refusal: Option<(usize, Failure)>,
 }
 
-/// Changes of one shape.
-struct Sample<'a> {
-    mapping: &'a Mapping,
-    entries: Vec<BatchEntry<'a>>,
-}
-
 impl<'a> RowProbe<'a> {
+    /// One for each of the tables, whose keys are looked up together.
     pub async fn before_writing(
+        tx: &mut Transaction<'_>,
+        replica: &Replica,
+        tables: &[(&'a TableBatch<'a>, &SourceState)],
+    ) -> Result<Vec<Self>, Failure> {
+        let mut probes = Vec::new();
+        for (table_batch, state) in tables {
+            probes.push(Self::choose_sample(tx, replica, table_batch, state).await?);
+        }
+        let samples = probes.iter().filter_map(|probe| probe.unmatched.as_ref());
+        let samples = Vec::from_iter(samples.map(|sample| (sample, sample.is_stored_in(&sample.mapping.target.name))));
+        let mut stored = sample::matching(tx, replica, &samples).await?.into_iter();
+        for (probe, (table_batch, _)) in probes.iter_mut().zip(tables) {
+            let stored = probe.unmatched.as_ref().and_then(|_| stored.next()).unwrap_or_default();
+            probe.compare(tx, replica, table_batch, stored).await?;
+        }
+        Ok(probes)
+    }
+
+    async fn choose_sample(
         tx: &mut Transaction<'_>,
         replica: &Replica,
         table_batch: &'a TableBatch<'a>,
@@ -62,7 +76,7 @@ impl<'a> RowProbe<'a> {
                 .or_else(|| Sample::of(table_batch, &firsts, may_extend_a_partition))
             && let refusal @ Some(_) = find_stale_root(tx, replica, state, &sample).await?
         {
-            return Ok(Self { unmatched: None, refusal });
+            return Ok(Self { refusal, ..Self::default() });
         }
         // Rows from elsewhere may be newer than the changes.
         if state.had_rows {
@@ -75,22 +89,31 @@ impl<'a> RowProbe<'a> {
         let is_searched = !(state.is_ordinary || (replica.is_selective && has_snapshot))
             && table_batch.mappings().any(|mapping| mapping.row_searches.any_left());
         let expects_a_row = |change: &Change| is_searched && needs_a_row(change) && change.source.position.is_some();
-        let mut is_recreated = repeats_a_key && gets_deletes;
-        let mut unmatched = Sample::of(table_batch, &firsts, |change| expects_no_row(change) || expects_a_row(change));
-        if let Some(sample) = &mut unmatched {
-            let mut stored = sample.stored_in(tx, replica, &sample.mapping.target.name).await?;
+        let unmatched = Sample::of(table_batch, &firsts, |change| expects_no_row(change) || expects_a_row(change));
+        Ok(Self { unmatched, is_recreated: repeats_a_key && gets_deletes, refusal: None })
+    }
+
+    /// Takes note of which of the sample's keys are `stored`.
+    async fn compare(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        replica: &Replica,
+        table_batch: &TableBatch<'_>,
+        mut stored: Vec<BatchEntry<'a>>,
+    ) -> Result<(), Failure> {
+        if let Some(sample) = &mut self.unmatched {
             sample.entries.retain(|it| needs_a_row(it.change) && stored.iter().all(|found| found.step != it.step));
             stored.retain(|entry| is_insert(entry.change));
-            is_recreated |= any_differs(tx, replica, sample.mapping, &stored).await?;
+            self.is_recreated |= any_differs(tx, replica, sample.mapping, &stored).await?;
         }
-        unmatched.take_if(|sample| sample.entries.is_empty());
-        if (is_recreated || unmatched.is_some()) && has_letters(tx, replica, table_batch).await? {
-            return Ok(Self::default());
+        self.unmatched.take_if(|sample| sample.entries.is_empty());
+        if (self.is_recreated || self.unmatched.is_some()) && has_letters(tx, replica, table_batch).await? {
+            *self = Self::default();
         }
-        if is_recreated {
+        if self.is_recreated {
             replica.warnings.once(&recreated(table_batch));
         }
-        Ok(Self { unmatched, refusal: None })
+        Ok(())
     }
 
     /// The step that must not be applied, if the table goes on from the rows of another. Those may have been written
@@ -107,8 +130,8 @@ impl<'a> RowProbe<'a> {
         for former in
             table_sources::similar_tables(tx, &replica.owner, &state.source, &mapping.target.name, false).await?
         {
-            let held = unmatched.stored_in(tx, replica, &former.target).await?;
-            let Some(entry) = held.first() else { continue };
+            let held = unmatched.first_matching(tx, replica, unmatched.is_stored_in(&former.target)).await?;
+            let Some(entry) = held else { continue };
             if shares_older_keys(tx, mapping, &former.target).await? {
                 continue;
             }
@@ -205,7 +228,7 @@ async fn find_stale_root(
     let mapping = sample.mapping;
     let only_inserts = !sample.entries.iter().any(|entry| needs_a_row(entry.change));
     let (own, is_sampled) = match only_inserts {
-        true => (format!("(SELECT * FROM {} LIMIT {SAMPLE})", mapping.target.own_rows()), "true".to_owned()),
+        true => (format!("(SELECT * FROM {} LIMIT {SAMPLE_SIZE})", mapping.target.own_rows()), "true".to_owned()),
         false => (mapping.target.own_rows().to_string(), same_key(&mapping.key())),
     };
     for root in table_sources::similar_tables(tx, &replica.owner, &state.source, &mapping.target.name, true).await? {
@@ -221,55 +244,12 @@ async fn find_stale_root(
             row("own"),
             row("t"),
         );
-        if let Some(entry) = sample.matching(tx, replica, &has_copy).await?.first() {
+        if let Some(entry) = sample.first_matching(tx, replica, has_copy).await? {
             return Ok(Some((entry.step, stale_root(&root.source, &state.source, &state.source))));
         }
     }
     mapping.root_searches.take();
     Ok(None)
-}
-
-impl<'a> Sample<'a> {
-    /// Some of the entries that pass, spread evenly from the first, whose shape they have.
-    fn of(table_batch: &'a TableBatch<'a>, entries: &[BatchEntry<'a>], test: impl Fn(&Change) -> bool) -> Option<Self> {
-        let passed: Vec<_> = entries.iter().filter(|entry| test(entry.change)).collect();
-        let mapping = table_batch.mapping(&passed.first()?.change.table)?;
-        let spread = passed.iter().step_by(passed.len().div_ceil(SAMPLE)).map(|&&entry| entry);
-        let has_shape =
-            |it: &BatchEntry<'_>| table_batch.mapping(&it.change.table).is_some_and(|it| std::ptr::eq(it, mapping));
-        Some(Self { mapping, entries: spread.filter(has_shape).collect() })
-    }
-
-    /// The entries under whose keys a table has a live row.
-    async fn stored_in(
-        &self,
-        tx: &mut Transaction<'_>,
-        replica: &Replica,
-        table: &TableName,
-    ) -> Result<Vec<BatchEntry<'a>>, Failure> {
-        let found = format!("{} AND {}", same_key(&self.mapping.key()), self.mapping.is_live());
-        self.matching(tx, replica, &format!("EXISTS (SELECT FROM {table} AS t WHERE {found})")).await
-    }
-
-    /// The entries whose keys, as the rows of `s`, meet a condition.
-    async fn matching(
-        &self,
-        tx: &mut Transaction<'_>,
-        replica: &Replica,
-        condition: &str,
-    ) -> Result<Vec<BatchEntry<'a>>, Failure> {
-        let key_of = |entry: &BatchEntry<'a>| {
-            Some((*entry, Cells::new(self.mapping, entry.change, None, &replica.config).ok()?))
-        };
-        let (entries, keys): (Vec<_>, Vec<_>) = self.entries.iter().filter_map(key_of).unzip();
-        if entries.is_empty() {
-            return Ok(entries);
-        }
-        let keys: Vec<Vec<Cell<'_>>> = keys.iter().map(|cells| cells.iter().collect()).collect();
-        let s = RowArrays::new(&self.mapping.key(), &keys);
-        let (matches,): (Vec<bool>,) = tx.fetch_one(s.query(format!("SELECT array_agg({condition}) FROM {s}"))).await?;
-        Ok(entries.into_iter().zip(matches).filter_map(|(entry, matches)| matches.then_some(entry)).collect())
-    }
 }
 
 fn recreated(table_batch: &TableBatch<'_>) -> String {

@@ -98,17 +98,15 @@ pub async fn write(
             }
         }
     }
-    if refusals.is_empty() {
+    if refusals.is_empty() && mode == WriteMode::Bisected {
         for TableEdits { edits, .. } in &work {
-            if mode == WriteMode::Bisected {
-                refusals.extend(bisect::write(tx, replica, edits).await?);
-            } else if let Err(failure) = write_edits(tx, replica, edits).await {
-                return if failure.class == Class::Outage && !slow_row::is_cancelled(&failure) {
-                    Err(failure)
-                } else {
-                    Ok(WriteOutcome::FailedAtUnknownChange)
-                };
-            }
+            refusals.extend(bisect::write(tx, replica, edits).await?);
+        }
+    } else if refusals.is_empty() {
+        match write_tables(tx, replica, &Vec::from_iter(work.iter().map(|table| &table.edits[..]))).await {
+            Ok(()) => {}
+            Err(failure) if failure.class == Class::Outage && !slow_row::is_cancelled(&failure) => return Err(failure),
+            Err(_) => return Ok(WriteOutcome::FailedAtUnknownChange),
         }
     }
 
@@ -126,8 +124,22 @@ pub async fn write(
     Ok(WriteOutcome::Written)
 }
 
-/// Writes the edits of one table batch: runs of them reduced, and the rest one at a time.
-async fn write_edits(tx: &mut Transaction<'_>, replica: &Replica, mut edits: &[Edit<'_>]) -> Result<(), Failure> {
+async fn write_edits(tx: &mut Transaction<'_>, replica: &Replica, edits: &[Edit<'_>]) -> Result<(), Failure> {
+    write_tables(tx, replica, &[edits]).await
+}
+
+/// Writes the edits of some table batches. It leaves nothing deferred, so that a failure is theirs.
+async fn write_tables(tx: &mut Transaction<'_>, replica: &Replica, tables: &[&[Edit<'_>]]) -> Result<(), Failure> {
+    for edits in tables {
+        if let Err(failure) = write_or_defer(tx, replica, edits).await {
+            return tx.flush().await.and(Err(failure));
+        }
+    }
+    tx.flush().await
+}
+
+/// Takes the edits of one table batch: runs of them reduced, and the rest one at a time.
+async fn write_or_defer(tx: &mut Transaction<'_>, replica: &Replica, mut edits: &[Edit<'_>]) -> Result<(), Failure> {
     while let [first, rest @ ..] = edits {
         let change = first.entry.change;
         if let (EditAction::Row(mapping, ..), Some(expected)) = (&first.action, &first.expected) {

@@ -4,9 +4,12 @@
 
 use std::fmt;
 
-use sqlx::AssertSqlSafe;
+use deltafan_core::Failure;
+use sqlx::postgres::PgArguments;
+use sqlx::{Arguments, AssertSqlSafe};
 
 use super::binary_array::BinaryArray;
+use crate::classify::classify;
 use crate::connection::Query;
 use crate::names::join;
 use crate::render::Cell;
@@ -20,6 +23,8 @@ pub type Columns<'a> = [(usize, &'a MappedColumn)];
 pub struct RowArrays<'a> {
     selects: Vec<String>,
     arrays: Vec<Array<'a>>,
+    /// How many parameters come before its own.
+    earlier: usize,
 }
 
 enum Array<'a> {
@@ -29,7 +34,25 @@ enum Array<'a> {
 
 impl<'a> RowArrays<'a> {
     pub fn new(columns: &Columns<'_>, rows: &[impl AsRef<[Cell<'a>]>]) -> Self {
-        let mut all = Self::default();
+        Self::after(0, columns, rows)
+    }
+
+    /// Adds the rows to a statement's other arguments, and returns their subquery.
+    pub fn bind_to(
+        arguments: &mut PgArguments,
+        columns: &Columns<'_>,
+        rows: &[impl AsRef<[Cell<'a>]>],
+    ) -> Result<String, Failure> {
+        let all = Self::after(arguments.len(), columns, rows);
+        let added = all.arrays.iter().try_for_each(|array| match array {
+            Array::Text(values) => arguments.add(values),
+            Array::Binary(array) => arguments.add(array),
+        });
+        added.map(|()| all.to_string()).map_err(|error| classify(sqlx::Error::Encode(error)))
+    }
+
+    fn after(earlier: usize, columns: &Columns<'_>, rows: &[impl AsRef<[Cell<'a>]>]) -> Self {
+        let mut all = Self { earlier, ..Self::default() };
         for &(index, column) in columns {
             let (alias, values) = (format!("c{index}"), rows.iter().map(|row| row.as_ref()[index].text()));
             match BinaryArray::new(&column.target.ty, values.clone()) {
@@ -53,7 +76,7 @@ impl<'a> RowArrays<'a> {
 
     /// The number of the first parameter that a statement may use for itself.
     pub fn next_parameter(&self) -> usize {
-        self.arrays.len() + 1
+        self.earlier + self.arrays.len() + 1
     }
 
     pub fn query(&self, sql: String) -> Query<'static> {

@@ -9,13 +9,14 @@ use super::reduce::{NetChange, Reduction};
 use super::row_arrays::{Columns, RowArrays, identical_key, names, same_key};
 use super::{copy, key_overlap};
 use crate::code;
-use crate::connection::Transaction;
+use crate::connection::{Order, Transaction};
 use crate::metadata::moved_rows::{self, KeptValues};
 use crate::names::{Ident, join};
 use crate::render::{Cell, Cells};
 use crate::replica::Replica;
 use crate::schema::mapping::Mapping;
 
+/// Its last statements may be [deferred](Transaction::defer).
 pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, reduction: &Reduction<'_>) -> Result<(), Failure> {
     let mapping = reduction.mapping;
     key_overlap::ensure_same_spelling(tx, reduction).await?;
@@ -60,11 +61,20 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, reduction: &Redu
     if !copy::pays(new.len(), !whole.is_empty(), replica.database.round_trip()) {
         whole.append(&mut new);
     }
-    upsert(tx, mapping, &whole).await?;
+    let order = if deleted.is_empty() || deletes_may_make_way(reduction) { Order::After } else { Order::Any };
+    upsert(tx, mapping, &whole, order).await?;
     if !new.is_empty() && !copy::try_to_add(tx, mapping, &mapping.inserted(), &new).await? {
-        upsert(tx, mapping, &new).await?;
+        upsert(tx, mapping, &new, Order::After).await?;
     }
     soft_delete(tx, mapping, &soft_deleted).await
+}
+
+/// Whether a row that is written may take a key or a unique value from one that is deleted.
+fn deletes_may_make_way(Reduction { mapping, nets, .. }: &Reduction<'_>) -> bool {
+    mapping.target.unique_indexes.len() > 1
+        || mapping.has_loose_key()
+        || mapping.has_temporal_key
+        || nets.iter().any(|net| net.deleted && net.written.is_some())
 }
 
 /// Inserts the new half of a key change, with the values that its old half kept.
@@ -83,7 +93,7 @@ pub async fn insert_moved(
     if change.table.key_may_repeat {
         key_overlap::ensure_no_other_row(tx, mapping, &[&row]).await?;
     }
-    upsert(tx, mapping, &[&row]).await
+    upsert(tx, mapping, &[&row], Order::After).await
 }
 
 /// A row whose unknown cells are filled in from those that a key change kept, as far as they are there.
@@ -96,13 +106,33 @@ pub fn with_moved_values<'a>(mapping: &Mapping, cells: &'a Cells, kept: &'a Kept
     filled.collect()
 }
 
-async fn upsert(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]]) -> Result<(), Failure> {
+/// Defers a statement, which `sql` makes of the rows' subquery, unless it may bear on other tables.
+async fn write_rows(
+    tx: &mut Transaction<'_>,
+    (mapping, order): (&Mapping, Order),
+    (columns, rows): (&Columns<'_>, &[&[Cell<'_>]]),
+    sql: impl FnOnce(String) -> String,
+) -> Result<(), Failure> {
+    if mapping.target.is_self_contained() {
+        return tx
+            .defer(&mapping.target.name, order, |arguments| RowArrays::bind_to(arguments, columns, rows).map(sql));
+    }
+    let s = RowArrays::new(columns, rows);
+    tx.execute(s.query(sql(s.to_string()))).await.map(drop)
+}
+
+async fn upsert(
+    tx: &mut Transaction<'_>,
+    mapping: &Mapping,
+    rows: &[&[Cell<'_>]],
+    order: Order,
+) -> Result<(), Failure> {
     if rows.is_empty() {
         return Ok(());
     }
     ensure_same_identity(tx, mapping, rows).await?;
     let (key, columns) = (mapping.key(), mapping.inserted());
-    let (table, own_rows, s) = (&mapping.target.name, mapping.target.own_rows(), RowArrays::new(&columns, rows));
+    let (table, own_rows) = (&mapping.target.name, mapping.target.own_rows());
     let assignments = |value: &dyn Fn(usize, &Ident) -> String| {
         let updated = columns.iter().filter(|(_, column)| column.is_updatable());
         let sent = updated.map(|(index, column)| format!("{} = {}", column.name(), value(*index, column.name())));
@@ -112,7 +142,7 @@ async fn upsert(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]
     let unless_stored = if key.is_empty() {
         String::new()
     } else if mapping.has_temporal_key {
-        let found = same_key(&key);
+        let (found, s) = (same_key(&key), RowArrays::new(&columns, rows));
         if let Some(assignments) = assignments(&|index, _| format!("s.c{index}")) {
             tx.execute(s.query(format!("UPDATE {own_rows} AS t SET {assignments} FROM {s} WHERE {found}"))).await?;
         }
@@ -122,11 +152,8 @@ async fn upsert(tx: &mut Transaction<'_>, mapping: &Mapping, rows: &[&[Cell<'_>]
         format!("ON CONFLICT ({}) DO {}", names(&key), update.as_deref().unwrap_or("NOTHING"))
     };
     // Without an alias, a table named `excluded` could not be told from the new row.
-    let sql = format!(
-        "INSERT INTO {table} AS t ({}) OVERRIDING SYSTEM VALUE SELECT * FROM {s} {unless_stored}",
-        names(&columns)
-    );
-    tx.execute(s.query(sql)).await.map(drop)
+    let insert = format!("INSERT INTO {table} AS t ({}) OVERRIDING SYSTEM VALUE", names(&columns));
+    write_rows(tx, (mapping, order), (&columns, rows), |s| format!("{insert} SELECT * FROM {s} {unless_stored}")).await
 }
 
 /// Returns how many of the rows exist. An upsert would not do: it checks NOT NULL before it looks for the row.
@@ -159,9 +186,9 @@ async fn delete(
     if rows.is_empty() {
         return Ok(());
     }
-    let key = mapping.key();
-    let (table, s) = (mapping.target.own_rows(), RowArrays::new(&key, rows));
-    tx.execute(s.query(format!("DELETE FROM {table} AS t USING {s} WHERE {}", matches(&key)))).await.map(drop)
+    let (key, table) = (mapping.key(), mapping.target.own_rows());
+    let sql = |s| format!("DELETE FROM {table} AS t USING {s} WHERE {}", matches(&key));
+    write_rows(tx, (mapping, Order::After), (&key, rows), sql).await
 }
 
 /// Each row comes with the time of its deletion.

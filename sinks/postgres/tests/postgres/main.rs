@@ -21,6 +21,7 @@ mod refusals;
 mod renames;
 mod rewinds;
 mod schema;
+mod shared_statements;
 mod support;
 mod tls;
 mod toast;
