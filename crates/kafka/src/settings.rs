@@ -156,8 +156,8 @@ impl Settings {
             ("queued.min.messages", "5000"),
             ("fetch.max.bytes", &fetch_bytes.to_string()),
             ("fetch.wait.max.ms", wait),
-            // At the default of a second, a reader that has caught up with its queue stands idle for that long.
-            ("fetch.queue.backoff.ms", "10"),
+            // How long fetching rests when the queue is full. A fast sink empties it in ten milliseconds.
+            ("fetch.queue.backoff.ms", "3"),
             ("fetch.error.backoff.ms", "100"),
             ("receive.message.max.bytes", "268435456"),
             ("check.crcs", "true"),
