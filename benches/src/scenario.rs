@@ -188,7 +188,7 @@ impl Scenario {
             Self::SmallHeap => Self::Mixed.workload(size),
             Self::Idle | Self::IdleSinks => of(Pattern::Inserts, 100),
             Self::IdleTopics => Workload { tables: 500, partitions: 1, ..of(Pattern::Inserts, 1_000) },
-            Self::OneTable => Workload { tables: 10, partitions: 1, ..of(Pattern::Snapshot, 50_000) },
+            Self::OneTable => Workload { tables: 10, partitions: 1, ..backlog(Pattern::Snapshot, 500_000) },
         }
     }
 }
