@@ -41,8 +41,7 @@ impl BatchSchedule {
         let entries = window.queued();
         let is_full = entries >= self.builder.sink.batch_size().get() || window.bytes() >= self.most_bytes;
         let may_grow = permit.is_reading && !is_full && !permit.probe && self.rolled_back.is_none();
-        let linger = LINGER_PER_ENTRY.saturating_mul(entries.try_into().ok()?).min(MAX_LINGER);
-        Some(self.last_began? + linger).filter(|until| may_grow && Instant::now() < *until)
+        Some(self.last_began? + linger(entries)).filter(|until| may_grow && Instant::now() < *until)
     }
 
     /// Merges the partitions in the source's order. Kafka promises none across partitions, but what it takes from
@@ -75,6 +74,10 @@ impl BatchSchedule {
         }
         pending
     }
+}
+
+fn linger(entries: usize) -> Duration {
+    LINGER_PER_ENTRY.saturating_mul(entries.try_into().unwrap_or(u32::MAX)).min(MAX_LINGER)
 }
 
 /// Entries without a change come first, as they wait for nothing. A key change's delete comes before its insert.
@@ -113,5 +116,18 @@ impl Schedule for BatchSchedule {
 
     fn finish(&mut self, took_effect: bool, window: &mut Window) {
         self.rolled_back = self.builder.finish(took_effect, window);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_entries_that_come_fast_are_waited_for_and_not_for_long() {
+        let written_after = |per_millisecond: usize| {
+            (1..).find(|&millis| linger(millis * per_millisecond) <= Duration::from_millis(millis as u64))
+        };
+        assert_eq!([1, 10, 11, 1_000_000].map(written_after), [1, 1, 100, 100].map(Some));
     }
 }
