@@ -2,6 +2,7 @@
 
 mod batch_builder;
 mod batches;
+mod next_batch;
 mod ordered;
 mod rate_limit;
 mod ready;
