@@ -181,7 +181,7 @@ async fn a_large_backfill_ends_equal_under_writes_and_kills_with_no_row_at_the_w
         while let (Some(of_sink), Some(of_command)) = (peak_mib(&sink), peak_mib(&command)) {
             peaks = [of_sink, of_command];
             // The command gives up by itself if it stands still, so this is only against one that never ends.
-            assert!(began.elapsed() < Duration::from_secs(600 + u64::from(rows) / 500), "{}", command.log());
+            assert!(began.elapsed() < Duration::from_secs(300 + u64::from(rows) / 500), "{}", command.log());
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         command.wait().await.expect_code(0).expect_texts(&["500 removed"]);
