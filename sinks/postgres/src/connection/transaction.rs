@@ -189,6 +189,7 @@ impl<'a> Transaction<'a> {
 
     /// Like [`release_or_rollback`](Self::release_or_rollback), but keeps nothing in either case.
     pub async fn rollback_to_savepoint(&mut self, outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
+        self.deferred = DeferredWrites::default();
         match outcome {
             Err(failure) if failure.class == Class::Outage => Err(failure),
             outcome => self.script("ROLLBACK TO attempt").await.map(|()| outcome.err()),
@@ -205,7 +206,8 @@ impl<'a> Transaction<'a> {
         self.end("SELECT; COMMIT").await
     }
 
-    pub async fn rollback(self) -> Result<(), Failure> {
+    pub async fn rollback(mut self) -> Result<(), Failure> {
+        self.deferred = DeferredWrites::default();
         self.end("ROLLBACK").await
     }
 

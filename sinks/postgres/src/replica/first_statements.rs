@@ -8,7 +8,7 @@ use crate::metadata::rewind_marks::{self, PassedNote};
 use crate::metadata::{checkpoint, moved_rows};
 use crate::source_tables::{IncomingBatch, Lookups, Stored};
 
-pub struct Opening {
+pub struct FirstStatements {
     /// It has to see the checkpoints as they were.
     exclude_reread_deletes: Vec<Statement<()>>,
     advance: Statement<()>,
@@ -16,14 +16,14 @@ pub struct Opening {
     lookups: Lookups,
 }
 
-pub struct Opened {
+pub struct FirstResults {
     /// How many of the checkpoints were where the batch expected them, and have moved.
     pub advanced: usize,
     pub passed_notes: Vec<PassedNote>,
     pub stored: Stored,
 }
 
-impl Opening {
+impl FirstStatements {
     pub fn new(replica: &Replica, batch: &Batch, incoming: &IncomingBatch<'_>) -> Self {
         let owner = &replica.owner;
         Self {
@@ -35,8 +35,8 @@ impl Opening {
     }
 }
 
-impl Statements for Opening {
-    type Rows = Opened;
+impl Statements for FirstStatements {
+    type Rows = FirstResults;
 
     fn write(&self, script: &mut String) {
         self.exclude_reread_deletes.write(script);
@@ -45,9 +45,9 @@ impl Statements for Opening {
         self.lookups.write(script);
     }
 
-    fn read(&self, results: &mut Results) -> sqlx::Result<Opened> {
+    fn read(&self, results: &mut Results) -> sqlx::Result<FirstResults> {
         self.exclude_reread_deletes.read(results)?;
-        Ok(Opened {
+        Ok(FirstResults {
             advanced: self.advance.read(results)?.len(),
             passed_notes: self.pass_notes.read(results)?,
             stored: self.lookups.read(results)?,

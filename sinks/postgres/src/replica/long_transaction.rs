@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltafan_core::{ApplyError, Batch, Class, LongTransaction};
 
-use super::opening::Opening;
+use super::first_statements::FirstStatements;
 use super::{MAX_ATTEMPTS, altered_too_often};
 use crate::connection::{Statement, SuspendedTransaction};
 use crate::sink::PostgresSink;
@@ -43,8 +43,8 @@ impl LongTransaction for MultiBatchTransaction {
                 None => replica.database.begin(Some(replica.batch_lock())).await?,
             };
             let savepoint = Statement::<()>::new("SAVEPOINT batch", &[]);
-            let (_, opened) = tx.send((savepoint, Opening::new(replica, batch, &incoming))).await?;
-            let written = replica.write_batch(&mut tx, (batch, opened), &mut incoming, &table_batches, mode).await?;
+            let (_, results) = tx.send((savepoint, FirstStatements::new(replica, batch, &incoming))).await?;
+            let written = replica.write_batch(&mut tx, batch, results, &mut incoming, &table_batches, mode).await?;
             let outcome = written.ok_or(ApplyError::Stale)?;
             match outcome {
                 WriteOutcome::Written if is_last => return Ok(tx.commit().await?),

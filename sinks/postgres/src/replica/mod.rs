@@ -1,15 +1,15 @@
 //! The transactions that change the replica's rows.
 
+mod first_statements;
 mod long_transaction;
-mod opening;
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deltafan_core::{ApplyError, Batch, Change, Failure, Op, Replayed, Rewind, Step};
 
+use self::first_statements::{FirstResults, FirstStatements};
 pub use self::long_transaction::MultiBatchTransaction;
-use self::opening::{Opened, Opening};
 use crate::connection::{Database, Lock, Transaction};
 use crate::metadata::checkpoint::{self, OnConflict};
 use crate::metadata::letter_notes::{self, NoteSequence};
@@ -89,9 +89,9 @@ impl Replica {
         let (mut incoming, mut mode) = (self.incoming(batch), self.first_mode(batch));
         for _ in 0..MAX_ATTEMPTS {
             let table_batches = incoming.table_batches(self).await?;
-            let opening = Opening::new(self, batch, &incoming);
-            let (mut tx, opened) = self.database.begin_with(Some(self.batch_lock()), opening).await?;
-            let written = self.write_batch(&mut tx, (batch, opened), &mut incoming, &table_batches, mode).await?;
+            let first_statements = FirstStatements::new(self, batch, &incoming);
+            let (mut tx, results) = self.database.begin_with(Some(self.batch_lock()), first_statements).await?;
+            let written = self.write_batch(&mut tx, batch, results, &mut incoming, &table_batches, mode).await?;
             let Some(outcome) = written else {
                 return tx.rollback().await.map(|()| Err(ApplyError::Stale))?;
             };
@@ -119,7 +119,8 @@ impl Replica {
     async fn write_batch(
         &self,
         tx: &mut Transaction<'_>,
-        (batch, Opened { advanced, passed_notes, stored }): (&Batch, Opened),
+        batch: &Batch,
+        FirstResults { advanced, passed_notes, stored }: FirstResults,
         incoming: &mut IncomingBatch<'_>,
         table_batches: &[TableBatch<'_>],
         mode: WriteMode,

@@ -103,7 +103,8 @@ impl Target {
         fmt::from_fn(|f| write!(f, "{}{}", if self.is_partitioned { "" } else { "ONLY " }, self.name))
     }
 
-    /// Whether a write to it neither reads nor changes another table.
+    /// Whether a write to it goes to no other table and runs no trigger. Its foreign keys are
+    /// [suspended](Self::ensure_writable).
     pub fn is_self_contained(&self) -> bool {
         !(self.is_partitioned || self.has_rules || self.has_triggers)
     }

@@ -126,6 +126,22 @@ impl Mapping {
     pub fn has_loose_key(&self) -> bool {
         self.columns.iter().any(MappedColumn::is_loose_key)
     }
+
+    /// Whether its key's columns are of the source's own types, so that no two keys become one, as two texts can in a
+    /// `uuid` or a `numeric`.
+    pub fn keeps_keys_apart(&self) -> bool {
+        let is_own_type = |column: &MappedColumn| match (&column.kind, &column.target.ty.scalar) {
+            (Kind::Int16 | Kind::Int32 | Kind::Int64, Scalar::Int { .. })
+            | (Kind::Decimal { .. }, Scalar::Numeric(_))
+            | (Kind::Date, Scalar::Date)
+            | (Kind::Timestamp, Scalar::Timestamp(_))
+            | (Kind::TimestampTz, Scalar::TimestampTz(_)) => true,
+            (Kind::Text, Scalar::Text | Scalar::Varchar(_)) => !column.drops_padding,
+            (Kind::Uuid, Scalar::Other(name)) => name == "uuid",
+            _ => false,
+        };
+        !self.has_loose_key() && self.columns.iter().filter(|column| column.key.is_some()).all(is_own_type)
+    }
 }
 
 impl MappedColumn {

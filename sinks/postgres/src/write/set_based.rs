@@ -71,8 +71,11 @@ pub async fn write(tx: &mut Transaction<'_>, replica: &Replica, reduction: &Redu
 
 /// Whether a row that is written may take a key or a unique value from one that is deleted.
 fn deletes_may_make_way(Reduction { mapping, nets, .. }: &Reduction<'_>) -> bool {
+    // Without a schema, a key's type is only the replica's. If two keys are one after all, an update keeps its row
+    // from the delete in either order, where `DO NOTHING` would not.
+    let is_updated = mapping.inserted().iter().any(|(_, column)| column.is_updatable());
     mapping.target.unique_indexes.len() > 1
-        || mapping.has_loose_key()
+        || !(mapping.keeps_keys_apart() && is_updated)
         || mapping.has_temporal_key
         || nets.iter().any(|net| net.deleted && net.written.is_some())
 }
@@ -109,8 +112,10 @@ pub fn with_moved_values<'a>(mapping: &Mapping, cells: &'a Cells, kept: &'a Kept
 /// Defers a statement, which `sql` makes of the rows' subquery, unless it may bear on other tables.
 async fn write_rows(
     tx: &mut Transaction<'_>,
-    (mapping, order): (&Mapping, Order),
-    (columns, rows): (&Columns<'_>, &[&[Cell<'_>]]),
+    mapping: &Mapping,
+    columns: &Columns<'_>,
+    rows: &[&[Cell<'_>]],
+    order: Order,
     sql: impl FnOnce(String) -> String,
 ) -> Result<(), Failure> {
     if mapping.target.is_self_contained() {
@@ -153,7 +158,7 @@ async fn upsert(
     };
     // Without an alias, a table named `excluded` could not be told from the new row.
     let insert = format!("INSERT INTO {table} AS t ({}) OVERRIDING SYSTEM VALUE", names(&columns));
-    write_rows(tx, (mapping, order), (&columns, rows), |s| format!("{insert} SELECT * FROM {s} {unless_stored}")).await
+    write_rows(tx, mapping, &columns, rows, order, |s| format!("{insert} SELECT * FROM {s} {unless_stored}")).await
 }
 
 /// Returns how many of the rows exist. An upsert would not do: it checks NOT NULL before it looks for the row.
@@ -188,7 +193,7 @@ async fn delete(
     }
     let (key, table) = (mapping.key(), mapping.target.own_rows());
     let sql = |s| format!("DELETE FROM {table} AS t USING {s} WHERE {}", matches(&key));
-    write_rows(tx, (mapping, Order::After), (&key, rows), sql).await
+    write_rows(tx, mapping, &key, rows, Order::After, sql).await
 }
 
 /// Each row comes with the time of its deletion.

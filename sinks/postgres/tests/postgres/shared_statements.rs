@@ -1,5 +1,7 @@
 //! A batch's writes share statements where their order cannot matter. A row's `cmin` tells which statement wrote it.
 
+use deltafan_core::Kind;
+
 use crate::support::{Database, Pipeline, TestTable, int, text};
 
 #[tokio::test]
@@ -58,4 +60,17 @@ async fn a_trigger_sees_the_writes_before_it_and_none_after() {
     .await;
     pipeline.apply(tables.iter().map(|table| table.insert([int(2), text("")]))).await;
     assert_eq!(db.rows("SELECT v FROM b WHERE id = 2").await, ["21"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_delete_comes_before_the_insert_of_a_key_that_is_equal_only_in_the_replica() {
+    let [upper, lower] = ["A", "a"].map(|digit| text(&format!("{}-0000-0000-0000-000000000000", digit.repeat(8))));
+    for kind in [Kind::Text, Kind::Uuid] {
+        let db = Database::new("CREATE TABLE links (id uuid PRIMARY KEY)").await;
+        let (mut pipeline, links) = (Pipeline::start(&db).await, TestTable::new("links", 1, &[("id", kind)]));
+        pipeline.apply([links.insert([upper.clone()])]).await;
+        pipeline.apply([links.delete([upper.clone()]), links.insert([lower.clone()])]).await;
+        assert_eq!(db.table("links").await, ["aaaaaaaa-0000-0000-0000-000000000000"]);
+    }
 }
