@@ -20,7 +20,8 @@ reuse_dependencies() {
     mv "$CACHE/partial" "$CACHE/debug"
   fi
   export CARGO_INCREMENTAL=0
-  CARGO_INSTALL+=(--debug --target-dir "$CACHE")
+  # With other CFLAGS than the checkout's, the C libraries would be compiled again.
+  CARGO_INSTALL+=(--debug --target-dir "$CACHE" --config "$ROOT/.cargo/config.toml")
 }
 
 # What `git add --all` would commit, as a repository of its own.
