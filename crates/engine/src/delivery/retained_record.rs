@@ -37,19 +37,17 @@ impl Retainer {
     /// Also returns the bytes that the record now takes. What is common counts for the first record that has it.
     pub fn retain(&mut self, record: &Record) -> (RetainedRecord, usize) {
         let topic = &record.origin.partition.topic;
-        let latest = self.0.get(topic).and_then(|latest| Some((latest.clone(), latest.rest_of(record)?)));
-        let (common, [key, value], new_bytes) = match latest {
-            Some((common, rest)) => (common, rest, 0),
+        let (common, new_bytes) = match self.0.get(topic).filter(|latest| latest.has_schemas_of(record)) {
+            Some(latest) => (latest.clone(), 0),
             None => {
                 let common = Arc::new(Common::of(record));
                 self.0.insert(topic.clone(), common.clone());
-                let Common { key_schema, value_schema, headers } = &*common;
-                let key = record.key.as_ref().map(|key| &key[key_schema.len()..]);
-                let value = record.value.as_ref().map(|value| &value[value_schema.len()..]);
-                let bytes = size_of::<Common>() + key_schema.len() + value_schema.len() + headers.len();
-                (common, [key, value], bytes)
+                let bytes = common.size();
+                (common, bytes)
             }
         };
+        let key = record.key.as_ref().map(|key| &key[common.key_schema.len()..]);
+        let value = record.value.as_ref().map(|value| &value[common.value_schema.len()..]);
         // Headers may differ in every record, as a trace's do, so they never make another `Common`.
         let other_headers = record.headers.0.strip_prefix(&*common.headers);
         let parts = [key.unwrap_or_default(), value.unwrap_or_default(), other_headers.unwrap_or(&record.headers.0)];
@@ -66,14 +64,17 @@ impl Common {
         Self { key_schema, value_schema, headers: record.headers.0.as_slice().into() }
     }
 
-    /// What follows the schemas in a record's key and value, if it has just these.
-    fn rest_of<'a>(&self, record: &'a Record) -> Option<[Option<&'a [u8]>; 2]> {
-        let rest = |part: &'a Option<Vec<u8>>, schema: &[u8]| match part {
-            None => Some(None),
-            Some(bytes) if schema.is_empty() && schema_of(bytes).is_some() => None,
-            Some(bytes) => bytes.strip_prefix(schema).map(Some),
+    /// Whether a record's key and value each begin with their schema here, unless they are null.
+    fn has_schemas_of(&self, record: &Record) -> bool {
+        let has = |schema: &[u8], part: &Option<Vec<u8>>| {
+            part.as_ref()
+                .is_none_or(|it| if schema.is_empty() { schema_of(it).is_none() } else { it.starts_with(schema) })
         };
-        Some([rest(&record.key, &self.key_schema)?, rest(&record.value, &self.value_schema)?])
+        has(&self.key_schema, &record.key) && has(&self.value_schema, &record.value)
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.key_schema.len() + self.value_schema.len() + self.headers.len()
     }
 }
 
@@ -116,6 +117,7 @@ mod tests {
             Some(r#"{"schema":{"a":1},"payload":2}"#),
             Some(r#"{"schema":{"b":{"c":0,"payload":0}},"payload":3}"#),
             Some(r#"{"schema":{"a":1}"#),
+            Some("\0"),
             Some(""),
             None,
         ];
